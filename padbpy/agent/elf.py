@@ -1,0 +1,148 @@
+"""The little of ELF that the agent needs before, or without, libdw.
+
+pyelftools takes longer to import than a whole node takes to unwind, so this reads the few
+structures directly.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+PT_LOAD, PT_NOTE = 1, 4
+_SHT_SYMTAB, _SHT_DYNSYM = 2, 11
+_NT_GNU_BUILD_ID = 3
+_LARGEST_TABLE = 256 << 20
+
+
+class BadElf(Exception):
+    """Not a whole, little-endian, 64-bit ELF file."""
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_size: int
+    memory_size: int
+    align: int
+
+
+class Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    align: int
+    entry_size: int
+
+
+class Symbol(NamedTuple):
+    address: int  # as linked: add the module's bias
+    size: int
+
+
+class Header:
+    """What the first page of an ELF file says. It is the same on disk and in a process."""
+
+    def __init__(self, page: bytes) -> None:
+        if page[:6] != b"\x7fELF\x02\x01":
+            raise BadElf("not a little-endian 64-bit ELF file")
+        try:
+            self.machine, start, self.sections_at = struct.unpack_from("<H12xQQ", page, 18)
+            count, self.section_count, self.names_section = struct.unpack_from("<H2xHH", page, 56)
+            self.segments = [
+                Segment(*struct.unpack_from("<IIQQQQQQ", page, start + 56 * index))
+                for index in range(count)
+            ]
+        except (struct.error, OverflowError):
+            raise BadElf("its program headers are not in its first page") from None
+        self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+        if not self.loads:
+            raise BadElf("it has no loadable segment")
+        self.start = self.loads[0].address - self.loads[0].offset
+        self.end = max(segment.address + segment.memory_size for segment in self.loads)
+
+
+def build_id(notes: bytes) -> str | None:
+    """The build id among the contents of a note segment."""
+    at = 0
+    while at + 12 <= len(notes):
+        name_size, size, kind = struct.unpack_from("<III", notes, at)
+        body = at + 12 + (name_size + 3) // 4 * 4
+        if kind == _NT_GNU_BUILD_ID and notes[at + 12 : body] == b"GNU\0":
+            return notes[body : body + size].hex()
+        at = body + (size + 3) // 4 * 4
+    return None
+
+
+class ElfFile:
+    """An open ELF file. What is missing or corrupt in it reads as absent."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.header = Header(os.pread(fd, 4096, 0))
+        self._symbols: dict[str, Symbol | None] = {}
+
+    def read(self, offset: int, size: int) -> bytes:
+        try:
+            return os.pread(self.fd, min(size, _LARGEST_TABLE), offset)
+        except (OSError, OverflowError):
+            return b""
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        table = self.read(self.header.sections_at, 64 * self.header.section_count)
+        if len(table) % 64:
+            return []
+        return [Section(*fields) for fields in struct.iter_unpack("<IIQQQQIIQQ", table)]
+
+    def section(self, name: str) -> Section | None:
+        names, wanted = self._contents(self.header.names_section), name.encode() + b"\0"
+        return next((s for s in self.sections if names.startswith(wanted, s.name)), None)
+
+    def symbol(self, name: str) -> Symbol | None:
+        """A symbol that this file defines, exported or not."""
+        if name not in self._symbols:
+            self._symbols[name] = next(self._definitions(name.encode() + b"\0"), None)
+        return self._symbols[name]
+
+    def _definitions(self, name: bytes) -> Iterator[Symbol]:
+        # Two byte searches beat building a dict of every symbol for the few that are wanted.
+        for table, strings in self._symbol_tables:
+            for name_at in _occurrences(strings, name):
+                for entry in _occurrences(table, struct.pack("<I", name_at)):
+                    if entry % 24 == 0 and entry + 24 <= len(table):
+                        section, address, size = struct.unpack_from("<HQQ", table, entry + 6)
+                        if section:
+                            yield Symbol(address, size)
+
+    @cached_property
+    def _symbol_tables(self) -> list[tuple[bytes, bytes]]:
+        return [
+            (self.read(section.offset, section.size), self._contents(section.link))
+            for kind in (_SHT_DYNSYM, _SHT_SYMTAB)
+            for section in self.sections
+            if section.type == kind
+        ]
+
+    def _contents(self, index: int) -> bytes:
+        if index >= len(self.sections):
+            return b""
+        return self.read(self.sections[index].offset, self.sections[index].size)
+
+
+def _occurrences(data: bytes, wanted: bytes) -> Iterator[int]:
+    at = data.find(wanted)
+    while at >= 0:
+        yield at
+        at = data.find(wanted, at + 1)

@@ -1,0 +1,1 @@
+"""gdb, for parameters and locals, and for stacks where libdw cannot give them."""

@@ -1,0 +1,76 @@
+"""Reading another process's memory. Nothing in padbpy writes to it."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+PAGE = 4096  # the unit of copying, whatever the machine's page size
+_MOST_PAGES = 16384  # that one Memory keeps: 64 MB
+
+
+class Unreadable(Exception):
+    """The address is not mapped, or the process has gone."""
+
+
+class Memory:
+    """A view of a process through an open /proc/PID/mem.
+
+    `copied` holds pages that were taken at one instant, while the process was paused. Any other
+    page is read from the running process on first use, and its address is added to `live`.
+    """
+
+    def __init__(self, fd: int, copied: Mapping[int, bytes] | None = None) -> None:
+        self._fd = fd
+        self._pages = dict(copied or {})
+        self.used: set[int] = set()
+        self.live: set[int] = set()
+
+    def page(self, start: int) -> bytes:
+        page = self._pages.get(start)
+        if page is None:
+            page = read_now(self._fd, start, PAGE)
+            if len(self._pages) >= _MOST_PAGES:
+                self._pages.clear()
+            self._pages[start] = page
+            self.live.add(start)
+        self.used.add(start)
+        return page
+
+    def read(self, address: int, size: int) -> bytes:
+        offset = address % PAGE
+        start = address - offset
+        if offset + size <= PAGE:
+            return self.page(start)[offset : offset + size]
+        pages = b"".join(self.page(at) for at in range(start, address + size, PAGE))
+        return pages[offset : offset + size]
+
+    def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
+        """Read fields that are described in the `struct` module's way."""
+        return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
+
+    def integer(self, address: int, size: int = 4, *, signed: bool = True) -> int:
+        return int.from_bytes(self.read(address, size), "little", signed=signed)
+
+    def pointer(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def string(self, address: int, limit: int = 256) -> str:
+        data = b""
+        while len(data) < limit and b"\0" not in data:
+            at = address + len(data)
+            data += self.read(at, min(limit - len(data), PAGE - at % PAGE))
+        return data.partition(b"\0")[0].decode(errors="replace")
+
+
+def read_now(fd: int, address: int, size: int) -> bytes:
+    """Read straight from the running process, keeping nothing."""
+    try:
+        data = os.pread(fd, size, address)
+    except (OSError, OverflowError):
+        data = b""
+    if len(data) != size:
+        raise Unreadable(f"cannot read memory at {address:#x}")
+    return data

@@ -1,0 +1,1 @@
+"""Readers of an MPI library's state."""

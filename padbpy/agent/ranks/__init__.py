@@ -1,0 +1,1 @@
+"""Choosing the one process that is each rank."""

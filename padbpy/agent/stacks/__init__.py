@@ -1,0 +1,1 @@
+"""Unwinding stacks and naming frames, with libdw."""

@@ -1,0 +1,1 @@
+"""Pure functions that draw conclusions from a snapshot."""

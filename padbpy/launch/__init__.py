@@ -1,0 +1,1 @@
+"""Getting an agent onto each host, and talking to it."""

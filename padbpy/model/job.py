@@ -1,0 +1,36 @@
+"""A job as its resource manager describes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+State = Literal["pending", "running", "suspended", "finished"]
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    rmgr: str
+    state: State
+    owner: str | None  # a login name
+    hosts: tuple[str, ...]  # unique, in the scheduler's order
+    name: str | None = None
+    group: str | None = None
+    scheduler_state: str | None = None  # the scheduler's own word, such as COMPLETING or H
+    elapsed_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class Marks:
+    """How an agent tells a job's processes from all others. Their descendants count too."""
+
+    # Regular expressions, searched for in each of a process's cgroup paths.
+    cgroups: tuple[str, ...] = ()
+    # The environment variable that names the job, and a regular expression for its whole value.
+    variable: str | None = None
+    value: str | None = None
+    # A process on the host where padbpy runs, for jobs that are named by one.
+    pid: int | None = None
+    # That process is the whole job, as rank 0.
+    single: bool = False

@@ -1,0 +1,55 @@
+"""A rank's communicators and message queues. None is unknown; an empty tuple is empty."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Wildcard = Literal["any"]
+
+
+@dataclass(frozen=True)
+class Communicator:
+    name: str  # the program's name for it, or one made up from `id`
+    id: int | None  # the library's context id
+    size: int | None
+    rank: int | None  # this process's rank in it
+    members: str | None  # world ranks in the communicator's order, as ranges: "0-3,8,6"
+    remote_members: str | None = None  # the other group of an inter-communicator
+
+
+@dataclass(frozen=True)
+class Message:
+    """A pending send or receive, or a message that arrived before its receive."""
+
+    communicator: str | None
+    peer: int | Wildcard | None  # a world rank; None where the library does not keep it
+    tag: int | Wildcard | None
+    bytes: int | None
+    communicator_id: int | None = None  # names need not be unique
+
+
+@dataclass(frozen=True)
+class Traffic:
+    receives: tuple[Message, ...] | None
+    sends: tuple[Message, ...] | None
+    unexpected: tuple[Message, ...] | None
+
+
+@dataclass(frozen=True)
+class Queues:
+    """The program's own messages. Those that the library sends for collectives stand apart."""
+
+    communicators: tuple[Communicator, ...] | None
+    receives: tuple[Message, ...] | None
+    sends: tuple[Message, ...] | None
+    unexpected: tuple[Message, ...] | None
+    collective: Traffic | None = None
+    # The full length of each queue that lists only its first messages, by the queue's name.
+    totals: dict[str, int] | None = None
+    library: str | None = None  # such as "Open MPI 4.1.4"
+    reason: str | None = None  # why anything above is unknown
+
+    @classmethod
+    def unknown(cls, reason: str, library: str | None = None) -> Queues:
+        return cls(None, None, None, None, library=library, reason=reason)

@@ -1,0 +1,73 @@
+"""Everything that was seen of one MPI launch, and everything that could not be, with the reason."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from padbpy.model.job import Job
+from padbpy.model.queues import Queues
+from padbpy.model.stack import Thread
+
+Part = Literal["stacks", "variables", "queues"]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of srun, mpirun or the like. A job may have several going at once."""
+
+    id: str
+    launcher: str
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    host: str
+    pid: int
+    exe: str | None
+    state: str | None = None  # the letter from /proc
+    chosen_because: str | None = None
+    threads: tuple[Thread, ...] | None = None  # the main thread first
+    queues: Queues | None = None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What /proc shows of a process that could not be taken for a rank."""
+
+    pid: int
+    name: str
+    state: str
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Ranks or a host that the report lacks, wholly or (with `part`) in part."""
+
+    host: str | None
+    ranks: tuple[int, ...] | None
+    reason: str
+    remedy: str | None = None
+    part: Part | None = None
+    processes: tuple[Sighting, ...] = ()
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the reader should know, though no rank is missing for it."""
+
+    text: str
+    remedy: str | None = None
+    hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    job: Job
+    launch: Launch | None = None
+    collected: tuple[Part, ...] = ()
+    ranks: tuple[Rank, ...] = ()  # in rank order
+    missing: tuple[Missing, ...] = ()
+    notes: tuple[Note, ...] = ()

@@ -1,0 +1,44 @@
+"""Threads and their frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    type: str | None
+    value: str | None  # None where it was optimised out or could not be read
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str | None
+    file: str | None  # without its folder
+    line: int | None
+    library: str | None  # the executable or shared library, without its folder
+    path: str | None = None  # the source file as the compiler recorded it
+    offset: int | None = None  # the address within `library`, where there is no function name
+    inlined: bool = False
+    signal: bool = False  # the kernel's frame between a signal handler and the interrupted code
+    params: tuple[Variable, ...] | None = None
+    locals: tuple[Variable, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What /proc says that a sleeping thread waits for."""
+
+    syscall: str | None = None
+    channel: str | None = None  # the kernel function
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Thread:
+    tid: int
+    frames: tuple[Frame, ...] | None  # innermost first
+    state: str | None = None  # the letter from /proc, before padbpy touched the thread
+    wait: Wait | None = None
+    incomplete: str | None = None  # why the outer frames are missing

@@ -1,0 +1,103 @@
+"""The interface of a resource manager plugin. See docs/plugins.md."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from padbpy.config import Settings
+from padbpy.errors import SchedulerError
+from padbpy.model.job import Job, Marks, State
+
+__all__ = [
+    "Job",
+    "Marks",
+    "Output",
+    "RemoteCommand",
+    "ResourceManager",
+    "Settings",
+    "State",
+]
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a scheduler's command printed."""
+
+    status: int
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class RemoteCommand:
+    """A command that starts one copy of a program on each of `hosts`.
+
+    The program and its arguments are appended to `argv`. Every copy must get the command's whole
+    standard input, and their output lines must come back on its standard output.
+    """
+
+    hosts: tuple[str, ...]
+    argv: tuple[str, ...]
+    environ: Mapping[str, str]  # the command's whole environment
+    host_variable: str  # the variable that tells each copy which of `hosts` it is on
+
+
+class ResourceManager(ABC):
+    """Register a subclass in the entry point group `padbpy.rmgr`, under its `name`."""
+
+    name: ClassVar[str]
+    # Detected managers are asked for a job in rising order of this.
+    order: ClassVar[int] = 50
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def detect(self) -> bool:
+        """Whether this manager is in use here. Be quick, and contact no server."""
+
+    @abstractmethod
+    def job(self, job_id: str) -> Job:
+        """Describe anyone's job in any state, touching no node, or raise `UnknownJob`."""
+
+    @abstractmethod
+    def running_jobs(self, user: str) -> list[str]:
+        """The ids of the user's running jobs."""
+
+    @abstractmethod
+    def marks(self, job: Job) -> Marks:
+        """How to recognise the processes of a job that `job()` returned."""
+
+    def remote_commands(self, job: Job, hosts: Sequence[str]) -> list[RemoteCommand]:
+        """The manager's own way onto those of `hosts` that it can reach, if it has one."""
+        return []
+
+    def run(self, *argv: str, environ: Mapping[str, str] | None = None) -> Output:
+        """Run a scheduler's command, with no shell and within the `timeout` setting."""
+        import subprocess
+
+        try:
+            done = subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=self.settings.timeout,
+                env={**(os.environ if environ is None else environ), "LC_ALL": "C"},
+            )
+        except OSError as error:
+            raise SchedulerError(
+                f"cannot run {argv[0]}: {error.strerror}",
+                remedy=f"put {argv[0]} on PATH, or choose another resource manager with -Ormgr=",
+            ) from None
+        except subprocess.TimeoutExpired:
+            raise SchedulerError(
+                f"{argv[0]} did not answer within {self.settings.timeout:g} s",
+                remedy="check that the scheduler is up, or allow longer with -Otimeout=",
+            ) from None
+        # Decoded by hand because text mode would turn a carriage return in a name into a newline.
+        stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+        return Output(done.returncode, stdout, stderr)

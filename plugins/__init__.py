@@ -1,0 +1,1 @@
+"""The resource managers that come with padbpy. They use only its public modules."""
