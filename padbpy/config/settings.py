@@ -1,0 +1,100 @@
+"""The table of settings. A new setting is one more field."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import TypeVar
+
+from padbpy.config import values
+
+T = TypeVar("T")
+
+
+def _row(read: Callable[[str], T], default: str, help: str) -> T:
+    """A setting's type, its default as a user would write it, and its line in -Ohelp."""
+    return field(default=read(default), metadata={"read": read, "help": help})
+
+
+@dataclass(frozen=True)
+class Settings:
+    scripts: tuple[str, ...] = _row(
+        values.names, "bash,sh,dash,ash,perl,xterm", "Wrapper programs to skip in finding a rank"
+    )
+    rmgr: str | None = _row(values.manager, "", "The resource manager; detected when unset")
+    mpirun: tuple[str, ...] = _row(
+        values.names,
+        "mpirun,orterun,srun,mpdrun,prun,mpiexec,prterun,mpiexec.hydra",
+        "Programs that launch MPI jobs",
+    )
+    launch_mode: tuple[str, ...] = _row(
+        values.launch_modes, "local,rmgr,ssh", "Ways onto a node, tried in order: local, rmgr, ssh"
+    )
+    slurm_job_step: str | None = _row(values.step, "", "Report only this step of a Slurm job")
+    pbs_server: str | None = _row(values.server, "", "The PBS server, if not qstat's default")
+    stack_shows_params: bool = _row(values.boolean, "no", "Show each function's parameters")
+    stack_shows_locals: bool = _row(values.boolean, "no", "Show each function's local variables")
+    stack_strip_below: tuple[str, ...] = _row(
+        values.functions,
+        "main,__libc_start_main,start_thread",
+        "Hide the frames that called these functions",
+    )
+    stack_strip_above: tuple[str, ...] = _row(
+        values.functions,
+        "elan_waitWord,elan_pollWord,elan_deviceCheck,opal_condition_wait,opal_progress",
+        "Hide the frames that these functions called",
+    )
+    max_distinct_values: int = _row(
+        values.count, "3", "The most values of one variable to list in a stack tree"
+    )
+    timeout: float = _row(
+        values.deadline, "30s", "Time for each scheduler command and each question put to a node"
+    )
+    connect_timeout: float = _row(values.deadline, "10s", "Time for an agent to start on a node")
+    fanout: int = _row(values.count, "64", "The most ssh logins in progress at once")
+    gdb: str = _row(values.program, "gdb", "The gdb to run on the nodes")
+    gdb_budget: float = _row(
+        values.seconds, "10s", "Time that --full-report spends on parameters and locals"
+    )
+    unwinder: str = _row(
+        values.choice("auto", "gdb", "gdb-attach"),
+        "auto",
+        "How stacks are read: auto, gdb or gdb-attach",
+    )
+    debuginfod: bool = _row(values.boolean, "no", "Let gdb download debugging information")
+
+
+READERS: dict[str, Callable[[str], object]] = {
+    row.name.replace("_", "-"): row.metadata["read"] for row in fields(Settings)
+}
+
+# Sites have these of padb's keys in their files already, so they are not misspellings.
+WITHOUT_EFFECT = frozenset(
+    """
+    check-signon column-seperator command edb edbopt gdb-retry-count inner-callback interval
+    local-fd-name lsf-job-offset lsf-mode lstopo-command lstopo-show-warning minfo mpi-dll
+    mpi-watch-file nprocs-output orte-job-step out-format port-range proc-format proc-show-header
+    proc-shows-fds proc-shows-maps proc-shows-proc proc-shows-stat proc-sort-key prun-exittimeout
+    prun-timeout rankspec-length reverse-sort-order show-all-groups show-all-stats
+    show-group-members signal stats-name stats-raw stats-reverse stats-short stats-sort-key
+    strip-above-wait strip-below-main thread-id tree-width verbose watch-clears-screen
+    """.split()  # noqa: SIM905
+)
+
+
+def describe_settings(settings: Settings) -> str:
+    """The text of -Ohelp, which is also a valid settings file."""
+    return "\n\n".join(
+        f"# {row.metadata['help']}\n"
+        f"{row.name.replace('_', '-')} = {_written(getattr(settings, row.name))}".rstrip()
+        for row in fields(settings)
+    )
+
+
+def _written(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.10g}s"
+    text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    return f'"{text}"' if "#" in text else text

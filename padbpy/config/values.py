@@ -1,0 +1,127 @@
+"""The kinds of value that a setting can take, read from text as people type it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+
+# Word processors and wikis curl quotes, and not always the right way round.
+QUOTES = "\"'\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+
+_TRUE = ("1", "yes", "y", "on", "true", "enabled", "enable")
+_FALSE = ("0", "no", "n", "off", "false", "disabled", "disable")
+_UNITS = {
+    **dict.fromkeys(("ms", "msec"), 0.001),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hour", "hours"), 3600.0),
+}
+# poll() takes milliseconds as a C int, which overflows after 24 days.
+_LONGEST = 7 * 24 * 3600
+
+
+class BadValue(Exception):
+    """The argument says what to write instead."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
+
+
+def unquote(text: str) -> str:
+    return text.strip().strip(QUOTES).strip()
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise BadValue("write yes or no")
+    return text.lower() in _TRUE
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,9}", text) or int(text) < 1:
+        raise BadValue("write a whole number, 1 or more")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text.lower())
+    if not match or match[2] not in _UNITS:
+        raise BadValue("write a time such as 10, 2.5s or 2m")
+    value = float(match[1]) * _UNITS[match[2]]
+    if value > _LONGEST:
+        raise BadValue("write a time of at most 168h")
+    return value
+
+
+def deadline(text: str) -> float:
+    if not (value := seconds(text)):
+        raise BadValue("write a time above zero, such as 10s")
+    return value
+
+
+def functions(text: str) -> tuple[str, ...]:
+    """A list whose items may hold spaces, as C++ names do."""
+    if ";" in text:
+        raise BadValue("separate the names with commas, and start a comment with #")
+    return tuple(dict.fromkeys(filter(None, map(unquote, text.split(",")))))
+
+
+def names(text: str) -> tuple[str, ...]:
+    """A list of words."""
+    if "=" in text:
+        raise BadValue("give one setting at a time, with commas between the names")
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    return functions(",".join(text.split()))
+
+
+def program(text: str) -> str:
+    if not text:
+        raise BadValue("write a command's name or its path")
+    return os.path.expanduser(text)
+
+
+def choice(*choices: str, **aliases: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        word = text.lower().replace("_", "-")
+        word = aliases.get(word, word)
+        if word not in choices:
+            guess = nearest(word, choices)
+            hint = f"did you mean {guess}? " if guess else ""
+            raise BadValue(f"{hint}choose from {', '.join(choices)}")
+        return word
+
+    return read
+
+
+def launch_modes(text: str) -> tuple[str, ...]:
+    # padb's clush and pdsh are both ways of running ssh in parallel.
+    read = choice("local", "rmgr", "ssh", clush="ssh", pdsh="ssh")
+    return tuple(dict.fromkeys(map(read, names(text) or ("",))))
+
+
+def manager(text: str) -> str | None:
+    # Sites add managers as plugins, so the name itself is checked where they are loaded.
+    name = _optional(text.lower(), r"\w[\w.-]*", "write one name from padbpy --list-rmgrs")
+    return name and {"orte": "mpirun", "local-fd": "local", "local_fd": "local"}.get(name, name)
+
+
+def step(text: str) -> str | None:
+    pattern = r"[0-9]{1,10}|batch|extern|interactive"
+    name = _optional(text.lower(), pattern, "write a step's number, or batch")
+    return str(int(name)) if name and name.isdigit() else name
+
+
+def server(text: str) -> str | None:
+    pattern = r"\w[\w.-]*(:[0-9]+)?"
+    return _optional(text.removeprefix("@"), pattern, "write one host name, or host:port")
+
+
+def _optional(text: str, pattern: str, fix: str) -> str | None:
+    if text and not re.fullmatch(pattern, text, re.ASCII):
+        raise BadValue(fix)
+    return text or None
