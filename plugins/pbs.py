@@ -1,0 +1,185 @@
+"""Torque, PBS Pro and OpenPBS."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from padbpy import hostlist
+from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.rmgr import Job, Marks, Output, ResourceManager, State
+
+from .pbs_records import Record, read_qstat
+
+_STATES: dict[str, State] = {
+    # Queued, held, waiting for its start time, in transit.
+    **dict.fromkeys("QHWT", "pending"),
+    # B is an array some of whose elements have begun.
+    **dict.fromkeys("RB", "running"),
+    # U is suspended because a workstation's user is back.
+    **dict.fromkeys("SU", "suspended"),
+    # Exiting, completed (Torque), finished, a finished element, moved to another server.
+    **dict.fromkeys("ECFXM", "finished"),
+}
+# 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
+_SERVER = r"\w[\w.-]*(?::[0-9]+)?"
+_JOB_ID = re.compile(
+    rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.(?P<server>{_SERVER}))?(?P<at>@{_SERVER})?",
+    re.ASCII,
+)
+_UNKNOWN_JOB_STATUS = 153
+
+
+class Pbs(ResourceManager):
+    name = "pbs"
+    order = 20
+
+    def detect(self) -> bool:
+        import shutil
+
+        # Grid Engine has a qstat too, which does not run without SGE_ROOT.
+        return shutil.which("qstat") is not None and not os.environ.get("SGE_ROOT")
+
+    def job(self, job_id: str) -> Job:
+        wanted = _JOB_ID.fullmatch(job_id)
+        if not wanted:
+            raise UnknownJob(
+                f"{job_id!r} is not a PBS job id",
+                remedy="give an id as qstat shows it, such as 77, 77.head or '77[4].head'",
+            )
+        if self.settings.pbs_server and not wanted["at"]:
+            # qstat completes a bare number with the default server's name, even before an @.
+            job_id += ("@" if wanted["server"] else ".") + self.settings.pbs_server
+        output = self.run("qstat", "-f", job_id)
+        records = read_qstat(output.stdout)
+        said = output.stderr + output.stdout
+        if not records and (ended := re.search(r"(?:(\d\S*) )?Job has finished", said)):
+            # Only PBS Pro says this, so -x cannot mean Torque's XML.
+            records = read_qstat(self.run("qstat", "-x", "-f", job_id).stdout)
+            if not records:
+                return Job(ended[1] or job_id, self.name, "finished", owner=None, hosts=())
+        if record := _find(records, wanted):
+            return self._describe(record)
+        unknown = re.search(r"Unknown Job|illegally formed job|Invalid job id", said, re.IGNORECASE)
+        if records or unknown or output.status == _UNKNOWN_JOB_STATUS or not said.strip():
+            raise UnknownJob(
+                f"PBS knows no job {job_id}",
+                remedy="check the id with qstat; for a job on another server, set -Opbs-server=",
+            )
+        raise _failed(output)
+
+    def running_jobs(self, user: str) -> list[str]:
+        # With -u, qstat prints its table instead of the full form.
+        records = self._all_jobs()
+        if any("[]" in record.id and _owner(record) == user for record in records):
+            records = self._all_jobs("-t")
+        ids = []
+        for record in records:
+            if not record.doubtful or not any(user in value for _, value in record.attributes):
+                ids += [record.id] if _runs(record, user) else []
+                continue
+            # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
+            for job_id in filter(_JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
+                alone = read_qstat(self.run("qstat", "-f", job_id).stdout)[:1]
+                ids += [job_id for one in alone if one.id == job_id and _runs(one, user)]
+        return list(dict.fromkeys(filter(_JOB_ID.fullmatch, ids)))
+
+    def marks(self, job: Job) -> Marks:
+        number, _, server = job.id.partition("@")[0].partition(".")
+        # Commands and daemons differ in how much of the server's name they put after the number.
+        suffix = r"(?:\.[\w.-]+)?"
+        for label in reversed(server.partition(":")[0].split(".") if server else []):
+            suffix = rf"(?:\.{re.escape(label)}{suffix})?"
+        same = rf"{re.escape(number)}(?i:{suffix})(?::\d+)?"
+        # Torque's folder; the cgroup hook's, under a prefix that a site chooses; older hooks'.
+        folders = r"(?:torque|jobid|(?i:pbspro))"
+        return Marks(cgroups=(rf"/{folders}/{same}(?:/|$)",), variable="PBS_JOBID", value=same)
+
+    def _all_jobs(self, *flags: str) -> list[Record]:
+        server = [f"@{self.settings.pbs_server}"] if self.settings.pbs_server else []
+        output = self.run("qstat", "-f", *flags, *server)
+        records = read_qstat(output.stdout)
+        if output.status and not records and (output.stderr + output.stdout).strip():
+            raise _failed(output)
+        return records
+
+    def _describe(self, record: Record) -> Job:
+        letter = record.early("job_state")
+        if letter is None or letter not in _STATES:
+            found = "no job_state" if letter is None else f"the unfamiliar state {letter[:20]!r}"
+            raise SchedulerError(
+                f"qstat gives job {record.id} {found}", remedy=f"check `qstat -f '{record.id}'`"
+            )
+        state = _STATES[letter]
+        used = re.fullmatch(
+            r"(\d{1,9}):(\d\d):(\d\d)", record.early("resources_used.walltime") or ""
+        )
+        return Job(
+            id=record.id,
+            rmgr=self.name,
+            state=state,
+            owner=_owner(record),
+            # A requeued job can still show the hosts of its last run.
+            hosts=() if state == "pending" or "[]" in record.id else _hosts(record, state),
+            name=next((value for key, value in record.attributes if key == "job_name"), None),
+            group=_account(record.late("egroup")),
+            scheduler_state=letter,
+            elapsed_seconds=int(used[1]) * 3600 + int(used[2]) * 60 + int(used[3])
+            if used
+            else None,
+        )
+
+
+def _find(records: list[Record], wanted: re.Match[str]) -> Record | None:
+    # A server answers under its own name, which need not be the alias that it was asked by.
+    for record in records:
+        found = _JOB_ID.fullmatch(record.id)
+        if found and found["number"].lstrip("0") == wanted["number"].lstrip("0"):
+            return record
+    return None
+
+
+def _runs(record: Record, user: str) -> bool:
+    return record.early("job_state") == "R" and _owner(record) == user and "[]" not in record.id
+
+
+def _owner(record: Record) -> str | None:
+    # Job_Owner is user@host, and a directory's user names can hold an @ of their own.
+    owner = record.early("job_owner")
+    return owner.rsplit("@", 1)[0] if owner else _account(record.late("euser"))
+
+
+def _account(text: str | None) -> str | None:
+    """A user's or group's name, less the number that Slurm's wrapper puts after it."""
+    match = re.fullmatch(r"(\w[\w .@\\$-]*)(?:\(\d+\))?", text or "")
+    return match[1] if match else None
+
+
+def _hosts(record: Record, state: State) -> tuple[str, ...]:
+    # exec_vnode comes last because a vnode's name need not be a host's.
+    readers = (
+        ("exec_host", hostlist.exec_host),
+        ("exechost", hostlist.exec_host),
+        ("exec_vnode", hostlist.exec_vnode),
+    )
+    # A job that was deleted while queued has no hosts, so any that it seems to have are imitations.
+    for certain in (False,) if state == "finished" else (False, True):
+        for key, read in readers:
+            try:
+                if hosts := read(record.placement(key, certain=certain) or ""):
+                    return hosts
+            except UsageError as error:
+                raise SchedulerError(
+                    f"in the {key} of job {record.id}, {error.message}",
+                    remedy=f"check `qstat -f '{record.id}'`",
+                ) from None
+    return ()
+
+
+def _failed(output: Output) -> SchedulerError:
+    lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
+    what = f"failed with status {output.status}" if output.status else "printed no job record"
+    return SchedulerError(
+        f"qstat {what}" + (f": {lines[-1][:200]!r}" if lines else ""),
+        remedy="check that `qstat -B` works here, or choose another manager with -Ormgr=",
+    )

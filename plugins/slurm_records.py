@@ -1,0 +1,167 @@
+"""Reading what scontrol, squeue and sacct print about jobs."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from padbpy.rmgr import State
+
+_STATES: dict[State, str] = {
+    # SPECIAL_EXIT is a job that was put back in the queue and held.
+    "pending": "PENDING CONFIGURING EXPEDITING POWER_UP_NODE REQUEUED REQUEUE_FED REQUEUE_HOLD "
+    "RESV_DEL_HOLD SPECIAL_EXIT",
+    "running": "RUNNING RESIZING SIGNALING UPDATE_DB",
+    "suspended": "SUSPENDED STOPPED",
+    # No step can start in a COMPLETING job, and its processes have been sent SIGKILL.
+    "finished": "BOOT_FAIL CANCELLED COMPLETED COMPLETING DEADLINE FAILED LAUNCH_FAILED NODE_FAIL "
+    "OUT_OF_MEMORY PREEMPTED RECONFIG_FAIL REVOKED STAGE_OUT TIMEOUT",
+}
+STATES = {word: state for state, words in _STATES.items() for word in words.split()}
+
+# The same seven columns from either command. None of them is text that a user chooses.
+SQUEUE_FORMAT = "%i|%A|%T|%u|%g|%N|%M"
+SACCT_FORMAT = "JobID,JobIDRaw,State,User,Group,NodeList,Elapsed"
+_ROW = re.compile(
+    r"(?P<parent>\d+)(?:_(?P<task>[^|]+)|\+(?P<offset>\d+))?\|(?P<raw>\d+)\|"
+    r"(?P<state>[A-Z_]+)(?: by \d+)?\|(?P<owner>[^|]*)\|(?P<group>[^|]*)\|"
+    r"(?P<nodes>[^|]*)\|(?P<time>[^|]*)"
+)
+
+# Slurm before 20.02 says Pack for Het, and before 14.11 Name for JobName.
+_HEADER = re.compile(
+    r"^JobId=(?P<raw>\d+)(?: ArrayJobId=(?P<array>\d+) ArrayTaskId=(?P<task>\S+)"
+    r"(?: ArrayTaskThrottle=\d+)?| (?:Het|Pack)JobId=(?P<het>\d+) (?:Het|Pack)JobOffset="
+    r"(?P<offset>\d+))?(?P<named> (?:Job)?Name=)?",
+    re.MULTILINE,
+)
+_USER = r"UserId=(?P<owner>[^\n(=]+?)(?:\(\d+\)|(?=\s|$))(?: GroupId=(?P<group>[^\n(=]+)\(\d+\))?"
+# The fields after the node list that hold a user's text.
+_LATE_TEXT = re.compile(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
+_LINE_START = r"\n +"
+_WORD_START = r"\s"
+
+
+@dataclass(frozen=True)
+class Record:
+    """One of Slurm's job records: a plain job, an array element or a heterogeneous component."""
+
+    raw_id: str
+    parent: str  # the array's or heterogeneous job's id, or else raw_id
+    task: str | None  # an array index, or a range of those that have not started
+    offset: str | None  # which component of a heterogeneous job
+    state: str
+    owner: str | None
+    group: str | None
+    nodes: str
+    elapsed: int | None
+    name: str | None = None
+    sluid: str | None = None
+
+    @property
+    def id(self) -> str:
+        if self.offset is not None:
+            return f"{self.parent}+{self.offset}"
+        return f"{self.parent}_{self.task}" if self.task and self.task.isdigit() else self.parent
+
+
+def read_rows(text: str) -> list[Record]:
+    """The lines in SQUEUE_FORMAT or SACCT_FORMAT. Banners, headings and steps are passed over."""
+    return [
+        Record(
+            raw_id=row["raw"],
+            parent=row["parent"],
+            task=row["task"],
+            offset=row["offset"],
+            state=row["state"],
+            owner=row["owner"] or None,
+            group=row["group"] or None,
+            nodes=row["nodes"],
+            elapsed=_seconds(row["time"]),
+        )
+        for row in map(_ROW.fullmatch, map(str.strip, text.split("\n")))
+        if row
+    ]
+
+
+def could_be_forged(text: str) -> bool:
+    """Whether scontrol's text has two of a field, so that one may be part of a name or comment."""
+    keys = ("UserId", "JobState", "NodeList")
+    return any(len(re.findall(rf"\s{key}=", text)) > 1 for key in keys)
+
+
+def read_scontrol(text: str) -> list[Record]:
+    """The records in `scontrol show job ID`, in its usual form or on one line each.
+
+    scontrol quotes nothing, not even a newline, so only the very first line's ids are certain. A
+    later line starts a record only if it names another member of the same array or het job.
+    """
+    text = text.replace("\r\n", "\n")
+    headers: dict[str, re.Match[str]] = {}
+    family = None
+    for header in _HEADER.finditer(text):
+        if not headers:
+            family = (header["array"], header["het"])
+        elif family == (None, None) or family != (header["array"], header["het"]):
+            continue
+        headers.setdefault(header["raw"], header)
+    ends = [*(header.start() for header in headers.values()), len(text)][1:]
+    records = (_record(h, text[h.end() : end]) for h, end in zip(headers.values(), ends))
+    return [record for record in records if record]
+
+
+def _record(header: re.Match[str], body: str) -> Record | None:
+    found = _fields(body, _LINE_START, "NodeList") or _fields(body, _WORD_START, "NodeList")
+    found = found or _fields(body, _WORD_START, "JobState")
+    if not found:
+        return None
+    user, fields = found
+    # These two come between the name and the owner, when they come at all.
+    name, sluid = body[: user.start()], None
+    for _ in range(2):
+        if tail := re.search(r"\s(?:SLUID=(s[0-9A-Z]{13})|(?:Het|Pack)JobIdSet=\S+)\s*\Z", name):
+            name, sluid = name[: tail.start()], sluid or tail[1]
+    return Record(
+        raw_id=header["raw"],
+        parent=header["array"] or header["het"] or header["raw"],
+        task=header["task"],
+        offset=header["offset"],
+        state=fields["JobState"],
+        owner=user["owner"],
+        group=user["group"],
+        nodes=fields.get("NodeList", ""),
+        elapsed=_seconds(fields.get("RunTime", "")),
+        name=name.rstrip() if header["named"] else None,
+        sluid=sluid,
+    )
+
+
+def _fields(body: str, start: str, needed: str) -> tuple[re.Match[str], dict[str, str]] | None:
+    """The true UserId and the fields from there to NodeList.
+
+    The job's name comes before that run of fields, and its paths and comments after. So of several
+    such runs, the true one is the last before any path or comment.
+    """
+    users = list(re.finditer(start + _USER, body))
+    ends = [*(user.start() for user in users), len(body)][1:]
+    found = None
+    for user, end in zip(users, ends):
+        text = body[user.end() : end]
+        fields: dict[str, str] = {}
+        for key, before in (("JobState", start), ("RunTime", _WORD_START), ("NodeList", start)):
+            if match := re.search(rf"{before}{key}=(\S*)", text):
+                fields[key] = match[1]
+        if "JobState" in fields and needed in fields:
+            found = user, fields
+        if found and _LATE_TEXT.search(text):
+            break
+    return found
+
+
+def _seconds(text: str) -> int | None:
+    """Read [[days-]hours:]minutes:seconds."""
+    match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d\d?):(\d\d)", text)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
