@@ -45,10 +45,13 @@ class Queues:
     sends: tuple[Message, ...] | None
     unexpected: tuple[Message, ...] | None
     collective: Traffic | None = None
-    # The full length of each queue that lists only its first messages, by the queue's name.
+    # The full length of each queue that lists only its first messages, by the queue's name:
+    # "sends", "collective.sends" and so on, and "communicators".
     totals: dict[str, int] | None = None
     library: str | None = None  # such as "Open MPI 4.1.4"
-    reason: str | None = None  # why anything above is unknown
+    reason: str | None = None  # why anything here is unknown
+    # Blocking probes that wait for a message. mpi4py's `recv` is one until its message comes.
+    probes: tuple[Message, ...] | None = None
 
     @classmethod
     def unknown(cls, reason: str, library: str | None = None) -> Queues:

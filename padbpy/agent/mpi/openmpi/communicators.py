@@ -1,0 +1,148 @@
+"""The table of communicators, and messages in their terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.openmpi.groups import Groups
+from padbpy.agent.mpi.openmpi.objects import Objects
+from padbpy.model.queues import Communicator, Message
+from padbpy.model.ranges import fold
+
+ANY = -1  # MPI_ANY_SOURCE and MPI_ANY_TAG
+_INTER, _NAMED, _INTRINSIC, _FREED, _PML_ADDED, _GLOBAL_INDEX = 1, 2, 4, 0x10, 0x1000, 0x10000
+_WORLD, _SELF, _NULL = range(3)  # their slots in the table
+_RESERVED = 1  # stands in a slot while ranks agree on an id
+_MOST_SLOTS = 1 << 20
+_MOST_READ = 4096  # each costs a few pages
+
+
+def is_collective(tag: int) -> bool:
+    """A program may not use negative tags, so the library takes them for itself."""
+    return tag < ANY
+
+
+class Comm(NamedTuple):
+    slot: int
+    name: str
+    id: int | None
+    peers: Sequence[int | None]  # world ranks, by the rank that a message names
+    matching: int | None  # the address of the messaging layer's state, once it has been told
+
+
+class Communicators:
+    def __init__(self, objects: Objects, findings: Findings, table: int, own_proc: int) -> None:
+        self._objects = objects
+        self._findings = findings
+        slots = self._slots(table)
+        used = [(slot, at) for slot, at in enumerate(slots) if at not in (0, _RESERVED)]
+        self.complete = len(used) <= _MOST_READ
+        fields = {
+            at: found
+            for slot, at in used[:_MOST_READ]
+            if (found := self._occupant(slots, slot)) is not None
+        }
+        self._groups = self._world_groups(fields.get(slots[_WORLD]), own_proc)
+        if slots[_SELF] not in fields:
+            raise Untrusted("MPI_COMM_SELF is missing")
+        # An inter-communicator has a hidden one over its own group, to do collectives with.
+        hidden = {f.local_comm: at for at, f in fields.items() if f.flags & _INTER}
+        self.by_address = {at: self._comm(at, found) for at, found in fields.items()}
+        for at, outer in hidden.items():
+            if at in fields and not fields[at].flags & (_INTRINSIC | _NAMED):
+                name, id = self.by_address[outer].name, self.by_address[outer].id
+                self.by_address[at] = self.by_address[at]._replace(name=name, id=id)
+                del fields[at]
+        shown = [(at, found) for at, found in fields.items() if not found.flags & _FREED]
+        findings.communicators = tuple(self._describe(*pair) for pair in shown[:MOST_LISTED])
+        if len(shown) > MOST_LISTED:
+            findings.totals["communicators"] = len(shown) + len(used[_MOST_READ:])
+
+    def at(self, address: int) -> Comm:
+        if address not in self.by_address:
+            raise Untrusted("a request is on no live communicator, so it may be stale")
+        return self.by_address[address]
+
+    def message(self, comm: Comm, peer: int, tag: int, size: int | None) -> Message:
+        if not ANY <= peer < len(comm.peers):
+            raise Untrusted(f"a message names rank {peer}, which {comm.name} does not have")
+        if size is not None and not 0 <= size < 1 << 56:
+            raise Untrusted(f"a message claims to have {size} bytes")
+        return Message(
+            comm.name,
+            "any" if peer == ANY else comm.peers[peer],
+            "any" if tag == ANY else tag,
+            size,
+            comm.id,
+        )
+
+    def _slots(self, table: int) -> tuple[int, ...]:
+        array = self._objects.checked("opal_pointer_array_t", table)
+        if not _NULL < array.size <= _MOST_SLOTS:
+            raise Untrusted(f"the table of communicators has {array.size} slots")
+        slots = self._objects.pointers(array.items, array.size)
+        # Giving back a reserved id can leave a slot empty but counted as taken, never the reverse.
+        if not 0 <= array.free <= slots.count(0):
+            raise Untrusted("the table of communicators is not as full as it says")
+        return slots
+
+    def _occupant(self, slots: Sequence[int], slot: int) -> Any:
+        """The fields of the communicator in a slot, if this process is a member of one there."""
+        found = self._objects.checked("ompi_communicator_t", slots[slot])
+        if found.slot >= len(slots) or slots[found.slot] != slots[slot]:
+            raise Untrusted(f"the communicator in slot {slot} has the id {found.slot}")
+        # The parent holds a slot for its child while the id is agreed. MPI_COMM_NULL has a
+        # negative rank, and so has the child in a process that is left out of it.
+        return found if found.slot == slot and found.rank >= 0 else None
+
+    def _world_groups(self, world: Any, own_proc: int) -> Groups:
+        if not (world and world.flags & _INTRINSIC and world.local_group == world.remote_group):
+            raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
+        return Groups(self._objects, world.local_group, own_proc)
+
+    def _comm(self, address: int, fields: Any) -> Comm:
+        members = self._groups.members(fields.local_group)
+        if fields.rank >= len(members) or members[fields.rank] != self._groups.own_rank:
+            raise Untrusted(f"the process is not where communicator {fields.slot} has it")
+        if not fields.flags & _INTER and fields.local_group != fields.remote_group:
+            raise Untrusted(f"communicator {fields.slot} has two groups")
+        id, made_up = self._identity(address, fields)
+        name = self._name(address) if fields.flags & _NAMED else ""
+        told = fields.pml or fields.flags & (_PML_ADDED | _INTRINSIC)
+        peers = self._groups.members(fields.remote_group)
+        return Comm(fields.slot, name or made_up, id, peers, fields.pml if told else None)
+
+    def _identity(self, address: int, fields: Any) -> tuple[int | None, str]:
+        # Open MPI 5's context id has 128 bits. Where it comes from a session, each member keeps
+        # the communicator in a slot of its own choosing, which identifies nothing.
+        offset, width = self._objects.layout.places["ompi_communicator_t.context"]
+        if width == 16 and not fields.flags & _GLOBAL_INDEX:
+            base, sub = self._objects.pointers(address + offset, 2)
+            return None, f"comm#{base:x}.{sub:x}"
+        return fields.slot, f"comm#{fields.slot}"
+
+    def _name(self, address: int) -> str:
+        offset, width = self._objects.layout.places["ompi_communicator_t.name"]
+        memory = self._objects.memory
+        if width == 8:  # a pointer in Open MPI 5, and an array before
+            return memory.string(memory.pointer(address + offset))
+        return memory.string(address + offset, width)
+
+    def _describe(self, address: int, fields: Any) -> Communicator:
+        comm = self.by_address[address]
+        members = self._groups.members(fields.local_group)
+        remote = self._ranges(comm.peers) if fields.flags & _INTER else None
+        return Communicator(
+            comm.name, comm.id, len(members), fields.rank, self._ranges(members), remote
+        )
+
+    def _ranges(self, members: Sequence[int | None]) -> str | None:
+        if isinstance(members, range) and len(members) > 1:
+            return f"0-{len(members) - 1}"
+        ranks = [rank for rank in members if rank is not None]
+        if len(ranks) == len(members):
+            return fold(ranks)
+        self._findings.explain("processes that were spawned or connected to have no world rank")
+        return None

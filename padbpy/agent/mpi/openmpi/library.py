@@ -1,0 +1,71 @@
+"""One build of Open MPI, and what is worked out once for all the ranks that run it."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from padbpy.agent.images import Image, Module
+from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.findings import Untrusted
+from padbpy.agent.mpi.openmpi import sources
+from padbpy.agent.mpi.openmpi.layout import SIZED, NoLayout
+from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Types
+
+_MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
+
+
+def address_of(module: Module, name: str) -> int:
+    # A program may take over the variables that mpi.h names, such as ompi_mpi_comm_world, by
+    # copy relocation. Only internal ones are looked up, and those stay in the library.
+    address = module.symbol(name)
+    if address is None:
+        raise Untrusted(f"{module.image.name} does not define {name}")
+    return address
+
+
+def label(module: Module, memory: Memory) -> str:
+    """The name and version. A site may replace the version with any text when it builds."""
+    address = module.symbol("ompi_version_string")
+    version = re.search(r"\d+\.\d+\.\d+\w*", memory.string(address)) if address else None
+    return f"Open MPI {version[0]}" if version else "Open MPI"
+
+
+class Library:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._types: dict[tuple[str, tuple[int, ...]], Types | str] = {}
+
+    def types(self, module: Module, memory: Memory, version: str) -> Types:
+        if version.partition(".")[0] not in _MAJORS:
+            raise Untrusted(f"padbpy reads Open MPI 4 and 5, not {version}")
+        classes = (address_of(module, f"{name}_class") for name in SIZED)
+        signature = tuple(memory.pointer(address + CLASS_SIZE_AT) for address in classes)
+        if (version, signature) not in self._types:
+            found: Types | str
+            try:
+                found = Types(sources.choose(self._image, version, signature))
+            except NoLayout as error:
+                found = f"the layout of this build is unknown: {error}"
+            self._types[version, signature] = found
+        found = self._types[version, signature]
+        if isinstance(found, str):
+            raise Untrusted(found)
+        return found
+
+    def eager_header(self, types: Types) -> int | None:
+        """The bytes in front of a small message: 14, or 16 in builds that pad the header.
+
+        Builds for mixed architectures do, and so do some debug builds, whose objects are larger.
+        """
+        debug = types.layout.sizes["opal_object_t"] > 16
+        return 14 if self._refuses_mixed_architectures and not debug else None
+
+    @cached_property
+    def _refuses_mixed_architectures(self) -> bool:
+        # The name of the help text is compiled in only where the support is not.
+        elf = self._image.elf
+        constants = elf.section(".rodata")
+        if constants is None:
+            return False
+        return b"heterogeneous-support-unavailable" in elf.read(constants.offset, constants.size)

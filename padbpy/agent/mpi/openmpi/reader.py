@@ -1,0 +1,125 @@
+"""Reading one rank of Open MPI: which parts exist in its present state, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from padbpy.agent.images import Image, Module
+from padbpy.agent.memory import Memory, Unreadable
+from padbpy.agent.mpi.findings import Findings, Untrusted
+from padbpy.agent.mpi.openmpi import matching, sources
+from padbpy.agent.mpi.openmpi.communicators import Communicators
+from padbpy.agent.mpi.openmpi.library import Library, address_of, label
+from padbpy.agent.mpi.openmpi.objects import Objects
+from padbpy.agent.mpi.openmpi.pools import Pool
+from padbpy.agent.mpi.openmpi.requests import RECEIVE_CLASS, SEND_CLASS, Requests
+from padbpy.agent.mpi.openmpi.unexpected import Unexpected, stray_list
+from padbpy.agent.target import Target
+from padbpy.model.queues import Queues
+
+# ompi_mpi_state. MPI_Finalize waits for the other ranks in states 3 and 4, with all intact.
+_NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
+# The head of every component: Open MPI's version, the framework's name, and its own.
+_COMPONENT = "<28x3i32s12x64s"
+
+
+class OpenMpiReader:
+    def __init__(self) -> None:
+        self._libraries: dict[Image, Library] = {}
+
+    def preload(self) -> None:
+        sources.preload()
+
+    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
+        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
+        if module is None:
+            return None
+        if module.image not in self._libraries:
+            self._libraries[module.image] = Library(module.image)
+        findings = Findings("Open MPI")
+        try:
+            findings.library = label(module, memory)
+            _Rank(target, module, self._libraries[module.image], memory, findings).read()
+        except (Untrusted, Unreadable) as error:
+            findings.explain(str(error))
+        return findings.queues()
+
+
+class _Rank:
+    def __init__(
+        self, target: Target, module: Module, library: Library, memory: Memory, findings: Findings
+    ) -> None:
+        self._target = target
+        self._module = module
+        self._library = library
+        self._findings = findings
+        version, self._pml = self._started(memory)
+        self._types = library.types(module, memory, version)
+        self._objects = Objects(memory, self._types)
+
+    def _started(self, memory: Memory) -> tuple[str, str]:
+        """The version and the name of the messaging layer, once MPI is running."""
+        component = address_of(self._module, "mca_pml_base_selected_component")
+        *numbers, framework, name = memory.unpack(_COMPONENT, component)
+        chosen = framework.startswith(b"pml\0")
+        if self._module.symbol("ompi_mpi_state") is None:
+            raise Untrusted("padbpy reads Open MPI 4 and 5, and this library is older")
+        state = memory.integer(address_of(self._module, "ompi_mpi_state"))
+        if state == _NOT_STARTED and chosen:
+            raise Untrusted("the process uses MPI sessions without MPI_Init, so has no world ranks")
+        if state == _NOT_STARTED:
+            raise Untrusted("the process has not called MPI_Init")
+        if state == _STARTING:
+            raise Untrusted("the process is still in MPI_Init")
+        if state == _FINALIZED:
+            raise Untrusted("the process has returned from MPI_Finalize")
+        if state not in (_RUNNING, _FINALIZING, _WAITING) or not chosen:
+            raise Untrusted("Open MPI's own state is not one that it can have")
+        return ".".join(map(str, numbers)), name.partition(b"\0")[0].decode(errors="replace")
+
+    def read(self) -> None:
+        objects, findings = self._objects, self._findings
+        own_proc = objects.memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
+        table = address_of(self._module, "ompi_mpi_communicators")
+        with findings.attempt("communicators and queues"):
+            communicators = Communicators(objects, findings, table, own_proc)
+            if self._pml != "ob1":
+                findings.explain(
+                    f"the {self._pml} messaging layer leaves its queues to the network library:"
+                    " to see them, run the job with OMPI_MCA_pml=ob1"
+                )
+            elif not communicators.complete:
+                findings.explain("there are too many communicators to search for messages")
+            else:
+                self._read_queues(communicators)
+
+    def _read_queues(self, communicators: Communicators) -> None:
+        objects, findings = self._objects, self._findings
+        requests = Requests(objects, communicators, findings)
+        with findings.attempt("sends"):
+            requests.read_sends(self._pool("mca_pml_base_send_requests", SEND_CLASS))
+        with findings.attempt("receives and unexpected messages"):
+            peers = matching.peers(objects, communicators)
+            with findings.attempt("receives"):
+                pool = self._pool("mca_pml_base_recv_requests", RECEIVE_CLASS)
+                requests.read_receives(pool, peers)
+            with findings.attempt("unexpected messages"):
+                strays = stray_list(objects, self._ob1_end(), peers[0].posted)
+                Unexpected(
+                    objects,
+                    communicators,
+                    findings,
+                    lambda: self._library.eager_header(self._types),
+                ).read(peers, strays)
+
+    def _pool(self, name: str, item_class: str) -> Pool:
+        address = address_of(self._module, name)
+        return Pool(self._objects, self._target.memory_fd, address, item_class)
+
+    def _ob1_end(self) -> int:
+        # ob1 is a part of the library or a plugin, as the build chose.
+        built_in = self._module.symbol("mca_pml_ob1")
+        for module in [self._module] if built_in else self._target.modules(r"/mca_pml_ob1\.so"):
+            if symbol := module.image.elf.symbol("mca_pml_ob1"):
+                return module.bias + symbol.address + symbol.size
+        raise Untrusted("the symbol mca_pml_ob1 was not found")

@@ -1,0 +1,50 @@
+"""The table of message-queue readers, one for each family of MPI libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable, Protocol
+
+from padbpy.agent.images import Module
+from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
+from padbpy.agent.mpi.unsupported import UnsupportedReader
+from padbpy.agent.target import Target
+from padbpy.model.queues import Queues
+
+# Vendors and wheels add to the name: libmpi_cray.so, libmpich.so, libmpi-1a2b3c.so.
+_MPI_LIBRARY = r"/lib(?:open_)?mpi[^/\n]*\.so"
+
+
+class Reader(Protocol):
+    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
+        """The queues, or None if no module is this reader's library. Never raises."""
+
+    def preload(self) -> None:
+        """Import and load all that `read` could need."""
+
+
+READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, UnsupportedReader)  # first come first
+
+
+class QueueReaders:
+    """One for each agent: the readers keep what they learn of each library."""
+
+    def __init__(self) -> None:
+        self._readers = [make() for make in READERS]
+
+    def preload(self) -> None:
+        """For an agent that is about to lose the right to read its own installation."""
+        for reader in self._readers:
+            reader.preload()
+
+    def read(self, target: Target, memory: Memory) -> Queues:
+        """What a rank has pending, as `memory` shows it. What cannot be trusted is unknown."""
+        queues = self._offer(target, list(target.modules(_MPI_LIBRARY)), memory)
+        if queues is None and (program := target.executable()):
+            queues = self._offer(target, [program], memory)  # MPI may be linked statically
+        return queues or Queues.unknown("no MPI library was found in the process")
+
+    def _offer(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
+        answers = (reader.read(target, modules, memory) for reader in self._readers)
+        return next(filter(None, answers), None)
