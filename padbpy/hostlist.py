@@ -36,7 +36,7 @@ _PATTERN = r"(?:[^\[\],\s]|\[[^\[\]]*\])+"
 _SLOTS = r"[0-9][0-9-]*(?:,[0-9][0-9-]*(?![\w.\[-]))*"
 _EXEC_TERM = (
     r"((?:[^\[\]/:*,\s]|\[[^\[\]]*\])+)(?::[0-9]+)?"
-    rf"(?:/(?:{_SLOTS}|[A-Za-z_]+=(?:{_SLOTS}|\w*))|\*[0-9]+)*(?:[,\s]+|$)"
+    rf"(?:/(?:{_SLOTS}|[A-Za-z_]+=(?:{_SLOTS}|[A-Za-z_]\w*)?)|\*[0-9]+)*(?:[,\s]+|$)"
 )
 # Lists are pasted from mail and wikis, which turn hyphens into dashes and add unseen marks.
 _PLAIN = {

@@ -63,17 +63,22 @@ def read_qstat(text: str) -> list[Record]:
         text = text.replace("\n\t", "")
     attribute = re.compile(re.escape(indent) + r"([A-Za-z][\w.-]*) =(?: (.*))?")
 
+    # A server gives every job an Output_Path, so no record ends between Job_Name and that.
+    has_paths = f"\n{indent}Output_Path = " in text
+
     records: list[Record] = []
-    key, previous = "", ""
+    key, previous, unfinished = "", "", False
     for line in text.split("\n"):
         if header := _HEADER.fullmatch(line):
-            if key in _NEVER_LAST or (key in _LAST and previous.strip()):
+            if unfinished or key in _NEVER_LAST or (key in _LAST and previous.strip()):
                 records[-1].doubtful.append(header[1])
             else:
                 records.append(Record(header[1]))
                 key = ""
         elif records and (match := attribute.fullmatch(line)):
             key = match[1].lower()
+            if key == "output_path" or not records[-1].attributes:
+                unfinished = has_paths and key == "job_name"
             records[-1].attributes.append((key, (match[2] or "").strip()))
         previous = line
     return records

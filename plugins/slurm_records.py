@@ -35,7 +35,11 @@ _HEADER = re.compile(
     r"(?P<offset>\d+))?(?P<named> (?:Job)?Name=)?",
     re.MULTILINE,
 )
-_USER = r"UserId=(?P<owner>[^\n(=]+?)(?:\(\d+\)|(?=\s|$))(?: GroupId=(?P<group>[^\n(=]+)\(\d+\))?"
+# A directory's user and group names can hold spaces.
+_USER = (
+    r"UserId=(?P<owner>[^\n(=]+(?=\(\d+\))|[^\s(=]+)(?:\(\d+\))?"
+    r"(?: GroupId=(?P<group>[^\n(=]+)\(\d+\))?"
+)
 # The fields after the node list that hold a user's text.
 _LATE_TEXT = re.compile(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
 _LINE_START = r"\n +"
@@ -144,9 +148,10 @@ def _fields(body: str, start: str, needed: str) -> tuple[re.Match[str], dict[str
     """
     users = list(re.finditer(start + _USER, body))
     ends = [*(user.start() for user in users), len(body)][1:]
+    runs = [(user, body[user.end() : end]) for user, end in zip(users, ends)]
     found = None
-    for user, end in zip(users, ends):
-        text = body[user.end() : end]
+    # Slurm always prints ReqNodeList, so a run without it loses to one that has it.
+    for user, text in [run for run in runs if "ReqNodeList=" in run[1]] or runs:
         fields: dict[str, str] = {}
         for key, before in (("JobState", start), ("RunTime", _WORD_START), ("NodeList", start)):
             if match := re.search(rf"{before}{key}=(\S*)", text):

@@ -15,11 +15,13 @@ from padbpy.errors import UsageError
 SITE_FILE = "/etc/padb.conf"
 _LARGEST_FILE = 1 << 20
 
-# What text picks up, unseen, on its way through a web page or a word processor.
+# What text picks up on its way through a web page or a word processor.
 _PLAIN = {
     **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), " "),
     **dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff\x1a"), ""),
     **dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), "-"),
+    # The full-width ASCII that East Asian input methods type.
+    **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
 }
 
 
