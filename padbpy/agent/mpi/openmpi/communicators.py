@@ -47,15 +47,9 @@ class Communicators:
         self._groups = self._world_groups(fields.get(slots[_WORLD]), own_proc)
         if slots[_SELF] not in fields:
             raise Untrusted("MPI_COMM_SELF is missing")
-        # An inter-communicator has a hidden one over its own group, to do collectives with.
-        hidden = {f.local_comm: at for at, f in fields.items() if f.flags & _INTER}
         self.by_address = {at: self._comm(at, found) for at, found in fields.items()}
-        for at, outer in hidden.items():
-            if at in fields and not fields[at].flags & (_INTRINSIC | _NAMED):
-                name, id = self.by_address[outer].name, self.by_address[outer].id
-                self.by_address[at] = self.by_address[at]._replace(name=name, id=id)
-                del fields[at]
-        shown = [(at, found) for at, found in fields.items() if not found.flags & _FREED]
+        hidden = self._fold_in_helpers(fields)
+        shown = [(at, f) for at, f in fields.items() if at not in hidden and not f.flags & _FREED]
         findings.communicators = tuple(self._describe(*pair) for pair in shown[:MOST_LISTED])
         if len(shown) > MOST_LISTED:
             findings.totals["communicators"] = len(shown) + len(used[_MOST_READ:])
@@ -101,6 +95,22 @@ class Communicators:
         if not (world and world.flags & _INTRINSIC and world.local_group == world.remote_group):
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
         return Groups(self._objects, world.local_group, own_proc)
+
+    def _fold_in_helpers(self, fields: dict[int, Any]) -> set[int]:
+        """An inter-communicator does its collectives on a helper, which goes by its name here."""
+        helpers = set()
+        for address, outer in fields.items():
+            at = outer.local_comm  # which dangles once the program has freed the outer one
+            if (
+                outer.flags & _INTER
+                and at in fields
+                and fields[at].local_group == outer.local_group
+                and not fields[at].flags & (_INTRINSIC | _NAMED | _INTER)
+            ):
+                owner = self.by_address[address]
+                self.by_address[at] = self.by_address[at]._replace(name=owner.name, id=owner.id)
+                helpers.add(at)
+        return helpers
 
     def _comm(self, address: int, fields: Any) -> Comm:
         members = self._groups.members(fields.local_group)

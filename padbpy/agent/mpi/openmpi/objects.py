@@ -77,7 +77,7 @@ class Objects:
         return self.memory.unpack(f"<{count}Q", address) if count else ()
 
     def items(self, address: int, head: int, tail: int = 0) -> Items:
-        """Walk an opal_list_t: all of it, or `head` items from its start and `tail` from its end."""
+        """Walk an opal_list_t: all of it, or only the first `head` and last `tail` items."""
         fields = self.fields("opal_list_t", address)
         if self.class_at(fields.cls).name != "opal_list_t":
             raise Untrusted(f"there is no list at {address:#x}")

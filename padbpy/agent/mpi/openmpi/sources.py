@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from padbpy.agent.elf import ElfFile
@@ -13,6 +14,7 @@ from padbpy.agent.mpi.openmpi.layout import Layout, NoLayout, known_builds
 
 def preload() -> None:
     known_builds()
+    import_module("atexit")  # a temporary folder imports it when it is first made
     with suppress(ImportError):
         import_module("padbpy.agent.mpi.openmpi.headers")
 
@@ -27,9 +29,9 @@ def choose(image: Image, version: str, signature: tuple[int, ...]) -> Layout:
     related = [layout for versions, layout in fitting if versions[0].startswith(series)]
     failures = []
     for source in (
-        lambda: of_library(image.elf),
-        lambda: _only(related),
-        lambda: of_headers(image.path, version),
+        partial(of_library, image.elf),
+        partial(_only, related),
+        partial(of_headers, image.path, version),
     ):
         try:
             layout = source()

@@ -1,0 +1,243 @@
+"""Every field of the queues, against real jobs whose pending operations are known."""
+
+import contextlib
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+
+from padbpy.agent.images import Images
+from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.target import Target
+from padbpy.model.codec import decode, encode
+from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
+from tests.support import PROGRAMS, runs_untraced, wait_for
+
+BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL)]
+OB1 = ("--mca", "pml", "ob1")
+TCP = (*OB1, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
+WORLD = "MPI_COMM_WORLD"
+LARGE = 400000
+NOTHING = Traffic((), (), ())
+
+
+def read(pid):
+    with contextlib.closing(Target(pid, Images())) as target:
+        return QueueReaders().read(target, target.memory())
+
+
+def settled(pid, summary, expected):
+    """The queues, once their summary is as expected: a rank is ready before its last call."""
+    seen = []
+
+    def arrived():
+        seen[:] = [read(pid)]
+        with contextlib.suppress(TypeError, AttributeError):  # a queue was caught changing
+            return summary(seen[0]) == expected
+
+    with contextlib.suppress(AssertionError):
+        wait_for(arrived, "the queues to settle", seconds=30)
+    assert summary(seen[0]) == expected, seen[0].reason
+    return seen[0]
+
+
+def brief(messages):
+    return messages and tuple((m.communicator, m.peer, m.tag, m.bytes) for m in messages)
+
+
+def own(queues):
+    """The program's own messages, by queue, leaving out the queues known to be empty."""
+    names = ("receives", "sends", "unexpected", "probes")
+    return {name: brief(getattr(queues, name)) for name in names if getattr(queues, name) != ()}
+
+
+KNOWN = {
+    0: {
+        "receives": (
+            (WORLD, 1, 10, 12),
+            (WORLD, "any", 11, 4),
+            ("copy", 2, "any", 0),
+            ("copy", 3, 12, 20),
+            ("reversed", 3, 13, 96),
+            ("even", 2, 15, 28),
+            ("bridge", 3, 14, LARGE),
+            ("comm#8", "any", "any", 1),
+        ),
+        "sends": ((WORLD, 1, 20, LARGE), ("copy", 3, 21, LARGE), ("reversed", 2, 22, 48)),
+        "unexpected": (
+            (WORLD, 1, 30, 20),
+            (WORLD, 1, 31, 0),
+            ("reversed", 1, 32, 1000),
+            ("bridge", 1, 33, LARGE),
+        ),
+    },
+    1: {"sends": (("bridge", 0, 33, LARGE),), "unexpected": ((WORLD, 0, 20, LARGE),)},
+    2: {"unexpected": (("reversed", 0, 22, 48),), "probes": (("reversed", 3, 40, None),)},
+    3: {"unexpected": (("copy", 0, 21, LARGE),)},
+}
+
+
+def check_known(job):
+    found = {rank: settled(pid, own, KNOWN[rank]) for rank, pid in job.pids.items()}
+    for rank, queues in found.items():
+        half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
+        assert queues.communicators == (
+            Communicator(WORLD, 0, 4, rank, "0-3"),
+            Communicator("MPI_COMM_SELF", 1, 1, 0, str(rank)),
+            Communicator("copy", 3, 4, rank, "0-3"),
+            Communicator("reversed", 4, 4, 3 - rank, "3,2,1,0"),
+            Communicator("odd" if rank % 2 else "even", 5, 2, rank // 2, half),
+            Communicator("bridge", 7, 2, rank // 2, half, other),
+            Communicator("comm#8", 8, 4, rank, "0-3"),
+        )
+        ids = {comm.name: comm.id for comm in queues.communicators}
+        for message in queues.receives + queues.sends + queues.unexpected + queues.probes:
+            assert message.communicator_id == ids[message.communicator]
+        assert (queues.reason, queues.totals) == (None, None)
+    return found
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def known(request):
+    program = build("queues_known.c", request.param)
+    with mpi_job(request.param, 4, program, flags=OB1) as job:
+        yield job
+
+
+class TestKnownOperations:
+    def test_every_field(self, known):
+        for queues in check_known(known).values():
+            assert queues.library.startswith(("Open MPI 4.", "Open MPI 5."))
+            assert decode(Queues, encode(queues)) == queues
+        assert all(map(runs_untraced, known.pids.values()))
+
+    def test_collectives_stand_apart(self, known):
+        def traffic(queues):
+            return brief(queues.collective.receives), len(queues.collective.unexpected)
+
+        broadcast = settled(known.pids[3], traffic, ((("odd", 1, -17, 24),), 1))
+        (barrier,) = broadcast.collective.unexpected
+        assert (barrier.communicator, barrier.peer) == ("copy", 2)
+        assert barrier.tag < -26
+
+    def test_a_copy_of_few_pages_gives_the_same_answer(self, known):
+        expected = settled(known.pids[0], own, KNOWN[0])
+        readers = QueueReaders()
+        with contextlib.closing(Target(known.pids[0], Images())) as target:
+            first = target.memory()
+            readers.read(target, first)
+            assert len(first.used) < 150
+            copy = Memory(-1, {page: first.page(page) for page in list(first.used)})
+            assert replace(readers.read(target, copy), collective=expected.collective) == expected
+
+    def test_stock_builds_import_nothing_heavy(self, known):
+        script = (
+            "import sys\n"
+            "from padbpy.agent.images import Images\n"
+            "from padbpy.agent.mpi.readers import QueueReaders\n"
+            "from padbpy.agent.target import Target\n"
+            f"target = Target({known.pids[0]}, Images())\n"
+            "assert QueueReaders().read(target, target.memory()).communicators\n"
+            "assert not {'elftools', 'subprocess', 'tempfile'} & sys.modules.keys()\n"
+        )
+        assert run_python(script) == 0
+
+
+def run_python(script):
+    """Run a script as the agent may be run: with no site folder, and a path handed to it."""
+    path = [str(PROGRAMS.parent.parent), *sys.path]
+    argv = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path[:] = {path!r}\n{script}"]
+    return os.waitstatus_to_exitcode(os.waitpid(os.posix_spawn(argv[0], argv, os.environ), 0)[1])
+
+
+@pytest.mark.parametrize("mpi", BUILDS)
+def test_tcp_with_copy_relocations_and_a_limited_pool(mpi):
+    program = build("queues_known.c", mpi, ("-O2", "-fno-pie", "-no-pie", "-s"))
+    pool = ("--mca", "pml_ob1_free_list_inc", "7", "--mca", "pml_ob1_free_list_max", "16")
+    with mpi_job(mpi, 4, program, flags=(*TCP, *pool)) as job:
+        check_known(job)
+
+
+@pytest.mark.parametrize("mpi", BUILDS)
+def test_finalize_a_half_made_communicator_and_a_half_received_message(mpi):
+    with mpi_job(mpi, 3, build("queues_edges.c", mpi), flags=TCP) as job:
+        expected = {"receives": ((WORLD, 1, 6, 4000000),), "unexpected": ((None, None, 5, 4),)}
+        finalizing = settled(job.pids[0], own, expected)
+        assert "freed" in finalizing.reason
+        assert [comm.id for comm in finalizing.communicators] == [0, 1]
+        assert own(read(job.pids[1])) == {"sends": ((WORLD, 0, 6, 4000000),)}
+        duplicating = settled(job.pids[2], lambda q: len(q.collective.receives), 1)
+        assert own(duplicating) == {}
+        assert [comm.id for comm in duplicating.communicators] == [0, 1, 3]
+
+
+def test_fortran():
+    with mpi_job(OPEN_MPI, 2, build("queues_pair.f90", OPEN_MPI), flags=OB1) as job:
+        for rank, pid in job.pids.items():
+            queues = settled(pid, own, {"receives": ((WORLD, 1 - rank, 7, 24),)})
+            assert queues.collective == NOTHING
+
+
+def test_mpi4py():
+    with mpi_job(OPEN_MPI_WHEEL, 2, sys.executable, PROGRAMS / "queues_pair.py", flags=OB1) as job:
+        settled(job.pids[0], own, {"probes": ((WORLD, 1, 7, None),)})
+        settled(job.pids[1], own, {"receives": ((WORLD, 0, 8, 24),)})
+
+
+def test_a_communicator_from_a_session():
+    program = (sys.executable, PROGRAMS / "queues_session.py")
+    with mpi_job(OPEN_MPI_WHEEL, 2, *program, flags=OB1) as job:
+        first = settled(job.pids[0], lambda q: len(q.unexpected + q.receives), 3)
+        name = first.communicators[-1].name
+        assert first.communicators[-1] == Communicator(name, None, 2, 0, "0-1")
+        assert own(first) == {
+            "receives": ((name, 1, 9, 4),),
+            "unexpected": ((name, 1, 1, 6), (name, 1, 2, LARGE)),
+        }
+        settled(job.pids[1], own, {"sends": ((name, 0, 2, LARGE),)})
+
+
+def test_a_spawned_process_is_not_given_a_world_rank():
+    with mpi_job(OPEN_MPI, 1, build("queues_spawn.c", OPEN_MPI), flags=OB1) as job:
+        queues = settled(job.pids[0], lambda q: q.receives and q.receives[0].tag, 3)
+        child = queues.communicators[-1]
+        assert queues.receives == (Message("child", None, 3, 4, child.id),)
+        assert (child.name, child.members, child.remote_members) == ("child", "0", None)
+        assert "spawned" in queues.reason
+
+
+def test_another_messaging_layer_still_gives_communicators():
+    flags = ("--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any")
+    flags += ("--mca", "pml_ucx_devices", "any")
+    program = build("receive_ring.c", OPEN_MPI)
+    with mpi_job(OPEN_MPI, 2, program, flags=flags, environ={"UCX_TLS": "self,sm"}) as job:
+        queues = read(job.pids[1])
+    assert queues.communicators[0] == Communicator(WORLD, 0, 2, 1, "0-1")
+    assert own(queues) == dict.fromkeys(("receives", "sends", "unexpected", "probes"))
+    assert queues.collective is None
+    assert "ucx" in queues.reason
+
+
+def test_mpich_is_named():
+    with mpi_job(MPICH, 1, build("queues_steps.c", MPICH)) as job:
+        queues = read(job.pids[0])
+    assert queues == Queues.unknown(queues.reason, queues.library)
+    assert queues.library.startswith("MPICH 4.")
+    assert queues.library in queues.reason
+
+
+def test_a_process_without_mpi():
+    with running(["sh", "-c", "echo ready 0 $$; read line"]) as job:
+        assert read(job.pids[0]) == Queues.unknown("no MPI library was found in the process")
+
+
+def test_a_process_that_ends_while_it_is_read():
+    with running([build("queues_steps.c", OPEN_MPI)]) as job:
+        target = Target(job.pids[0], Images())
+        readers = QueueReaders()
+        readers.read(target, target.memory())
+    with contextlib.closing(target):
+        assert readers.read(target, target.memory()).communicators is None
