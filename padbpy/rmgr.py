@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from padbpy.config import Settings
 from padbpy.errors import SchedulerError
+from padbpy.model.daemons import daemon_hosts
 from padbpy.model.job import Job, Marks, State
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "ResourceManager",
     "Settings",
     "State",
+    "daemon_hosts",
 ]
 
 
@@ -50,8 +52,10 @@ class ResourceManager(ABC):
     """Register a subclass in the entry point group `padbpy.rmgr`, under its `name`."""
 
     name: ClassVar[str]
-    # Detected managers are asked for a job in rising order of this.
+    # Detected managers are asked for a job in rising order of this. Schedulers have 50 or less.
     order: ClassVar[int] = 50
+    # It takes any pid for a job, so unless chosen it is asked only where there is no scheduler.
+    last_resort: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

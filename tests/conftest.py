@@ -1,5 +1,11 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support", "tests.jobs", "tests.command", "tests.cluster")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,4 +21,23 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("wide")]
 
 
-pytest.register_assert_rewrite("tests.support", "tests.jobs")
+@pytest.fixture(scope="session")
+def source_copy(tmp_path_factory, pytestconfig):
+    """The working tree's package, away from the checkout, so that building leaves nothing there."""
+    copy = tmp_path_factory.mktemp("source")
+    for name in ("padbpy", "plugins"):
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(pytestconfig.rootpath / name, copy / name, ignore=ignore)
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(pytestconfig.rootpath / name, copy)
+    return copy
+
+
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory, source_copy):
+    """A folder with padbpy's wheel and all that its demo needs."""
+    folder = tmp_path_factory.mktemp("wheels")
+    command = [sys.executable, "-m", "pip", "-q", "wheel", "-w", folder, f"{source_copy}[demo]"]
+    subprocess.run(command, check=True)
+    folder.chmod(0o755)
+    return folder

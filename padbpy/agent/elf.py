@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-PT_LOAD, PT_NOTE = 1, 4
+PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
+_DT_STRTAB, _DT_SYMTAB = 5, 6
 _SHT_SYMTAB, _SHT_DYNSYM = 2, 11
 _NT_GNU_BUILD_ID = 3
 _LARGEST_TABLE = 256 << 20
@@ -88,8 +89,9 @@ def build_id(notes: bytes) -> str | None:
 class ElfFile:
     """An open ELF file. What is missing or corrupt in it reads as absent."""
 
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, relocated_by: int = 0) -> None:
         self.fd = fd
+        self._relocated_by = relocated_by  # in a copy of memory, the loader has moved pointers
         self.header = Header(os.pread(fd, 4096, 0))
         self._symbols: dict[str, Symbol | None] = {}
 
@@ -133,7 +135,26 @@ class ElfFile:
             for kind in (_SHT_DYNSYM, _SHT_SYMTAB)
             for section in self.sections
             if section.type == kind
-        ]
+        ] or self._dynamic_symbols()
+
+    def _dynamic_symbols(self) -> list[tuple[bytes, bytes]]:
+        """The exported symbols of a file with no section headers."""
+        for segment in self.header.segments:
+            if segment.type == PT_DYNAMIC:
+                data = self.read(segment.offset, segment.file_size)
+                tags = dict(struct.iter_unpack("<QQ", data[: len(data) // 16 * 16]))
+                table, strings = (tags.get(tag, 0) for tag in (_DT_SYMTAB, _DT_STRTAB))
+                size = strings - table if strings > table else None
+                return [(self._from_address(table)[:size], self._from_address(strings))]
+        return []
+
+    def _from_address(self, address: int) -> bytes:
+        """The rest of the segment that holds an address."""
+        address -= self._relocated_by if address >= self._relocated_by else 0
+        for segment in self.header.loads:
+            if 0 <= (within := address - segment.address) < segment.file_size:
+                return self.read(segment.offset + within, segment.file_size - within)
+        return b""
 
     def _contents(self, index: int) -> bytes:
         if index >= len(self.sections):

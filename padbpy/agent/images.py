@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Callable
 
+from padbpy.agent import procfs
 from padbpy.agent.elf import PT_NOTE, BadElf, ElfFile, Header, build_id
 from padbpy.agent.maps import Mapping
 from padbpy.agent.memory import PAGE, Unreadable, read_now
@@ -27,6 +28,7 @@ class Image:
     root: str  # the root folder of a process that has it loaded
     build_id: str | None
     elf: ElfFile
+    bias: int  # where that process loaded it; a rebuilt image's pointers are relocated to here
     replaced: bool  # the file has changed or gone, so this was rebuilt from memory
 
 
@@ -57,7 +59,7 @@ class Images:
             except (Unreadable, OSError):
                 return None
         image = self._by_file[key]
-        return image and Module(image, first.start - image.elf.header.start)
+        return Module(image, first.start - image.elf.header.start) if image else None
 
 
 def _load(pid: int, memory_fd: int, first: Mapping) -> Image:
@@ -80,10 +82,10 @@ def _load(pid: int, memory_fd: int, first: Mapping) -> Image:
             unchanged = inode == first.file[1] or not first.deleted
             same = unchanged and elf.header.segments == header.segments
         if same:
-            return Image(name, path, root, identity, elf, replaced=False)
+            return Image(name, path, root, identity, elf, bias, replaced=False)
         os.close(fd)
     elf = _rebuild(memory_fd, header, bias, whole=first.path == "[vdso]")
-    return Image(name, path, root, identity, elf, replaced=first.path != "[vdso]")
+    return Image(name, path, root, identity, elf, bias, replaced=first.path != "[vdso]")
 
 
 def _identity(header: Header, read: Callable[..., bytes]) -> str | None:
@@ -99,7 +101,7 @@ def _candidates(pid: int, first: Mapping) -> Iterator[tuple[int, int]]:
     if not first.path.startswith("/"):
         return
     paths = [f"/proc/{pid}/root{first.path}", first.path]
-    if os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)") == first.path:
+    if procfs.executable(pid) == first.path:
         paths.insert(0, f"/proc/{pid}/exe")  # which opens even when the file was deleted
     for path in paths:
         try:
@@ -126,4 +128,4 @@ def _rebuild(memory_fd: int, header: Header, bias: int, *, whole: bool) -> ElfFi
             copy.seek(60)
             copy.write(bytes(4))
         copy.flush()
-        return ElfFile(os.dup(copy.fileno()))
+        return ElfFile(os.dup(copy.fileno()), bias)

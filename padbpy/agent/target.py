@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 
+from padbpy.agent import procfs
 from padbpy.agent.images import Images, Module
 from padbpy.agent.maps import Maps
-from padbpy.agent.memory import Memory
+from padbpy.agent.memory import Memory, Unreadable, read_now
 
 
 class Target:
@@ -16,18 +18,24 @@ class Target:
     def __init__(self, pid: int, images: Images) -> None:
         self.pid = pid
         self._images = images
-        # The descriptor stays bound to this process, even if another later takes its pid.
-        self.memory_fd = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+        self.started = procfs.stat(pid).started
+        self.status = procfs.status(pid)
+        self._tid = procfs.living_thread(pid)
+        self.exe = procfs.executable(self._tid)
+        # The descriptors stay bound to this process, even if another later takes its pid.
+        self.memory_fd = os.open(f"/proc/{self._tid}/mem", os.O_RDONLY)
+        self._maps_fd = os.open(f"/proc/{self._tid}/maps", os.O_RDONLY)
         self.refresh()
 
     def refresh(self) -> None:
         """Read the maps again: a running program loads libraries and starts threads."""
-        with open(f"/proc/{self.pid}/maps", "rb") as file:
-            self.maps = Maps(file.read())
+        os.lseek(self._maps_fd, 0, os.SEEK_SET)
+        self.maps = Maps(procfs.read_all(self._maps_fd))
         self._modules: dict[int, Module | None] = {}
 
     def close(self) -> None:
         os.close(self.memory_fd)
+        os.close(self._maps_fd)
 
     def memory(self) -> Memory:
         """A fresh view of the running process."""
@@ -40,7 +48,7 @@ class Target:
         if mapping.start not in self._modules:
             first = mapping if mapping.path == "[vdso]" else self.maps.file_start(mapping)
             self._modules[mapping.start] = first and self._images.module(
-                self.pid, self.memory_fd, first
+                self._tid, self.memory_fd, first
             )
         return self._modules[mapping.start]
 
@@ -51,10 +59,15 @@ class Target:
             if module:
                 yield module
 
+    def elf_machine(self) -> int | None:
+        """What the process's code is for; 0 if it is not 64-bit and little-endian."""
+        for mapping in self.maps.matching(r" r.[-x]p 00000000 .* /"):
+            with contextlib.suppress(Unreadable):
+                header = read_now(self.memory_fd, mapping.start, 20)
+                if header.startswith(b"\x7fELF"):
+                    return int.from_bytes(header[18:], "little") if header[4:6] == b"\2\1" else 0
+        return None
+
     def executable(self) -> Module | None:
-        try:
-            path = os.readlink(f"/proc/{self.pid}/exe").removesuffix(" (deleted)")
-        except OSError:
-            return None
-        first = next((mapping for mapping in self.maps if mapping.path == path), None)
+        first = next((mapping for mapping in self.maps if mapping.path == self.exe), None)
         return first and self.module_at(first.start)

@@ -10,7 +10,7 @@ import ast
 import dataclasses
 import sys
 from functools import cache
-from typing import Any, Callable, Literal, TypeVar, get_args, get_origin
+from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
@@ -23,9 +23,9 @@ class Malformed(ValueError):
     """JSON data does not have the shape that its type asks for."""
 
 
-def encode(value: Any) -> Any:
-    """Turn dataclasses, tuples and dicts into what `json.dumps` takes."""
-    kind = type(value)
+def encode(value: Any, omit: str | None = None) -> Any:
+    """Turn dataclasses, tuples and dicts into what `json.dumps` takes, less the field `omit`."""
+    kind: type = type(value)
     if kind in _PLAIN:
         return value
     if kind is tuple or kind is list:
@@ -35,14 +35,14 @@ def encode(value: Any) -> Any:
     data = {}
     for name, default in _defaults(kind):
         item = getattr(value, name)
-        if item is not default and (default is None or item != default):
+        if item is not default and name != omit and (default is None or item != default):
             data[name] = item if type(item) in _PLAIN else encode(item)
     return data
 
 
 def decode(kind: type[T], data: Any) -> T:
     """Build a dataclass from its JSON form, or raise `Malformed`."""
-    result: T = _class_decoder(kind)(data)
+    result: T = _class_decoder(cast(type, kind))(data)
     return result
 
 

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+
+# The C library, language runtimes, and MPI with its transports and process managers.
+_RUNTIME = re.compile(
+    r"(ld|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|p?mpi|mpich|mpifort|mpicxx"
+    r"|mpichfort|open-pal|open-rte|pmix?2?|prrte|event|fabric|uc[mpst]|psm2|ibverbs|hwloc|mca))"
+    r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]"
+)
 
 
 @dataclass(frozen=True)
@@ -42,3 +50,12 @@ class Thread:
     state: str | None = None  # the letter from /proc, before padbpy touched the thread
     wait: Wait | None = None
     incomplete: str | None = None  # why the outer frames are missing
+
+
+def is_runtime(library: str | None) -> bool:
+    return bool(library and _RUNTIME.fullmatch(library))
+
+
+def is_own_code(frame: Frame) -> bool:
+    """Whether the frame has source, and is the program's rather than a runtime's."""
+    return frame.line is not None and not is_runtime(frame.library)

@@ -1,0 +1,5 @@
+import sys
+
+from padbpy.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,10 @@
+"""Run by path, as `python -I -S __main__.py [HOST_VARIABLE]`, so that it needs no set-up."""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    from padbpy.agent.serve import serve
+
+    serve(sys.argv[1] if sys.argv[1:] else None)

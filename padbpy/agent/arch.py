@@ -1,0 +1,129 @@
+"""All that depends on the processor. On any other, gdb attaches and does the work."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Callable, NamedTuple
+
+
+class Architecture(NamedTuple):
+    elf_machine: int
+    kernel_registers: tuple[str, ...]  # the order of NT_PRSTATUS
+    dwarf_registers: tuple[str, ...]  # by DWARF number
+    preserved: tuple[str, ...]  # across a call
+    sp: str
+    pc: str
+    fp: str
+    code_mask: int  # the bits of a return address that are an address
+    red_zone: int  # bytes below sp that a leaf function may use
+    gdb_name: str
+    gdb_registers: tuple[tuple[str, int], ...]  # names and sizes, in the remote protocol's order
+    syscalls: dict[int, str]  # those that a thread may wait in
+    # Where a stopped thread's system call can be made to restart: its number and its result.
+    syscall_registers: tuple[str, str] | None
+    # From a function's first bytes, how far its frame pointer lies above its stack pointer.
+    frame_size: Callable[[bytes], int | None]
+    # From the bytes before a return address, how far from it the callee is, if called directly.
+    call_distance: Callable[[bytes], int | None]
+
+
+def _numbered(text: str) -> dict[int, str]:
+    return {int(number): name for name, number in re.findall(r"(\w+)=(\d+)", text)}
+
+
+def _x86_frame_size(code: bytes) -> int | None:
+    # [endbr64]; push rbp; mov rbp, rsp; any pushes of preserved registers; [sub rsp, N]
+    match = re.match(
+        rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5((?:\x53|\x41[\x54-\x57])*)"
+        rb"(?:\x48\x83\xec(.)|\x48\x81\xec(....))?",
+        code,
+        re.DOTALL,
+    )
+    if not match:
+        return None
+    pushes = len(match[1]) - match[1].count(0x41)
+    return 8 * pushes + int.from_bytes(match[2] or match[3] or b"", "little")
+
+
+def _x86_call_distance(code: bytes) -> int | None:
+    return int.from_bytes(code[-4:], "little", signed=True) if code[-5] == 0xE8 else None
+
+
+def _arm_call_distance(code: bytes) -> int | None:
+    word = int.from_bytes(code[-4:], "little")
+    if word >> 26 != 0b100101:  # bl
+        return None
+    return ((word & 0x1FFFFFF) - (word & 0x2000000)) * 4 - 4
+
+
+_R8_TO_R15 = tuple(f"r{number}" for number in range(8, 16))
+X86_64 = Architecture(
+    elf_machine=62,
+    kernel_registers=(
+        *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx"),
+        *("rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp", "ss", "fs_base", "gs_base"),
+        *("ds", "es", "fs", "gs"),
+    ),
+    dwarf_registers=("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *_R8_TO_R15, "rip"),
+    preserved=("rbx", "rbp", "r12", "r13", "r14", "r15"),
+    sp="rsp",
+    pc="rip",
+    fp="rbp",
+    code_mask=(1 << 64) - 1,
+    red_zone=128,
+    gdb_name="i386:x86-64",
+    gdb_registers=(
+        *((name, 8) for name in ("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp")),
+        *((name, 8) for name in (*_R8_TO_R15, "rip")),
+        *((name, 4) for name in ("eflags", "cs", "ss", "ds", "es", "fs", "gs")),
+    ),
+    syscalls=_numbered(
+        """read=0 write=1 open=2 close=3 stat=4 fstat=5 lstat=6 poll=7 lseek=8 mmap=9 munmap=11
+        ioctl=16 pread64=17 pwrite64=18 readv=19 writev=20 access=21 select=23 sched_yield=24
+        msync=26 pause=34 nanosleep=35 sendfile=40 connect=42 accept=43 sendto=44 recvfrom=45
+        sendmsg=46 recvmsg=47 clone=56 fork=57 vfork=58 execve=59 wait4=61 semop=65 msgsnd=69
+        msgrcv=70 fcntl=72 flock=73 fsync=74 fdatasync=75 ftruncate=77 rename=82 mkdir=83
+        unlink=87 rt_sigtimedwait=128 rt_sigsuspend=130 statfs=137 sync=162 futex=202
+        io_getevents=208 getdents64=217 restart_syscall=219 semtimedop=220 clock_nanosleep=230
+        epoll_wait=232 waitid=247 openat=257 mkdirat=258 newfstatat=262 unlinkat=263 pselect6=270
+        ppoll=271 splice=275 epoll_pwait=281 fallocate=285 accept4=288 preadv=295 pwritev=296
+        recvmmsg=299 sendmmsg=307 statx=332 io_pgetevents=333 io_uring_enter=426 clone3=435
+        epoll_pwait2=441"""
+    ),
+    syscall_registers=("orig_rax", "rax"),
+    frame_size=_x86_frame_size,
+    call_distance=_x86_call_distance,
+)
+
+_X0_TO_X30 = tuple(f"x{number}" for number in range(31))
+AARCH64 = Architecture(
+    elf_machine=183,
+    kernel_registers=(*_X0_TO_X30, "sp", "pc", "pstate"),
+    dwarf_registers=(*_X0_TO_X30, "sp", "pc"),
+    preserved=_X0_TO_X30[19:30],
+    sp="sp",
+    pc="pc",
+    fp="x29",
+    code_mask=(1 << 48) - 1,  # pointer authentication signs the rest
+    red_zone=0,
+    gdb_name="aarch64",
+    gdb_registers=(*((name, 8) for name in (*_X0_TO_X30, "sp", "pc")), ("pstate", 4)),
+    syscalls=_numbered(
+        """io_getevents=4 epoll_pwait=22 fcntl=25 ioctl=29 flock=32 mkdirat=34 unlinkat=35
+        statfs=43 ftruncate=46 fallocate=47 openat=56 close=57 getdents64=61 lseek=62 read=63
+        write=64 readv=65 writev=66 pread64=67 pwrite64=68 preadv=69 pwritev=70 sendfile=71
+        pselect6=72 ppoll=73 splice=76 newfstatat=79 fstat=80 sync=81 fsync=82 fdatasync=83
+        waitid=95 futex=98 nanosleep=101 clock_nanosleep=115 sched_yield=124 restart_syscall=128
+        rt_sigsuspend=133 rt_sigtimedwait=137 msgrcv=188 msgsnd=189 semtimedop=192 semop=193
+        accept=202 connect=203 sendto=206 recvfrom=207 sendmsg=211 recvmsg=212 munmap=215
+        clone=220 execve=221 mmap=222 msync=227 accept4=242 recvmmsg=243 wait4=260 sendmmsg=269
+        statx=291 io_pgetevents=292 io_uring_enter=426 clone3=435 epoll_pwait2=441"""
+    ),
+    # The kernel has overwritten the first argument with the result by the time of the stop.
+    syscall_registers=None,
+    frame_size=lambda code: None,
+    call_distance=_arm_call_distance,
+)
+
+NATIVE = {"x86_64": X86_64, "aarch64": AARCH64}.get(os.uname().machine)

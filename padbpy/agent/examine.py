@@ -1,0 +1,99 @@
+"""One rank's stacks and queues, as they were at one instant.
+
+Which pages matter is only known by reading. So a read that strays outside the copy is followed
+by another pause, which copies those pages too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Callable, NamedTuple
+
+from padbpy.agent.hold import Capture
+from padbpy.agent.memory import Memory
+from padbpy.agent.stacks.unwind import Unwinder, Walk
+from padbpy.agent.target import Target
+from padbpy.model.queues import Queues
+
+if TYPE_CHECKING:
+    from padbpy.agent.mpi.readers import QueueReaders
+
+Holder = Callable[[Target, Iterable[int], Collection[int]], Capture]
+
+_MOST_PAUSES = 4
+_MOST_QUEUE_PAGES = 2048  # 8 MB, a few milliseconds of copying
+
+
+class Reading(NamedTuple):
+    """Queues as read from the running process, and the pages that it took."""
+
+    queues: Queues
+    pages: set[int]
+
+
+class Examination(NamedTuple):
+    capture: Capture
+    walks: list[Walk]  # one for each thread of the capture, if there was an unwinder
+    queues: Queues | None
+
+
+def read_running(target: Target, readers: QueueReaders) -> Reading:
+    memory = target.memory()
+    return Reading(readers.read(target, memory), memory.used)
+
+
+def confirm(target: Target, readers: QueueReaders, reading: Reading) -> Queues:
+    """For a process that cannot be paused: believe what reads the same twice running."""
+    queues = reading.queues
+    for _ in range(_MOST_PAUSES):
+        previous, queues = queues, read_running(target, readers).queues
+        if queues == previous:
+            return queues
+    return Queues.unknown("they changed each time that they were read", queues.library)
+
+
+def examine(
+    target: Target,
+    holder: Holder,
+    unwinder: Unwinder | None,
+    readers: QueueReaders | None,
+    reading: Reading | None,
+    insist: Collection[int] = (),
+) -> Examination:
+    copy_queues = reading is not None and 0 < len(reading.pages) <= _MOST_QUEUE_PAGES
+    pages = set(reading.pages) if reading and copy_queues else set()
+    insist = set(insist)
+    for _ in range(_MOST_PAUSES):
+        capture = holder(target, pages, insist)
+        queues, walks, again = None, [], False
+        if readers and copy_queues and capture.still:
+            memory = Memory(target.memory_fd, capture.pages)
+            queues = readers.read(target, memory)
+            if memory.live:
+                queues, again = None, True
+                pages |= memory.live
+        for thread in capture.threads if unwinder else ():
+            assert unwinder
+            memory = Memory(target.memory_fd, capture.pages)
+            walks.append(walk := unwinder.walk(target, thread, memory))
+            if walk.copied is not None:
+                again = True
+                pages |= memory.used
+            if walk.lacks_registers and thread.may_insist:
+                again = True
+                insist.add(thread.tid)
+            again |= (
+                not thread.registers and thread.state in "SD" and not capture.refusal
+            )  # it woke
+        if not again:
+            break
+        target.refresh()
+    if readers and reading and queues is None:
+        queues = confirm(target, readers, reading)
+    return Examination(capture, [_only_copied(walk) for walk in walks], queues)
+
+
+def _only_copied(walk: Walk) -> Walk:
+    if walk.copied is None:
+        return walk
+    return Walk(walk.steps[: walk.copied], "the outer frames changed each time they were read")

@@ -1,0 +1,140 @@
+"""A gdb process, driven over MI.
+
+pygdbmi's controller returns after a silence rather than on completion, so only its parser is used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import subprocess
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pygdbmi.gdbmiparser import parse_response
+
+from padbpy.agent import children, limits
+
+# Before anything is loaded: run no script from the job's files, and call nothing in the job.
+_FIRST = ("set auto-load off", "set may-call-functions off", "maint set worker-threads 0")
+_SETTINGS = (
+    "set confirm off",
+    "set backtrace past-main on",
+    "set print elements 64",
+    "set print max-depth 3",
+    "set print entry-values no",
+    "set print static-members off",
+)
+_LONGEST_LINE = 1 << 20
+
+
+class GdbFailed(Exception):
+    """gdb died, ran out of time, or refused a command that was needed."""
+
+
+class Gdb:
+    def __init__(
+        self,
+        program: str,
+        deadline: float,
+        memory: int,
+        *,
+        files: Sequence[int] = (),
+    ) -> None:
+        self.deadline = deadline
+        self._buffer = b""
+        self._token = 0
+        online = "on" if os.environ.get("DEBUGINFOD_URLS") else "off"
+        first = [
+            word for c in (*_FIRST, f"set debuginfod enabled {online}") for word in ("-iex", c)
+        ]
+        try:
+            self._process = subprocess.Popen(
+                [program, "-nx", "-q", "--interpreter=mi", *first],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                env=_environment(),
+                pass_fds=files,
+            )
+        except OSError as error:
+            raise GdbFailed(f"cannot run {program}: {error.strerror}") from None
+        self.pid = self._process.pid
+        children.adopt(self.pid)
+        try:
+            self.ask_all([console(command) for command in _SETTINGS])
+        except GdbFailed:
+            self.close()
+            raise
+        limits.cap(self.pid, memory)
+
+    def ask(self, command: str) -> dict[str, Any]:
+        """The result of a command that must succeed."""
+        record = self._exchange(command)
+        payload: dict[str, Any] = record.get("payload") or {}
+        if record["message"] == "error":
+            raise GdbFailed(f"gdb: {payload.get('msg', 'error')}")
+        return payload
+
+    def ask_all(self, commands: Sequence[str]) -> list[dict[str, Any]]:
+        """The result of each command; an empty one where it failed."""
+        records = map(self._exchange, commands)
+        return [(r.get("payload") or {}) if r["message"] != "error" else {} for r in records]
+
+    def close(self) -> None:
+        self._process.kill()
+        children.forget(self.pid)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=1)
+
+    def _exchange(self, command: str) -> dict[str, Any]:
+        assert self._process.stdin
+        self._token += 1
+        try:
+            self._process.stdin.write(os.fsencode(f"{self._token}{command}\n"))
+        except OSError:
+            raise GdbFailed("gdb exited early") from None
+        # Only whole result lines reach the parser: it never returns from a truncated one.
+        while not (line := self._line()).startswith(b"%d^" % self._token):
+            continue
+        try:
+            record: dict[str, Any] = parse_response(line.decode(errors="replace"))
+        except Exception:  # it raises on an escape that it does not know
+            return {"message": "error"}
+        return record
+
+    def _line(self) -> bytes:
+        assert self._process.stdout
+        poller = select.poll()
+        poller.register(self._process.stdout, select.POLLIN)
+        while b"\n" not in self._buffer:
+            left = self.deadline - time.monotonic()
+            if left <= 0 or not poller.poll(1000 * left):
+                raise GdbFailed("gdb ran out of time")
+            chunk = self._process.stdout.read(65536)
+            if not chunk:
+                raise GdbFailed("gdb exited early, as it does when it reaches its memory cap")
+            if len(self._buffer) > _LONGEST_LINE:
+                raise GdbFailed("gdb's answer was too long")
+            self._buffer += chunk
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        return line
+
+
+def console(command: str) -> str:
+    """An MI command that runs one of gdb's ordinary commands."""
+    escaped = command.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+    return f'-interpreter-exec console "{escaped}"'
+
+
+def _environment() -> dict[str, str]:
+    # The rest could name scripts for gdb's Python to load.
+    kept = ("PATH", "LD_LIBRARY_PATH", "DEBUGINFOD_URLS", "PADBPY_AGENT")
+    environ = {name: os.environ[name] for name in kept if name in os.environ}
+    if "DEBUGINFOD_URLS" in environ and "HOME" in os.environ:
+        environ["XDG_CACHE_HOME"] = os.path.join(os.environ["HOME"], ".cache")
+    return {**environ, "LC_ALL": "C.UTF-8", "PYTHONNOUSERSITE": "1", "MALLOC_ARENA_MAX": "1"}

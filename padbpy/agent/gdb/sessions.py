@@ -1,0 +1,87 @@
+"""The two ways to put a rank in front of gdb: a capture served to it, or a real attach."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from padbpy.agent import limits
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.gdb.guardian import guarding
+from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
+from padbpy.agent.gdb.stub import Stub
+from padbpy.agent.hold import Capture, observe
+from padbpy.agent.images import Module
+from padbpy.agent.target import Target
+from padbpy.model.snapshot import Note
+from padbpy.model.stack import is_runtime
+
+_LEAST_MEMORY = 96 * limits.MB  # for one gdb, and as much again is left to the job
+_MOST_MEMORY = 4096 * limits.MB
+_MOST_AT_ONCE = 8
+
+
+class Allowance(NamedTuple):
+    program: str
+    width: int  # how many may run at once
+    memory: int  # for each
+
+
+def allowance(name: str, search_path: str) -> Allowance | Note:
+    """What gdb may use on this node, or why it cannot run."""
+    program = shutil.which(name, path=search_path) or shutil.which(name)
+    if not program:
+        return Note(f"{name} was not found", "install gdb on the nodes, or name it with -Ogdb=PATH")
+    room = limits.headroom()
+    room = _MOST_MEMORY if room is None else room // 2
+    if room < _LEAST_MEMORY:
+        return Note(
+            f"gdb was not run: the job has only {2 * room // limits.MB} MB of memory to spare",
+            "use -Olaunch-mode=ssh where ssh logins are not counted against the job",
+        )
+    width = max(1, min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE, room // (512 * limits.MB)))
+    return Allowance(os.path.abspath(program), width, min(_MOST_MEMORY, room // width))
+
+
+@contextlib.contextmanager
+def served(
+    allowed: Allowance, deadline: float, target: Target, capture: Capture, modules: Iterable[Module]
+) -> Iterator[Gdb]:
+    """gdb on a capture, knowing only `modules`: loading libraries is where its time goes."""
+    assert NATIVE
+    modules = list(modules)
+    files = [module.image.elf.fd for module in modules]
+    with (
+        contextlib.closing(Stub(target, capture, NATIVE)) as stub,
+        contextlib.closing(Gdb(allowed.program, deadline, allowed.memory, files=files)) as gdb,
+    ):
+        for module in modules:
+            image = module.image
+            folders = "/usr/lib/debug:" + image.root + "/usr/lib/debug"
+            # The C library's debug information is large, and its variables interest nobody.
+            skip = is_runtime(image.name)
+            gdb.ask_all(
+                [
+                    console(f"set debug-file-directory {'/dev/null' if skip else folders}"),
+                    console(f"add-symbol-file /proc/self/fd/{image.elf.fd} -o {module.bias:#x}"),
+                ]
+            )
+        gdb.ask(console("set remotetimeout 30"))
+        gdb.ask(f"-target-select remote {stub.device}")
+        yield gdb
+
+
+@contextlib.contextmanager
+def attached(allowed: Allowance, deadline: float, pid: int) -> Iterator[Gdb]:
+    with contextlib.closing(Gdb(allowed.program, deadline, allowed.memory)) as gdb:
+        states = {thread.state for thread in observe(pid)}
+        if "D" in states:  # gdb would never return, and its SIGSTOP would stay pending
+            raise GdbFailed("it is in uninterruptible sleep (state D)")
+        gdb.ask_all([console("set libthread-db-search-path /dev/null")])
+        with guarding(gdb.pid, pid, was_stopped="T" in states):
+            gdb.ask(f"-target-attach {pid}")
+            yield gdb
+            gdb.ask("-target-detach")

@@ -1,0 +1,276 @@
+"""Reading the chosen ranks of one node. Whatever goes wrong with a rank costs only that rank."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Callable, TypeVar
+
+from padbpy.agent import bounded, denial, hold, limits, procfs
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
+from padbpy.agent.images import Image, Images
+from padbpy.agent.stacks import libdw
+from padbpy.agent.stacks.naming import Namer
+from padbpy.agent.stacks.unwind import Step, Unwinder
+from padbpy.agent.tally import Tally
+from padbpy.agent.target import Target
+from padbpy.model.protocol import Depth, Inspect, Inspection, Options, RankThreads
+from padbpy.model.queues import Queues
+from padbpy.model.snapshot import Note, Part
+from padbpy.model.stack import Thread
+
+if TYPE_CHECKING:
+    from padbpy.agent.gdb.sessions import Allowance
+    from padbpy.agent.mpi.readers import QueueReaders
+
+Result = TypeVar("Result")
+
+_RANK_SECONDS = 4.0
+_ROOM_FOR_DEBUG_FILES = 96 * limits.MB
+_LONGER = "allow longer with -Otimeout="
+
+
+class Inspector:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._images = Images()
+        self._targets: dict[int, Target] = {}
+        self._seen: dict[int, Examination] = {}
+        self._holder: Holder = hold.hold
+        self._readers: QueueReaders | None = None
+        self._room = limits.headroom()
+        if self._room is not None:
+            limits.cap(os.getpid(), max(self._room // 2, 128 * limits.MB))
+        self._roomy = self._room is None or self._room >= _ROOM_FOR_DEBUG_FILES
+        handles = libdw.Handles(debug_files=self._roomy)
+        self._namer = Namer(handles)
+        fast = NATIVE and options.unwinder == "auto" and libdw.library()
+        self._unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
+
+    def inspect(self, started: dict[int, int], request: Inspect, deadline: float) -> Inspection:
+        """`started` has each rank's pid, and when the process that was chosen started."""
+        tally = Tally()
+        part: Part = "stacks" if request.stacks else "queues"
+        targets = self._each(lambda pid: self._open(pid, started[pid]), started, deadline)
+        self._targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
+        self._stop_being_root()
+        readings = self._read_queues(tally, deadline) if request.queues else {}
+
+        def look(pid: int) -> Examination | Queues | None:
+            return self._look(self._targets[pid], request.stacks, readings.get(pid))
+
+        outcomes = {**targets, **self._each(look, self._targets, deadline)}
+        self._seen = {pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)}
+        for pid, outcome in outcomes.items():
+            queues = outcome.queues if isinstance(outcome, Examination) else outcome
+            if isinstance(queues, Queues):
+                tally.queues(pid, queues)
+            elif isinstance(outcome, Exception):
+                _report_failure(tally, pid, outcome, part)
+        if request.stacks:
+            self._name_stacks(tally, deadline)
+            looked = [p for p, outcome in outcomes.items() if not isinstance(outcome, Exception)]
+            self._unwind_with_gdb(tally, [p for p in looked if not self._walked(p)], deadline)
+        return tally.inspection()
+
+    def deepen(self, pids: Iterable[int], budget: float, deadline: float) -> Depth:
+        from padbpy.agent.gdb import ranks
+
+        allowed = self._allowance()
+        if isinstance(allowed, Note):
+            return Depth(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
+        deadline = min(deadline, time.monotonic() + budget)
+
+        def deepen_one(pid: int) -> tuple[Thread, ...]:
+            target, seen = self._targets[pid], self._seen.get(pid)
+            if seen and seen.walks:
+                return ranks.with_variables(allowed, deadline, target, seen, self._namer)
+            return ranks.unwound(allowed, deadline, target, seen and seen.capture, variables=True)
+
+        # The margin lets each gdb meet the deadline itself, and so be cleaned up.
+        outcomes = self._each(deepen_one, pids, deadline + 1, budget + 1, allowed.width)
+        deep = [RankThreads(p, o) for p, o in outcomes.items() if not isinstance(o, Exception)]
+        problems = {
+            _gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
+        }
+        return Depth(tuple(deep), tuple(sorted(problems, key=str)))
+
+    def _open(self, pid: int, started: int) -> Target:
+        target = self._targets.get(pid)
+        if target:
+            target.refresh()
+        else:
+            target = Target(pid, self._images)
+        if target.started != started:
+            raise ProcessLookupError(pid)
+        return target
+
+    def _stop_being_root(self) -> None:
+        users = [t for t in self._targets.values() if t.status["Uid"].split()[0] != "0"]
+        if os.geteuid() != 0 or not users:
+            return
+        from padbpy.agent import privilege
+
+        # The owner may not be able to read root's installation.
+        self._queue_readers().preload()
+        with contextlib.suppress(ImportError):
+            importlib.import_module("padbpy.agent.gdb.ranks")
+        self._holder = privilege.RootHolder(self._targets)
+        privilege.become_owner_of(users[0])
+
+    def _queue_readers(self) -> QueueReaders:
+        if self._readers is None:
+            from padbpy.agent.mpi.readers import QueueReaders
+
+            self._readers = QueueReaders()
+        return self._readers
+
+    def _read_queues(self, tally: Tally, deadline: float) -> dict[int, Reading]:
+        readers = self._queue_readers()
+        seconds = (deadline - time.monotonic()) / 2  # the rest is for the stacks
+        outcomes = self._each(
+            lambda pid: read_running(self._targets[pid], readers),
+            self._targets,
+            deadline - seconds,
+            seconds,
+        )
+        for pid, outcome in outcomes.items():
+            if isinstance(outcome, Exception):
+                tally.queues(pid, Queues.unknown(f"reading them failed: {outcome}"))
+        return {pid: one for pid, one in outcomes.items() if isinstance(one, Reading)}
+
+    def _look(
+        self, target: Target, stacks: bool, reading: Reading | None
+    ) -> Examination | Queues | None:
+        worth_a_pause = stacks or (reading and reading.pages)
+        if not (worth_a_pause and self._can_pause(target)):
+            return confirm(target, self._queue_readers(), reading) if reading else None
+        unwinder = self._unwinder if stacks else None
+        # gdb cannot make do with a sleeping thread's sp and pc.
+        insist = procfs.threads(target.pid) if stacks and not unwinder else ()
+        return examine(target, self._holder, unwinder, self._readers, reading, insist)
+
+    def _can_pause(self, target: Target) -> bool:
+        if not NATIVE or self._options.unwinder == "gdb-attach":
+            return False
+        return target.elf_machine() in (NATIVE.elf_machine, None)
+
+    def _walked(self, pid: int) -> bool:
+        return pid in self._seen and bool(self._seen[pid].walks)
+
+    def _name_stacks(self, tally: Tally, deadline: float) -> None:
+        steps: dict[Image, dict[int, Step]] = defaultdict(dict)
+        for seen in self._seen.values():
+            for step in (step for walk in seen.walks for step in walk.steps):
+                if step.image:
+                    steps[step.image][step.address] = step
+        outcomes = bounded.each(
+            lambda image: self._namer.learn(list(steps[image].values())),
+            steps,
+            patience=max(0.1, (deadline - time.monotonic()) / 2),
+            deadline=deadline,
+        )
+        for image, outcome in zip(steps, outcomes):
+            if outcome:
+                tally.note(Note(f"frames in {image.name} have no names: {outcome}", _LONGER))
+            if image.replaced:
+                text = f"{image.name} was replaced or deleted after the job loaded it"
+                tally.note(Note(f"{text}, so only its exported names are known"))
+        if steps and not self._roomy:
+            tally.note(Note("separate debug files were not read: the job has no memory to spare"))
+        for pid, seen in self._seen.items():
+            if not seen.walks:
+                continue
+            threads = []
+            for copy, walk in zip(seen.capture.threads, seen.walks):
+                frames = tuple(frame for step in walk.steps for frame in self._namer.frames(step))
+                threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete))
+            tally.threads(pid, threads)
+            if seen.capture.refusal and any(thread.incomplete for thread in threads):
+                reason, remedy = seen.capture.refusal
+                tally.fail(pid, reason, remedy, "stacks")
+            elif not threads[0].frames:
+                tally.fail(pid, threads[0].incomplete or "", None, "stacks")
+
+    def _unwind_with_gdb(self, tally: Tally, pids: list[int], deadline: float) -> None:
+        if not pids:
+            return
+        from padbpy.agent.gdb import ranks
+
+        if self._options.unwinder != "auto":
+            why = f"unwinder is {self._options.unwinder}"
+        elif all(pid in self._seen for pid in pids):
+            why = "libdw.so.1, from elfutils, was not found"
+        else:
+            why = "padbpy does not know this architecture"
+        allowed = self._allowance()
+        if isinstance(allowed, Note):
+            for pid in pids:
+                _from_proc(tally, pid)
+                tally.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
+            return
+        tally.note(Note(f"gdb took the stacks, which is slower, because {why}"))
+
+        def unwind(pid: int) -> tuple[Thread, ...]:
+            capture = self._seen[pid].capture if pid in self._seen else None
+            if capture and capture.refusal:
+                raise PermissionError(pid)
+            return ranks.unwound(allowed, deadline, self._targets[pid], capture, variables=False)
+
+        seconds = deadline + 1 - time.monotonic()
+        for pid, outcome in self._each(unwind, pids, deadline + 1, seconds, allowed.width).items():
+            if isinstance(outcome, Exception):
+                _report_failure(tally, pid, outcome, "stacks")
+            else:
+                tally.threads(pid, outcome)
+
+    def _allowance(self) -> Allowance | Note:
+        from padbpy.agent.gdb.sessions import allowance
+
+        return allowance(self._options.gdb, self._options.path)
+
+    @staticmethod
+    def _each(
+        work: Callable[[int], Result],
+        pids: Iterable[int],
+        deadline: float,
+        patience: float = _RANK_SECONDS,
+        width: int = 1,
+    ) -> dict[int, Result | Exception]:
+        pids = list(pids)
+        results = bounded.each(work, pids, patience=patience, deadline=deadline, width=width)
+        return dict(zip(pids, results))
+
+
+def _report_failure(tally: Tally, pid: int, error: Exception, part: Part) -> None:
+    if isinstance(error, (ProcessLookupError, FileNotFoundError)) or not _from_proc(tally, pid):
+        tally.fail(pid, "it exited while padbpy was looking", None, None)
+    elif isinstance(error, PermissionError) or "ptrace" in str(error):
+        tally.fail(pid, *denial.explain(pid), part)
+    elif isinstance(error, bounded.Overdue):
+        tally.fail(pid, str(error), f"check the node's file systems, or {_LONGER}", part)
+    else:
+        tally.fail(pid, str(error) or type(error).__name__, None, part)
+
+
+def _from_proc(tally: Tally, pid: int) -> bool:
+    """Report what /proc gives of a rank that has no stacks. False if it has gone."""
+    try:
+        threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in hold.observe(pid)]
+    except OSError:
+        return False
+    if threads:
+        tally.threads(pid, threads)
+    return bool(threads)
+
+
+def _gdb_problem(error: Exception, deadline: float) -> Note:
+    text = "some ranks have no parameters or locals"
+    if time.monotonic() >= deadline and "time" in str(error):
+        return Note(f"{text}: the time for gdb ran out", "allow longer with -Ogdb-budget=")
+    return Note(f"{text}: {error}")

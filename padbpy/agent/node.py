@@ -1,0 +1,62 @@
+"""What an agent remembers between requests, and its answer to each."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from padbpy.agent.ranks.survey import Chosen, survey
+from padbpy.model.protocol import (
+    Deepen,
+    Depth,
+    Find,
+    Inspect,
+    Inspection,
+    Options,
+    Survey,
+    machine_id,
+)
+from padbpy.model.ranges import spans
+
+if TYPE_CHECKING:
+    from padbpy.agent.inspector import Inspector
+
+
+class Node:
+    _options: Options
+    _chosen: list[Chosen]
+    _inspector: Inspector | None = None
+
+    def find(self, request: Find, deadline: float) -> Survey:
+        self._options = options = request.options
+        sys.path += [folder for folder in options.python_path if folder not in sys.path]
+        # libdw and gdb go to the network for debug information whenever this is set.
+        os.environ.pop("DEBUGINFOD_URLS", None)
+        if options.debuginfod_urls:
+            os.environ["DEBUGINFOD_URLS"] = options.debuginfod_urls
+        answer, self._chosen = survey(request, deadline)
+        return answer
+
+    def inspect(self, request: Inspect, deadline: float) -> Inspection:
+        wanted = {launch: spans(text) for launch, text in request.ranks.items()}
+        processes = [
+            one.process
+            for one in self._chosen
+            if any(one.rank in span for span in wanted.get(one.launch, ()))
+        ]
+        if not processes:
+            return Inspection()
+        if self._inspector is None:
+            from padbpy.agent.inspector import Inspector
+
+            self._inspector = Inspector(self._options)
+        return self._inspector.inspect(
+            {p.pid: p.stat.started for p in processes}, request, deadline
+        )
+
+    def deepen(self, request: Deepen, deadline: float) -> Depth:
+        pids = request.pids.get(machine_id(), ())
+        if not pids or self._inspector is None:
+            return Depth()
+        return self._inspector.deepen(pids, request.budget, deadline)

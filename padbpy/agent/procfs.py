@@ -1,0 +1,78 @@
+"""Small readers of /proc. They raise OSError when the process has gone or may not be read."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+_PF_FORKNOEXEC = 0x40
+
+
+class Stat(NamedTuple):
+    name: str  # cut at 15 characters
+    state: str
+    parent: int
+    forked: bool  # it has not called exec since it was forked
+    threads: int
+    started: int  # in clock ticks since boot; with the pid, it names one process for good
+
+
+def read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return read_all(fd)
+    finally:
+        os.close(fd)
+
+
+def read_all(fd: int) -> bytes:
+    chunks = []
+    while chunk := os.read(fd, 65536):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    text = read(f"/proc/{pid}/task/{tid}/stat" if tid else f"/proc/{pid}/stat")
+    head, _, tail = text.rpartition(b") ")
+    fields = tail.split()
+    if len(fields) < 20:
+        raise ProcessLookupError(pid)
+    name = os.fsdecode(head.partition(b"(")[2])
+    forked = bool(int(fields[6]) & _PF_FORKNOEXEC)
+    return Stat(name, fields[0].decode(), int(fields[1]), forked, int(fields[17]), int(fields[19]))
+
+
+def status(pid: int, tid: int | None = None) -> dict[str, str]:
+    text = read(f"/proc/{pid}/task/{tid}/status" if tid else f"/proc/{pid}/status")
+    pairs = (line.partition(":") for line in os.fsdecode(text).split("\n"))
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def threads(pid: int) -> list[int]:
+    """The main thread first."""
+    return sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
+
+
+def living_thread(pid: int) -> int:
+    """The id under which /proc shows a process's memory: the main thread may have exited."""
+    return pid if stat(pid).state != "Z" else threads(pid)[-1]
+
+
+def executable(pid: int) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+    except OSError:
+        return None
+
+
+def words(path: str) -> list[str]:
+    """A file of NUL-terminated strings, such as cmdline or environ."""
+    text = os.fsdecode(read(path)).rstrip("\0")
+    return text.split("\0") if text else []
+
+
+def cgroups(pid: int | str, proc: str = "/proc") -> list[tuple[str, str]]:
+    """(controllers, path) pairs. Under cgroup v2 the controllers are the empty string."""
+    lines = os.fsdecode(read(f"{proc}/{pid}/cgroup")).splitlines()
+    return [(parts[1], parts[2]) for line in lines if len(parts := line.split(":", 2)) == 3]

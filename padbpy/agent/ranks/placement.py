@@ -1,0 +1,155 @@
+"""Which rank of which launch a process belongs to.
+
+Children inherit every launcher's variables, so what counts is the launcher whose variables were
+set last on the way down the process tree. Under mpirun, SLURM_PROCID numbers the daemon.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from padbpy.agent.ranks import origins
+from padbpy.agent.ranks.processes import Process
+from padbpy.agent.ranks.roles import Roles
+from padbpy.model.snapshot import Launch
+
+
+class Family(NamedTuple):
+    """The variables that one kind of launcher sets."""
+
+    launcher: str
+    rank: str
+    size: str | None
+    identity: tuple[str, ...]  # together, they tell one launch from another
+    local_size: str | None = None
+
+
+OPEN_MPI = Family(
+    "Open MPI",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_SIZE",
+    ("PMIX_NAMESPACE",),
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+)
+HYDRA = Family("hydra", "PMI_RANK", "PMI_SIZE", ("PMI_JOBID",), "MPI_LOCALNRANKS")
+SRUN = Family("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID"))
+TORCH = Family("torchrun", "RANK", "WORLD_SIZE", ("MASTER_ADDR", "MASTER_PORT"), "LOCAL_WORLD_SIZE")
+# Where several appear at once, the earlier is the more specific.
+FAMILIES = (
+    OPEN_MPI,
+    Family("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", ("MPIRUN_ID",)),
+    Family("PALS", "PALS_RANKID", None, ("PALS_APID",)),
+    Family("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("PMIX_NAMESPACE",)),
+    Family("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_JOB_ID",)),
+    HYDRA,
+    Family("hydra", "PMI_ID", None, (), "MPI_LOCALNRANKS"),
+    SRUN,
+    Family("PMIx", "PMIX_RANK", None, ("PMIX_NAMESPACE",)),
+    Family("aprun", "ALPS_APP_PE", None, ("ALPS_APP_ID",)),
+    TORCH,
+)
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # batch, extern and interactive
+_LARGEST_NUMBER = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    launch: Launch
+    rank: int
+    family: Family
+    root: Process  # the process that the launcher started
+    origins: tuple[str, ...]
+
+    @property
+    def local_size(self) -> int | None:
+        return _number(self.root, self.family.local_size)
+
+    @property
+    def local_ranks(self) -> tuple[int, ...] | None:
+        text = _variable(self.root, "SLURM_GTIDS") if self.family is SRUN else None
+        if text and re.fullmatch(r"[0-9]{1,8}(,[0-9]{1,8})*", text):
+            return tuple(map(int, text.split(",")))
+        return None
+
+
+def place(processes: list[Process], roles: Roles) -> dict[Process, Placement]:
+    """Place each process that is a part of some rank. Parents must come before their children."""
+    proxies = [process for process in processes if origins.control_port(process)]
+    placed: dict[Process, Placement] = {}
+    for process in processes:
+        parent = process.parent
+        inherited = placed.get(parent) if parent else None
+        family = _introduced(process)
+        own = family and _placement(process, family, proxies)
+        if own and inherited and parent and not roles.launcher(parent) and _echoes(own, inherited):
+            own = None
+        if placement := own or inherited:
+            placed[process] = placement
+    return placed
+
+
+def _echoes(own: Placement, outer: Placement) -> bool:
+    """Whether a wrapper only passed its rank on under another name: `RANK=$SLURM_PROCID`."""
+    if own.family is TORCH and own.root.mpi and outer.launch.size != 1:
+        return True
+    return own.rank == outer.rank and own.launch.size in (None, outer.launch.size)
+
+
+def _introduced(process: Process) -> Family | None:
+    present = [family for family in FAMILIES if _present(process, family)]
+    parent = process.parent
+    if not present or not parent:
+        return next(iter(present), None)
+    # A daemon's name settles it, even if the job was submitted with stale variables.
+    if parent.name == "slurmstepd":
+        special = re.search(r"\.(batch|extern|interactive)\]", " ".join(parent.argv))
+        return SRUN if SRUN in present and not special else None
+    if origins.control_port(parent) and HYDRA in present:
+        return HYDRA
+    fresh = [family for family in present if _values(process, family) != _values(parent, family)]
+    if fresh[:1] == [HYDRA] and SRUN in fresh and not _variable(process, "MPI_LOCALRANKID"):
+        return SRUN  # an orphan of `srun --mpi=pmi2`
+    return next(iter(fresh), None)
+
+
+def _present(process: Process, family: Family) -> bool:
+    if _number(process, family.rank) is None:
+        return False
+    if family is SRUN:  # a batch script has SLURM_PROCID=0 and no step
+        step = _variable(process, "SLURM_STEP_ID") or ""
+        return step.isdecimal() and int(step[:12]) < _FIRST_SPECIAL_STEP
+    return family is not TORCH or _number(process, family.size) is not None
+
+
+def _placement(process: Process, family: Family, proxies: list[Process]) -> Placement:
+    identity = ".".join(filter(None, (_variable(process, name) for name in family.identity)))
+    names: tuple[str, ...] = ()
+    if family is OPEN_MPI:
+        names = origins.of_open_mpi_rank(process)
+        if identity.isdecimal() and names:  # version 4 has only 16 bits to tell mpiruns apart
+            identity += f"@{names[0]}"
+    elif family.launcher == "hydra":
+        proxy = next((p for p in process.ancestors() if p in proxies), None)
+        if not proxy and len(proxies) == 1 and _variable(process, "MPI_LOCALRANKID"):
+            proxy = proxies[0]  # its wrapper has exited
+        if proxy:
+            identity, names = origins.of_hydra_proxy(proxy)
+    launch = Launch(identity or family.rank, family.launcher, _number(process, family.size))
+    return Placement(launch, _number(process, family.rank) or 0, family, process, names)
+
+
+def _values(process: Process, family: Family) -> list[str | None]:
+    return [_variable(process, name) for name in (family.rank, family.size, *family.identity)]
+
+
+def _variable(process: Process, name: str | None) -> str | None:
+    return process.environ.get(name) if process.environ and name else None
+
+
+def _number(process: Process, name: str | None) -> int | None:
+    text = _variable(process, name)
+    if text and text.isdecimal() and len(text) < 12 and int(text) < _LARGEST_NUMBER:
+        return int(text)
+    return None

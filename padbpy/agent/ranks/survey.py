@@ -1,0 +1,154 @@
+"""Answering `Find`: the ranks on this node, and what ties them to the job."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from padbpy.agent import denial
+from padbpy.agent.ranks import origins
+from padbpy.agent.ranks.choice import Choice, choose
+from padbpy.agent.ranks.membership import sort_out
+from padbpy.agent.ranks.placement import Placement, place
+from padbpy.agent.ranks.processes import Process, scan
+from padbpy.agent.ranks.roles import Roles, is_padbpy
+from padbpy.model.protocol import Find, Found, LaunchHere, Refusal, Remains, Survey, machine_id
+from padbpy.model.snapshot import Launch
+
+
+class Chosen(NamedTuple):
+    launch: str
+    rank: int
+    process: Process
+    because: str
+
+
+def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
+    roles = Roles(request.options.scripts, request.options.launchers)
+    processes = scan(request.uid, deadline)
+    root = request.marks.pid if request.machine == machine_id() else None
+    verdicts = sort_out(processes, request.marks, root)
+    members = [process for process in processes if verdicts.get(process)]
+    if request.marks.single:
+        named = [Choice(p, "it is the pid given") for p in members if p.pid == root and not p.dead]
+        launches, chosen = _alone(named)
+        return Survey(launches, _fold(chosen)), chosen
+
+    placed = place([process for process in processes if process.owned], roles)
+    groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
+    for process, placement in placed.items():
+        # A launcher that is itself some rank's child owns only what it started.
+        above_root = root is not None and not verdicts.get(placement.root) and verdicts.get(process)
+        if verdicts.get(process) is not False and not above_root:
+            groups[placement.launch.id, placement.rank].append(process)
+
+    hosting = {placed.get(p.root.parent) for p in set(placed.values()) if p.root.parent}
+    chosen, remains, here = [], [], defaultdict(list)
+    for (launch, rank), group in groups.items():
+        placement = placed[group[0]]
+        if choice := choose(group, roles):
+            if placement in hosting and not choice.process.mpi_started:
+                continue  # it started the real ranks
+            chosen.append(Chosen(launch, rank, choice.process, _because(placement, choice)))
+        elif placement in hosting or any(map(roles.launcher, group)) or all(map(is_padbpy, group)):
+            continue
+        else:
+            remains.append(Remains(launch, rank, tuple(p.sighting() for p in group)))
+        here[launch].append(placement)
+
+    launches = tuple(_describe(placements, verdicts, roles) for placements in here.values())
+    loose = [process for process in members if process not in placed]
+    alone, singletons = _alone(_singletons(loose, roles, serial=not launches and root is None))
+    chosen += singletons
+    launchers = [process for process in members if roles.launcher(process)]
+    reaches = [hosts for launcher in launchers for hosts in origins.reaches(launcher)]
+    if root is not None and not reaches and not _complete(launches, chosen):
+        reaches = [host for launcher in launchers for host in origins.callers(launcher)]
+    answer = Survey(
+        launches=launches + alone,
+        found=_fold(chosen),
+        remains=tuple(remains),
+        refusals=_refusals([p for p in members if not roles.launcher(p)]),
+        origins=tuple(origins.of_launchers(launchers) if not _complete(launches, chosen) else ()),
+        reaches=tuple(dict.fromkeys(reaches)),
+        programs=tuple(dict.fromkeys(p.name for p in members if not is_padbpy(p))),
+    )
+    return answer, chosen
+
+
+def _complete(launches: tuple[LaunchHere, ...], chosen: list[Chosen]) -> bool:
+    """Whether all the job's ranks are here, and its launchers have started no others."""
+    own = [here.launch for here in launches if here.in_job]
+    return len(own) == 1 and own[0].size == sum(one.launch == own[0].id for one in chosen)
+
+
+def _because(placement: Placement, choice: Choice) -> str:
+    return f"{placement.family.rank} gives the rank; {choice.because}"
+
+
+def _describe(
+    placements: list[Placement], verdicts: dict[Process, bool], roles: Roles
+) -> LaunchHere:
+    first = placements[0]
+    daemon = next(filter(roles.launcher, first.root.ancestors()), None)
+    return LaunchHere(
+        launch=first.launch,
+        in_job=any(verdicts.get(placement.root) for placement in placements),
+        origins=first.origins,
+        local_size=first.local_size,
+        local_ranks=first.local_ranks,
+        reaches=tuple(origins.reaches(daemon)) if daemon else (),
+        step=(first.root.environ or {}).get("SLURM_STEP_ID", "batch"),
+    )
+
+
+def _singletons(loose: list[Process], roles: Roles, *, serial: bool) -> list[Choice]:
+    """Programs that the job ran with no launcher; with `serial`, also those with no MPI."""
+    outside = [p for p in loose if not any(a in loose and roles.launcher(a) for a in p.ancestors())]
+    taken: set[Process] = set()
+    choices = []
+    for process in outside:
+        if process in taken or roles.wrapper(process) or roles.helper(process):
+            continue
+        family = [process, *(p for p in process.descendants() if p in loose)]
+        choice = choose(family, roles)
+        if choice and (choice.process.mpi_started or serial):
+            taken.update(family)
+            choices.append(Choice(choice.process, f"no launcher started it; {choice.because}"))
+    return choices
+
+
+def _alone(choices: list[Choice]) -> tuple[tuple[LaunchHere, ...], list[Chosen]]:
+    """Make each process rank 0 of a launch of its own."""
+    host = os.uname().nodename
+    chosen = [Chosen(f"{host}/{choice.process.pid}", 0, *choice) for choice in choices]
+    launches = (Launch(one.launch, "none", 1) for one in chosen)
+    return tuple(LaunchHere(launch, True, (), 1, None, ()) for launch in launches), chosen
+
+
+def _fold(chosen: list[Chosen]) -> tuple[Found, ...]:
+    alike: dict[Found, list[Chosen]] = defaultdict(list)
+    for one in chosen:
+        process = one.process
+        program = " ".join(filter(None, (process.exe or process.name, process.script)))
+        state, mpi = process.stat.state, process.mpi
+        alike[Found(one.launch, (), (), program, process.exe, state, one.because, mpi)].append(one)
+    return tuple(
+        replace(found, ranks=tuple(o.rank for o in ones), pids=tuple(o.process.pid for o in ones))
+        for found, ones in alike.items()
+    )
+
+
+def _refusals(members: list[Process]) -> tuple[Refusal, ...]:
+    refused: dict[tuple[str, str], list[Process]] = defaultdict(list)
+    for process in members:
+        if process.stalled:
+            refused["reading it from /proc blocks", "check the node's file systems"].append(process)
+        elif process.environ is None and not process.dead and not process.name.startswith("sshd"):
+            refused[denial.explain(process.pid)].append(process)
+    return tuple(
+        Refusal(reason, remedy, tuple(process.sighting() for process in processes))
+        for (reason, remedy), processes in refused.items()
+    )

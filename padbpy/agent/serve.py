@@ -1,0 +1,79 @@
+"""The agent's life: greet, answer requests, and exit as soon as nobody is asking."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import queue
+import signal
+import threading
+import time
+from typing import Any, NoReturn
+
+from padbpy.agent import children, limits
+from padbpy.agent.node import Node
+from padbpy.model import wire
+from padbpy.model.codec import decode, encode
+from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, machine_id
+
+# A dead network closes no pipe, so an agent that hears nothing for this long gives up.
+_IDLE_SECONDS = 600
+_GRACE_SECONDS = 5
+
+
+def serve(host_variable: str | None) -> NoReturn:
+    gc.set_threshold(50_000)  # a collection while a rank is held would lengthen its pause
+    limits.yield_to_the_job()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: _leave())
+    sender = os.urandom(6).hex()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+
+    host = os.environ.get(host_variable) if host_variable else None
+    _send(sender, {"body": encode(Greeting(machine_id(), host))})
+    node = Node()
+    operations: dict[str, tuple[type, Any]] = {
+        "Find": (Find, node.find),
+        "Inspect": (Inspect, node.inspect),
+        "Deepen": (Deepen, node.deepen),
+    }
+    seconds = 0.0
+    while True:
+        # SIGALRM is left to kill: that works even while a library call holds the interpreter.
+        signal.alarm(_IDLE_SECONDS + int(seconds))
+        line = requests.get()
+        try:
+            request = json.loads(line)
+            seconds = request["seconds"]
+            signal.alarm(int(seconds) + _GRACE_SECONDS)
+            kind, operation = operations[request["op"]]
+            answer = operation(decode(kind, request["body"]), time.monotonic() + seconds)
+            reply = {"body": encode(answer)}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        _send(sender, reply)
+
+
+def _listen(requests: queue.SimpleQueue[bytes]) -> None:
+    with contextlib.suppress(OSError), open(0, "rb", closefd=False) as stream:
+        for line in stream:
+            requests.put(line)
+    _leave()
+
+
+def _send(sender: str, message: Any) -> None:
+    try:
+        os.write(1, b"\n")  # ends whatever a start-up file printed
+        for line in wire.lines(sender, message):
+            os.write(1, line)
+    except OSError:
+        _leave()
+
+
+def _leave() -> NoReturn:
+    # The kernel releases a rank that is held at this moment, with nothing left pending.
+    children.end_all()
+    os._exit(0)

@@ -1,0 +1,120 @@
+"""elfutils' libdw, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import cache
+from typing import Any
+
+from padbpy.agent.images import Image
+
+
+class Die(ctypes.Structure):
+    _fields_ = [(name, c_void_p) for name in ("address", "unit", "abbreviation", "padding")]
+
+
+class Op(ctypes.Structure):
+    _fields_ = [("atom", ctypes.c_uint8), *((n, c_uint64) for n in ("first", "second", "offset"))]
+
+
+class _Callbacks(ctypes.Structure):
+    _fields_ = [(name, c_void_p) for name in ("find_elf", "find_debuginfo", "section", "path")]
+
+
+Attribute = c_void_p * 4
+VisitDie = ctypes.CFUNCTYPE(c_int, POINTER(Die), c_void_p)
+_P, _ADDRESS = c_void_p, c_uint64
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "dwfl_begin": (_P, _P),
+    "dwfl_report_elf": (_P, _P, c_char_p, c_char_p, c_int, _ADDRESS, c_bool),
+    "dwfl_report_end": (c_int, _P, _P, _P),
+    "dwfl_module_eh_cfi": (_P, _P, _P),
+    "dwfl_module_dwarf_cfi": (_P, _P, _P),
+    "dwfl_module_getdwarf": (_P, _P, _P),
+    "dwfl_module_addrdie": (POINTER(Die), _P, _ADDRESS, _P),
+    "dwfl_module_nextcu": (POINTER(Die), _P, _P, _P),
+    "dwfl_module_addrinfo": (c_char_p, _P, _ADDRESS, _P, _P, _P, _P, _P),
+    "dwarf_cfi_addrframe": (c_int, _P, _ADDRESS, _P),
+    "dwarf_frame_info": (c_int, _P, _P, _P, _P),
+    "dwarf_frame_cfa": (c_int, _P, _P, _P),
+    "dwarf_frame_register": (c_int, _P, c_int, _P, _P, _P),
+    "dwarf_getfuncs": (ctypes.c_ssize_t, _P, VisitDie, _P, ctypes.c_ssize_t),
+    "dwarf_haspc": (c_int, _P, _ADDRESS),
+    "dwarf_child": (c_int, _P, _P),
+    "dwarf_siblingof": (c_int, _P, _P),
+    "dwarf_tag": (c_int, _P),
+    "dwarf_attr_integrate": (_P, _P, ctypes.c_uint, _P),
+    "dwarf_formstring": (c_char_p, _P),
+    "dwarf_formudata": (c_int, _P, _P),
+    "dwarf_getsrc_die": (_P, _P, _ADDRESS),
+    "dwarf_linesrc": (c_char_p, _P, _P, _P),
+    "dwarf_lineno": (c_int, _P, _P),
+    "dwarf_getsrcfiles": (c_int, _P, _P, _P),
+    "dwarf_filesrc": (c_char_p, _P, c_size_t, _P, _P),
+}
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    """None where libdw is absent or lacks a function that is needed."""
+    try:
+        loaded = ctypes.CDLL("libdw.so.1")
+        for name, (result, *arguments) in _SIGNATURES.items():
+            function = getattr(loaded, name)
+            function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError):
+        return None
+    return loaded
+
+
+free = ctypes.CDLL(None).free
+free.argtypes = [c_void_p]
+
+
+class Handle:
+    """One image in libdw. Addresses given to it are the image's own plus `base`."""
+
+    def __init__(self, image: Image, *, debug_files: bool) -> None:
+        lib = library()
+        assert lib
+        self.lib = lib
+        self.base = image.bias
+        # A build id or a CRC ties a debug file to its image, so a stale one is never used.
+        folders = f":.debug:/usr/lib/debug:{image.root}/usr/lib/debug" if debug_files else ""
+        self._folders = c_char_p(os.fsencode(folders))
+        self._callbacks = _Callbacks(
+            None,
+            ctypes.cast(lib.dwfl_standard_find_debuginfo, c_void_p),
+            None,
+            ctypes.addressof(self._folders),
+        )
+        session = lib.dwfl_begin(byref(self._callbacks))
+        name, path = os.fsencode(image.name), os.fsencode(image.path)
+        self.module = lib.dwfl_report_elf(
+            session, name, path, os.dup(image.elf.fd), self.base, True
+        )
+        lib.dwfl_report_end(session, None, None)
+
+    def symbol(self, address: int) -> tuple[str, int] | None:
+        """The name and start of the symbol that spans an address of the image."""
+        offset, entry = c_uint64(), (c_uint64 * 3)()
+        name = self.lib.dwfl_module_addrinfo(
+            self.module, address + self.base, byref(offset), entry, None, None, None
+        )
+        # In a stripped file the nearest symbol before an address is some other function.
+        if not name or offset.value >= max(entry[2], 1):
+            return None
+        return name.decode(errors="replace").partition("@")[0], address - offset.value
+
+
+class Handles:
+    def __init__(self, *, debug_files: bool) -> None:
+        self._debug_files = debug_files
+        self._handles: dict[Image, Handle] = {}
+
+    def __getitem__(self, image: Image) -> Handle:
+        if image not in self._handles:
+            self._handles[image] = Handle(image, debug_files=self._debug_files)
+        return self._handles[image]

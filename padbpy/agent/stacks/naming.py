@@ -1,0 +1,148 @@
+"""From an address in an image to functions, files and lines: once for each on a node."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from ctypes import byref, c_int, c_uint64, c_void_p
+from typing import Any
+
+from padbpy.agent.images import Image
+from padbpy.agent.stacks.demangle import demangle
+from padbpy.agent.stacks.libdw import Attribute, Die, Handle, Handles, VisitDie
+from padbpy.agent.stacks.unwind import Step
+from padbpy.model.stack import Frame
+
+SIGNAL_FRAME = "<signal handler called>"
+_INLINED_SUBROUTINE = 0x1D
+_NAME, _CALL_FILE, _CALL_LINE, _LINKAGE_NAME, _OLD_LINKAGE_NAME = 0x03, 0x58, 0x59, 0x6E, 0x2007
+_DEEPEST_SCOPE = 256
+
+
+class Namer:
+    def __init__(self, handles: Handles) -> None:
+        self._handles = handles
+        self._frames: dict[tuple[Image | None, int], tuple[Frame, ...]] = {}
+
+    def learn(self, steps: list[Step]) -> None:
+        """Look up steps of one image. This reads its debug information, which may block."""
+        for step in steps:
+            if step.image and (step.image, step.address) not in self._frames:
+                frames = _describe(self._handles[step.image], step.image.name, step)
+                self._frames[step.image, step.address] = frames
+
+    def frames(self, step: Step) -> tuple[Frame, ...]:
+        """Innermost first: any inlined functions, then the one that they were inlined into."""
+        key = (step.image, step.address)
+        if key not in self._frames:
+            library = step.image.name if step.image else None
+            return (Frame(None, None, None, library, offset=step.address),)
+        return self._frames[key]
+
+
+def _describe(handle: Handle, library: str, step: Step) -> tuple[Frame, ...]:
+    if step.signal:
+        return (Frame(SIGNAL_FRAME, None, None, library, signal=True),)
+    lib, bias = handle.lib, c_uint64()
+    unit = _unit(handle, step.address + handle.base, bias)
+    pc = step.address + handle.base - bias.value
+    path, line = _source_line(lib, unit, pc) if unit else (None, None)
+    scopes = _scopes(lib, unit, pc) if unit else []
+
+    def frame(function: str | None, *, inlined: bool) -> Frame:
+        file = path and os.path.basename(path)
+        offset = None if function else step.address
+        return Frame(function, file, line, library, path, offset, inlined)
+
+    frames = []
+    for inlined in reversed(scopes[1:]):
+        frames.append(frame(_name(lib, inlined, None), inlined=True))
+        path, line = _call_site(lib, unit, inlined)
+    symbol = handle.symbol(step.address)
+    name = symbol[0] if symbol else None
+    function = _name(lib, scopes[0], name) if scopes else None
+    return (*frames, frame(function or (name and demangle(name)), inlined=False))
+
+
+def _unit(handle: Handle, address: int, bias: c_uint64) -> Any:
+    lib = handle.lib
+    if not handle.module or not lib.dwfl_module_getdwarf(handle.module, byref(bias)):
+        return None
+    unit = lib.dwfl_module_addrdie(handle.module, address, byref(bias))
+    if unit and lib.dwarf_haspc(unit, address - bias.value) == 1:
+        return unit
+    # clang writes no .debug_aranges, which is all that libdw before 0.191 looks at.
+    unit = None
+    while unit := lib.dwfl_module_nextcu(handle.module, unit, byref(bias)):
+        if lib.dwarf_haspc(unit, address - bias.value) == 1:
+            return unit
+    return None
+
+
+def _source_line(lib: Any, unit: Any, pc: int) -> tuple[str | None, int | None]:
+    row, number = lib.dwarf_getsrc_die(unit, pc), c_int()
+    if not row or lib.dwarf_lineno(row, byref(number)) != 0:
+        return None, None
+    return _text(lib.dwarf_linesrc(row, None, None)), number.value or None
+
+
+def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
+    """The function at `pc`, then what is inlined there, outermost first."""
+    # dwarf_getscopes misses functions within Fortran modules, namespaces and other functions.
+    scopes: list[Die] = []
+
+    def visit(function: Any, _: Any) -> bool:
+        if lib.dwarf_haspc(function, pc) == 1:
+            scopes.append(Die.from_buffer_copy(function.contents))
+        return bool(scopes)
+
+    lib.dwarf_getfuncs(unit, VisitDie(visit), None, 0)
+    scope = scopes[0] if scopes else None
+    for _ in range(_DEEPEST_SCOPE):
+        if scope is None:
+            break
+        scope = next((d for d in _children(lib, scope) if lib.dwarf_haspc(byref(d), pc) == 1), None)
+        if scope and lib.dwarf_tag(byref(scope)) == _INLINED_SUBROUTINE:
+            scopes.append(scope)
+    return scopes
+
+
+def _children(lib: Any, parent: Die) -> Iterator[Die]:
+    child = Die()
+    status = lib.dwarf_child(byref(parent), byref(child))
+    while status == 0:
+        yield child
+        previous, child = child, Die()
+        status = lib.dwarf_siblingof(byref(previous), byref(child))
+
+
+def _name(lib: Any, function: Die, symbol: str | None) -> str | None:
+    # Only a mangled name holds the class, namespace or module.
+    linkage = _string(lib, function, _LINKAGE_NAME) or _string(lib, function, _OLD_LINKAGE_NAME)
+    for mangled in filter(None, (linkage, symbol)):
+        plain = demangle(mangled)
+        if plain != mangled and (mangled.startswith("_Z") or "::" in plain):
+            return plain
+    return _string(lib, function, _NAME)
+
+
+def _call_site(lib: Any, unit: Any, inlined: Die) -> tuple[str | None, int | None]:
+    index, files = _number(lib, inlined, _CALL_FILE), c_void_p()
+    if index is None or lib.dwarf_getsrcfiles(unit, byref(files), None) != 0:
+        return None, None
+    return _text(lib.dwarf_filesrc(files, index, None, None)), _number(lib, inlined, _CALL_LINE)
+
+
+def _string(lib: Any, die: Die, name: int) -> str | None:
+    space = Attribute()
+    return _text(lib.dwarf_formstring(lib.dwarf_attr_integrate(byref(die), name, space)))
+
+
+def _number(lib: Any, die: Die, name: int) -> int | None:
+    space, value = Attribute(), c_uint64()
+    attribute = lib.dwarf_attr_integrate(byref(die), name, space)
+    return value.value if lib.dwarf_formudata(attribute, byref(value)) == 0 else None
+
+
+def _text(data: bytes | None) -> str | None:
+    return data.decode(errors="replace") if data else None

@@ -1,0 +1,109 @@
+"""The padbpy command."""
+
+from __future__ import annotations
+
+import gc
+import os
+import re
+import signal
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from typing import NoReturn
+
+from padbpy.cli import listings, modes
+from padbpy.cli.managers import Managers, own_name
+from padbpy.cli.parser import parse
+from padbpy.cli.show import COMPLETE, Showing, complain, overall
+from padbpy.config import Settings, describe_settings, load_settings
+from padbpy.errors import PadbError, UsageError
+from padbpy.views import terminal
+
+
+class _Ended(BaseException):
+    """A signal asked padbpy to end. Unwinding hangs up on the agents."""
+
+
+def main(argv: list[str] | None = None) -> int:
+    gc.disable()  # a snapshot is millions of small objects with no cycles
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
+    try:
+        return _run(parse(sys.argv[1:] if argv is None else argv))
+    except PadbError as error:
+        return complain(error)
+    except _Ended as ended:
+        return 128 + int(ended.args[0])
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        return complain(PadbError(str(error), remedy="correct that, and run padbpy again"))
+
+
+def _end(number: int, _: object) -> NoReturn:
+    raise _Ended(number)
+
+
+def _run(arguments: Namespace) -> int:
+    settings, warnings = load_settings(
+        arguments.config_option, config_file=arguments.config_file, norc=arguments.norc
+    )
+    _warn(warnings)
+    if "help" in arguments.config_option:
+        terminal.write(describe_settings(settings).splitlines(), sys.stdout)
+        return COMPLETE
+    if arguments.demo:
+        return _demo(arguments, replace(settings, rmgr="mpirun", launch_mode=("local",)))
+    managers = Managers(settings)
+    user = arguments.user or own_name()
+    try:
+        if arguments.show_jobs:
+            listings.show_jobs(managers, user, as_json=arguments.json)
+        elif arguments.list_rmgrs:
+            listings.list_managers(managers, user, as_json=arguments.json)
+        else:
+            return _show_jobs(arguments, settings, managers, user)
+    finally:
+        _warn(list(dict.fromkeys(managers.warnings)))
+    return COMPLETE
+
+
+def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, user: str) -> int:
+    showing = Showing(modes.chosen(arguments, settings), arguments)
+    if bool(arguments.jobs) == (arguments.all or arguments.any):
+        problem = "give job ids or -a or -A, not both" if arguments.jobs else "say which job"
+        raise UsageError(problem, remedy="give its id, or -a for all yours; --show-jobs lists them")
+    jobs = [(None, job_id) for job_id in arguments.jobs] or managers.running(user)
+    if not jobs:
+        raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
+    if arguments.any and len(jobs) > 1:
+        ids = " ".join(job_id for _, job_id in jobs[:20])
+        raise PadbError(f"{user} has {len(jobs)} running jobs: {ids}", remedy="name one, or use -a")
+    statuses = []
+    for known, job_id in jobs:
+        try:
+            manager, job = (known, known.job(job_id)) if known else managers.find(job_id)
+            step = re.fullmatch(r".+\.(\d+|batch)", job_id) if job.rmgr == "slurm" else None
+            own = replace(settings, slurm_job_step=step[1]) if step else settings
+            statuses.append(showing.show(manager, job, own, several=len(jobs) > 1))
+        except PadbError as error:
+            statuses.append(complain(error))
+    return overall(statuses)
+
+
+def _demo(arguments: Namespace, settings: Settings) -> int:
+    from padbpy.cli import demo
+
+    if not any(getattr(arguments, name) for name in (*modes.MODES, "tree")):
+        arguments.full_report = True
+    showing = Showing(modes.chosen(arguments, settings), arguments)
+    terminal.write([f"Starting {demo.RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)
+    with demo.hung_job() as pid:
+        manager, job = Managers(settings).find(str(pid))
+        return showing.show(manager, job, settings, several=False)
+
+
+def _warn(warnings: list[str]) -> None:
+    terminal.write((f"padbpy: warning: {warning}" for warning in warnings), sys.stderr)

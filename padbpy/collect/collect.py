@@ -1,0 +1,145 @@
+"""The rounds of questions that turn a job into snapshots."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from padbpy.analysis.representatives import representatives
+from padbpy.collect import assemble, discover
+from padbpy.collect.roster import Roster, missing, troubles
+from padbpy.errors import UsageError
+from padbpy.launch.fleet import Fleet
+from padbpy.model.codec import Malformed
+from padbpy.model.protocol import Deepen, Depth, Inspect, Inspection, Survey
+from padbpy.model.ranges import fold
+from padbpy.model.snapshot import Note, Part, Snapshot
+from padbpy.rmgr import Job, ResourceManager, Settings
+
+
+@dataclass(frozen=True)
+class Wants:
+    stacks: bool = False
+    queues: bool = False
+    # Whose parameters and locals: nobody's, one rank's for each distinct stack, or everyone's.
+    variables: Literal["none", "some", "all"] = "none"
+    ranks: tuple[range, ...] | None = None
+    hosts_given: bool = False
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        asked: dict[Part, bool] = {
+            "stacks": self.stacks,
+            "variables": self.variables != "none",
+            "queues": self.queues,
+        }
+        return tuple(part for part, wanted in asked.items() if wanted)
+
+    def of(self, roster: Roster) -> set[int] | None:
+        if self.ranks is None:
+            return None
+        return {
+            rank for span in self.ranks for rank in range(span.start, min(span.stop, roster.size))
+        }
+
+
+def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants) -> list[Snapshot]:
+    """A snapshot of each launch that the job has running."""
+    uid = discover.owner_uid(job)
+    marks = manager.marks(job)
+    follow = marks.pid is not None and not wants.hosts_given
+    with Fleet(job, manager, settings) as fleet:
+        surveys, launches = discover.survey_hosts(fleet, job, marks, uid, settings, follow=follow)
+        if follow:
+            used = {*fleet.failures, *(host for one in launches for host in one.nodes)}
+            job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
+        step = settings.slurm_job_step if job.rmgr == "slurm" else None
+        launches, notes = discover.worth_reporting(launches, step)
+        if not launches:
+            trouble = troubles(surveys, fleet.failures)
+            if not trouble:
+                raise discover.no_ranks(job, surveys, step)
+            return [Snapshot(job, None, wants.parts, missing=tuple(trouble))]
+        launches = _with_wanted_ranks(launches, wants)
+        unreached = dict(fleet.failures)
+        spans = {one.launch.id: fold(sorted(_seated(one, wants))) for one in launches}
+        answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
+        base = Snapshot(job, None, wants.parts, notes=tuple(notes))
+        snapshots = merge(base, launches, wants, surveys, answers, unreached, dict(fleet.failures))
+        return (
+            _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots
+        )
+
+
+def merge(
+    base: Snapshot,
+    launches: list[Roster],
+    wants: Wants,
+    surveys: dict[str, Survey],
+    answers: dict[str, Inspection],
+    unreached: dict[str, str],
+    lost: dict[str, str],
+) -> list[Snapshot]:
+    """`unreached` hosts failed before they were surveyed; `lost` ones at any time."""
+    facts = {}
+    stacks: dict[Any, Any] = {}
+    for host, answer in answers.items():
+        try:
+            facts[host] = assemble.unpack(answer, stacks)
+        except Malformed as error:
+            lost = {**lost, host: f"its agent failed: {error}"}
+    trouble = troubles(surveys, {h: why for h, why in unreached.items() if h not in surveys})
+    snapshots = []
+    for roster in launches:
+        wanted = wants.of(roster)
+        ranks, lacking = assemble.ranks_of(roster, wanted, facts, lost)
+        notes = assemble.notes_of(item for item in answers.items() if item[0] in roster.nodes)
+        if wants.ranks and max(span.stop for span in wants.ranks) > roster.size:
+            notes.append(Note(f"there are no ranks above {roster.size - 1}"))
+        snapshots.append(
+            replace(
+                base,
+                launch=roster.launch,
+                ranks=tuple(ranks),
+                missing=(*missing(roster, wanted, trouble), *lacking),
+                notes=(*base.notes, *notes),
+            )
+        )
+    return snapshots
+
+
+def _seated(roster: Roster, wants: Wants) -> set[int]:
+    wanted = wants.of(roster)
+    return set(roster.seats) if wanted is None else wanted.intersection(roster.seats)
+
+
+def _with_wanted_ranks(launches: list[Roster], wants: Wants) -> list[Roster]:
+    having = [one for one in launches if wants.of(one) != set()]
+    if not having:
+        last = max(one.size for one in launches) - 1
+        raise UsageError("the job has no such rank", remedy=f"give -r ranks from 0 to {last}")
+    return having
+
+
+def _deepen(
+    fleet: Fleet, snapshots: list[Snapshot], settings: Settings, wants: Wants
+) -> list[Snapshot]:
+    pids = defaultdict(list)
+    for snapshot in snapshots:
+        for rank in representatives(snapshot.ranks, everyone=wants.variables == "all"):
+            pids[fleet.machines[rank.host]].append(rank.pid)
+    budget = settings.gdb_budget
+    if wants.variables == "all":
+        budget = max(budget, settings.timeout)
+    if not pids or not budget:
+        return snapshots
+    before = set(fleet.failures)
+    request = Deepen({machine: tuple(some) for machine, some in pids.items()}, budget)
+    depths = fleet.ask(request, Depth, budget + 1)
+    notes = assemble.notes_of(depths.items()) + [
+        Note(f"no parameters or locals: {reason}", hosts=(host,))
+        for host, reason in fleet.failures.items()
+        if host not in before
+    ]
+    return [assemble.deepened(snapshot, depths, notes) for snapshot in snapshots]

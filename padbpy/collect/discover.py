@@ -1,0 +1,103 @@
+"""Finding a job's launches and their ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import sys
+
+from padbpy import hostlist
+from padbpy.collect.roster import Roster, rosters
+from padbpy.errors import PadbError, UsageError
+from padbpy.launch.fleet import Fleet
+from padbpy.launch.transports import is_local
+from padbpy.model.protocol import Find, Options, Survey, machine_id
+from padbpy.model.snapshot import Note
+from padbpy.rmgr import Job, Marks, Settings
+
+
+def owner_uid(job: Job) -> int:
+    """Raises PadbError unless this user may attach to the job now."""
+    if job.state in ("pending", "finished"):
+        state = job.state + (f" ({job.scheduler_state})" if job.scheduler_state else "")
+        later = "try again once it runs" if job.state == "pending" else "see its output files"
+        raise PadbError(
+            f"job {job.id} is {state}, so it has no processes to look at",
+            remedy=f"{later}; --job-info shows what the scheduler knows",
+        )
+    me = os.geteuid()
+    uid = int(job.owner) if job.owner and job.owner.isdecimal() else None
+    with contextlib.suppress(KeyError, ValueError):
+        uid = pwd.getpwnam(job.owner).pw_uid if job.owner else me
+    if me != 0 and uid != me:
+        raise PadbError(
+            f"job {job.id} belongs to {job.owner}, and only its owner or root may attach to it",
+            remedy=f"ask {job.owner} to run padbpy; --job-info works on anyone's job",
+        )
+    return me if uid is None else uid
+
+
+def survey_hosts(
+    fleet: Fleet, job: Job, marks: Marks, uid: int, settings: Settings, *, follow: bool
+) -> tuple[dict[str, Survey], list[Roster]]:
+    """With `follow`, go on to the hosts where the job's daemons have started others."""
+    request = Find(_options(settings), marks, uid, machine_id())
+    hosts = list(job.hosts)
+    if marks.pid is not None and not any(map(is_local, hosts)):
+        hosts.append(os.uname().nodename)
+    while True:
+        fleet.add(hosts)
+        surveys = fleet.ask(request, Survey)
+        launches = rosters(surveys)
+        listed = [text for survey in surveys.values() for text in survey.reaches]
+        listed += [text for one in launches for here in one.nodes.values() for text in here.reaches]
+        hosts = []
+        for text in listed if follow else ():
+            with contextlib.suppress(UsageError):
+                hosts += [host for host in hostlist.expand(text) if host not in fleet.tried]
+        if not hosts:
+            return surveys, launches
+
+
+def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Roster], list[Note]]:
+    """The launches in the step that was asked for; else the MPI ones, if there are any."""
+    if step is not None:
+        return [one for one in launches if any(h.step == step for h in one.nodes.values())], []
+    chosen = [one for one in launches if one.mpi] or [one for one in launches if one.seats]
+    if not chosen:
+        return [one for one in launches if one.size > 1], []
+    notes = []
+    for one in launches:
+        if one.seats and one not in chosen and one.launch.launcher == "srun":
+            seat = next(iter(one.seats.values()))
+            text = f"step {one.launch.id} runs {os.path.basename(seat.found.program)}, with no MPI"
+            remedy = f"to see it, add -Oslurm-job-step={one.nodes[seat.host].step}"
+            notes.append(Note(f"{text}, and is left out", remedy))
+    return chosen, notes
+
+
+def no_ranks(job: Job, surveys: dict[str, Survey], step: str | None) -> PadbError:
+    programs = list(dict.fromkeys(name for one in surveys.values() for name in one.programs))
+    where = f"step {step} of job {job.id}" if step else f"job {job.id}"
+    seen = (
+        f"it is running only {', '.join(programs[:12])}"
+        if programs
+        else "it has no processes there"
+    )
+    return PadbError(
+        f"found no ranks in {where} on {hostlist.compress(surveys)}: {seen}",
+        remedy="try again once the program has started, or show one process with -Ormgr=local PID",
+    )
+
+
+def _options(settings: Settings) -> Options:
+    return Options(
+        scripts=settings.scripts,
+        launchers=settings.mpirun,
+        unwinder=settings.unwinder,
+        gdb=os.path.abspath(settings.gdb) if "/" in settings.gdb else settings.gdb,
+        debuginfod_urls=os.environ.get("DEBUGINFOD_URLS") if settings.debuginfod else None,
+        path=os.environ.get("PATH", os.defpath),
+        python_path=tuple(folder for folder in sys.path[1:] if os.path.isabs(folder)),
+    )

@@ -1,0 +1,145 @@
+"""One agent on each host. A host that fails, at any point, costs only itself."""
+
+from __future__ import annotations
+
+import json
+import queue
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from padbpy.errors import PadbError
+from padbpy.launch.link import Event, Link, Lost
+from padbpy.launch.transports import TRANSPORTS, Route
+from padbpy.model.codec import Malformed, decode, encode
+from padbpy.model.protocol import Greeting
+from padbpy.rmgr import Job, ResourceManager, Settings
+
+T = TypeVar("T")
+
+_TRANSIT_SECONDS = 2  # beyond an agent's own deadline, for its answer to arrive
+_EXIT_SECONDS = 2
+
+
+class Fleet:
+    def __init__(self, job: Job, manager: ResourceManager, settings: Settings) -> None:
+        self._inbox: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._route = Route(job, manager, settings, self._inbox)
+        self._settings = settings
+        self._links: list[Link] = []
+        self._agents: dict[str, Link] = {}
+        self.tried: dict[str, None] = {}
+        self.machines: dict[str, str] = {}  # by host
+        self.failures: dict[str, str] = {}  # by host
+
+    def __enter__(self) -> Fleet:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for link in self._links:
+            link.hang_up()
+        deadline = time.monotonic() + _EXIT_SECONDS
+        for link in self._links:
+            link.wait(max(0, deadline - time.monotonic()))
+
+    def add(self, hosts: Iterable[str]) -> None:
+        """Start agents, by each launch mode in turn until every host has one."""
+        wanted = [host for host in dict.fromkeys(hosts) if host not in self.tried]
+        self.tried.update(dict.fromkeys(wanted))
+        reasons: dict[str, list[str]] = defaultdict(list)
+        for mode in self._settings.launch_mode:
+            left = tuple(host for host in wanted if host not in self.machines)
+            for host, reason in self._start(mode, left).items() if left else ():
+                named = reason.startswith(("ssh:", "srun"))
+                reasons[host].append(reason if named else f"{mode}: {reason}")
+        modes = ",".join(self._settings.launch_mode)
+        for host in wanted:
+            if host not in self.machines:
+                self.failures[host] = (
+                    "; ".join(reasons[host]) or f"launch-mode {modes} has no way in"
+                )
+
+    def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
+        """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
+        seconds = seconds or self._settings.timeout
+        message = {"op": type(request).__name__, "seconds": seconds, "body": encode(request)}
+        line = json.dumps(message).encode() + b"\n"
+        for link in set(self._agents.values()):
+            link.send(line)
+        answers = {}
+        late = f"its agent did not answer within {seconds:g} s"
+        for host, answer in self._gather(
+            dict(self._agents), kind, seconds + _TRANSIT_SECONDS, late
+        ):
+            if isinstance(answer, str):
+                self.failures[host] = answer
+                del self._agents[host]
+            else:
+                answers[host] = answer
+        return {host: answers[host] for host in self.tried if host in answers}
+
+    def _start(self, mode: str, hosts: tuple[str, ...], *, retry: bool = True) -> dict[str, str]:
+        """Why each host that this mode should have reached has no agent."""
+        waiting: dict[str, Link] = {}
+        reasons = {}
+        try:
+            for link in TRANSPORTS[mode](self._route, hosts):
+                self._links.append(link)
+                waiting.update(dict.fromkeys(link.hosts, link))
+        except (OSError, PadbError) as error:
+            reasons = {host: str(error) for host in hosts if host not in waiting}
+        # The links keep to the timeout themselves. This is only in case one does not.
+        rounds = len(hosts) // self._settings.fanout + 2
+        seconds = rounds * self._settings.connect_timeout
+        greetings = {}
+        for host, answer in self._gather(dict(waiting), Greeting, seconds, "no agent started"):
+            if isinstance(answer, str):
+                reasons[host] = answer
+            else:
+                greetings[host] = answer
+        # srun ends the whole step once it gives up on one node, so start afresh without that one.
+        doomed = {waiting[h] for h in reasons if h in waiting and waiting[h].all_or_nothing}
+        for link in doomed:
+            link.hang_up()
+            link.wait(0)
+        again = tuple(host for host in greetings if waiting[host] in doomed)
+        known = set(self.machines.values())
+        for host in hosts:
+            if host in greetings and waiting[host] not in doomed:
+                self.machines[host] = machine = greetings[host].machine
+                if machine not in known:  # else it is another name for a host that has an agent
+                    known.add(machine)
+                    self._agents[host] = waiting[host]
+        if again and retry:
+            reasons.update(self._start(mode, again, retry=False))
+        return reasons
+
+    def _gather(
+        self, waiting: dict[str, Link], kind: type[T], seconds: float, late: str
+    ) -> Iterator[tuple[str, T | str]]:
+        """Each host's next message, or why there is none."""
+        deadline = time.monotonic() + seconds
+        while waiting:
+            try:
+                event = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
+            except queue.Empty:
+                break
+            if waiting.get(event.host) is event.link:
+                del waiting[event.host]
+                yield event.host, event.reason if isinstance(event, Lost) else _read(kind, event[2])
+            elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
+                self.failures[event.host] = event.reason
+                del self._agents[event.host]
+        for host in waiting:
+            yield host, late
+
+
+def _read(kind: type[T], content: Any) -> T | str:
+    try:
+        if isinstance(content, dict) and "body" in content:
+            return decode(kind, content["body"])
+        problem = content.get("error") if isinstance(content, dict) else content
+    except Malformed as error:
+        problem = error
+    return f"its agent failed: {str(problem)[:300]}"

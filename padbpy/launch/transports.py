@@ -1,0 +1,58 @@
+"""The ways onto a node, by their names in the `launch-mode` setting."""
+
+from __future__ import annotations
+
+import os
+import queue
+import shutil
+from collections.abc import Iterator
+from typing import Callable, NamedTuple
+
+from padbpy.launch.command import CommandLink
+from padbpy.launch.link import Event, Link, agent_command, agent_variables
+from padbpy.rmgr import Job, ResourceManager, Settings
+
+
+class Route(NamedTuple):
+    job: Job
+    manager: ResourceManager
+    settings: Settings
+    inbox: queue.SimpleQueue[Event]
+
+
+def is_local(host: str) -> bool:
+    """By name alone. A host that is local under another name is still reached, by another mode."""
+    own, host = os.uname().nodename.lower(), host.lower()
+    short = own.partition(".")[0]
+    return host in ("localhost", "127.0.0.1", own, short) or host.startswith(own + ".")
+
+
+def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    environ = {**os.environ, **agent_variables()}
+    for host in filter(is_local, hosts):
+        yield CommandLink(
+            (host,), route.inbox, agent_command(), environ, route.settings.connect_timeout
+        )
+
+
+def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    for command in route.manager.remote_commands(route.job, hosts):
+        argv = [*command.argv, *agent_command(), command.host_variable]
+        environ = {**command.environ, **agent_variables()}
+        yield CommandLink(command.hosts, route.inbox, argv, environ, route.settings.connect_timeout)
+
+
+def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    if not shutil.which("ssh"):
+        raise FileNotFoundError("ssh was not found")
+    from padbpy.launch.ssh import SshLink
+
+    yield SshLink(hosts, route.inbox, route.settings)
+
+
+# Each starts links to those of the hosts that it can serve, and may raise OSError or PadbError.
+TRANSPORTS: dict[str, Callable[[Route, tuple[str, ...]], Iterator[Link]]] = {
+    "local": _local,
+    "rmgr": _rmgr,
+    "ssh": _ssh,
+}

@@ -1,0 +1,35 @@
+"""Reading the commands by which mpirun starts its daemons on other hosts."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+_DAEMON = re.compile(r"\b(orted|prted|hydra_pmi_proxy|hydra_bstrap_proxy|pmi_proxy|mpispawn)\b")
+_SSH_OPTIONS_WITH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"
+
+
+def daemon_hosts(argv: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """The hostlist on which an ssh, rsh or srun command starts an MPI daemon, else None."""
+    if not _DAEMON.search(" ".join(argv[1:])):
+        return None
+    program = os.path.basename(argv[0])
+    if program == "srun":
+        return option(argv, "--nodelist") or option(argv, "-w") or environ.get("SLURM_JOB_NODELIST")
+    words = iter(argv[1:] if program in ("ssh", "rsh") else ())
+    for word in words:
+        if not word.startswith("-"):
+            return word.rpartition("@")[2]
+        if len(word) == 2 and word[1] in _SSH_OPTIONS_WITH_VALUES:
+            next(words, None)
+    return None
+
+
+def option(argv: Sequence[str], name: str) -> str | None:
+    for word, following in zip(argv, [*argv[1:], None]):
+        if word == name:
+            return following
+        if word.startswith(name + "="):
+            return word[len(name) + 1 :]
+    return None

@@ -1,0 +1,184 @@
+"""What padbpy asks its agents, and what they answer.
+
+An agent first sends a `Greeting`. Each line of its input is then a request, which every agent
+gets: `{"op": <class name>, "seconds": <deadline>, "body": ...}`. It answers each with
+`{"body": ...}` or `{"error": <text>}`, and exits at the end of its input.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from padbpy.model.job import Marks
+from padbpy.model.queues import Queues
+from padbpy.model.snapshot import Launch, Note, Part, Sighting
+from padbpy.model.stack import Frame, Thread, Wait
+
+# Set for every agent, so that neither it nor its gdb is ever taken for a rank.
+AGENT_VARIABLE = "PADBPY_AGENT"
+
+
+def machine_id() -> str:
+    """The same for two processes just when a pid means the same to both."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return os.uname().nodename
+
+
+@dataclass(frozen=True)
+class Greeting:
+    machine: str
+    host: str | None  # the scheduler's name for the node, where the transport cannot tell
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that matter on a node."""
+
+    scripts: tuple[str, ...]
+    launchers: tuple[str, ...]
+    unwinder: str
+    gdb: str
+    debuginfod_urls: str | None
+    # A login over ssh has not loaded the user's modules, so these come from where padbpy runs.
+    path: str
+    python_path: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Find:
+    """Find the ranks that `uid` runs. Answered by `Survey`."""
+
+    options: Options
+    marks: Marks
+    uid: int
+    machine: str  # where `marks.pid` is
+
+
+@dataclass(frozen=True)
+class Found:
+    """Ranks of one launch that are alike but for their numbers and pids."""
+
+    launch: str
+    ranks: tuple[int, ...]
+    pids: tuple[int, ...]
+    program: str  # what it runs; for an interpreter, with the script
+    exe: str | None
+    state: str
+    because: str
+    mpi: bool  # an MPI library is loaded
+
+
+@dataclass(frozen=True)
+class Remains:
+    """A rank of which only wrappers or helpers are left."""
+
+    launch: str
+    rank: int
+    processes: tuple[Sighting, ...]
+
+
+@dataclass(frozen=True)
+class LaunchHere:
+    launch: Launch
+    in_job: bool  # some of its processes here are known to be the job's
+    origins: tuple[str, ...]  # names for the launcher that started it
+    local_size: int | None  # how many ranks were started here
+    local_ranks: tuple[int, ...] | None
+    reaches: tuple[str, ...]  # hostlists of nodes on which this node started its daemons
+    step: str | None = None  # the Slurm step that holds its ranks here
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Processes that could not be read."""
+
+    reason: str
+    remedy: str | None
+    processes: tuple[Sighting, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    launches: tuple[LaunchHere, ...] = ()
+    found: tuple[Found, ...] = ()
+    remains: tuple[Remains, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    origins: tuple[str, ...] = ()  # names for the job's launchers on this node
+    reaches: tuple[str, ...] = ()  # hostlists of nodes on which they started daemons
+    programs: tuple[str, ...] = ()  # the names of all the job's processes here
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Pause each rank once and read it. Answered by `Inspection`."""
+
+    ranks: dict[str, str]  # rank ranges by launch id
+    stacks: bool
+    queues: bool
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A thread without its id."""
+
+    frames: tuple[int, ...] | None  # indexes into `Inspection.frames`
+    state: str | None = None
+    wait: Wait | None = None
+    incomplete: str | None = None
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Processes whose threads are in the same places."""
+
+    shapes: tuple[int, ...]  # indexes into `Inspection.shapes`
+    pids: tuple[int, ...]
+    tids: tuple[int, ...]  # for each pid in turn, one for each shape
+
+
+@dataclass(frozen=True)
+class RankQueues:
+    pid: int
+    queues: Queues
+
+
+@dataclass(frozen=True)
+class Failure:
+    pids: tuple[int, ...]
+    reason: str
+    remedy: str | None = None
+    part: Part | None = None  # None: the process has gone
+
+
+@dataclass(frozen=True)
+class Inspection:
+    frames: tuple[Frame, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    alike: tuple[Alike, ...] = ()
+    queues: tuple[RankQueues, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Deepen:
+    """Add parameters and locals to stacks that `Inspect` took. Answered by `Depth`."""
+
+    pids: dict[str, tuple[int, ...]]  # by machine, the most wanted first
+    budget: float  # seconds
+
+
+@dataclass(frozen=True)
+class RankThreads:
+    pid: int
+    threads: tuple[Thread, ...]
+
+
+@dataclass(frozen=True)
+class Depth:
+    ranks: tuple[RankThreads, ...] = ()
+    notes: tuple[Note, ...] = ()

@@ -1,0 +1,54 @@
+"""--json: a snapshot as one line. docs/json.md describes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from padbpy.model.codec import encode
+from padbpy.model.queues import Queues
+from padbpy.model.snapshot import Rank, Snapshot
+
+SCHEMA = 1
+
+
+def chunks(snapshot: Snapshot) -> Iterator[str]:
+    """The document in pieces, since that of a large job should never be whole in memory."""
+    head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job)}
+    if not snapshot.collected:
+        yield json.dumps(head) + "\n"
+        return
+    for key in ("launch", "collected", "missing", "notes"):
+        head[key] = encode(getattr(snapshot, key))
+    yield json.dumps(head)[:-1] + ', "ranks": ['
+    stacks: dict[int, str] = {}
+    for index, rank in enumerate(snapshot.ranks):
+        yield (", " if index else "") + _rank(rank, snapshot, stacks)
+    yield "]}\n"
+
+
+def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
+    data = {
+        "rank": rank.rank,
+        "host": rank.host,
+        "pid": rank.pid,
+        "exe": rank.exe,
+        "state": rank.state,
+        "chosen_because": rank.chosen_because,
+    }
+    if "queues" in snapshot.collected:
+        data["queues"] = encode(rank.queues or Queues.unknown("the process could not be read"))
+    text = json.dumps(data)
+    if "stacks" not in snapshot.collected:
+        return text
+    threads = []
+    for thread in rank.threads or ():
+        # Ranks share their stacks, which are most of the text: write each out once.
+        key = id(thread.frames)
+        if key not in stacks:
+            stacks[key] = json.dumps(encode(thread.frames))
+        rest = json.dumps(encode(thread, omit="frames"))
+        threads.append(f'{rest[:-1]}, "frames": {stacks[key]}}}')
+    listed = "null" if rank.threads is None else f"[{', '.join(threads)}]"
+    return f'{text[:-1]}, "threads": {listed}}}'

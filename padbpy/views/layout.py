@@ -1,0 +1,27 @@
+"""padb's three layouts for lines that each rank has."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from padbpy.model.ranges import fold
+
+Layout = Literal["prefix", "headers", "merged"]
+_RULE = "-" * 16
+
+
+def lay_out(blocks: Iterable[tuple[int, Sequence[str]]], layout: Layout) -> Iterator[str]:
+    """`blocks` are (rank, lines) pairs, in rank order."""
+    if layout == "prefix":
+        yield from (f"{rank}:{line}" for rank, lines in blocks for line in lines)
+    elif layout == "headers":
+        for rank, lines in blocks:
+            yield from (_RULE, str(rank), _RULE, *lines)
+    else:
+        alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for rank, lines in blocks:
+            alike[tuple(lines)].append(rank)
+        for lines, ranks in alike.items():
+            yield from (_RULE, f"[{fold(ranks)}]", _RULE, *lines)

@@ -1,0 +1,115 @@
+"""--full-report: the overview first, then stacks and queues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from padbpy.analysis import tree, trim
+from padbpy.config import Settings
+from padbpy.model.snapshot import Snapshot
+from padbpy.model.stack import Frame, Thread, is_runtime
+from padbpy.views import overview, queues, variables, words
+
+_MOST_BRANCHES = 50  # under one frame
+
+
+def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Iterator[str]:
+    yield overview.headline(snapshot, several=several)
+    if caveats := list(overview.caveats(snapshot)):
+        yield ""
+        yield from caveats
+    main, others, background = _sort_threads(snapshot)
+    for title, threads in (("Stacks", main), ("Other threads", others)):
+        root = tree.merge(threads, lambda frames: _trimmed(frames, settings))
+        if root.children:
+            yield from ("", title)
+            yield from _tree(root, settings)
+    if background:
+        yield f"  ({words.count(background, 'thread')} of the MPI library's own not shown; see -x)"
+    if snapshot.ranks:
+        libraries = {rank.queues.library for rank in snapshot.ranks if rank.queues} - {None}
+        named = f" ({', '.join(sorted(map(str, libraries)))})" if libraries else ""
+        yield from ("", f"Message queues{named}")
+        yield from (f"  {line}" for line in queues.summary(snapshot.ranks))
+
+
+def _sort_threads(
+    snapshot: Snapshot,
+) -> tuple[list[tuple[int, Thread]], list[tuple[int, Thread]], int]:
+    """Main threads, the program's other threads, and how many are MPI's."""
+    main, others, background = [], [], 0
+    is_background: dict[int, bool] = {}
+    for rank in snapshot.ranks:
+        for index, thread in enumerate(rank.threads or ()):
+            key = id(thread.frames)
+            if key not in is_background:
+                is_background[key] = trim.is_background(thread.frames or ())
+            if index == 0:
+                main.append((rank.rank, thread))
+            elif is_background[key]:
+                background += 1
+            else:
+                others.append((rank.rank, thread))
+    return main, others, background
+
+
+def _trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
+    return trim.up_to_mpi(trim.from_main(frames, settings.stack_strip_below))
+
+
+def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
+    # Each entry: a branch, what starts its first line, and what starts the lines under that.
+    pending = [(child, "  ", "  ") for child in reversed(root.ordered()[:_MOST_BRANCHES])]
+    while pending:
+        branch, first, margin = pending.pop()
+        yield f"{first}{words.rank_set(branch.ranks)} {_frame(branch.frame)}"
+        yield from (f"{margin}    (callers unknown: {why})" for why in sorted(branch.incomplete))
+        while True:
+            values = variables.lines(branch, settings.max_distinct_values, params=True, locals=True)
+            yield from (f"{margin}      {line}" for line in values)
+            children = branch.ordered()
+            if len(children) != 1 or children[0].ranks != branch.ranks:
+                break
+            branch, repeats = _past_recursion(children[0])
+            yield f"{margin}  {_frame(branch.frame)}" + (
+                f" ({repeats} times)" if repeats > 1 else ""
+            )
+        shown = _few(children)
+        if len(shown) < len(children):
+            yield f"{margin}({len(children) - len(shown):,} branches not shown; see -x -t)"
+        for child in reversed(shown):
+            last = child is shown[-1]
+            pending.append(
+                (child, margin + ("└─ " if last else "├─ "), margin + ("   " if last else "│  "))
+            )
+    if len(root.children) > _MOST_BRANCHES:
+        yield f"  ({len(root.children) - _MOST_BRANCHES:,} stacks not shown; see -x -t)"
+
+
+def _few(children: list[tree.Branch]) -> list[tree.Branch]:
+    """The rarest, and the commonest."""
+    return (
+        children
+        if len(children) <= _MOST_BRANCHES
+        else children[: _MOST_BRANCHES - 1] + children[-1:]
+    )
+
+
+def _past_recursion(branch: tree.Branch) -> tuple[tree.Branch, int]:
+    """The innermost of a long run of one frame, and the run's length."""
+    last, repeats = branch, 1
+    while len(last.children) == 1:
+        (child,) = last.children.values()
+        if child.ranks != last.ranks or _frame(child.frame) != _frame(last.frame):
+            break
+        last, repeats = child, repeats + 1
+    return (last, repeats) if repeats > 3 else (branch, 1)
+
+
+def _frame(frame: Frame | None) -> str:
+    assert frame
+    name = frame.function or f"?? in {words.address(frame)}"
+    if frame.file and frame.line:
+        return f"{name} at {frame.file}:{frame.line}"
+    plain = frame.signal or not frame.function or not frame.library or name.startswith("MPI_")
+    return name if plain or is_runtime(frame.library) else f"{name} in {frame.library}"

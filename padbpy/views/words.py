@@ -1,0 +1,87 @@
+"""Small things as text."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from padbpy import hostlist
+from padbpy.model.ranges import fold
+from padbpy.model.stack import Frame, Variable, Wait
+
+_LONGEST_LIST = 60
+STATES = {
+    "R": "running",
+    "S": "sleeping",
+    "D": "in uninterruptible sleep (state D)",
+    "T": "stopped",
+    "t": "stopped by a debugger",
+    "Z": "a zombie",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rank_set(ranks: Collection[int]) -> str:
+    """In brackets, cut short when long."""
+    return cut_ranges(fold(sorted(ranks)), len(ranks))
+
+
+def cut_ranges(text: str, size: int | None) -> str:
+    if len(text) <= _LONGEST_LIST:
+        return f"[{text}]"
+    start = text[:_LONGEST_LIST].rpartition(",")[0]
+    return f"[{start},...]" + (f" ({count(size, 'rank')})" if size else "")
+
+
+def ranks(numbers: Collection[int]) -> str:
+    return f"rank {min(numbers)}" if len(numbers) == 1 else f"ranks {rank_set(numbers)}"
+
+
+def hosts(names: Iterable[str]) -> str:
+    names = list(names)
+    text = hostlist.compress(names)
+    if len(text) <= _LONGEST_LIST:
+        return text
+    return f"{count(len(names), 'host')} ({text[:_LONGEST_LIST].rpartition(',')[0]},...)"
+
+
+def duration(seconds: int) -> str:
+    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    if days:
+        return f"{days}d{hours % 24:02}h"
+    if hours:
+        return f"{hours}h{minutes % 60:02}m"
+    return f"{minutes}m{seconds % 60:02}s" if minutes else f"{seconds}s"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def wait(what: Wait | None) -> str:
+    """Such as ` in read on /data/x (kernel: pipe_read)`; empty if nothing is known."""
+    if what is None:
+        return ""
+    parts = [
+        what.syscall and f" in {what.syscall}",
+        what.file and f" on {what.file}",
+        what.channel and f" (kernel: {what.channel})",
+    ]
+    return "".join(filter(None, parts))
+
+
+def declaration(variable: Variable) -> str:
+    kind = variable.type or ""
+    return f"{kind}{'' if not kind or kind[-1] in '*&' else ' '}{variable.name}"
+
+
+def value(text: str | None) -> str:
+    return "<unknown>" if text is None else text if len(text) <= 100 else text[:100] + "..."
+
+
+def address(frame: Frame) -> str:
+    """Where a frame with no name is, in the form that addr2line takes."""
+    parts = (frame.library, None if frame.offset is None else f"{frame.offset:#x}")
+    return "+".join(filter(None, parts)) or "unknown code"

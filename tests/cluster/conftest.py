@@ -1,0 +1,30 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.cluster import Cluster
+from tests.jobs import require_root
+from tests.support import require, require_command
+
+
+@pytest.fixture(scope="package")
+def running_cluster(request):
+    require_root()
+    for command in ("srun", "ssh", "/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/sshd"):
+        require_command(command)
+    require(Path("/usr/bin/python3").exists(), "/usr/bin/python3")
+    wheels = request.getfixturevalue("wheels")
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="padbpy-cluster-")))
+    cluster.folder.chmod(0o755)
+    try:
+        cluster.up(wheels)
+        yield cluster
+    finally:
+        cluster.down()
+
+
+@pytest.fixture
+def cluster(running_cluster):
+    yield running_cluster
+    running_cluster.clear()
