@@ -1,6 +1,8 @@
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -41,3 +43,11 @@ def wheels(tmp_path_factory, source_copy):
     subprocess.run(command, check=True)
     folder.chmod(0o755)
     return folder
+
+
+@pytest.fixture
+def open_folder():
+    """Unlike tmp_path, one that other users can reach."""
+    with tempfile.TemporaryDirectory(prefix="padbpy-tests-") as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)

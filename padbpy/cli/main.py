@@ -25,7 +25,7 @@ class _Ended(BaseException):
 
 
 def main(argv: list[str] | None = None) -> int:
-    gc.disable()  # a snapshot is millions of small objects with no cycles
+    tune_interpreter()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
@@ -40,6 +40,10 @@ def main(argv: list[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         return complain(PadbError(str(error), remedy="correct that, and run padbpy again"))
+
+
+def tune_interpreter() -> None:
+    gc.disable()  # a large snapshot is millions of small objects, with no cycles among them
 
 
 def _end(number: int, _: object) -> NoReturn:

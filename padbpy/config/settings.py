@@ -61,7 +61,9 @@ class Settings:
         "auto",
         "How stacks are read: auto, gdb or gdb-attach",
     )
-    debuginfod: bool = _row(values.boolean, "no", "Let gdb download debugging information")
+    debuginfod: bool = _row(
+        values.boolean, "no", "Download debugging information from DEBUGINFOD_URLS"
+    )
 
 
 READERS: dict[str, Callable[[str], object]] = {

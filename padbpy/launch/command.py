@@ -8,6 +8,7 @@ import queue
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from padbpy.launch.link import Event, Link, Lost, Message, last_words
 from padbpy.model import wire
@@ -23,8 +24,9 @@ class CommandLink(Link):
         argv: Sequence[str],
         environ: Mapping[str, str],
         connect_timeout: float,
+        identity: Mapping[str, Any] | None = None,
     ) -> None:
-        """Raises OSError if the command cannot be run."""
+        """`identity` has Popen's user and groups. Raises OSError if the command cannot be run."""
         super().__init__(hosts, inbox)
         self._name = os.path.basename(argv[0])
         self._senders: dict[str, str] = {}
@@ -38,6 +40,7 @@ class CommandLink(Link):
             stderr=subprocess.PIPE,
             env=environ,
             start_new_session=True,
+            **(identity or {}),
         )
         self._timer = threading.Timer(connect_timeout, self._time_out, [connect_timeout])
         self._errors = threading.Thread(target=self._read_errors)

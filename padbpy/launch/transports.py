@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import grp
 import os
+import pwd
 import queue
 import shutil
 from collections.abc import Iterator
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from padbpy.launch.command import CommandLink
 from padbpy.launch.link import Event, Link, agent_command, agent_variables
 from padbpy.rmgr import Job, ResourceManager, Settings
+
+_HARMLESS = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 
 
 class Route(NamedTuple):
@@ -36,10 +40,29 @@ def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
 
 
 def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    identity = _as_owner(route.job)
     for command in route.manager.remote_commands(route.job, hosts):
         argv = [*command.argv, *agent_command(), command.host_variable]
-        environ = {**command.environ, **agent_variables()}
-        yield CommandLink(command.hosts, route.inbox, argv, environ, route.settings.connect_timeout)
+        environ = dict(command.environ)
+        if identity:  # the owner could read it, so it must hold none of root's secrets
+            environ = {name: environ[name] for name in _HARMLESS if name in environ}
+        environ.update(agent_variables())
+        seconds = route.settings.connect_timeout
+        yield CommandLink(command.hosts, route.inbox, argv, environ, seconds, identity)
+
+
+def _as_owner(job: Job) -> dict[str, Any] | None:
+    """For root, the job's user and groups: Slurm lets only the owner add a step to a job."""
+    if os.geteuid() != 0 or not job.owner:
+        return None
+    try:
+        user = pwd.getpwnam(job.owner)
+        group = grp.getgrnam(job.group).gr_gid if job.group else user.pw_gid
+    except KeyError:
+        return None
+    groups = os.getgrouplist(user.pw_name, user.pw_gid)
+    identity = {"user": user.pw_uid, "group": group, "extra_groups": groups, "cwd": "/"}
+    return identity if user.pw_uid else None
 
 
 def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:

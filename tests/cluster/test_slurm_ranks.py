@@ -136,7 +136,7 @@ def test_a_program_that_the_batch_script_runs_itself(cluster):
 
 @pytest.mark.parametrize("wrapper", ["survivor", "exec-survivor"])
 def test_a_dead_rank_is_missing_though_its_wrapper_lives(cluster, wrapper):
-    job = cluster.sbatch(f"srun --mpi=pmix /home/site/wrap {wrapper} {RING}")
+    job = cluster.sbatch(f"{OPEN_MPI_RUN} /home/site/wrap {wrapper} {RING}")
     _, pid, host = job.places[5]
     cluster.processes(host)[pid].kill()
     wait_for(lambda: pid not in cluster.processes(host), "the rank to go")

@@ -24,7 +24,7 @@ def with_variables(
 ) -> tuple[Thread, ...]:
     """The very stacks that were reported, with the values that they held at that instant."""
     steps = [step for walk in seen.walks for step in walk.steps]
-    modules = {module for step in steps if (module := target.module_at(step.pc - 1))}
+    modules = {Module(step.image, step.bias) for step in steps if step.image}
     capture = _with_recovered_registers(seen)
     with sessions.served(allowed, deadline, target, capture, modules) as gdb:
         stacks = backtrace.backtraces(gdb, lambda _: None)

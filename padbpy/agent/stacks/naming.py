@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from ctypes import byref, c_int, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_int, c_uint64, c_void_p
 from typing import Any
 
 from padbpy.agent.images import Image
 from padbpy.agent.stacks.demangle import demangle
-from padbpy.agent.stacks.libdw import Attribute, Die, Handle, Handles, VisitDie
+from padbpy.agent.stacks.libdw import Attribute, Die, Handle, Handles, VisitDie, free
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
 
 SIGNAL_FRAME = "<signal handler called>"
-_INLINED_SUBROUTINE = 0x1D
+_INLINED_SUBROUTINE, _MODULE, _SUBPROGRAM = 0x1D, 0x1E, 0x2E
+_ABSTRACT_ORIGIN = 0x31
+_FORTRAN = {0x07, 0x08, 0x0E, 0x22, 0x23, 0x2D}
 _NAME, _CALL_FILE, _CALL_LINE, _LINKAGE_NAME, _OLD_LINKAGE_NAME = 0x03, 0x58, 0x59, 0x6E, 0x2007
 _DEEPEST_SCOPE = 256
 
@@ -56,11 +58,11 @@ def _describe(handle: Handle, library: str, step: Step) -> tuple[Frame, ...]:
 
     frames = []
     for inlined in reversed(scopes[1:]):
-        frames.append(frame(_name(lib, inlined, None), inlined=True))
+        frames.append(frame(_name(lib, unit, inlined, None), inlined=True))
         path, line = _call_site(lib, unit, inlined)
     symbol = handle.symbol(step.address)
     name = symbol[0] if symbol else None
-    function = _name(lib, scopes[0], name) if scopes else None
+    function = _name(lib, unit, scopes[0], name) if scopes else None
     return (*frames, frame(function or (name and demangle(name)), inlined=False))
 
 
@@ -116,14 +118,30 @@ def _children(lib: Any, parent: Die) -> Iterator[Die]:
         status = lib.dwarf_siblingof(byref(previous), byref(child))
 
 
-def _name(lib: Any, function: Die, symbol: str | None) -> str | None:
+def _name(lib: Any, unit: Any, function: Die, symbol: str | None) -> str | None:
     # Only a mangled name holds the class, namespace or module.
     linkage = _string(lib, function, _LINKAGE_NAME) or _string(lib, function, _OLD_LINKAGE_NAME)
     for mangled in filter(None, (linkage, symbol)):
         plain = demangle(mangled)
         if plain != mangled and (mangled.startswith("_Z") or "::" in plain):
             return plain
-    return _string(lib, function, _NAME)
+    name = _string(lib, function, _NAME)
+    host = _host(lib, function) if name and lib.dwarf_srclang(unit) in _FORTRAN else None
+    return f"{host}::{name}" if host else name
+
+
+def _host(lib: Any, function: Die) -> str | None:
+    """The module or procedure that contains a Fortran procedure."""
+    declared, space, scopes = Die.from_buffer_copy(function), Attribute(), POINTER(Die)()
+    lib.dwarf_formref_die(
+        lib.dwarf_attr_integrate(byref(function), _ABSTRACT_ORIGIN, space), byref(declared)
+    )
+    count = lib.dwarf_getscopes_die(byref(declared), byref(scopes))
+    outer = Die.from_buffer_copy(scopes[1]) if count > 1 else None
+    free(scopes)
+    if outer and lib.dwarf_tag(byref(outer)) in (_MODULE, _SUBPROGRAM):
+        return _string(lib, outer, _NAME)
+    return None
 
 
 def _call_site(lib: Any, unit: Any, inlined: Die) -> tuple[str | None, int | None]:

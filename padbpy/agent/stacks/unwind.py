@@ -23,6 +23,7 @@ class Step(NamedTuple):
     image: Image | None
     # In the image. For a return address it is one less, to fall within the call.
     address: int
+    bias: int  # from the image's addresses to the process's
     registers: dict[str, int]
     signal: bool
 
@@ -66,8 +67,8 @@ class Unwinder:
             rule = self._rule(module, address) if module else None
             if rule is None and not exact and not _is_code(target, within):
                 return Walk(steps, _CORRUPT, copied=copied)
-            image = module.image if module else None
-            steps.append(Step(pc, image, address, registers, bool(rule and rule.signal)))
+            image, signal = module.image if module else None, bool(rule and rule.signal)
+            steps.append(Step(pc, image, address, within - address, registers, signal))
             if rule is None:
                 return Walk(steps, "this code has no unwind information", copied=copied)
             if rule.return_register is None:
@@ -101,7 +102,7 @@ class Unwinder:
         symbol = step.image and self._handles[step.image].symbol(step.address)
         if not symbol:
             return None
-        start = step.pc - 1 - step.address + symbol[1]
+        start = step.bias + symbol[1]
         try:
             size = self._arch.frame_size(read_now(target.memory_fd, start, 32))
             if size is None:

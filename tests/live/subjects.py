@@ -1,0 +1,34 @@
+"""Single processes to point padbpy at."""
+
+import contextlib
+from pathlib import Path
+
+from tests.jobs import build, running
+from tests.support import state, wait_for
+
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"}
+
+
+@contextlib.contextmanager
+def subject(situation, *more, flags=("-g", "-O0"), **popen):
+    """tests/programs/subject.c, once it has reached the situation."""
+    with running([build("subject.c", flags=flags), situation, *more], **popen) as job:
+        if situation == "stall":
+            wait_for(lambda: state(job.id) == "D", "state D")
+        elif situation not in ("spin", "signals", "large", "churn"):
+            await_sleep(job.id)
+        yield job
+
+
+def await_sleep(pid):
+    def asleep():
+        return all(
+            state(f"{pid}/task/{t.name}") in "SZ" for t in Path(f"/proc/{pid}/task").iterdir()
+        )
+
+    wait_for(asleep, "every thread to sleep")
+
+
+def give_input(job):
+    job.process.stdin.write(b"1\n")
+    job.process.stdin.flush()
