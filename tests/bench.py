@@ -1,5 +1,6 @@
 """The measurements of scripts/bench. It exits 1 if one misses its target."""
 
+import compileall
 import os
 import re
 import signal
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests import simulation
 from tests.command import padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, build, mpi_job, running
-from tests.support import wait_for
+from tests.support import ROOT, wait_for
 
 RANKS = 64
 CORES = sorted(os.sched_getaffinity(0))
@@ -51,6 +52,7 @@ def on_every_core(command, pids):
 
 
 def speed():
+    compileall.compile_dir(ROOT / "padbpy", quiet=1)  # as installing does
     print(f"{RANKS} hung Open MPI ranks, {len(CORES)} cores")
     with mpi_job(OPEN_MPI, RANKS, build("receive_ring.c", OPEN_MPI)) as job:
 

@@ -20,7 +20,7 @@ from padbpy.launch.fleet import Fleet
 from padbpy.launch.link import Link, Message
 from padbpy.launch.transports import TRANSPORTS
 from padbpy.model import wire
-from padbpy.model.codec import encode
+from padbpy.model.codec import pack
 from padbpy.model.protocol import Alike, Depth, Greeting, RankQueues
 from padbpy.rmgr import Job, Marks
 from padbpy_plugins.mpirun import Mpirun
@@ -46,7 +46,7 @@ def enlarge(answers, nodes, each, path):
     with open(path, "wb") as file:
         for node in range(nodes):
             for kind, body in _node(answers, node, nodes * each, each).items():
-                lines = b"".join(wire.lines(f"{node:012x}", {"body": encode(body)}))
+                lines = b"".join(wire.lines(f"{node:012x}", {"body": pack(body)}))
                 file.write(f"{kind} n{node} {len(lines)}\n".encode() + lines)
 
 
@@ -67,7 +67,7 @@ def _node(answers, node, size, each):
     queues = tuple(RankQueues(pid, _moved(sample, rank, size)) for pid, rank in zip(pids, ranks))
     deep = replace(answers["Deepen"].ranks[0], pid=pids[0])
     return {
-        "Greeting": Greeting(f"machine {node}", None),
+        "Greeting": Greeting(f"machine {node}"),
         "Find": replace(
             survey,
             launches=(replace(here, launch=replace(here.launch, size=size), local_size=each),),

@@ -85,9 +85,10 @@ def examine(
             again |= (
                 not thread.registers and thread.state in "SD" and not capture.refusal
             )  # it woke
-        if not again:
+        # A stack that seems corrupt may only have entered a library that was loaded just now.
+        stale = (again or any(walk.incomplete for walk in walks)) and target.refresh()
+        if not (again or stale):
             break
-        target.refresh()
     if readers and reading and queues is None:
         queues = confirm(target, readers, reading)
     return Examination(capture, [_only_copied(walk) for walk in walks], queues)

@@ -14,6 +14,7 @@ from padbpy.agent import bounded, denial, hold, limits, procfs
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
 from padbpy.agent.images import Image, Images
+from padbpy.agent.ranks.processes import Process
 from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
@@ -52,11 +53,11 @@ class Inspector:
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         self._unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
 
-    def inspect(self, started: dict[int, int], request: Inspect, deadline: float) -> Inspection:
-        """`started` has each rank's pid, and when the process that was chosen started."""
+    def inspect(self, processes: list[Process], request: Inspect, deadline: float) -> Inspection:
         tally = Tally()
         part: Part = "stacks" if request.stacks else "queues"
-        targets = self._each(lambda pid: self._open(pid, started[pid]), started, deadline)
+        by_pid = {process.pid: process for process in processes}
+        targets = self._each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)
         self._targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
         self._stop_being_root()
         readings = self._read_queues(tally, deadline) if request.queues else {}
@@ -100,14 +101,14 @@ class Inspector:
         }
         return Depth(tuple(deep), tuple(sorted(problems, key=str)))
 
-    def _open(self, pid: int, started: int) -> Target:
-        target = self._targets.get(pid)
+    def _open(self, process: Process) -> Target:
+        target = self._targets.get(process.pid)
         if target:
             target.refresh()
         else:
-            target = Target(pid, self._images)
-        if target.started != started:
-            raise ProcessLookupError(pid)
+            target = Target(process.pid, self._images, process.maps)
+        if target.started != process.stat.started:
+            raise ProcessLookupError(process.pid)
         return target
 
     def _stop_being_root(self) -> None:

@@ -20,7 +20,7 @@ class Mapping(NamedTuple):
 
 class Maps:
     def __init__(self, text: bytes) -> None:
-        self._text = text
+        self.text = text
         self._lines = text.splitlines()
 
     def __iter__(self) -> Iterator[Mapping]:
@@ -43,8 +43,8 @@ class Maps:
 
     def matching(self, pattern: str) -> Iterator[Mapping]:
         """The mappings in whose line a regular expression is found, lowest first."""
-        for match in re.finditer(f"(?:{pattern}).*".encode(), self._text, re.MULTILINE):
-            yield _parse(self._text[self._text.rfind(b"\n", 0, match.start()) + 1 : match.end()])
+        for match in re.finditer(f"(?:{pattern}).*".encode(), self.text, re.MULTILINE):
+            yield _parse(self.text[self.text.rfind(b"\n", 0, match.start()) + 1 : match.end()])
 
     def _index(self, address: int) -> int:
         low, high = 0, len(self._lines)

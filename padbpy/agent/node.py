@@ -51,9 +51,7 @@ class Node:
             from padbpy.agent.inspector import Inspector
 
             self._inspector = Inspector(self._options)
-        return self._inspector.inspect(
-            {p.pid: p.stat.started for p in processes}, request, deadline
-        )
+        return self._inspector.inspect(processes, request, deadline)
 
     def deepen(self, request: Deepen, deadline: float) -> Depth:
         pids = request.pids.get(machine_id(), ())

@@ -17,7 +17,7 @@ from typing import IO, NoReturn
 from padbpy.agent import children
 from padbpy.agent.hold import Capture, ThreadCopy, hold
 from padbpy.agent.target import Target
-from padbpy.model.codec import decode, encode
+from padbpy.model.codec import pack, unpack
 
 
 class RootHolder:
@@ -44,7 +44,7 @@ class RootHolder:
         if reply is None:
             raise ProcessLookupError(target.pid)
         threads, *rest = reply
-        return Capture(tuple(decode(ThreadCopy, thread) for thread in threads), *rest)
+        return Capture(tuple(unpack(ThreadCopy, thread) for thread in threads), *rest)
 
 
 def become_owner_of(target: Target) -> None:
@@ -64,7 +64,7 @@ def _serve(stream: IO[bytes], targets: dict[int, Target]) -> NoReturn:
             try:
                 targets[pid].refresh()
                 capture = hold(targets[pid], map(int, pages), set(insist))
-                reply = (encode(capture.threads), capture.pages, capture.still, capture.refusal)
+                reply = (pack(capture.threads), capture.pages, capture.still, capture.refusal)
             except OSError:
                 reply = None
             stream.write(marshal.dumps(reply))

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from padbpy.agent import children, limits
 from padbpy.agent.node import Node
 from padbpy.model import wire
-from padbpy.model.codec import decode, encode
+from padbpy.model.codec import pack, unpack
 from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, machine_id
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
@@ -33,7 +33,7 @@ def serve(host_variable: str | None) -> NoReturn:
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
     host = os.environ.get(host_variable) if host_variable else None
-    _send(sender, {"body": encode(Greeting(machine_id(), host))})
+    _send(sender, {"host": host, "body": pack(Greeting(machine_id()))})
     node = Node()
     operations: dict[str, tuple[type, Any]] = {
         "Find": (Find, node.find),
@@ -50,8 +50,8 @@ def serve(host_variable: str | None) -> NoReturn:
             seconds = request["seconds"]
             signal.alarm(int(seconds) + _GRACE_SECONDS)
             kind, operation = operations[request["op"]]
-            answer = operation(decode(kind, request["body"]), time.monotonic() + seconds)
-            reply = {"body": encode(answer)}
+            answer = operation(unpack(kind, request["body"]), time.monotonic() + seconds)
+            reply = {"body": pack(answer)}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         _send(sender, reply)

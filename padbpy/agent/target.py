@@ -15,7 +15,8 @@ from padbpy.agent.memory import Memory, Unreadable, read_now
 class Target:
     """Raises OSError if the process has gone or may not be read."""
 
-    def __init__(self, pid: int, images: Images) -> None:
+    def __init__(self, pid: int, images: Images, maps: bytes | None = None) -> None:
+        """`maps` is the text of its maps, if that was read a moment ago."""
         self.pid = pid
         self._images = images
         self.started = procfs.stat(pid).started
@@ -25,13 +26,17 @@ class Target:
         # The descriptors stay bound to this process, even if another later takes its pid.
         self.memory_fd = os.open(f"/proc/{self._tid}/mem", os.O_RDONLY)
         self._maps_fd = os.open(f"/proc/{self._tid}/maps", os.O_RDONLY)
-        self.refresh()
-
-    def refresh(self) -> None:
-        """Read the maps again: a running program loads libraries and starts threads."""
-        os.lseek(self._maps_fd, 0, os.SEEK_SET)
-        self.maps = Maps(procfs.read_all(self._maps_fd))
+        self.maps = Maps(maps or procfs.read_all(self._maps_fd))
         self._modules: dict[int, Module | None] = {}
+
+    def refresh(self) -> bool:
+        """Read the maps again, and say whether they changed, as when a library is loaded."""
+        os.lseek(self._maps_fd, 0, os.SEEK_SET)
+        text = procfs.read_all(self._maps_fd)
+        if text == self.maps.text:
+            return False
+        self.maps, self._modules = Maps(text), {}
+        return True
 
     def close(self) -> None:
         os.close(self.memory_fd)

@@ -23,7 +23,7 @@ class NodeFacts(NamedTuple):
     failures: dict[int, Failure]
 
 
-def unpack(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> NodeFacts:
+def facts_of(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> NodeFacts:
     """`stacks` gathers the distinct stacks of all nodes. Raises `Malformed`."""
     threads = {}
     try:

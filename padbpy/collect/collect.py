@@ -86,7 +86,7 @@ def merge(
     stacks: dict[Any, Any] = {}
     for host, answer in answers.items():
         try:
-            facts[host] = assemble.unpack(answer, stacks)
+            facts[host] = assemble.facts_of(answer, stacks)
         except Malformed as error:
             lost = {**lost, host: f"its agent failed: {error}"}
     trouble = troubles(surveys, {h: why for h, why in unreached.items() if h not in surveys})

@@ -98,8 +98,7 @@ class CommandLink(Link):
 
     def _host_of(self, sender: str, content: object) -> str | None:
         if sender not in self._senders:
-            body = content.get("body") if isinstance(content, dict) else None
-            named = body.get("host") if isinstance(body, dict) else None
+            named = content.get("host") if isinstance(content, dict) else None
             host = self.hosts[0] if len(self.hosts) == 1 else named
             if not isinstance(host, str):
                 return None

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from padbpy.errors import PadbError
 from padbpy.launch.link import Event, Link, Lost
 from padbpy.launch.transports import TRANSPORTS, Route
-from padbpy.model.codec import Malformed, decode, encode
+from padbpy.model.codec import Malformed, pack, unpack
 from padbpy.model.protocol import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -63,7 +63,7 @@ class Fleet:
     def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
         """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
         seconds = seconds or self._settings.timeout
-        message = {"op": type(request).__name__, "seconds": seconds, "body": encode(request)}
+        message = {"op": type(request).__name__, "seconds": seconds, "body": pack(request)}
         line = json.dumps(message).encode() + b"\n"
         for link in set(self._agents.values()):
             link.send(line)
@@ -138,7 +138,7 @@ class Fleet:
 def _read(kind: type[T], content: Any) -> T | str:
     try:
         if isinstance(content, dict) and "body" in content:
-            return decode(kind, content["body"])
+            return unpack(kind, content["body"])
         problem = content.get("error") if isinstance(content, dict) else content
     except Malformed as error:
         problem = error

@@ -1,7 +1,8 @@
-"""The JSON form of the model's dataclasses, driven by their annotations.
+"""The JSON forms of the model's dataclasses.
 
-A field with no default is always written. A field with a default is left out while it holds it.
-Decoding checks every type and ignores keys that it does not know.
+`encode` gives the form for users: objects, in which a field is left out while it holds its default.
+`pack` gives the form between padbpy and its agents: a list of every field, which is several times
+as fast to read. `unpack` reads that, and checks every type against the annotations.
 """
 
 from __future__ import annotations
@@ -13,9 +14,14 @@ from functools import cache
 from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
 
 T = TypeVar("T")
-Decoder = Callable[[Any], Any]
+Reader = Callable[[Any], Any]
 
-_SCALARS = {"int": (int,), "str": (str,), "bool": (bool,), "float": (float, int)}
+_SCALARS: dict[str, tuple[type, ...]] = {
+    "int": (int,),
+    "str": (str,),
+    "bool": (bool,),
+    "float": (float, int),
+}
 _PLAIN = frozenset({int, str, bool, float, type(None)})
 
 
@@ -28,7 +34,7 @@ def encode(value: Any, omit: str | None = None) -> Any:
     kind: type = type(value)
     if kind in _PLAIN:
         return value
-    if kind is tuple or kind is list:
+    if kind is tuple:
         return [item if type(item) in _PLAIN else encode(item) for item in value]
     if kind is dict:
         return {key: encode(item) for key, item in value.items()}
@@ -40,9 +46,19 @@ def encode(value: Any, omit: str | None = None) -> Any:
     return data
 
 
-def decode(kind: type[T], data: Any) -> T:
-    """Build a dataclass from its JSON form, or raise `Malformed`."""
-    result: T = _class_decoder(cast(type, kind))(data)
+def pack(value: Any) -> Any:
+    kind: type = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is dict:
+        return {key: pack(item) for key, item in value.items()}
+    items = value if kind is tuple else [getattr(value, name) for name, _ in _defaults(kind)]
+    return [item if type(item) in _PLAIN else pack(item) for item in items]
+
+
+def unpack(kind: type[T], data: Any) -> T:
+    """Build a dataclass from its packed form, which is used up. Raises `Malformed`."""
+    result: T = _class_reader(cast(type, kind))(data)
     return result
 
 
@@ -52,37 +68,48 @@ def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
 
 
 @cache
-def _class_decoder(kind: type) -> Decoder:
+def _class_reader(kind: type) -> Reader:
     # typing.get_type_hints cannot evaluate `int | None` on Python 3.9, so read the text.
     names = vars(sys.modules[kind.__module__])
-    decoders = {
-        field.name: _decoder(ast.parse(str(field.type), mode="eval").body, names)
-        for field in dataclasses.fields(kind)
-    }
+    nodes = [ast.parse(str(field.type), mode="eval").body for field in dataclasses.fields(kind)]
+    # A large job has millions of scalars, so their types are checked once for each combination.
+    plans: dict[tuple[type, ...], list[tuple[int, Reader]]] = {}
 
-    def decode_object(data: Any) -> Any:
-        if type(data) is not dict:
-            raise Malformed(f"{kind.__name__} must be an object")
-        values = {key: decoders[key](item) for key, item in data.items() if key in decoders}
-        try:
-            return kind(**values)
-        except TypeError:
-            raise Malformed(f"{kind.__name__} lacks a key") from None
+    def plan_for(types: tuple[type, ...]) -> list[tuple[int, Reader]]:
+        if len(types) != len(nodes):
+            raise Malformed(f"{kind.__name__} must have {len(nodes)} fields")
+        pairs = enumerate(zip(types, nodes))
+        return [(i, _reader(node, names)) for i, (one, node) in pairs if one not in _plain(node)]
 
-    return decode_object
+    def read(data: Any) -> Any:
+        if type(data) is not list:
+            _refuse(data, kind.__name__)
+        types = tuple(map(type, data))
+        plan = plans.get(types)
+        if plan is None:
+            plan = plans[types] = plan_for(types)
+        for index, reader in plan:
+            data[index] = reader(data[index])
+        return kind(*data)
+
+    return read
 
 
-def _decoder(node: ast.expr, names: dict[str, Any]) -> Decoder:
+def _plain(node: ast.expr) -> tuple[type, ...]:
     if isinstance(node, ast.BinOp):
-        left = _decoder(node.left, names)
-        if isinstance(node.right, ast.Constant):
-            return lambda data: None if data is None else left(data)
-        return _either(left, _decoder(node.right, names))
+        return _plain(node.left) + _plain(node.right)
+    return (type(None),) if isinstance(node, ast.Constant) else _SCALARS.get(ast.unparse(node), ())
+
+
+def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
+    """For a union, this reads only its one member that is not a scalar or None, if it has one."""
+    if isinstance(node, ast.BinOp):
+        return _reader(node.left if _plain(node.right) else node.right, names)
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple):
         first, second = node.slice.elts
         if ast.unparse(node.value) == "dict":
-            return _dict_of(_decoder(second, names))
-        return _tuple_of(_decoder(first, names))
+            return _dict_of(_reader(second, names))
+        return _tuple_of(_reader(first, names))
     name = ast.unparse(node)
     if name in _SCALARS:
         types = _SCALARS[name]
@@ -90,30 +117,20 @@ def _decoder(node: ast.expr, names: dict[str, Any]) -> Decoder:
     if get_origin(names[name]) is Literal:
         choices = get_args(names[name])
         return lambda data: data if data in choices else _refuse(data, name)
-    return _class_decoder(names[name])
+    return _class_reader(names[name])
 
 
-def _either(first: Decoder, second: Decoder) -> Decoder:
-    def decode_either(data: Any) -> Any:
-        try:
-            return first(data)
-        except Malformed:
-            return second(data)
-
-    return decode_either
-
-
-def _tuple_of(item: Decoder) -> Decoder:
+def _tuple_of(item: Reader) -> Reader:
     return lambda data: tuple(map(item, data)) if type(data) is list else _refuse(data, "a list")
 
 
-def _dict_of(item: Decoder) -> Decoder:
-    def decode_dict(data: Any) -> Any:
+def _dict_of(item: Reader) -> Reader:
+    def read(data: Any) -> Any:
         if type(data) is not dict:
             _refuse(data, "an object")
         return {key: item(value) for key, value in data.items()}
 
-    return decode_dict
+    return read
 
 
 def _refuse(data: Any, wanted: str) -> Any:

@@ -1,7 +1,8 @@
 """What padbpy asks its agents, and what they answer.
 
-An agent first sends a `Greeting`. Each line of its input is then a request, which every agent
-gets: `{"op": <class name>, "seconds": <deadline>, "body": ...}`. It answers each with
+An agent first sends `{"host": <the scheduler's name for the node>, "body": <Greeting>}`.
+Each line of its input is then a request, which every agent gets:
+`{"op": <class name>, "seconds": <deadline>, "body": ...}`. It answers each with
 `{"body": ...}` or `{"error": <text>}`, and exits at the end of its input.
 """
 
@@ -31,7 +32,6 @@ def machine_id() -> str:
 @dataclass(frozen=True)
 class Greeting:
     machine: str
-    host: str | None  # the scheduler's name for the node, where the transport cannot tell
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,10 @@ class Thread:
     incomplete: str | None = None  # why the outer frames are missing
 
 
+def is_c_library(library: str | None) -> bool:
+    return (library or "").startswith(("libc.", "libc-", "libpthread"))
+
+
 def is_runtime(library: str | None) -> bool:
     return bool(library and _RUNTIME.fullmatch(library))
 

@@ -44,7 +44,9 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
             if one.size != 1 or one.remote_members or one.name == "MPI_COMM_WORLD":
                 communicators.setdefault((one.name, one.id, one.members), one)
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
-        alike[messages, queues and (queues.reason, str(queues.totals))].append(rank)
+        alike[messages, queues and (queues.reason, queues.totals and str(queues.totals))].append(
+            rank
+        )
     for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {_communicator(one)}"
     if len(communicators) > _MOST_COMMUNICATORS:

@@ -11,7 +11,7 @@ from padbpy.agent.images import Images
 from padbpy.agent.memory import Memory
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.target import Target
-from padbpy.model.codec import decode, encode
+from padbpy.model.codec import pack, unpack
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
 from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
 from tests.support import PROGRAMS, runs_untraced, wait_for
@@ -111,7 +111,7 @@ class TestKnownOperations:
     def test_every_field(self, known):
         for queues in check_known(known).values():
             assert queues.library.startswith(("Open MPI 4.", "Open MPI 5."))
-            assert decode(Queues, encode(queues)) == queues
+            assert unpack(Queues, pack(queues)) == queues
         assert all(map(runs_untraced, known.pids.values()))
 
     def test_collectives_stand_apart(self, known):

@@ -14,7 +14,7 @@ from padbpy.agent.images import Module
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.agent.target import Target
-from padbpy.model.stack import Frame, Thread, is_own_code
+from padbpy.model.stack import Frame, Thread, is_c_library, is_own_code
 
 _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start", "main"}
 
@@ -75,7 +75,7 @@ def _thread(gdb: Gdb, copy: ThreadCopy, theirs: list[GdbFrame], variables: bool)
 
 def _ends_in_libc(frames: tuple[Frame, ...]) -> bool:
     """A stripped C library gives no name to a thread's first frames, nor a stripped program."""
-    return len(frames) > 3 and any((f.library or "").startswith("libc.") for f in frames[-2:])
+    return len(frames) > 3 and any(is_c_library(f.library) for f in frames[-2:])
 
 
 def _fill(gdb: Gdb, ours: list[tuple[int, Frame]], theirs: list[GdbFrame]) -> tuple[Frame, ...]:

@@ -30,6 +30,7 @@ class Process:
     environ: dict[str, str] | None = None  # None where it could not be read
     exe: str | None = None
     cgroups: list[str] = field(default_factory=list)
+    maps: bytes | None = None
     mpi_library: bool = False
     mpi_started: bool = False
     stalled: bool = False  # reading it blocked
@@ -129,6 +130,6 @@ def _read(process: Process, uid: int) -> None:
         pairs = (word.partition("=") for word in procfs.words(f"{folder}/environ"))
         process.environ = {name: value for name, _, value in pairs}
         process.exe = procfs.executable(tid)
-        maps = procfs.read(f"{folder}/maps")
+        process.maps = maps = procfs.read(f"{folder}/maps")
         process.mpi_library = bool(_MPI_LIBRARY.search(maps))
         process.mpi_started = bool(_MPI_STARTED.search(maps))

@@ -11,7 +11,7 @@ from padbpy.agent.images import Image
 from padbpy.agent.stacks.demangle import demangle
 from padbpy.agent.stacks.libdw import Attribute, Die, Handle, Handles, VisitDie, free
 from padbpy.agent.stacks.unwind import Step
-from padbpy.model.stack import Frame
+from padbpy.model.stack import Frame, is_c_library
 
 SIGNAL_FRAME = "<signal handler called>"
 _INLINED_SUBROUTINE, _MODULE, _SUBPROGRAM = 0x1D, 0x1E, 0x2E
@@ -46,7 +46,8 @@ def _describe(handle: Handle, library: str, step: Step) -> tuple[Frame, ...]:
     if step.signal:
         return (Frame(SIGNAL_FRAME, None, None, library, signal=True),)
     lib, bias = handle.lib, c_uint64()
-    unit = _unit(handle, step.address + handle.base, bias)
+    # Inflating the C library's debug information takes as long as unwinding 64 ranks.
+    unit = None if is_c_library(library) else _unit(handle, step.address + handle.base, bias)
     pc = step.address + handle.base - bias.value
     path, line = _source_line(lib, unit, pc) if unit else (None, None)
     scopes = _scopes(lib, unit, pc) if unit else []

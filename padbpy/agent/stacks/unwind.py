@@ -11,6 +11,7 @@ from padbpy.agent.memory import Memory, Unreadable, read_now
 from padbpy.agent.stacks import cfi
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.target import Target
+from padbpy.model.stack import is_c_library
 
 MOST_FRAMES = 1024
 _CORRUPT = "the stack is corrupt beyond this frame"
@@ -116,7 +117,7 @@ class Unwinder:
             return frame_pointer
         # The C library calls main and a thread's first function through a pointer.
         caller = target.module_at(back) if distance is None else None
-        starts_it = caller and caller.image.name.startswith(("libc.", "libc-", "libpthread"))
+        starts_it = caller and is_c_library(caller.image.name)
         return frame_pointer if starts_it else None
 
 

@@ -1,0 +1,26 @@
+"""A large job, replayed from what a real agent said. scripts/bench times larger ones."""
+
+import json
+
+from tests import simulation
+from tests.command import padbpy
+from tests.jobs import OPEN_MPI, build, mpi_job
+from tests.support import wait_for
+
+
+def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):
+    with mpi_job(OPEN_MPI, 4, build("receive_ring.c", OPEN_MPI)) as job:
+        wait_for(lambda: padbpy("-Q", job.id).out.count("tag 77") == 4, "the hang")
+        answers = simulation.record(job.id)
+    assert len(set(answers["Inspect"].frames)) == len(answers["Inspect"].frames)
+    simulation.enlarge(answers, 50, 100, tmp_path / "said")
+
+    assert simulation.replay(tmp_path / "said", ["--full-report"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert "5,000 ranks on n[0-49]" in lines[0]
+    assert lines[3] == "  [0-4999] main at receive_ring.c:7"
+    assert len(lines) < 150
+
+    assert simulation.replay(tmp_path / "said", ["-Q", "--json"]) == 0
+    last = json.loads(capsys.readouterr().out)["ranks"][-1]
+    assert (last["rank"], last["host"], last["queues"]["receives"][0]["peer"]) == (4999, "n49", 0)

@@ -1,0 +1,95 @@
+"""The agent's parts that need no live rank."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from padbpy.agent import bounded, limits
+from padbpy.agent.arch import AARCH64, X86_64
+from padbpy.agent.stacks.demangle import demangle
+from padbpy.model.daemons import daemon_hosts
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("main", "main"),
+        ("solve.isra.0.cold", "solve"),
+        ("__halo_MOD_exchange", "halo::exchange"),
+        ("halo_mp_exchange_", "halo::exchange"),
+        ("_ZN6solver3runIfEET_RNS_4BaseES1_", "solver::run<float>"),
+        ("_ZN1AlsEi", "A::operator<<"),
+        ("_ZNK1AclEi", "A::operator()"),
+        ("_Znwm", "operator new"),
+        ("_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()"),
+        ("_Zbroken", "_Zbroken"),
+    ],
+)
+def test_demangling(symbol, name):
+    assert demangle(symbol) == name
+
+
+def test_prologues_and_calls():
+    assert X86_64.frame_size(bytes.fromhex("f30f1efa 55 4889e5 4154 53 4883ec20")) == 48
+    assert X86_64.frame_size(bytes.fromhex("4883ec20")) is None
+    assert X86_64.call_distance(bytes.fromhex("909090 e8f0ffffff")) == -16
+    assert AARCH64.call_distance(bytes.fromhex("00000000 fdffff97")) == -16
+
+
+def test_an_item_that_blocks_costs_only_itself():
+    never = threading.Event()
+
+    def work(item):
+        return never.wait() if item == "stuck" else 1 // item
+
+    results = bounded.each(work, [1, "stuck", 0, 2], patience=0.5, deadline=time.monotonic() + 60)
+    never.set()
+    assert [type(result) for result in results] == [int, bounded.Overdue, ZeroDivisionError, int]
+
+
+@pytest.mark.parametrize(
+    ("mount", "membership", "files"),
+    [
+        ("cgroup2 none rw", "0::/job/step", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "cgroup none rw,memory",
+            "4:memory:/job/step",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_headroom_is_that_of_the_tightest_ancestor(tmp_path, mount, membership, files):
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/mountinfo").write_text(f"1 2 0:3 / {tmp_path}/cg rw - {mount}\n")
+    (tmp_path / "self/cgroup").write_text(membership + "\n")
+    (tmp_path / "meminfo").write_text("MemAvailable: 99 kB\n")
+    for folder, limit in (("cg/job", 1000), ("cg/job/step", "max")):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / files[0]).write_text(f"{limit}\n")
+        (tmp_path / folder / files[1]).write_text("900\n")
+        (tmp_path / folder / "memory.stat").write_text(f"{files[2]} 50\n")
+    assert limits.headroom(str(tmp_path)) == 150
+
+
+@pytest.mark.parametrize(
+    ("command", "hosts"),
+    [
+        ("/usr/bin/ssh -x -o A=b -p 22 me@v5 orted -mca ess env", "v5"),
+        ("srun -N 2 --nodelist=v5,v6 /usr/bin/hydra_pmi_proxy", "v5,v6"),
+        ("srun --ntasks=4 orted", "n[1-4]"),
+        ("ssh v5 ls", None),
+    ],
+)
+def test_where_daemons_were_started(command, hosts):
+    assert daemon_hosts(command.split(), {"SLURM_JOB_NODELIST": "n[1-4]"}) == hosts
+
+
+def test_the_agent_imports_only_the_model():
+    code = "import sys, padbpy.agent.serve, padbpy.agent.inspector, padbpy.agent.gdb.ranks"
+    code += ", padbpy.agent.mpi.readers; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    ours = {name.split(".")[1] for name in loaded.split() if name.startswith("padbpy.")}
+    assert ours == {"agent", "model"}
