@@ -20,8 +20,8 @@ from padbpy.launch.fleet import Fleet
 from padbpy.launch.link import Link, Message
 from padbpy.launch.transports import TRANSPORTS
 from padbpy.model import wire
-from padbpy.model.codec import pack
-from padbpy.model.protocol import Alike, Depth, Greeting, RankQueues
+from padbpy.model.codec import pack, unpack
+from padbpy.model.protocol import Alike, Depth, Greeting, Inspect, RankQueues
 from padbpy.rmgr import Job, Marks
 from padbpy_plugins.mpirun import Mpirun
 
@@ -99,7 +99,8 @@ class Replay(Link):
 
     def send(self, line):
         request = json.loads(line)
-        self._say(request["op"] + ("+queues" if request["body"].get("queues") else ""))
+        queues = request["op"] == "Inspect" and unpack(Inspect, request["body"]).queues
+        self._say(request["op"] + ("+queues" if queues else ""))
 
     def _say(self, kind):
         for host in self.hosts:
