@@ -26,6 +26,7 @@ _GRACE_SECONDS = 5
 def serve(host_variable: str | None) -> NoReturn:
     gc.set_threshold(50_000)  # a collection while a rank is held would lengthen its pause
     limits.yield_to_the_job()
+    threading.stack_size(4 * limits.MB)  # not `ulimit -s`, which jobs often set to gigabytes
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: _leave())
     sender = os.urandom(6).hex()

@@ -1,14 +1,17 @@
 """Jobs that cannot be attached to, nodes that fail, and padbpy itself being ended."""
 
 import contextlib
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.cluster.cluster import LAUNCHES, NODES, VENV, places
 from tests.command import frame_of
+from tests.jobs import build
 from tests.support import wait_for
 
 RING = " ".join(LAUNCHES["pmix"])
@@ -52,7 +55,9 @@ def test_job_info_touches_no_node(cluster):
     assert cluster.shell(f"srun --jobid={job.id} --overlap -N1 -n1 printenv SLURM_STEP_ID") == "1"
 
 
-@pytest.mark.parametrize("mode", ["local,rmgr,ssh", "rmgr", "ssh"])
+@pytest.mark.parametrize(
+    "mode", ["local,rmgr,ssh", "rmgr", pytest.param("ssh", marks=pytest.mark.wide)]
+)
 def test_a_node_that_is_down_costs_only_its_ranks(cluster, mode):
     job = cluster.sbatch(RING)
     cluster.shell("ip link set eth0 down", user="root", host="v15")
@@ -89,6 +94,15 @@ def test_a_project_group_is_explained_and_the_remedy_works(cluster):
     assert places(again.document) == job.places
 
 
+def test_where_ptrace_is_refused_proc_still_answers(cluster):
+    program = shutil.copy(build("subject.c"), cluster.outside("/home/site"))
+    pid = cluster.shell(f"/home/site/{Path(program).name} undumpable &>/tmp/log & echo $!")
+    wait_for(lambda: cluster.shell("cat /tmp/log"), "it to be ready")
+    result = cluster.padbpy("--full-report", "-Ormgr=local", pid, status=3)
+    assert "it is not dumpable" in result.out and "Run padbpy as root" in result.out
+    assert "Rank 0 is sleeping" in result.out
+
+
 def test_a_suspended_job_stays_suspended(cluster):
     job = cluster.sbatch(RING)
     cluster.shell(f"scontrol suspend {job.id}", user="root")
@@ -108,7 +122,14 @@ def test_root_reads_a_users_job(cluster):
 
 
 @pytest.mark.parametrize("mode", ["rmgr", "ssh"])
-@pytest.mark.parametrize("victim", ["ctrl-c", "padbpy", "transport", "agent"])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "ctrl-c",
+        "transport",
+        *(pytest.param(v, marks=pytest.mark.wide) for v in ("padbpy", "agent")),
+    ],
+)
 def test_being_ended_leaves_no_trace(cluster, mode, victim):
     job = cluster.sbatch(RING)
     command = (f"{VENV}/bin/padbpy", "-X", f"-Olaunch-mode={mode}", job.id)

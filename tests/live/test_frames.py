@@ -1,7 +1,9 @@
 """The fast path's frames: against gdb's, and on programs that are hard to name."""
 
 import os
+import platform
 import re
+import resource
 import shutil
 import socket
 import subprocess
@@ -217,6 +219,28 @@ def test_without_libdw_gdb_does_the_work_and_says_so(tmp_path):
     assert "0:with_values() at subject.c:" in result.out
     assert "libdw.so.1, from elfutils, was not found" in result.err
     assert "no-gdb was not found" in neither.err and "sleeping in pause" in neither.out
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a second architecture")
+def test_on_another_architecture_gdb_attaches_and_says_so(tmp_path):
+    source = b'void _start(void) { for (;;) __asm__ volatile("int $0x80" : : "a"(29)); }'  # pause
+    command = ["gcc", "-m32", "-g", "-nostdlib", "-static", "-xc", "-", "-o", tmp_path / "i386"]
+    subprocess.run(command, input=source, check=True)
+    with running([tmp_path / "i386"], ranks=0) as job:
+        await_sleep(job.id)
+        result = padbpy("-x", job.id, rmgr="local")
+    assert "0:_start() at <stdin>:1" in result.out
+    assert "does not know this architecture" in result.err
+
+
+def test_a_stack_limit_of_gigabytes():
+    def raise_limit():
+        hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
+        resource.setrlimit(resource.RLIMIT_STACK, (8 << 30 if hard < 0 else hard, hard))
+
+    with subject("values") as job:
+        rank = only_rank(job.id, "-X", preexec_fn=raise_limit)
+    assert values_of(frame_of(rank, "with_values"))["count"] == "42"
 
 
 def test_without_gdb_the_stacks_remain():

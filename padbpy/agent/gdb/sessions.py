@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from padbpy.agent import limits
+from padbpy.agent import limits, procfs
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.gdb.guardian import guarding
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
@@ -80,6 +80,8 @@ def attached(allowed: Allowance, deadline: float, pid: int) -> Iterator[Gdb]:
         states = {thread.state for thread in observe(pid)}
         if "D" in states:  # gdb would never return, and its SIGSTOP would stay pending
             raise GdbFailed("it is in uninterruptible sleep (state D)")
+        if procfs.status(pid)["TracerPid"] != "0":  # the guardian's SIGCONT would disturb it
+            raise PermissionError(pid)
         gdb.ask_all([console("set libthread-db-search-path /dev/null")])
         with guarding(gdb.pid, pid, was_stopped="T" in states):
             gdb.ask(f"-target-attach {pid}")
