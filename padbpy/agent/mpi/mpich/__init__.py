@@ -1,0 +1,1 @@
+"""MPICH 4 and 5, read without symbols or types."""

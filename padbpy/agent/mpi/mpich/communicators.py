@@ -1,0 +1,158 @@
+"""The live communicators, and the context ids by which messages name them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.mpich import groups
+from padbpy.agent.mpi.mpich.groups import Members
+from padbpy.agent.mpi.mpich.library import COMM, SELF, WORLD, Globals
+from padbpy.agent.mpi.mpich.pools import Pool
+from padbpy.model.queues import Communicator
+from padbpy.model.ranges import fold
+
+# The low bits of a context id. Bit 0 marks a collective's message. The next three mark the
+# helpers that a communicator has for its node, its nodes' leaders and its local group.
+COLLECTIVE, _HELPER, _LOW_BITS = 1, 0xE, 4
+_MOST_SLOTS = 1 << 14  # four objects for each of the 4,096 ids
+_LARGEST = 1 << 22
+_MAP, _LOCAL_MAP = 784, 824  # in MPICH 4
+
+
+class Comm:
+    def __init__(self, state: Globals, address: int) -> None:
+        self._state = state
+        self._address = address
+        if state.layout.major == 4:
+            fields = state.memory.unpack("<64xHHii12xi20xi", address)
+            sending, receiving, remote_size, rank, size, kind = fields
+        else:
+            fields = state.memory.unpack("<12x4i4xQi136xiQ", address)
+            sending, receiving, rank, size, self._group, kind, remote_size, self._remote = fields
+        # Each side of an inter-communicator chooses the id on which it receives.
+        self.sending: int = sending
+        self.receiving: int = receiving
+        self.rank: int = rank
+        self.size: int = size
+        self._remote_size: int = remote_size
+        self._kind: int = kind
+        self.inter: bool = kind == 1
+        self.alone: bool = kind == 0 and size == 1
+        # One that MPI_Comm_idup is still making has an odd id.
+        self.hidden = bool(receiving & (_HELPER | COLLECTIVE))
+
+    @cached_property
+    def id(self) -> int:
+        """The same on every member, on both sides."""
+        low, high = sorted((self.sending >> _LOW_BITS, self.receiving >> _LOW_BITS))
+        return low if low == high else high << 12 | low
+
+    @cached_property
+    def name(self) -> str:
+        name = self._state.memory.string(self._address + self._state.layout.comm_name, 128)
+        return name or f"comm#{self.id}"
+
+    @cached_property
+    def members(self) -> Members:
+        if self._kind not in (0, 1) or not 0 <= self.rank < self.size:
+            raise Untrusted(f"the communicator at {self._address:#x} is not as its layout has it")
+        members = self._read(self.size, remote=False)
+        if members[self.rank] != self._state.rank:
+            raise Untrusted(f"the process is not where communicator {self.id} has it")
+        return members
+
+    @cached_property
+    def peers(self) -> Members:
+        """World ranks, by the rank that a message names."""
+        return self._read(self._remote_size, remote=True) if self.inter else self.members
+
+    def describe(self) -> Communicator:
+        remote = _ranges(self.peers) if self.inter else None
+        members = _ranges(self.members)
+        return Communicator(self.name, self.id, self.size, self.rank, members, remote)
+
+    def _read(self, size: int, *, remote: bool) -> Members:
+        state = self._state
+        if not 0 < size <= _LARGEST:
+            raise Untrusted(f"communicator {self.id} has {size} members")
+        if state.layout.major == 4:
+            place = _LOCAL_MAP if self.inter and not remote else _MAP
+            members = groups.from_rank_map(state.memory, self._address + place, size)
+        else:
+            members = groups.from_group(state.memory, self._remote if remote else self._group, size)
+        if isinstance(members, range):
+            known = list({members[0], members[-1]})
+        else:
+            known = [rank for rank in members if rank is not None]
+        if len(set(known)) != len(known) or not all(0 <= rank < state.size for rank in known):
+            raise Untrusted(f"communicator {self.id} has members that cannot be")
+        return members
+
+
+def _ranges(members: Members) -> str | None:
+    if isinstance(members, range) and members.step == 1 and len(members) > 2:
+        return f"{members[0]}-{members[-1]}"
+    ranks = [rank for rank in members if rank is not None]
+    return fold(ranks) if len(ranks) == len(members) else None
+
+
+def _pool(state: Globals) -> Pool:
+    size = state.layout.comm_size
+    return Pool(state.memory, state.layout, state.pool(COMM, size), COMM, size)
+
+
+def by_handle(state: Globals, handle: int) -> Communicator | None:
+    address: int | None = state.world + (handle - WORLD) * state.layout.comm_size
+    if handle not in (WORLD, SELF):
+        address = _pool(state).at(handle)
+    if address is None or (comm := Comm(state, address)).hidden:
+        return None
+    return comm.describe()
+
+
+class Communicators:
+    def __init__(self, state: Globals, findings: Findings) -> None:
+        addresses = [state.world, state.world + state.layout.comm_size]
+        for address, view in _pool(state).live(_MOST_SLOTS, Memory(state.fd)):
+            if view is not state.memory:
+                raise Untrusted("there are too many communicators")
+            addresses.append(address)
+        self.by_address = {address: Comm(state, address) for address in addresses}
+        self._receiving: dict[int, list[Comm]] = defaultdict(list)
+        self._sending: dict[int, list[Comm]] = defaultdict(list)
+        for comm in self.by_address.values():
+            self._receiving[comm.receiving].append(comm)
+            self._sending[comm.sending].append(comm)
+        shown = [comm for comm in self.by_address.values() if not comm.hidden]
+        self.order = {comm.id: index for index, comm in enumerate(shown)}
+        described = [comm.describe() for comm in shown]
+        if (shown[0].size, shown[0].id, shown[1].size) != (state.size, 0, 1):
+            raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
+        self.foreign = any(
+            found.members is None or (comm.inter and found.remote_members is None)
+            for comm, found in zip(shown, described)
+        )
+        if self.foreign:
+            findings.explain("processes that were spawned or connected to have no world rank")
+        findings.communicators = tuple(described[:MOST_LISTED])
+        if len(shown) > MOST_LISTED:
+            findings.totals["communicators"] = len(shown)
+
+    def receiving(self, context: int) -> Comm | None:
+        return _only(self._receiving.get(context & ~COLLECTIVE, []))
+
+    def sending(self, context: int, rank: int, peer: int | None) -> Comm | None:
+        """The other side of an inter-communicator may choose an id that is in use here."""
+        comms = self._sending.get(context & ~COLLECTIVE, [])
+        return _only([c for c in comms if c.rank == rank and (peer is None or peer in c.peers)])
+
+    def owner(self, comm: Comm) -> Comm | None:
+        """The program's communicator, for which a helper works."""
+        return self.receiving(comm.receiving & ~_HELPER) if comm.hidden else comm
+
+
+def _only(comms: list[Comm]) -> Comm | None:
+    return comms[0] if len(comms) == 1 else None

@@ -1,0 +1,183 @@
+"""Finding MPICH's global variables by their contents, once for each library."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress
+from typing import Callable
+
+from padbpy.agent.elf import ElfFile
+from padbpy.agent.images import Module
+from padbpy.agent.memory import Memory, Unreadable, read_now
+from padbpy.agent.mpi.findings import Untrusted
+from padbpy.agent.mpi.mpich.layouts import LAYOUTS, Layout
+
+COMM, DATATYPE, REQUEST = 1, 3, 11  # the kinds of object
+WORLD, SELF = 0x44000000, 0x44000001
+_WRITABLE, _EXECUTABLE = 2, 1
+_LARGEST_DATA = 64 << 20
+
+NOT_RUNNING = (
+    "the process has no MPI_COMM_WORLD: it has not finished MPI_Init, has begun MPI_Finalize,"
+    " or uses only sessions"
+)
+
+
+def version_in(elf: ElfFile, pattern: bytes) -> str | None:
+    """A version that stands as a whole string among a file's constants."""
+    for segment in sorted(elf.header.loads, key=lambda s: s.flags & _EXECUTABLE):
+        if not segment.flags & _WRITABLE:
+            data = elf.read(segment.offset, segment.file_size)
+            for match in re.finditer(pattern + b"\0", data):
+                if data[match.start() - 1] not in b".0123456789":
+                    return match[0][:-1].decode()
+    return None
+
+
+class Library:
+    """What holds for every process that has loaded one file."""
+
+    def __init__(self, layout: Layout, version: str) -> None:
+        self.layout = layout
+        self.name = f"MPICH {version}"
+        self.places: dict[str, int] = {}  # as linked
+
+    @classmethod
+    def recognise(cls, module: Module) -> Library | None:
+        # The pool of communicators is initialised in the file, so this works before MPI_Init.
+        elf = module.image.elf
+        writable = [s for s in elf.header.loads if s.flags & _WRITABLE]
+        data = b"".join(elf.read(s.offset, s.file_size) for s in writable)
+        for layout in LAYOUTS:
+            if struct.pack("<ii", COMM, layout.comm_size) in data and (
+                version := version_in(elf, layout.version)
+            ):
+                return cls(layout, version)
+        return None
+
+
+class Globals:
+    """The variables of one process. A search only suggests a place: `memory` confirms it."""
+
+    def __init__(self, library: Library, module: Module, fd: int, memory: Memory) -> None:
+        self.layout = library.layout
+        self.memory = memory
+        self.fd = fd
+        self._library = library
+        self._module = module
+        self._data: list[tuple[int, bytes]] | None = None
+        process = self._find("process", self._processes, self._is_process)
+        if process is None:
+            raise Untrusted(NOT_RUNNING)
+        self.world = memory.pointer(process)
+        self.rank, self.size, self.nodes = memory.unpack(
+            "<12xii8xi", process + self.layout.process_state
+        )
+        self.tag_limit = memory.integer(process + self.layout.process_tag_limit)
+        if not (0 <= self.rank < self.size and 0 < self.nodes <= self.size):
+            raise Untrusted("MPICH's own state is not one that it can have")
+
+    def pool(self, kind: int, size: int) -> int:
+        def candidates() -> Iterator[int]:
+            return (at - self.layout.pool_kind for at in self._search("<ii", kind, size))
+
+        def fits(memory: Memory, address: int) -> bool:
+            *_, found_kind, found_size, first, _ = memory.unpack(self.layout.pool, address)
+            inside = 0 <= first - self._module.bias < self._module.image.elf.header.end
+            return bool((found_kind, found_size) == (kind, size) and first and inside)
+
+        address = self._find(f"pool {kind}", candidates, fits)
+        if address is None:
+            raise Untrusted(f"the library has no pool of {size}-byte objects, as its layout has")
+        return address
+
+    def address_table(self) -> int | None:
+        """MPIDI_global.avt_mgr's table for MPI_COMM_WORLD."""
+
+        def candidates() -> Iterator[int]:
+            for address, (counts, free, first, tables) in self._words():
+                if 0 < counts >> 32 <= counts & 0xFFFFFFFF < 1 << 16 > free and first and tables:
+                    yield address
+
+        def fits(memory: Memory, address: int) -> bool:
+            first, tables = memory.unpack("<16xQQ", address)
+            size = memory.integer(first + self.layout.table_size)
+            return bool(memory.pointer(tables) == first and size == self.size)
+
+        address = self._find("addresses", candidates, fits)
+        return address and self.memory.pointer(address + 16)
+
+    def ucx(self, worker_context: int) -> int | None:
+        """MPIDI_UCX_global: a context, then a worker that points back to it."""
+
+        def candidates() -> Iterator[int]:
+            for address, (context, worker, _, length) in self._words():
+                if min(context, worker) >> 16 and not (context | worker) & 7 and length < 1 << 16:
+                    yield address
+
+        def fits(memory: Memory, address: int) -> bool:
+            context, worker, padding = memory.unpack("<QQ16x64s", address)
+            return bool(
+                context not in (0, worker)
+                and not any(padding)
+                and not 0 <= worker - self._module.bias < self._module.image.elf.header.end
+                and memory.pointer(worker + worker_context) == context
+            )
+
+        return self._find("ucx", candidates, fits)
+
+    def _processes(self) -> Iterator[int]:
+        for world in self._search("<I", WORLD):
+            yield from self._search("<QQ", world, world + self.layout.comm_size)
+
+    def _is_process(self, memory: Memory, address: int) -> bool:
+        world, own = memory.unpack("<QQ", address)
+        return (
+            memory.integer(address + self.layout.process_state) == 2  # initialised
+            and (memory.integer(world), memory.integer(own)) == (WORLD, SELF)
+            and min(memory.integer(world + 4), memory.integer(own + 4)) > 0  # references
+        )
+
+    def _find(
+        self,
+        name: str,
+        candidates: Callable[[], Iterator[int]],
+        fits: Callable[[Memory, int], bool],
+    ) -> int | None:
+        def holds(memory: Memory, address: int) -> bool:
+            with suppress(Unreadable):
+                return fits(memory, address)
+            return False
+
+        places, bias = self._library.places, self._module.bias
+        if name not in places:
+            running = Memory(self.fd)
+            found = [address for address in candidates() if holds(running, address)]
+            if len(found) != 1:
+                return None
+            places[name] = found[0] - bias
+        return places[name] + bias if holds(self.memory, places[name] + bias) else None
+
+    def _segments(self) -> list[tuple[int, bytes]]:
+        if self._data is None:
+            self._data = []
+            for segment in self._module.image.elf.header.loads:
+                if segment.flags & _WRITABLE and segment.memory_size <= _LARGEST_DATA:
+                    start = (self._module.bias + segment.address) & ~7
+                    self._data.append((start, read_now(self.fd, start, segment.memory_size & ~7)))
+        return self._data
+
+    def _search(self, form: str, *values: int) -> Iterator[int]:
+        wanted = re.escape(struct.pack(form, *values))
+        for start, data in self._segments():
+            yield from (start + m.start() for m in re.finditer(wanted, data) if not m.start() % 4)
+
+    def _words(self) -> Iterator[tuple[int, list[int]]]:
+        """Each word that is not zero, with the three after it."""
+        for start, data in self._segments():
+            words = memoryview(data).cast("Q")
+            for index in compress(range(len(words) - 3), words):
+                yield start + 8 * index, words[index : index + 4].tolist()

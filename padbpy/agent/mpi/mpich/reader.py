@@ -1,0 +1,56 @@
+"""Reading one rank of MPICH."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from padbpy.agent.images import Image, Module
+from padbpy.agent.memory import Memory, Unreadable
+from padbpy.agent.mpi.findings import Findings, Untrusted
+from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
+from padbpy.agent.mpi.mpich.library import Globals, Library
+from padbpy.agent.target import Target
+from padbpy.model.queues import Communicator, Queues
+
+
+class MpichReader:
+    """A build that no layout fits is left to the readers after this one."""
+
+    def __init__(self) -> None:
+        self._libraries: dict[Image, Library | None] = {}
+
+    def preload(self) -> None:
+        pass
+
+    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
+        if (found := self._recognise(modules)) is None:
+            return None
+        library, module = found
+        findings = Findings(library.name)
+        try:
+            state = Globals(library, module, target.memory_fd, memory)
+        except (Untrusted, Unreadable) as error:
+            return Queues.unknown(str(error), library.name)
+        with findings.attempt("communicators and queues"):
+            Communicators(state, findings)
+            findings.explain("MPICH's queues are not read")
+        return findings.queues()
+
+    def communicator(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
+    ) -> Communicator | None:
+        """The live communicator that an MPI_Comm names. It is an int, in C as in Fortran."""
+        if found := self._recognise(modules):
+            with suppress(Untrusted, Unreadable):
+                return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
+        return None
+
+    def _recognise(self, modules: Sequence[Module]) -> tuple[Library, Module] | None:
+        for module in modules:
+            if module.image not in self._libraries:
+                ours = module.symbol("PMPI_Init") and module.symbol("MPIR_Dup_fn")
+                self._libraries[module.image] = Library.recognise(module) if ours else None
+            if library := self._libraries[module.image]:
+                return library, module
+        return None
