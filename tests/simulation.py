@@ -20,6 +20,7 @@ from padbpy.launch.fleet import Fleet
 from padbpy.launch.link import Link, Message
 from padbpy.launch.transports import TRANSPORTS
 from padbpy.model import wire
+from padbpy.model.calls import MpiCall
 from padbpy.model.codec import pack, unpack
 from padbpy.model.protocol import Alike, Depth, Greeting, Inspect, RankQueues
 from padbpy.rmgr import Job, Marks
@@ -65,6 +66,11 @@ def _node(answers, node, size, each):
     )
     sample = inspection.queues[0].queues
     queues = tuple(RankQueues(pid, _moved(sample, rank, size)) for pid, rank in zip(pids, ranks))
+    (call, *_) = inspection.calls
+    calls = tuple(replace(call, peer=(rank + 1) % size) for rank in ranks)
+    callers = tuple(number for index, pid in enumerate(pids) for number in (pid, pid, index))
+    inspection = replace(inspection, alike=alike, queues=queues, calls=calls, callers=callers)
+    named = tuple(number for pid in pids for number in (pid, pid, 0))
     deep = replace(answers["Deepen"].ranks[0], pid=pids[0])
     return {
         "Greeting": Greeting(f"machine {node}"),
@@ -73,8 +79,8 @@ def _node(answers, node, size, each):
             launches=(replace(here, launch=replace(here.launch, size=size), local_size=each),),
             found=(replace(survey.found[0], ranks=tuple(ranks), pids=tuple(pids)),),
         ),
-        "Inspect": replace(inspection, alike=alike, queues=()),
-        "Inspect+queues": replace(inspection, alike=alike, queues=queues),
+        "Inspect": replace(inspection, queues=(), calls=(MpiCall.named(call.name),), callers=named),
+        "Inspect+queues": inspection,
         "Deepen": Depth((deep,) if node == 0 else ()),
     }
 

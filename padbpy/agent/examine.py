@@ -1,4 +1,4 @@
-"""One rank's stacks and queues, as they were at one instant.
+"""One rank's stacks, queues and MPI calls, as they were at one instant.
 
 Which pages matter is only known by reading. So a read that strays outside the copy is followed
 by another pause, which copies those pages too.
@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
+from padbpy.agent.calls.finder import CallFinder
 from padbpy.agent.hold import Capture
 from padbpy.agent.memory import Memory
 from padbpy.agent.stacks.unwind import Unwinder, Walk
 from padbpy.agent.target import Target
+from padbpy.model.calls import MpiCall
 from padbpy.model.queues import Queues
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Examination(NamedTuple):
     capture: Capture
     walks: list[Walk]  # one for each thread of the capture, if there was an unwinder
     queues: Queues | None
+    calls: dict[int, MpiCall]  # by tid
 
 
 def read_running(target: Target, readers: QueueReaders) -> Reading:
@@ -63,6 +66,7 @@ def examine(
     copy_queues = reading is not None and 0 < len(reading.pages) <= _MOST_QUEUE_PAGES
     pages = set(reading.pages) if reading and copy_queues else set()
     insist = set(insist)
+    finder = CallFinder(target, readers if reading else None, reading.queues if reading else None)
     for _ in range(_MOST_PAUSES):
         capture = holder(target, pages, insist)
         queues, walks, again = None, [], False
@@ -85,13 +89,16 @@ def examine(
             again |= (
                 not thread.registers and thread.state in "SD" and not capture.refusal
             )  # it woke
+        finder.look(capture, walks, queues)
+        again |= finder.again
+        pages |= finder.pages
         # A stack that seems corrupt may only have entered a library that was loaded just now.
         stale = (again or any(walk.incomplete for walk in walks)) and target.refresh()
         if not (again or stale):
             break
     if readers and reading and queues is None:
         queues = confirm(target, readers, reading)
-    return Examination(capture, [_only_copied(walk) for walk in walks], queues)
+    return Examination(capture, [_only_copied(walk) for walk in walks], queues, finder.calls)
 
 
 def _only_copied(walk: Walk) -> Walk:

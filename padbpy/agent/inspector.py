@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Callable, TypeVar
 
 from padbpy.agent import bounded, denial, hold, limits, procfs
 from padbpy.agent.arch import NATIVE
+from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
 from padbpy.agent.images import Image, Images
 from padbpy.agent.ranks.processes import Process
@@ -73,6 +74,8 @@ class Inspector:
                 tally.queues(pid, queues)
             elif isinstance(outcome, Exception):
                 _report_failure(tally, pid, outcome, part)
+        for pid, seen in self._seen.items():
+            tally.calls(pid, seen.calls)
         if request.stacks:
             self._name_stacks(tally, deadline)
             looked = [p for p, outcome in outcomes.items() if not isinstance(outcome, Exception)]
@@ -119,6 +122,7 @@ class Inspector:
 
         # The owner may not be able to read root's installation.
         self._queue_readers().preload()
+        finder.preload()
         with contextlib.suppress(ImportError):
             importlib.import_module("padbpy.agent.gdb.ranks")
         self._holder = privilege.RootHolder(self._targets)
@@ -148,10 +152,10 @@ class Inspector:
     def _look(
         self, target: Target, stacks: bool, reading: Reading | None
     ) -> Examination | Queues | None:
-        worth_a_pause = stacks or (reading and reading.pages)
+        worth_a_pause = stacks or (reading and (reading.pages or reading.queues.library))
         if not (worth_a_pause and self._can_pause(target)):
             return confirm(target, self._queue_readers(), reading) if reading else None
-        unwinder = self._unwinder if stacks else None
+        unwinder = self._unwinder  # with the queues alone, for the MPI call
         # gdb cannot make do with a sleeping thread's sp and pc.
         insist = procfs.threads(target.pid) if stacks and not unwinder else ()
         return examine(target, self._holder, unwinder, self._readers, reading, insist)
@@ -229,6 +233,7 @@ class Inspector:
                 _report_failure(tally, pid, outcome, "stacks")
             else:
                 tally.threads(pid, outcome)
+                tally.calls(pid, finder.by_frames(outcome))
 
     def _allowance(self) -> Allowance | Note:
         from padbpy.agent.gdb.sessions import allowance

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from padbpy.model.calls import MpiCall
 from padbpy.model.protocol import Alike, Failure, Inspection, RankQueues, Shape
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Note, Part
@@ -19,6 +20,8 @@ class Tally:
         self._queues: list[RankQueues] = []
         self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
         self._notes: dict[Note, None] = {}
+        self._calls: dict[MpiCall, int] = {}
+        self._callers: list[int] = []
 
     def threads(self, pid: int, threads: Iterable[Thread]) -> None:
         shapes, tids = [], []
@@ -33,6 +36,10 @@ class Tally:
 
     def queues(self, pid: int, queues: Queues) -> None:
         self._queues.append(RankQueues(pid, queues))
+
+    def calls(self, pid: int, by_tid: Mapping[int, MpiCall]) -> None:
+        for tid, call in by_tid.items():
+            self._callers += (pid, tid, self._calls.setdefault(call, len(self._calls)))
 
     def fail(self, pid: int, reason: str, remedy: str | None, part: Part | None) -> None:
         self._failures[reason, remedy, part].append(pid)
@@ -51,4 +58,6 @@ class Tally:
             tuple(self._queues),
             tuple(Failure(tuple(pids), *why) for why, pids in self._failures.items()),
             tuple(self._notes),
+            tuple(self._calls),
+            tuple(self._callers),
         )

@@ -32,8 +32,11 @@ def up_to(frames: Sequence[Frame], names: Collection[str]) -> Stack:
     return tuple(frames)
 
 
-def up_to_mpi(frames: Sequence[Frame]) -> Stack:
-    """End at the MPI call. A waiting rank spins, so what lies within differs at every look."""
+def up_to_mpi(frames: Sequence[Frame], call: str | None = None) -> Stack:
+    """End at the MPI call. A waiting rank spins, so what lies within differs at every look.
+
+    `call` is its standard name, where that is known.
+    """
     for index, frame in enumerate(frames):
         entered = _MPI_ENTRY.fullmatch(frame.function or "") or _MPI_LIBRARY.match(
             frame.library or ""
@@ -44,7 +47,7 @@ def up_to_mpi(frames: Sequence[Frame]) -> Stack:
                 _MPI_ENTRY.fullmatch(inner.function or "") for inner in frames[index : index + 4]
             )
             name = next((match[1] for match in names if match), None)
-            named = name or frame.function
+            named = call or name or frame.function
             return (*frames[:index], Frame(named, None, None, frame.library))
     return tuple(frames)
 

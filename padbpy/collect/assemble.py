@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from padbpy.collect.roster import Roster
+from padbpy.model.calls import MpiCall
 from padbpy.model.codec import Malformed
 from padbpy.model.protocol import Depth, Failure, Inspection
 from padbpy.model.queues import Queues
@@ -21,12 +22,16 @@ class NodeFacts(NamedTuple):
     threads: dict[int, tuple[Thread, ...]]
     queues: dict[int, Queues]
     failures: dict[int, Failure]
+    calls: dict[int, MpiCall]
 
 
 def facts_of(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> NodeFacts:
     """`stacks` gathers the distinct stacks of all nodes. Raises `Malformed`."""
     threads = {}
     try:
+        pids, callers = inspection.callers[::3], inspection.callers[1::3]
+        calls = [inspection.calls[index] for index in inspection.callers[2::3]]
+        call_of = dict(zip(callers, calls)).get
         shapes = []
         for shape in inspection.shapes:
             frames = tuple(inspection.frames[index] for index in shape.frames or ())
@@ -35,13 +40,16 @@ def facts_of(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> No
         for alike in inspection.alike:
             own, tids = [shapes[index] for index in alike.shapes], iter(alike.tids)
             for pid in alike.pids:
-                threads[pid] = tuple([Thread(next(tids), *shape) for shape in own])
+                threads[pid] = tuple(
+                    [Thread(tid := next(tids), *shape, call_of(tid)) for shape in own]
+                )
     except (IndexError, StopIteration):
         raise Malformed("its stacks refer to what it did not send") from None
     return NodeFacts(
         threads,
         {one.pid: one.queues for one in inspection.queues},
         {pid: failure for failure in inspection.failures for pid in failure.pids},
+        dict(zip(pids[::-1], calls[::-1])),  # so that each process's first stands
     )
 
 
@@ -63,10 +71,8 @@ def ranks_of(
         if failure := node.failures.get(pid):
             lacking[Missing(host, None, failure.reason, failure.remedy, failure.part)].append(rank)
         if not failure or failure.part:
-            threads, queues = node.threads.get(pid), node.queues.get(pid)
-            ranks.append(
-                Rank(rank, host, pid, found.exe, found.state, found.because, threads, queues)
-            )
+            seen = node.threads.get(pid), node.queues.get(pid), node.calls.get(pid)
+            ranks.append(Rank(rank, host, pid, found.exe, found.state, found.because, *seen))
     return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
 
 
@@ -81,7 +87,12 @@ def notes_of(answers: Iterable[tuple[str, Inspection | Depth]]) -> list[Note]:
 def deepened(snapshot: Snapshot, depths: Mapping[str, Depth], notes: Iterable[Note]) -> Snapshot:
     deep = {(host, one.pid): one.threads for host, depth in depths.items() for one in depth.ranks}
     ranks = tuple(
-        replace(rank, threads=deep[rank.host, rank.pid]) if (rank.host, rank.pid) in deep else rank
+        _with_threads(rank, deep[rank.host, rank.pid]) if (rank.host, rank.pid) in deep else rank
         for rank in snapshot.ranks
     )
     return replace(snapshot, ranks=ranks, notes=(*snapshot.notes, *notes))
+
+
+def _with_threads(rank: Rank, threads: tuple[Thread, ...]) -> Rank:
+    calls = {thread.tid: thread.mpi_call for thread in rank.threads or ()}
+    return replace(rank, threads=tuple(replace(t, mpi_call=calls.get(t.tid)) for t in threads))

@@ -29,8 +29,8 @@ class Malformed(ValueError):
     """JSON data does not have the shape that its type asks for."""
 
 
-def encode(value: Any, omit: str | None = None) -> Any:
-    """Turn dataclasses, tuples and dicts into what `json.dumps` takes, less the field `omit`."""
+def encode(value: Any, omit: tuple[str, ...] = ()) -> Any:
+    """Turn dataclasses, tuples and dicts into what `json.dumps` takes, less the fields `omit`."""
     kind: type = type(value)
     if kind in _PLAIN:
         return value
@@ -41,7 +41,7 @@ def encode(value: Any, omit: str | None = None) -> Any:
     data = {}
     for name, default in _defaults(kind):
         item = getattr(value, name)
-        if item is not default and name != omit and (default is None or item != default):
+        if item is not default and name not in omit and (default is None or item != default):
             data[name] = item if type(item) in _PLAIN else encode(item)
     return data
 

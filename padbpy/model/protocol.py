@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from padbpy.model.calls import MpiCall
 from padbpy.model.job import Marks
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Launch, Note, Part, Sighting
@@ -162,6 +163,9 @@ class Inspection:
     queues: tuple[RankQueues, ...] = ()
     failures: tuple[Failure, ...] = ()
     notes: tuple[Note, ...] = ()
+    calls: tuple[MpiCall, ...] = ()
+    # For each thread that is in MPI, in the threads' order: pid, tid, and an index into `calls`.
+    callers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

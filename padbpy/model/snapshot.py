@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.calls import MpiCall
 from padbpy.model.job import Job
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
@@ -31,6 +32,7 @@ class Rank:
     chosen_because: str | None = None
     threads: tuple[Thread, ...] | None = None  # the main thread first
     queues: Queues | None = None
+    mpi_call: MpiCall | None = None  # of the first thread that is in MPI
 
 
 @dataclass(frozen=True)

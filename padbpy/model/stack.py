@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from padbpy.model.calls import MpiCall
+
 # The C library, language runtimes, and MPI with its transports and process managers.
 _RUNTIME = re.compile(
     r"(ld|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|p?mpi|mpich|mpifort|mpicxx"
@@ -50,6 +52,7 @@ class Thread:
     state: str | None = None  # the letter from /proc, before padbpy touched the thread
     wait: Wait | None = None
     incomplete: str | None = None  # why the outer frames are missing
+    mpi_call: MpiCall | None = None
 
 
 def is_c_library(library: str | None) -> bool:

@@ -39,7 +39,8 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
     }
     if "queues" in snapshot.collected:
         data["queues"] = encode(rank.queues or Queues.unknown("the process could not be read"))
-    text = json.dumps(data)
+    call = json.dumps(encode(rank.mpi_call))
+    text = f'{json.dumps(data)[:-1]}, "mpi_call": {call}}}'
     if "stacks" not in snapshot.collected:
         return text
     threads = []
@@ -48,7 +49,10 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
         key = id(thread.frames)
         if key not in stacks:
             stacks[key] = json.dumps(encode(thread.frames))
-        rest = json.dumps(encode(thread, omit="frames"))
-        threads.append(f'{rest[:-1]}, "frames": {stacks[key]}}}')
+        rest = json.dumps(encode(thread, omit=("frames", "mpi_call")))
+        own = thread.mpi_call and (
+            call if thread.mpi_call is rank.mpi_call else json.dumps(encode(thread.mpi_call))
+        )
+        threads.append(f'{rest[:-1]}, "mpi_call": {own or "null"}, "frames": {stacks[key]}}}')
     listed = "null" if rank.threads is None else f"[{', '.join(threads)}]"
     return f'{text[:-1]}, "threads": {listed}}}'

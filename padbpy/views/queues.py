@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
 from padbpy.model.snapshot import Rank
-from padbpy.views import words
+from padbpy.views import calls, words
 
 # The report shows only so much. -Q shows all.
 _MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 100, 8, 20
@@ -22,13 +22,13 @@ _KINDS = {
 def per_rank(rank: Rank) -> list[str]:
     queues = rank.queues
     if queues is None or _all_unknown(queues):
-        return [_unknown(queues)]
+        return [*calls.of_rank(rank), _unknown(queues)]
     lines = [
         f"communicator {_communicator(one)}"
         + ("" if one.rank is None else f"; rank {one.rank} in it")
         for one in queues.communicators or ()
     ]
-    lines += _pending(queues, None)
+    lines += calls.of_rank(rank) + _pending(queues, None)
     for line in _messages(queues.collective, queues, "collective.", None):
         lines.append(f"within a collective: {line}")
     return lines
@@ -44,9 +44,8 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
             if one.size != 1 or one.remote_members or one.name == "MPI_COMM_WORLD":
                 communicators.setdefault((one.name, one.id, one.members), one)
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
-        alike[messages, queues and (queues.reason, queues.totals and str(queues.totals))].append(
-            rank
-        )
+        caveats = queues and (queues.reason, queues.totals and str(queues.totals))
+        alike[(messages, caveats, *calls.of_rank(rank))].append(rank)
     for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {_communicator(one)}"
     if len(communicators) > _MOST_COMMUNICATORS:
@@ -56,6 +55,7 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
         queues = group[0].queues
         known = queues is not None and not _all_unknown(queues)
         lines = _pending(queues, _MOST_MESSAGES) if queues and known else [_unknown(queues)]
+        lines = calls.of_rank(group[0]) + lines
         label = words.sentence(words.ranks([rank.rank for rank in group])) + ":"
         yield f"{label} {lines[0]}"
         yield from (f"{' ' * min(len(label), 16)} {line}" for line in lines[1:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from padbpy.analysis import tree, trim
 from padbpy.config import Settings
@@ -18,9 +19,9 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
     if caveats := list(overview.caveats(snapshot)):
         yield ""
         yield from caveats
-    main, others, background = _sort_threads(snapshot)
+    main, others, background = _sort_threads(snapshot, settings)
     for title, threads in (("Stacks", main), ("Other threads", others)):
-        root = tree.merge(threads, lambda frames: _trimmed(frames, settings))
+        root = tree.merge(threads, lambda frames: frames)
         if root.children:
             yield from ("", title)
             yield from _tree(root, settings)
@@ -34,27 +35,33 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
 
 
 def _sort_threads(
-    snapshot: Snapshot,
+    snapshot: Snapshot, settings: Settings
 ) -> tuple[list[tuple[int, Thread]], list[tuple[int, Thread]], int]:
-    """Main threads, the program's other threads, and how many are MPI's."""
+    """Main threads and the program's other threads, trimmed, and how many are MPI's."""
     main, others, background = [], [], 0
     is_background: dict[int, bool] = {}
+    trimmed: dict[tuple[int, str | None, str | None], Thread] = {}
+
+    def shown(thread: Thread) -> Thread:
+        call = thread.mpi_call.name if thread.mpi_call else None
+        key = (id(thread.frames), call, thread.incomplete)
+        if key not in trimmed:
+            frames = trim.from_main((thread.frames or ())[::-1], settings.stack_strip_below)
+            trimmed[key] = replace(thread, frames=trim.up_to_mpi(frames, call)[::-1])
+        return trimmed[key]
+
     for rank in snapshot.ranks:
         for index, thread in enumerate(rank.threads or ()):
             key = id(thread.frames)
             if key not in is_background:
                 is_background[key] = trim.is_background(thread.frames or ())
             if index == 0:
-                main.append((rank.rank, thread))
+                main.append((rank.rank, shown(thread)))
             elif is_background[key]:
                 background += 1
             else:
-                others.append((rank.rank, thread))
+                others.append((rank.rank, shown(thread)))
     return main, others, background
-
-
-def _trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
-    return trim.up_to_mpi(trim.from_main(frames, settings.stack_strip_below))
 
 
 def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:

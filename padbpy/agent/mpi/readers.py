@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Callable, Protocol
+from typing import Callable, Protocol, runtime_checkable
 
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Memory
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.agent.mpi.unsupported import UnsupportedReader
 from padbpy.agent.target import Target
-from padbpy.model.queues import Queues
+from padbpy.model.calls import Awaited
+from padbpy.model.queues import Communicator, Queues
 
 # Vendors and wheels add to the name: libmpi_cray.so, libmpich.so, libmpi-1a2b3c.so.
 _MPI_LIBRARY = r"/lib(?:open_)?mpi[^/\n]*\.so"
@@ -20,8 +21,23 @@ class Reader(Protocol):
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         """The queues, or None if no module is this reader's library. Never raises."""
 
+    def communicator(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
+    ) -> Communicator | None:
+        """The live communicator that an MPI_Comm names in this reader's library. Never raises."""
+
     def preload(self) -> None:
         """Import and load all that `read` could need."""
+
+
+@runtime_checkable
+class RequestReader(Protocol):
+    """A reader that can also follow an MPI_Request."""
+
+    def awaited(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
+    ) -> Awaited | None:
+        """The only one of these requests that is not complete. Never raises."""
 
 
 READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, UnsupportedReader)  # first come first
@@ -44,6 +60,22 @@ class QueueReaders:
         if queues is None and (program := target.executable()):
             queues = self._offer(target, [program], memory)  # MPI may be linked statically
         return queues or Queues.unknown("no MPI library was found in the process")
+
+    def libraries(self, target: Target) -> list[Module]:
+        """The modules that may be the MPI library."""
+        modules = list(target.modules(_MPI_LIBRARY))
+        return modules or list(filter(None, [target.executable()]))
+
+    def communicator(self, target: Target, memory: Memory, handle: int) -> Communicator | None:
+        modules = self.libraries(target)
+        answers = (one.communicator(target, modules, memory, handle) for one in self._readers)
+        return next(filter(None, answers), None)
+
+    def awaited(self, target: Target, memory: Memory, handles: Sequence[int]) -> Awaited | None:
+        modules = self.libraries(target)
+        able = (one for one in self._readers if isinstance(one, RequestReader))
+        answers = (one.awaited(target, modules, memory, handles) for one in able)
+        return next(filter(None, answers), None)
 
     def _offer(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         answers = (reader.read(target, modules, memory) for reader in self._readers)

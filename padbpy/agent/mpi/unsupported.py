@@ -9,7 +9,7 @@ from contextlib import suppress
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Memory, Unreadable
 from padbpy.agent.target import Target
-from padbpy.model.queues import Queues
+from padbpy.model.queues import Communicator, Queues
 
 # By path, because the vendors' libraries derive from MPICH and share its symbols.
 _NAMES = (
@@ -18,11 +18,19 @@ _NAMES = (
     (r"/(intel|oneapi)/(.*/)?i?mpi/", "Intel MPI"),
     (r"/libmpich\.[^/]*$", "MPICH"),
 )
+_MPICH_WORLD = 0x44000000  # MPI_COMM_WORLD in MPICH's ABI, which its derivatives keep
 
 
 class UnsupportedReader:
     def preload(self) -> None:
         pass
+
+    def communicator(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
+    ) -> Communicator | None:
+        if handle == _MPICH_WORLD and any(module.symbol("MPIR_Dup_fn") for module in modules):
+            return Communicator("MPI_COMM_WORLD", None, None, None, None)
+        return None
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         for module in modules:

@@ -51,6 +51,7 @@ class Communicators:
         hidden = self._fold_in_helpers(fields)
         shown = [(at, f) for at, f in fields.items() if at not in hidden and not f.flags & _FREED]
         findings.communicators = tuple(self._describe(*pair) for pair in shown[:MOST_LISTED])
+        self._shown = dict(shown)
         if len(shown) > MOST_LISTED:
             findings.totals["communicators"] = len(shown) + len(used[_MOST_READ:])
 
@@ -58,6 +59,10 @@ class Communicators:
         if address not in self.by_address:
             raise Untrusted("a request is on no live communicator, so it may be stale")
         return self.by_address[address]
+
+    def described(self, address: int) -> Communicator | None:
+        """One that the program can name."""
+        return self._describe(address, self._shown[address]) if address in self._shown else None
 
     def message(self, comm: Comm, peer: int, tag: int, size: int | None) -> Message:
         if not ANY <= peer < len(comm.peers):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from padbpy.agent.images import Image, Module
 from padbpy.agent.memory import Memory, Unreadable
 from padbpy.agent.mpi.findings import Findings, Untrusted
 from padbpy.agent.mpi.openmpi import matching, sources
+from padbpy.agent.mpi.openmpi.awaited import only_pending
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, address_of, label
 from padbpy.agent.mpi.openmpi.objects import Objects
@@ -15,7 +17,8 @@ from padbpy.agent.mpi.openmpi.pools import Pool
 from padbpy.agent.mpi.openmpi.requests import RECEIVE_CLASS, SEND_CLASS, Requests
 from padbpy.agent.mpi.openmpi.unexpected import Unexpected, stray_list
 from padbpy.agent.target import Target
-from padbpy.model.queues import Queues
+from padbpy.model.calls import Awaited
+from padbpy.model.queues import Communicator, Queues
 
 # ompi_mpi_state. MPI_Finalize waits for the other ranks in states 3 and 4, with all intact.
 _NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
@@ -43,6 +46,29 @@ class OpenMpiReader:
         except (Untrusted, Unreadable) as error:
             findings.explain(str(error))
         return findings.queues()
+
+    def communicator(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
+    ) -> Communicator | None:
+        with suppress(Untrusted, Unreadable):
+            rank = self._rank(target, modules, memory)
+            return rank.communicators().described(handle) if rank else None
+        return None
+
+    def awaited(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
+    ) -> Awaited | None:
+        with suppress(Untrusted, Unreadable):
+            rank = self._rank(target, modules, memory)
+            return rank.awaited(handles) if rank else None
+        return None
+
+    def _rank(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
+        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
+        if module is None:
+            return None
+        library = self._libraries.setdefault(module.image, Library(module.image))
+        return _Rank(target, module, library, memory, Findings("Open MPI"))
 
 
 class _Rank:
@@ -77,12 +103,18 @@ class _Rank:
             raise Untrusted("Open MPI's own state is not one that it can have")
         return ".".join(map(str, numbers)), name.partition(b"\0")[0].decode(errors="replace")
 
-    def read(self) -> None:
-        objects, findings = self._objects, self._findings
-        own_proc = objects.memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
+    def communicators(self) -> Communicators:
+        own_proc = self._objects.memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
         table = address_of(self._module, "ompi_mpi_communicators")
+        return Communicators(self._objects, self._findings, table, own_proc)
+
+    def awaited(self, handles: Sequence[int]) -> Awaited | None:
+        return only_pending(self._objects, self.communicators(), handles)
+
+    def read(self) -> None:
+        findings = self._findings
         with findings.attempt("communicators and queues"):
-            communicators = Communicators(objects, findings, table, own_proc)
+            communicators = self.communicators()
             if self._pml != "ob1":
                 findings.explain(
                     f"the {self._pml} messaging layer leaves its queues to the network library:"

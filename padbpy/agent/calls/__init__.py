@@ -1,0 +1,1 @@
+"""The MPI call that each thread is in, and its arguments."""

@@ -1,0 +1,93 @@
+"""The MPI calls of one rank's threads, over the pauses that it takes to read them."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from padbpy.agent.calls import pending
+from padbpy.agent.calls.entry import Entry, entries, is_decodable, name_in
+from padbpy.agent.calls.signatures import SIGNATURES
+from padbpy.agent.hold import Capture
+from padbpy.agent.memory import Memory
+from padbpy.agent.stacks.unwind import Step, Walk
+from padbpy.agent.target import Target
+from padbpy.model.calls import MpiCall
+from padbpy.model.queues import Queues
+from padbpy.model.stack import Thread
+
+if TYPE_CHECKING:
+    from padbpy.agent.mpi.readers import QueueReaders
+
+_MOST_PAGES = 2048  # that the arguments may add to a pause
+
+
+def preload() -> None:
+    """For an agent that is about to lose the right to read its own installation."""
+    with suppress(ImportError):
+        importlib.import_module("padbpy.agent.calls.details")
+
+
+def by_frames(threads: Iterable[Thread]) -> dict[int, MpiCall]:
+    """Names alone, by tid, for stacks that gdb took."""
+    names = ((thread.tid, name_in(thread.frames or ())) for thread in threads)
+    return {tid: MpiCall.named(name) for tid, name in names if name}
+
+
+class CallFinder:
+    """Without `readers` it gives only names, which need no disassembler."""
+
+    def __init__(self, target: Target, readers: QueueReaders | None, before: Queues | None) -> None:
+        self._target = target
+        self._readers = readers
+        self._before = before  # the queues some time before the first pause
+        self._blocked: dict[int, object] = {}
+        self.calls: dict[int, MpiCall] = {}  # by tid, as of the latest pause
+        self.pages: set[int] = set()  # that the next pause should copy
+        self.again = False  # another pause would tell more
+
+    def look(self, capture: Capture, walks: Sequence[Walk], queues: Queues | None) -> None:
+        """`queues` are of the same pause, or None."""
+        self.calls, self.again = {}, False
+        blocked, self._blocked = self._blocked, {}
+        for thread, walk in zip(capture.threads, walks):
+            steps = walk.steps[: walk.copied]
+            try:
+                found = entries(self._target, steps)
+            except ImportError:
+                continue
+            if not found:
+                continue
+            call = self._detailed(capture, steps, found)
+            fuller = pending.completed(call, queues) if queues else call
+            level = found[-1].level
+            # A call that is only starting or ending has no request. One that is deep in the
+            # library at two pauses, with queues that have not moved since before them, is blocked.
+            if fuller != call and queues == self._before and level > 0:
+                self._blocked[thread.tid] = (fuller, [step.pc for step in steps[level + 1 :]])
+                if blocked.get(thread.tid) == self._blocked[thread.tid]:
+                    call = fuller
+                else:
+                    self.again = True
+            self.calls[thread.tid] = call
+
+    def _detailed(self, capture: Capture, steps: list[Step], found: list[Entry]) -> MpiCall:
+        call, image = MpiCall.named(found[0].function.name), steps[found[0].level].image
+        if not (self._readers and SIGNATURES.get(call.name) and image and is_decodable(image)):
+            return call
+        try:
+            from padbpy.agent.calls.details import Details
+            from padbpy.agent.calls.dialects import dialect_of
+        except ImportError:  # capstone has a native library, which may not load on a node
+            return call
+        dialect = dialect_of(self._readers.libraries(self._target))
+        if dialect is None:
+            return call
+        memory = Memory(self._target.memory_fd, capture.pages)
+        detailed = Details(self._target, steps, found, memory, self._readers, dialect).call()
+        if memory.live and len(memory.used) <= _MOST_PAGES:
+            self.pages |= memory.used
+            self.again = True
+        return call if memory.live else detailed

@@ -1,0 +1,78 @@
+"""MPI's functions: their standard names, and which of their arguments say what is waited for."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Literal, NamedTuple
+
+# The arguments in C's order, which is also Fortran's. A dot is one that is not wanted.
+# `count` and `type` are named only where their product is the size of the whole message.
+_TABLE = {
+    "Send Ssend Rsend Bsend Isend Issend Irsend Ibsend": ". count type dest tag comm",
+    "Recv Irecv": ". count type source tag comm",
+    "Mrecv Imrecv": ". count type",
+    "Sendrecv Isendrecv": ". . . send_peer send_tag . count type source tag comm",
+    "Sendrecv_replace Isendrecv_replace": ". count type send_peer send_tag source tag comm",
+    "Probe Iprobe Mprobe Improbe": "source tag comm",
+    "Wait Test": "request",
+    "Waitall Waitany Waitsome Testall Testany Testsome": "length request",
+    "Barrier Ibarrier": "comm",
+    "Bcast Ibcast": ". count type root comm",
+    "Reduce Ireduce": ". . count type . root comm",
+    "Allreduce Iallreduce Scan Iscan Exscan Iexscan": ". . count type . comm",
+    "Reduce_scatter Ireduce_scatter Reduce_scatter_block Ireduce_scatter_block": ". . . . . comm",
+    "Gather Igather Scatter Iscatter": ". . . . . . root comm",
+    "Gatherv Igatherv Scatterv Iscatterv": ". . . . . . . root comm",
+    "Allgather Iallgather Alltoall Ialltoall": ". . . . . . comm",
+    "Neighbor_allgather Ineighbor_allgather": ". . . . . . comm",
+    "Neighbor_alltoall Ineighbor_alltoall": ". . . . . . comm",
+    "Allgatherv Iallgatherv Neighbor_allgatherv Ineighbor_allgatherv": ". . . . . . . comm",
+    "Alltoallv Ialltoallv Alltoallw Ialltoallw": ". . . . . . . . comm",
+    "Neighbor_alltoallv Ineighbor_alltoallv": ". . . . . . . . comm",
+    "Neighbor_alltoallw Ineighbor_alltoallw": ". . . . . . . . comm",
+    "Comm_dup Comm_idup Comm_dup_with_info Comm_idup_with_info Comm_create": "comm",
+    "Comm_split Comm_split_type Cart_create Cart_sub Graph_create Intercomm_merge": "comm",
+    "Dist_graph_create Dist_graph_create_adjacent Intercomm_create": "comm",
+    "Comm_create_group": "comm . tag",
+    "Comm_accept Comm_connect": ". . root comm",
+    "Comm_spawn": ". . . . root comm",
+    "Win_create": ". . . . comm",
+    "Win_allocate Win_allocate_shared": ". . . comm",
+    "Win_create_dynamic": ". comm",
+    "Win_fence Win_free Win_start Win_complete Win_wait Win_lock Win_unlock Win_flush": "",
+    "File_open": "comm",
+    "File_read_all File_write_all File_read_ordered File_write_ordered": ". . count type",
+    "File_read_at_all File_write_at_all": ". . . count type",
+    "File_close File_sync File_set_view File_set_size": "",
+    "Init Init_thread Finalize Comm_free Comm_disconnect": "",
+}
+SIGNATURES: dict[str, dict[str, int]] = {
+    f"MPI_{name}": {role: index for index, role in enumerate(roles.split()) if role != "."}
+    for names, roles in _TABLE.items()
+    for name in names.split()
+}
+
+# "f08" passes handles and buffers in ways of its own, and "large" has a 64-bit count.
+Binding = Literal["c", "large", "fortran", "f08"]
+_SPELLINGS: tuple[tuple[str, Binding], ...] = (
+    (r"(?i:p?(mpix?)r?_(\w+?)_f08(?:ts)?(?:_large)?_*)", "f08"),
+    (r"P?(MPIX?)_([A-Z][a-z0-9_]+?)_f", "fortran"),
+    (r"P?(MPIX?)_([A-Z][a-z0-9_]+?)_c", "large"),
+    (r"P?(MPIX?)_([A-Z][a-z0-9_]+)", "c"),
+    (r"p?(mpix?)_([a-z0-9_]+?)_{1,2}", "fortran"),
+)
+
+
+class Function(NamedTuple):
+    name: str
+    binding: Binding
+
+
+@cache
+def function_of(symbol: str) -> Function | None:
+    """The MPI function that a symbol of an MPI library stands for."""
+    for pattern, binding in _SPELLINGS:
+        if match := re.fullmatch(pattern, symbol):
+            return Function(f"{match[1].upper()}_{match[2].capitalize()}", binding)
+    return None

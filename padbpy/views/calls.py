@@ -1,0 +1,34 @@
+"""The MPI call that a rank is in, as text."""
+
+from __future__ import annotations
+
+from padbpy.model.calls import MpiCall
+from padbpy.model.snapshot import Rank
+from padbpy.views import words
+
+
+def of_rank(rank: Rank) -> list[str]:
+    """A line for each distinct call of its threads."""
+    calls = [thread.mpi_call for thread in rank.threads or ()]
+    return [describe(call) for call in dict.fromkeys((rank.mpi_call, *calls)) if call]
+
+
+def describe(call: MpiCall) -> str:
+    """Such as `in MPI_Recv on rows, from rank 3, tag 8, 4 bytes`. What is unknown is left out."""
+    parts = [f"in {call.name}" + (f" on {call.communicator}" if call.communicator else "")]
+    if call.peer is not None:
+        parts.append(f"{'to' if call.direction == 'send' else 'from'} {_term(call.peer, 'rank')}")
+    if call.tag is not None:
+        parts.append(_term(call.tag, "tag"))
+    if call.root is not None:
+        parts.append(f"root rank {call.root}")
+    if call.bytes is not None:
+        parts.append(words.count(call.bytes, "byte"))
+    if call.send_peer is not None:
+        tag = "" if call.send_tag is None else f" with tag {call.send_tag}"
+        parts.append(f"and to rank {call.send_peer}{tag}")
+    return ", ".join(parts)
+
+
+def _term(value: int | str, noun: str) -> str:
+    return f"any {noun}" if value == "any" else f"{noun} {value}"
