@@ -13,7 +13,7 @@ from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.target import Target
 from padbpy.model.codec import pack, unpack
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
-from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
+from tests.jobs import OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
 from tests.support import PROGRAMS, runs_untraced, wait_for
 
 BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL)]
@@ -219,14 +219,6 @@ def test_another_messaging_layer_still_gives_communicators():
     assert own(queues) == dict.fromkeys(("receives", "sends", "unexpected", "probes"))
     assert queues.collective is None
     assert "ucx" in queues.reason
-
-
-def test_mpich_is_named():
-    with mpi_job(MPICH, 1, build("queues_steps.c", MPICH)) as job:
-        queues = read(job.pids[0])
-    assert queues == Queues.unknown(queues.reason, queues.library)
-    assert queues.library.startswith("MPICH 4.")
-    assert queues.library in queues.reason
 
 
 def test_a_process_without_mpi():

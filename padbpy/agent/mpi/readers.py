@@ -7,6 +7,7 @@ from typing import Callable, Protocol, runtime_checkable
 
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.agent.mpi.unsupported import UnsupportedReader
 from padbpy.agent.target import Target
@@ -40,7 +41,8 @@ class RequestReader(Protocol):
         """The only one of these requests that is not complete. Never raises."""
 
 
-READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, UnsupportedReader)  # first come first
+# First come first.
+READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader, UnsupportedReader)
 
 
 class QueueReaders:

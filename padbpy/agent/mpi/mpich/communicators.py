@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from padbpy.agent.memory import Memory
 from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
 from padbpy.agent.mpi.mpich import groups
 from padbpy.agent.mpi.mpich.groups import Members
@@ -116,8 +115,8 @@ def by_handle(state: Globals, handle: int) -> Communicator | None:
 class Communicators:
     def __init__(self, state: Globals, findings: Findings) -> None:
         addresses = [state.world, state.world + state.layout.comm_size]
-        for address, view in _pool(state).live(_MOST_SLOTS, Memory(state.fd)):
-            if view is not state.memory:
+        for address, _, within in _pool(state).live(_MOST_SLOTS, state.fd):
+            if not within:
                 raise Untrusted("there are too many communicators")
             addresses.append(address)
         self.by_address = {address: Comm(state, address) for address in addresses}

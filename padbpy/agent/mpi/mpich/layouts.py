@@ -26,11 +26,13 @@ class Layout(NamedTuple):
     comm_name: int
     # MPIR_Request
     request_comm: int
+    request_next: int
     request_device: int  # a union of what each transport keeps
     # MPIDI_av_table_t, which holds each world rank's UCX endpoints
     table_size: int
     table_entries: int
     table_entry_size: int
+    workers: int  # the most that MPIDI_UCX_global has room for
 
 
 LAYOUTS = (
@@ -47,10 +49,12 @@ LAYOUTS = (
         process_tag_limit=48,
         comm_name=116,
         request_comm=40,
+        request_next=160,
         request_device=176,
         table_size=8,
         table_entries=16,
         table_entry_size=16,
+        workers=1,
     ),
     Layout(  # ch4:ucx,ofi, as on PyPI and conda-forge
         major=5,
@@ -65,10 +69,12 @@ LAYOUTS = (
         process_tag_limit=40,
         comm_name=200,
         request_comm=32,
+        request_next=152,
         request_device=256,
         table_size=0,
         table_entries=8,
         table_entry_size=32784,
+        workers=64,
     ),
 )
 
@@ -90,5 +96,5 @@ class UcxLayout(NamedTuple):
 
 UCX_LAYOUTS = (
     UcxLayout(rb"1\.13\.\d+", 104, 928, 272, 48, 112, 192, 176, 224, None),
-    UcxLayout(rb"1\.20\.\d+", 104, 928, 272, 40, 88, 168, 168, 224, 96),
+    UcxLayout(rb"1\.20\.\d+", 88, 920, 272, 40, 88, 168, 168, 224, 96),
 )

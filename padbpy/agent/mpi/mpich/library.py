@@ -85,9 +85,11 @@ class Globals:
             return (at - self.layout.pool_kind for at in self._search("<ii", kind, size))
 
         def fits(memory: Memory, address: int) -> bool:
-            *_, found_kind, found_size, first, _ = memory.unpack(self.layout.pool, address)
+            *_, found_kind, found_size, first, length = memory.unpack(self.layout.pool, address)
             inside = 0 <= first - self._module.bias < self._module.image.elf.header.end
-            return bool((found_kind, found_size) == (kind, size) and first and inside)
+            # MPICH 5 has no static block of datatypes.
+            static = first and inside if length else kind == DATATYPE and not first
+            return bool((found_kind, found_size) == (kind, size) and static)
 
         address = self._find(f"pool {kind}", candidates, fits)
         if address is None:

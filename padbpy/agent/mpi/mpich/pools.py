@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from padbpy.agent.memory import Memory
+from padbpy.agent.memory import Memory, read_now
 from padbpy.agent.mpi.findings import Untrusted
 from padbpy.agent.mpi.mpich.layouts import Layout
 
@@ -49,24 +49,29 @@ class Pool:
             for start, length in self._blocks
         )
 
-    def live(self, most: int, beyond: Memory) -> Iterator[tuple[int, Memory]]:
-        """Each object in use, and the view that showed it: `beyond` after the first `most` slots.
+    def live(self, most: int, fd: int) -> Iterator[tuple[int, bytes, bool]]:
+        """The address and contents of each object in use, and whether it came from the memory.
 
-        The pool counts its objects, so the search ends at the last and knows if it missed one.
+        Slots after the first `most` are read from the running process instead. The pool counts
+        its objects, so the search ends at the last and knows if it has missed one.
         """
-        wanted, memory = self.used, self._memory
+        wanted, size = self.used, self._size
         for start, length in self._blocks:
-            for address in range(start, start + length * self._size, self._size):
+            block = b""
+            for offset in range(0, length * size, size):
                 if not wanted:
                     return
-                if (most := most - 1) < 0:
-                    memory = beyond
-                handle, references, link = _HEAD.unpack(memory.read(address, _HEAD.size))
+                if (most := most - 1) >= 0:
+                    data = self._memory.read(start + offset, size)
+                else:
+                    block = block or read_now(fd, start, length * size)
+                    data = block[offset : offset + size]
+                handle, references, link = _HEAD.unpack_from(data)
                 if handle >> 26 & 15 != self._kind:
-                    raise Untrusted(f"the object at {address:#x} does not belong in its pool")
+                    raise Untrusted(f"the object at {start + offset:#x} is in the wrong pool")
                 # MPICH 5 frees a node's communicator with its one reference still counted.
-                if references > 0 and not self.holds(link):
+                if references > 0 and (link & 7 or not self.holds(link)):
                     wanted -= 1
-                    yield address, memory
+                    yield start + offset, data, most >= 0
         if wanted:
             raise Untrusted("a pool is not as full as it says")

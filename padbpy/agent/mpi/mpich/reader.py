@@ -9,7 +9,12 @@ from padbpy.agent.images import Image, Module
 from padbpy.agent.memory import Memory, Unreadable
 from padbpy.agent.mpi.findings import Findings, Untrusted
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
+from padbpy.agent.mpi.mpich.layouts import UcxLayout
 from padbpy.agent.mpi.mpich.library import Globals, Library
+from padbpy.agent.mpi.mpich.requests import Requests
+from padbpy.agent.mpi.mpich.tally import QUEUES, UNEXPECTED, Tally
+from padbpy.agent.mpi.mpich.ucx import Ucx
+from padbpy.agent.mpi.mpich.unexpected import read_unexpected
 from padbpy.agent.target import Target
 from padbpy.model.queues import Communicator, Queues
 
@@ -19,6 +24,7 @@ class MpichReader:
 
     def __init__(self) -> None:
         self._libraries: dict[Image, Library | None] = {}
+        self._ucx_layouts: dict[Image, UcxLayout | None] = {}
 
     def preload(self) -> None:
         pass
@@ -33,8 +39,7 @@ class MpichReader:
         except (Untrusted, Unreadable) as error:
             return Queues.unknown(str(error), library.name)
         with findings.attempt("communicators and queues"):
-            Communicators(state, findings)
-            findings.explain("MPICH's queues are not read")
+            self._read_queues(target, state, Communicators(state, findings), findings)
         return findings.queues()
 
     def communicator(
@@ -45,6 +50,26 @@ class MpichReader:
             with suppress(Untrusted, Unreadable):
                 return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
         return None
+
+    def _read_queues(
+        self, target: Target, state: Globals, communicators: Communicators, findings: Findings
+    ) -> None:
+        ucx = None
+        try:
+            ucx = Ucx.find(state, target, self._ucx_layouts)
+        except Untrusted as error:
+            # MPICH 5 has queues of its own for the ranks of one node.
+            if state.layout.major == 4 or state.nodes > 1 or communicators.foreign:
+                findings.explain(f"queues are unknown: {error}")
+                return
+        tally = Tally(state, communicators, findings)
+        with tally.attempt(*QUEUES):
+            Requests(state, communicators, ucx, tally).read()
+        if ucx:
+            with tally.attempt(UNEXPECTED):
+                read_unexpected(state, ucx, tally)
+        tally.finish()
+        findings.explain("MPICH keeps no record of a probe that is waiting")
 
     def _recognise(self, modules: Sequence[Module]) -> tuple[Library, Module] | None:
         for module in modules:
