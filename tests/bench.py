@@ -109,7 +109,7 @@ def pause():
 def scale():
     print("Recorded agent output, 100 ranks a node")
     with mpi_job(OPEN_MPI, 8, build("receive_ring.c", OPEN_MPI)) as job:
-        wait_for(lambda: padbpy("-Q", job.id).out.count("tag 77") == 8, "the hang")
+        wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 8, "the hang")
         answers = simulation.record(job.id)
     limits = {"-xt": (5, 500), "--full-report": (5, 500)}
     for nodes in (1_000, 10_000):

@@ -10,7 +10,7 @@ from tests.support import wait_for
 
 def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):
     with mpi_job(OPEN_MPI, 4, build("receive_ring.c", OPEN_MPI)) as job:
-        wait_for(lambda: padbpy("-Q", job.id).out.count("tag 77") == 8, "the hang")
+        wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 4, "the hang")
         answers = simulation.record(job.id)
     assert len(set(answers["Inspect"].frames)) == len(answers["Inspect"].frames)
     simulation.enlarge(answers, 50, 100, tmp_path / "said")

@@ -1,5 +1,5 @@
 /* Rank 0 of three blocks in one call after another. It prints the name of each case,
-   and on SIGUSR1 the other ranks join in, so that it goes on to the next.
+   and on SIGRTMIN the other ranks join in, so that it goes on to the next.
 
    "rows" holds the world's ranks rotated: its ranks 0, 1 and 2 are the world's 2, 0 and 1. */
 #include <mpi.h>
@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     MPI_Request request, other;
     MPI_Comm half;
     sigemptyset(&go);
-    sigaddset(&go, SIGUSR1);
+    sigaddset(&go, SIGRTMIN);
     sigprocmask(SIG_BLOCK, &go, NULL);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

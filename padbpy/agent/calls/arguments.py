@@ -15,6 +15,7 @@ from padbpy.agent.stacks.unwind import Step
 from padbpy.agent.target import Target
 
 _DEEPEST = 4  # frames through which an argument is followed inwards
+_MOST_HOPS = 2  # tail calls from one image to another, in a row
 
 
 class Arguments:
@@ -35,20 +36,70 @@ class Arguments:
         value = self._within(self._level, self._start, wanted, _DEEPEST)
         return self._from_caller(position, width) if value is None else value
 
-    def _within(self, level: int, start: int, wanted: Value, depth: int) -> int | None:
-        site = self._site(level, start)
-        if site is None:
+    def passed_on(self, position: int) -> int | None:
+        """The pointer that stands for an argument in a call that passes the others straight on."""
+        site = self._site(self._level, self._start)
+        value = site.arguments.get(position) if site else None
+        if site is None or (value and value.width < 8):
             return None
+        straight = (one[:2] == ("argument", index) for index, one in site.arguments.items())
+        if position and not any(straight):
+            return None
+        kept = self._kept(self._level, site, value) if value else None
+        return self._inward(self._level, site, [position], 8, _DEEPEST) if kept is None else kept
+
+    def _within(self, level: int, start: int, wanted: Value, depth: int) -> int | None:
+        copies = set()
+        for site, positions in self._ways(level, start, {wanted.what}, wanted.width, _MOST_HOPS):
+            values = (Value("argument", position, wanted.width) for position in positions)
+            found = (self._at_site(level, site, value, depth) for value in values if site)
+            copies.add(next((one for one in found if one is not None), None))
+        return copies.pop() if len(copies) == 1 else None
+
+    def _ways(
+        self, level: int, start: int, positions: set[int], width: int, hops: int
+    ) -> Iterator[tuple[Site | None, set[int]]]:
+        """Each way from `start` to a step's call, and which arguments hold the value by then.
+
+        Any of them may be the one that was taken. None is one that cannot be followed.
+        """
+        module = self._target.module_at(start)
+        flow = flow_from(code_of(module.image), start - module.bias) if module else None
+        if site := self._site(level, start):
+            yield site, positions
+        elif not (module and flow and (hops or not flow.tail_calls)):
+            yield None, positions
+        else:
+            for jump in flow.tail_calls:
+                onward = x86_linkage.through_got(self._target, module, jump.callee)
+                if onward is None:
+                    yield None, positions
+                elif not x86_linkage.is_unbound(self._target, onward):
+                    moved = {
+                        index
+                        for index, one in jump.arguments.items()
+                        if one.kind == "argument" and one.what in positions and one.width >= width
+                    }
+                    yield from self._ways(level, onward, moved, width, hops - 1)
+
+    def _at_site(self, level: int, site: Site, wanted: Value, depth: int) -> int | None:
         value = self._kept(level, site, wanted)
+        if value is not None:
+            return value
         passed = [index for index, one in site.arguments.items() if _holds(one, wanted)]
-        if value is None and passed and depth and site.callee:
-            inner = x86_linkage.past_stubs(self._target, self._static(level, site, site.callee))
-            for position in passed if inner else ():
-                assert inner
-                onward = Value("argument", position, wanted.width)
-                if (value := self._within(level - 1, inner, onward, depth - 1)) is not None:
-                    break
-        return value
+        return self._inward(level, site, passed, wanted.width, depth)
+
+    def _inward(
+        self, level: int, site: Site, positions: list[int], width: int, depth: int
+    ) -> int | None:
+        if not (positions and depth and site.callee and level > 1):
+            return None
+        inner = x86_linkage.past_stubs(self._target, self._static(level, site, site.callee))
+        if inner is None:
+            return None
+        values = (Value("argument", position, width) for position in positions)
+        found = (self._within(level - 1, inner, value, depth - 1) for value in values)
+        return next((one for one in found if one is not None), None)
 
     def _from_caller(self, position: int, width: int) -> int | None:
         # If the caller called something else, that made a tail call with arguments of its own.

@@ -86,7 +86,17 @@ class Details:
 
     @cached_property
     def _handle(self) -> int | None:
-        return self._raw("comm", self._dialect.handle_size)
+        handle = self._raw("comm", self._dialect.handle_size)
+        binding, arguments = self._layers[0]
+        wanted = handle is None and "comm" in self._roles and binding in ("c", "large")
+        if wanted and self._dialect.objects_hold_handles:
+            with suppress(Unreadable):
+                address = arguments.passed_on(self._roles["comm"])
+                mapping = self._target.maps.at(address or 0)
+                # A shared mapping may be a device's, which must not be touched.
+                if address and mapping and mapping.permissions == "rw-p":
+                    return self._memory.integer(address, signed=False)
+        return handle
 
     @cached_property
     def _communicator(self) -> Communicator | None:

@@ -17,6 +17,8 @@ class Dialect(NamedTuple):
     any_source: int
     root: int  # MPI_ROOT: this process, in a collective on an inter-communicator
     world: int | None  # MPI_COMM_WORLD, where that is a constant
+    # An object starts with its handle, and the entry functions pass on its address instead.
+    objects_hold_handles: bool
     # From the running process and its copy, the bytes in a datatype.
     type_size: Callable[[int, Memory, Memory], int | None]
 
@@ -37,8 +39,8 @@ def _mpich_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
 
 
 _DIALECTS = (
-    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, _open_mpi_type_size),
-    Dialect(("MPIR_Dup_fn", "MPII_Version_string"), 4, -2, -3, 0x44000000, _mpich_type_size),
+    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, False, _open_mpi_type_size),
+    Dialect(("MPIR_Dup_fn", "MPII_Version_string"), 4, -2, -3, 0x44000000, True, _mpich_type_size),
 )
 
 

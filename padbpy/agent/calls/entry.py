@@ -114,11 +114,9 @@ def _by_tail_call(target: Target, steps: Sequence[Step], level: int) -> Entry | 
     from padbpy.agent.calls.x86_flow import flow_from
 
     flow = flow_from(code_of(module.image), address - module.bias)
-    found = set()
-    for callee in flow.tail_calls if flow else ():
-        if not (callee and callee.kind == "loaded" and callee.what[1].kind == "image"):
-            return None
-        found.add(x86_linkage.pointer(target, callee.what[1].what + module.bias))
+    jumps = flow.tail_calls if flow else ()
+    ends = {x86_linkage.through_got(target, module, jump.callee) for jump in jumps}
+    found = {end for end in ends if end is None or not x86_linkage.is_unbound(target, end)}
     return _at(target, found.pop(), level) if len(found) == 1 else None
 
 

@@ -28,4 +28,4 @@ class Site(NamedTuple):
 
 class Flow(NamedTuple):
     sites: dict[int, Site]  # by return address
-    tail_calls: list[Value | None]  # through pointers, as to another image
+    tail_calls: list[Site]  # through pointers, as to another image

@@ -9,12 +9,14 @@ from __future__ import annotations
 import heapq
 import re
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from padbpy.agent.arch import X86_64
 from padbpy.agent.calls.code import Code
 from padbpy.agent.calls.values import Flow, Site, Value
 from padbpy.agent.calls.x86_blocks import Block, Graph, Instruction, Opaque
+
+Place = TypeVar("Place", str, int)
 
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _STACK_ARGUMENTS = 6  # MPI_Sendrecv has the most
@@ -101,14 +103,14 @@ class _State:
 
     def meet(self, other: _State) -> bool:
         """Keep what both know, and say whether anything was lost."""
-        before = len(self.registers), len(self.slots), self.exposed, self.pushed
+        before = self.registers, self.slots, self.exposed, self.pushed
         for side in (self, other):
             # rbp is a frame pointer only while it stays one. Otherwise it points to an object.
             offset = side.offset("rbp")
             if offset is not None and self.registers.get("rbp") != other.registers.get("rbp"):
                 self.expose(offset)
-        self.registers = dict(self.registers.items() & other.registers.items())
-        self.slots = dict(self.slots.items() & other.slots.items())
+        self.registers = _common(self.registers, other.registers)
+        self.slots = _common(self.slots, other.slots)
         if "rsp" not in self.registers and self.offset("rbp") is None:
             self.slots = {}  # a frame that is lost track of can be written unseen
         self.exposed = (
@@ -116,7 +118,7 @@ class _State:
             min(self.exposed[1], other.exposed[1]),
         )
         self.pushed |= other.pushed
-        return before != (len(self.registers), len(self.slots), self.exposed, self.pushed)
+        return before != (self.registers, self.slots, self.exposed, self.pushed)
 
     def offset(self, register: str | None) -> int | None:
         value = self.registers.get(register or "")
@@ -187,13 +189,19 @@ class _State:
         if value:
             self.slots[offset] = value
 
-    def call(self, one: Instruction) -> Site:
+    def leave(self, one: Instruction) -> Site:
+        """A call, or a jump that stands for one, before anything has run there."""
         (operand,) = _operands(one.operands)
         direct = not (operand.memory or operand.register)
         callee = Value("image", operand.number) if direct else self.read(operand, one)
         places = [self.registers.get(name) for name in _ARGUMENTS]
         if (sp := self.offset("rsp")) is not None:
-            places += [self.slots.get(sp + 8 * index) for index in range(_STACK_ARGUMENTS)]
+            first = sp if one.mnemonic == "call" else sp + 8
+            places += [self.slots.get(first + 8 * index) for index in range(_STACK_ARGUMENTS)]
+        return Site(callee, {i: value for i, value in enumerate(places) if value}, {})
+
+    def call(self, one: Instruction) -> Site:
+        site, sp = self.leave(one), self.offset("rsp")
         # The callee may write to its own arguments, and to all below them.
         self.slots = {
             at: value
@@ -203,10 +211,11 @@ class _State:
         self.forget_exposed()
         for name in _VOLATILE:
             self.registers.pop(name, None)
-        kept: dict[str | int, Value] = {}
-        kept.update((name, self.registers[name]) for name in self.registers.keys() & _PRESERVED)
-        kept.update(self.slots.items())
-        return Site(callee, {i: value for i, value in enumerate(places) if value}, kept)
+        site.kept.update(
+            (name, self.registers[name]) for name in self.registers.keys() & _PRESERVED
+        )
+        site.kept.update(self.slots.items())
+        return site
 
     def run(self, one: Instruction) -> None:
         name, operands = one.mnemonic, _operands(one.operands)
@@ -271,6 +280,14 @@ _TOP = _Operand(8, None, 0, True, "rsp")
 _PRESERVED = frozenset(X86_64.preserved)
 
 
+def _common(one: dict[Place, Value], other: dict[Place, Value]) -> dict[Place, Value]:
+    common = dict(one.items() & other.items())
+    for place in (one.keys() & other.keys()) - common.keys():
+        if one[place][:2] == other[place][:2]:
+            common[place] = min(one[place], other[place], key=lambda value: value.width)
+    return common
+
+
 def _is_immediate(operand: _Operand) -> bool:
     return operand.number is not None and not operand.memory
 
@@ -311,14 +328,12 @@ def flow_from(code: Code, start: int) -> Flow | None:
             heapq.heappush(pending, successor)
     tail_calls = []
     for leader, state in exits.items():
-        jump = graph.blocks[leader].instructions[-1]
-        callee = state.read(_operands(jump.operands)[0], jump)
         # A jump with the frame still up, or by a table, may land anywhere in the function.
         last = graph.blocks[leader].instructions[-4:]
         by_table = any(re.search(r"\*[48]", one.operands) for one in last)
         if by_table or state.registers.get("rsp") != _ON_ENTRY:
             return None
-        tail_calls.append(callee)
+        tail_calls.append(state.leave(last[-1]))
     return Flow(sites, tail_calls)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from padbpy.agent.calls.code import code_of
+from padbpy.agent.calls.values import Value
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Unreadable, read_now
 from padbpy.agent.target import Target
@@ -12,6 +13,8 @@ from padbpy.agent.target import Target
 ELF_MACHINE = 62
 # [endbr64]; [mov r11d, index]; [bnd] jmp [rip + distance]
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
+# Where a GOT slot points until its first use: [endbr64]; push index; [bnd] jmp
+_UNBOUND = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\x68....\xf2?\xe9", re.DOTALL)
 _MOST_STUBS = 3
 
 
@@ -40,6 +43,19 @@ def past_stubs(target: Target, address: int | None) -> int | None:
         slot = address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
         address = pointer(target, slot)
     return None
+
+
+def through_got(target: Target, module: Module, callee: Value | None) -> int | None:
+    """Where a jump goes, if it is through a pointer at a fixed place in its module."""
+    if not (callee and callee.kind == "loaded" and callee.what[1].kind == "image"):
+        return None
+    return pointer(target, callee.what[1].what + module.bias)
+
+
+def is_unbound(target: Target, address: int) -> bool:
+    """Whether a GOT slot's contents show that no call has ever gone through it."""
+    module = target.module_at(address)
+    return bool(module and _UNBOUND.match(code_of(module.image).read(address - module.bias, 12)))
 
 
 def pointer(target: Target, address: int) -> int | None:
