@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from ctypes import POINTER, byref, c_int, c_uint64, c_void_p
 from typing import Any
 
 from padbpy.agent.images import Image
 from padbpy.agent.stacks.demangle import demangle
-from padbpy.agent.stacks.libdw import Attribute, Die, Handle, Handles, VisitDie, free
+from padbpy.agent.stacks.dies import children, number, referent, string, text
+from padbpy.agent.stacks.libdw import Die, Handle, Handles, VisitDie, free
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame, is_c_library
 
@@ -83,10 +83,10 @@ def _unit(handle: Handle, address: int, bias: c_uint64) -> Any:
 
 
 def _source_line(lib: Any, unit: Any, pc: int) -> tuple[str | None, int | None]:
-    row, number = lib.dwarf_getsrc_die(unit, pc), c_int()
-    if not row or lib.dwarf_lineno(row, byref(number)) != 0:
+    row, line = lib.dwarf_getsrc_die(unit, pc), c_int()
+    if not row or lib.dwarf_lineno(row, byref(line)) != 0:
         return None, None
-    return _text(lib.dwarf_linesrc(row, None, None)), number.value or None
+    return text(lib.dwarf_linesrc(row, None, None)), line.value or None
 
 
 def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
@@ -104,64 +104,37 @@ def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
     for _ in range(_DEEPEST_SCOPE):
         if scope is None:
             break
-        scope = next((d for d in _children(lib, scope) if lib.dwarf_haspc(byref(d), pc) == 1), None)
+        scope = next((d for d in children(lib, scope) if lib.dwarf_haspc(byref(d), pc) == 1), None)
         if scope and lib.dwarf_tag(byref(scope)) == _INLINED_SUBROUTINE:
             scopes.append(scope)
     return scopes
 
 
-def _children(lib: Any, parent: Die) -> Iterator[Die]:
-    child = Die()
-    status = lib.dwarf_child(byref(parent), byref(child))
-    while status == 0:
-        yield child
-        previous, child = child, Die()
-        status = lib.dwarf_siblingof(byref(previous), byref(child))
-
-
 def _name(lib: Any, unit: Any, function: Die, symbol: str | None) -> str | None:
     # Only a mangled name holds the class, namespace or module.
-    linkage = _string(lib, function, _LINKAGE_NAME) or _string(lib, function, _OLD_LINKAGE_NAME)
+    linkage = string(lib, function, _LINKAGE_NAME) or string(lib, function, _OLD_LINKAGE_NAME)
     for mangled in filter(None, (linkage, symbol)):
         plain = demangle(mangled)
         if plain != mangled and (mangled.startswith("_Z") or "::" in plain):
             return plain
-    name = _string(lib, function, _NAME)
+    name = string(lib, function, _NAME)
     host = _host(lib, function) if name and lib.dwarf_srclang(unit) in _FORTRAN else None
     return f"{host}::{name}" if host else name
 
 
 def _host(lib: Any, function: Die) -> str | None:
     """The module or procedure that contains a Fortran procedure."""
-    declared, space, scopes = Die.from_buffer_copy(function), Attribute(), POINTER(Die)()
-    lib.dwarf_formref_die(
-        lib.dwarf_attr_integrate(byref(function), _ABSTRACT_ORIGIN, space), byref(declared)
-    )
+    declared, scopes = referent(lib, function, _ABSTRACT_ORIGIN) or function, POINTER(Die)()
     count = lib.dwarf_getscopes_die(byref(declared), byref(scopes))
     outer = Die.from_buffer_copy(scopes[1]) if count > 1 else None
     free(scopes)
     if outer and lib.dwarf_tag(byref(outer)) in (_MODULE, _SUBPROGRAM):
-        return _string(lib, outer, _NAME)
+        return string(lib, outer, _NAME)
     return None
 
 
 def _call_site(lib: Any, unit: Any, inlined: Die) -> tuple[str | None, int | None]:
-    index, files = _number(lib, inlined, _CALL_FILE), c_void_p()
+    index, files = number(lib, inlined, _CALL_FILE), c_void_p()
     if index is None or lib.dwarf_getsrcfiles(unit, byref(files), None) != 0:
         return None, None
-    return _text(lib.dwarf_filesrc(files, index, None, None)), _number(lib, inlined, _CALL_LINE)
-
-
-def _string(lib: Any, die: Die, name: int) -> str | None:
-    space = Attribute()
-    return _text(lib.dwarf_formstring(lib.dwarf_attr_integrate(byref(die), name, space)))
-
-
-def _number(lib: Any, die: Die, name: int) -> int | None:
-    space, value = Attribute(), c_uint64()
-    attribute = lib.dwarf_attr_integrate(byref(die), name, space)
-    return value.value if lib.dwarf_formudata(attribute, byref(value)) == 0 else None
-
-
-def _text(data: bytes | None) -> str | None:
-    return data.decode(errors="replace") if data else None
+    return text(lib.dwarf_filesrc(files, index, None, None)), number(lib, inlined, _CALL_LINE)
