@@ -32,7 +32,7 @@ def process_named(job_id: str) -> psutil.Process:
 def no_process(job_id: str) -> UnknownJob:
     return UnknownJob(
         f"there is no process {job_id} on {os.uname().nodename}",
-        remedy="give the pid of mpirun, on the host where it runs; --show-jobs lists yours",
+        remedy="run padbpy on the host that has that pid; --show-jobs lists your jobs here",
     )
 
 

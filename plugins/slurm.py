@@ -95,6 +95,8 @@ class Slurm(ResourceManager):
         return Marks(cgroups=tuple(cgroups), variable="SLURM_JOB_ID", value=f"(?:{numbers})")
 
     def remote_commands(self, job: Job, hosts: Sequence[str]) -> list[RemoteCommand]:
+        if job.state == "suspended":  # srun would wait for it to resume
+            return []
         commands = []
         left = set(hosts)
         for record in self._records_of(job):

@@ -37,8 +37,8 @@ def explain(pid: int) -> tuple[str, str]:
         )
     if not root and files_owner != os.geteuid():
         return (
-            "it is not dumpable (it is setuid, has file capabilities or called PR_SET_DUMPABLE)",
-            "run padbpy as root, or start the program without those",
+            "it is not dumpable: it is setuid or unreadable, or has used PR_SET_DUMPABLE",
+            "run padbpy as root, on the node or with ssh to it",
         )
     scope = _yama_scope()
     if scope == 3 or (scope and not root):

@@ -19,7 +19,14 @@ exit status: 0 complete, 1 nothing collected, 2 bad usage, 3 some ranks or hosts
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(message, remedy="see padbpy --help")
+        import difflib
+
+        flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
+        typed = message.partition("unrecognized arguments: ")[2].split()[:1]
+        near = [flag for word in typed for flag in difflib.get_close_matches(word, flags, 1, 0.75)]
+        raise UsageError(
+            message, remedy=f"did you mean {near[0]}?" if near else "see padbpy --help"
+        )
 
 
 def build() -> argparse.ArgumentParser:

@@ -50,16 +50,16 @@ def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants
     marks = manager.marks(job)
     follow = marks.pid is not None and not wants.hosts_given
     with Fleet(job, manager, settings) as fleet:
-        surveys, launches = discover.survey_hosts(fleet, job, marks, uid, settings, follow=follow)
+        surveys, every = discover.survey_hosts(fleet, job, marks, uid, settings, follow=follow)
         if follow:
-            used = {*fleet.failures, *(host for one in launches for host in one.nodes)}
+            used = {*fleet.failures, *(host for one in every for host in one.nodes)}
             job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
         step = settings.slurm_job_step if job.rmgr == "slurm" else None
-        launches, notes = discover.worth_reporting(launches, step)
+        launches, notes = discover.worth_reporting(every, step)
         if not launches:
             trouble = troubles(surveys, fleet.failures)
             if not trouble:
-                raise discover.no_ranks(job, surveys, step)
+                raise discover.no_ranks(job, surveys, every, step)
             return [Snapshot(job, None, wants.parts, missing=tuple(trouble))]
         launches = _with_wanted_ranks(launches, wants)
         unreached = dict(fleet.failures)

@@ -71,23 +71,34 @@ def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Rost
     for one in launches:
         if one.seats and one not in chosen and one.launch.launcher == "srun":
             seat = next(iter(one.seats.values()))
-            text = f"step {one.launch.id} runs {os.path.basename(seat.found.program)}, with no MPI"
+            text = f"step {one.launch.id} runs {os.path.basename(seat.found.program or 'a program')}, with no MPI"
             remedy = f"to see it, add -Oslurm-job-step={one.nodes[seat.host].step}"
             notes.append(Note(f"{text}, and is left out", remedy))
     return chosen, notes
 
 
-def no_ranks(job: Job, surveys: dict[str, Survey], step: str | None) -> PadbError:
-    programs = list(dict.fromkeys(name for one in surveys.values() for name in one.programs))
-    where = f"step {step} of job {job.id}" if step else f"job {job.id}"
-    seen = (
-        f"it is running only {', '.join(programs[:12])}"
-        if programs
-        else "it has no processes there"
-    )
+def no_ranks(
+    job: Job, surveys: dict[str, Survey], launches: list[Roster], step: str | None
+) -> PadbError:
+    """`launches` are all the job's, in any step."""
+    steps = sorted({here.step for one in launches for here in one.nodes.values() if here.step})
+    if step and steps:
+        return PadbError(
+            f"job {job.id} has no ranks in step {step}",
+            remedy=f"name a step that has some: {', '.join(steps)}",
+        )
+    problem = f"found no ranks of job {job.id} on {hostlist.compress(surveys)}"
+    seen = [(host, process) for host, one in surveys.items() for process in one.programs][:8]
+    if not seen:
+        return PadbError(
+            f"{problem}: it has no processes there",
+            remedy="check its state and hosts with --job-info, and try again once it has started",
+        )
+    listed = ", ".join(f"{process.name} (pid {process.pid} on {host})" for host, process in seen)
     return PadbError(
-        f"found no ranks in {where} on {hostlist.compress(surveys)}: {seen}",
-        remedy="try again once the program has started, or show one process with -Ormgr=local PID",
+        f"{problem}: it runs {listed}",
+        remedy="try again once the program has started; "
+        "for any one process, run padbpy -Ormgr=local -x PID on its node",
     )
 
 

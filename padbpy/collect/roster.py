@@ -10,7 +10,10 @@ from typing import NamedTuple
 from padbpy.model.protocol import Found, LaunchHere, Survey
 from padbpy.model.snapshot import Launch, Missing, Sighting
 
-_UNREACHED = "check that the node is up and lets you in; -Olaunch-mode= chooses the way in"
+_UNREACHED = (
+    "check that the node is up and that a login there asks nothing; "
+    "the settings launch-mode and connect-timeout choose the way in and how long to wait"
+)
 
 
 class Seat(NamedTuple):
@@ -59,7 +62,7 @@ def _seat(roster: Roster, surveys: Mapping[str, Survey]) -> None:
     for host, one in found:
         for rank, pid in zip(one.ranks, one.pids):
             # In an MPI launch, something else with no MPI is what a dead rank's wrapper went on to.
-            if programs and one.program not in programs:
+            if programs and one.program and one.program not in programs:
                 name = one.program.rpartition("/")[2]
                 roster.absent[rank] = _dead(host, rank, (Sighting(pid, name, one.state),))
             elif rank in roster.seats:
@@ -74,7 +77,7 @@ def _seat(roster: Roster, surveys: Mapping[str, Survey]) -> None:
 
 
 def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
-    reason = "its program is not running: it has exited, or has not been started"
+    reason = "the program is not running: it has exited, or has not been started"
     return Missing(host, (rank,), reason, processes=processes)
 
 
@@ -115,10 +118,12 @@ def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> 
             )
         elif unseen or (wanted is None and (not one.processes or roster.launch.size is None)):
             entries.append(one)
-    gone = "it has no process: it has exited, or was never started"
+    gone = "no process: exited, or never started"
     entries += [Missing(host, _sorted(ranks), gone) for host, ranks in placed.items() if ranks]
     if unseen:
-        reason = "not found on the hosts that answered" if trouble else gone + ", or runs elsewhere"
+        reason = (
+            "not found on the hosts that answered" if trouble else gone + ", or on another host"
+        )
         remedy = None if trouble else "if the job has more hosts, name them all with --hosts"
         entries.append(Missing(None, _sorted(unseen), reason, remedy))
     if wanted is not None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from padbpy.errors import PadbError
 from padbpy.launch.link import Event, Link, Lost
-from padbpy.launch.transports import TRANSPORTS, Route
+from padbpy.launch.transports import TRANSPORTS, Route, modes_for
 from padbpy.model.codec import Malformed, pack, unpack
 from padbpy.model.protocol import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -48,7 +48,7 @@ class Fleet:
         wanted = [host for host in dict.fromkeys(hosts) if host not in self.tried]
         self.tried.update(dict.fromkeys(wanted))
         reasons: dict[str, list[str]] = defaultdict(list)
-        for mode in self._settings.launch_mode:
+        for mode in modes_for(self._route):
             left = tuple(host for host in wanted if host not in self.machines)
             for host, reason in self._start(mode, left).items() if left else ():
                 named = reason.startswith(("ssh:", "srun"))

@@ -31,6 +31,13 @@ def is_local(host: str) -> bool:
     return host in ("localhost", "127.0.0.1", own, short) or host.startswith(own + ".")
 
 
+def modes_for(route: Route) -> list[str]:
+    """By default root tries its own ways first: the scheduler's has only the owner's rights."""
+    modes = route.settings.launch_mode
+    demoted = modes == Settings().launch_mode and _as_owner(route.job)
+    return sorted(modes, key=lambda mode: bool(demoted) and mode == "rmgr")
+
+
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     environ = {**os.environ, **agent_variables()}
     for host in filter(is_local, hosts):

@@ -65,7 +65,7 @@ class Found:
     launch: str
     ranks: tuple[int, ...]
     pids: tuple[int, ...]
-    program: str  # what it runs; for an interpreter, with the script
+    program: str | None  # what it runs, with an interpreter's script; None if it cannot be read
     exe: str | None
     state: str
     because: str
@@ -109,7 +109,7 @@ class Survey:
     refusals: tuple[Refusal, ...] = ()
     origins: tuple[str, ...] = ()  # names for the job's launchers on this node
     reaches: tuple[str, ...] = ()  # hostlists of nodes on which they started daemons
-    programs: tuple[str, ...] = ()  # the names of all the job's processes here
+    programs: tuple[Sighting, ...] = ()  # some of the job's processes here
 
 
 @dataclass(frozen=True)

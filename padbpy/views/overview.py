@@ -96,6 +96,9 @@ def _missing(snapshot: Snapshot) -> list[list[str]]:
 def _unusual_states(snapshot: Snapshot) -> list[list[str]]:
     alike: dict[str, list[int]] = defaultdict(list)
     for rank in snapshot.ranks:
+        if snapshot.job.state == "suspended" and rank.state in ("D", "T"):
+            alike["frozen, because the job is suspended"].append(rank.rank)
+            continue
         if rank.state in ("T", "t"):
             alike[words.STATES[rank.state]].append(rank.rank)
             continue

@@ -43,7 +43,13 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
         for one in (queues and queues.communicators) or ():
             if one.size != 1 or one.remote_members or one.name == "MPI_COMM_WORLD":
                 communicators.setdefault((one.name, one.id, one.members), one)
-        messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
+        messages = queues and (
+            queues.receives,
+            queues.sends,
+            queues.unexpected,
+            queues.probes,
+            _collectives(queues),
+        )
         alike[messages, queues and (queues.reason, queues.totals and str(queues.totals))].append(
             rank
         )
@@ -82,17 +88,28 @@ def _communicator(one: Communicator) -> str:
 
 def _pending(queues: Queues, most: int | None) -> list[str]:
     lines = list(_messages(queues, queues, "", most))
+    waiting = [f"a collective is under way on {name}" for name in _collectives(queues)]
     named = {name: getattr(queues, kind) for kind, (_, name) in _KINDS.items() if name}
     unknown = [name for name, messages in named.items() if messages is None]
     if not lines and len(unknown) < len(named):
         lines.append("no " + _listed([name for name in named if name not in unknown], "or"))
+        lines[0] += " of the program's own" if waiting else ""
     if unknown:
         lines.append(
             f"{_listed(unknown, 'and')} unknown" + (f": {queues.reason}" if queues.reason else "")
         )
     elif queues.reason:
         lines.append(f"({queues.reason})")
-    return lines
+    return waiting + lines
+
+
+def _collectives(queues: Queues) -> tuple[str, ...]:
+    """The communicators on which the library waits for a message of its own."""
+    traffic = queues.collective
+    if not traffic or not (traffic.receives or traffic.sends):
+        return ()
+    messages = (*(traffic.receives or ()), *(traffic.sends or ()))
+    return tuple(dict.fromkeys(one.communicator for one in messages if one.communicator))
 
 
 def _messages(

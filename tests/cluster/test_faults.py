@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, VENV, places
+from tests.cluster.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, VENV, places
 from tests.command import frame_of
 from tests.jobs import build
 from tests.support import wait_for
@@ -103,11 +103,34 @@ def test_where_ptrace_is_refused_proc_still_answers(cluster):
     assert "Rank 0 is sleeping" in result.out
 
 
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "srun --mpi=pmix timeout 600",
+        "srun --mpi=pmix",
+        pytest.param(f"{OPEN_MPI_RUN} --mca plm rsh", marks=pytest.mark.wide),
+    ],
+)
+def test_ranks_that_may_not_be_read_are_not_called_dead(cluster, launch):
+    closed = shutil.copy(cluster.outside(LAUNCHES["pmix"][1]), cluster.outside("/home/site/closed"))
+    Path(closed).chmod(0o711)
+    job = cluster.sbatch(f"{launch} /home/site/closed", "-N2 --ntasks-per-node=1", ranks=2)
+    document = cluster.padbpy(
+        "--json", "-x", job.id, status=3 if "timeout" in launch else 1
+    ).document
+    assert all("not dumpable" in one["reason"] for one in document["missing"])
+    seen = [
+        (p["pid"], one["host"]) for one in document["missing"] for p in one.get("processes", ())
+    ]
+    assert seen + [place[1:] for place in places(document)] == [place[1:] for place in job.places]
+
+
 def test_a_suspended_job_stays_suspended(cluster):
     job = cluster.sbatch(RING)
     cluster.shell(f"scontrol suspend {job.id}", user="root")
     try:
-        document = cluster.padbpy("--json", "-x", "-Oconnect-timeout=3", job.id).document
+        document = cluster.padbpy("--json", "-x", job.id).document
+        assert "frozen, because the job is suspended" in cluster.padbpy("-x", job.id).err
         assert (document["job"]["state"], places(document)) == ("suspended", job.places)
     finally:
         cluster.shell(f"scontrol resume {job.id}", user="root")

@@ -105,6 +105,7 @@ def test_launches_of_one_job_are_reported_apart(cluster):
     assert places(cluster.padbpy("--json", "-x", step).document) == places(by_launcher["srun"])
     batch = cluster.padbpy("--json", "-x", "-Oslurm-job-step=batch", job.id).document
     assert places(batch) == places(by_launcher["hydra"])
+    assert "no ranks in step 77" in cluster.padbpy("-x", f"{job.id}.77", status=1).err
     assert cluster.padbpy("--full-report", job.id).out.count(f"Job {job.id} ") == 2
 
 

@@ -207,6 +207,19 @@ def test_parameters_and_locals(unwinder):
     )
 
 
+def test_cpp_strings_and_containers_are_readable(tmp_path):
+    source = b"""#include <string>
+        #include <vector>
+        #include <unistd.h>
+        int main() { std::string s = "hello"; std::vector<int> v{4, 5}; pause(); }"""
+    (tmp_path / "values.cpp").write_bytes(source)
+    subprocess.run(["g++", "-g", "values.cpp"], cwd=tmp_path, check=True)
+    with running([tmp_path / "a.out"], ranks=0) as job:
+        await_sleep(job.id)
+        values = values_of(frame_of(only_rank(job.id, "-X"), "main"))
+    assert values["s"] == '"hello"' and values["v"].endswith("= {4, 5}")
+
+
 def test_without_libdw_gdb_does_the_work_and_says_so(tmp_path):
     (tmp_path / "libdw.so.1").write_text("not a library")
     gdb = tmp_path / "gdb"

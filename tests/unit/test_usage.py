@@ -48,6 +48,10 @@ def test_a_scheduler_keeps_a_mistyped_id_from_being_taken_for_any_pid(tmp_path, 
     assert "(local)" in padbpy("--job-info", PID, rmgr="local").out
 
 
+def test_a_misspelt_flag_gets_the_nearest():
+    assert "Did you mean --full-report?" in padbpy("--full-reprot", "1", status=2).err
+
+
 def test_help_version_and_settings():
     assert "--full-report" in padbpy("--help").out
     assert padbpy("-V").out.startswith("padbpy ")

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, Callable, NamedTuple
 
-from padbpy.agent.gdb.mi import Gdb
+from padbpy.agent.gdb.mi import Gdb, console
 from padbpy.agent.stacks.naming import SIGNAL_FRAME
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.stack import Frame, Variable
@@ -14,6 +14,11 @@ from padbpy.model.stack import Frame, Variable
 _MOST_FRAMES_WITH_VARIABLES = 64  # of one thread: half at each end
 _LONGEST_VALUE = 400
 _NO_VALUE = ("<optimized out>", "<unavailable>", "<error", "<synthetic pointer>")
+# libstdc++'s printers make std::string and the containers readable. Only the system's are loaded.
+_PRINTERS = (
+    "python import glob, sys; sys.path += glob.glob('/usr/share/gcc*/python')[-1:]; "
+    "from libstdcxx.v6 import printers; printers.register_libstdcxx_printers(None)"
+)
 
 
 class GdbFrame(NamedTuple):
@@ -44,6 +49,8 @@ def variables(gdb: Gdb, frames: list[GdbFrame]) -> dict[int, dict[str, tuple[Var
     if len(frames) > _MOST_FRAMES_WITH_VARIABLES:
         half = _MOST_FRAMES_WITH_VARIABLES // 2
         frames = frames[:half] + frames[-half:]
+    if any(re.search(r"\.(cc|[ch]pp|[ch]xx|C|h|hh|cu)$", f.frame.file or "") for f in frames):
+        gdb.ask_all([console(_PRINTERS)])
     found = {}
     for frame in frames:
         command = f"-stack-list-variables --thread {frame.thread} --frame {frame.level}"

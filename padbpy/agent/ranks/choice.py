@@ -18,12 +18,16 @@ class Choice(NamedTuple):
 def choose(group: list[Process], roles: Roles) -> Choice | None:
     """`group` has parents before their children. None if only wrappers and helpers are left."""
     members = set(group)
-    candidates = [p for p in group if p.environ is not None and not _excluded(p, members, roles)]
+    living = [process for process in group if not _excluded(process, members, roles)]
+    candidates = [process for process in living if process.environ is not None]
+    closed = [p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))]
     process = _mpi_program(candidates, roles)
     if process:
         evidence = "has started MPI" if process.mpi_started else "has an MPI library loaded"
     elif any(roles.launcher(member) for member in group):
         return None
+    elif closed:
+        process, evidence = closed[0], "cannot be read, but is no wrapper or helper"
     else:
         process = next((p for p in candidates if _may_be_program(p, members, roles)), None)
         evidence = "is no wrapper or helper"

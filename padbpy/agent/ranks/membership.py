@@ -20,7 +20,7 @@ def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[P
     for process in processes:
         if not process.owned:
             continue
-        named = (process.environ or {}).get(marks.variable or "")
+        named = (process.environ or _from_parent(process)).get(marks.variable or "")
         if is_agent(process):
             verdicts[process] = False
         elif process.pid == root or any(map(cgroup.search, process.cgroups)):
@@ -30,3 +30,10 @@ def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[P
         elif process.parent and process.parent in verdicts:
             verdicts[process] = verdicts[process.parent]
     return verdicts
+
+
+def _from_parent(process: Process) -> dict[str, str]:
+    """Where its environment cannot be read, slurmstepd's title still names the job."""
+    title = " ".join(process.parent.argv) if process.parent else ""
+    step = re.match(r"slurmstepd: \[(\d+)\.", title)
+    return {"SLURM_JOB_ID": step[1]} if step else {}

@@ -17,6 +17,8 @@ from padbpy.agent.ranks.roles import Roles, is_padbpy
 from padbpy.model.protocol import Find, Found, LaunchHere, Refusal, Remains, Survey, machine_id
 from padbpy.model.snapshot import Launch
 
+_MOST_PROGRAMS = 8
+
 
 class Chosen(NamedTuple):
     launch: str
@@ -66,16 +68,26 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
     reaches = [hosts for launcher in launchers for hosts in origins.reaches(launcher)]
     if root is not None and not reaches and not _complete(launches, chosen):
         reaches = [host for launcher in launchers for host in origins.callers(launcher)]
+    # A daemon's child that cannot be read may be one of the job's ranks, with no way to show it.
+    unmarked = [p for p in processes if p.owned and p not in verdicts and _under_daemon(p, roles)]
+    taken = {one.process for one in chosen}
     answer = Survey(
         launches=launches + alone,
         found=_fold(chosen),
         remains=tuple(remains),
-        refusals=_refusals([p for p in members if not roles.launcher(p)]),
+        refusals=_refusals(
+            [p for p in members + unmarked if not (p in taken or roles.launcher(p))]
+        ),
         origins=tuple(origins.of_launchers(launchers) if not _complete(launches, chosen) else ()),
         reaches=tuple(dict.fromkeys(reaches)),
-        programs=tuple(dict.fromkeys(p.name for p in members if not is_padbpy(p))),
+        programs=tuple(p.sighting() for p in members[-_MOST_PROGRAMS:] if not is_padbpy(p)),
     )
     return answer, chosen
+
+
+def _under_daemon(process: Process, roles: Roles) -> bool:
+    parent = process.parent
+    return bool(parent and parent.owned and roles.launcher(parent))
 
 
 def _complete(launches: tuple[LaunchHere, ...], chosen: list[Chosen]) -> bool:
@@ -132,7 +144,7 @@ def _fold(chosen: list[Chosen]) -> tuple[Found, ...]:
     alike: dict[Found, list[Chosen]] = defaultdict(list)
     for one in chosen:
         process = one.process
-        program = " ".join(filter(None, (process.exe or process.name, process.script)))
+        program = process.exe and " ".join(filter(None, (process.exe, process.script)))
         state, mpi = process.stat.state, process.mpi
         alike[Found(one.launch, (), (), program, process.exe, state, one.because, mpi)].append(one)
     return tuple(
