@@ -71,7 +71,8 @@ def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Rost
     for one in launches:
         if one.seats and one not in chosen and one.launch.launcher == "srun":
             seat = next(iter(one.seats.values()))
-            text = f"step {one.launch.id} runs {os.path.basename(seat.found.program or 'a program')}, with no MPI"
+            program = os.path.basename(seat.found.program or "a program")
+            text = f"step {one.launch.id} runs {program}, with no MPI"
             remedy = f"to see it, add -Oslurm-job-step={one.nodes[seat.host].step}"
             notes.append(Note(f"{text}, and is left out", remedy))
     return chosen, notes
