@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable, TypeVar
 
-from padbpy.agent import bounded, denial, hold, limits, procfs
+from padbpy.agent import bounded, denial, hold, limits, procfs, python
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
 from padbpy.agent.images import Image, Images
-from padbpy.agent.ranks.processes import Process
+from padbpy.agent.ranks.survey import Chosen
 from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
@@ -45,6 +45,7 @@ class Inspector:
         self._seen: dict[int, Examination] = {}
         self._holder: Holder = hold.hold
         self._readers: QueueReaders | None = None
+        self._python = python.PythonStacks(())
         self._room = limits.headroom()
         if self._room is not None:
             limits.cap(os.getpid(), max(self._room // 2, 128 * limits.MB))
@@ -54,10 +55,10 @@ class Inspector:
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         self._unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
 
-    def inspect(self, processes: list[Process], request: Inspect, deadline: float) -> Inspection:
+    def inspect(self, chosen: list[Chosen], request: Inspect, deadline: float) -> Inspection:
         tally = Tally()
         part: Part = "stacks" if request.stacks else "queues"
-        by_pid = {process.pid: process for process in processes}
+        by_pid = {one.process.pid: one for one in chosen}
         targets = self._each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)
         self._targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
         self._stop_being_root()
@@ -66,7 +67,13 @@ class Inspector:
         def look(pid: int) -> Examination | Queues | None:
             return self._look(self._targets[pid], request.stacks, readings.get(pid))
 
+        if request.stacks:
+            self._find_python(deadline)
+        self._python.sample(_share(deadline))
         outcomes = {**targets, **self._each(look, self._targets, deadline)}
+        self._python.sample(_share(deadline))
+        for problem in sorted(self._python.problems):
+            tally.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
         self._seen = {pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)}
         for pid, outcome in outcomes.items():
             queues = outcome.queues if isinstance(outcome, Examination) else outcome
@@ -98,13 +105,26 @@ class Inspector:
 
         # The margin lets each gdb meet the deadline itself, and so be cleaned up.
         outcomes = self._each(deepen_one, pids, deadline + 1, budget + 1, allowed.width)
-        deep = [RankThreads(p, o) for p, o in outcomes.items() if not isinstance(o, Exception)]
+        deep = [
+            RankThreads(p, self._python.splice(p, o))
+            for p, o in outcomes.items()
+            if not isinstance(o, Exception)
+        ]
         problems = {
             _gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
         }
         return Depth(tuple(deep), tuple(sorted(problems, key=str)))
 
-    def _open(self, process: Process) -> Target:
+    def _find_python(self, deadline: float) -> None:
+        if not self._roomy:
+            return
+        found = self._each(
+            lambda pid: python.is_python(self._targets[pid]), self._targets, deadline
+        )
+        self._python = python.PythonStacks([pid for pid, answer in found.items() if answer is True])
+
+    def _open(self, chosen: Chosen) -> Target:
+        process = chosen.process
         target = self._targets.get(process.pid)
         if target:
             target.refresh()
@@ -112,6 +132,7 @@ class Inspector:
             target = Target(process.pid, self._images, process.maps)
         if target.started != process.stat.started:
             raise ProcessLookupError(process.pid)
+        target.rank = chosen.rank
         return target
 
     def _stop_being_root(self) -> None:
@@ -125,6 +146,7 @@ class Inspector:
         finder.preload()
         with contextlib.suppress(ImportError):
             importlib.import_module("padbpy.agent.gdb.ranks")
+            python.load()
         self._holder = privilege.RootHolder(self._targets)
         privilege.become_owner_of(users[0])
 
@@ -132,7 +154,7 @@ class Inspector:
         if self._readers is None:
             from padbpy.agent.mpi.readers import QueueReaders
 
-            self._readers = QueueReaders()
+            self._readers = QueueReaders(self._options.mpi_dll)
         return self._readers
 
     def _read_queues(self, tally: Tally, deadline: float) -> dict[int, Reading]:
@@ -187,7 +209,9 @@ class Inspector:
                 text = f"{image.name} was replaced or deleted after the job loaded it"
                 tally.note(Note(f"{text}, so only its exported names are known"))
         if steps and not self._roomy:
-            tally.note(Note("separate debug files were not read: the job has no memory to spare"))
+            tally.note(
+                Note("no debug files or Python frames were read: the job has no memory to spare")
+            )
         for pid, seen in self._seen.items():
             if not seen.walks:
                 continue
@@ -195,7 +219,7 @@ class Inspector:
             for copy, walk in zip(seen.capture.threads, seen.walks):
                 frames = tuple(frame for step in walk.steps for frame in self._namer.frames(step))
                 threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete))
-            tally.threads(pid, threads)
+            tally.threads(pid, self._python.splice(pid, threads))
             if seen.capture.refusal and any(thread.incomplete for thread in threads):
                 reason, remedy = seen.capture.refusal
                 tally.fail(pid, reason, remedy, "stacks")
@@ -232,7 +256,7 @@ class Inspector:
             if isinstance(outcome, Exception):
                 _report_failure(tally, pid, outcome, "stacks")
             else:
-                tally.threads(pid, outcome)
+                tally.threads(pid, self._python.splice(pid, outcome))
                 tally.calls(pid, finder.by_frames(outcome))
 
     def _allowance(self) -> Allowance | Note:
@@ -251,6 +275,11 @@ class Inspector:
         pids = list(pids)
         results = bounded.each(work, pids, patience=patience, deadline=deadline, width=width)
         return dict(zip(pids, results))
+
+
+def _share(deadline: float) -> float:
+    """The deadline for a step that must leave most of the time to those after it."""
+    return deadline - (deadline - time.monotonic()) * 2 / 3
 
 
 def _report_failure(tally: Tally, pid: int, error: Exception, part: Part) -> None:

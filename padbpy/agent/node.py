@@ -40,18 +40,18 @@ class Node:
 
     def inspect(self, request: Inspect, deadline: float) -> Inspection:
         wanted = {launch: spans(text) for launch, text in request.ranks.items()}
-        processes = [
-            one.process
+        chosen = [
+            one
             for one in self._chosen
             if any(one.rank in span for span in wanted.get(one.launch, ()))
         ]
-        if not processes:
+        if not chosen:
             return Inspection()
         if self._inspector is None:
             from padbpy.agent.inspector import Inspector
 
             self._inspector = Inspector(self._options)
-        return self._inspector.inspect(processes, request, deadline)
+        return self._inspector.inspect(chosen, request, deadline)
 
     def deepen(self, request: Deepen, deadline: float) -> Depth:
         pids = request.pids.get(machine_id(), ())

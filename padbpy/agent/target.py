@@ -18,6 +18,7 @@ class Target:
     def __init__(self, pid: int, images: Images, maps: bytes | None = None) -> None:
         """`maps` is the text of its maps, if that was read a moment ago."""
         self.pid = pid
+        self.rank = -1  # in MPI_COMM_WORLD, once whoever chose the process has said
         self._images = images
         self.started = procfs.stat(pid).started
         self.status = procfs.status(pid)

@@ -12,7 +12,7 @@ from padbpy.model.stack import Frame, is_own_code
 def representatives(ranks: Sequence[Rank], *, everyone: bool = False) -> list[Rank]:
     """One rank for each distinct stack, or `everyone`; the rarest stacks first.
 
-    Only the program's own frames count: the rest have no variables to show.
+    Only the program's own compiled frames count: the rest have no variables to show.
     """
     places: dict[int, int] = {}  # by the identity of a stack, which ranks share
     numbers: dict[tuple[Frame, ...], int] = {(): 0}
@@ -22,7 +22,7 @@ def representatives(ranks: Sequence[Rank], *, everyone: bool = False) -> list[Ra
         for thread in rank.threads or ():
             place = places.get(id(thread.frames))
             if place is None:
-                frames = tuple(filter(is_own_code, thread.frames or ()))
+                frames = tuple(f for f in thread.frames or () if is_own_code(f) and not f.language)
                 place = places[id(thread.frames)] = numbers.setdefault(frames, len(numbers))
             if place:
                 own.append(place)

@@ -109,6 +109,7 @@ def _options(settings: Settings) -> Options:
         launchers=settings.mpirun,
         unwinder=settings.unwinder,
         gdb=os.path.abspath(settings.gdb) if "/" in settings.gdb else settings.gdb,
+        mpi_dll=os.path.abspath(settings.mpi_dll) if settings.mpi_dll else None,
         debuginfod_urls=os.environ.get("DEBUGINFOD_URLS") if settings.debuginfod else None,
         path=os.environ.get("PATH", os.defpath),
         python_path=tuple(folder for folder in sys.path[1:] if os.path.isabs(folder)),

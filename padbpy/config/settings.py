@@ -61,6 +61,7 @@ class Settings:
         "auto",
         "How stacks are read: auto, gdb or gdb-attach",
     )
+    mpi_dll: str = _row(str, "", "Read message queues through this DLL, not padbpy's own readers")
     debuginfod: bool = _row(
         values.boolean, "no", "Download debugging information from DEBUGINFOD_URLS"
     )
@@ -74,7 +75,7 @@ READERS: dict[str, Callable[[str], object]] = {
 WITHOUT_EFFECT = frozenset(
     """
     check-signon column-seperator command edb edbopt gdb-retry-count inner-callback interval
-    local-fd-name lsf-job-offset lsf-mode lstopo-command lstopo-show-warning minfo mpi-dll
+    local-fd-name lsf-job-offset lsf-mode lstopo-command lstopo-show-warning minfo
     mpi-watch-file nprocs-output orte-job-step out-format port-range proc-format proc-show-header
     proc-shows-fds proc-shows-maps proc-shows-proc proc-shows-stat proc-sort-key prun-exittimeout
     prun-timeout rankspec-length reverse-sort-order show-all-groups show-all-stats

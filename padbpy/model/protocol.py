@@ -47,6 +47,7 @@ class Options:
     # A login over ssh has not loaded the user's modules, so these come from where padbpy runs.
     path: str
     python_path: tuple[str, ...]
+    mpi_dll: str | None = None
 
 
 @dataclass(frozen=True)

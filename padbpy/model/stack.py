@@ -11,7 +11,7 @@ from padbpy.model.calls import MpiCall
 _RUNTIME = re.compile(
     r"(ld|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|p?mpi|mpich|mpifort|mpicxx"
     r"|mpichfort|open-pal|open-rte|pmix?2?|prrte|event|fabric|uc[mpst]|psm2|ibverbs|hwloc|mca))"
-    r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]"
+    r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
 )
 
 
@@ -34,6 +34,7 @@ class Frame:
     signal: bool = False  # the kernel's frame between a signal handler and the interrupted code
     params: tuple[Variable, ...] | None = None
     locals: tuple[Variable, ...] | None = None
+    language: str | None = None  # "python" for a frame that an interpreter runs
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Callable, Protocol, runtime_checkable
 
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.dll.reader import DllReader
 from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.agent.mpi.unsupported import UnsupportedReader
@@ -48,8 +49,10 @@ READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader, Unsuppo
 class QueueReaders:
     """One for each agent: the readers keep what they learn of each library."""
 
-    def __init__(self) -> None:
+    def __init__(self, dll: str | None = None) -> None:
+        """`dll` is the `mpi-dll` setting."""
         self._readers = [make() for make in READERS]
+        self._dll, self._dll_first = DllReader(dll), bool(dll)
 
     def preload(self) -> None:
         """For an agent that is about to lose the right to read its own installation."""
@@ -58,10 +61,20 @@ class QueueReaders:
 
     def read(self, target: Target, memory: Memory) -> Queues:
         """What a rank has pending, as `memory` shows it. What cannot be trusted is unknown."""
+        own = None if self._dll_first else self._read_directly(target, memory)
+        if own and own.communicators is not None:
+            return own
+        modules = [*filter(None, [target.executable()]), *target.modules(_MPI_LIBRARY)]
+        theirs = self._dll.read(target, modules, memory, own.library if own else None)
+        if own and theirs and theirs.communicators is None:
+            return Queues.unknown(f"{own.reason}; {theirs.reason}", own.library)
+        return theirs or own or Queues.unknown("no MPI library was found in the process")
+
+    def _read_directly(self, target: Target, memory: Memory) -> Queues | None:
         queues = self._offer(target, list(target.modules(_MPI_LIBRARY)), memory)
         if queues is None and (program := target.executable()):
             queues = self._offer(target, [program], memory)  # MPI may be linked statically
-        return queues or Queues.unknown("no MPI library was found in the process")
+        return queues
 
     def libraries(self, target: Target) -> list[Module]:
         """The modules that may be the MPI library."""

@@ -1,0 +1,1 @@
+"""Queues through the standard message-queue DLL that an MPI library ships for debuggers."""

@@ -1,0 +1,53 @@
+"""Python's frames in place of the interpreter's."""
+
+import sys
+
+import pytest
+
+from tests.command import functions, only_rank, padbpy
+from tests.jobs import OPEN_MPI_WHEEL, mpi_job, running
+from tests.live.subjects import await_sleep
+from tests.support import PROGRAMS, runs_untraced, wait_for
+
+
+def python_frames(thread):
+    frames = thread["frames"] or ()
+    return [(f["function"], f["file"], f["line"]) for f in frames if f.get("language") == "python"]
+
+
+@pytest.fixture(scope="module")
+def job():
+    with mpi_job(OPEN_MPI_WHEEL, 2, sys.executable, PROGRAMS / "python_ranks.py") as job:
+        wait_for(lambda: "probe for a message" in padbpy("-Q", "-r0", job.id).out, "the recv")
+        yield job
+
+
+@pytest.mark.parametrize("mode", ["-x", "-X", "--full-report"])
+def test_a_rank_blocked_in_recv_shows_its_line(job, mode):
+    (rank,) = padbpy("--json", mode, "-r0", job.id).document["ranks"]
+    source = "python_ranks.py"
+    expected = [("receive", source, 14), ("exchange", source, 18), ("<module>", source, 33)]
+    assert python_frames(rank["threads"][0]) == expected
+    assert functions(rank)[-4].endswith("MPI_Mprobe")
+    assert runs_untraced(job.pids[0])
+
+
+def test_the_report_names_its_peer(job):
+    text = padbpy("--full-report", job.id).out
+    assert "receive at python_ranks.py:14" in text and "from rank 1, tag 12" in text
+    assert "PyEval" not in text
+
+
+def test_a_computing_rank_and_its_other_thread(job):
+    (rank,) = padbpy("--json", "-x", "-r1", job.id).document["ranks"]
+    assert python_frames(rank["threads"][0])[0][0] == "compute"
+    others = [python_frames(thread)[:1] for thread in rank["threads"][1:]]
+    assert [("doze", "python_ranks.py", 22)] in others
+
+
+def test_a_python_program_with_no_mpi():
+    code = "import os\ndef wait(): print('ready 0', os.getpid(), flush=True); os.read(0, 1)\nwait()"
+    with running([sys.executable, "-c", code]) as job:
+        await_sleep(job.id)
+        names = functions(only_rank(job.id, "-x"))
+    assert "read" in names[0] and names[-2:] == ["wait", "<module>"]
