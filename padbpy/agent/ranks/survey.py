@@ -126,7 +126,9 @@ def _singletons(loose: list[Process], roles: Roles, *, serial: bool) -> list[Cho
             continue
         family = [process, *(p for p in process.descendants() if p in loose)]
         choice = choose(family, roles)
-        if choice and (choice.process.mpi_started or serial):
+        # One that cannot be read may well have a launcher's variables.
+        readable = choice and choice.process.environ is not None
+        if choice and readable and (choice.process.mpi_started or serial):
             taken.update(family)
             choices.append(Choice(choice.process, f"no launcher started it; {choice.because}"))
     return choices
