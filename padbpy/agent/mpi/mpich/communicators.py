@@ -19,6 +19,7 @@ COLLECTIVE, _HELPER, _LOW_BITS = 1, 0xE, 4
 _MOST_SLOTS = 1 << 14  # four objects for each of the 4,096 ids
 _LARGEST = 1 << 22
 _MAP, _LOCAL_MAP = 784, 824  # in MPICH 4
+_SUBCOMM, _PLACED = 1, 2  # MPICH 5's flags: a helper, or one whose members' nodes are known
 
 
 class Comm:
@@ -26,11 +27,14 @@ class Comm:
         self._state = state
         self._address = address
         if state.layout.major == 4:
-            fields = state.memory.unpack("<64xHHii12xi20xi", address)
-            sending, receiving, remote_size, rank, size, kind = fields
+            fields = state.memory.unpack("<64xHHii12xi20xi644xQ", address)
+            sending, receiving, remote_size, rank, size, kind, unapplied_maps = fields
+            finished = not unapplied_maps
         else:
-            fields = state.memory.unpack("<12x4i4xQi136xiQ", address)
-            sending, receiving, rank, size, self._group, kind, remote_size, self._remote = fields
+            fields = state.memory.unpack("<8x5i4xQi136xiQ", address)
+            flags, sending, receiving, rank, size = fields[:5]
+            self._group, kind, remote_size, self._remote = fields[5:]
+            finished = flags & (_SUBCOMM | _PLACED)
         # Each side of an inter-communicator chooses the id on which it receives.
         self.sending: int = sending
         self.receiving: int = receiving
@@ -40,8 +44,9 @@ class Comm:
         self._kind: int = kind
         self.inter: bool = kind == 1
         self.alone: bool = kind == 0 and size == 1
-        # One that MPI_Comm_idup is still making has an odd id.
-        self.hidden = bool(receiving & (_HELPER | COLLECTIVE))
+        # Until MPI_Comm_idup has finished one, its ids may be those of another.
+        self.finished = bool(finished)
+        self.hidden = bool(receiving & (_HELPER | COLLECTIVE)) or not finished
 
     @cached_property
     def id(self) -> int:
@@ -123,12 +128,13 @@ class Communicators:
         self._receiving: dict[int, list[Comm]] = defaultdict(list)
         self._sending: dict[int, list[Comm]] = defaultdict(list)
         for comm in self.by_address.values():
-            self._receiving[comm.receiving].append(comm)
-            self._sending[comm.sending].append(comm)
+            if comm.finished:
+                self._receiving[comm.receiving].append(comm)
+                self._sending[comm.sending].append(comm)
         shown = [comm for comm in self.by_address.values() if not comm.hidden]
         self.order = {comm.id: index for index, comm in enumerate(shown)}
         described = [comm.describe() for comm in shown]
-        if (shown[0].size, shown[0].id, shown[1].size) != (state.size, 0, 1):
+        if [(comm.id, comm.size) for comm in shown[:2]] != [(0, state.size), (1, 1)]:
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
         self.foreign = any(
             found.members is None or (comm.inter and found.remote_members is None)
@@ -150,6 +156,8 @@ class Communicators:
 
     def owner(self, comm: Comm) -> Comm | None:
         """The program's communicator, for which a helper works."""
+        if not comm.finished:
+            return None
         return self.receiving(comm.receiving & ~_HELPER) if comm.hidden else comm
 
 

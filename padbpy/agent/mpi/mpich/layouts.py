@@ -26,6 +26,8 @@ class Layout(NamedTuple):
     comm_name: int
     # MPIR_Request
     request_comm: int
+    request_started: int  # in a persistent request, the ordinary one that it has started
+    collective_kind: int
     request_next: int
     request_device: int  # a union of what each transport keeps
     # MPIDI_av_table_t, which holds each world rank's UCX endpoints
@@ -49,6 +51,8 @@ LAYOUTS = (
         process_tag_limit=48,
         comm_name=116,
         request_comm=40,
+        request_started=72,
+        collective_kind=10,
         request_next=160,
         request_device=176,
         table_size=8,
@@ -69,6 +73,8 @@ LAYOUTS = (
         process_tag_limit=40,
         comm_name=200,
         request_comm=32,
+        request_started=64,
+        collective_kind=11,
         request_next=152,
         request_device=256,
         table_size=0,

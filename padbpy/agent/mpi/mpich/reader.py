@@ -8,6 +8,7 @@ from contextlib import suppress
 from padbpy.agent.images import Image, Module
 from padbpy.agent.memory import Memory, Unreadable
 from padbpy.agent.mpi.findings import Findings, Untrusted
+from padbpy.agent.mpi.mpich.awaited import only_pending
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
 from padbpy.agent.mpi.mpich.layouts import UcxLayout
 from padbpy.agent.mpi.mpich.library import Globals, Library
@@ -16,6 +17,7 @@ from padbpy.agent.mpi.mpich.tally import QUEUES, UNEXPECTED, Tally
 from padbpy.agent.mpi.mpich.ucx import Ucx
 from padbpy.agent.mpi.mpich.unexpected import read_unexpected
 from padbpy.agent.target import Target
+from padbpy.model.calls import Awaited
 from padbpy.model.queues import Communicator, Queues
 
 
@@ -49,6 +51,17 @@ class MpichReader:
         if found := self._recognise(modules):
             with suppress(Untrusted, Unreadable):
                 return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
+        return None
+
+    def awaited(
+        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
+    ) -> Awaited | None:
+        if found := self._recognise(modules):
+            with suppress(Untrusted, Unreadable):
+                state, ucx = Globals(*found, target.memory_fd, memory), None
+                with suppress(Untrusted):
+                    ucx = Ucx.find(state, target, self._ucx_layouts)
+                return only_pending(state, ucx, handles)
         return None
 
     def _read_queues(

@@ -36,7 +36,7 @@ _MATCHED_TO, _STATE = 32, 232  # in the extension
 _ARRIVING, _UNEXPECTED, _PROBED, _MATCHED, _STARTED = 1, 4, 8, 0x40, 0x100
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     address: int
     data: bytes
     queue: str
@@ -64,14 +64,14 @@ class Requests:
             if pool.used > MOST_COUNTED:
                 raise Untrusted(f"there are {pool.used:,} requests")
             for at, data, copied in pool.live(_MOST_COPIED, state.fd):
-                request = self._pending(at, data)
+                request = self.pending(at, data)
                 if request and request.queue not in tally.unknown:
                     try:
                         self._count(request, copied=copied)
                     except (Untrusted, Unreadable) as error:
                         tally.fail(error, request.queue)
 
-    def _pending(self, address: int, data: bytes) -> _Request | None:
+    def pending(self, address: int, data: bytes) -> Request | None:
         kind, counter, remaining = _HEAD.unpack_from(data)
         if kind not in (_SEND, _RECEIVE):
             return None
@@ -83,9 +83,9 @@ class Requests:
             return None
         (comm,) = _POINTER.unpack_from(data, self._layout.request_comm)
         queue = SENDS if kind == _SEND else UNEXPECTED if active and not comm else RECEIVES
-        return _Request(address, data, queue, comm, bool(active))
+        return Request(address, data, queue, comm, bool(active))
 
-    def _count(self, request: _Request, *, copied: bool) -> None:
+    def _count(self, request: Request, *, copied: bool) -> None:
         # A flood to one peer must not hide the only request for another.
         route = request.queue, request.comm, self._route(request, copied=copied)
         name = self._routes.get(route, "")
@@ -97,19 +97,19 @@ class Requests:
             and self._state.memory.read(request.address, len(request.data)) != request.data
         ):
             raise Untrusted("they changed while they were being read")
-        if request.active_message:
-            pending: Pending | None = self._within_node(request)
-        elif request.comm in self._alone:
-            pending = self._to_itself(request)
-        elif request.queue == SENDS:
-            pending = self._ucx_send(request)
-        else:
-            pending = self._ucx_receive(request)
-        if pending:
+        if pending := self.decode(request):
             self._tally.add(pending)
             self._routes[route] = pending.name
 
-    def _route(self, request: _Request, *, copied: bool) -> Hashable:
+    def decode(self, request: Request) -> Pending | None:
+        """None is the library's traffic for a window or a connection."""
+        if request.active_message:
+            return self._within_node(request)
+        if request.comm in self._alone:
+            return self._to_itself(request)
+        return self._ucx_send(request) if request.queue == SENDS else self._ucx_receive(request)
+
+    def _route(self, request: Request, *, copied: bool) -> Hashable:
         if request.active_message:
             source, *_, context = _ACTIVE.unpack_from(request.data)
             return source, context
@@ -118,12 +118,12 @@ class Requests:
         ucx, handle = self._handle(request)
         return ucx.route(handle, send=request.queue == SENDS, copied=copied)
 
-    def _handle(self, request: _Request) -> tuple[Ucx, int]:
+    def _handle(self, request: Request) -> tuple[Ucx, int]:
         if self._ucx is None:
             raise Untrusted("one is kept by the network library")
         return self._ucx, _POINTER.unpack_from(request.data, self._layout.request_device)[0]
 
-    def _ucx_receive(self, request: _Request) -> Pending | None:
+    def _ucx_receive(self, request: Request) -> Pending | None:
         ucx, handle = self._handle(request)
         match, size, sequence = ucx.receive(handle, request.address)
         if match.internal:
@@ -131,7 +131,7 @@ class Requests:
         pending = self._tally.incoming(RECEIVES, match.context, match.source, match.tag, size)
         return pending._replace(sequence=sequence)
 
-    def _ucx_send(self, request: _Request) -> Pending | None:
+    def _ucx_send(self, request: Request) -> Pending | None:
         ucx, handle = self._handle(request)
         match, size, endpoint = ucx.send(handle, request.address)
         if match.internal:
@@ -147,7 +147,7 @@ class Requests:
             comm = self._communicators.sending(match.context, match.source, peer)
         return Pending(SENDS, match.context, comm, peer, match.tag, size, peer or 0)
 
-    def _to_itself(self, request: _Request) -> Pending:
+    def _to_itself(self, request: Request) -> Pending:
         """A communicator of one has its own lists, and a send waits there however small it is."""
         comm = self._comm(request)
         count, datatype, tag, context = struct.unpack_from(
@@ -159,7 +159,7 @@ class Requests:
         link = self._link(request)
         return Pending(request.queue, context, comm, self._state.rank, tag, size, link=link)
 
-    def _within_node(self, request: _Request) -> Pending:
+    def _within_node(self, request: Request) -> Pending:
         if request.queue == SENDS:
             # A small one leaves its slot's old peer and size in place, and looks like a large one.
             raise Untrusted(
@@ -184,10 +184,10 @@ class Requests:
         listed = request.queue == UNEXPECTED or not flags & _STARTED
         return pending._replace(link=self._link(request)) if listed else pending
 
-    def _link(self, request: _Request) -> tuple[int, int]:
+    def _link(self, request: Request) -> tuple[int, int]:
         return request.address, _POINTER.unpack_from(request.data, self._layout.request_next)[0]
 
-    def _comm(self, request: _Request) -> Comm:
+    def _comm(self, request: Request) -> Comm:
         if request.comm not in self._communicators.by_address:
             raise Untrusted("a request is on no live communicator, so it may be stale")
         return self._communicators.by_address[request.comm]

@@ -111,10 +111,10 @@ class Tally:
             link = pending.link
             return comm, link is None, places[link[0]] if link else pending.sequence
 
-        pairs = sorted(zip(listed, map(self._message, listed)), key=key)
+        pairs = sorted(zip(listed, map(self.message, listed)), key=key)
         return Queue([message for _, message in pairs], self.unlisted[name])
 
-    def _message(self, pending: Pending) -> Message:
+    def message(self, pending: Pending) -> Message:
         tag: int | Wildcard = "any" if pending.tag == ANY_TAG else pending.tag
         owner = pending.comm and self._communicators.owner(pending.comm)
         if owner is None:

@@ -1,0 +1,181 @@
+"""Every field of MPICH's queues, against real jobs whose pending operations are known."""
+
+import contextlib
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from padbpy.agent.images import Images
+from padbpy.agent.memory import Memory
+from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.target import Target
+from padbpy.model.queues import Communicator, Queues
+from tests.command import padbpy
+from tests.jobs import MPICH, build, mpi_job
+from tests.live import test_queues
+from tests.live.mpich_builds import APART, IN_PAIRS, ONE_NODE, conda_forge, wheel
+from tests.live.test_queues import LARGE, WORLD, brief, read, settled
+
+QUEUES = ("receives", "sends", "unexpected")
+NO_PROBES = "MPICH keeps no record of a probe that is waiting"
+TCP = {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
+LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+QUIET = ("-g", "-w")  # gcc takes MPI_STATUSES_IGNORE for an empty array
+IDS = {WORLD: 0, "copy": 31, "reversed": 30, "even": 29, "odd": 29, "bridge": 28, "comm#27": 27}
+
+
+def own(queues):
+    """The program's own messages, in any order, leaving out the queues known to be empty."""
+    found = {name: brief(getattr(queues, name)) for name in QUEUES}
+    return {name: found[name] and Counter(found[name]) for name in QUEUES if found[name] != ()}
+
+
+def expected(rank, sends_known=(0, 1)):
+    known = {
+        name: Counter((comm.replace("#8", "#27"), *rest) for comm, *rest in messages)
+        for name, messages in test_queues.KNOWN[rank].items()
+        if name in QUEUES
+    }
+    return {**known, "sends": None} if "sends" in known and rank not in sends_known else known
+
+
+def communicators(rank):
+    half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
+    return (
+        Communicator(WORLD, 0, 4, rank, "0-3"),
+        Communicator("MPI_COMM_SELF", 1, 1, 0, str(rank)),
+        Communicator("copy", 31, 4, rank, "0-3"),
+        Communicator("reversed", 30, 4, 3 - rank, "3,2,1,0"),
+        Communicator("odd" if rank % 2 else "even", 29, 2, rank // 2, half),
+        Communicator("bridge", 28, 2, rank // 2, half, other),
+        Communicator("comm#27", 27, 4, rank, "0-3"),
+    )
+
+
+def known_job(mpi, environ):
+    return mpi_job(mpi, 4, build("queues_known.c", mpi, QUIET), environ=environ)
+
+
+def check_known(job, library, sends_known=(0, 1)):
+    for rank, pid in job.pids.items():
+        queues = settled(pid, own, expected(rank, sends_known))
+        assert queues.communicators == communicators(rank)
+        assert (queues.library, queues.probes, queues.totals) == (library, None, None)
+        for name in QUEUES:
+            assert all(
+                m.communicator_id == IDS[m.communicator] for m in getattr(queues, name) or ()
+            )
+        if queues.sends is None:
+            assert "keeps no peer or tag for a send within a node" in queues.reason
+            assert queues.collective.sends is None
+        else:
+            assert queues.reason == NO_PROBES
+
+    def broadcast(queues):
+        return brief(queues.collective.receives)
+
+    settled(job.pids[3], broadcast, (("odd", 1, 2, 24),))
+
+
+def stop(job):
+    """Waiting ranks spin."""
+    for pid in job.pids.values():
+        os.kill(pid, signal.SIGSTOP)
+
+
+class TestDebian:
+    @pytest.fixture(scope="class")
+    def job(self):
+        with known_job(MPICH, ONE_NODE) as job:
+            yield job
+
+    def test_every_field(self, job):
+        check_known(job, "MPICH 4.0.2")
+
+    def test_each_communicator_has_its_messages_in_order(self, job):
+        queues = settled(job.pids[0], own, expected(0))
+        assert [m.tag for m in queues.receives] == [10, 11, "any", 12, 13, 15, 14, "any"]
+        assert [m.tag for m in queues.unexpected] == [30, 31, 32, 33]
+
+    def test_collectives_stand_apart(self, job):
+        settled(job.pids[3], lambda q: brief(q.collective.unexpected), (("copy", 2, 287, 0),))
+        settled(job.pids[2], lambda q: brief(q.collective.receives), (("copy", 1, 287, 0),))
+
+    def test_the_command(self, job):
+        settled(job.pids[0], own, expected(0))
+        ranks = padbpy("--json", "-Q", job.id).document["ranks"]
+        last = ranks[0]["queues"]["unexpected"][-1]
+        assert [last[key] for key in ("communicator", "peer", "tag")] == ["bridge", 1, 33]
+        assert last["bytes"] == LARGE
+
+
+@pytest.mark.parametrize(
+    ("environ", "sends_known"),
+    [
+        pytest.param(ONE_NODE, (), id="one node"),
+        pytest.param(APART, (0, 1), id="apart"),
+        pytest.param(IN_PAIRS, (1,), id="in pairs"),
+        pytest.param(LIBFABRIC, (), id="libfabric", marks=pytest.mark.wide),
+        pytest.param({**APART, "UCX_PROTO_ENABLE": "n"}, (0, 1), id="old", marks=pytest.mark.wide),
+    ],
+)
+def test_wheel(environ, sends_known):
+    with known_job(wheel(), environ) as job:
+        check_known(job, "MPICH 5.0.2", sends_known)
+        stop(job)
+        check_copy(job.pids[0])
+
+
+def check_copy(pid):
+    """A copy of few pages gives the same answer, on the first reading as on later ones."""
+    readers = QueueReaders()
+    with contextlib.closing(Target(pid, Images())) as target:
+        first = target.memory()
+        queues = readers.read(target, first)
+        assert len(first.used) < 100
+        copy = Memory(-1, {page: first.page(page) for page in list(first.used)})
+        assert readers.read(target, copy) == queues
+
+
+def test_debian_over_tcp():
+    with known_job(MPICH, TCP) as job:
+        check_known(job, "MPICH 4.0.2")
+        stop(job)
+        check_copy(job.pids[0])
+
+
+def test_libfabric_between_nodes_gives_only_communicators():
+    environ = {**LIBFABRIC, "MPIR_CVAR_NOLOCAL": "1"}
+    with mpi_job(wheel(), 2, build("receive_ring.c", wheel()), environ=environ) as job:
+        queues = read(job.pids[1])
+    assert queues.communicators[0] == Communicator(WORLD, 0, 2, 1, "0-1")
+    assert own(queues) == dict.fromkeys(QUEUES)
+    assert queues.collective is None
+    assert "libfabric" in queues.reason
+
+
+def test_fortran():
+    with mpi_job(MPICH, 2, build("queues_pair.f90", MPICH), environ=ONE_NODE) as job:
+        for rank, pid in job.pids.items():
+            settled(pid, own, {"receives": Counter([(WORLD, 1 - rank, 7, 24)])})
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("install", "version"), [(wheel, "5.0.0"), (wheel, "5.0.1"), (conda_forge, "5.0.2")]
+)
+def test_other_builds(install, version, monkeypatch):
+    monkeypatch.setenv("MPICH_CC", "gcc")
+    with known_job(install(version), ONE_NODE) as job:
+        check_known(job, f"MPICH {version}", ())
+
+
+@pytest.mark.wide
+def test_a_version_with_no_layout_is_unknown():
+    mpi = wheel("4.3.2")
+    with mpi_job(mpi, 2, build("receive_ring.c", mpi), environ=ONE_NODE) as job:
+        queues = read(job.pids[0])
+    assert queues == Queues.unknown(queues.reason, queues.library)
+    assert "MPICH" in queues.library
