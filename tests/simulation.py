@@ -55,7 +55,8 @@ def _node(answers, node, size, each):
     survey, inspection = answers["Find"], answers["Inspect"]
     ranks = range(node * each, (node + 1) * each)
     pids = range(5000, 5000 + 4 * each, 4)
-    (here,) = survey.launches
+    (here,) = (one for one in survey.launches if one.in_job)
+    found = next(one for one in survey.found if one.launch == here.launch.id)
     shapes = itertools.cycle([one.shapes for one in inspection.alike for _ in one.pids])
     groups = {}
     for pid, shape in zip(pids, shapes):
@@ -77,7 +78,7 @@ def _node(answers, node, size, each):
         "Find": replace(
             survey,
             launches=(replace(here, launch=replace(here.launch, size=size), local_size=each),),
-            found=(replace(survey.found[0], ranks=tuple(ranks), pids=tuple(pids)),),
+            found=(replace(found, ranks=tuple(ranks), pids=tuple(pids)),),
         ),
         "Inspect": replace(inspection, queues=(), calls=(MpiCall.named(call.name),), callers=named),
         "Inspect+queues": inspection,

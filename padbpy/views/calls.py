@@ -7,10 +7,16 @@ from padbpy.model.snapshot import Rank
 from padbpy.views import words
 
 
+def made_by(rank: Rank) -> list[MpiCall]:
+    """The calls of its threads, in their order."""
+    if rank.threads is None:
+        return [rank.mpi_call] if rank.mpi_call else []
+    return [thread.mpi_call for thread in rank.threads if thread.mpi_call]
+
+
 def of_rank(rank: Rank) -> list[str]:
-    """A line for each distinct call of its threads."""
-    calls = [thread.mpi_call for thread in rank.threads or ()]
-    return [describe(call) for call in dict.fromkeys((rank.mpi_call, *calls)) if call]
+    """A line for each distinct call."""
+    return list(dict.fromkeys(map(describe, made_by(rank))))
 
 
 def describe(call: MpiCall) -> str:

@@ -10,7 +10,7 @@ from padbpy.model.snapshot import Rank
 from padbpy.views import calls, words
 
 # The report shows only so much. -Q shows all.
-_MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 100, 8, 20
+_MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 50, 8, 20
 _KINDS = {
     "receives": ("receive from", "pending receives"),
     "probes": ("probe for a message from", None),
@@ -45,7 +45,7 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
                 communicators.setdefault((one.name, one.id, one.members), one)
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
         caveats = queues and (queues.reason, queues.totals and str(queues.totals))
-        alike[(messages, caveats, *calls.of_rank(rank))].append(rank)
+        alike[(messages, caveats, *calls.made_by(rank))].append(rank)
     for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {_communicator(one)}"
     if len(communicators) > _MOST_COMMUNICATORS:

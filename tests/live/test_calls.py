@@ -73,7 +73,6 @@ CASES = {
 GAPS = {
     (OPEN_MPI, "beside another"): "peer tag",
     (MPICH, "probe"): "communicator peer",
-    (MPICH, "waitall"): "communicator peer tag bytes direction",
     (MPICH, "ibarrier"): "communicator",
 }
 
@@ -181,7 +180,7 @@ def test_init(observer, mpi):
 
 def test_a_call_from_a_callback_is_the_one_that_blocks(observer):
     with mpi_job(MPICH, 1, build("calls_places.c", MPICH), "callback") as job:
-        observer.expect(job.pids[0], receive("MPI_Recv", WORLD, 0, 5, 4), "communicator peer")
+        observer.expect(job.pids[0], receive("MPI_Recv", WORLD, 0, 5, 4))
 
 
 @pytest.mark.parametrize("mpi", [OPEN_MPI, MPICH], ids=lambda mpi: mpi.name)

@@ -89,7 +89,9 @@ def test_the_full_report(hung):
     assert lines[2:5] == ["Stacks", "[2] main at unpaired_tag.c:11", "int argc = 1 (rank 2)"]
     assert lines.count("MPI_Waitall") == lines.count("MPI_Allreduce") == 1
     assert "int argc = 1 (rank 0)" in lines
-    assert "Rank 2: receive from rank 1, tag 8, 4 bytes, on MPI_COMM_WORLD" in lines
+    assert "Rank 2: in MPI_Waitall on MPI_COMM_WORLD, from rank 1, tag 8, 4 bytes" in lines
+    assert "Ranks [0-1,3]: in MPI_Allreduce on MPI_COMM_WORLD, 4 bytes" in lines
+    assert "receive from rank 1, tag 8, 4 bytes, on MPI_COMM_WORLD" in lines
     assert "unexpected message from rank 1, tag 7, 4 bytes, on MPI_COMM_WORLD" in lines
 
 

@@ -66,7 +66,7 @@ def site(tmp_path):
 
 SWITCH = """cmp edi, 1; ja 9f; lea rdx, [rip + 7f]; movsxd rax, dword ptr [rdx + rdi*4]
     add rax, rdx; jmp rax; .section .rodata; 7: .long 1f - 7b, 2f - 7b; .text"""
-FRAME = "sub rsp, 40; mov [rsp + 8], rsi"
+FRAME = "sub rsp, 40; mov [rsp + 8], rsi; mov rax, [rsp + 8]"
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,7 @@ FRAME = "sub rsp, 40; mov [rsp + 8], rsi"
         (f"{FRAME}; mov rdi, rsp; call here", {}),
         (f"{FRAME}; mov [rsp + rax*8], rdx; call here", {}),
         ("push rsi; call here", {}),  # the callee may write to its arguments
+        ("sub rsp, 8; mov [rsp], rsi; call here", {}),
         ("push rbp; mov rbp, rsp; and rsp, -32; mov [rbp - 4], esi; call here", {-20: 4}),
         (f"mov rbx, rsi; {SWITCH}; 1: nop; 2: call here; 9:", {"rbx": 8}),
         (f"{SWITCH}; 1: mov rbx, rsi; 2: call here; 9:", {}),

@@ -11,7 +11,7 @@ import capstone
 
 from padbpy.agent.calls.code import Code
 
-_MOST_BYTES = 96 << 10  # about half a second of work
+_MOST_BYTES = 96 << 10
 _MOST_CASES = 4096
 _ENDS = frozenset({"jmp", "ret", "ud2", "hlt", "int3"})
 _PREFIX = re.compile(r"(?:(?:bnd|notrack|lock|data16) )+|repz? (?=ret)")

@@ -22,6 +22,7 @@ _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _STACK_ARGUMENTS = 6  # MPI_Sendrecv has the most
 _VOLATILE = (*_ARGUMENTS, "rax", "r10", "r11")
 _ON_ENTRY = Value("stack", -8)  # the call has pushed the return address
+_MOST_STEPS = 60_000  # instructions run, loops included: about half a second
 _FAR = 1 << 32
 
 _REGISTERS: dict[str, tuple[str, int]] = {}
@@ -94,11 +95,13 @@ class _State:
         # such an object reaches, so all above it may be written through a pointer.
         self.exposed = (0, _FAR)
         self.pushed: frozenset[int] = frozenset()
+        self.reloaded: set[int] = set()  # the slots that are read anywhere: one set for all paths
 
     def copy(self) -> _State:
         other = _State()
         other.registers, other.slots = dict(self.registers), dict(self.slots)
         other.exposed, other.pushed = self.exposed, self.pushed
+        other.reloaded = self.reloaded
         return other
 
     def meet(self, other: _State) -> bool:
@@ -158,6 +161,7 @@ class _State:
             return None if operand.number is None else Value("number", operand.number)
         address = self.address(operand, one)
         if address and address.kind == "stack":
+            self.reloaded.add(address.what)
             return _narrowed(self.slots.setdefault(address.what, made), operand.size)
         if address:
             return Value("loaded", (one.address, address, 0), operand.size)
@@ -310,12 +314,14 @@ def flow_from(code: Code, start: int) -> Flow | None:
     entry.registers["rsp"] = _ON_ENTRY
     entry.slots = {8 * i: Value("argument", len(_ARGUMENTS) + i) for i in range(_STACK_ARGUMENTS)}
     states = {start: entry, **{address: _State() for address in graph.side_entries}}
-    sites: dict[int, Site] = {}
+    sites: dict[int, tuple[Site, int | None]] = {}
     exits: dict[int, _State] = {}
-    pending = sorted(states)
+    pending, budget = sorted(states), _MOST_STEPS
     while pending:
         leader = heapq.heappop(pending)
         block, state = graph.blocks[leader], states[leader].copy()
+        if (budget := budget - len(block.instructions)) < 0:
+            return None
         # A block's last run is from its final state, so the last word on each call stands.
         _run(block, state, sites)
         if block.indirect:
@@ -334,12 +340,17 @@ def flow_from(code: Code, start: int) -> Flow | None:
         if by_table or state.registers.get("rsp") != _ON_ENTRY:
             return None
         tail_calls.append(state.leave(last[-1]))
-    return Flow(sites, tail_calls)
+    for site, sp in sites.values():
+        # Some compilers store stack arguments rather than push them, and never read those back.
+        for at in () if sp is None else range(sp, min(sp + 8 * _STACK_ARGUMENTS, 0), 8):
+            if at not in entry.reloaded:
+                site.kept.pop(at, None)
+    return Flow({address: site for address, (site, _) in sites.items()}, tail_calls)
 
 
-def _run(block: Block, state: _State, sites: dict[int, Site]) -> None:
+def _run(block: Block, state: _State, sites: dict[int, tuple[Site, int | None]]) -> None:
     for one in block.instructions:
         if one.mnemonic == "call":
-            sites[one.end] = state.call(one)
+            sites[one.end] = state.call(one), state.offset("rsp")
         else:
             state.run(one)
