@@ -12,6 +12,7 @@ from padbpy.agent.memory import Memory
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.target import Target
 from padbpy.model.queues import Communicator, Queues
+from padbpy.model.ranges import fold
 from tests.command import padbpy
 from tests.jobs import MPICH, build, mpi_job
 from tests.live import test_queues
@@ -87,7 +88,8 @@ def stop(job):
 
 class TestDebian:
     @pytest.fixture(scope="class")
-    def job(self):
+    @classmethod
+    def job(cls):
         with known_job(MPICH, ONE_NODE) as job:
             yield job
 
@@ -156,6 +158,45 @@ def test_libfabric_between_nodes_gives_only_communicators():
     assert "libfabric" in queues.reason
 
 
+@pytest.mark.parametrize(
+    ("make", "environ", "reason"),
+    [
+        pytest.param(lambda: MPICH, {"UCX_TLS": "self,posix"}, None, id="debian"),
+        pytest.param(
+            lambda: MPICH, {**TCP, "UCX_RNDV_SCHEME": "put_zcopy"}, "transferred", id="debian put"
+        ),
+        pytest.param(wheel, {**APART, "UCX_TLS": "self,posix"}, "transferred", id="wheel apart"),
+        pytest.param(
+            wheel, {**ONE_NODE, "MPIR_CVAR_CH4_CMA_ENABLE": "0"}, "within a node", id="wheel"
+        ),
+    ],
+)
+def test_a_message_that_is_half_received(make, environ, reason):
+    size = 1 << 26
+    with mpi_job(make(), 2, build("mpich_stalled.c", make()), environ=environ) as job:
+        settled(job.pids[0], own, {"receives": Counter([(WORLD, 1, 6, size)])})
+        if reason:
+            assert reason in settled(job.pids[1], own, {"sends": None}).reason
+        else:
+            settled(job.pids[1], own, {"sends": Counter([(WORLD, 0, 6, size)])})
+
+
+def test_a_spawned_process_is_not_given_a_world_rank():
+    with mpi_job(wheel(), 1, build("queues_spawn.c", wheel()), environ=ONE_NODE) as job:
+        queues = settled(job.pids[0], own, {"receives": Counter([("child", None, 3, 4)])})
+    child = queues.communicators[-1]
+    assert (child.name, child.members, child.remote_members) == ("child", "0", None)
+    assert "spawned" in queues.reason
+
+
+def test_groups_of_every_form():
+    members = [[1, 2, 3], [0, 1, 3], [3, 1], [2, 0, 3, 1], [0, 2, 1, 3]]
+    for mpi in MPICH, wheel():
+        with mpi_job(mpi, 4, build("mpich_groups.c", mpi), environ=ONE_NODE) as job:
+            found = [comm.members for comm in read(job.pids[1]).communicators[2:]]
+        assert found == list(map(fold, members))
+
+
 def test_fortran():
     with mpi_job(MPICH, 2, build("queues_pair.f90", MPICH), environ=ONE_NODE) as job:
         for rank, pid in job.pids.items():
@@ -168,7 +209,8 @@ def test_fortran():
 )
 def test_other_builds(install, version, monkeypatch):
     monkeypatch.setenv("MPICH_CC", "gcc")
-    with known_job(install(version), ONE_NODE) as job:
+    mpi = install(version)
+    with known_job(mpi, {**ONE_NODE, "LD_LIBRARY_PATH": f"{mpi.prefix}../lib"}) as job:
         check_known(job, f"MPICH {version}", ())
 
 

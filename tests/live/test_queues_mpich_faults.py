@@ -107,9 +107,12 @@ def test_a_broken_unexpected_list(debian):
 
 
 def test_a_broken_list_of_posted_receives(five):
-    first, second, *_ = five.requests(RECEIVE)
-    for following in NOWHERE, first, second:
-        assert five.lost((second + five.layout.request_next, "Q", following)) == {"receives"}
+    # The others are partners in UCX, with whatever tag their slots last had.
+    own_matching = [at for at in five.requests(RECEIVE) if five.memory.integer(at + 248)]
+    by_tag = {five.memory.integer(at + 52): at for at in own_matching}
+    first, later = by_tag[10], by_tag[13]
+    for following in NOWHERE, first, later:
+        assert five.lost((later + five.layout.request_next, "Q", following)) == {"receives"}
     assert five.lost((first + five.layout.request_comm, "Q", NOWHERE)) == {"receives"}
 
 

@@ -179,7 +179,7 @@ def check_long(ranks, unexpected, receives):
 
 
 def test_long_queues_keep_their_rare_messages(ranks):
-    check_long(ranks, 3000, 2500)
+    check_long(ranks, 9000, 2500)
 
 
 @pytest.mark.wide

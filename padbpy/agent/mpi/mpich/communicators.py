@@ -19,7 +19,8 @@ COLLECTIVE, _HELPER, _LOW_BITS = 1, 0xE, 4
 _MOST_SLOTS = 1 << 14  # four objects for each of the 4,096 ids
 _LARGEST = 1 << 22
 _MAP, _LOCAL_MAP = 784, 824  # in MPICH 4
-_SUBCOMM, _PLACED = 1, 2  # MPICH 5's flags: a helper, or one whose members' nodes are known
+# In MPICH 5: a helper's flag, and where a finished communicator has its choice of algorithms.
+_SUBCOMM, _ALGORITHMS = 1, 1192
 
 
 class Comm:
@@ -34,7 +35,7 @@ class Comm:
             fields = state.memory.unpack("<8x5i4xQi136xiQ", address)
             flags, sending, receiving, rank, size = fields[:5]
             self._group, kind, remote_size, self._remote = fields[5:]
-            finished = flags & (_SUBCOMM | _PLACED)
+            finished = bool(flags & _SUBCOMM or state.memory.pointer(address + _ALGORITHMS))
         # Each side of an inter-communicator chooses the id on which it receives.
         self.sending: int = sending
         self.receiving: int = receiving
@@ -45,7 +46,7 @@ class Comm:
         self.inter: bool = kind == 1
         self.alone: bool = kind == 0 and size == 1
         # Until MPI_Comm_idup has finished one, its ids may be those of another.
-        self.finished = bool(finished)
+        self.finished = finished
         self.hidden = bool(receiving & (_HELPER | COLLECTIVE)) or not finished
 
     @cached_property

@@ -6,18 +6,20 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import compress
 from typing import Callable
 
 from padbpy.agent.elf import ElfFile
 from padbpy.agent.images import Module
-from padbpy.agent.memory import Memory, Unreadable, read_now
+from padbpy.agent.memory import PAGE, Memory, Unreadable, read_now
 from padbpy.agent.mpi.findings import Untrusted
 from padbpy.agent.mpi.mpich.layouts import LAYOUTS, Layout
 
 COMM, DATATYPE, REQUEST = 1, 3, 11  # the kinds of object
 WORLD, SELF = 0x44000000, 0x44000001
 _WRITABLE, _EXECUTABLE = 2, 1
+_PT_GNU_RELRO = 0x6474E552
 _LARGEST_DATA = 64 << 20
 
 NOT_RUNNING = (
@@ -44,6 +46,7 @@ class Library:
         self.layout = layout
         self.name = f"MPICH {version}"
         self.places: dict[str, int] = {}  # as linked
+        self.without_ucx = False  # all the ranks of a job use the same network library
 
     @classmethod
     def recognise(cls, module: Module) -> Library | None:
@@ -68,7 +71,6 @@ class Globals:
         self.fd = fd
         self._library = library
         self._module = module
-        self._data: list[tuple[int, bytes]] | None = None
         process = self._find("process", self._processes, self._is_process)
         if process is None:
             raise Untrusted(NOT_RUNNING)
@@ -129,7 +131,14 @@ class Globals:
                 and memory.pointer(worker + worker_context) == context
             )
 
-        return self._find("ucx", candidates, fits)
+        if self._library.without_ucx:
+            return None
+        address = self._find("ucx", candidates, fits)
+        if self.layout.major > 4 and "ucx" not in self._library.places:
+            # A process that ended or began MPI_Finalize during the search says nothing of others.
+            process = self._module.bias + self._library.places["process"]
+            self._library.without_ucx = self._is_process(Memory(self.fd), process)
+        return address
 
     def _processes(self) -> Iterator[int]:
         for world in self._search("<I", WORLD):
@@ -163,23 +172,32 @@ class Globals:
             places[name] = found[0] - bias
         return places[name] + bias if holds(self.memory, places[name] + bias) else None
 
+    @cached_property
     def _segments(self) -> list[tuple[int, bytes]]:
-        if self._data is None:
-            self._data = []
-            for segment in self._module.image.elf.header.loads:
-                if segment.flags & _WRITABLE and segment.memory_size <= _LARGEST_DATA:
-                    start = (self._module.bias + segment.address) & ~7
-                    self._data.append((start, read_now(self.fd, start, segment.memory_size & ~7)))
-        return self._data
+        """What the library can write, which leaves out its many relocated constants."""
+        header, bias = self._module.image.elf.header, self._module.bias
+        constants = [s for s in header.segments if s.type == _PT_GNU_RELRO]
+        found = []
+        for segment in header.loads:
+            start, end = segment.address, segment.address + segment.memory_size
+            start += sum(s.memory_size for s in constants if s.address == start)
+            if segment.flags & _WRITABLE and 8 <= end - start <= _LARGEST_DATA:
+                start = (bias + start) & ~7
+                found.append((start, read_now(self.fd, start, (bias + end - start) & ~7)))
+        return found
 
     def _search(self, form: str, *values: int) -> Iterator[int]:
         wanted = re.escape(struct.pack(form, *values))
-        for start, data in self._segments():
+        for start, data in self._segments:
             yield from (start + m.start() for m in re.finditer(wanted, data) if not m.start() % 4)
 
-    def _words(self) -> Iterator[tuple[int, list[int]]]:
-        """Each word that is not zero, with the three after it."""
-        for start, data in self._segments():
-            words = memoryview(data).cast("Q")
-            for index in compress(range(len(words) - 3), words):
-                yield start + 8 * index, words[index : index + 4].tolist()
+    def _words(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Each word that is not zero, with the three after it. Most pages are all zero."""
+        nothing = bytes(PAGE)
+        for start, data in self._segments:
+            for page in range(0, len(data), PAGE):
+                if not data.startswith(nothing, page):
+                    words = memoryview(data)[page : page + PAGE + 24].cast("Q").tolist()
+                    addresses = range(start + page, start + page + PAGE, 8)
+                    runs = zip(words, words[1:], words[2:], words[3:])
+                    yield from compress(zip(addresses, runs), words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from typing import Callable
 
 from padbpy.agent.memory import Memory, read_now
 from padbpy.agent.mpi.findings import Untrusted
@@ -49,15 +50,23 @@ class Pool:
             for start, length in self._blocks
         )
 
-    def live(self, most: int, fd: int) -> Iterator[tuple[int, bytes, bool]]:
+    def live(
+        self, most: int, fd: int, counted: Callable[[bytes], bool] | None = None
+    ) -> Iterator[tuple[int, bytes, bool]]:
         """The address and contents of each object in use, and whether it came from the memory.
 
-        Slots after the first `most` are read from the running process instead. The pool counts
-        its objects, so the search ends at the last and knows if it has missed one.
+        Slots after the first `most` are read from the running process instead, and a block of them
+        is left out if `counted` has dealt with it as a whole. The pool counts its objects, so the
+        search ends at the last and knows if it has missed one.
         """
         wanted, size = self.used, self._size
         for start, length in self._blocks:
             block = b""
+            if counted and most < 0 and wanted >= length:
+                block = read_now(fd, start, length * size)
+                if counted(block):
+                    wanted -= length
+                    continue
             for offset in range(0, length * size, size):
                 if not wanted:
                     return

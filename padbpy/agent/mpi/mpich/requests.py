@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
@@ -32,6 +33,8 @@ _POINTER = struct.Struct("<Q")
 # MPICH 5 does its own matching within a node, on "active messages". Of such a request:
 _TRANSPORT = struct.Struct("<240xQi")  # its partner, and whether it is one
 _ACTIVE = struct.Struct("<48xii400xQ16xqIxxxxi")  # source, tag, extension, count, type, context
+# Its references and kind, counter, communicator, source, whether it is one, and context.
+_LIKENESS = struct.Struct("<4xq12xi4xQ8xi196xi244xi20x")
 _MATCHED_TO, _STATE = 32, 232  # in the extension
 _ARRIVING, _UNEXPECTED, _PROBED, _MATCHED, _STARTED = 1, 4, 8, 0x40, 0x100
 
@@ -55,6 +58,7 @@ class Requests:
         self._tally = tally
         self._alone = {at for at, comm in communicators.by_address.items() if comm.alone}
         self._routes: dict[Hashable, str] = {}
+        self._floods: dict[Hashable, str] = {}
 
     def read(self) -> None:
         state, layout, tally = self._state, self._layout, self._tally
@@ -63,7 +67,7 @@ class Requests:
             pool = Pool(state.memory, layout, address, REQUEST, layout.request_size)
             if pool.used > MOST_COUNTED:
                 raise Untrusted(f"there are {pool.used:,} requests")
-            for at, data, copied in pool.live(_MOST_COPIED, state.fd):
+            for at, data, copied in pool.live(_MOST_COPIED, state.fd, self._count_block):
                 request = self.pending(at, data)
                 if request and request.queue not in tally.unknown:
                     try:
@@ -91,6 +95,8 @@ class Requests:
         name = self._routes.get(route, "")
         if name in self._tally.full:
             self._tally.unlisted[name] += 1
+            if request.active_message:
+                self._floods[_LIKENESS.unpack(request.data)] = name
             return
         if (
             not copied
@@ -100,6 +106,15 @@ class Requests:
         if pending := self.decode(request):
             self._tally.add(pending)
             self._routes[route] = pending.name
+
+    def _count_block(self, block: bytes) -> bool:
+        """Count a block at once, if each of its requests is like one that was only counted."""
+        counts = Counter(_LIKENESS.iter_unpack(block)) if self._floods else None
+        if not counts or not counts.keys() <= self._floods.keys():
+            return False
+        for likeness, count in counts.items():
+            self._tally.unlisted[self._floods[likeness]] += count
+        return True
 
     def decode(self, request: Request) -> Pending | None:
         """None is the library's traffic for a window or a connection."""

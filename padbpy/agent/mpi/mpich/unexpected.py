@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from padbpy.agent.memory import Memory, read_now
+from padbpy.agent.memory import PAGE, Memory, read_now
 from padbpy.agent.mpi.findings import Untrusted
 from padbpy.agent.mpi.mpich.library import Globals
 from padbpy.agent.mpi.mpich.tally import MOST_COUNTED, UNEXPECTED, Tally
@@ -12,9 +12,9 @@ from padbpy.agent.mpi.mpich.ucx import Ucx
 
 # From the link in a ucp_recv_desc: previous, next, length, header's length, flags, match word.
 _DESCRIPTOR = struct.Struct("<QQIIH6xQ")
+_SIZE = _DESCRIPTOR.size
 _HEADER = 32  # where the match word is
 _EAGER, _WHOLE, _OFFLOADED, _RENDEZVOUS = 2, 4, 0x10, 0x40
-_MOST_COPIED = 2000
 
 
 def read_unexpected(state: Globals, ucx: Ucx, tally: Tally) -> None:
@@ -29,25 +29,29 @@ def _walk(state: Globals, ucx: Ucx, tally: Tally, head: int, routes: dict[int, s
     # Any empty list looks like any other, but this one is followed by a table of more lists.
     if memory.pointer(memory.pointer(buckets + 8)) != buckets:
         raise Untrusted("UCX's list is not where its layout has it")
-    previous = head
+    previous, start, page = head, -PAGE, b""
+    full, unlisted, unpack = tally.full, tally.unlisted, _DESCRIPTOR.unpack_from
     for count in range(MOST_COUNTED):
         if item == head:
             if previous != last:
                 raise Untrusted("UCX's list is broken")
             return
-        if count < _MOST_COPIED and not tally.full:
-            data = memory.read(item, _DESCRIPTOR.size)
-        else:
-            data = read_now(state.fd, item, _DESCRIPTOR.size)
-        back, following, length, header, flags, word = _DESCRIPTOR.unpack(data)
+        if not full:
+            fields = unpack(memory.read(item, _SIZE))
+        else:  # the rest of a long list is counted in the running process, a page at a time
+            if not 0 <= item - start <= len(page) - _SIZE:
+                start = item - item % PAGE
+                page = read_now(state.fd, start, max(PAGE, item - start + _SIZE))
+            fields = unpack(page, item - start)
+        back, following, length, header, flags, word = fields
         if back != previous:
             raise Untrusted("UCX's list is broken or loops")
         # A flood from one peer must not hide the only message from another.
         name = routes.get(word >> 30, "")
-        if name in tally.full:
-            tally.unlisted[name] += 1
+        if name in full:
+            unlisted[name] += 1
         elif name is not None:
-            if memory.read(item, _DESCRIPTOR.size) != data:
+            if unpack(memory.read(item, _SIZE)) != fields:
                 raise Untrusted("they changed while they were being read")
             match = ucx.match(word)
             routes[word >> 30] = None
