@@ -20,6 +20,7 @@ from padbpy.agent.target import Target
 from padbpy.model.calls import MpiCall
 from tests.command import padbpy
 from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
+from tests.live import mpich_builds
 from tests.support import PROGRAMS, wait_for
 
 WORLD = "MPI_COMM_WORLD"
@@ -152,6 +153,11 @@ def test_each_kind_of_call(observer, tmp_path, mpi, flags):
                 os.kill(job.pids[2], signal.SIGRTMIN)
 
 
+@pytest.mark.wide
+def test_each_kind_of_call_on_mpich_5(observer, tmp_path):
+    test_each_kind_of_call(observer, tmp_path, mpich_builds.wheel(), STRIPPED)
+
+
 @pytest.mark.parametrize(
     ("mpi", "flags"),
     builds({(OPEN_MPI, STRIPPED), (MPICH, PLAIN)}, (OPEN_MPI, MPICH), (PLAIN, STRIPPED)),
@@ -162,6 +168,19 @@ def test_both_fortran_bindings(observer, mpi, flags):
         observer.expect(job.pids[1], collective("MPI_Bcast", root=0, size=16))
         observer.expect(job.pids[2], receive("MPI_Recv", "rows", 3, 9, 8))
         observer.expect(job.pids[3], collective("MPI_Barrier", WORLD))
+
+
+def test_a_wrappers_constants_are_found_where_there_are_no_queues(observer, tmp_path):
+    program = build("calls_each.c", OPEN_MPI, STRIPPED)
+    ucx = {f"OMPI_MCA_pml{key}": "any" for key in ("_ucx_tls", "_ucx_devices")}
+    environ = {**ucx, "OMPI_MCA_pml": "ucx", "UCX_TLS": "self,sm"}
+    with mpi_job(OPEN_MPI, 3, program, tmp_path / "file", environ=environ) as job:
+        observer.expect(job.pids[0], CASES["recv"], "peer tag")
+        os.kill(job.pids[1], signal.SIGRTMIN)
+        os.kill(job.pids[2], signal.SIGRTMIN)
+        wait_for(lambda: "case wildcards" in job.output(), "the second call")
+        observer.expect(job.pids[0], CASES["wildcards"])
+        assert observer.look(job.pids[0]).queues.receives is None
 
 
 def test_mpi4py(observer):

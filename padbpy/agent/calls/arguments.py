@@ -14,7 +14,7 @@ from padbpy.agent.memory import Memory
 from padbpy.agent.stacks.unwind import Step
 from padbpy.agent.target import Target
 
-_DEEPEST = 4  # frames through which an argument is followed inwards
+_DEEPEST = 4  # frames through which an argument is followed, inwards or outwards
 _MOST_HOPS = 2  # tail calls from one image to another, in a row
 
 
@@ -34,7 +34,9 @@ class Arguments:
         """The low `width` bytes of an argument, unsigned."""
         wanted = Value("argument", position, width)
         value = self._within(self._level, self._start, wanted, _DEEPEST)
-        return self._from_caller(position, width) if value is None else value
+        if value is None:
+            return self._from_caller(self._level, self._start, wanted, _DEEPEST)
+        return value
 
     def passed_on(self, position: int) -> int | None:
         """The pointer that stands for an argument in a call that passes the others straight on."""
@@ -101,15 +103,17 @@ class Arguments:
         found = (self._within(level - 1, inner, value, depth - 1) for value in values)
         return next((one for one in found if one is not None), None)
 
-    def _from_caller(self, position: int, width: int) -> int | None:
+    def _from_caller(self, inner: int, start: int, wanted: Value, depth: int) -> int | None:
         # If the caller called something else, that made a tail call with arguments of its own.
-        if called(self._target, self._steps, self._level) != self._start:
+        if called(self._target, self._steps, inner) != start:
             return None
-        level = self._level + 1
+        level, width = inner + 1, wanted.width
         step = self._steps[level]
         bounds = step.image and code_of(step.image).bounds(step.address)
-        site = self._site(level, bounds.start + step.bias) if bounds else None
-        value = site.arguments.get(position) if site else None
+        if not bounds:
+            return None
+        site = self._site(level, bounds.start + step.bias)
+        value = site.arguments.get(wanted.what) if site else None
         if not (site and value) or value.width < width:
             return None
         found: int | None
@@ -118,7 +122,10 @@ class Arguments:
         elif value.kind in ("number", "image") or self._is_constant(level, site, value):
             found = self._static(level, site, value)
         else:
-            found = self._kept(level, site, value._replace(width=width))
+            value = value._replace(width=width)
+            found = self._kept(level, site, value)
+            if found is None and value.kind == "argument" and depth:
+                found = self._from_caller(level, bounds.start + step.bias, value, depth - 1)
         return None if found is None else found % (1 << 8 * width)
 
     def _site(self, level: int, start: int) -> Site | None:
@@ -130,7 +137,10 @@ class Arguments:
         if module is None or module.image is not step.image:
             return None
         flow = flow_from(code_of(module.image), start - module.bias)
-        return flow.sites.get(step.pc - step.bias) if flow else None
+        site = flow.sites.get(step.pc - step.bias) if flow else None
+        # A function's cold part has an unwind record of its own, but is entered with a frame up.
+        actual = step.registers[X86_64.sp] - self._cfa(level)
+        return site if site and site.sp in (None, actual) else None
 
     def _kept(self, level: int, site: Site, wanted: Value) -> int | None:
         copies = {one % (1 << 8 * wanted.width) for one in self._copies(level, site, wanted)}

@@ -31,7 +31,7 @@ def entries(target: Target, steps: Sequence[Step]) -> list[Entry]:
     """The function that the program called, then the same one in each binding beneath it."""
     level = _boundary(steps)
     if level is None:
-        return _linked_statically(steps)
+        return _linked_statically(target, steps)
     found: list[Entry] = []
     for index in range(level, max(level - _MOST_LAYERS, -1), -1):
         entry = _entry(target, steps, index)
@@ -91,7 +91,7 @@ def is_decodable(image: Image) -> bool:
 
 def _at(target: Target, address: int | None, level: int) -> Entry | None:
     module = target.module_at(address) if address else None
-    if not (address and module and _is_mpi(module.image)):
+    if not (address and module and (_is_mpi(module.image) or _holds_mpi(module.image))):
         return None
     function = code_of(module.image).mpi_function(address - module.bias)
     return function and Entry(function, level, address)
@@ -120,9 +120,9 @@ def _by_tail_call(target: Target, steps: Sequence[Step], level: int) -> Entry | 
     return _at(target, found.pop(), level) if len(found) == 1 else None
 
 
-def _linked_statically(steps: Sequence[Step]) -> list[Entry]:
+def _linked_statically(target: Target, steps: Sequence[Step]) -> list[Entry]:
     for level in reversed(range(len(steps))):
-        entry = None if _is_runtime(steps[level].image) else _own(steps, level)
+        entry = _entry(target, steps, level) if _holds_mpi(steps[level].image) else None
         # The program's own functions are here too, and may have any name but the standard's.
         if entry and entry.function.binding == "c" and entry.function.name in SIGNATURES:
             return [entry]
@@ -132,6 +132,11 @@ def _linked_statically(steps: Sequence[Step]) -> list[Entry]:
 @cache
 def _is_mpi(image: Image | None) -> bool:
     return bool(image and _MPI.fullmatch(image.name))
+
+
+@cache
+def _holds_mpi(image: Image | None) -> bool:
+    return bool(image and not _is_runtime(image) and image.elf.symbol("MPI_Init"))
 
 
 @cache

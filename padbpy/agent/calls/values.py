@@ -24,6 +24,7 @@ class Site(NamedTuple):
     arguments: dict[int, Value]  # by position
     # The places that keep their values throughout the call: registers, and offsets from the CFA.
     kept: dict[str | int, Value]
+    sp: int | None  # its offset from the CFA
 
 
 class Flow(NamedTuple):

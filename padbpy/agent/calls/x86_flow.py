@@ -202,15 +202,15 @@ class _State:
         if (sp := self.offset("rsp")) is not None:
             first = sp if one.mnemonic == "call" else sp + 8
             places += [self.slots.get(first + 8 * index) for index in range(_STACK_ARGUMENTS)]
-        return Site(callee, {i: value for i, value in enumerate(places) if value}, {})
+        return Site(callee, {i: value for i, value in enumerate(places) if value}, {}, sp)
 
     def call(self, one: Instruction) -> Site:
-        site, sp = self.leave(one), self.offset("rsp")
+        site = self.leave(one)
         # The callee may write to its own arguments, and to all below them.
         self.slots = {
             at: value
             for at, value in self.slots.items()
-            if at not in self.pushed and (sp is None or at >= sp)
+            if at not in self.pushed and (site.sp is None or at >= site.sp)
         }
         self.forget_exposed()
         for name in _VOLATILE:
@@ -314,7 +314,7 @@ def flow_from(code: Code, start: int) -> Flow | None:
     entry.registers["rsp"] = _ON_ENTRY
     entry.slots = {8 * i: Value("argument", len(_ARGUMENTS) + i) for i in range(_STACK_ARGUMENTS)}
     states = {start: entry, **{address: _State() for address in graph.side_entries}}
-    sites: dict[int, tuple[Site, int | None]] = {}
+    sites: dict[int, Site] = {}
     exits: dict[int, _State] = {}
     pending, budget = sorted(states), _MOST_STEPS
     while pending:
@@ -340,17 +340,17 @@ def flow_from(code: Code, start: int) -> Flow | None:
         if by_table or state.registers.get("rsp") != _ON_ENTRY:
             return None
         tail_calls.append(state.leave(last[-1]))
-    for site, sp in sites.values():
+    for _, _, kept, sp in sites.values():
         # Some compilers store stack arguments rather than push them, and never read those back.
         for at in () if sp is None else range(sp, min(sp + 8 * _STACK_ARGUMENTS, 0), 8):
             if at not in entry.reloaded:
-                site.kept.pop(at, None)
-    return Flow({address: site for address, (site, _) in sites.items()}, tail_calls)
+                kept.pop(at, None)
+    return Flow(sites, tail_calls)
 
 
-def _run(block: Block, state: _State, sites: dict[int, tuple[Site, int | None]]) -> None:
+def _run(block: Block, state: _State, sites: dict[int, Site]) -> None:
     for one in block.instructions:
         if one.mnemonic == "call":
-            sites[one.end] = state.call(one), state.offset("rsp")
+            sites[one.end] = state.call(one)
         else:
             state.run(one)
