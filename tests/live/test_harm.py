@@ -12,8 +12,12 @@ from pathlib import Path
 
 import pytest
 
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.examine import examine
 from padbpy.agent.hold import hold
 from padbpy.agent.images import Images
+from padbpy.agent.stacks.libdw import Handles
+from padbpy.agent.stacks.unwind import Unwinder
 from padbpy.agent.target import Target
 from tests.command import frame_of, functions, only_rank, padbpy, padbpy_argv, values_of
 from tests.jobs import build, require_root, running
@@ -125,7 +129,11 @@ def test_threads_that_come_and_go():
     with subject("churn") as job, contextlib.closing(Target(int(job.id), Images())) as target:
         for _ in range(300):
             assert hold(target).threads[0].tid == target.pid
-        assert "churn" in functions(only_rank(job.id, "-x"))
+        unwinder, whole = Unwinder(Handles(debug_files=False), NATIVE), 0
+        for _ in range(100):
+            whole += examine(target, hold, unwinder, None, None).walks[0].incomplete is None
+        assert whole > 90  # it is mostly caught in clone, which has no unwind information
+        wait_for(lambda: "churn" in functions(only_rank(job.id, "-x")), "its stack")
         wait_for(lambda: runs_untraced(job.id), "it to run on")
 
 

@@ -66,6 +66,8 @@ class Unwinder:
             module = target.module_at(within)
             address = within - module.bias if module else within
             rule = self._rule(module, address) if module else None
+            if module and rule is None and not steps:
+                rule = self._rule_in_clone(module, address, registers)
             if rule is None and not exact and not _is_code(target, within):
                 return Walk(steps, _CORRUPT, copied=copied)
             image, signal = module.image if module else None, bool(rule and rule.signal)
@@ -93,6 +95,17 @@ class Unwinder:
         if key not in self._rules:
             self._rules[key] = cfi.rule_at(self._handles[module.image], address, self._arch)
         return self._rules[key]
+
+    def _rule_in_clone(
+        self, module: Module, address: int, registers: dict[str, int]
+    ) -> cfi.Rule | None:
+        """glibc ends clone's unwind information at the system call, where two threads part ways."""
+        number, result = self._arch.syscall_registers or ("", "")
+        if self._arch.syscalls.get(registers.get(number, -1)) not in ("clone", "clone3"):
+            return None
+        rule = self._rule(module, address - 3)  # just before the two-byte instruction
+        is_child = registers[result] == 0
+        return rule._replace(return_register=None) if rule and is_child else rule
 
     def _frame_pointer(self, target: Target, step: Step, memory: Memory) -> int | None:
         """/proc gives a sleeping thread's sp and pc alone, and unoptimised code needs this too.
