@@ -20,7 +20,7 @@ def test_the_demo_runs(origin, wheels, source_copy, tmp_path):
         git = ["git", "-C", source_copy, "-c", "user.name=test", "-c", "user.email=test@localhost"]
         for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
             subprocess.run([*git, *command], check=True, capture_output=True)
-        wanted = [f"padbpy[demo] @ git+file://{source_copy}"]
+        wanted = [f"padbpy[demo] @ git+file://localhost{source_copy}"]
     subprocess.run([*pip, "--no-compile", "--find-links", wheels, *wanted], check=True)
 
     result = Result.of([tmp_path / "venv/bin/padbpy", "--norc", "--demo"], cwd=tmp_path).expect()
