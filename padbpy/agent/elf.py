@@ -120,7 +120,7 @@ class ElfFile:
 
     def _definitions(self, name: bytes) -> Iterator[Symbol]:
         # Two byte searches beat building a dict of every symbol for the few that are wanted.
-        for table, strings in self._symbol_tables:
+        for table, strings in self.symbol_tables:
             for name_at in _occurrences(strings, name):
                 for entry in _occurrences(table, struct.pack("<I", name_at)):
                     if entry % 24 == 0 and entry + 24 <= len(table):
@@ -129,7 +129,7 @@ class ElfFile:
                             yield Symbol(address, size)
 
     @cached_property
-    def _symbol_tables(self) -> list[tuple[bytes, bytes]]:
+    def symbol_tables(self) -> list[tuple[bytes, bytes]]:
         return [
             (self.read(section.offset, section.size), self._contents(section.link))
             for kind in (_SHT_DYNSYM, _SHT_SYMTAB)

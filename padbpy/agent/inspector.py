@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable, TypeVar
 
-from padbpy.agent import bounded, denial, hold, limits, procfs, python
+from padbpy.agent import bounded, failures, hold, limits, procfs, python
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
@@ -34,7 +34,6 @@ Result = TypeVar("Result")
 
 _RANK_SECONDS = 4.0
 _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
-_LONGER = "allow longer with -Otimeout="
 
 
 class Inspector:
@@ -80,7 +79,7 @@ class Inspector:
             if isinstance(queues, Queues):
                 tally.queues(pid, queues)
             elif isinstance(outcome, Exception):
-                _report_failure(tally, pid, outcome, part)
+                failures.report(tally, pid, outcome, part)
         for pid, seen in self._seen.items():
             tally.calls(pid, seen.calls)
         if request.stacks:
@@ -111,7 +110,7 @@ class Inspector:
             if not isinstance(o, Exception)
         ]
         problems = {
-            _gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
+            failures.gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
         }
         return Depth(tuple(deep), tuple(sorted(problems, key=str)))
 
@@ -204,7 +203,9 @@ class Inspector:
         )
         for image, outcome in zip(steps, outcomes):
             if outcome:
-                tally.note(Note(f"frames in {image.name} have no names: {outcome}", _LONGER))
+                tally.note(
+                    Note(f"frames in {image.name} have no names: {outcome}", failures.LONGER)
+                )
             if image.replaced:
                 text = f"{image.name} was replaced or deleted after the job loaded it"
                 tally.note(Note(f"{text}, so only its exported names are known"))
@@ -240,7 +241,7 @@ class Inspector:
         allowed = self._allowance()
         if isinstance(allowed, Note):
             for pid in pids:
-                _from_proc(tally, pid)
+                failures.from_proc(tally, pid)
                 tally.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
             return
         tally.note(Note(f"gdb took the stacks, which is slower, because {why}"))
@@ -254,7 +255,7 @@ class Inspector:
         seconds = deadline + 1 - time.monotonic()
         for pid, outcome in self._each(unwind, pids, deadline + 1, seconds, allowed.width).items():
             if isinstance(outcome, Exception):
-                _report_failure(tally, pid, outcome, "stacks")
+                failures.report(tally, pid, outcome, "stacks")
             else:
                 tally.threads(pid, self._python.splice(pid, outcome))
                 tally.calls(pid, finder.by_frames(outcome))
@@ -280,32 +281,3 @@ class Inspector:
 def _share(deadline: float) -> float:
     """The deadline for a step that must leave most of the time to those after it."""
     return deadline - (deadline - time.monotonic()) * 2 / 3
-
-
-def _report_failure(tally: Tally, pid: int, error: Exception, part: Part) -> None:
-    if isinstance(error, (ProcessLookupError, FileNotFoundError)) or not _from_proc(tally, pid):
-        tally.fail(pid, "it exited while padbpy was looking", None, None)
-    elif isinstance(error, PermissionError) or "ptrace" in str(error):
-        tally.fail(pid, *denial.explain(pid), part)
-    elif isinstance(error, bounded.Overdue):
-        tally.fail(pid, str(error), f"check the node's file systems, or {_LONGER}", part)
-    else:
-        tally.fail(pid, str(error) or type(error).__name__, None, part)
-
-
-def _from_proc(tally: Tally, pid: int) -> bool:
-    """Report what /proc gives of a rank that has no stacks. False if it has gone."""
-    try:
-        threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in hold.observe(pid)]
-    except OSError:
-        return False
-    if threads:
-        tally.threads(pid, threads)
-    return bool(threads)
-
-
-def _gdb_problem(error: Exception, deadline: float) -> Note:
-    text = "some ranks have no parameters or locals"
-    if time.monotonic() >= deadline and "time" in str(error):
-        return Note(f"{text}: the time for gdb ran out", "allow longer with -Ogdb-budget=")
-    return Note(f"{text}: {error}")

@@ -19,7 +19,11 @@ END
 """
 
 
-@pytest.mark.parametrize("export", ["-x PBS_JOBID", ""], ids=["every-rank-marked", "only-mpirun"])
+@pytest.mark.parametrize(
+    "export",
+    [pytest.param("-x PBS_JOBID", marks=pytest.mark.wide), ""],
+    ids=["every-rank-marked", "only-mpirun"],
+)
 def test_pbs_reaches_its_own_job_over_ssh(cluster, export):
     qstat = cluster.outside("/home/site/pbs/qstat")
     qstat.parent.mkdir(exist_ok=True)
@@ -56,7 +60,7 @@ def launch(cluster, name):
     ("name", "host"),
     [
         ("openmpi4", "login"),
-        ("daemonized", "login"),
+        pytest.param("daemonized", "login", marks=pytest.mark.wide),
         ("tree", "v5"),
         ("openmpi5", "login"),
         ("hydra", "login"),

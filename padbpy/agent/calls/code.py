@@ -51,7 +51,7 @@ class Code:
     def _names(self, address: int) -> list[str]:
         # libdw gives one alias only, and may block while it looks for a debug file.
         names, wanted = [], struct.pack("<Q", address)
-        for table, strings in self._elf._symbol_tables:
+        for table, strings in self._elf.symbol_tables:
             at = table.find(wanted)
             while at >= 0:
                 if at % _SYMBOL_SIZE == _VALUE_AT:

@@ -37,9 +37,7 @@ class UnsupportedReader:
             # Bindings and profilers define MPI_Init too, but only the library has PMPI_Init.
             if module.symbol("PMPI_Init"):
                 library = _describe(module, memory)
-                return Queues.unknown(
-                    f"padbpy reads the queues of Open MPI 4 and 5, and this is {library}", library
-                )
+                return Queues.unknown(f"padbpy has no reader for {library}", library)
         for module in modules:
             if module.image.replaced and module.image.name.startswith("libmpi"):
                 return Queues.unknown(
