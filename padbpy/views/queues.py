@@ -84,16 +84,15 @@ def _communicator(one: Communicator) -> str:
 def _pending(queues: Queues, most: int | None) -> list[str]:
     lines = list(_messages(queues, queues, "", most))
     waiting = [f"a collective is under way on {name}" for name in _collectives(queues)]
+    other = queues.collective
     named = {name: getattr(queues, kind) for kind, (_, name) in _KINDS.items() if name}
     unknown = [name for name, messages in named.items() if messages is None]
     if not lines and len(unknown) < len(named):
         lines.append("no " + _listed([name for name in named if name not in unknown], "or"))
-        lines[0] += " of the program's own" if waiting else ""
+        lines[0] += " of the program's own" if waiting or (other and other.unexpected) else ""
     if unknown:
-        lines.append(
-            f"{_listed(unknown, 'and')} unknown" + (f": {queues.reason}" if queues.reason else "")
-        )
-    elif queues.reason:
+        lines.append(f"{_listed(unknown, 'and')} unknown")
+    if queues.reason:
         lines.append(f"({queues.reason})")
     return waiting + lines
 

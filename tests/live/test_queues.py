@@ -233,3 +233,9 @@ def test_a_process_that_ends_while_it_is_read():
         readers.read(target, target.memory())
     with contextlib.closing(target):
         assert readers.read(target, target.memory()).communicators is None
+
+
+@pytest.mark.parametrize("mpi", BUILDS)
+def test_a_buffered_send_is_pending_until_it_has_left(mpi):
+    with mpi_job(mpi, 2, build("queues_buffered.c", mpi), flags=OB1) as job:
+        settled(job.pids[0], own, {"sends": ((WORLD, 1, 5, LARGE),)})

@@ -61,20 +61,15 @@ class QueueReaders:
 
     def read(self, target: Target, memory: Memory) -> Queues:
         """What a rank has pending, as `memory` shows it. What cannot be trusted is unknown."""
-        own = None if self._dll_first else self._read_directly(target, memory)
-        if own and own.communicators is not None:
+        libraries = list(target.modules(_MPI_LIBRARY))
+        *readers, last = self._readers
+        # What a library's own reader distrusts, its DLL would only turn into a plausible guess.
+        if not self._dll_first and (own := _offer(readers, target, libraries, memory)):
             return own
-        modules = [*filter(None, [target.executable()]), *target.modules(_MPI_LIBRARY)]
-        theirs = self._dll.read(target, modules, memory, own.library if own else None)
-        if own and theirs and theirs.communicators is None:
-            return Queues.unknown(f"{own.reason}; {theirs.reason}", own.library)
-        return theirs or own or Queues.unknown("no MPI library was found in the process")
-
-    def _read_directly(self, target: Target, memory: Memory) -> Queues | None:
-        queues = self._offer(target, list(target.modules(_MPI_LIBRARY)), memory)
-        if queues is None and (program := target.executable()):
-            queues = self._offer(target, [program], memory)  # MPI may be linked statically
-        return queues
+        named = _offer([last], target, libraries, memory)
+        modules = [*filter(None, [target.executable()]), *libraries]
+        theirs = self._dll.read(target, modules, memory, named.library if named else None)
+        return theirs or named or Queues.unknown("no MPI library was found in the process")
 
     def libraries(self, target: Target) -> list[Module]:
         """The modules that may be the MPI library."""
@@ -92,6 +87,12 @@ class QueueReaders:
         answers = (one.awaited(target, modules, memory, handles) for one in able)
         return next(filter(None, answers), None)
 
-    def _offer(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
-        answers = (reader.read(target, modules, memory) for reader in self._readers)
-        return next(filter(None, answers), None)
+
+def _offer(
+    readers: Sequence[Reader], target: Target, libraries: Sequence[Module], memory: Memory
+) -> Queues | None:
+    def first(modules: Sequence[Module]) -> Queues | None:
+        return next(filter(None, (one.read(target, modules, memory) for one in readers)), None)
+
+    # MPI may be linked statically.
+    return first(libraries) or first(list(filter(None, [target.executable()])))

@@ -51,8 +51,11 @@ class Pool:
             self._read = partial(read_now, memory_fd)
             self._objects = objects.running(memory_fd)
 
-    def pending(self) -> Iterator[tuple[int, Any]]:
-        """The address and fields of each request that has been started and is not done."""
+    def pending(self, *, buffered: bool = False) -> Iterator[tuple[int, Any]]:
+        """The address and fields of each request that has been started and is not done.
+
+        With `buffered`, also sends that are complete for the program but have not yet left.
+        """
         record = self._objects.records[REQUEST]
         unpack = struct.Struct(f"{record.format}{self._stride - record.size}x").iter_unpack
         item_class, stride = self._pool.item_class, self._stride
@@ -61,7 +64,8 @@ class Pool:
             for address, request in zip(range(start, start + count * stride, stride), requests):
                 if request.cls != item_class or not 0 <= request.state <= _LAST_STATE:
                     raise Untrusted(f"there is no request at {address:#x}")
-                if is_pending(request):
+                on_its_way = buffered and request.state == _ACTIVE and not request.delivered
+                if on_its_way or is_pending(request):
                     yield address, request
 
     def confirm(self, address: int, request: Any) -> None:

@@ -27,7 +27,7 @@ class Requests:
         chosen: list[tuple[int, Any]] = []
         routes = set()
         counts = [0, 0]
-        for address, request in pool.pending():
+        for address, request in pool.pending(buffered=True):
             if request.kind != _SEND or request.peer < 0 or request.tag == ANY:
                 raise Untrusted(f"the request at {address:#x} is not a send")
             collective = is_collective(request.tag)
