@@ -23,9 +23,11 @@ def describe(call: MpiCall) -> str:
     """Such as `in MPI_Recv on rows, from rank 3, tag 8, 4 bytes`. What is unknown is left out."""
     parts = [f"in {call.name}" + (f" on {call.communicator}" if call.communicator else "")]
     if call.peer is not None:
-        parts.append(f"{'to' if call.direction == 'send' else 'from'} {_term(call.peer, 'rank')}")
+        parts.append(
+            f"{'to' if call.direction == 'send' else 'from'} {words.term(call.peer, 'rank')}"
+        )
     if call.tag is not None:
-        parts.append(_term(call.tag, "tag"))
+        parts.append(words.term(call.tag, "tag"))
     if call.root is not None:
         parts.append(f"root rank {call.root}")
     if call.bytes is not None:
@@ -34,7 +36,3 @@ def describe(call: MpiCall) -> str:
         tag = "" if call.send_tag is None else f" with tag {call.send_tag}"
         parts.append(f"and to rank {call.send_peer}{tag}")
     return ", ".join(parts)
-
-
-def _term(value: int | str, noun: str) -> str:
-    return f"any {noun}" if value == "any" else f"{noun} {value}"

@@ -118,17 +118,11 @@ def _messages(
 
 
 def _message(message: Message) -> str:
-    peer = _term(message.peer, "rank")
-    tag = _term(message.tag, "tag")
+    peer = words.term(message.peer, "rank")
+    tag = words.term(message.tag, "tag")
     size = "" if message.bytes is None else f", {words.count(message.bytes, 'byte')}"
     return f"{peer}, {tag}{size}, on {message.communicator or 'an unknown communicator'}"
 
 
 def _listed(names: list[str], conjunction: str) -> str:
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else names[0]
-
-
-def _term(value: int | str | None, noun: str) -> str:
-    if value is None:
-        return f"an unknown {noun}"
-    return f"any {noun}" if value == "any" else f"{noun} {value}"

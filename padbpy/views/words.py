@@ -85,3 +85,9 @@ def address(frame: Frame) -> str:
     """Where a frame with no name is, in the form that addr2line takes."""
     parts = (frame.library, None if frame.offset is None else f"{frame.offset:#x}")
     return "+".join(filter(None, parts)) or "unknown code"
+
+
+def term(value: int | str | None, noun: str) -> str:
+    if value is None:
+        return f"an unknown {noun}"
+    return f"any {noun}" if value == "any" else f"{noun} {value}"

@@ -5,7 +5,6 @@ The damage is done to a copy of the rank's pages, which is what the agent reads 
 
 import os
 import signal
-import struct
 
 import pytest
 
@@ -22,6 +21,7 @@ from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.target import Target
 from padbpy.model.queues import Queues
 from tests.jobs import OPEN_MPI, build, mpi_job
+from tests.live.damage import damaged
 from tests.live.test_queues import (
     BUILDS,
     KNOWN,
@@ -82,14 +82,7 @@ class Insides:
         return next(Pool(self.objects, self.target.memory_fd, address, SEND_CLASS).pending())[0]
 
     def read_with(self, *changes):
-        """Each change is an address, a `struct` code and a value."""
-        pages = {}
-        for address, code, value in changes:
-            start = address - address % PAGE
-            page = bytearray(pages.get(start) or self.memory.page(start))
-            struct.pack_into(code, page, address - start, value)
-            pages[start] = bytes(page)
-        return self.readers.read(self.target, Memory(self.target.memory_fd, pages))
+        return self.readers.read(self.target, damaged(self.target, self.memory, changes))
 
 
 @pytest.fixture(scope="module", params=BUILDS)

@@ -2,12 +2,10 @@
 
 import contextlib
 import random
-import struct
 
 import pytest
 
 from padbpy.agent.images import Images
-from padbpy.agent.memory import PAGE, Memory
 from padbpy.agent.mpi.findings import Findings
 from padbpy.agent.mpi.mpich import library, ucx
 from padbpy.agent.mpi.mpich.communicators import Communicators
@@ -17,6 +15,7 @@ from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.target import Target
 from tests.jobs import MPICH
+from tests.live.damage import damaged
 from tests.live.mpich_builds import ONE_NODE, wheel
 from tests.live.test_queues import settled
 from tests.live.test_queues_mpich import NO_PROBES, QUEUES, expected, known_job, own, stop
@@ -45,14 +44,9 @@ class Insides:
         return [a for a in addresses if self.memory.unpack("<8xi12xi", a) == (kind, 1)]
 
     def read_with(self, *changes):
-        """Each change is an address, a `struct` code and a value."""
-        pages = {}
-        for address, code, value in changes:
-            start = address - address % PAGE
-            page = bytearray(pages.get(start) or self.memory.page(start))
-            struct.pack_into(code, page, address - start, value)
-            pages[start] = bytes(page)
-        return self.reader.read(self.target, self.modules, Memory(self.target.memory_fd, pages))
+        return self.reader.read(
+            self.target, self.modules, damaged(self.target, self.memory, changes)
+        )
 
     def lost(self, *changes):
         """Which parts become unknown. All the others must be untouched."""

@@ -64,9 +64,10 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
     loose = [process for process in members if process not in placed]
     alone, singletons = _alone(_singletons(loose, roles, serial=not launches and root is None))
     chosen += singletons
+    complete = _complete(launches, chosen)
     launchers = [process for process in members if roles.launcher(process)]
     reaches = [hosts for launcher in launchers for hosts in origins.reaches(launcher)]
-    if root is not None and not reaches and not _complete(launches, chosen):
+    if root is not None and not reaches and not complete:
         reaches = [host for launcher in launchers for host in origins.callers(launcher)]
     # A daemon's child that cannot be read may be one of the job's ranks, with no way to show it.
     unmarked = [p for p in processes if p.owned and p not in verdicts and _under_daemon(p, roles)]
@@ -78,7 +79,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
         refusals=_refusals(
             [p for p in members + unmarked if not (p in taken or roles.launcher(p))]
         ),
-        origins=tuple(origins.of_launchers(launchers) if not _complete(launches, chosen) else ()),
+        origins=tuple(origins.of_launchers(launchers) if not complete else ()),
         reaches=tuple(dict.fromkeys(reaches)),
         programs=tuple(p.sighting() for p in members[-_MOST_PROGRAMS:] if not is_padbpy(p)),
     )
