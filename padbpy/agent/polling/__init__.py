@@ -1,0 +1,1 @@
+"""Loops in which a program polls MPI, read from its machine code or its Python source."""
