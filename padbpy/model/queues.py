@@ -16,6 +16,7 @@ class Communicator:
     rank: int | None  # this process's rank in it
     members: str | None  # world ranks in the communicator's order, as ranges: "0-3,8,6"
     remote_members: str | None = None  # the other group of an inter-communicator
+    foreign: bool = False  # some member of either group is outside this MPI_COMM_WORLD
 
 
 @dataclass(frozen=True)

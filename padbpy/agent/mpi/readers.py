@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Callable, Protocol, runtime_checkable
 
 from padbpy.agent.images import Module
@@ -86,6 +86,14 @@ class QueueReaders:
         able = (one for one in self._readers if isinstance(one, RequestReader))
         answers = (one.awaited(target, modules, memory, handles) for one in able)
         return next(filter(None, answers), None)
+
+    def sequence(self, target: Target) -> Hashable | None:
+        """The library's message counts, which stay equal while a running rank only waits."""
+        return None
+
+    def threads_may_call(self, target: Target) -> bool | None:
+        """Whether the library provides MPI_THREAD_MULTIPLE."""
+        return None
 
 
 def _offer(
