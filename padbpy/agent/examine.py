@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from padbpy.agent.calls.finder import CallFinder
-from padbpy.agent.hold import Capture
+from padbpy.agent.hold import STARVED, Capture
 from padbpy.agent.memory import Memory
 from padbpy.agent.stacks.unwind import Unwinder, Walk
 from padbpy.agent.target import Target
@@ -86,9 +86,8 @@ def examine(
             if walk.lacks_registers and thread.may_insist:
                 again = True
                 insist.add(thread.tid)
-            again |= (
-                not thread.registers and thread.state in "SD" and not capture.refusal
-            )  # it woke
+            woke = not thread.registers and thread.state in "SD" and not capture.refusal
+            again |= woke or thread.spared == STARVED
         finder.look(capture, walks, queues)
         again |= finder.again
         pages |= finder.pages

@@ -24,6 +24,7 @@ _ALL_STACK_BYTES = 4 << 20  # and from all of them together
 _STOP_SECONDS = 1.0  # for a thread to get a processor and stop
 _UNINTERRUPTIBLE_SECONDS = 0.02  # for one that went into state D meanwhile
 _OTHER_TRACER_SECONDS = 0.25  # another padbpy lets go well within this
+STARVED = "it got no processor in time"
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,8 @@ def _stop(pid: int, threads: list[_Thread], architecture: Architecture) -> None:
             ptrace.interrupt(thread.tid)
     start, waiting = time.monotonic(), threads
     while waiting := [t for t in waiting if not _settled(pid, t, start, architecture)]:
-        time.sleep(0.00002)
+        # A thread must be given a processor before it can stop, so do not compete for one.
+        time.sleep(max(0.00002, (time.monotonic() - start) / 8))
 
 
 def _settled(pid: int, thread: _Thread, start: float, architecture: Architecture) -> bool:
@@ -174,7 +176,7 @@ def _settled(pid: int, thread: _Thread, start: float, architecture: Architecture
             thread.wait = syscalls.wait_of(pid, thread.tid, thread.sleep, None)
             _decide(thread, ())
         elif waited > _STOP_SECONDS:
-            thread.spared, thread.sleep = f"it did not stop within {_STOP_SECONDS:g} s", None
+            thread.spared, thread.sleep = STARVED, None
     except OSError:
         thread.state, thread.spared, thread.sleep = "X", "it exited", None
     return thread.spared is not None

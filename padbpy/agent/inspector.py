@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_RANK_SECONDS = 4.0
+_RANK_SECONDS = 5.0  # more than four pauses of a starved rank take
 _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
 
 
