@@ -7,13 +7,18 @@ import sys
 from typing import TYPE_CHECKING
 
 from padbpy.agent.ranks.survey import Chosen, survey
+from padbpy.model.job import Marks
 from padbpy.model.protocol import (
+    Activities,
     Deepen,
     Depth,
     Find,
     Inspect,
     Inspection,
+    Observe,
+    Observed,
     Options,
+    Revisit,
     Survey,
     machine_id,
 )
@@ -21,12 +26,17 @@ from padbpy.model.ranges import spans
 
 if TYPE_CHECKING:
     from padbpy.agent.inspector import Inspector
+    from padbpy.agent.progress.watch import Watch
 
 
 class Node:
     _options: Options
+    _marks: Marks
     _chosen: list[Chosen]
+    _members: list[int]  # the pids of all the job's processes
     _inspector: Inspector | None = None
+    _inspected = False  # since the latest `Find`
+    _watch: Watch | None = None
 
     def find(self, request: Find, deadline: float) -> Survey:
         self._options = options = request.options
@@ -35,7 +45,8 @@ class Node:
         os.environ.pop("DEBUGINFOD_URLS", None)
         if options.debuginfod_urls:
             os.environ["DEBUGINFOD_URLS"] = options.debuginfod_urls
-        answer, self._chosen = survey(request, deadline)
+        answer, self._chosen, self._members = survey(request, deadline)
+        self._marks, self._inspected = request.marks, False
         return answer
 
     def inspect(self, request: Inspect, deadline: float) -> Inspection:
@@ -51,7 +62,21 @@ class Node:
             from padbpy.agent.inspector import Inspector
 
             self._inspector = Inspector(self._options)
+        self._inspected = True
         return self._inspector.inspect(chosen, request, deadline)
+
+    def observe(self, request: Observe, deadline: float) -> Observed:
+        self._watch = self._inspector.watch() if self._inspector and self._inspected else None
+        if self._watch:
+            self._watch.observe(request.seconds, deadline)
+        return Observed()
+
+    def revisit(self, request: Revisit, deadline: float) -> Activities:
+        from padbpy.agent.progress import traces
+
+        watch, self._watch = self._watch, None
+        alike = watch.revisit(deadline) if watch else ()
+        return Activities(alike, *traces.of_job(self._members, self._marks, deadline))
 
     def deepen(self, request: Deepen, deadline: float) -> Depth:
         pids = request.pids.get(machine_id(), ())

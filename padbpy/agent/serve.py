@@ -16,7 +16,7 @@ from padbpy.agent import children, limits
 from padbpy.agent.node import Node
 from padbpy.model import wire
 from padbpy.model.codec import pack, unpack
-from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, machine_id
+from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
 _IDLE_SECONDS = 600
@@ -39,6 +39,8 @@ def serve(host_variable: str | None) -> NoReturn:
     operations: dict[str, tuple[type, Any]] = {
         "Find": (Find, node.find),
         "Inspect": (Inspect, node.inspect),
+        "Observe": (Observe, node.observe),
+        "Revisit": (Revisit, node.revisit),
         "Deepen": (Deepen, node.deepen),
     }
     seconds = 0.0

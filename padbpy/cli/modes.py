@@ -34,6 +34,10 @@ def _report(snapshot: Snapshot, style: Style) -> Iterator[str]:
     return report.full_report(snapshot, style.settings, several=style.several)
 
 
+def _deadlock(snapshot: Snapshot, style: Style) -> Iterator[str]:
+    return report.deadlock_report(snapshot, several=style.several)
+
+
 def _stacks(snapshot: Snapshot, style: Style) -> Iterator[str]:
     if style.tree:
         return stacks.as_tree(snapshot, style.settings)
@@ -50,10 +54,11 @@ def _queues(snapshot: Snapshot, style: Style) -> Iterator[str]:
     return lay_out(((rank.rank, queues.per_rank(rank)) for rank in snapshot.ranks), style.layout)
 
 
-FULL_REPORT = Mode("--full-report", Wants(True, True, "some"), _report, whole=True)
+FULL_REPORT = Mode("--full-report", Wants(True, True, "some", progress=True), _report, whole=True)
 _STACKS = Mode("-x", Wants(stacks=True), _stacks)
 MODES = {
     "full_report": FULL_REPORT,
+    "deadlock": Mode("-j", Wants(True, True, progress=True), _deadlock, whole=True),
     "stack_trace_full": Mode("-X", Wants(stacks=True, variables="all"), _full_stacks),
     "stack_trace": _STACKS,
     "mpi_queue": Mode("-Q", Wants(queues=True), _queues),
@@ -75,7 +80,7 @@ def chosen(arguments: Namespace, settings: Settings) -> Mode:
     if not modes:
         raise UsageError("say what to show", remedy="try padbpy --full-report JOBID, or see --help")
     mode = modes[0]
-    if arguments.tree and mode.wants and not mode.wants.stacks:
+    if arguments.tree and mode.wants and mode.flag not in ("--full-report", "-x", "-X"):
         raise UsageError(f"-t is for stacks, not {mode.flag}", remedy="use -c to merge like ranks")
     if mode is _STACKS and (settings.stack_shows_params or settings.stack_shows_locals):
         return mode._replace(wants=Wants(stacks=True, variables="all"))

@@ -48,7 +48,8 @@ def build() -> argparse.ArgumentParser:
 
     flags(
         "what to show",
-        ("--full-report", "merged stacks with parameters and locals, and message queues"),
+        ("--full-report", "the verdict, merged stacks with variables, and message queues"),
+        ("-j --deadlock", "whether the job is hung or slow, and its collectives"),
         ("-x --stack-trace", "each rank's stack"),
         ("-X --stack-trace-full", "each rank's stack, with parameters and locals"),
         ("-Q -q --mpi-queue --message-queue", "communicators and message queues"),

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from padbpy.collect.roster import Roster
+from padbpy.model.activity import Activity
 from padbpy.model.calls import MpiCall
 from padbpy.model.codec import Malformed
-from padbpy.model.protocol import Depth, Failure, Inspection
+from padbpy.model.protocol import Activities, Depth, Failure, Inspection
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Missing, Note, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
@@ -23,9 +24,12 @@ class NodeFacts(NamedTuple):
     queues: dict[int, Queues]
     failures: dict[int, Failure]
     calls: dict[int, MpiCall]
+    activities: dict[int, Activity]
 
 
-def facts_of(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> NodeFacts:
+def facts_of(
+    inspection: Inspection, stacks: dict[tuple[Frame, ...], Any], watched: Activities | None
+) -> NodeFacts:
     """`stacks` gathers the distinct stacks of all nodes. Raises `Malformed`."""
     threads = {}
     try:
@@ -50,6 +54,7 @@ def facts_of(inspection: Inspection, stacks: dict[tuple[Frame, ...], Any]) -> No
         {one.pid: one.queues for one in inspection.queues},
         {pid: failure for failure in inspection.failures for pid in failure.pids},
         dict(zip(pids[::-1], calls[::-1])),  # so that each process's first stands
+        {pid: one.activity for one in (watched.alike if watched else ()) for pid in one.pids},
     )
 
 
@@ -71,7 +76,12 @@ def ranks_of(
         if failure := node.failures.get(pid):
             lacking[Missing(host, None, failure.reason, failure.remedy, failure.part)].append(rank)
         if not failure or failure.part:
-            seen = node.threads.get(pid), node.queues.get(pid), node.calls.get(pid)
+            seen = (
+                node.threads.get(pid),
+                node.queues.get(pid),
+                node.calls.get(pid),
+                node.activities.get(pid),
+            )
             ranks.append(Rank(rank, host, pid, found.exe, found.state, found.because, *seen))
     return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
 

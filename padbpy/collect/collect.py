@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from padbpy.analysis.representatives import representatives
-from padbpy.collect import assemble, discover
+from padbpy.collect import assemble, discover, progress
 from padbpy.collect.roster import Roster, missing, troubles
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.codec import Malformed
-from padbpy.model.protocol import Deepen, Depth, Inspect, Inspection, Survey
+from padbpy.model.protocol import Activities, Deepen, Depth, Inspect, Inspection, Survey
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note, Part, Snapshot
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -26,6 +27,7 @@ class Wants:
     variables: Literal["none", "some", "all"] = "none"
     ranks: tuple[range, ...] | None = None
     hosts_given: bool = False
+    progress: bool = False  # which needs stacks and queues
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -33,6 +35,7 @@ class Wants:
             "stacks": self.stacks,
             "variables": self.variables != "none",
             "queues": self.queues,
+            "progress": self.progress,
         }
         return tuple(part for part, wanted in asked.items() if wanted)
 
@@ -46,11 +49,32 @@ class Wants:
 
 def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants) -> list[Snapshot]:
     """A snapshot of each launch that the job has running."""
-    uid = discover.owner_uid(job)
-    marks = manager.marks(job)
-    follow = marks.pid is not None and not wants.hosts_given
-    with Fleet(job, manager, settings) as fleet:
-        surveys, every = discover.survey_hosts(fleet, job, marks, uid, settings, follow=follow)
+    with Session(job, manager, settings) as session:
+        return session.look(wants)
+
+
+class Session:
+    """Agents on a job's nodes, kept for as many looks as are wanted."""
+
+    def __init__(self, job: Job, manager: ResourceManager, settings: Settings) -> None:
+        self._job = job
+        self._settings = settings
+        self._uid = discover.owner_uid(job)
+        self._marks = manager.marks(job)
+        self._fleet = Fleet(job, manager, settings)
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._fleet.close()
+
+    def look(self, wants: Wants) -> list[Snapshot]:
+        job, fleet, settings, marks = self._job, self._fleet, self._settings, self._marks
+        follow = marks.pid is not None and not wants.hosts_given
+        surveys, every = discover.survey_hosts(
+            fleet, job, marks, self._uid, settings, follow=follow
+        )
         if follow:
             used = {*fleet.failures, *(host for one in every for host in one.nodes)}
             job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
@@ -65,8 +89,12 @@ def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants
         unreached = dict(fleet.failures)
         spans = {one.launch.id: fold(sorted(_seated(one, wants))) for one in launches}
         answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
-        base = Snapshot(job, None, wants.parts, notes=tuple(notes))
-        snapshots = merge(base, launches, wants, surveys, answers, unreached, dict(fleet.failures))
+        lost = dict(fleet.failures)
+        watched = progress.watch(fleet, settings) if wants.progress else progress.UNWATCHED
+        base = Snapshot(
+            job, None, wants.parts, notes=(*notes, *watched.notes), progress=watched.progress
+        )
+        snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
         return (
             _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots
         )
@@ -80,13 +108,14 @@ def merge(
     answers: dict[str, Inspection],
     unreached: dict[str, str],
     lost: dict[str, str],
+    activities: Mapping[str, Activities],
 ) -> list[Snapshot]:
     """`unreached` hosts failed before they were surveyed; `lost` ones at any time."""
     facts = {}
     stacks: dict[Any, Any] = {}
     for host, answer in answers.items():
         try:
-            facts[host] = assemble.facts_of(answer, stacks)
+            facts[host] = assemble.facts_of(answer, stacks, activities.get(host))
         except Malformed as error:
             lost = {**lost, host: f"its agent failed: {error}"}
     trouble = troubles(surveys, {h: why for h, why in unreached.items() if h not in surveys})
@@ -137,9 +166,6 @@ def _deepen(
     before = set(fleet.failures)
     request = Deepen({machine: tuple(some) for machine, some in pids.items()}, budget)
     depths = fleet.ask(request, Depth, budget + 1)
-    notes = assemble.notes_of(depths.items()) + [
-        Note(f"no parameters or locals: {reason}", hosts=(host,))
-        for host, reason in fleet.failures.items()
-        if host not in before
-    ]
+    notes = assemble.notes_of(depths.items())
+    notes += progress.lost_since(fleet, before, "no parameters or locals")
     return [assemble.deepened(snapshot, depths, notes) for snapshot in snapshots]

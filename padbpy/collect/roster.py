@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from padbpy.model.protocol import Found, LaunchHere, Survey
@@ -78,7 +78,7 @@ def _seat(roster: Roster, surveys: Mapping[str, Survey]) -> None:
 
 def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
     reason = "the program is not running: it has exited, or has not been started"
-    return Missing(host, (rank,), reason, processes=processes)
+    return Missing(host, (rank,), reason, processes=processes, gone=True)
 
 
 def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list[Missing]:
@@ -100,6 +100,7 @@ def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> 
         seen[host] += 1
     placed: dict[str | None, set[int]] = {}
     suspects = dict.fromkeys(troubled)
+    short = 0  # of the ranks that were started on hosts that could be read
     for host, here in roster.nodes.items():
         if here.local_ranks is not None:
             placed[host] = unseen.intersection(here.local_ranks)
@@ -107,7 +108,8 @@ def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> 
             suspects.pop(host, None)
         elif here.local_size is not None and here.local_size > seen[host]:
             suspects[host] = None
-    if len(suspects) == 1:
+            short += 0 if host in troubled else here.local_size - seen[host]
+    if len(suspects) == 1 and (troubled or len(unseen) == short):
         placed[next(iter(suspects))], unseen = unseen, set()
 
     for one in trouble:
@@ -119,8 +121,12 @@ def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> 
         elif unseen or (wanted is None and (not one.processes or roster.launch.size is None)):
             entries.append(one)
     gone = "no process: exited, or never started"
-    entries += [Missing(host, _sorted(ranks), gone) for host, ranks in placed.items() if ranks]
-    if unseen:
+    entries += [
+        Missing(host, _sorted(ranks), gone, gone=True) for host, ranks in placed.items() if ranks
+    ]
+    if unseen and len(unseen) == short:
+        entries.append(Missing(None, _sorted(unseen), gone, gone=True))
+    elif unseen:
         reason = (
             "not found on the hosts that answered" if trouble else gone + ", or on another host"
         )
@@ -136,7 +142,7 @@ def _only(entries: list[Missing], wanted: set[int]) -> list[Missing]:
     for one in entries:
         ranks = one.ranks and tuple(rank for rank in one.ranks if rank in wanted)
         if ranks != ():
-            kept.append(Missing(one.host, ranks, one.reason, one.remedy, one.part, one.processes))
+            kept.append(replace(one, ranks=ranks))
     return kept if any(one.ranks for one in kept) else []
 
 

@@ -56,6 +56,9 @@ class Settings:
     gdb_budget: float = _row(
         values.seconds, "10s", "Time that --full-report spends on parameters and locals"
     )
+    progress_window: float = _row(
+        values.deadline, "1s", "Time for which the ranks are watched, to reach a verdict"
+    )
     unwinder: str = _row(
         values.choice("auto", "gdb", "gdb-attach"),
         "auto",

@@ -33,10 +33,7 @@ class Fleet:
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
 
-    def __enter__(self) -> Fleet:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         for link in self._links:
             link.hang_up()
         deadline = time.monotonic() + _EXIT_SECONDS

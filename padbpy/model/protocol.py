@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+from padbpy.model.activity import Activity
 from padbpy.model.calls import MpiCall
 from padbpy.model.job import Marks
 from padbpy.model.queues import Queues
@@ -167,6 +168,37 @@ class Inspection:
     calls: tuple[MpiCall, ...] = ()
     # For each thread that is in MPI, in the threads' order: pid, tid, and an index into `calls`.
     callers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Watch the ranks that `Inspect` took, holding none. Answered by `Observed`."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Observed:
+    pass
+
+
+@dataclass(frozen=True)
+class Revisit:
+    """Once every node has finished `Observe`, pause the ranks again. Answered by `Activities`."""
+
+
+@dataclass(frozen=True)
+class ActingAlike:
+    activity: Activity
+    pids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Activities:
+    alike: tuple[ActingAlike, ...] = ()
+    output_age: int | None = None
+    exception: str | None = None
+    oom_kills: int = 0
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.activity import Activity, Progress
 from padbpy.model.calls import MpiCall
 from padbpy.model.job import Job
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
 
-Part = Literal["stacks", "variables", "queues"]
+Part = Literal["stacks", "variables", "queues", "progress"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Rank:
     threads: tuple[Thread, ...] | None = None  # the main thread first
     queues: Queues | None = None
     mpi_call: MpiCall | None = None  # of the first thread that is in MPI
+    activity: Activity | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Missing:
     remedy: str | None = None
     part: Part | None = None
     processes: tuple[Sighting, ...] = ()
+    gone: bool = False  # their node was searched, and the program is not running there
 
 
 @dataclass(frozen=True)
@@ -73,3 +76,4 @@ class Snapshot:
     ranks: tuple[Rank, ...] = ()  # in rank order
     missing: tuple[Missing, ...] = ()
     notes: tuple[Note, ...] = ()
+    progress: Progress | None = None

@@ -27,7 +27,8 @@ class Chosen(NamedTuple):
     because: str
 
 
-def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
+def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[int]]:
+    """The answer, the ranks in it, and the pids of all the job's processes."""
     roles = Roles(request.options.scripts, request.options.launchers)
     processes = scan(request.uid, deadline)
     root = request.marks.pid if request.machine == machine_id() else None
@@ -36,7 +37,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
     if request.marks.single:
         named = [Choice(p, "it is the pid given") for p in members if p.pid == root and not p.dead]
         launches, chosen = _alone(named)
-        return Survey(launches, _fold(chosen)), chosen
+        return Survey(launches, _fold(chosen)), chosen, [process.pid for process in members]
 
     placed = place([process for process in processes if process.owned], roles)
     groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
@@ -83,7 +84,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen]]:
         reaches=tuple(dict.fromkeys(reaches)),
         programs=tuple(p.sighting() for p in members[-_MOST_PROGRAMS:] if not is_padbpy(p)),
     )
-    return answer, chosen
+    return answer, chosen, [process.pid for process in members if not is_padbpy(process)]
 
 
 def _under_daemon(process: Process, roles: Roles) -> bool:

@@ -1,0 +1,1 @@
+"""Watching ranks, to see which of them get anywhere."""

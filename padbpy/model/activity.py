@@ -1,0 +1,48 @@
+"""What was seen to change while a job was watched. docs/verdict.md has the method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Doing = Literal[
+    "mpi",  # waiting in the same call at every look
+    "polling",  # in a loop that only tests for a message
+    "busy",  # going in and out of MPI, or copying data within it
+    "computing",
+    "io",
+    "sleeping",  # for a set time
+    "helper",  # waiting for another process, which is at work
+    "blocked",  # outside MPI, with no time limit
+    "device",  # waiting for a GPU
+    "stopped",
+    "crashed",
+    "starved",  # it got too little processor time to tell
+    "unknown",
+]
+# "unseen": the transport gives no signal. "undelivered": the network has not taken what was sent.
+Motion = Literal["moved", "still", "unseen", "undelivered"]
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One rank over the whole window."""
+
+    doing: Doing
+    messages: Motion
+    thread: int = 0  # the one that `doing` describes, as an index into the rank's threads
+    # The function that it polls, the signal that it handles, the GPU library, the helper's name,
+    # or why it is unknown.
+    detail: str | None = None
+    holder: str | None = None  # who has the lock, or the child, that it is blocked on
+    ticking: bool = False  # another thread wakes now and then, and could end its wait
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The whole launch over the window."""
+
+    seconds: float  # for which every rank was watched and none was held
+    output_age: int | None = None  # seconds since the job last wrote to its output file
+    exception: str | None = None  # the last line of a Python traceback near the end of that file
+    oom_kills: dict[str, int] | None = None  # in the job's cgroup, by host
