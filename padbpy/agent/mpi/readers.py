@@ -42,6 +42,17 @@ class RequestReader(Protocol):
         """The only one of these requests that is not complete. Never raises."""
 
 
+@runtime_checkable
+class ProgressReader(Protocol):
+    """A reader that can also help to tell whether a running rank is only waiting."""
+
+    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+        """None unless every completed receive is counted. Never raises."""
+
+    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
+        """Never raises."""
+
+
 # First come first.
 READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader, UnsupportedReader)
 
@@ -52,6 +63,7 @@ class QueueReaders:
     def __init__(self, dll: str | None = None) -> None:
         """`dll` is the `mpi-dll` setting."""
         self._readers = [make() for make in READERS]
+        self._progress = [one for one in self._readers if isinstance(one, ProgressReader)]
         self._dll, self._dll_first = DllReader(dll), bool(dll)
 
     def preload(self) -> None:
@@ -89,11 +101,15 @@ class QueueReaders:
 
     def sequence(self, target: Target) -> Hashable | None:
         """The library's message counts, which stay equal while a running rank only waits."""
-        return None
+        modules = self.libraries(target)
+        answers = (one.sequence(target, modules) for one in self._progress)
+        return next((answer for answer in answers if answer is not None), None)
 
     def threads_may_call(self, target: Target) -> bool | None:
         """Whether the library provides MPI_THREAD_MULTIPLE."""
-        return None
+        modules = self.libraries(target)
+        answers = (one.threads_may_call(target, modules) for one in self._progress)
+        return next((answer for answer in answers if answer is not None), None)
 
 
 def _offer(

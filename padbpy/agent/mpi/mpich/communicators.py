@@ -77,7 +77,8 @@ class Comm:
     def describe(self) -> Communicator:
         remote = _ranges(self.peers) if self.inter else None
         members = _ranges(self.members)
-        return Communicator(self.name, self.id, self.size, self.rank, members, remote)
+        foreign = members is None or (self.inter and remote is None)
+        return Communicator(self.name, self.id, self.size, self.rank, members, remote, foreign)
 
     def _read(self, size: int, *, remote: bool) -> Members:
         state = self._state
@@ -137,10 +138,7 @@ class Communicators:
         described = [comm.describe() for comm in shown]
         if [(comm.id, comm.size) for comm in shown[:2]] != [(0, state.size), (1, 1)]:
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
-        self.foreign = any(
-            found.members is None or (comm.inter and found.remote_members is None)
-            for comm, found in zip(shown, described)
-        )
+        self.foreign = any(comm.foreign for comm in described)
         if self.foreign:
             findings.explain("processes that were spawned or connected to have no world rank")
         findings.communicators = tuple(described[:MOST_LISTED])

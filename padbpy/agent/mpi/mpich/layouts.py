@@ -35,6 +35,8 @@ class Layout(NamedTuple):
     table_entries: int
     table_entry_size: int
     workers: int  # the most that MPIDI_UCX_global has room for
+    # MPIDI_global's count of freed requests, from its avt_mgr. MPICH 5 keeps no such count.
+    freed_requests: int | None
 
 
 LAYOUTS = (
@@ -59,6 +61,7 @@ LAYOUTS = (
         table_entries=16,
         table_entry_size=16,
         workers=1,
+        freed_requests=616,
     ),
     Layout(  # ch4:ucx,ofi, as on PyPI and conda-forge
         major=5,
@@ -81,6 +84,7 @@ LAYOUTS = (
         table_entries=8,
         table_entry_size=32784,
         workers=64,
+        freed_requests=None,
     ),
 )
 

@@ -100,6 +100,11 @@ class Globals:
 
     def address_table(self) -> int | None:
         """MPIDI_global.avt_mgr's table for MPI_COMM_WORLD."""
+        address = self.address_manager()
+        return address and self.memory.pointer(address + 16)
+
+    def address_manager(self) -> int | None:
+        """MPIDI_global.avt_mgr."""
 
         def candidates() -> Iterator[int]:
             for address, (counts, free, first, tables) in self._words():
@@ -111,8 +116,7 @@ class Globals:
             size = memory.integer(first + self.layout.table_size)
             return bool(memory.pointer(tables) == first and size == self.size)
 
-        address = self._find("addresses", candidates, fits)
-        return address and self.memory.pointer(address + 16)
+        return self._find("addresses", candidates, fits)
 
     def ucx(self, worker_context: int) -> int | None:
         """MPIDI_UCX_global: a context, then a worker that points back to it."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from importlib import import_module
 
 from padbpy.agent.images import Image, Module
 from padbpy.agent.memory import Memory, Unreadable
@@ -13,12 +14,15 @@ from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
 from padbpy.agent.mpi.mpich.layouts import UcxLayout
 from padbpy.agent.mpi.mpich.library import Globals, Library
 from padbpy.agent.mpi.mpich.requests import Requests
+from padbpy.agent.mpi.mpich.sequence import read_sequence
 from padbpy.agent.mpi.mpich.tally import QUEUES, UNEXPECTED, Tally
 from padbpy.agent.mpi.mpich.ucx import Ucx
 from padbpy.agent.mpi.mpich.unexpected import read_unexpected
 from padbpy.agent.target import Target
 from padbpy.model.calls import Awaited
 from padbpy.model.queues import Communicator, Queues
+
+_SINGLE, _MULTIPLE = 0, 3  # the lowest and highest thread levels
 
 
 class MpichReader:
@@ -29,7 +33,8 @@ class MpichReader:
         self._ucx_layouts: dict[Image, UcxLayout | None] = {}
 
     def preload(self) -> None:
-        pass
+        with suppress(ImportError):
+            import_module("padbpy.agent.mpi.mpich.thread_level")
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         if (found := self._recognise(modules)) is None:
@@ -62,6 +67,29 @@ class MpichReader:
                 with suppress(Untrusted):
                     ucx = Ucx.find(state, target, self._ucx_layouts)
                 return only_pending(state, ucx, handles)
+        return None
+
+    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+        found = self._recognise(modules)
+        if found and (freed_at := found[0].layout.freed_requests) is not None:
+            with suppress(Untrusted, Unreadable):
+                state = Globals(*found, target.memory_fd, target.memory())
+                return read_sequence(state, Ucx.find(state, target, self._ucx_layouts), freed_at)
+        return None
+
+    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
+        if (found := self._recognise(modules)) is None:
+            return None
+        library, module = found
+        # capstone has a native library, which may not load on a node.
+        with suppress(ImportError, Untrusted, Unreadable):
+            from padbpy.agent.mpi.mpich.thread_level import variable
+
+            # The level means nothing until MPI is running, which this checks.
+            state = Globals(library, module, target.memory_fd, target.memory())
+            if (address := variable(module.image)) is not None:
+                level = state.memory.integer(module.bias + address)
+                return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
         return None
 
     def _read_queues(

@@ -14,7 +14,7 @@ from padbpy.model.ranges import fold
 ANY = -1  # MPI_ANY_SOURCE and MPI_ANY_TAG
 _INTER, _NAMED, _INTRINSIC, _FREED, _PML_ADDED, _GLOBAL_INDEX = 1, 2, 4, 0x10, 0x1000, 0x10000
 _WORLD, _SELF, _NULL = range(3)  # their slots in the table
-_RESERVED = 1  # stands in a slot while ranks agree on an id
+RESERVED = 1  # stands in a slot while ranks agree on an id
 _MOST_SLOTS = 1 << 20
 _MOST_READ = 4096  # each costs a few pages
 
@@ -22,6 +22,17 @@ _MOST_READ = 4096  # each costs a few pages
 def is_collective(tag: int) -> bool:
     """A program may not use negative tags, so the library takes them for itself."""
     return tag < ANY
+
+
+def table_slots(objects: Objects, table: int, most: int = _MOST_SLOTS) -> tuple[int, ...]:
+    array = objects.checked("opal_pointer_array_t", table)
+    if not _NULL < array.size <= most:
+        raise Untrusted(f"the table of communicators has {array.size} slots")
+    slots = objects.pointers(array.items, array.size)
+    # Giving back a reserved id can leave a slot empty but counted as taken, never the reverse.
+    if not 0 <= array.free <= slots.count(0):
+        raise Untrusted("the table of communicators is not as full as it says")
+    return slots
 
 
 class Comm(NamedTuple):
@@ -36,8 +47,8 @@ class Communicators:
     def __init__(self, objects: Objects, findings: Findings, table: int, own_proc: int) -> None:
         self._objects = objects
         self._findings = findings
-        slots = self._slots(table)
-        used = [(slot, at) for slot, at in enumerate(slots) if at not in (0, _RESERVED)]
+        slots = table_slots(objects, table)
+        used = [(slot, at) for slot, at in enumerate(slots) if at not in (0, RESERVED)]
         self.complete = len(used) <= _MOST_READ
         fields = {
             at: found
@@ -76,16 +87,6 @@ class Communicators:
             size,
             comm.id,
         )
-
-    def _slots(self, table: int) -> tuple[int, ...]:
-        array = self._objects.checked("opal_pointer_array_t", table)
-        if not _NULL < array.size <= _MOST_SLOTS:
-            raise Untrusted(f"the table of communicators has {array.size} slots")
-        slots = self._objects.pointers(array.items, array.size)
-        # Giving back a reserved id can leave a slot empty but counted as taken, never the reverse.
-        if not 0 <= array.free <= slots.count(0):
-            raise Untrusted("the table of communicators is not as full as it says")
-        return slots
 
     def _occupant(self, slots: Sequence[int], slot: int) -> Any:
         """The fields of the communicator in a slot, if this process is a member of one there."""
@@ -149,9 +150,9 @@ class Communicators:
         comm = self.by_address[address]
         members = self._groups.members(fields.local_group)
         remote = self._ranges(comm.peers) if fields.flags & _INTER else None
-        return Communicator(
-            comm.name, comm.id, len(members), fields.rank, self._ranges(members), remote
-        )
+        local = self._ranges(members)
+        foreign = local is None or (bool(fields.flags & _INTER) and remote is None)
+        return Communicator(comm.name, comm.id, len(members), fields.rank, local, remote, foreign)
 
     def _ranges(self, members: Sequence[int | None]) -> str | None:
         if isinstance(members, range) and len(members) > 1:

@@ -23,34 +23,52 @@ class Peer(NamedTuple):
     early: int  # the first of the messages that overtook an earlier one, or 0
 
 
+class Ob1:
+    """Places in the state of a communicator, and in that of each of its peers."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        sizes = objects.layout.sizes
+        base, mutex, a_list = sizes["opal_object_t"], sizes["opal_mutex_t"], sizes["opal_list_t"]
+        # A communicator's state: a counter, a lock, wildcard receives, a lock, and three words.
+        self.wild_at = base + 8 + mutex
+        self._procs_at = self.wild_at + a_list + mutex
+        # A peer's: its process, sequence numbers, early messages, posted receives, unexpected ones.
+        self.numbers_at, self.early_at, self.posted_at = base + 8, base + 16, base + 24
+        self.unexpected_at = self.posted_at + a_list
+        self._peer_size = self.unexpected_at + a_list
+
+    def peer_array(self, state: int) -> tuple[int, ...]:
+        """The address and length of a communicator's array of peers, each made on first use."""
+        self._expect(state, "mca_pml_ob1_comm_t", self._procs_at + 24)
+        return self._objects.pointers(state + self._procs_at, 2)
+
+    def expect_peer(self, address: int) -> None:
+        self._expect(address, "mca_pml_ob1_comm_proc_t", self._peer_size)
+
+    def _expect(self, address: int, name: str, size: int) -> None:
+        if self._objects.expect(address, name).size != size:
+            raise Untrusted(f"this build's {name} is not the usual one")
+
+
 def peers(objects: Objects, communicators: Communicators) -> list[Peer]:
-    sizes = objects.layout.sizes
-    base, mutex, a_list = sizes["opal_object_t"], sizes["opal_mutex_t"], sizes["opal_list_t"]
-    # A communicator's state: a counter, a lock, wildcard receives, a lock, and three words.
-    wild_at = base + 8 + mutex
-    procs_at = wild_at + a_list + mutex
-    # A peer's: its process, sequence numbers, early messages, posted receives, unexpected ones.
-    early_at, posted_at = base + 16, base + 24
+    ob1 = Ob1(objects)
     found = []
     for comm in communicators.by_address.values():
         if comm.matching is None:
             continue
-        _expect(objects, comm.matching, "mca_pml_ob1_comm_t", procs_at + 24)
-        procs, count = objects.pointers(comm.matching + procs_at, 2)
+        procs, count = ob1.peer_array(comm.matching)
         if count != len(comm.peers):
             raise Untrusted(f"ob1 has {count} peers for {comm.name}, not {len(comm.peers)}")
-        found.append(Peer(comm, ANY, comm.matching + wild_at, None, 0))
+        found.append(Peer(comm, ANY, comm.matching + ob1.wild_at, None, 0))
         for rank, proc in enumerate(objects.pointers(procs, count)):
-            if proc:  # made on first use
-                _expect(objects, proc, "mca_pml_ob1_comm_proc_t", posted_at + 2 * a_list)
-                early = objects.memory.pointer(proc + early_at)
-                found.append(Peer(comm, rank, proc + posted_at, proc + posted_at + a_list, early))
+            if proc:
+                ob1.expect_peer(proc)
+                early = objects.memory.pointer(proc + ob1.early_at)
+                found.append(
+                    Peer(comm, rank, proc + ob1.posted_at, proc + ob1.unexpected_at, early)
+                )
     return found
-
-
-def _expect(objects: Objects, address: int, name: str, size: int) -> None:
-    if objects.expect(address, name).size != size:
-        raise Untrusted(f"this build's {name} is not the usual one")
 
 
 class Budget:

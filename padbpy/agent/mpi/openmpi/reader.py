@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
 from padbpy.agent.images import Image, Module
@@ -15,6 +15,7 @@ from padbpy.agent.mpi.openmpi.library import Library, address_of, label
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.agent.mpi.openmpi.pools import Pool
 from padbpy.agent.mpi.openmpi.requests import RECEIVE_CLASS, SEND_CLASS, Requests
+from padbpy.agent.mpi.openmpi.sequence import read_sequence
 from padbpy.agent.mpi.openmpi.unexpected import Unexpected, stray_list
 from padbpy.agent.target import Target
 from padbpy.model.calls import Awaited
@@ -24,6 +25,7 @@ from padbpy.model.queues import Communicator, Queues
 _NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
 # The head of every component: Open MPI's version, the framework's name, and its own.
 _COMPONENT = "<28x3i32s12x64s"
+_THREAD_MULTIPLE = 3
 
 
 class OpenMpiReader:
@@ -61,6 +63,25 @@ class OpenMpiReader:
         with suppress(Untrusted, Unreadable):
             rank = self._rank(target, modules, memory)
             return rank.awaited(handles) if rank else None
+        return None
+
+    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+        with suppress(Untrusted, Unreadable):
+            rank = self._rank(target, modules, target.memory())
+            return rank.sequence() if rank else None
+        return None
+
+    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
+        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
+        if module is None:
+            return None
+        memory = target.memory()
+        with suppress(Untrusted, Unreadable):
+            if _RUNNING <= memory.integer(address_of(module, "ompi_mpi_state")) <= _WAITING:
+                level = memory.integer(address_of(module, "ompi_mpi_thread_provided"))
+                # A session may have asked for more than MPI_Init did.
+                multiple = memory.integer(address_of(module, "ompi_mpi_thread_multiple"), 1)
+                return level == _THREAD_MULTIPLE or bool(multiple)
         return None
 
     def _rank(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
@@ -110,6 +131,11 @@ class _Rank:
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
         return only_pending(self._objects, self.communicators(), handles)
+
+    def sequence(self) -> Hashable | None:
+        if self._pml != "ob1":
+            return None
+        return read_sequence(self._objects, address_of(self._module, "ompi_mpi_communicators"))
 
     def read(self) -> None:
         findings = self._findings
