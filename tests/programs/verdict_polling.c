@@ -1,0 +1,72 @@
+/* Rank 1 polls for a message from rank 2, which is in the barrier and never sends it. */
+#include "verdict_modes.h"
+
+static void test_until_done(int microseconds, long steps)
+{
+    MPI_Request request;
+    MPI_Irecv(in, 1, MPI_INT, 2, 6, WORLD, &request);
+    for (int done = 0; !done;) {
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        if (microseconds)
+            usleep(microseconds);
+        if (steps)
+            compute(steps);
+    }
+}
+
+static void probe_until_found(int microseconds)
+{
+    for (int found = 0; !found;) {
+        MPI_Iprobe(2, 6, WORLD, &found, MPI_STATUS_IGNORE);
+        if (microseconds)
+            usleep(microseconds);
+    }
+}
+
+/* MPI_Test and nothing else. */
+static void test_spinning(void)
+{
+    if (rank == 1)
+        test_until_done(0, 0);
+}
+
+/* MPI_Test with a pause between tries. */
+static void test_sleeping(void)
+{
+    if (rank == 1)
+        test_until_done(1000, 0);
+}
+
+/* MPI_Iprobe and nothing else. */
+static void iprobe_spinning(void)
+{
+    if (rank == 1)
+        probe_until_found(0);
+}
+
+/* MPI_Iprobe with a pause between tries. */
+static void iprobe_sleeping(void)
+{
+    if (rank == 1)
+        probe_until_found(1000);
+}
+
+/* Not hung: it works between tries, and for all that can be seen may stop when the work is done. */
+static void test_computing(void)
+{
+    if (rank == 1)
+        test_until_done(0, 200000);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct mode modes[] = {
+        MODE(test_spinning),
+        MODE(test_sleeping),
+        MODE(iprobe_spinning),
+        MODE(iprobe_sleeping),
+        MODE(test_computing),
+        {0},
+    };
+    return run_mode(modes, argc, argv);
+}

@@ -1,0 +1,28 @@
+"""Modes as in verdict_modes.h, through mpi4py."""
+
+import os
+import socket
+import sys
+
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+
+
+def ring():
+    """Every rank receives first."""
+    world.recv(source=(world.rank - 1) % world.size)
+
+
+def straggler():
+    """Rank 2 computes in the interpreter."""
+    total = 0
+    for number in range(1 << 46 if world.rank == 2 else 0):
+        total += number % 7
+
+
+mode = {"ring": ring, "straggler": straggler}[sys.argv[1]]
+world.Barrier()
+os.write(1, f"ready {world.rank} {os.getpid()} {socket.gethostname()}\n".encode())
+mode()
+world.Barrier()
