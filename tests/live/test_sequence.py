@@ -117,14 +117,23 @@ def test_too_many_communicators():
 
 
 @pytest.mark.parametrize("mpi", OPEN_MPIS)
-@pytest.mark.parametrize(
-    "environ",
-    [pytest.param({"OVERTAKING": "1"}, marks=WIDE), {"OMPI_MCA_coll_sm_priority": "100"}],
-    ids=["overtaking", "shared-memory collectives"],
-)
-def test_traffic_that_ob1_does_not_number(mpi, environ):
-    with stepping(mpi, MULTIPLE, **environ) as rank:
+def test_collectives_that_go_around_ob1(mpi):
+    with stepping(mpi, MULTIPLE, OMPI_MCA_coll_sm_priority="100") as rank:
         assert (rank.sequence(), rank.threads_may_call()) == (None, True)
+
+
+@WIDE
+def test_messages_that_may_overtake():
+    with stepping(OPEN_MPI, SINGLE, OVERTAKING="1") as rank:
+        assert rank.sequence() is None
+
+
+@WIDE
+def test_a_build_that_numbers_them_despite_the_hint():
+    with stepping(OPEN_MPI_WHEEL, SINGLE, "recv", "recv", OVERTAKING="1") as rank:
+        before = rank.waiting(0)
+        rank.do("step")
+        assert rank.waiting(1) != before
 
 
 @WIDE
