@@ -26,3 +26,7 @@ class UnknownJob(PadbError):
 
 class SchedulerError(PadbError):
     """A scheduler's command is missing, failed, timed out or printed something unreadable."""
+
+
+class NoRanks(PadbError):
+    """The job has no ranks running at this moment."""

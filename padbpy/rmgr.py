@@ -56,6 +56,8 @@ class ResourceManager(ABC):
     order: ClassVar[int] = 50
     # It takes any pid for a job, so unless chosen it is asked only where there is no scheduler.
     last_resort: ClassVar[bool] = False
+    # The variable that holds the job's id within an allocation, if `remote_commands` can enter one.
+    job_variable: ClassVar[str | None] = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -79,6 +81,13 @@ class ResourceManager(ABC):
     def remote_commands(self, job: Job, hosts: Sequence[str]) -> list[RemoteCommand]:
         """The manager's own way onto those of `hosts` that it can reach, if it has one."""
         return []
+
+    def started_by(self, pid: int) -> tuple[str, str | None] | None:
+        """For --run: the ids of the job and the step, if any, that a launcher here has started.
+
+        None if the process is not this manager's launcher, or has started nothing yet.
+        """
+        return None
 
     def run(self, *argv: str, environ: Mapping[str, str] | None = None) -> Output:
         """Run a scheduler's command, with no shell and within the `timeout` setting."""

@@ -47,6 +47,11 @@ class Mpirun(ResourceManager):
     def marks(self, job: Job) -> Marks:
         return Marks(pid=int(job.id))
 
+    def started_by(self, pid: int) -> tuple[str, str | None] | None:
+        with contextlib.suppress(UnknownJob):
+            return (str(pid), None) if self._is_launcher(process_named(str(pid))) else None
+        return None
+
     def _is_launcher(self, process: psutil.Process) -> bool:
         import psutil
 

@@ -21,6 +21,7 @@ from .slurm_records import (
     read_scontrol,
 )
 from .slurm_srun import srun_command
+from .slurm_steps import step_of
 
 # Never 0, for which scontrol shows every job.
 _JOB_ID = re.compile(
@@ -33,6 +34,7 @@ _LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
 class Slurm(ResourceManager):
     name = "slurm"
     order = 10
+    job_variable = "SLURM_JOB_ID"
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -104,6 +106,9 @@ class Slurm(ResourceManager):
                 left.difference_update(reached)
                 commands.append(srun_command(record, reached, self.settings.connect_timeout))
         return commands
+
+    def started_by(self, pid: int) -> tuple[str, str | None] | None:
+        return step_of(pid, self._ask)
 
     def _records_of(self, job: Job) -> list[Record]:
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]

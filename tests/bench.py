@@ -1,6 +1,7 @@
 """The measurements of scripts/bench. It exits 1 if one misses its target."""
 
 import compileall
+import contextlib
 import os
 import re
 import signal
@@ -11,9 +12,11 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
+
 from tests import simulation
 from tests.command import padbpy, padbpy_argv
-from tests.jobs import OPEN_MPI, build, mpi_job, running
+from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import ROOT, wait_for
 
 RANKS = 64
@@ -127,8 +130,41 @@ def scale():
                 limits[mode] = (12 * seconds, 12 * memory)  # about ten times as much
 
 
+def unattended(seconds=60, pairs=3):
+    print(f"A healthy job on every core for {seconds} s, under --run; medians of {pairs} pairs")
+    compileall.compile_dir(ROOT / "padbpy", quiet=1)
+    program = build("fixed_work.c", OPEN_MPI, ("-g", "-O2"))
+    launcher = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", str(len(CORES)), program]
+
+    def run(steps, *prefix):
+        """The job's own time, and the CPU time of padbpy and its agents until shortly before."""
+        environ = {**os.environ, **OPEN_MPI_ENVIRON}
+        job = subprocess.Popen(
+            [*prefix, *launcher, str(steps)], stdout=subprocess.PIPE, env=environ, text=True
+        )
+        used = {}
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return float(re.findall(r"took (\S+)", job.communicate(timeout=2)[0])[0]), used
+            with contextlib.suppress(psutil.Error):
+                top = psutil.Process(job.pid)
+                for process in (top, *top.children(recursive=True)):
+                    if "padbpy" in " ".join(process.cmdline()[:4]).replace(str(program), ""):
+                        used[process] = sum(process.cpu_times()[:4])
+
+    steps = int(2000 * seconds / run(2000)[0])
+    slowdowns, shares = [], []
+    for _ in range(pairs):
+        plain, _ = run(steps)
+        watched, used = run(steps, *padbpy_argv("--run", "--"))
+        slowdowns.append(100 * (watched / plain - 1))
+        shares.append(100 * sum(used.values()) / (watched * len(CORES)))
+    show("slowdown", statistics.median(slowdowns), "%", most=1)
+    show("CPU time of padbpy and its agents, against the job's", statistics.median(shares), "%")
+
+
 if __name__ == "__main__":
-    parts = {"speed": speed, "pause": pause, "scale": scale}
+    parts = {"speed": speed, "pause": pause, "scale": scale, "unattended": unattended}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}")
     for name in sys.argv[1:] or parts:

@@ -14,7 +14,8 @@ from unittest import mock
 from padbpy.cli import modes
 from padbpy.cli.parser import parse
 from padbpy.cli.show import Showing
-from padbpy.collect.collect import Wants, collect
+from padbpy.collect.collect import Wants
+from padbpy.collect.session import collect
 from padbpy.config import Settings
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.link import Link, Message

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from padbpy.agent import signalling
 from padbpy.agent.ranks.survey import Chosen, survey
 from padbpy.model.job import Marks
 from padbpy.model.protocol import (
@@ -23,6 +24,7 @@ from padbpy.model.protocol import (
     machine_id,
 )
 from padbpy.model.ranges import spans
+from padbpy.model.signals import Signal, Signalled
 
 if TYPE_CHECKING:
     from padbpy.agent.inspector import Inspector
@@ -83,3 +85,7 @@ class Node:
         if not pids or self._inspector is None:
             return Depth()
         return self._inspector.deepen(pids, request.budget, deadline)
+
+    def signal(self, request: Signal, deadline: float) -> Signalled:
+        started = {one.process.pid: one.process.stat.started for one in self._chosen}
+        return signalling.answer(request, started)

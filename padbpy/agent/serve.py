@@ -17,6 +17,7 @@ from padbpy.agent.node import Node
 from padbpy.model import wire
 from padbpy.model.codec import pack, unpack
 from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
+from padbpy.model.signals import Signal
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
 _IDLE_SECONDS = 600
@@ -42,6 +43,7 @@ def serve(host_variable: str | None) -> NoReturn:
         "Observe": (Observe, node.observe),
         "Revisit": (Revisit, node.revisit),
         "Deepen": (Deepen, node.deepen),
+        "Signal": (Signal, node.signal),
     }
     seconds = 0.0
     while True:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import gc
 import os
-import re
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 from padbpy.cli import listings, modes
-from padbpy.cli.managers import Managers, own_name
+from padbpy.cli.managers import Listed, Managers, for_step, own_name
 from padbpy.cli.parser import parse
 from padbpy.cli.show import COMPLETE, Showing, complain, overall
+from padbpy.cli.watch import Subject, watch
 from padbpy.config import Settings, describe_settings, load_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.views import terminal
@@ -58,19 +61,22 @@ def _run(arguments: Namespace) -> int:
     if "help" in arguments.config_option:
         terminal.write(describe_settings(settings).splitlines(), sys.stdout)
         return COMPLETE
+    if arguments.run:
+        return _supervise(arguments, settings)
     if arguments.demo:
         return _demo(arguments, replace(settings, rmgr="mpirun", launch_mode=("local",)))
     managers = Managers(settings)
     user = arguments.user or own_name()
     try:
-        if arguments.show_jobs:
-            listings.show_jobs(managers, user, as_json=arguments.json)
-        elif arguments.list_rmgrs:
-            listings.list_managers(managers, user, as_json=arguments.json)
-        else:
+        if not (arguments.show_jobs or arguments.list_rmgrs):
             return _show_jobs(arguments, settings, managers, user)
+        listing = listings.show_jobs if arguments.show_jobs else listings.list_managers
+        show = partial(listing, managers, user, as_json=arguments.json)
+        if arguments.watch:
+            return watch(Subject(show), settings, as_json=arguments.json)
+        show()
     finally:
-        _warn(list(dict.fromkeys(managers.warnings)))
+        _warn(managers.warnings)
     return COMPLETE
 
 
@@ -85,16 +91,45 @@ def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, use
     if arguments.any and len(jobs) > 1:
         ids = " ".join(job_id for _, job_id in jobs[:20])
         raise PadbError(f"{user} has {len(jobs)} running jobs: {ids}", remedy="name one, or use -a")
+    if arguments.watch:
+        return _watch_jobs(arguments, settings, managers, showing, jobs)
     statuses = []
     for known, job_id in jobs:
         try:
             manager, job = (known, known.job(job_id)) if known else managers.find(job_id)
-            step = re.fullmatch(r".+\.(\d+|batch)", job_id) if job.rmgr == "slurm" else None
-            own = replace(settings, slurm_job_step=step[1]) if step else settings
+            own = for_step(settings, job, job_id)
             statuses.append(showing.show(manager, job, own, several=len(jobs) > 1))
         except PadbError as error:
             statuses.append(complain(error))
     return overall(statuses)
+
+
+def _watch_jobs(
+    arguments: Namespace,
+    settings: Settings,
+    managers: Managers,
+    showing: Showing,
+    jobs: Sequence[Listed],
+) -> int:
+    from padbpy.cli.watched_jobs import WatchedJobs
+
+    relist = partial(managers.running, arguments.user or own_name()) if arguments.all else None
+    with closing(WatchedJobs(jobs, showing, settings, managers, relist)) as subject:
+        return watch(subject, settings, as_json=arguments.json)
+
+
+def _supervise(arguments: Namespace, settings: Settings) -> int:
+    from padbpy.unattended import supervisor
+
+    fitting = ("run", "command", "json", "full_report", "norc", "config_option", "config_file")
+    for name, value in vars(arguments).items():
+        if value and name not in fitting:
+            given = "a job id" if name == "jobs" else f"--{name.replace('_', '-')}"
+            raise UsageError(
+                f"--run cannot be used with {given}",
+                remedy="leave it out; the command and its own flags go after --",
+            )
+    return supervisor.run(arguments.command, settings, as_json=arguments.json)
 
 
 def _demo(arguments: Namespace, settings: Settings) -> int:
@@ -105,7 +140,10 @@ def _demo(arguments: Namespace, settings: Settings) -> int:
     showing = Showing(modes.chosen(arguments, settings), arguments)
     terminal.write([f"Starting {demo.RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)
     with demo.hung_job() as pid:
-        manager, job = Managers(settings).find(str(pid))
+        managers = Managers(settings)
+        if arguments.watch:
+            return _watch_jobs(arguments, settings, managers, showing, [(None, str(pid))])
+        manager, job = managers.find(str(pid))
         return showing.show(manager, job, settings, several=False)
 
 

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import pwd
+import re
+from dataclasses import replace
 from importlib import metadata
+from typing import Optional
 
 from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _GROUP = "padbpy.rmgr"
+# A job's id, after its manager if that is known.
+Listed = tuple[Optional[ResourceManager], str]
 
 
 class Managers:
@@ -24,9 +29,9 @@ class Managers:
         managers = []
         for name in self._points:
             try:
-                managers.append(self._load(name))
+                managers.append(self.load(name))
             except PadbError as error:
-                self.warnings.append(error.message)
+                self.warnings += [] if error.message in self.warnings else [error.message]
         return sorted(managers, key=lambda manager: (manager.order, manager.name))
 
     def in_use(self) -> list[ResourceManager]:
@@ -39,7 +44,7 @@ class Managers:
                 f"there is no resource manager called {name}",
                 remedy=f"set rmgr to one of {', '.join(sorted(self._points))}",
             )
-        return [self._load(name)]
+        return [self.load(name)]
 
     def find(self, job_id: str) -> tuple[ResourceManager, Job]:
         """Ask each manager in turn. If none has the job, the likeliest one's error stands."""
@@ -77,7 +82,7 @@ class Managers:
             raise errors[0]
         return []
 
-    def _load(self, name: str) -> ResourceManager:
+    def load(self, name: str) -> ResourceManager:
         try:
             manager: ResourceManager = self._points[name].load()(self._settings)
         except Exception as error:
@@ -86,6 +91,12 @@ class Managers:
                 remedy="reinstall it, or choose another resource manager with -Ormgr=",
             ) from None
         return manager
+
+
+def for_step(settings: Settings, job: Job, job_id: str) -> Settings:
+    """An id such as 123.0 names one step."""
+    step = re.fullmatch(r".+\.(\d+|batch)", job_id) if job.rmgr == "slurm" else None
+    return replace(settings, slurm_job_step=step[1]) if step else settings
 
 
 def own_name() -> str:

@@ -11,7 +11,7 @@ from padbpy.collect.collect import Wants
 from padbpy.config import Settings
 from padbpy.errors import UsageError
 from padbpy.model.snapshot import Snapshot
-from padbpy.views import overview, queues, report, stacks
+from padbpy.views import mpi_watch, overview, queues, report, stacks
 from padbpy.views.layout import Layout, lay_out
 
 
@@ -28,6 +28,8 @@ class Mode(NamedTuple):
     view: Callable[[Snapshot, Style], Iterator[str]]
     # The view has its own heading and caveats. The others keep stdout to padb's layout.
     whole: bool = False
+    legend: tuple[str, ...] = ()
+    keys: Callable[[Snapshot], dict[str, object]] | None = None  # more for its JSON document
 
 
 def _report(snapshot: Snapshot, style: Style) -> Iterator[str]:
@@ -62,6 +64,13 @@ MODES = {
     "stack_trace_full": Mode("-X", Wants(stacks=True, variables="all"), _full_stacks),
     "stack_trace": _STACKS,
     "mpi_queue": Mode("-Q", Wants(queues=True), _queues),
+    "mpi_watch": Mode(
+        "--mpi-watch",
+        Wants(stacks=True, queues=True),
+        lambda snapshot, _: iter([mpi_watch.characters(snapshot)]),
+        legend=mpi_watch.LEGEND,
+        keys=lambda snapshot: {"mpi_watch": mpi_watch.characters(snapshot)},
+    ),
     "job_info": Mode("--job-info", None, lambda s, _: overview.job_info(s.job), whole=True),
 }
 

@@ -13,6 +13,7 @@ _EXAMPLES = """examples:
   padbpy -x -t 4711               its stacks, merged into a tree
   padbpy -X -r 2 4711             rank 2's stack, with parameters and locals
   padbpy -Ormgr=mpirun -Q 8812    the message queues of the mpirun with pid 8812
+  padbpy --run -- srun ./solver   run it, and end it with status 124 if it deadlocks
 
 exit status: 0 complete, 1 nothing collected, 2 bad usage, 3 some ranks or hosts missing"""
 
@@ -32,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
 def build() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="padbpy",
-        usage="padbpy MODE [OPTIONS] JOBID...",
+        usage="padbpy MODE [OPTIONS] JOBID...\n       padbpy [OPTIONS] --run -- COMMAND...",
         description="Show the stacks and message queues of a running MPI job, leaving it unharmed.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -53,10 +54,16 @@ def build() -> argparse.ArgumentParser:
         ("-x --stack-trace", "each rank's stack"),
         ("-X --stack-trace-full", "each rank's stack, with parameters and locals"),
         ("-Q -q --mpi-queue --message-queue", "communicators and message queues"),
+        ("--mpi-watch", "one character a rank, for what it is doing"),
         ("--job-info", "state, owner and hosts, from the scheduler alone"),
         ("--show-jobs", "the ids of your running jobs"),
         ("--list-rmgrs", "the resource managers, and your jobs under each"),
         ("--demo", "start a small MPI job that hangs, and report on it"),
+    )
+    flags(
+        "over time",
+        ("--watch", "show it again at every interval, until the job ends"),
+        ("--run", "run the command after --; if it hangs, report on it and end it"),
     )
     group = flags(
         "which jobs and ranks",
@@ -93,6 +100,15 @@ def build() -> argparse.ArgumentParser:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
+    command: list[str] = []
+    end = argv.index("--") if "--" in argv else len(argv)
+    if "--run" in argv[:end]:
+        argv, command = argv[:end], argv[end + 1 :]
+        if not command and {"-h", "--help"}.isdisjoint(argv):
+            raise UsageError(
+                "--run needs a command, after --",
+                remedy="write padbpy --run -- mpirun -n 4 ./solver",
+            )
     words = []
     for word in argv:
         flag, equals, job_id = word.partition("=")
@@ -100,4 +116,4 @@ def parse(argv: list[str]) -> argparse.Namespace:
             words += [flag, job_id]  # padb's spelling
         else:
             words.append(word)
-    return build().parse_intermixed_args(words)
+    return build().parse_intermixed_args(words, argparse.Namespace(command=command))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from padbpy import hostlist
 from padbpy.cli.modes import Mode, Style
-from padbpy.collect.collect import collect
+from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
@@ -26,32 +27,42 @@ class Showing:
     def __init__(self, mode: Mode, arguments: Namespace) -> None:
         self._mode = mode
         self._arguments = arguments
+        self.as_json: bool = arguments.json
         self._hosts = None if arguments.hosts is None else hostlist.expand(arguments.hosts)
         if self._hosts == ():
             raise UsageError("--hosts names no host", remedy="write it like --hosts 'v[5-6],v15'")
-        self._wants = mode.wants and replace(
+        self.wants = mode.wants and replace(
             mode.wants, ranks=_ranks(arguments.rank), hosts_given=self._hosts is not None
         )
 
     def show(self, manager: ResourceManager, job: Job, settings: Settings, *, several: bool) -> int:
         """The exit status for this job."""
-        job = replace(job, hosts=self._hosts or job.hosts)
-        if not self._wants:
-            self._print(Snapshot(job), settings, several)
+        job = self.placed(job)
+        snapshots = collect(job, manager, settings, self.wants) if self.wants else [Snapshot(job)]
+        self.print(snapshots, settings, several=several)
+        if not self.wants:
             return COMPLETE
-        snapshots = collect(job, manager, settings, self._wants)
-        for snapshot in snapshots:
-            self._print(snapshot, settings, several or len(snapshots) > 1)
         if not any(snapshot.ranks for snapshot in snapshots):
             return NOTHING
         return PARTIAL if any(snapshot.missing for snapshot in snapshots) else COMPLETE
+
+    def placed(self, job: Job) -> Job:
+        return replace(job, hosts=self._hosts or job.hosts)
+
+    def print(
+        self, snapshots: list[Snapshot], settings: Settings, *, several: bool, legend: bool = True
+    ) -> None:
+        if snapshots and legend and not self.as_json:
+            terminal.write(self._mode.legend, sys.stdout)
+        for snapshot in snapshots:
+            self._print(snapshot, settings, several or len(snapshots) > 1)
 
     def _print(self, snapshot: Snapshot, settings: Settings, several: bool) -> None:
         arguments, mode = self._arguments, self._mode
         if arguments.verbose:
             terminal.write(overview.choices(snapshot), sys.stderr)
         if arguments.json:
-            sys.stdout.writelines(document.chunks(snapshot))
+            sys.stdout.writelines(_document(snapshot, mode))
             sys.stdout.flush()
         else:
             layout: Layout = "headers" if arguments.compress_long else "prefix"
@@ -64,6 +75,14 @@ class Showing:
             terminal.write([""] if several else [], sys.stdout)
         if arguments.json or not mode.whole:
             terminal.write(overview.caveats(snapshot), sys.stderr)
+
+
+def _document(snapshot: Snapshot, mode: Mode) -> Iterator[str]:
+    last = ""
+    for chunk in document.chunks(snapshot):
+        yield last
+        last = chunk
+    yield f"{last.rstrip()[:-1]}, {json.dumps(mode.keys(snapshot))[1:]}\n" if mode.keys else last
 
 
 def overall(statuses: Sequence[int]) -> int:

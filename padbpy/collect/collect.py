@@ -16,7 +16,7 @@ from padbpy.model.codec import Malformed
 from padbpy.model.protocol import Activities, Deepen, Depth, Inspect, Inspection, Survey
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note, Part, Snapshot
-from padbpy.rmgr import Job, ResourceManager, Settings
+from padbpy.rmgr import Settings
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Wants:
     ranks: tuple[range, ...] | None = None
     hosts_given: bool = False
     progress: bool = False  # which needs stacks and queues
+    step: str | None = None  # only this job step, whatever the settings say
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -46,58 +47,34 @@ class Wants:
             rank for span in self.ranks for rank in range(span.start, min(span.stop, roster.size))
         }
 
-
-def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants) -> list[Snapshot]:
-    """A snapshot of each launch that the job has running."""
-    with Session(job, manager, settings) as session:
-        return session.look(wants)
+    def seated(self, roster: Roster) -> set[int]:
+        wanted = self.of(roster)
+        return set(roster.seats) if wanted is None else wanted.intersection(roster.seats)
 
 
-class Session:
-    """Agents on a job's nodes, kept for as many looks as are wanted."""
-
-    def __init__(self, job: Job, manager: ResourceManager, settings: Settings) -> None:
-        self._job = job
-        self._settings = settings
-        self._uid = discover.owner_uid(job)
-        self._marks = manager.marks(job)
-        self._fleet = Fleet(job, manager, settings)
-
-    def __enter__(self) -> Session:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._fleet.close()
-
-    def look(self, wants: Wants) -> list[Snapshot]:
-        job, fleet, settings, marks = self._job, self._fleet, self._settings, self._marks
-        follow = marks.pid is not None and not wants.hosts_given
-        surveys, every = discover.survey_hosts(
-            fleet, job, marks, self._uid, settings, follow=follow
-        )
-        if follow:
-            used = {*fleet.failures, *(host for one in every for host in one.nodes)}
-            job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
-        step = settings.slurm_job_step if job.rmgr == "slurm" else None
-        launches, notes = discover.worth_reporting(every, step)
-        if not launches:
-            trouble = troubles(surveys, fleet.failures)
-            if not trouble:
-                raise discover.no_ranks(job, surveys, every, step)
-            return [Snapshot(job, None, wants.parts, missing=tuple(trouble))]
-        launches = _with_wanted_ranks(launches, wants)
-        unreached = dict(fleet.failures)
-        spans = {one.launch.id: fold(sorted(_seated(one, wants))) for one in launches}
-        answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
-        lost = dict(fleet.failures)
-        watched = progress.watch(fleet, settings) if wants.progress else progress.UNWATCHED
-        base = Snapshot(
-            job, None, wants.parts, notes=(*notes, *watched.notes), progress=watched.progress
-        )
-        snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
-        return (
-            _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots
-        )
+def look(
+    fleet: Fleet, found: discover.Discovery, settings: Settings, wants: Wants
+) -> list[Snapshot]:
+    """A snapshot of each launch that was found."""
+    job, surveys, every = found
+    step = wants.step or (settings.slurm_job_step if job.rmgr == "slurm" else None)
+    launches, notes = discover.worth_reporting(every, step)
+    if not launches:
+        trouble = troubles(surveys, fleet.failures)
+        if not trouble:
+            raise discover.no_ranks(job, surveys, every, step)
+        return [Snapshot(job, None, wants.parts, missing=tuple(trouble))]
+    launches = _with_wanted_ranks(launches, wants)
+    unreached = dict(fleet.failures)
+    spans = {one.launch.id: fold(sorted(wants.seated(one))) for one in launches}
+    answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
+    lost = dict(fleet.failures)
+    watched = progress.watch(fleet, settings) if wants.progress else progress.UNWATCHED
+    base = Snapshot(
+        job, None, wants.parts, notes=(*notes, *watched.notes), progress=watched.progress
+    )
+    snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
+    return _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots
 
 
 def merge(
@@ -136,11 +113,6 @@ def merge(
             )
         )
     return snapshots
-
-
-def _seated(roster: Roster, wants: Wants) -> set[int]:
-    wanted = wants.of(roster)
-    return set(roster.seats) if wanted is None else wanted.intersection(roster.seats)
 
 
 def _with_wanted_ranks(launches: list[Roster], wants: Wants) -> list[Roster]:

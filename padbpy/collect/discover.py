@@ -6,15 +6,23 @@ import contextlib
 import os
 import pwd
 import sys
+from dataclasses import replace
+from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.collect.roster import Roster, rosters
-from padbpy.errors import PadbError, UsageError
+from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.transports import is_local
 from padbpy.model.protocol import Find, Options, Survey, machine_id
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import Job, Marks, Settings
+
+
+class Discovery(NamedTuple):
+    job: Job  # with the hosts that it turned out to have
+    surveys: dict[str, Survey]
+    launches: list[Roster]
 
 
 def owner_uid(job: Job) -> int:
@@ -36,6 +44,16 @@ def owner_uid(job: Job) -> int:
             remedy=f"ask {job.owner} to run padbpy; --job-info works on anyone's job",
         )
     return me if uid is None else uid
+
+
+def find(
+    fleet: Fleet, job: Job, marks: Marks, uid: int, settings: Settings, *, follow: bool
+) -> Discovery:
+    surveys, launches = survey_hosts(fleet, job, marks, uid, settings, follow=follow)
+    if follow:
+        used = {*fleet.failures, *(host for one in launches for host in one.nodes)}
+        job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
+    return Discovery(job, surveys, launches)
 
 
 def survey_hosts(
@@ -80,23 +98,23 @@ def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Rost
 
 def no_ranks(
     job: Job, surveys: dict[str, Survey], launches: list[Roster], step: str | None
-) -> PadbError:
+) -> NoRanks:
     """`launches` are all the job's, in any step."""
     steps = sorted({here.step for one in launches for here in one.nodes.values() if here.step})
     if step and steps:
-        return PadbError(
+        return NoRanks(
             f"job {job.id} has no ranks in step {step}",
             remedy=f"name a step that has some: {', '.join(steps)}",
         )
     problem = f"found no ranks of job {job.id} on {hostlist.compress(surveys)}"
     seen = [(host, process) for host, one in surveys.items() for process in one.programs][:8]
     if not seen:
-        return PadbError(
+        return NoRanks(
             f"{problem}: it has no processes there",
             remedy="check its state and hosts with --job-info, and try again once it has started",
         )
     listed = ", ".join(f"{process.name} (pid {process.pid} on {host})" for host, process in seen)
-    return PadbError(
+    return NoRanks(
         f"{problem}: it runs {listed}",
         remedy="try again once the program has started; "
         "for any one process, run padbpy -Ormgr=local -x PID on its node",

@@ -59,6 +59,20 @@ class Settings:
     progress_window: float = _row(
         values.deadline, "1s", "Time for which the ranks are watched, to reach a verdict"
     )
+    interval: float = _row(
+        values.deadline, "10s", "Time between the refreshes of --watch, and the checks of --run"
+    )
+    watch_clears_screen: bool = _row(
+        values.boolean, "yes", "On a terminal, --watch clears the screen for each refresh"
+    )
+    hang_timeout: float = _row(
+        values.deadline, "10m", "Time for which a job must stay hung before --run acts"
+    )
+    hang_kill: str = _row(
+        values.choice("auto", "always", "never", yes="always", no="never"),
+        "auto",
+        "Whether --run ends a hung job: always, never, or auto if the wait cannot end by itself",
+    )
     unwinder: str = _row(
         values.choice("auto", "gdb", "gdb-attach"),
         "auto",
@@ -77,13 +91,13 @@ READERS: dict[str, Callable[[str], object]] = {
 # Sites have these of padb's keys in their files already, so they are not misspellings.
 WITHOUT_EFFECT = frozenset(
     """
-    check-signon column-seperator command edb edbopt gdb-retry-count inner-callback interval
+    check-signon column-seperator command edb edbopt gdb-retry-count inner-callback
     local-fd-name lsf-job-offset lsf-mode lstopo-command lstopo-show-warning minfo
     mpi-watch-file nprocs-output orte-job-step out-format port-range proc-format proc-show-header
     proc-shows-fds proc-shows-maps proc-shows-proc proc-shows-stat proc-sort-key prun-exittimeout
     prun-timeout rankspec-length reverse-sort-order show-all-groups show-all-stats
     show-group-members signal stats-name stats-raw stats-reverse stats-short stats-sort-key
-    strip-above-wait strip-below-main thread-id tree-width verbose watch-clears-screen
+    strip-above-wait strip-below-main thread-id tree-width verbose
     """.split()  # noqa: SIM905
 )
 

@@ -29,21 +29,40 @@ class Fleet:
         self._settings = settings
         self._links: list[Link] = []
         self._agents: dict[str, Link] = {}
+        self._modes: dict[str, str] = {}  # by host: how its agent was started
+        self._carriers: dict[str, Link] = {}  # by host, even once its agent has been dropped
         self.tried: dict[str, None] = {}
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
 
     def close(self) -> None:
-        for link in self._links:
-            link.hang_up()
-        deadline = time.monotonic() + _EXIT_SECONDS
-        for link in self._links:
-            link.wait(max(0, deadline - time.monotonic()))
+        _close(self._links)
+
+    def restart(self, hosts: Iterable[str]) -> None:
+        """Give hosts new agents, whether they have one or have failed."""
+        again = set(hosts)
+        # An agent that was dropped may yet be alive, and would obey all that its link carries.
+        ended = {self._carriers[host] for host in again if host in self._carriers}
+        ended.update(set(self._links) - set(self._agents.values()))
+        again.update(host for host, link in self._carriers.items() if link in ended)
+        _close(list(ended))
+        self._links = [link for link in self._links if link not in ended]
+        for host in again:
+            for table in (self._agents, self._carriers, self._modes, self.machines, self.failures):
+                table.pop(host, None)
+        self._reach([host for host in self.tried if host in again])
+
+    def own_link(self, host: str) -> Link | None:
+        """The link to the host's agent, if that was started as this user rather than the owner."""
+        return self._agents.get(host) if self._modes.get(host) != "rmgr" else None
 
     def add(self, hosts: Iterable[str]) -> None:
         """Start agents, by each launch mode in turn until every host has one."""
         wanted = [host for host in dict.fromkeys(hosts) if host not in self.tried]
         self.tried.update(dict.fromkeys(wanted))
+        self._reach(wanted)
+
+    def _reach(self, wanted: list[str]) -> None:
         reasons: dict[str, list[str]] = defaultdict(list)
         for mode in modes_for(self._route):
             left = tuple(host for host in wanted if host not in self.machines)
@@ -105,6 +124,7 @@ class Fleet:
         for host in hosts:
             if host in greetings and waiting[host] not in doomed:
                 self.machines[host] = machine = greetings[host].machine
+                self._carriers[host], self._modes[host] = waiting[host], mode
                 if machine not in known:  # else it is another name for a host that has an agent
                     known.add(machine)
                     self._agents[host] = waiting[host]
@@ -130,6 +150,14 @@ class Fleet:
                 del self._agents[event.host]
         for host in waiting:
             yield host, late
+
+
+def _close(links: list[Link]) -> None:
+    for link in links:
+        link.hang_up()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for link in links:
+        link.wait(max(0, deadline - time.monotonic()))
 
 
 def _read(kind: type[T], content: Any) -> T | str:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from typing import Any
 
 from ClusterShell.Event import EventHandler
-from ClusterShell.Task import task_self
+from ClusterShell.Task import task_self, task_terminate
 
 from padbpy.config import Settings
 from padbpy.launch.link import (
@@ -83,6 +83,8 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
                 self._inbox.put(Lost(self, host, f"cannot run ssh: {error}"))
         finally:
             ready.set()
+            with contextlib.suppress(Exception):
+                task_terminate()  # or ClusterShell keeps the task and its descriptors for good
 
     def _start_more(self) -> None:
         while self._unstarted and len(self._connecting) < self._settings.fanout:

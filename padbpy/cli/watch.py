@@ -1,0 +1,64 @@
+"""--watch: the loop that repeats any mode."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from typing import Callable
+
+from padbpy.cli.show import complain
+from padbpy.config import Settings
+from padbpy.errors import SchedulerError
+
+_CLEAR = "\033[H\033[2J"
+_KEEP_ALIVE_SECONDS = 120  # well within the time for which an agent waits for a request
+
+
+class Subject:
+    """What is watched. One that needs no agents has only to say how it is shown."""
+
+    def __init__(self, show: Callable[[], object] | None = None) -> None:
+        self._show = show
+
+    def gather(self) -> None:
+        """Do the slow work, while the screen still has the last refresh."""
+
+    def show(self, *, blank: bool) -> int | None:
+        """The exit status, once there is no more to watch. `blank`: nothing earlier is in view."""
+        if self._show:
+            self._show()
+        return None
+
+    def keep_alive(self) -> None:
+        """Called now and then during a long interval."""
+
+
+def watch(subject: Subject, settings: Settings, *, as_json: bool) -> int:
+    clears = settings.watch_clears_screen and not as_json and sys.stdout.isatty()
+    first = True
+    while True:
+        try:
+            subject.gather()
+            if clears:
+                print(_CLEAR, end="", flush=True)
+            status = subject.show(blank=first or clears)
+        except SchedulerError as error:
+            if first:
+                raise
+            status = None  # a busy scheduler may well answer next time
+            complain(error)
+        sys.stdout.flush()
+        if status is not None:
+            return status
+        first = False
+        rest(settings.interval, subject.keep_alive)
+
+
+def rest(seconds: float, keep_alive: Callable[[], None]) -> None:
+    gc.collect()  # which is otherwise off; errors and closed links do leave cycles
+    end = time.monotonic() + seconds
+    while end - time.monotonic() > _KEEP_ALIVE_SECONDS:
+        time.sleep(_KEEP_ALIVE_SECONDS)
+        keep_alive()
+    time.sleep(max(0, end - time.monotonic()))

@@ -1,0 +1,118 @@
+"""Keeping agents on a job's nodes from one look to the next."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from padbpy.collect import discover
+from padbpy.collect.collect import Wants, look
+from padbpy.launch.fleet import Fleet
+from padbpy.model.protocol import Inspect, Inspection
+from padbpy.model.signals import Signal, Signalled
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.rmgr import Job, ResourceManager, Settings
+
+# Each try at a lost host may cost a job step and the whole connect-timeout.
+_FIRST_RETRY_SECONDS = 30
+_LAST_RETRY_SECONDS = 600
+
+
+def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants) -> list[Snapshot]:
+    """A snapshot of each launch that the job has running."""
+    with Session(job, manager, settings) as session:
+        return session.look(wants)
+
+
+class Session:
+    """Agents on a job's nodes, kept for as many looks as are wanted."""
+
+    def __init__(
+        self,
+        job: Job,
+        manager: ResourceManager,
+        settings: Settings,
+        within: tuple[Job, ResourceManager] | None = None,
+    ) -> None:
+        """`within` is the allocation that holds the job, whose manager has a way onto its nodes."""
+        self._job, self._manager, self._settings, self._within = job, manager, settings, within
+        self._uid = discover.owner_uid(job)
+        self._marks = manager.marks(job)
+        self._start_afresh()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._fleet.close()
+
+    def update(self, job: Job) -> None:
+        """Take the manager's latest word on the job."""
+        before, self._job = self._job, job
+        shrunk = self._marks.pid is None and not set(before.hosts) <= set(job.hosts)
+        if shrunk or job.state != before.state:  # suspending a job freezes the agents in it
+            self.close()
+            self._start_afresh()
+
+    def look(self, wants: Wants) -> list[Snapshot]:
+        self._retry_lost_hosts()
+        found = self._find(wants)
+        if stale := self._unable_to_pause(found, wants):
+            self._fleet.restart(stale)
+            found = self._find(wants)
+            self._unable_to_pause(found, wants)
+        return look(self._fleet, found, self._settings, wants)
+
+    def keep_alive(self) -> None:
+        """Ask about no ranks, so that the agents do not give up on padbpy."""
+        self._fleet.ask(Inspect({}, False, False), Inspection)
+
+    def signal(self, ranks: Iterable[Rank], number: int) -> dict[str, Signalled]:
+        """Signal ranks of the latest look; 0 only asks which live. Lost hosts give no answer."""
+        pids = defaultdict(list)
+        for rank in ranks:
+            pids[self._fleet.machines.get(rank.host, "")].append(rank.pid)
+        request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
+        return self._fleet.ask(request, Signalled)
+
+    def _start_afresh(self) -> None:
+        job, manager = self._within or (self._job, self._manager)
+        self._fleet = Fleet(job, manager, self._settings)
+        self._retry_at = self._retry_wait = 0.0
+        self._pausable: dict[str, tuple[object, set[int]]] = {}  # by host: a link, and pids
+
+    def _find(self, wants: Wants) -> discover.Discovery:
+        follow = self._marks.pid is not None and not wants.hosts_given
+        return discover.find(
+            self._fleet, self._job, self._marks, self._uid, self._settings, follow=follow
+        )
+
+    def _retry_lost_hosts(self) -> None:
+        if self._fleet.failures and time.monotonic() >= self._retry_at:
+            self._fleet.restart(self._fleet.failures)
+            self._retry_wait = min(
+                2 * self._retry_wait or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS
+            )
+            self._retry_at = time.monotonic() + self._retry_wait
+
+    def _unable_to_pause(self, found: discover.Discovery, wants: Wants) -> list[str]:
+        """Root's agent gives up its rights over all but the first ranks that it inspects."""
+        if os.geteuid() != 0 or self._uid == 0:
+            return []
+        pids = defaultdict(set)
+        for roster in found.launches:
+            for rank in wants.seated(roster):
+                pids[roster.seats[rank].host].add(roster.seats[rank].pid)
+        stale = []
+        for host, here in pids.items():
+            link = self._fleet.own_link(host)
+            if self._pausable.get(host, (None,))[0] is not link:
+                self._pausable[host] = (link, here)
+            elif link and not here <= self._pausable[host][1]:
+                stale.append(host)
+        return stale

@@ -1,0 +1,1 @@
+"""--run: a command, watched for hangs. See docs/unattended.md."""

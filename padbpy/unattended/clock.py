@@ -1,0 +1,68 @@
+"""How long one launch has been hung, and what is due."""
+
+from __future__ import annotations
+
+from padbpy.model.diagnosis import Diagnosis
+
+_FEWEST_CHECKS = 3  # so that two glimpses either side of a long gap are never enough
+
+
+def period(interval: float, timeout: float) -> float:
+    """The time between checks."""
+    return min(interval, max(timeout / 5, 0.1))
+
+
+class _Streak:
+    def __init__(self) -> None:
+        self.since = self.seconds = 0.0
+        self.checks = 0
+
+    def extend(self, now: float) -> None:
+        self.since = self.since if self.checks else now
+        self.seconds = now - self.since
+        self.checks += 1
+
+    def lasted(self, timeout: float) -> bool:
+        return self.checks >= _FEWEST_CHECKS and self.seconds >= timeout
+
+
+class HangClock:
+    def __init__(self, timeout: float, kill: str) -> None:
+        self._timeout, self._kill = timeout, kill
+        self._suspects: tuple[int, ...] | None = None
+        self._reported: tuple[int, ...] | None = None
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Nothing is known of some time. The hang, if it is still there, is not a new one."""
+        self._hung, self._permanent = _Streak(), _Streak()
+
+    def record(self, diagnosis: Diagnosis, now: float) -> None:
+        suspects = diagnosis.suspects if diagnosis.verdict == "hung" else None
+        if suspects != self._suspects:
+            self.interrupt()
+        self._suspects = suspects
+        if diagnosis.verdict in ("progressing", "slow"):
+            self._reported = None
+        if suspects is not None:
+            self._hung.extend(now)
+            if diagnosis.permanent:
+                self._permanent.extend(now)
+            else:
+                self._permanent = _Streak()
+
+    def mark_reported(self) -> None:
+        self._reported = self._suspects
+
+    @property
+    def seconds(self) -> float:
+        return self._hung.seconds
+
+    @property
+    def report_due(self) -> bool:
+        return self._hung.lasted(self._timeout) and self._reported != self._suspects
+
+    @property
+    def end_due(self) -> bool:
+        streak = self._hung if self._kill == "always" else self._permanent
+        return self._kill != "never" and streak.lasted(self._timeout)

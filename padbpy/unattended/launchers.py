@@ -1,0 +1,124 @@
+"""The launchers that the command is running, and their ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+import psutil
+
+from padbpy.cli.managers import Managers
+from padbpy.collect.collect import Wants
+from padbpy.collect.session import Session
+from padbpy.config import Settings
+from padbpy.errors import NoRanks, PadbError, UnknownJob
+from padbpy.model.snapshot import Snapshot
+from padbpy.rmgr import Job, ResourceManager
+
+
+class Sighted(NamedTuple):
+    launcher: psutil.Process
+    session: Session
+    snapshot: Snapshot
+
+
+class _Started(NamedTuple):
+    manager: ResourceManager
+    job_id: str
+    step: str | None
+
+
+class Launchers:
+    def __init__(self, command: psutil.Process, settings: Settings) -> None:
+        self._command = command
+        self._settings = settings = replace(settings, slurm_job_step=None)
+        managers = Managers(settings)
+        self._managers = managers.in_use()
+        if not any(manager.name == "mpirun" for manager in self._managers):
+            self._managers.append(managers.load("mpirun"))
+        self._started: dict[psutil.Process, _Started] = {}
+        self._sessions: dict[tuple[ResourceManager, str], Session] = {}
+        self.any_seen = False
+
+    def look(self, wants: Wants) -> list[Sighted]:
+        """Every launch that has ranks. Raises if one of them could not be looked at."""
+        running = self._outermost()
+        self._started = {one: started for one, started in self._started.items() if one in running}
+        for launcher in running:
+            if launcher not in self._started and (started := self._identify(launcher)):
+                self._started[launcher] = started
+        self.any_seen = self.any_seen or bool(self._started)
+        # One that is not in use may be again, by a script's next srun.
+        if used := {started[:2] for started in self._started.values()}:
+            for key in set(self._sessions) - used:
+                self._sessions.pop(key).close()
+        sighted = []
+        for launcher, started in self._started.items():
+            with contextlib.suppress(NoRanks, UnknownJob, psutil.NoSuchProcess):
+                job = started.manager.job(started.job_id)
+                if job.state == "suspended":
+                    raise Suspended
+                if job.state == "running":
+                    session = self._session(launcher, started.manager, job)
+                    snapshots = session.look(replace(wants, step=started.step))
+                    sighted += [Sighted(launcher, session, one) for one in snapshots]
+        if not used:
+            self.keep_alive()
+        return sighted
+
+    def keep_alive(self) -> None:
+        for session in self._sessions.values():
+            session.keep_alive()
+
+    def close(self) -> None:
+        while self._sessions:
+            self._sessions.popitem()[1].close()
+
+    def _outermost(self) -> list[psutil.Process]:
+        """Not those that launchers start in turn, as mpirun does srun."""
+        if self._is_launcher(self._command):
+            return [self._command]
+        found = [one for one in self._command.children(recursive=True) if self._is_launcher(one)]
+        outermost = []
+        for one in found:
+            with contextlib.suppress(psutil.Error):
+                outermost += [one] if set(found).isdisjoint(one.parents()) else []
+        return outermost
+
+    def _is_launcher(self, process: psutil.Process) -> bool:
+        try:
+            names = {process.name(), *map(os.path.basename, process.cmdline()[:1])}
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+        except psutil.Error:
+            return False
+        names |= {name.partition(".")[0] for name in names}
+        return not names.isdisjoint(self._settings.mpirun)
+
+    def _identify(self, launcher: psutil.Process) -> _Started | None:
+        for manager in self._managers:
+            if found := manager.started_by(launcher.pid):
+                return _Started(manager, *found)
+        return None
+
+    def _session(self, launcher: psutil.Process, manager: ResourceManager, job: Job) -> Session:
+        key = (manager, self._started[launcher].job_id)
+        if key not in self._sessions:
+            within = self._allocation(launcher) if manager.name == "mpirun" else None
+            self._sessions[key] = Session(job, manager, self._settings, within)
+        self._sessions[key].update(job)
+        return self._sessions[key]
+
+    def _allocation(self, launcher: psutil.Process) -> tuple[Job, ResourceManager] | None:
+        """Many clusters allow no ssh between nodes."""
+        for manager in self._managers:
+            with contextlib.suppress(PadbError, psutil.Error):
+                if job_id := manager.job_variable and launcher.environ().get(manager.job_variable):
+                    return manager.job(job_id), manager
+        return None
+
+
+class Suspended(Exception):
+    """The job is not being allowed to run, so its stillness means nothing."""

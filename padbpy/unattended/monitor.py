@@ -1,0 +1,153 @@
+"""Checking the command's launches, and acting on a hang."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+
+import psutil
+
+from padbpy.cli.watch import rest
+from padbpy.collect.collect import Wants
+from padbpy.config import Settings
+from padbpy.errors import PadbError
+from padbpy.model.diagnosis import Diagnosis
+from padbpy.unattended import ending
+from padbpy.unattended.clock import HangClock, period
+from padbpy.unattended.launchers import Launchers, Sighted, Suspended
+from padbpy.unattended.pulse import Pulse
+from padbpy.unattended.supervisor import warn
+from padbpy.views import document, report, terminal, words
+
+_CHECK = Wants(True, True, progress=True)
+_REPORT = replace(_CHECK, variables="some")
+
+
+class Monitor:
+    def __init__(
+        self, command: int, settings: Settings, life: int, news: int, *, as_json: bool
+    ) -> None:
+        self._command = psutil.Process(command)
+        self._settings, self._news, self._as_json = settings, news, as_json
+        self._pulse = Pulse(life)
+        self._clocks: dict[object, HangClock] = {}
+        self._warned = False
+        self._troubled = False
+
+    def run(self) -> None:
+        """Returns only once it has ended the command."""
+        settings, start = self._settings, time.monotonic()
+        seconds = period(settings.interval, settings.hang_timeout)
+        rest(seconds, lambda: None)
+        self._launchers = Launchers(self._command, settings)
+        while not (doomed := self._check()):
+            if not self._launchers.any_seen and time.monotonic() - start > settings.hang_timeout:
+                self._warn("the command has started no MPI ranks so far, so none are watched")
+            rest(seconds, self._launchers.keep_alive)
+        os.write(self._news, b"!")
+        if left := ending.end(self._command, doomed):
+            hosts = words.hosts(list(dict.fromkeys(rank.host for rank in left)))
+            warn(f"{words.ranks([rank.rank for rank in left])} on {hosts} outlived SIGKILL")
+        self._launchers.close()
+
+    def _check(self) -> list[Sighted]:
+        """The launches to end, if it has come to that."""
+        try:
+            seen = self._look(_CHECK)
+            if any(clock.report_due for _, clock in seen) or _all_due(seen):
+                seen = self._look(_REPORT)  # which must bear the others out
+                self._report(seen)
+                return [one for one, _ in seen] if _all_due(seen) else []
+            self._note_trouble(_blindness(seen))
+            return []
+        except Suspended:
+            pass
+        except PadbError as error:
+            self._note_trouble(error.message)
+        except Exception as error:
+            self._warn(f"a check for hangs failed: {type(error).__name__}: {error}")
+        for clock in self._clocks.values():
+            clock.interrupt()
+        return []
+
+    def _look(self, wants: Wants) -> list[tuple[Sighted, HangClock]]:
+        from padbpy.analysis.verdict import diagnose
+
+        if _stopped([psutil.Process(os.getppid()), self._command]):
+            raise Suspended
+        sighted = self._launchers.look(wants)
+        diagnoses = [
+            diagnose(one.snapshot) if one.snapshot.launch else Diagnosis("unknown")
+            for one in sighted
+        ]
+        if self._pulse.stalled() or any(map(_suspended, sighted)):
+            raise Suspended
+        before, self._clocks, seen = self._clocks, {}, []
+        for one, diagnosis in zip(sighted, diagnoses):
+            key = (one.launcher, one.snapshot.launch)
+            fresh = HangClock(self._settings.hang_timeout, self._settings.hang_kill)
+            self._clocks[key] = clock = before.get(key, fresh)
+            clock.record(diagnosis, time.monotonic())
+            seen.append((one, clock))
+        return seen
+
+    def _report(self, seen: list[tuple[Sighted, HangClock]]) -> None:
+        due = [(one, clock) for one, clock in seen if clock.report_due]
+        with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
+            for one, clock in due:
+                clock.mark_reported()
+                _say(f"the job has been hung for {words.duration(int(clock.seconds))}")
+                if self._as_json:
+                    sys.stderr.writelines(document.chunks(one.snapshot))
+                else:
+                    lines = report.full_report(one.snapshot, self._settings, several=len(seen) > 1)
+                    terminal.write(lines, sys.stderr)
+            if _all_due(seen):
+                _say("ending the command and its ranks")
+            elif due and self._settings.hang_kill == "never":
+                _say("leaving the command running, as hang-kill is never")
+            elif any(clock.end_due for _, clock in due):
+                _say("leaving the command running, for the sake of its other launches")
+            elif due:
+                _say("leaving the command running, as the wait may yet end; see hang-kill")
+
+    def _note_trouble(self, trouble: str | None) -> None:
+        """A launch that is starting or ending can spoil one check, which is not worth a word."""
+        if trouble and self._troubled:
+            self._warn(f"a hang may go unnoticed: {trouble}")
+        self._troubled = bool(trouble)
+
+    def _warn(self, text: str) -> None:
+        if not self._warned:
+            warn(text)
+        self._warned = True
+
+
+def _all_due(seen: list[tuple[Sighted, HangClock]]) -> bool:
+    """Ending the command ends all its launches, so one that is healthy saves it."""
+    return bool(seen) and all(clock.end_due for _, clock in seen)
+
+
+def _blindness(seen: list[tuple[Sighted, HangClock]]) -> str | None:
+    unread = (m for one, _ in seen for m in one.snapshot.missing if m.host and not m.gone)
+    return next((f"on {missing.host}, {missing.reason}" for missing in unread), None)
+
+
+def _suspended(sighted: Sighted) -> bool:
+    """Some schedulers suspend a job by SIGSTOP, and mpirun passes Ctrl-Z on that way."""
+    ranks = sighted.snapshot.ranks
+    return _stopped([sighted.launcher]) or (bool(ranks) and all(r.state == "T" for r in ranks))
+
+
+def _stopped(processes: Iterable[psutil.Process]) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return any(process.status() == psutil.STATUS_STOPPED for process in processes)
+    return False
+
+
+def _say(text: str) -> None:
+    terminal.write([f"padbpy: {text}"], sys.stderr)

@@ -1,0 +1,163 @@
+"""Running the command as if padbpy were not there.
+
+This process only passes signals on and waits. All the looking is done by a child, the monitor,
+so that nothing that goes wrong there can delay or change the command's exit status.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from padbpy.config import Settings
+from padbpy.errors import PadbError
+from padbpy.unattended.relay import PASSED_ON, Relay
+from padbpy.views import terminal
+
+HUNG = 124  # as timeout(1) has it
+_AWAITED = {*PASSED_ON, signal.SIGCHLD}
+
+
+def run(command: Sequence[str], settings: Settings, *, as_json: bool) -> int:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    for number in _AWAITED:
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:
+            signal.signal(number, signal.SIG_DFL)
+    child = _start(list(command), {int(number) for number in mask})
+    monitor = _Monitor(child.pid, settings, as_json)
+    relay = Relay(child.pid)
+    # The command is reaped last, so that its pid means nothing else while the monitor lives.
+    while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        monitor.poll()
+        received = signal.sigwaitinfo(_AWAITED)
+        if received.si_signo == signal.SIGCONT:
+            monitor.signal(signal.SIGCONT)
+        if received.si_signo != signal.SIGCHLD:
+            relay.pass_on(received)
+    ended = monitor.finish(3 * settings.timeout)
+    relay.close()
+    status = child.wait()
+    return HUNG if ended else status if status >= 0 else _die_of(-status)
+
+
+def warn(text: str) -> None:
+    with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
+        terminal.write([f"padbpy: warning: {text}"], sys.stderr)
+
+
+class _Monitor:
+    def __init__(self, command: int, settings: Settings, as_json: bool) -> None:
+        self._pid = self._news = -1
+        try:
+            # The monitor writes to `news` before it ends the command, and exits once `life` closes.
+            (self._news, news), (life, held) = os.pipe(), os.pipe()
+            os.set_blocking(self._news, False)
+            self._pid = os.fork()
+        except OSError as error:
+            warn(f"cannot watch for hangs: {error.strerror}")
+            return
+        if self._pid == 0:
+            os.close(held)
+            _monitor(command, settings, as_json, life, news)
+        os.close(news)
+        os.close(life)
+
+    def poll(self) -> None:
+        if self._pid > 0 and (done := os.waitpid(self._pid, os.WNOHANG))[0]:
+            self._pid = -1
+            if status := os.waitstatus_to_exitcode(done[1]):
+                how = f"signal {-status}" if status < 0 else f"status {status}"
+                warn(f"no longer watching for hangs: the monitor ended with {how}")
+
+    def signal(self, number: int) -> None:
+        if self._pid > 0:
+            os.kill(self._pid, number)
+
+    def finish(self, patience: float) -> bool:
+        """Whether it ended the command. If so it is given time to see to the ranks."""
+        ended = False
+        with contextlib.suppress(OSError):
+            ended = bool(os.read(self._news, 1))
+        deadline = time.monotonic() + max(patience, 60)
+        while ended and self._pid > 0 and time.monotonic() < deadline:
+            signal.sigtimedwait({signal.SIGCHLD}, 0.1)
+            self.poll()
+        self.signal(signal.SIGKILL)  # its agents exit as their input closes
+        if self._pid > 0 and signal.sigtimedwait({signal.SIGCHLD}, 0.05):
+            os.waitpid(self._pid, os.WNOHANG)
+        return ended
+
+
+def _monitor(command: int, settings: Settings, as_json: bool, life: int, news: int) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()  # the terminal's signals are for the command
+        for number in PASSED_ON:  # and so are those that a scheduler sends to the whole job
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        from padbpy.unattended.monitor import Monitor
+
+        Monitor(command, settings, life, news, as_json=as_json).run()
+        status = 0
+    except Exception as error:
+        warn(f"no longer watching for hangs: {type(error).__name__}: {error}")
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _start(command: list[str], mask: set[int]) -> subprocess.Popen[bytes]:
+    def spawn(argv: list[str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            argv,
+            env=_original_environ(),
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+        )
+
+    try:
+        try:
+            return spawn(command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            return spawn(["/bin/sh", shutil.which(command[0]) or command[0], *command[1:]])
+    except OSError as error:
+        absent = error.errno == errno.ENOENT or not command[0]
+        failure = PadbError(
+            f"cannot run {command[0]}: {error.strerror}",
+            remedy="give its full path, or load the module that puts it on PATH"
+            if absent
+            else "check that it is a program, and that you may execute it",
+        )
+        failure.exit_status = 127 if absent else 126
+        raise failure from None
+
+
+def _original_environ() -> dict[bytes, bytes]:
+    """In the C locale, Python sets LC_CTYPE for itself."""
+    environ = dict(os.environb)
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        given = [word for word in file.read().split(b"\0") if word.startswith(b"LC_CTYPE=")]
+        environ.pop(b"LC_CTYPE", None)
+        environ.update((b"LC_CTYPE", word.partition(b"=")[2]) for word in given)
+    return environ
+
+
+def _die_of(number: int) -> int:
+    """A shell stops a script only if its command died of Ctrl-C, not if it exited with 130."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # it would replace the command's core
+    with contextlib.suppress(OSError, ValueError):
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    os.kill(os.getpid(), number)
+    return 128 + number  # a container's first process cannot kill itself

@@ -1,0 +1,82 @@
+"""When --run reports on a hang, and when it ends one."""
+
+import pytest
+
+from padbpy.model.diagnosis import Diagnosis
+from padbpy.unattended.clock import HangClock, period
+from padbpy_plugins.slurm_steps import own_step
+
+CYCLE = Diagnosis("hung", (0, 1), permanent=True)
+PIPE = Diagnosis("hung", (0, 1))
+
+
+def after(diagnoses, kill="auto", clock=None, start=0):
+    """A clock with a timeout of 3, after a check each second."""
+    clock = clock or HangClock(3, kill)
+    for now, diagnosis in enumerate(diagnoses, start):
+        clock.record(diagnosis, now)
+    return clock
+
+
+def due(clock):
+    return clock.report_due, clock.end_due
+
+
+def test_nothing_is_due_before_the_whole_timeout():
+    assert due(after([CYCLE] * 3)) == (False, False)
+    assert due(after([CYCLE] * 4)) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [*map(Diagnosis, ("slow", "unknown", "progressing")), Diagnosis("hung", (2,), permanent=True)],
+)
+def test_any_other_check_starts_the_clock_again(other):
+    assert due(after([CYCLE] * 3 + [other] + [CYCLE] * 3, "always")) == (False, False)
+
+
+@pytest.mark.parametrize("verdict", ["slow", "unknown", "progressing"])
+def test_only_hung_counts(verdict):
+    assert due(after([Diagnosis(verdict, (1,), permanent=True)] * 9, "always")) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("kill", "cycle", "pipe"),
+    [("auto", True, False), ("always", True, True), ("never", False, False)],
+)
+def test_hang_kill(kill, cycle, pipe):
+    assert due(after([CYCLE] * 4, kill)) == (True, cycle)
+    assert due(after([PIPE] * 4, kill)) == (True, pipe)
+
+
+def test_the_wait_must_be_permanent_for_the_whole_timeout():
+    assert due(after([PIPE] * 3 + [CYCLE] * 3)) == (True, False)
+    assert after([PIPE] * 3 + [CYCLE] * 4).end_due
+
+
+def test_each_hang_is_reported_once():
+    clock = after([PIPE] * 4)
+    clock.mark_reported()
+    assert not after([Diagnosis("unknown")] + [PIPE] * 5, clock=clock, start=4).report_due
+    assert after([Diagnosis("progressing")] + [PIPE] * 4, clock=clock, start=10).report_due
+
+
+def test_time_in_which_nothing_was_checked_does_not_count():
+    clock = after([CYCLE])
+    assert due(after([CYCLE], clock=clock, start=1000)) == (False, False)
+    clock.interrupt()
+    assert due(after([CYCLE] * 3, clock=clock, start=2000)) == (False, False)
+
+
+def test_a_short_timeout_is_checked_often():
+    assert (period(10, 600), period(10, 3), period(10, 0.01)) == (10, 0.6, 0.1)
+
+
+def test_a_step_is_known_by_its_sruns_host_and_pid():
+    text = "".join(
+        f"StepId=7.{step} UserId=1\n   State=RUNNING\n   SrunHost:Pid={srun}\n\n"
+        for step, srun in [("batch", "(null):0"), (0, "v5:41"), (1, "v6:412"), (2, "v5.x:412")]
+    )
+    assert own_step(text, "v5", 412) == "2"
+    assert own_step(text, "v6.x", 412) == "1"
+    assert own_step(text, "v5", 4) is None
