@@ -26,6 +26,8 @@ class Architecture(NamedTuple):
     frame_size: Callable[[bytes], int | None]
     # From the bytes before a return address, how far from it the callee is, if called directly.
     call_distance: Callable[[bytes], int | None]
+    # From a reader of integers and a signal frame's address, the signal of the fault behind it.
+    fault: Callable[[Callable[[int], int], int], str | None] | None = None
 
 
 def _numbered(text: str) -> dict[int, str]:
@@ -48,6 +50,11 @@ def _x86_frame_size(code: bytes) -> int | None:
 
 def _x86_call_distance(code: bytes) -> int | None:
     return int.from_bytes(code[-4:], "little", signed=True) if code[-5] == 0xE8 else None
+
+
+def _x86_fault(integer: Callable[[int], int], context: int) -> str | None:
+    traps = {6: "SIGILL", 13: "SIGSEGV", 14: "SIGSEGV", 16: "SIGFPE", 17: "SIGBUS", 19: "SIGFPE"}
+    return traps.get(integer(context + 200))  # uc_mcontext's trapno
 
 
 def _arm_call_distance(code: bytes) -> int | None:
@@ -94,6 +101,7 @@ X86_64 = Architecture(
     syscall_registers=("orig_rax", "rax"),
     frame_size=_x86_frame_size,
     call_distance=_x86_call_distance,
+    fault=_x86_fault,
 )
 
 _X0_TO_X30 = tuple(f"x{number}" for number in range(31))

@@ -69,3 +69,14 @@ def each(
                 del started[index]
                 results[index] = Overdue(f"no answer within {patience:g} s")
         fresh = len(stuck)
+
+
+def by_key(
+    work: Callable[[Item], Result],
+    keys: Iterable[Item],
+    deadline: float,
+    patience: float,
+    width: int = 1,
+) -> dict[Item, Result | Exception]:
+    keys = list(keys)
+    return dict(zip(keys, each(work, keys, patience=patience, deadline=deadline, width=width)))

@@ -10,25 +10,26 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable, TypeVar
 
-from padbpy.agent import bounded, failures, hold, limits, procfs, python
+from padbpy.agent import bounded, failures, limits, procfs, python
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
-from padbpy.agent.examine import Examination, Holder, Reading, confirm, examine, read_running
+from padbpy.agent.examine import Examination, Reading, confirm, examine, read_running
 from padbpy.agent.images import Image, Images
 from padbpy.agent.ranks.survey import Chosen
 from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
+from padbpy.agent.taken import Taken
 from padbpy.agent.tally import Tally
 from padbpy.agent.target import Target
-from padbpy.model.protocol import Depth, Inspect, Inspection, Options, RankThreads
+from padbpy.model.protocol import Depth, Inspect, Inspection, Options
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Thread
 
 if TYPE_CHECKING:
-    from padbpy.agent.gdb.sessions import Allowance
     from padbpy.agent.mpi.readers import QueueReaders
+    from padbpy.agent.progress.watch import Watch
 
 Result = TypeVar("Result")
 
@@ -40,91 +41,82 @@ class Inspector:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._images = Images()
-        self._targets: dict[int, Target] = {}
-        self._seen: dict[int, Examination] = {}
-        self._holder: Holder = hold.hold
         self._readers: QueueReaders | None = None
-        self._python = python.PythonStacks(())
         self._room = limits.headroom()
         if self._room is not None:
             limits.cap(os.getpid(), max(self._room // 2, 128 * limits.MB))
         self._roomy = self._room is None or self._room >= _ROOM_FOR_DEBUG_FILES
         handles = libdw.Handles(debug_files=self._roomy)
-        self._namer = Namer(handles)
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
-        self._unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
+        unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
+        self._taken = Taken(Namer(handles), unwinder)
 
     def inspect(self, chosen: list[Chosen], request: Inspect, deadline: float) -> Inspection:
         tally = Tally()
         part: Part = "stacks" if request.stacks else "queues"
         by_pid = {one.process.pid: one for one in chosen}
-        targets = self._each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)
-        self._targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
+        targets = _each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)
+        for pid, target in self._taken.targets.items():
+            if targets.get(pid) is not target:
+                target.close()
+        self._taken.targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
         self._stop_being_root()
         readings = self._read_queues(tally, deadline) if request.queues else {}
 
         def look(pid: int) -> Examination | Queues | None:
-            return self._look(self._targets[pid], request.stacks, readings.get(pid))
+            return self._look(self._taken.targets[pid], request.stacks, readings.get(pid))
 
         if request.stacks:
             self._find_python(deadline)
-        self._python.sample(_share(deadline))
-        outcomes = {**targets, **self._each(look, self._targets, deadline)}
-        self._python.sample(_share(deadline))
-        for problem in sorted(self._python.problems):
+        self._taken.python.sample(_share(deadline))
+        outcomes = {**targets, **_each(look, self._taken.targets, deadline)}
+        self._taken.python.sample(_share(deadline))
+        for problem in sorted(self._taken.python.problems):
             tally.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
-        self._seen = {pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)}
+        self._taken.seen = {
+            pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)
+        }
         for pid, outcome in outcomes.items():
             queues = outcome.queues if isinstance(outcome, Examination) else outcome
             if isinstance(queues, Queues):
                 tally.queues(pid, queues)
             elif isinstance(outcome, Exception):
                 failures.report(tally, pid, outcome, part)
-        for pid, seen in self._seen.items():
+        for pid, seen in self._taken.seen.items():
             tally.calls(pid, seen.calls)
         if request.stacks:
             self._name_stacks(tally, deadline)
             looked = [p for p, outcome in outcomes.items() if not isinstance(outcome, Exception)]
-            self._unwind_with_gdb(tally, [p for p in looked if not self._walked(p)], deadline)
+            if left := [pid for pid in looked if not self._walked(pid)]:
+                from padbpy.agent import depth
+
+                depth.stacks(self._taken, self._options, tally, left, deadline)
+        self._taken.threads = tally.reported
         return tally.inspection()
 
     def deepen(self, pids: Iterable[int], budget: float, deadline: float) -> Depth:
-        from padbpy.agent.gdb import ranks
+        from padbpy.agent import depth
 
-        allowed = self._allowance()
-        if isinstance(allowed, Note):
-            return Depth(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
-        deadline = min(deadline, time.monotonic() + budget)
+        return depth.variables(self._taken, self._options, pids, budget, deadline)
 
-        def deepen_one(pid: int) -> tuple[Thread, ...]:
-            target, seen = self._targets[pid], self._seen.get(pid)
-            if seen and seen.walks:
-                return ranks.with_variables(allowed, deadline, target, seen, self._namer)
-            return ranks.unwound(allowed, deadline, target, seen and seen.capture, variables=True)
+    def watch(self) -> Watch:
+        from padbpy.agent.progress.watch import Watch
 
-        # The margin lets each gdb meet the deadline itself, and so be cleaned up.
-        outcomes = self._each(deepen_one, pids, deadline + 1, budget + 1, allowed.width)
-        deep = [
-            RankThreads(p, self._python.splice(p, o))
-            for p, o in outcomes.items()
-            if not isinstance(o, Exception)
-        ]
-        problems = {
-            failures.gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
-        }
-        return Depth(tuple(deep), tuple(sorted(problems, key=str)))
+        return Watch(self._taken, self._queue_readers())
 
     def _find_python(self, deadline: float) -> None:
         if not self._roomy:
             return
-        found = self._each(
-            lambda pid: python.is_python(self._targets[pid]), self._targets, deadline
+        found = _each(
+            lambda pid: python.is_python(self._taken.targets[pid]), self._taken.targets, deadline
         )
-        self._python = python.PythonStacks([pid for pid, answer in found.items() if answer is True])
+        self._taken.python = python.PythonStacks(
+            [pid for pid, answer in found.items() if answer is True]
+        )
 
     def _open(self, chosen: Chosen) -> Target:
         process = chosen.process
-        target = self._targets.get(process.pid)
+        target = self._taken.targets.get(process.pid)
         if target:
             target.refresh()
         else:
@@ -135,7 +127,7 @@ class Inspector:
         return target
 
     def _stop_being_root(self) -> None:
-        users = [t for t in self._targets.values() if t.status["Uid"].split()[0] != "0"]
+        users = [t for t in self._taken.targets.values() if t.status["Uid"].split()[0] != "0"]
         if os.geteuid() != 0 or not users:
             return
         from padbpy.agent import privilege
@@ -143,10 +135,13 @@ class Inspector:
         # The owner may not be able to read root's installation.
         self._queue_readers().preload()
         finder.preload()
+        for name in ("progress.watch", "progress.traces"):
+            importlib.import_module(f"padbpy.agent.{name}")
+        importlib.import_module("padbpy.agent.polling.loops").preload()
         with contextlib.suppress(ImportError):
-            importlib.import_module("padbpy.agent.gdb.ranks")
+            importlib.import_module("padbpy.agent.depth")
             python.load()
-        self._holder = privilege.RootHolder(self._targets)
+        self._taken.holder = privilege.RootHolder(self._taken.targets)
         privilege.become_owner_of(users[0])
 
     def _queue_readers(self) -> QueueReaders:
@@ -159,9 +154,9 @@ class Inspector:
     def _read_queues(self, tally: Tally, deadline: float) -> dict[int, Reading]:
         readers = self._queue_readers()
         seconds = (deadline - time.monotonic()) / 2  # the rest is for the stacks
-        outcomes = self._each(
-            lambda pid: read_running(self._targets[pid], readers),
-            self._targets,
+        outcomes = _each(
+            lambda pid: read_running(self._taken.targets[pid], readers),
+            self._taken.targets,
             deadline - seconds,
             seconds,
         )
@@ -176,10 +171,10 @@ class Inspector:
         worth_a_pause = stacks or (reading and (reading.pages or reading.queues.library))
         if not (worth_a_pause and self._can_pause(target)):
             return confirm(target, self._queue_readers(), reading) if reading else None
-        unwinder = self._unwinder  # with the queues alone, for the MPI call
+        unwinder = self._taken.unwinder  # with the queues alone, for the MPI call
         # gdb cannot make do with a sleeping thread's sp and pc.
         insist = procfs.threads(target.pid) if stacks and not unwinder else ()
-        return examine(target, self._holder, unwinder, self._readers, reading, insist)
+        return examine(target, self._taken.holder, unwinder, self._readers, reading, insist)
 
     def _can_pause(self, target: Target) -> bool:
         if not NATIVE or self._options.unwinder == "gdb-attach":
@@ -187,16 +182,16 @@ class Inspector:
         return target.elf_machine() in (NATIVE.elf_machine, None)
 
     def _walked(self, pid: int) -> bool:
-        return pid in self._seen and bool(self._seen[pid].walks)
+        return pid in self._taken.seen and bool(self._taken.seen[pid].walks)
 
     def _name_stacks(self, tally: Tally, deadline: float) -> None:
         steps: dict[Image, dict[int, Step]] = defaultdict(dict)
-        for seen in self._seen.values():
+        for seen in self._taken.seen.values():
             for step in (step for walk in seen.walks for step in walk.steps):
                 if step.image:
                     steps[step.image][step.address] = step
         outcomes = bounded.each(
-            lambda image: self._namer.learn(list(steps[image].values())),
+            lambda image: self._taken.namer.learn(list(steps[image].values())),
             steps,
             patience=max(0.1, (deadline - time.monotonic()) / 2),
             deadline=deadline,
@@ -213,69 +208,33 @@ class Inspector:
             tally.note(
                 Note("no debug files or Python frames were read: the job has no memory to spare")
             )
-        for pid, seen in self._seen.items():
+        for pid, seen in self._taken.seen.items():
             if not seen.walks:
                 continue
             threads = []
             for copy, walk in zip(seen.capture.threads, seen.walks):
-                frames = tuple(frame for step in walk.steps for frame in self._namer.frames(step))
-                threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete))
-            tally.threads(pid, self._python.splice(pid, threads))
+                frames = tuple(
+                    frame for step in walk.steps for frame in self._taken.namer.frames(step)
+                )
+                call = seen.calls.get(copy.tid)
+                threads.append(
+                    Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete, call)
+                )
+            tally.threads(pid, self._taken.python.splice(pid, threads))
             if seen.capture.refusal and any(thread.incomplete for thread in threads):
                 reason, remedy = seen.capture.refusal
                 tally.fail(pid, reason, remedy, "stacks")
             elif not threads[0].frames:
                 tally.fail(pid, threads[0].incomplete or "", None, "stacks")
 
-    def _unwind_with_gdb(self, tally: Tally, pids: list[int], deadline: float) -> None:
-        if not pids:
-            return
-        from padbpy.agent.gdb import ranks
 
-        if self._options.unwinder != "auto":
-            why = f"unwinder is {self._options.unwinder}"
-        elif all(pid in self._seen for pid in pids):
-            why = "libdw.so.1, from elfutils, was not found"
-        else:
-            why = "padbpy does not know this architecture"
-        allowed = self._allowance()
-        if isinstance(allowed, Note):
-            for pid in pids:
-                failures.from_proc(tally, pid)
-                tally.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
-            return
-        tally.note(Note(f"gdb took the stacks, which is slower, because {why}"))
-
-        def unwind(pid: int) -> tuple[Thread, ...]:
-            capture = self._seen[pid].capture if pid in self._seen else None
-            if capture and capture.refusal:
-                raise PermissionError(pid)
-            return ranks.unwound(allowed, deadline, self._targets[pid], capture, variables=False)
-
-        seconds = deadline + 1 - time.monotonic()
-        for pid, outcome in self._each(unwind, pids, deadline + 1, seconds, allowed.width).items():
-            if isinstance(outcome, Exception):
-                failures.report(tally, pid, outcome, "stacks")
-            else:
-                tally.threads(pid, self._python.splice(pid, outcome))
-                tally.calls(pid, finder.by_frames(outcome))
-
-    def _allowance(self) -> Allowance | Note:
-        from padbpy.agent.gdb.sessions import allowance
-
-        return allowance(self._options.gdb, self._options.path)
-
-    @staticmethod
-    def _each(
-        work: Callable[[int], Result],
-        pids: Iterable[int],
-        deadline: float,
-        patience: float = _RANK_SECONDS,
-        width: int = 1,
-    ) -> dict[int, Result | Exception]:
-        pids = list(pids)
-        results = bounded.each(work, pids, patience=patience, deadline=deadline, width=width)
-        return dict(zip(pids, results))
+def _each(
+    work: Callable[[int], Result],
+    pids: Iterable[int],
+    deadline: float,
+    patience: float = _RANK_SECONDS,
+) -> dict[int, Result | Exception]:
+    return bounded.by_key(work, pids, deadline, patience)
 
 
 def _share(deadline: float) -> float:

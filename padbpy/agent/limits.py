@@ -26,9 +26,9 @@ def yield_to_the_job() -> None:
 
 def headroom(proc: str = "/proc") -> int | None:
     """The bytes that this process can take before its cgroups, or the node, run out."""
-    rooms = [_room(folder, files) for folder, files in _memory_cgroups(proc)]
+    rooms = [_room(folder, files) for folder, files in memory_cgroups("self", proc)]
     with contextlib.suppress(OSError, KeyError):
-        rooms.append(_table(f"{proc}/meminfo")["MemAvailable:"] * 1024)
+        rooms.append(table(f"{proc}/meminfo")["MemAvailable:"] * 1024)
     return min((room for room in rooms if room is not None), default=None)
 
 
@@ -40,10 +40,11 @@ def cap(pid: int, more: int) -> None:
         resource.prlimit(pid, resource.RLIMIT_DATA, (limit, hard))
 
 
-def _memory_cgroups(proc: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
+def memory_cgroups(pid: int | str, proc: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
+    """The folders of a process's memory cgroup and its ancestors, and their files' names."""
     try:
         mounts = os.fsdecode(procfs.read(f"{proc}/self/mountinfo")).splitlines()
-        own = procfs.cgroups("self", proc)
+        own = procfs.cgroups(pid, proc)
     except OSError:
         return
     for mount in mounts:
@@ -60,11 +61,11 @@ def _memory_cgroups(proc: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
 def _room(folder: str, files: tuple[str, str, str]) -> int | None:
     try:
         limit, used = (int(procfs.read(f"{folder}/{name}")) for name in files[:2])
-        return max(0, limit - used + _table(f"{folder}/memory.stat").get(files[2], 0))
+        return max(0, limit - used + table(f"{folder}/memory.stat").get(files[2], 0))
     except (OSError, ValueError):  # cgroup v2 writes "max" for no limit
         return None
 
 
-def _table(path: str) -> dict[str, int]:
+def table(path: str) -> dict[str, int]:
     rows = (line.split() for line in procfs.read(path).decode().splitlines())
     return {row[0]: int(row[1]) for row in rows}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class Stat(NamedTuple):
     forked: bool  # it has not called exec since it was forked
     threads: int
     started: int  # in clock ticks since boot; with the pid, it names one process for good
+    ticks: int  # on a processor
 
 
 def read(path: str) -> bytes:
@@ -40,7 +42,9 @@ def stat(pid: int, tid: int | None = None) -> Stat:
         raise ProcessLookupError(pid)
     name = os.fsdecode(head.partition(b"(")[2])
     forked = bool(int(fields[6]) & _PF_FORKNOEXEC)
-    return Stat(name, fields[0].decode(), int(fields[1]), forked, int(fields[17]), int(fields[19]))
+    parent, threads, started = int(fields[1]), int(fields[17]), int(fields[19])
+    ticks = int(fields[11]) + int(fields[12])
+    return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks)
 
 
 def status(pid: int, tid: int | None = None) -> dict[str, str]:
@@ -64,6 +68,15 @@ def executable(pid: int) -> str | None:
         return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
     except OSError:
         return None
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """What each open descriptor leads to."""
+    files = {}
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            files[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
+    return files
 
 
 def words(path: str) -> list[str]:

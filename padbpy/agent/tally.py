@@ -22,10 +22,12 @@ class Tally:
         self._notes: dict[Note, None] = {}
         self._calls: dict[MpiCall, int] = {}
         self._callers: list[int] = []
+        self.reported: dict[int, tuple[Thread, ...]] = {}  # by pid
 
     def threads(self, pid: int, threads: Iterable[Thread]) -> None:
         shapes, tids = [], []
-        for thread in threads:
+        self.reported[pid] = tuple(threads)
+        for thread in self.reported[pid]:
             frames = tuple(
                 self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
             )

@@ -1,15 +1,16 @@
-"""The part of a stack that a reader wants. All functions here take and give outermost first."""
+"""The part of a stack that a reader wants. Stacks here run outermost first."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
 
-from padbpy.model.stack import Frame, is_own_code, is_runtime
+from padbpy.model.stack import Frame, is_gpu, is_own_code, is_runtime
 
 Stack = tuple[Frame, ...]
 
 _MPI_ENTRY = re.compile(r"P?(MPIX?_[A-Z][a-z_0-9]*)")
+_SUPPLIED = re.compile(r"^/usr/include/|/include/c\+\+/|/lib/python3[\d.]*/(?!site-|dist-)")
 _MPI_LIBRARY = re.compile(r"lib(p?mpi|mpich|mpifort|open-pal|open-rte)\b|libmpi_|mca_")
 
 
@@ -50,6 +51,17 @@ def up_to_mpi(frames: Sequence[Frame], call: str | None = None) -> Stack:
             named = call or name or frame.function
             return (*frames[:index], Frame(named, None, None, frame.library))
     return tuple(frames)
+
+
+def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
+    """Where the program itself is: its innermost frame, with a line if one is near."""
+    own = [
+        frame
+        for frame in innermost_first
+        if not (frame.signal or is_runtime(frame.library) or is_gpu(frame.library))
+        if not _SUPPLIED.search(frame.path or "") and not _MPI_ENTRY.fullmatch(frame.function or "")
+    ]
+    return next((frame for frame in own if frame.line), own[0] if own else None)
 
 
 def is_background(frames: Sequence[Frame]) -> bool:

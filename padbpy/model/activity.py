@@ -20,8 +20,13 @@ Doing = Literal[
     "starved",  # it got too little processor time to tell
     "unknown",
 ]
-# "unseen": the transport gives no signal. "undelivered": the network has not taken what was sent.
-Motion = Literal["moved", "still", "unseen", "undelivered"]
+Motion = Literal[
+    "moved",
+    "still",
+    "apart",  # the library counted none for this rank, but its transport is not known to be silent
+    "undelivered",  # the network has not taken what it sent
+    "unseen",  # there is no signal
+]
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Activity:
     detail: str | None = None
     holder: str | None = None  # who has the lock, or the child, that it is blocked on
     ticking: bool = False  # another thread wakes now and then, and could end its wait
+    listening: bool = False  # another thread waits for the outside world, and could too
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,22 @@ from padbpy.model.queues import Message
 Verdict = Literal["hung", "slow", "progressing", "unknown"]
 Kind = Literal[
     "cycle",  # `ranks` wait for each other
+    "hub",  # `ranks` wait for a message from anyone, and `others` wait for them
     "mismatch",  # `ranks` want one message, and `others` sent them another
-    "collective",  # `ranks` are not in the collective that `others` are in
-    "unanswered",  # `ranks` wait for `others`, which have finished
-    "finalized",
+    "collective",  # `ranks` are not in the collective that the more numerous `others` are in
+    "split",  # the same, with no majority
+    "skipped",  # `ranks` went past the collective that `others` are in
+    "ahead",  # `ranks` are in a collective, and the more numerous `others` await their messages
+    "crossed",  # the same, with no majority
+    "finalized",  # `ranks` are in MPI_Finalize, and `others` wait for them
+    "unanswered",  # the same for one rank each, when most ranks have finished
+    "left",  # `ranks` wait for `others`, which like most ranks are in MPI_Finalize
     "dead",
     "activity",  # what `ranks` are doing is the cause
     "missing",  # `ranks` could not be seen
-    "entered",  # all that a call needs have entered it, yet nothing moves
+    "entered",  # `ranks` wait, but for nothing that another rank has failed to do
 ]
+_EITHER_SIDE = ("mismatch", "split", "crossed", "unanswered")
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,12 @@ class Finding:
     others: tuple[int, ...] = ()
     # For a mismatch: what the first of `ranks` wants, and what it was sent.
     messages: tuple[Message, ...] = ()
+
+    @property
+    def suspects(self) -> tuple[int, ...]:
+        if self.kind in _EITHER_SIDE:
+            return self.ranks + self.others
+        return () if self.kind == "entered" else self.ranks
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ _RUNTIME = re.compile(
     r"|mpichfort|open-pal|open-rte|pmix?2?|prrte|event|fabric|uc[mpst]|psm2|ibverbs|hwloc|mca))"
     r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
 )
+_GPU = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)([-.].*)")
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ def is_c_library(library: str | None) -> bool:
 
 def is_runtime(library: str | None) -> bool:
     return bool(library and _RUNTIME.fullmatch(library))
+
+
+def is_gpu(library: str | None) -> bool:
+    return bool(library and _GPU.fullmatch(library))
 
 
 def is_own_code(frame: Frame) -> bool:

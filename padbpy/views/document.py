@@ -6,9 +6,11 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from padbpy.analysis.verdict import diagnose
 from padbpy.model.codec import encode
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.views import verdict
 
 SCHEMA = 1
 
@@ -21,11 +23,23 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
         return
     for key in ("launch", "collected", "missing", "notes"):
         head[key] = encode(getattr(snapshot, key))
+    if "progress" in snapshot.collected:
+        head["progress"], head["diagnosis"] = encode(snapshot.progress), _diagnosis(snapshot)
     yield json.dumps(head)[:-1] + ', "ranks": ['
     stacks: dict[int, str] = {}
     for index, rank in enumerate(snapshot.ranks):
         yield (", " if index else "") + _rank(rank, snapshot, stacks)
     yield "]}\n"
+
+
+def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
+    found = diagnose(snapshot)
+    return {
+        "verdict": found.verdict,
+        "suspects": found.suspects,
+        "summary": verdict.summary(snapshot, found),
+        "permanent": found.permanent,
+    }
 
 
 def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
@@ -37,6 +51,8 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
         "state": rank.state,
         "chosen_because": rank.chosen_because,
     }
+    if "progress" in snapshot.collected:
+        data["activity"] = encode(rank.activity)
     if "queues" in snapshot.collected:
         data["queues"] = encode(rank.queues or Queues.unknown("the process could not be read"))
     call = json.dumps(encode(rank.mpi_call))

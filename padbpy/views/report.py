@@ -1,4 +1,4 @@
-"""--full-report: the overview first, then stacks and queues."""
+"""--full-report and -j: the verdict first, then the detail."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from padbpy.analysis import tree, trim
+from padbpy.analysis.verdict import diagnose
 from padbpy.config import Settings
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, is_runtime
-from padbpy.views import overview, queues, variables, words
+from padbpy.views import collectives, overview, queues, variables, verdict, words
 
 _MOST_BRANCHES = 50  # under one frame
 
 
+def deadlock_report(snapshot: Snapshot, *, several: bool) -> Iterator[str]:
+    yield from _head(snapshot, several)
+    if snapshot.ranks:
+        yield from ("", "Collectives")
+        yield from (f"  {line}" for line in collectives.state(snapshot))
+
+
 def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Iterator[str]:
-    yield overview.headline(snapshot, several=several)
-    if caveats := list(overview.caveats(snapshot)):
-        yield ""
-        yield from caveats
+    yield from _head(snapshot, several)
     main, others, background = _sort_threads(snapshot, settings)
     for title, threads in (("Stacks", main), ("Other threads", others)):
         root = tree.merge(threads, lambda frames: frames)
@@ -32,6 +37,14 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
         named = f" ({', '.join(sorted(map(str, libraries)))})" if libraries else ""
         yield from ("", f"Message queues{named}")
         yield from (f"  {line}" for line in queues.summary(snapshot.ranks))
+
+
+def _head(snapshot: Snapshot, several: bool) -> Iterator[str]:
+    yield from (overview.headline(snapshot, several=several), "")
+    yield from verdict.lines(snapshot, diagnose(snapshot))
+    if caveats := list(overview.caveats(snapshot)):
+        yield ""
+        yield from caveats
 
 
 def _sort_threads(

@@ -1,0 +1,73 @@
+"""The work that is gdb's: variables, and stacks where padbpy's own unwinder cannot serve."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from padbpy.agent import bounded, failures
+from padbpy.agent.calls import finder
+from padbpy.agent.gdb import ranks
+from padbpy.agent.gdb.sessions import allowance
+from padbpy.agent.taken import Taken
+from padbpy.agent.tally import Tally
+from padbpy.model.protocol import Depth, Options, RankThreads
+from padbpy.model.snapshot import Note
+from padbpy.model.stack import Thread
+
+
+def variables(
+    taken: Taken, options: Options, pids: Iterable[int], budget: float, deadline: float
+) -> Depth:
+    allowed = allowance(options.gdb, options.path)
+    if isinstance(allowed, Note):
+        return Depth(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
+    deadline = min(deadline, time.monotonic() + budget)
+
+    def deepen(pid: int) -> tuple[Thread, ...]:
+        target, seen = taken.targets[pid], taken.seen.get(pid)
+        if seen and seen.walks:
+            return ranks.with_variables(allowed, deadline, target, seen, taken.namer)
+        return ranks.unwound(allowed, deadline, target, seen and seen.capture, variables=True)
+
+    # The margin lets each gdb meet the deadline itself, and so be cleaned up.
+    outcomes = bounded.by_key(deepen, pids, deadline + 1, budget + 1, allowed.width)
+    deep = [
+        RankThreads(pid, taken.python.splice(pid, outcome))
+        for pid, outcome in outcomes.items()
+        if not isinstance(outcome, Exception)
+    ]
+    problems = {
+        failures.gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
+    }
+    return Depth(tuple(deep), tuple(sorted(problems, key=str)))
+
+
+def stacks(taken: Taken, options: Options, tally: Tally, pids: list[int], deadline: float) -> None:
+    if options.unwinder != "auto":
+        why = f"unwinder is {options.unwinder}"
+    elif all(pid in taken.seen for pid in pids):
+        why = "libdw.so.1, from elfutils, was not found"
+    else:
+        why = "padbpy does not know this architecture"
+    allowed = allowance(options.gdb, options.path)
+    if isinstance(allowed, Note):
+        for pid in pids:
+            failures.from_proc(tally, pid)
+            tally.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
+        return
+    tally.note(Note(f"gdb took the stacks, which is slower, because {why}"))
+
+    def unwind(pid: int) -> tuple[Thread, ...]:
+        capture = taken.seen[pid].capture if pid in taken.seen else None
+        if capture and capture.refusal:
+            raise PermissionError(pid)
+        return ranks.unwound(allowed, deadline, taken.targets[pid], capture, variables=False)
+
+    seconds = deadline + 1 - time.monotonic()
+    for pid, outcome in bounded.by_key(unwind, pids, deadline + 1, seconds, allowed.width).items():
+        if isinstance(outcome, Exception):
+            failures.report(tally, pid, outcome, "stacks")
+        else:
+            tally.threads(pid, taken.python.splice(pid, outcome))
+            tally.calls(pid, finder.by_frames(outcome))

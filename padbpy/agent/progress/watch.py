@@ -1,0 +1,149 @@
+"""One node's part in a verdict: a window with no rank held, then a few more pauses."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from padbpy.agent import bounded
+from padbpy.agent.examine import examine
+from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.progress import judge, partners, usage
+from padbpy.agent.progress.glimpses import Glimpse, glimpses
+from padbpy.agent.progress.signals import Signals
+from padbpy.agent.taken import Taken
+from padbpy.model.activity import Activity, Motion
+from padbpy.model.protocol import ActingAlike
+
+_LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
+_PATIENCE = 5.0
+_BETWEEN_LOOKS = 0.003
+
+
+class Watch:
+    def __init__(self, taken: Taken, readers: QueueReaders) -> None:
+        self._taken = taken
+        self._readers = readers
+        self._targets = {pid: taken.targets[pid] for pid in taken.threads}
+        self._signals: Signals | None = None
+        self._records: dict[int, list[judge.Record]] = {}
+        self._spawned: set[int] = set()
+
+    def observe(self, seconds: float, deadline: float) -> None:
+        """If reading the ranks blocks, what they are doing stays unknown."""
+        patience = seconds + _LONGEST_OVERTIME + 2 * _PATIENCE
+        bounded.each(self._observe, [seconds], patience=patience, deadline=deadline)
+
+    def revisit(self, deadline: float) -> tuple[ActingAlike, ...]:
+        signals, records = self._signals, self._records
+        if signals is None:
+            return ()
+        looking = time.monotonic() + (deadline - time.monotonic()) / 2
+        pids = list(records)
+        for _ in range(judge.MOST_PAUSES):
+            outcomes = bounded.by_key(self._look, pids, looking, _PATIENCE)
+            pids = [pid for pid, more in outcomes.items() if more is True]
+            if not pids:
+                break
+            time.sleep(_BETWEEN_LOOKS)
+        if any(bounded.by_key(lambda _: signals.read(), [0], deadline, _PATIENCE).values()):
+            return ()
+        alike: dict[Activity, list[int]] = defaultdict(list)
+        for pid, outcome in bounded.by_key(self._judge, records, deadline, _PATIENCE).items():
+            if isinstance(outcome, Exception):
+                outcome = Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
+            alike[outcome].append(pid)
+        return tuple(ActingAlike(one, tuple(pids)) for one, pids in alike.items())
+
+    def _observe(self, seconds: float) -> None:
+        signals = Signals(self._targets, self._readers.sequence)
+        signals.read()
+        first = {pid: usage.meters(pid) for pid in self._targets}
+        start = time.monotonic()
+        near = partners.Neighbourhood({pid: one.rank for pid, one in self._targets.items()})
+        waits = self._partners(near, first)
+        # An uneven split, so that no rhythm of the job's gives equal readings.
+        time.sleep(max(0, start + seconds * 0.37 - time.monotonic()))
+        signals.read()
+        time.sleep(max(0, start + seconds - time.monotonic()))
+        uses = {pid: self._uses(pid, first[pid]) for pid in first}
+        while time.monotonic() < start + seconds + _LONGEST_OVERTIME:
+            starved = [
+                pid
+                for pid, own in uses.items()
+                if not all(use.had_its_turn for use in own.values())
+                if signals.transport(pid) != "moved"
+            ]
+            if not starved:
+                break
+            time.sleep(0.1)
+            uses.update({pid: self._uses(pid, first[pid]) for pid in starved})
+        for pid, own in uses.items():
+            records = [judge.Record(one, own.get(one.tid), []) for one in self._taken.threads[pid]]
+            if own:
+                self._records[pid] = [_with_partners(one, near, waits) for one in records]
+        self._signals = signals
+
+    def _partners(
+        self, near: partners.Neighbourhood, meters: Mapping[int, Mapping[int, usage.Meter]]
+    ) -> dict[int, partners.Partners]:
+        """By tid."""
+        found = {}
+        for pid, threads in self._taken.threads.items():
+            for thread in threads:
+                meter = meters[pid].get(thread.tid)
+                own = thread is threads[0] or judge.runs_program(thread)
+                if own and meter and meter.sleep and meter.state == "S" and not thread.mpi_call:
+                    found[thread.tid] = near.partners(pid, thread.tid, meter.sleep)
+        return found
+
+    def _uses(self, pid: int, first: Mapping[int, usage.Meter]) -> dict[int, usage.Use]:
+        now = usage.meters(pid)
+        if now.keys() - {thread.tid for thread in self._taken.threads[pid]}:
+            self._spawned.add(pid)
+        return {tid: usage.between(first[tid], now[tid]) for tid in now if tid in first}
+
+    def _look(self, pid: int) -> bool:
+        """Whether another look would tell more."""
+        taken, target, records = self._taken, self._targets[pid], self._records[pid]
+        if pid not in taken.seen or not taken.unwinder:
+            return False
+        looks = [examine(target, taken.holder, taken.unwinder, None, None)]
+        if not any(record.glimpses for record in records):
+            looks.insert(0, taken.seen[pid])
+        for seen in looks:
+            found = glimpses(target, seen, taken.namer)
+            for record in records:
+                record.glimpses.extend(filter(None, [found.get(record.thread.tid)]))
+        motion = self._motion(pid)
+        return any(r.glimpses and judge.wants_another_look(r, motion) for r in records)
+
+    def _judge(self, pid: int) -> Activity:
+        target, records = self._targets[pid], self._records[pid]
+        multiple = self._readers.threads_may_call(target) is not False
+        activity = judge.activity(
+            target, records, self._motion(pid), multiple=multiple, spawned=pid in self._spawned
+        )
+        seen: list[Glimpse] = records[activity.thread].glimpses
+        if activity.messages == "unseen" and activity.doing == "mpi":
+            changed = len({one.data for one in seen} - {None}) > 1  # a loop's counter, perhaps
+            return replace(activity, messages="moved") if changed else activity
+        return activity
+
+    def _motion(self, pid: int) -> Motion:
+        assert self._signals
+        own, around = self._signals.sequence(pid), self._signals.transport(pid)
+        if own == "moved":
+            return own
+        return "apart" if own == "still" and around in ("moved", "unseen") else around
+
+
+def _with_partners(
+    record: judge.Record, near: partners.Neighbourhood, waits: Mapping[int, partners.Partners]
+) -> judge.Record:
+    found = waits.get(record.thread.tid)
+    if found and (pid := partners.at_work(found)):
+        return record._replace(helper=near.name(pid))
+    return record._replace(holder=near.name(found.direct[0])) if found and found.direct else record

@@ -1,0 +1,140 @@
+"""The verdict: a heading, a few sentences of evidence, and the command to look closer."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from padbpy.analysis import waits
+from padbpy.model.diagnosis import Diagnosis
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.views import evidence, words
+
+_MOST_FINDINGS = 3
+_MOST_PLACES = 2
+_DOUBTS = {
+    "unseen": "padbpy cannot see this transport's traffic, and a healthy exchange can look the "
+    "same. If the program's output has stopped too, it is a deadlock.",
+    "ticking": "Another thread wakes now and then, and MPI_THREAD_MULTIPLE would let it end the "
+    "wait. If that thread sends nothing, it is a deadlock.",
+    "suspended": "The scheduler has suspended the job. Look again once it has resumed.",
+}
+_REMEDIES = {
+    "starved": "A longer -Oprogress-window would settle it.",
+    "device": "A GPU may be computing: nvidia-smi or rocm-smi on that node would settle it.",
+}
+
+
+def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
+    yield f"{diagnosis.verdict.upper()}: {_heading(snapshot, diagnosis)}"
+    yield from (f"  {sentence}" for sentence in sentences(snapshot, diagnosis))
+    suspects = (rank for finding in diagnosis.findings for rank in finding.suspects[:1])
+    wanted = set(islice(suspects, 1))
+    for rank in (rank for rank in snapshot.ranks if rank.rank in wanted):
+        thread = evidence.thread_of(rank)
+        # gdb would never return from a process in state D.
+        look = (
+            f"cat /proc/{rank.pid}/wchan"
+            if thread and thread.state == "D"
+            else f"gdb -p {rank.pid}"
+        )
+        yield f"  To look closer: ssh -t {shlex.quote(rank.host)} {look}"
+
+
+def summary(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
+    heading = f"{words.sentence(_heading(snapshot, diagnosis))}."
+    return " ".join([*sentences(snapshot, diagnosis)] or [heading])
+
+
+def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
+    told = evidence.Evidence(snapshot)
+    for finding in diagnosis.findings[:_MOST_FINDINGS]:
+        yield from told.sentences(finding)
+    if rest := [rank for one in diagnosis.findings[_MOST_FINDINGS:] for rank in one.suspects]:
+        yield f"Also suspect: {words.ranks(set(rest))}."
+    yield from _behind([told.ranks[rank] for rank in diagnosis.waiting])
+    yield from _surroundings(snapshot, diagnosis, told.ranks)
+    if diagnosis.doubt:
+        yield _DOUBTS[diagnosis.doubt]
+    elif diagnosis.verdict == "unknown":
+        yield from _what_would_settle_it(diagnosis, told.ranks)
+    elif diagnosis.verdict == "hung" and not diagnosis.permanent:
+        yield "That can end if what it waits for comes; a longer -Oprogress-window would show."
+
+
+def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
+    if not snapshot.progress or not snapshot.ranks:
+        return "no rank could be watched"
+    window = f"in {snapshot.progress.seconds:.1f} s"
+    activities = {rank.activity for rank in snapshot.ranks if rank.activity}
+    moved = any(one.messages == "moved" or one.doing == "busy" for one in activities)
+    if diagnosis.verdict == "progressing":
+        return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
+    if diagnosis.verdict == "slow":
+        return (
+            "ranks wait for others that are not stuck in MPI"
+            if diagnosis.waiting
+            else f"no messages moved {window}"
+        )
+    if diagnosis.verdict == "unknown":
+        seen = "it looks like a deadlock" if diagnosis.doubt in ("unseen", "ticking") else None
+        return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
+    if moved or any(one.doing in ("computing", "io", "sleeping", "helper") for one in activities):
+        return "some ranks cannot go on, though others still work"
+    whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
+    return f"no rank {'' if whole else 'that was seen '}made progress {window}"
+
+
+def _behind(ranks: list[Rank]) -> Iterator[str]:
+    """Those that merely wait, by where they do."""
+    places: dict[tuple[int, str, str | None], str] = {}
+    alike: dict[str, list[int]] = defaultdict(list)
+    for rank in ranks:
+        thread = evidence.thread_of(rank)
+        for call in waits.calls_of(rank)[:1] if thread else ():
+            on = call.communicator if waits.family(call.name) == "collective" else None
+            key = (id(thread and thread.frames), call.name, on)
+            if thread and key not in places:
+                places[key] = call.name + (f" on {on}" if on else "") + evidence.site(thread)
+            alike[places[key]].append(rank.rank)
+    groups = sorted(alike.items(), key=lambda item: -len(item[1]))
+    for place, numbers in groups[:_MOST_PLACES]:
+        verb = "waits" if len(numbers) == 1 else "wait"
+        yield f"{words.sentence(words.ranks(numbers))} {verb} behind that, in {place}."
+    if left := sum(len(numbers) for _, numbers in groups[_MOST_PLACES:]):
+        yield f"{words.count(left, 'more rank')} elsewhere {'does' if left == 1 else 'do'} too."
+
+
+def _surroundings(
+    snapshot: Snapshot, diagnosis: Diagnosis, ranks: dict[int, Rank]
+) -> Iterator[str]:
+    """What the nodes show."""
+    absent = {number: one.host for one in snapshot.missing for number in one.ranks or ()}
+    hosts = {ranks[n].host if n in ranks else absent.get(n) for n in diagnosis.suspects}
+    if len(diagnosis.suspects) > 1 and len(hosts) == 1 and None not in hosts:
+        (host,) = hosts
+        if any(rank.host != host for rank in snapshot.ranks):
+            yield f"All the suspects are on {host}: that node may be at fault."
+    progress = snapshot.progress
+    if progress and progress.oom_kills:
+        kills = sum(progress.oom_kills.values())
+        what = "a process" if kills == 1 else f"{kills:,} processes"
+        where = words.hosts(progress.oom_kills)
+        yield f"The job ran out of memory on {where}, and the kernel killed {what}."
+    if progress and progress.exception and diagnosis.verdict != "progressing":
+        yield f"The job's latest output has a Python exception: {progress.exception}"
+    if progress and progress.output_age is not None:
+        yield f"The job last wrote to its output {words.duration(progress.output_age)} ago."
+
+
+def _what_would_settle_it(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> Iterator[str]:
+    remedies = []
+    for finding in diagnosis.findings:
+        activity = ranks[finding.ranks[0]].activity if finding.kind == "activity" else None
+        if finding.kind == "missing":
+            remedies.append("A report that takes in every rank would settle it.")
+        else:
+            remedies.append(_REMEDIES.get(activity.doing if activity else "", _REMEDIES["starved"]))
+    yield from list(dict.fromkeys(remedies))[:2]
