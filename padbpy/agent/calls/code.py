@@ -41,14 +41,14 @@ class Code:
     def mpi_function(self, start: int) -> Function | None:
         """The MPI function that begins at an address, by any of its aliases."""
         if start not in self._functions:
-            found = {function_of(name) for name in self._names(start)}
+            found = {function_of(name) for name in self.names(start)}
             functions = sorted(filter(None, found), key=lambda one: one.binding != "fortran")
             # A linker may fold functions whose code is the same.
             agreed = len({function.name for function in functions}) == 1
             self._functions[start] = functions[0] if agreed else None
         return self._functions[start]
 
-    def _names(self, address: int) -> list[str]:
+    def names(self, address: int) -> list[str]:
         # libdw gives one alias only, and may block while it looks for a debug file.
         names, wanted = [], struct.pack("<Q", address)
         for table, strings in self._elf.symbol_tables:

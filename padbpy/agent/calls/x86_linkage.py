@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from padbpy.agent.calls.code import code_of
+from padbpy.agent.calls.code import Code, code_of
 from padbpy.agent.calls.values import Value
 from padbpy.agent.images import Module
 from padbpy.agent.memory import Unreadable, read_now
@@ -43,6 +43,12 @@ def past_stubs(target: Target, address: int | None) -> int | None:
         slot = address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
         address = pointer(target, slot)
     return None
+
+
+def slot_of(code: Code, address: int) -> int | None:
+    """The GOT slot that the stub at an address of an image jumps through."""
+    stub = _STUB.match(code.read(address, 20))
+    return address + stub.end() + int.from_bytes(stub[1], "little", signed=True) if stub else None
 
 
 def through_got(target: Target, module: Module, callee: Value | None) -> int | None:

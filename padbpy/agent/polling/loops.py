@@ -1,8 +1,10 @@
-"""The polling loop that a thread is in."""
+"""The polling loop that a thread is in. None means that none is seen, or that it cannot be told."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from padbpy.agent.stacks.unwind import Step
@@ -16,12 +18,29 @@ class Loop(NamedTuple):
 
 
 def native_loop(target: Target, steps: Sequence[Step]) -> Loop | None:
-    return None
+    try:
+        from padbpy.agent.polling import native
+
+        return native.find(target, steps)
+    except Exception:  # capstone may not load, and a job's files may hold anything
+        return None
 
 
 def python_loop(target: Target, frames: Sequence[Frame]) -> Loop | None:
-    return None
+    """`frames` are innermost first."""
+    if not any(frame.language == "python" for frame in frames):
+        return None
+    try:
+        from padbpy.agent.polling import python
+
+        return python.find(target, frames)
+    except Exception:
+        return None
 
 
 def preload() -> None:
-    """Import all that reading a loop could need."""
+    """For an agent that is about to lose the right to read its own installation."""
+    # The parser imports unicodedata for a name that is not ASCII.
+    for name in ("padbpy.agent.polling.native", "padbpy.agent.polling.python", "unicodedata"):
+        with suppress(ImportError, OSError):
+            importlib.import_module(name)
