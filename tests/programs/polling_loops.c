@@ -17,7 +17,7 @@ MPI_Request r[4];
 int peers = 4, never, shared_flag, cells[64];
 long polls;
 double total;
-unsigned long seed = 1;
+unsigned long seed = 1, *cursor = &seed;
 volatile sig_atomic_t stop;
 
 __attribute__((noinline)) void work(void) { total = total * 0.5 + 1; }
@@ -41,6 +41,10 @@ MODE(idle_some) {
     while (left > 0) { MPI_Testsome(4, r, &n, which, MPI_STATUSES_IGNORE); left -= n; }
 }
 MODE(idle_either) { for (;;) { int a, b; TEST(r, &a); PROBE(&b); if (a || b) break; } }
+MODE(idle_both) {
+    int a = 0, b = 0;
+    while (!a || !b) { if (!a) TEST(r, &a); if (!b) TEST(r + 1, &b); }
+}
 MODE(idle_backoff) {
     int f, delay = 1;
     for (long n = 1;; n++) {
@@ -76,6 +80,13 @@ MODE(busy_float) { int f = 0; double x = 1; while (!f) { x = x * 0.5 + 1; TEST(r
 MODE(busy_integer) { int f = 0; while (!f) { seed = seed * 69069 + 1; TEST(r, &f); } }
 MODE(busy_sum) { int f = 0; long s = 0; for (long i = 0; !f; i++) { s += i; TEST(r, &f); } polls = s; }
 MODE(busy_array) { int f = 0; for (unsigned i = 0; !f; i++) { cells[i % 64]++; TEST(r, &f); } }
+MODE(busy_pointer) { while (!check(r)) *cursor = *cursor * 3 + 1; }
+MODE(busy_chase) { int i = 0; while (!check(r)) i = cells[i]; polls = i; }
+MODE(busy_largest) {
+    int most = 0;
+    for (unsigned i = 0; !check(r); i++) if (cells[i % 64] > most) most = cells[i % 64];
+    polls = most;
+}
 MODE(busy_call) { while (!check(r)) work(); }
 MODE(busy_rarely) { int f = 0; for (long i = 0; !f; i++) { TEST(r, &f); if (i % 100000 == 0) work(); } }
 MODE(busy_search) {
@@ -106,7 +117,7 @@ struct { const char *name; void (*run)(void); } modes[] = {
     M(idle_events), M(busy_float), M(busy_integer), M(busy_sum), M(busy_array), M(busy_call),
     M(busy_rarely), M(busy_search), M(busy_otherwise), M(busy_bounded), M(busy_clock),
     M(busy_time), M(busy_handler), M(busy_thread), M(busy_unblocking), M(busy_once),
-    M(none_sleep), M(none_wait),
+    M(idle_both), M(busy_pointer), M(busy_chase), M(busy_largest), M(none_sleep), M(none_wait),
 };
 
 int main(int argc, char **argv) {

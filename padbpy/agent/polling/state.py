@@ -13,7 +13,7 @@ from padbpy.agent.polling.terms import ANY, EQUAL, FRAME, Comparison, Term, Valu
 Place = Union[str, tuple[Value, int, int]]  # a register, or memory's base, offset and size
 Origins = frozenset[int]  # the arithmetic instructions that a value has passed through
 NOWHERE: Origins = frozenset()
-POLLED = -1  # the origin of a failed poll's output
+POLLED = -1  # the origin of a failed poll's output; that of an array's element is lower still
 
 
 class State:

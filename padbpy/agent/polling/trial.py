@@ -19,7 +19,7 @@ from padbpy.agent.polling.state import State
 from padbpy.agent.polling.terms import ANY
 from padbpy.agent.polling.x86_access import Access
 
-_MOST_STEPS = 40_000  # instructions and joined values: about half a second
+_MOST_STEPS = 60_000  # instructions and joined values: under a second
 _DEEPEST = 8
 _SMALL = 200  # instructions, of a callee that is followed though it does not poll
 # A turn's states before and after its first poll are kept apart, as in `all = 1; for (...) ...`.
@@ -39,6 +39,13 @@ class Point(NamedTuple):
     resume: int
     function: int
     calls: tuple[Call, ...]
+    poll: int = 0  # the latest to fail, which tells paths apart in `while (!a || !b) ...`
+
+    def at(self, function: int, block: int, resume: int, calls: tuple[Call, ...]) -> Point:
+        return Point(self.phase, block, resume, function, calls, self.poll)
+
+    def place(self) -> Point:
+        return self._replace(phase=_FREE, poll=0)
 
 
 class Trial:
@@ -63,7 +70,7 @@ class Trial:
             self._explore(starts)
         except Busy:
             return False
-        self._edges[Point(-1, 0, 0, 0, ())] = {start._replace(phase=0) for start in starts}
+        self._edges[Point(-1, 0, 0, 0, ())] = {start.place() for start in starts}
         # An inner loop that neither polls nor sleeps computes something.
         computes = any(not body & self._waits for body, _ in cycles.nest(self._edges))
         return self._seen and self._polled and not computes
@@ -93,10 +100,10 @@ class Trial:
                 if onward.phase == _AFTER_POLL and self._is_head(onward):
                     onward = onward._replace(phase=_BEFORE_POLL)
                 if point.phase > _STARTING:
-                    self._edges[point._replace(phase=0)].add(onward._replace(phase=0))
+                    self._edges[point.place()].add(onward.place())
                 sources[onward].add(point)
                 if len(sources[onward]) > 1:
-                    self._budget -= (len(state.values) + len(state.facts)) // 4
+                    self._budget -= len(state.values) + 2 * len(state.facts)
                     state = states[onward].joined(state, onward)
                 if onward not in states or not state.same_as(states[onward]):
                     states[onward] = state
@@ -132,7 +139,7 @@ class Trial:
                 if one.mnemonic == "call":
                     at.move_stack(-8)
                     calls += (Call(one.end, here.function, here.block, index + 1),)
-                yield Point(here.phase, callee.start, 0, callee.start, calls), state
+                yield here.at(callee.start, callee.start, 0, calls), state
                 return
             if callee and callee.kind == "fatal":
                 at.work()
@@ -145,7 +152,7 @@ class Trial:
                 if here.calls:
                     x86_calls.leave(at)
                     _, function, leader, resume = here.calls[-1]
-                    yield Point(here.phase, leader, resume, function, here.calls[:-1]), state
+                    yield here.at(function, leader, resume, here.calls[:-1]), state
                 return
         last = block.instructions[-1]
         if block.indirect or (not block.successors and here.phase > _STARTING):
@@ -176,10 +183,13 @@ class Trial:
         x86_calls.call(at, callee, polls_fail=here.phase != _FREE)
         if here.phase == _FREE or callee.kind not in ("poll", "sleep"):
             return here
-        self._waits.add(here._replace(phase=0))
+        self._waits.add(here.place())
         self._polled |= callee.kind == "poll" and here.phase > _STARTING
-        phase = _AFTER_POLL if callee.kind == "poll" else max(here.phase, _BEFORE_POLL)
-        return here._replace(phase=phase)
+        if callee.kind == "sleep":
+            return here._replace(phase=max(here.phase, _BEFORE_POLL))
+        return here._replace(
+            phase=_AFTER_POLL, poll=here.calls[0].back if here.calls else at.one.end
+        )
 
 
 def _in_order(point: Point) -> tuple[tuple[int, ...], Point]:

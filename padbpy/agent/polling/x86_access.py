@@ -11,6 +11,8 @@ from padbpy.agent.polling.polls import Busy
 from padbpy.agent.polling.state import NOWHERE, POLLED, Origins, Place, State
 from padbpy.agent.polling.terms import FRAME, Term, Value
 
+# A pointer that is loaded anew is a new symbol, yet leads to what was stored through the old.
+_ANY_POINTER = Term("symbol", 8, ("any pointer",))
 _CANARY = Term("symbol", 8, ("the stack protector's",))
 
 
@@ -60,10 +62,22 @@ class Access:
         if (operand.base, operand.number) == ("fs", 0x28):
             return _CANARY
         if operand.memory:
-            return self.load(self.address(index)[0], operand.size)
+            address, origins = self.address(index)
+            if self.strict and operand.size < 8 and terms.split(address)[0] not in (FRAME, 0):
+                if -self.one.address in origins:
+                    self.work()  # one element says which is next
+                self.origins |= {-self.one.address}
+            return self.load(address, operand.size)
         if operand.number is None:
             return self.held(self._vector(index))
         return terms.narrow(operand.number, 8)
+
+    def read_both(self, first: int, second: int) -> tuple[Value, Value, Origins, Origins]:
+        a, of_a = self.read(first), self.origins
+        self.origins = NOWHERE
+        b, of_b = self.read(second), self.origins
+        self.origins |= of_a
+        return a, b, of_a - {POLLED}, of_b - {POLLED}
 
     def load(self, address: Value, size: int) -> Value:
         base, offset = terms.split(address)
@@ -73,7 +87,7 @@ class Access:
             return self.held(place, size) if wider is None else terms.narrow(wider, size)
         # Another thread may change any other memory, but has no business with a poll's output.
         origins, value = self.state.origins.get(place, NOWHERE), self.state.values.get(place)
-        self.origins |= origins
+        self.origins |= origins | self.state.origins.get((_ANY_POINTER, offset, size), NOWHERE)
         return value if POLLED in origins and isinstance(value, int) else self.fresh(size)
 
     def write(self, index: int, value: Value) -> None:
@@ -83,9 +97,15 @@ class Access:
         value = terms.narrow(value, min(operand.size, 8))
         if operand.memory:
             address, origins = self.address(index)
-            varies = terms.split(address)[0] not in (FRAME, 0) and origins - {POLLED}
-            if varies and not (POLLED in self.origins and isinstance(value, int)):
-                self.work()  # it fills an array
+            base, offset = terms.split(address)
+            if base != FRAME and not (POLLED in self.origins and isinstance(value, int)):
+                fills = base != 0 and origins - {POLLED}
+                counted = any(origin > 0 for origin in self.origins)
+                if fills or not (counted or isinstance(value, int)):
+                    self.work()  # it fills an array, or moves data about
+                if base != 0 and self.origins:
+                    alias = (_ANY_POINTER, offset, operand.size)
+                    self.state.origins[alias] = self.origins - {POLLED}
             self.store(address, operand.size, value)
             return
         if operand.register and operand.size < 4:

@@ -49,7 +49,10 @@ def run(at: Access) -> None:
     elif name == "lea":
         _lea(at)
     elif name == "cmp":
-        state.flags = (at.read(0), terms.narrow(at.read(1), width), width), False
+        a, b, of_a, of_b = at.read_both(0, 1)
+        if min(of_a, default=0) < 0 and min(of_b, default=0) < 0:
+            at.work()  # it compares an array's elements with each other
+        state.flags = (a, terms.narrow(b, width), width), False
     elif name == "test":
         state.flags = (terms.combine("and", at.read(0), at.read(1), width), 0, width), False
         if re.search(r"\b[a-d]h\b", at.one.operands):
@@ -119,12 +122,11 @@ def _lea(at: Access) -> None:
 
 def _arithmetic(at: Access) -> None:
     name, operands, width = at.one.mnemonic, at.operands, at.operands[0].size
-    a = at.read(max(len(operands) - 2, 0))
-    b: terms.Value
+    a, b, of_a, of_b = at.read_both(max(len(operands) - 2, 0), len(operands) - 1)
     if name in _UNARY:
         name, b = _UNARY[name]
-    else:
-        b = at.read(len(operands) - 1)
+    elif name == "imul" and of_a and of_b:
+        at.work()  # neither factor is fixed
     literal = len(operands) == 1 or not (operands[-1].register or operands[-1].memory)
     if name in ("adc", "sbb"):
         name, b = "add" if name == "adc" else "sub", terms.combine("add", b, _truth(at, "b"), width)
