@@ -114,7 +114,7 @@ def scale():
     with mpi_job(OPEN_MPI, 8, build("receive_ring.c", OPEN_MPI)) as job:
         wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 8, "the hang")
         answers = simulation.record(job.id)
-    limits = {"-xt": (5, 500), "--full-report": (5, 500)}
+    limits = {"-xt": (5, 500), "-j": (5, 500), "--full-report": (5, 500)}
     for nodes in (1_000, 10_000):
         with tempfile.NamedTemporaryFile() as file:
             simulation.enlarge(answers, nodes, 100, file.name)

@@ -39,7 +39,7 @@ def record(pid):
 
     manager = Mpirun(Settings())
     with mock.patch.object(Fleet, "ask", ask):
-        collect(manager.job(str(pid)), manager, Settings(), Wants(True, True, "some"))
+        collect(manager.job(str(pid)), manager, Settings(), Wants(True, True, "some", progress=True))
     return answers
 
 
@@ -73,6 +73,7 @@ def _node(answers, node, size, each):
     callers = tuple(number for index, pid in enumerate(pids) for number in (pid, pid, index))
     inspection = replace(inspection, alike=alike, queues=queues, calls=calls, callers=callers)
     named = tuple(number for pid in pids for number in (pid, pid, 0))
+    watched = answers["Revisit"]
     deep = replace(answers["Deepen"].ranks[0], pid=pids[0])
     return {
         "Greeting": Greeting(f"machine {node}"),
@@ -83,6 +84,8 @@ def _node(answers, node, size, each):
         ),
         "Inspect": replace(inspection, queues=(), calls=(MpiCall.named(call.name),), callers=named),
         "Inspect+queues": inspection,
+        "Observe": answers["Observe"],
+        "Revisit": replace(watched, alike=(replace(watched.alike[0], pids=tuple(pids)),)),
         "Deepen": Depth((deep,) if node == 0 else ()),
     }
 

@@ -71,8 +71,6 @@ class Inspector:
         self._taken.python.sample(_share(deadline))
         outcomes = {**targets, **_each(look, self._taken.targets, deadline)}
         self._taken.python.sample(_share(deadline))
-        for problem in sorted(self._taken.python.problems):
-            tally.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
         self._taken.seen = {
             pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)
         }
@@ -91,6 +89,8 @@ class Inspector:
                 from padbpy.agent import depth
 
                 depth.stacks(self._taken, self._options, tally, left, deadline)
+        for problem in sorted(self._taken.python.problems(tally.reported)):
+            tally.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
         self._taken.threads = tally.reported
         return tally.inspection()
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,7 +40,7 @@ class PythonStacks:
 
     def __init__(self, pids: Iterable[int]) -> None:
         self.pids = list(pids)
-        self.problems: set[str] = set()
+        self._problems: dict[int, str] = {}  # by pid
         self._samples: list[dict[int, Sample]] = []
 
     def sample(self, deadline: float) -> None:
@@ -49,7 +49,7 @@ class PythonStacks:
         try:
             engine = load()
         except ImportError:
-            self.problems.add("pystack is not installed")
+            self._problems = dict.fromkeys(self.pids, "pystack is not installed")
             return
         width = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
         results = bounded.each(
@@ -59,8 +59,17 @@ class PythonStacks:
             deadline=deadline,
             width=width,
         )
-        self.problems |= {f"pystack failed: {r}"[:200] for r in results if isinstance(r, Exception)}
+        failed = ((pid, r) for pid, r in zip(self.pids, results) if isinstance(r, Exception))
+        self._problems.update({pid: f"pystack failed: {error}"[:200] for pid, error in failed})
         self._samples.append({p: r for p, r in zip(self.pids, results) if isinstance(r, dict)})
+
+    def problems(self, threads: Mapping[int, Iterable[Thread]]) -> set[str]:
+        """Why some of these processes lack Python frames. One that is exiting has none to lack."""
+        return {
+            problem
+            for pid, problem in self._problems.items()
+            if any(f.function == _EVALUATOR for t in threads.get(pid, ()) for f in t.frames or ())
+        }
 
     def splice(self, pid: int, threads: Iterable[Thread]) -> tuple[Thread, ...]:
         seen = [samples[pid] for samples in self._samples if pid in samples]

@@ -90,7 +90,7 @@ class Blame:
             awaited = sorted({peer for rank in direct for peer in self.edges[rank]} & inside)
             if not awaited or len(direct) < len(awaited):
                 fellows = sorted(self._with_fellows(inside))
-                return [Finding("collective", tuple(direct or outside), tuple(fellows))]
+                return [Finding("absent", tuple(direct or outside), tuple(fellows))]
             return [
                 Finding(
                     "ahead" if len(direct) > len(awaited) else "crossed",

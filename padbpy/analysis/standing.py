@@ -23,6 +23,7 @@ _BY_DOING: dict[Doing, Standing] = {
     "sleeping": "working",
     "helper": "working",
     "blocked": "blocked",
+    "uninterruptible": "blocked",
     "stopped": "stopped",
     "crashed": "crashed",
 }

@@ -95,8 +95,10 @@ def wanted(rank: Rank, direction: str) -> list[Message]:
     queues = rank.queues or _UNKNOWN
     lists = (queues.sends,) if direction == "send" else (queues.receives, queues.probes)
     found = [message for messages in lists for message in messages or ()]
-    if None in lists or not found:
-        found += [message_of(call) for call in calls_of(rank) if call.direction == direction]
+    for call in calls_of(rank):
+        listed = queues.probes if "robe" in call.name else lists[0] is not None
+        if call.direction == direction and not listed:
+            found.append(message_of(call))
     return found
 
 

@@ -96,10 +96,16 @@ def merge(
         except Malformed as error:
             lost = {**lost, host: f"its agent failed: {error}"}
     trouble = troubles(surveys, {h: why for h, why in unreached.items() if h not in surveys})
+    every_host = not wants.hosts_given and base.job.rmgr not in ("mpirun", "local")
+    # A rank that has overwritten its environment passes for a program with no launcher.
+    strays = any(one.launch.launcher == "none" for one in launches)
     snapshots = []
     for roster in launches:
         wanted = wants.of(roster)
         ranks, lacking = assemble.ranks_of(roster, wanted, facts, lost)
+        absent = missing(roster, wanted, trouble, every_host=every_host)
+        if strays:
+            absent = [replace(one, gone=False) for one in absent]
         notes = assemble.notes_of(item for item in answers.items() if item[0] in roster.nodes)
         if wants.ranks and max(span.stop for span in wants.ranks) > roster.size:
             notes.append(Note(f"there are no ranks above {roster.size - 1}"))
@@ -108,7 +114,7 @@ def merge(
                 base,
                 launch=roster.launch,
                 ranks=tuple(ranks),
-                missing=(*missing(roster, wanted, trouble), *lacking),
+                missing=(*absent, *lacking),
                 notes=(*base.notes, *notes),
             )
         )

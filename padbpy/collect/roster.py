@@ -90,8 +90,13 @@ def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list
     ]
 
 
-def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> list[Missing]:
-    """Account for each wanted rank that has no seat, naming its host only where that is certain."""
+def missing(
+    roster: Roster, wanted: set[int] | None, trouble: list[Missing], *, every_host: bool
+) -> list[Missing]:
+    """Account for each wanted rank that has no seat, naming its host only where that is certain.
+
+    `every_host`: a scheduler listed the hosts, so the job has no others.
+    """
     unseen = {r for r in range(roster.size) if r not in roster.seats and r not in roster.absent}
     entries = [one for rank, one in sorted(roster.absent.items()) if rank not in roster.seats]
     troubled = {one.host: one for one in reversed(trouble)}
@@ -124,7 +129,7 @@ def missing(roster: Roster, wanted: set[int] | None, trouble: list[Missing]) -> 
     entries += [
         Missing(host, _sorted(ranks), gone, gone=True) for host, ranks in placed.items() if ranks
     ]
-    if unseen and len(unseen) == short:
+    if unseen and (len(unseen) == short or (every_host and not trouble)):
         entries.append(Missing(None, _sorted(unseen), gone, gone=True))
     elif unseen:
         reason = (

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.stack import Wait
+
 Doing = Literal[
     "mpi",  # waiting in the same call at every look
     "polling",  # in a loop that only tests for a message
@@ -14,6 +16,7 @@ Doing = Literal[
     "sleeping",  # for a set time
     "helper",  # waiting for another process, which is at work
     "blocked",  # outside MPI, with no time limit
+    "uninterruptible",  # state D
     "device",  # waiting for a GPU
     "stopped",
     "crashed",
@@ -39,6 +42,7 @@ class Activity:
     # The function that it polls, the signal that it handles, the GPU library, the helper's name,
     # or why it is unknown.
     detail: str | None = None
+    wait: Wait | None = None  # where it is blocked
     holder: str | None = None  # who has the lock, or the child, that it is blocked on
     ticking: bool = False  # another thread wakes now and then, and could end its wait
     listening: bool = False  # another thread waits for the outside world, and could too

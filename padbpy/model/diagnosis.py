@@ -14,6 +14,7 @@ Kind = Literal[
     "mismatch",  # `ranks` want one message, and `others` sent them another
     "collective",  # `ranks` are not in the collective that the more numerous `others` are in
     "split",  # the same, with no majority
+    "absent",  # `ranks` wait for messages, while `others` wait for them in a collective
     "skipped",  # `ranks` went past the collective that `others` are in
     "ahead",  # `ranks` are in a collective, and the more numerous `others` await their messages
     "crossed",  # the same, with no majority

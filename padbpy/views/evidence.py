@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from padbpy.analysis import waits
 from padbpy.analysis.trim import own_frame
+from padbpy.model.activity import Activity
 from padbpy.model.calls import MpiCall
 from padbpy.model.diagnosis import Finding
 from padbpy.model.queues import Message
@@ -18,6 +19,7 @@ _LONGEST_CYCLE = 6
 _PYTHON_EXIT = re.compile(r"Py_(FinalizeEx|Finalize|Exit|RunMain)|_shutdown")
 _ENDINGS = {
     "collective": "Every member must make the same collective calls, in the same order.",
+    "absent": "The collective waits for every member, and those in it send nothing until it ends.",
     "split": "Every member must make the same collective calls, in the same order.",
     "skipped": "The first went past that collective without taking part in it.",
     "ahead": "The collective cannot end without the waiting ranks: a message was skipped.",
@@ -30,7 +32,7 @@ _ENDINGS = {
 
 class Evidence:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._sites: dict[int, str] = {}  # by the identity of a stack, which ranks share
         self.ranks = {rank.rank: rank for rank in snapshot.ranks}
 
     def sentences(self, finding: Finding) -> Iterator[str]:
@@ -62,13 +64,22 @@ class Evidence:
         who = f"Rank {first.rank}" + (f" ({first.host}, pid {first.pid})" if located else "")
         if len(numbers) == 1:
             return f"{who} is {own}."
-        step = max(1, len(numbers) // 64)
-        if len(numbers) <= 4096 and all(doing(self.ranks[number]) == own for number in numbers):
-            return f"Ranks {words.rank_set(numbers)} are {own.replace(' its ', ' their ')}."
-        place = _place(first)
-        alike = step == 1 and all(_place(self.ranks[number]) == place for number in numbers)
-        rest = words.ranks(numbers[1:])
-        return f"{who} is {own}; " + (f"{rest} likewise." if alike else f"see also {rest}.")
+        ranks = [self.ranks[number] for number in numbers]
+        alike = len(set(map(self._place, ranks))) == 1
+        if alike and all(doing(rank) == own for rank in _distinct(ranks)):
+            return f"Ranks {words.rank_set(numbers)} are {own}."
+        rest, verb = words.ranks(numbers[1:]), "are" if numbers[2:] else "is"
+        return f"{who} is {own}; " + (
+            f"{rest} {verb} at the same place." if alike else f"see also {rest}."
+        )
+
+    def _place(self, rank: Rank) -> tuple[str, object]:
+        thread = thread_of(rank)
+        if thread is None:
+            return "", None
+        if id(thread.frames) not in self._sites:
+            self._sites[id(thread.frames)] = site(thread)
+        return self._sites[id(thread.frames)], thread.mpi_call and thread.mpi_call.name
 
     def _cycle(self, numbers: Sequence[int]) -> str:
         members, path = set(numbers), [numbers[0]]
@@ -84,6 +95,20 @@ class Evidence:
         if all(call.name == "MPI_Send" for call in calls):
             text += " A send too large to buffer waits for its receive."
         return text
+
+
+def _distinct(ranks: list[Rank]) -> Iterator[Rank]:
+    """Of ranks in one place, those that `doing` may describe differently."""
+    seen = set()
+    for rank in ranks:
+        key = (
+            rank.mpi_call,
+            rank.activity,
+            rank.queues and (rank.queues.receives, rank.queues.sends),
+        )
+        if key not in seen:
+            seen.add(key)
+            yield rank
 
 
 def thread_of(rank: Rank) -> Thread | None:
@@ -106,14 +131,15 @@ def doing(rank: Rank) -> str:
         stalled = activity.messages == "undelivered"
         return text + (", with data that the network does not deliver" if stalled else "")
     if activity.doing == "blocked":
-        return _blocked(thread, at, detail, activity.holder)
+        return _blocked(activity, at)
     inside = f" in {calls[0].name}" if calls else ""
     return {
         "computing": f"computing{at}",
         "io": f"reading or writing{at}",
         "sleeping": f"in a timed sleep{at}",
         "helper": f"waiting{at} for {detail}, which is at work",
-        "device": f"waiting for a GPU in {detail}{at}",
+        "device": f"waiting for a GPU{at}, in {_gpu(detail or '')}",
+        "uninterruptible": words.STATES["D"] + words.wait(activity.wait) + at,
         "stopped": f"stopped by {detail or 'a signal'}{inside}{at}",
         "crashed": f"in a handler for {detail}, after a crash{site(thread, interrupted=True)}",
         "starved": f"getting no processor time{inside}{at}",
@@ -130,11 +156,6 @@ def site(thread: Thread, *, interrupted: bool = False) -> str:
     if frame and frame.line:
         return f" at {frame.file}:{frame.line}"
     return f" under {frame.function or words.address(frame)}" if frame else ""
-
-
-def _place(rank: Rank) -> object:
-    thread = thread_of(rank)
-    return thread and (site(thread), thread.mpi_call and thread.mpi_call.name)
 
 
 def _arguments(rank: Rank, call: MpiCall) -> str:
@@ -160,14 +181,11 @@ def _arguments(rank: Rank, call: MpiCall) -> str:
     return f", {verb}{tag} {preposition} {words.term(message.peer, 'rank')}{where}{more}"
 
 
-def _blocked(thread: Thread, at: str, detail: str | None, holder: str | None) -> str:
-    wait = thread.wait
+def _blocked(activity: Activity, at: str) -> str:
+    wait, holder = activity.wait, activity.holder
     call, file = (wait.syscall, wait.file) if wait else (None, None)
-    if thread.state == "D":
-        return words.STATES["D"] + words.wait(wait) + at
-    if detail:
-        held = "it holds itself" if holder == "itself" else f"is held by {holder}"
-        return f"blocked{at} on {detail} that {held}"
+    if activity.detail:
+        return f"blocked{at} on {activity.detail}, locked by {holder}"
     if call in ("flock", "fcntl"):
         return f"blocked{at} on a lock on {file}" + (f", which {holder} holds" if holder else "")
     if call in ("wait4", "waitid"):
@@ -178,6 +196,10 @@ def _blocked(thread: Thread, at: str, detail: str | None, holder: str | None) ->
     what = f" on a {kind[1]} ({file})" if kind else f" on {file}" if file else ""
     shared = f", shared with {holder}" if holder else ""
     return f"blocked{at} in {call or 'the kernel'}{what}{shared}"
+
+
+def _gpu(library: str) -> str:
+    return "CUDA" if "cuda" in library else "NCCL" if "nccl" in library else library
 
 
 def _mismatch(wanted: Message, sent: Message) -> str:

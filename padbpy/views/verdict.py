@@ -33,13 +33,9 @@ def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     suspects = (rank for finding in diagnosis.findings for rank in finding.suspects[:1])
     wanted = set(islice(suspects, 1))
     for rank in (rank for rank in snapshot.ranks if rank.rank in wanted):
-        thread = evidence.thread_of(rank)
         # gdb would never return from a process in state D.
-        look = (
-            f"cat /proc/{rank.pid}/wchan"
-            if thread and thread.state == "D"
-            else f"gdb -p {rank.pid}"
-        )
+        stuck = rank.activity and rank.activity.doing == "uninterruptible"
+        look = f"cat /proc/{rank.pid}/wchan" if stuck else f"gdb -p {rank.pid}"
         yield f"  To look closer: ssh -t {shlex.quote(rank.host)} {look}"
 
 
@@ -54,14 +50,21 @@ def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
         yield from told.sentences(finding)
     if rest := [rank for one in diagnosis.findings[_MOST_FINDINGS:] for rank in one.suspects]:
         yield f"Also suspect: {words.ranks(set(rest))}."
-    yield from _behind([told.ranks[rank] for rank in diagnosis.waiting])
+    whom = words.ranks(diagnosis.suspects) if len(diagnosis.suspects) == 1 else "them"
+    yield from _behind([told.ranks[rank] for rank in diagnosis.waiting], whom)
     yield from _surroundings(snapshot, diagnosis, told.ranks)
     if diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
         yield from _what_would_settle_it(diagnosis, told.ranks)
-    elif diagnosis.verdict == "hung" and not diagnosis.permanent:
-        yield "That can end if what it waits for comes; a longer -Oprogress-window would show."
+    elif diagnosis.verdict == "hung" and not diagnosis.permanent and _is_outside(diagnosis, told):
+        yield "That may yet end by itself: -Oprogress-window=30s watches for longer."
+
+
+def _is_outside(diagnosis: Diagnosis, told: evidence.Evidence) -> bool:
+    rank = told.ranks.get(diagnosis.suspects[0]) if diagnosis.suspects else None
+    activity = rank and rank.activity
+    return bool(activity and activity.doing != "stopped" and not activity.detail)
 
 
 def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
@@ -74,7 +77,7 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
     if diagnosis.verdict == "slow":
         return (
-            "ranks wait for others that are not stuck in MPI"
+            "some ranks wait for others, which are not deadlocked"
             if diagnosis.waiting
             else f"no messages moved {window}"
         )
@@ -87,7 +90,7 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     return f"no rank {'' if whole else 'that was seen '}made progress {window}"
 
 
-def _behind(ranks: list[Rank]) -> Iterator[str]:
+def _behind(ranks: list[Rank], whom: str) -> Iterator[str]:
     """Those that merely wait, by where they do."""
     places: dict[tuple[int, str, str | None], str] = {}
     alike: dict[str, list[int]] = defaultdict(list)
@@ -102,9 +105,9 @@ def _behind(ranks: list[Rank]) -> Iterator[str]:
     groups = sorted(alike.items(), key=lambda item: -len(item[1]))
     for place, numbers in groups[:_MOST_PLACES]:
         verb = "waits" if len(numbers) == 1 else "wait"
-        yield f"{words.sentence(words.ranks(numbers))} {verb} behind that, in {place}."
+        yield f"{words.sentence(words.ranks(numbers))} {verb} for {whom} in {place}."
     if left := sum(len(numbers) for _, numbers in groups[_MOST_PLACES:]):
-        yield f"{words.count(left, 'more rank')} elsewhere {'does' if left == 1 else 'do'} too."
+        yield f"{words.count(left, 'more rank')} {'waits' if left == 1 else 'wait'} elsewhere."
 
 
 def _surroundings(

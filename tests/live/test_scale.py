@@ -18,7 +18,8 @@ def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):
     assert simulation.replay(tmp_path / "said", ["--full-report"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert "5,000 ranks on n[0-49]" in lines[0]
-    assert lines[3] == "  [0-4999] main at receive_ring.c:7"
+    assert lines[2].startswith("HUNG") and "cycle: 0 -> 1 -> 2" in lines[4]
+    assert lines[lines.index("Stacks") + 1] == "  [0-4999] main at receive_ring.c:7"
     assert len(lines) < 150
 
     assert simulation.replay(tmp_path / "said", ["-Q", "--json"]) == 0

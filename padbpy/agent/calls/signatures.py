@@ -72,6 +72,8 @@ class Function(NamedTuple):
 @cache
 def function_of(symbol: str) -> Function | None:
     """The MPI function that a symbol of an MPI library stands for."""
+    if symbol == "ompi_mpi_finalize":  # all that is left when an exit handler jumps to it
+        return Function("MPI_Finalize", "c")
     for pattern, binding in _SPELLINGS:
         if match := re.fullmatch(pattern, symbol):
             return Function(f"{match[1].upper()}_{match[2].capitalize()}", binding)

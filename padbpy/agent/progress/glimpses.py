@@ -34,6 +34,11 @@ class Glimpse(NamedTuple):
         return bool(_POLL.fullmatch(self.call or ""))
 
     @property
+    def in_c_library(self) -> bool:
+        image = self.steps[0].image
+        return bool(image and is_c_library(image.name))
+
+    @property
     def gpu(self) -> str | None:
         """The outermost GPU library on the stack."""
         names = (step.image.name for step in reversed(self.steps) if step.image)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from padbpy.agent import syscalls
 from padbpy.agent.polling import loops
 from padbpy.agent.progress import causes, usage
 from padbpy.agent.progress.glimpses import Glimpse
-from padbpy.agent.syscalls import Sleep
 from padbpy.agent.target import Target
 from padbpy.model.activity import Activity, Doing, Motion
 from padbpy.model.stack import Thread, is_gpu, is_runtime
@@ -17,6 +17,7 @@ from padbpy.model.stack import Thread, is_gpu, is_runtime
 MOST_PAUSES = 24  # for a thread that polls
 _MOST_LOOKS = 4  # for any other
 _HEARTBEAT_SECONDS = 15  # a second thread whose sleeps are longer is not just keeping time
+_ITSELF, _BLOCKED_TOO = "the same thread", "a thread that is blocked too"
 _WORKING: tuple[Doing, ...] = ("busy", "io", "computing", "helper", "device")
 
 
@@ -47,8 +48,9 @@ def wants_another_look(record: Record, motion: Motion) -> bool:
         return len(seen) < 2
     if all(one.polling or not one.call for one in seen) and any(one.polling for one in seen):
         return len(seen) < MOST_PAUSES
-    unsure = motion != "still" or any(one.copying for one in seen)
-    return unsure and any(one.call for one in seen) and len(seen) < _MOST_LOOKS
+    if not any(one.call for one in seen):  # one that polls is now and then caught between polls
+        return bool(record.use and record.use.states[-1] == "R") and len(seen) < _MOST_LOOKS
+    return (motion != "still" or any(one.copying for one in seen)) and len(seen) < _MOST_LOOKS
 
 
 def activity(
@@ -71,7 +73,7 @@ def activity(
     if waiting and not multiple:
         return waiting
     stuck = None if waiting else _blocked(target, records, conduct, motion)
-    if stuck and stuck.holder in ("itself", "a thread that is blocked too"):
+    if stuck and stuck.holder in (_ITSELF, _BLOCKED_TOO):
         return stuck
     if working := first(*_WORKING, "starved", "unknown"):
         return working
@@ -132,6 +134,9 @@ def _polling(target: Target, record: Record) -> _Conduct | None:
         found = [loops.python_loop(target, frames)]
     else:
         found = [loops.native_loop(target, one.steps) for one in seen]
+        # Whatever its loop holds, a thread that mostly runs code of its own is at work.
+        if 2 * sum(not (one.call or one.in_c_library) for one in seen) > len(seen):
+            return None
     if found and all(loop and loop.idle for loop in found):
         return _Conduct("polling", found[0] and found[0].poll)
     if any(found) or len(polls) < 0.8 * MOST_PAUSES:
@@ -167,8 +172,8 @@ def _blocked(
     while chain[-1] in owners and chain[-1] not in chain[:-1]:
         chain.append(owners[chain[-1]])
     if chain[-1] in chain[:-1]:
-        holder = "itself" if chain[1] == chain[0] else "a thread that is blocked too"
-        return Activity("blocked", motion, 0, "a mutex", holder)
+        holder = _ITSELF if chain[1] == chain[0] else _BLOCKED_TOO
+        return Activity("blocked", motion, 0, "a mutex", holder=holder)
 
     def vagueness(index: int) -> int:
         sleep = _sleep(records[index])
@@ -182,11 +187,14 @@ def _blocked(
         return None
     index = min(blocked, key=vagueness)
     if owner := owners.get(records[index].thread.tid):
-        return Activity("blocked", motion, index, "a mutex", f"thread {owner}")
-    return Activity("blocked", motion, index, holder=records[index].holder)
+        return Activity("blocked", motion, index, "a mutex", holder=f"thread {owner}")
+    record = records[index]
+    wait = syscalls.wait_of(target.pid, record.thread.tid, _sleep(record), target.memory_fd)
+    doing: Doing = "uninterruptible" if record.use and record.use.states[-1] == "D" else "blocked"
+    return Activity(doing, motion, index, wait=wait, holder=record.holder)
 
 
-def _sleep(record: Record) -> Sleep | None:
+def _sleep(record: Record) -> syscalls.Sleep | None:
     return record.use.sleep if record.use else None
 
 

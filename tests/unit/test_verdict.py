@@ -1,0 +1,226 @@
+"""The verdict on made-up snapshots: what cannot be staged here, and the graph walks."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from padbpy.analysis import graph
+from padbpy.analysis.verdict import diagnose
+from padbpy.model.activity import Activity, Progress
+from padbpy.model.calls import MpiCall
+from padbpy.model.job import Job
+from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from padbpy.model.snapshot import Launch, Missing, Rank, Snapshot
+from padbpy.model.stack import Frame, Thread
+from padbpy.views import report
+
+WORLD = "MPI_COMM_WORLD"
+FRAMES = (Frame("main", "a.c", 9, "a"),)
+STILL = Activity("mpi", "still")
+
+
+def receive(peer, tag=0):
+    return MpiCall("MPI_Recv", WORLD, peer, tag, None, 4, 0, "receive")
+
+
+def send(peer, tag=0):
+    return MpiCall("MPI_Send", WORLD, peer, tag, None, 1 << 30, 0, "send")
+
+
+def collective(name, root=None, size=None):
+    return MpiCall(name, WORLD, None, None, root, size, 0)
+
+
+BARRIER, FINALIZE = collective("MPI_Barrier"), MpiCall.named("MPI_Finalize")
+COMPUTING = Activity("computing", "still")
+
+
+def job(*states, missing=(), size=None, activity=STILL, inner=Traffic((), (), ()), foreign=False):  # noqa: B008
+    """Each state is a rank's MPI call, or what it does outside MPI, or None to leave it out."""
+    size = size or len(states)
+    world = Communicator(WORLD, 0, size, None, f"0-{size - 1}", foreign=foreign)
+    ranks = []
+    for number, state in enumerate(states):
+        call = state if isinstance(state, MpiCall) else None
+        own = call and (Message(WORLD, call.peer, call.tag, call.bytes, 0),)
+        lists = [own if call and call.direction == way else () for way in ("receive", "send")]
+        queues = Queues((world,), *lists, (), inner, probes=())
+        threads = (Thread(1, FRAMES, mpi_call=call),)
+        doing = activity if call else state
+        if state:
+            host = f"n{number // 2}"
+            ranks.append(Rank(number, host, 1, "a", "R", None, threads, queues, call, doing))
+    about = Job("1", "slurm", "running", "alice", ("n0",))
+    parts = ("stacks", "queues", "progress")
+    return Snapshot(about, Launch("1", "srun", size), parts, tuple(ranks), missing, (), Progress(1))
+
+
+def verdict(snapshot):
+    found = diagnose(snapshot)
+    return found.verdict, list(found.suspects)
+
+
+def text(snapshot):
+    return "\n".join(report.deadlock_report(snapshot, several=False))
+
+
+def test_silence_is_no_evidence_where_the_transport_gives_no_signal():
+    snapshot = job(receive(1), receive(0), activity=Activity("mpi", "unseen"))
+    assert verdict(snapshot) == ("unknown", [0, 1])
+    assert not diagnose(snapshot).permanent and "cannot see" in text(snapshot)
+
+
+def test_an_unseen_mismatch_of_collectives_is_not_proven():
+    unseen = Activity("mpi", "unseen")
+    snapshot = job(BARRIER, BARRIER, collective("MPI_Allreduce"), activity=unseen)
+    assert verdict(snapshot) == ("unknown", [2])
+
+
+def test_waiting_for_a_finalized_rank_needs_no_signal():
+    unseen = Activity("mpi", "unseen")
+    assert verdict(job(FINALIZE, BARRIER, BARRIER, activity=unseen)) == ("hung", [0])
+
+
+def test_an_unseen_exchange_beside_a_finalized_rank_may_be_healthy():
+    snapshot = job(receive("any"), receive(0), FINALIZE, activity=Activity("mpi", "unseen"))
+    assert diagnose(snapshot).verdict == "unknown"
+
+
+def test_a_matched_transfer_is_no_cycle():
+    assert verdict(job(send(1), receive(0), BARRIER)) == ("unknown", [])
+    assert verdict(job(send(1, tag=5), receive(0), BARRIER)) == ("hung", [0, 1])
+
+
+def test_a_collective_that_all_have_entered_blames_nobody():
+    assert verdict(job(BARRIER, BARRIER)) == ("unknown", [])
+    assert verdict(job(FINALIZE, FINALIZE)) == ("unknown", [])
+
+
+def test_a_large_reduction_may_be_at_work_when_the_rest_have_gone_on():
+    assert diagnose(job(collective("MPI_Reduce", 0, 1 << 30), BARRIER)).verdict == "unknown"
+
+
+def test_a_barrier_needs_every_member_whatever_a_straggler_does():
+    assert verdict(job(FINALIZE, BARRIER, BARRIER, COMPUTING)) == ("hung", [0])
+
+
+def test_a_straggler_may_have_left_a_barrier_with_messages_unsent():
+    assert diagnose(job(receive(1), BARRIER, COMPUTING, inner=None)).verdict == "slow"
+
+
+def test_ranks_may_be_past_a_broadcast_that_a_straggler_holds_up():
+    snapshot = job(BARRIER, BARRIER, COMPUTING, collective("MPI_Bcast", 0, 4))
+    assert verdict(snapshot) == ("slow", [2])
+
+
+@pytest.mark.parametrize("doing", ["starved", "device", "unknown"])
+def test_thin_evidence_is_unknown(doing):
+    snapshot = job(receive(1), Activity(doing, "still", detail="libcuda.so.1"))
+    assert verdict(snapshot) == ("unknown", [1])
+    assert "would settle it" in text(snapshot)
+
+
+def test_data_that_the_network_has_not_taken_is_no_deadlock():
+    snapshot = job(receive(1), receive(0), activity=Activity("mpi", "undelivered"))
+    assert diagnose(snapshot).verdict == "unknown" and "network" in text(snapshot)
+
+
+def test_ranks_that_were_not_seen_may_be_working():
+    lost = (Missing("n1", (2,), "ssh: timed out"),)
+    snapshot = job(BARRIER, BARRIER, None, missing=lost)
+    assert verdict(snapshot) == ("unknown", [2])
+    assert "takes in every rank" in text(snapshot)
+    assert verdict(job(receive(1), receive(0), None, missing=lost)) == ("hung", [0, 1])
+
+
+def test_a_rank_that_is_gone_is_dead_only_once_the_rest_are_past_init():
+    gone = (Missing("n1", (2,), "no process", gone=True),)
+    assert verdict(job(BARRIER, BARRIER, None, missing=gone)) == ("hung", [2])
+    for call in (MpiCall.named("MPI_Init"), FINALIZE):
+        assert verdict(job(call, call, None, missing=gone)) == ("unknown", [2])
+
+
+def test_another_launch_may_answer_a_wildcard():
+    assert diagnose(job(receive("any"), receive(0), foreign=True)).verdict == "unknown"
+
+
+def test_other_threads_weaken_a_deadlock():
+    ticking = diagnose(job(receive(1), receive(0), activity=replace(STILL, ticking=True)))
+    assert (ticking.verdict, ticking.suspects) == ("unknown", (0, 1))
+    listening = diagnose(job(receive(1), receive(0), activity=replace(STILL, listening=True)))
+    assert (listening.verdict, listening.permanent) == ("hung", False)
+
+
+def test_a_blocked_rank_is_only_slow_while_others_work():
+    blocked = Activity("blocked", "still")
+    assert verdict(job(BARRIER, blocked, COMPUTING)) == ("slow", [1, 2])
+    assert verdict(job(BARRIER, blocked, BARRIER)) == ("hung", [1])
+
+
+def test_a_suspended_job_is_not_hung():
+    snapshot = job(receive(1), receive(0))
+    snapshot = replace(snapshot, job=replace(snapshot.job, state="suspended"))
+    assert verdict(snapshot) == ("unknown", [])
+
+
+def test_what_the_nodes_show():
+    snapshot = job(BARRIER, BARRIER, receive(3), receive(2))
+    shown = text(replace(snapshot, progress=Progress(1, 7260, "KeyError: 'x'", {"n1": 1})))
+    for fact in ("suspects are on n1", "out of memory on n1", "2h01m ago", "KeyError: 'x'"):
+        assert fact in shown
+
+
+def test_the_collectives_of_each_communicator():
+    shown = text(job(BARRIER, BARRIER, collective("MPI_Bcast", 1), COMPUTING, None))
+    assert shown.partition("Collectives\n")[2].splitlines() == [
+        "  MPI_COMM_WORLD, ranks [0-4]",
+        "    [2] in MPI_Bcast with root 1 at a.c:9",
+        "    [0-1] in MPI_Barrier at a.c:9",
+        "    [3] in no collective on it",
+        "    [4] not seen",
+    ]
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda rank: receive(rank ^ 1),
+        lambda rank: receive((rank + 1) % 3000),
+        lambda rank: collective("MPI_Bcast", rank),
+        lambda rank: COMPUTING if rank % 3 else BARRIER,
+    ],
+    ids=["pairs", "ring", "every-root", "scattered"],
+)
+def test_the_verdict_fits_a_screen(state):
+    lines = text(job(*map(state, range(3000)))).partition("\nCollectives")[0].splitlines()
+    assert sum(len(line) // 80 + 1 for line in lines) <= 24
+
+
+CALLS = [BARRIER, FINALIZE, collective("MPI_Bcast", 0), MpiCall.named("MPI_Waitall")]
+CALLS += [make(peer) for make in (receive, send) for peer in range(4)] + [receive("any")]
+OUTSIDE = [Activity(doing, "still") for doing in ("computing", "blocked", "stopped", "crashed")]
+
+
+@given(st.lists(st.sampled_from([*CALLS, *OUTSIDE, None]), min_size=4, max_size=6))
+def test_any_state_has_a_verdict_and_a_hang_has_suspects(states):
+    snapshot = job(*states)
+    found = diagnose(snapshot)
+    assert text(snapshot).splitlines()[2].startswith(found.verdict.upper())
+    assert found.suspects or found.verdict in ("unknown", "progressing")
+    assert not set(found.suspects) & set(found.waiting)
+    moving = job(*states, activity=Activity("mpi", "moved"))
+    assert not diagnose(moving).permanent or not any(s in CALLS and s != FINALIZE for s in states)
+
+
+@given(st.dictionaries(st.integers(0, 7), st.lists(st.integers(0, 7), max_size=3)))
+def test_components_agree_with_reachability(edges):
+    nodes = {*edges, *(other for others in edges.values() for other in others)}
+    reaching = {node: graph.freed(edges, {}, [node]) for node in nodes}
+    found = list(graph.components(edges))
+    assert sorted(node for members, _ in found for node in members) == sorted(nodes)
+    for members, closed in found:
+        reached = {node for node in nodes if members[0] in reaching[node]}
+        assert set(members) == reached & reaching[members[0]]
+        assert closed == (reached == set(members))
