@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -41,6 +42,8 @@ class Node:
     _watch: Watch | None = None
 
     def find(self, request: Find, deadline: float) -> Survey:
+        if self._inspector:
+            gc.collect()  # each look leaves cycles that hold whole maps and pages
         self._options = options = request.options
         sys.path += [folder for folder in options.python_path if folder not in sys.path]
         # libdw and gdb go to the network for debug information whenever this is set.

@@ -103,7 +103,7 @@ class WatchedJobs(Subject):
         self._relist = relist
         self._jobs: dict[str, _Watched] = {}
         self._statuses: set[int] = set()
-        self._refused: set[str] = set()
+        self._done: set[str] = set()
         self._take_up(jobs)
 
     def gather(self) -> None:
@@ -117,7 +117,7 @@ class WatchedJobs(Subject):
             blank = False
             if job.status is not None:
                 self._statuses.add(job.status)
-                self._refused.update([job_id] if job.status else [])
+                self._done.add(job_id)
                 self._jobs.pop(job_id).close()
         if self._relist:
             with contextlib.suppress(PadbError):
@@ -135,13 +135,13 @@ class WatchedJobs(Subject):
 
     def _take_up(self, jobs: Sequence[Listed]) -> None:
         for known, job_id in jobs:
-            if job_id in self._jobs or job_id in self._refused:
+            if job_id in self._jobs or job_id in self._done:
                 continue
             try:
                 manager, job = (known, known.job(job_id)) if known else self._managers.find(job_id)
             except PadbError as error:
                 self._statuses.add(complain(error))
-                self._refused.add(job_id)
+                self._done.add(job_id)
                 continue
             settings = for_step(self._settings, job, job_id)
             self._jobs[job_id] = _Watched(manager, job, self._showing, settings)

@@ -18,7 +18,7 @@ _KILL_SECONDS = 3
 
 
 def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
-    """The ranks that are known to live on, as one in state D does."""
+    """The ranks that may live on: in state D, say, or on a host that no longer answers."""
     family = _family([command])
     launchers = {one.launcher for one in launches}
     above = set()
@@ -30,12 +30,15 @@ def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
     _send(asked, signal.SIGTERM)
     _wait(lambda: not any(map(_lives, asked)), _GRACE_SECONDS)
 
-    def survivors(number: int) -> list[Rank]:
+    def survivors(number: int, *, or_unseen: bool = False) -> list[Rank]:
         left = []
         for one in launches:
             answers = one.session.signal(one.snapshot.ranks, number)
             alive = {(host, p) for host, a in answers.items() for p in (*a.sent, *a.refused)}
             left += [rank for rank in one.snapshot.ranks if (rank.host, rank.pid) in alive]
+            # A scheduler ends its own ranks, and the agents with them if the job is over.
+            if or_unseen and one.snapshot.job.rmgr == "mpirun":
+                left += [rank for rank in one.snapshot.ranks if rank.host not in answers]
         return left
 
     try:
@@ -48,7 +51,7 @@ def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
         _wait(lambda: not any(map(_lives, family)), 1)
         _send(_family(family), signal.SIGKILL)
     _wait(lambda: not any(map(_lives, family)) and not survivors(0), _KILL_SECONDS)
-    return survivors(0)
+    return survivors(0, or_unseen=True)
 
 
 def _family(roots: Iterable[psutil.Process]) -> list[psutil.Process]:

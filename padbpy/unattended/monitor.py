@@ -51,7 +51,7 @@ class Monitor:
         os.write(self._news, b"!")
         if left := ending.end(self._command, doomed):
             hosts = words.hosts(list(dict.fromkeys(rank.host for rank in left)))
-            warn(f"{words.ranks([rank.rank for rank in left])} on {hosts} outlived SIGKILL")
+            warn(f"{words.ranks([rank.rank for rank in left])} on {hosts} could not be seen to end")
         self._launchers.close()
 
     def _check(self) -> list[Sighted]:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+import psutil
 import pytest
 
 from tests.cluster.cluster import LAUNCHES, OPEN_MPI_RUN, VENV, places
@@ -23,6 +24,7 @@ def assert_ended(cluster, job):
         assert not rank or state(rank.pid) in "ZX"
 
 
+@pytest.mark.wide
 def test_srun_outside_an_allocation(cluster):
     other = cluster.background(f"srun -n1 -w v16 --mpi=pmix {RING}", 1)
     job = cluster.background(f"({RUN} srun {TWO} -w v5,v6 --mpi=pmix {RING}; echo status $?)", 2)
@@ -69,3 +71,28 @@ def test_a_watch_takes_one_step_and_ends_with_the_job(cluster):
         watching.communicate(timeout=120)
     assert sorted(re.findall(r"StepId=\d+\.(\d+)", steps)) == ["0", "1"]
     assert watching.returncode == 0
+
+
+@pytest.mark.wide
+def test_a_watch_over_ssh_replaces_lost_agents(cluster):
+    job = cluster.sbatch(f"srun --mpi=pmix {RING}", TWO, 2)
+    options = ("-Olaunch-mode=ssh", "-Ointerval=100ms")
+    argv = (f"{VENV}/bin/padbpy", "-x", "--json", "--watch", *options, job.id)
+    with cluster.popen(*argv, stdout=subprocess.PIPE) as watching:
+
+        def complete():
+            return places(json.loads(watching.stdout.readline())) == job.places
+
+        try:
+            assert complete()
+            family = psutil.Process(watching.pid).children(recursive=True)
+            (watcher,) = (process for process in family if process.name() == "padbpy")
+            before = min(watcher.num_fds() for _ in range(3) if complete())
+            cluster.agents()[0].kill()
+            wait_for(lambda: not complete(), "the loss")
+            wait_for(complete, "new agents")
+            wait_for(lambda: complete() and watcher.num_fds() <= before, "as few descriptors")
+            assert len(cluster.agents()) == 2
+        finally:
+            cluster.shell(f"scancel {job.id}")
+        watching.communicate(timeout=120)
