@@ -74,7 +74,9 @@ def _node(answers, node, size, each):
     inspection = replace(inspection, alike=alike, queues=queues, calls=calls, callers=callers)
     named = tuple(number for pid in pids for number in (pid, pid, 0))
     watched = answers["Revisit"]
-    deep = replace(answers["Deepen"].ranks[0], pid=pids[0])
+    deep = answers["Deepen"].ranks[0]
+    threads = tuple(replace(one, tid=pids[0] + n) for n, one in enumerate(deep.threads))
+    deep = replace(deep, pid=pids[0], threads=threads)
     return {
         "Greeting": Greeting(f"machine {node}"),
         "Find": replace(

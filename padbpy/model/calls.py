@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from padbpy.model.compact import compact
 from padbpy.model.queues import Message, Wildcard
 
 Direction = Literal["receive", "send"]
 
 
+@compact
 @dataclass(frozen=True)
 class MpiCall:
     name: str  # as the standard spells it in C, whatever the binding

@@ -109,7 +109,7 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
         first, second = node.slice.elts
         if ast.unparse(node.value) == "dict":
             return _dict_of(_reader(second, names))
-        return _tuple_of(_reader(first, names))
+        return _scalars(_plain(first)) if _is_scalar(first) else _tuple_of(_reader(first, names))
     name = ast.unparse(node)
     if name in _SCALARS:
         types = _SCALARS[name]
@@ -120,8 +120,28 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
     return _class_reader(names[name])
 
 
+def _is_scalar(node: ast.expr) -> bool:
+    return ast.unparse(node) in _SCALARS
+
+
+def _scalars(types: tuple[type, ...]) -> Reader:
+    allowed = set(types)
+
+    def read(data: Any) -> Any:
+        if type(data) is not list or not allowed.issuperset(map(type, data)):
+            _refuse(data, f"a list of {types[0].__name__}")
+        return tuple(data)
+
+    return read
+
+
 def _tuple_of(item: Reader) -> Reader:
-    return lambda data: tuple(map(item, data)) if type(data) is list else _refuse(data, "a list")
+    def read(data: Any) -> Any:
+        if type(data) is not list:
+            _refuse(data, "a list")
+        return tuple(map(item, data)) if data else ()
+
+    return read
 
 
 def _dict_of(item: Reader) -> Reader:

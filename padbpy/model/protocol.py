@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from padbpy.model.activity import Activity
 from padbpy.model.calls import MpiCall
+from padbpy.model.compact import compact
 from padbpy.model.job import Marks
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Launch, Note, Part, Sighting
@@ -143,6 +144,7 @@ class Alike:
     tids: tuple[int, ...]  # for each pid in turn, one for each shape
 
 
+@compact
 @dataclass(frozen=True)
 class RankQueues:
     pid: int

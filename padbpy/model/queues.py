@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.compact import compact
+
 Wildcard = Literal["any"]
 
 
+@compact
 @dataclass(frozen=True)
 class Communicator:
     name: str  # the program's name for it, or one made up from `id`
@@ -19,6 +22,7 @@ class Communicator:
     foreign: bool = False  # some member of either group is outside this MPI_COMM_WORLD
 
 
+@compact
 @dataclass(frozen=True)
 class Message:
     """A pending send or receive, or a message that arrived before its receive."""
@@ -30,6 +34,7 @@ class Message:
     communicator_id: int | None = None  # names need not be unique
 
 
+@compact
 @dataclass(frozen=True)
 class Traffic:
     receives: tuple[Message, ...] | None
@@ -37,6 +42,7 @@ class Traffic:
     unexpected: tuple[Message, ...] | None
 
 
+@compact
 @dataclass(frozen=True)
 class Queues:
     """The program's own messages. Those that the library sends for collectives stand apart."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.calls import MpiCall
+from padbpy.model.compact import compact
 from padbpy.model.job import Job
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
@@ -23,6 +24,7 @@ class Launch:
     size: int | None
 
 
+@compact
 @dataclass(frozen=True)
 class Rank:
     rank: int

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from padbpy.model.calls import MpiCall
+from padbpy.model.compact import compact
 
 # The C library, language runtimes, and MPI with its transports and process managers.
 _RUNTIME = re.compile(
@@ -47,6 +48,7 @@ class Wait:
     file: str | None = None
 
 
+@compact
 @dataclass(frozen=True)
 class Thread:
     tid: int

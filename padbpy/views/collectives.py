@@ -20,9 +20,12 @@ def state(snapshot: Snapshot) -> Iterator[str]:
     sites: dict[int, str] = {}
     for rank in snapshot.ranks:
         for one in (rank.queues and rank.queues.communicators) or ():
-            if one.members and (one.size != 1 or one.remote_members):
+            shared = one.members and (one.size != 1 or one.remote_members)
+            if shared and (one.id, one.members) not in names:
                 names.setdefault(waits.group_of(one), one.name)
-        entered = waits.waiting(rank).entered if rank.mpi_call else None
+        if not rank.mpi_call or rank.mpi_call.direction:
+            continue
+        entered = waits.waiting(rank).entered
         thread = next((thread for thread in rank.threads or () if thread.mpi_call), None)
         if entered and thread:
             if id(thread.frames) not in sites:

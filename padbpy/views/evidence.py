@@ -89,7 +89,7 @@ class Evidence:
                 return "Every rank that could answer is waiting too."
             path.append(peers[0])
         closed = path[-1] in path[:-1]
-        shown = path[path.index(path[-1]) :] if closed else [*path[:-1], "..."]
+        shown = path[path.index(path[-1]) :] if closed else [*path[:-1], "and so on"]
         text = f"The waits form a cycle: {' -> '.join(map(str, shown))}."
         calls = [call for rank in path for call in waits.calls_of(self.ranks[rank])]
         if all(call.name == "MPI_Send" for call in calls):

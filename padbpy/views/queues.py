@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
@@ -37,7 +36,7 @@ def per_rank(rank: Rank) -> list[str]:
 def summary(ranks: Sequence[Rank]) -> Iterator[str]:
     """The report's section: each communicator once, and ranks with the same messages together."""
     communicators: dict[tuple[object, ...], Communicator] = {}
-    alike: dict[tuple[object, ...], list[Rank]] = defaultdict(list)
+    alike: dict[tuple[object, ...], list[Rank]] = {}
     for rank in ranks:
         queues = rank.queues
         for one in (queues and queues.communicators) or ():
@@ -46,7 +45,7 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
         caveats = queues and (queues.reason, queues.totals and str(queues.totals))
         collectives = queues and _collectives(queues)
-        alike[(messages, caveats, collectives, *calls.made_by(rank))].append(rank)
+        alike.setdefault((messages, caveats, collectives, *calls.made_by(rank)), []).append(rank)
     for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {_communicator(one)}"
     if len(communicators) > _MOST_COMMUNICATORS:

@@ -71,7 +71,9 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if not snapshot.progress or not snapshot.ranks:
         return "no rank could be watched"
     window = f"in {snapshot.progress.seconds:.1f} s"
-    activities = {rank.activity for rank in snapshot.ranks if rank.activity}
+    activities = {
+        id(rank.activity): rank.activity for rank in snapshot.ranks if rank.activity
+    }.values()
     moved = any(one.messages == "moved" or one.doing == "busy" for one in activities)
     if diagnosis.verdict == "progressing":
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"

@@ -57,7 +57,7 @@ class _Operand(NamedTuple):
 
 
 @cache
-def _operands(text: str) -> tuple[_Operand, ...]:
+def operands_of(text: str) -> tuple[_Operand, ...]:
     return tuple(map(_operand, text.split(", "))) if text else ()
 
 
@@ -81,7 +81,7 @@ def _operand(text: str) -> _Operand:
 
 
 @cache
-def _implied(mnemonic: str) -> tuple[str, ...] | None:
+def implied_by(mnemonic: str) -> tuple[str, ...] | None:
     if _WRITES_NOTHING.fullmatch(mnemonic):
         return None
     return next((names for pattern, names in _IMPLIED if re.fullmatch(pattern, mnemonic)), ())
@@ -195,7 +195,7 @@ class _State:
 
     def leave(self, one: Instruction) -> Site:
         """A call, or a jump that stands for one, before anything has run there."""
-        (operand,) = _operands(one.operands)
+        (operand,) = operands_of(one.operands)
         direct = not (operand.memory or operand.register)
         callee = Value("image", operand.number) if direct else self.read(operand, one)
         places = [self.registers.get(name) for name in _ARGUMENTS]
@@ -222,8 +222,8 @@ class _State:
         return site
 
     def run(self, one: Instruction) -> None:
-        name, operands = one.mnemonic, _operands(one.operands)
-        implied = _implied(name)
+        name, operands = one.mnemonic, operands_of(one.operands)
+        implied = implied_by(name)
         if implied is None:
             return
         if name in ("mov", "movabs", "movsxd"):

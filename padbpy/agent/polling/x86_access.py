@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from padbpy.agent.calls.x86_blocks import Instruction
-from padbpy.agent.calls.x86_flow import _operands
+from padbpy.agent.calls.x86_flow import operands_of
 from padbpy.agent.polling import terms
 from padbpy.agent.polling.polls import Busy
 from padbpy.agent.polling.state import NOWHERE, POLLED, Origins, Place, State
@@ -21,7 +21,7 @@ class Access:
 
     def __init__(self, state: State, one: Instruction, point: object, *, strict: bool) -> None:
         self.state, self.one, self.strict = state, one, strict
-        self.operands = _operands(one.operands)
+        self.operands = operands_of(one.operands)
         self.origins = NOWHERE  # of all that has been read
         self._point = point
         self._made = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from padbpy.agent.calls.x86_flow import _implied
+from padbpy.agent.calls.x86_flow import implied_by
 from padbpy.agent.polling import terms
 from padbpy.agent.polling.state import NOWHERE, State
 from padbpy.agent.polling.terms import ABOVE, ANY, BELOW, EQUAL, GREATER, LESS, Comparison, Term
@@ -165,7 +165,7 @@ def _publish(at: Access) -> None:
 def _unknown(at: Access) -> None:
     at.work()
     at.state.flags = None
-    implied = _implied(at.one.mnemonic)
+    implied = implied_by(at.one.mnemonic)
     if implied is None:
         return
     _publish(at)
