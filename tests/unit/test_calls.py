@@ -30,6 +30,7 @@ from tests.support import require, require_command
         ("MPI_Waitall_f", "MPI_Waitall", "fortran"),
         ("mpi_barrier_f08_", "MPI_Barrier", "f08"),
         ("pmpir_recv_f08ts_large_", "MPI_Recv", "f08"),
+        ("ompi_mpi_finalize", "MPI_Finalize", "c"),
         ("MPIX_Comm_agree", "MPIX_Comm_agree", "c"),
     ],
 )
@@ -37,7 +38,7 @@ def test_every_binding_has_the_standard_name(symbol, name, binding):
     assert function_of(symbol) == (name, binding)
 
 
-@pytest.mark.parametrize("symbol", ["MPIR_Wait", "MPID_Recv", "ompi_mpi_finalize", "mpi_setup"])
+@pytest.mark.parametrize("symbol", ["MPIR_Wait", "MPID_Recv", "ompi_comm_split", "mpi_setup"])
 def test_internal_functions_are_not_calls(symbol):
     assert function_of(symbol) is None
 
