@@ -39,7 +39,9 @@ def record(pid):
 
     manager = Mpirun(Settings())
     with mock.patch.object(Fleet, "ask", ask):
-        collect(manager.job(str(pid)), manager, Settings(), Wants(True, True, "some", progress=True))
+        collect(
+            manager.job(str(pid)), manager, Settings(), Wants(True, True, "some", progress=True)
+        )
     return answers
 
 

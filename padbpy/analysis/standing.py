@@ -17,7 +17,7 @@ Standing = Literal[
     "waiting", "finalizing", "dead", "crashed", "stopped", "blocked", "working", "moving", "unknown"
 ]
 _BY_DOING: dict[Doing, Standing] = {
-    "busy": "moving",
+    "busy": "working",
     "computing": "working",
     "io": "working",
     "sleeping": "working",
@@ -65,7 +65,9 @@ class Standings:
         activity = rank.activity
         if activity is None:
             return "unknown"
-        self.moved |= activity.messages == "moved"
+        self.moved |= activity.moved
+        if activity.doing == "busy" and activity.moved:
+            return "moving"
         if activity.doing not in ("mpi", "polling"):
             return _BY_DOING.get(activity.doing, "unknown")
         if rank.mpi_call and rank.mpi_call.name == "MPI_Finalize":

@@ -5,27 +5,14 @@ Where that is uncertain the answer is widened, since more ways out can only hide
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from padbpy.model.calls import MpiCall
+from padbpy.model.calls import Family, MpiCall, family
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Rank
 
-Family = Literal["receive", "send", "both", "request", "collective", "outside", "other"]
-_FAMILIES: dict[Family, str] = {
-    "receive": r"Recv|Im?probe|Probe|Mprobe",
-    "send": r"[SR]send|Send",
-    "both": r"Sendrecv(_replace)?",
-    "request": r"(Wait|Test)(all|any|some)?|Request_get_status",
-    "outside": r"Init(_thread)?|Abort|Session_\w+|Comm_(accept|connect|join|spawn\w*|disconnect)",
-    "collective": r"Barrier|Bcast|(Allr|R)educe\w*|(Exs|S)can|(Allg|G)atherv?|Scatterv?|Alltoall\w?"
-    r"|Neighbor_\w+|Comm_(dup|create|split|free)\w*|(Cart|Graph|Dist_graph|Intercomm)_\w+"
-    r"|Win_(create|allocate|fence|free)\w*|File_(open|close|sync|set_\w+|\w+_all|\w+_ordered)",
-}
 # No member can leave these until every member has entered.
 _SYNCHRONIZING = ("MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Comm_split")
 _LARGE = 16 << 20  # bytes that may keep a rank at work within a collective for a noticeable time
@@ -59,12 +46,6 @@ class Waiting:
     visible: bool = False  # the queues show the very requests that it waits for
 
 
-@cache
-def family(name: str) -> Family:
-    short = name.partition("_")[2]
-    return next((f for f, pattern in _FAMILIES.items() if re.fullmatch(pattern, short)), "other")
-
-
 def calls_of(rank: Rank) -> list[MpiCall]:
     activity = rank.activity
     calls = [thread.mpi_call for thread in rank.threads or () if thread.mpi_call]
@@ -81,10 +62,10 @@ def waiting(rank: Rank) -> Waiting:
         kind = family(call.name)
         if kind == "collective":
             _collective(found, call, queues)
-        elif kind == "outside":
-            found.free, found.anyone = True, (EVERYONE,)
-        elif kind == "other":
+        elif kind == "epoch":
             _anyone(found, None, queues)
+        elif kind in ("outside", "passive", "local"):
+            found.free, found.anyone = True, (EVERYONE,)
         else:
             _point_to_point(found, call, kind, queues)
     return found
@@ -116,7 +97,7 @@ def _point_to_point(found: Waiting, call: MpiCall, kind: Family, queues: Queues)
     if kind != "both" and call.peer == "any":
         messages = (message_of(call),)
     elif kind == "receive":
-        messages = queues.probes if "robe" in call.name else receives
+        messages = (queues.probes or None) if "robe" in call.name else receives
     elif kind == "send":
         messages = sends
     elif receives is not None and sends is not None:
@@ -127,8 +108,9 @@ def _point_to_point(found: Waiting, call: MpiCall, kind: Family, queues: Queues)
             messages += (message_of(call, sending=True),)
     if kind == "request" and call.peer is None and next(_traffic(queues), None):
         _collective(found, call, queues)
-    elif kind == "request" and messages == () and queues.collective:
-        found.free = True  # a request for file I/O, or a generalized one
+    elif messages == () and (kind != "request" or queues.collective):
+        # A request for file I/O, or a loop round a call that returns at once, as to MPI_PROC_NULL.
+        found.free = True
     elif not messages:
         _anyone(found, call, queues)
     if kind == "request" and messages is None:

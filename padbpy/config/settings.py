@@ -69,7 +69,7 @@ class Settings:
         values.deadline, "10m", "Time for which a job must stay hung before --run acts"
     )
     hang_kill: str = _row(
-        values.choice("auto", "always", "never", yes="always", no="never"),
+        values.choice("auto", "always", "never"),
         "auto",
         "Whether --run ends a hung job: always, never, or auto if the wait cannot end by itself",
     )

@@ -47,6 +47,10 @@ class Activity:
     ticking: bool = False  # another thread wakes now and then, and could end its wait
     listening: bool = False  # another thread waits for the outside world, and could too
 
+    @property
+    def moved(self) -> bool:
+        return self.messages == "moved" or (self.doing, self.messages) == ("busy", "unseen")
+
 
 @dataclass(frozen=True)
 class Progress:

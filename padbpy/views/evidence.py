@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from padbpy.analysis import waits
 from padbpy.analysis.trim import own_frame
 from padbpy.model.activity import Activity
-from padbpy.model.calls import MpiCall
+from padbpy.model.calls import MpiCall, family
 from padbpy.model.diagnosis import Finding
 from padbpy.model.queues import Message
 from padbpy.model.snapshot import Rank, Snapshot
@@ -23,7 +23,7 @@ _ENDINGS = {
     "split": "Every member must make the same collective calls, in the same order.",
     "skipped": "The first went past that collective without taking part in it.",
     "ahead": "The collective cannot end without the waiting ranks: a message was skipped.",
-    "crossed": "They wait for each other: one skipped a message, or one expects too many.",
+    "crossed": "They wait for each other: one side skipped a call, or has one too many.",
     "hub": "Each side waits for the other to send first.",
     "unanswered": "One skipped a message, or the other expects one too many.",
     "left": "Most ranks have finished, so this call will never be answered.",
@@ -39,7 +39,11 @@ class Evidence:
         kind, ranks = finding.kind, finding.ranks
         if kind in ("dead", "missing"):
             verb = "has" if len(ranks) == 1 else "have"
-            what = f"{verb} exited or died" if kind == "dead" else "could not be watched"
+            what = (
+                f"{verb} exited or died"
+                if kind == "dead"
+                else f"{'was' if len(ranks) == 1 else 'were'} not watched"
+            )
             yield f"{words.sentence(words.ranks(ranks))} {what}."
             return
         yield self.about(ranks, located=kind != "entered")
@@ -51,7 +55,7 @@ class Evidence:
         elif kind == "mismatch":
             yield _mismatch(*finding.messages)
         elif kind == "entered":
-            yield "No rank is seen to hold that up: it may be the MPI library, or the network."
+            yield "No rank is seen to hold that up: it may be a lock, the library or the network."
         elif finding.others:
             yield self.about(finding.others, located=kind in ("crossed", "unanswered"))
         if kind in _ENDINGS:
@@ -68,6 +72,8 @@ class Evidence:
         alike = len(set(map(self._place, ranks))) == 1
         if alike and all(doing(rank) == own for rank in _distinct(ranks)):
             return f"Ranks {words.rank_set(numbers)} are {own}."
+        if not alike and len(numbers) == 2:
+            return f"{who} is {own}. {self.about(numbers[1:], located=False)}"
         rest, verb = words.ranks(numbers[1:]), "are" if numbers[2:] else "is"
         return f"{who} is {own}; " + (
             f"{rest} {verb} at the same place." if alike else f"see also {rest}."
@@ -137,7 +143,7 @@ def doing(rank: Rank) -> str:
         "computing": f"computing{at}",
         "io": f"reading or writing{at}",
         "sleeping": f"in a timed sleep{at}",
-        "helper": f"waiting{at} for {detail}, which is at work",
+        "helper": f"waiting{at} for {detail}, which is running or in a timed sleep",
         "device": f"waiting for a GPU{at}, in {_gpu(detail or '')}",
         "uninterruptible": words.STATES["D"] + words.wait(activity.wait) + at,
         "stopped": f"stopped by {detail or 'a signal'}{inside}{at}",
@@ -159,19 +165,20 @@ def site(thread: Thread, *, interrupted: bool = False) -> str:
 
 
 def _arguments(rank: Rank, call: MpiCall) -> str:
-    if waits.family(call.name) in ("collective", "outside", "other"):
+    if family(call.name) not in ("receive", "send", "both", "request"):
         parts = [
             call.communicator and f" on {call.communicator}",
             call.root is not None and f" with root {call.root}",
             call.bytes is not None and f" ({words.count(call.bytes, 'byte')})",
         ]
         return "".join(part for part in parts if part)
-    if call.direction and call.peer is not None and waits.family(call.name) != "both":
+    if call.direction and call.peer is not None and family(call.name) != "both":
         pending = [(call.direction, waits.message_of(call))]
     else:
         pending = [(way, one) for way in ("receive", "send") for one in waits.wanted(rank, way)]
     if not pending:
-        return f" on {call.communicator}" if call.communicator else ""
+        what = "" if call.direction else ", for a non-blocking collective"
+        return f"{what} on {call.communicator}" if call.communicator else ""
     more = f" and {len(pending) - 1:,} more" if pending[1:] else ""
     way, message = pending[0]
     verb, preposition = ("sending", "to") if way == "send" else ("receiving", "from")

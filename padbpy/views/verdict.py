@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from padbpy.analysis import waits
+from padbpy.model.calls import family
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.views import evidence, words
@@ -17,8 +18,8 @@ _MOST_PLACES = 2
 _DOUBTS = {
     "unseen": "padbpy cannot see this transport's traffic, and a healthy exchange can look the "
     "same. If the program's output has stopped too, it is a deadlock.",
-    "ticking": "Another thread wakes now and then, and MPI_THREAD_MULTIPLE would let it end the "
-    "wait. If that thread sends nothing, it is a deadlock.",
+    "ticking": "One of them has another thread in a short sleep, which MPI_THREAD_MULTIPLE would "
+    "let end the wait. If that thread sends nothing, it is a deadlock.",
     "suspended": "The scheduler has suspended the job. Look again once it has resumed.",
 }
 _REMEDIES = {
@@ -74,7 +75,7 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     activities = {
         id(rank.activity): rank.activity for rank in snapshot.ranks if rank.activity
     }.values()
-    moved = any(one.messages == "moved" or one.doing == "busy" for one in activities)
+    moved = any(one.moved for one in activities)
     if diagnosis.verdict == "progressing":
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
     if diagnosis.verdict == "slow":
@@ -86,7 +87,9 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "unknown":
         seen = "it looks like a deadlock" if diagnosis.doubt in ("unseen", "ticking") else None
         return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
-    if moved or any(one.doing in ("computing", "io", "sleeping", "helper") for one in activities):
+    if moved or any(
+        one.doing in ("busy", "computing", "io", "sleeping", "helper") for one in activities
+    ):
         return "some ranks cannot go on, though others still work"
     whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
     return f"no rank {'' if whole else 'that was seen '}made progress {window}"
@@ -99,7 +102,7 @@ def _behind(ranks: list[Rank], whom: str) -> Iterator[str]:
     for rank in ranks:
         thread = evidence.thread_of(rank)
         for call in waits.calls_of(rank)[:1] if thread else ():
-            on = call.communicator if waits.family(call.name) == "collective" else None
+            on = call.communicator if family(call.name) == "collective" else None
             key = (id(thread and thread.frames), call.name, on)
             if thread and key not in places:
                 places[key] = call.name + (f" on {on}" if on else "") + evidence.site(thread)

@@ -143,6 +143,7 @@ FURTHER = [
     slow("verdict_stragglers.c in_system", [2], flags=_OPENMP),
     slow("verdict_stragglers.c in_popen", [2], flags=_OPENMP),
     slow("verdict_stragglers.c writing", [2], flags=_OPENMP),
+    slow("verdict_stragglers.c in_local_call", [2], flags=_OPENMP),
     slow("verdict_threads.c late_sender", [1]),
     hung("verdict_threads.c heartbeat", [0, 1]),
     hung("verdict_fortran.f90 ring", ALL),

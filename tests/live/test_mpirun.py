@@ -86,7 +86,13 @@ def hung():
 def test_the_full_report(hung):
     lines = [line.strip() for line in padbpy(f"--full-report={hung.id}").out.splitlines()]
     assert lines[0].startswith(f'Job {hung.id} "mpirun.openmpi" (mpirun): 4 ranks on ')
-    assert lines[2:5] == ["Stacks", "[2] main at unpaired_tag.c:11", "int argc = 1 (rank 2)"]
+    assert lines[2] == "HUNG: no rank made progress in 1.0 s"
+    assert lines[3].endswith("in MPI_Waitall at unpaired_tag.c:11, receiving tag 8 from rank 1.")
+    stacks = lines.index("Stacks")
+    assert lines[stacks + 1 : stacks + 3] == [
+        "[2] main at unpaired_tag.c:11",
+        "int argc = 1 (rank 2)",
+    ]
     assert lines.count("MPI_Waitall") == lines.count("MPI_Allreduce") == 1
     assert "int argc = 1 (rank 0)" in lines
     assert "Rank 2: in MPI_Waitall on MPI_COMM_WORLD, from rank 1, tag 8, 4 bytes" in lines

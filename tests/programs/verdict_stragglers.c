@@ -60,6 +60,17 @@ static void writing(void)
         continue;
 }
 
+/* Spins on an MPI call that waits for nobody. */
+static void in_local_call(void)
+{
+    MPI_Win window;
+    int *flag;
+    MPI_Win_allocate(sizeof *flag, 1, MPI_INFO_NULL, WORLD, &flag, &window);
+    MPI_Win_lock_all(0, window);
+    for (*flag = 0; rank == 2 && !*flag;)
+        MPI_Win_sync(window);
+}
+
 int main(int argc, char **argv)
 {
     static const struct mode modes[] = {
@@ -69,6 +80,7 @@ int main(int argc, char **argv)
         MODE(in_system),
         MODE(in_popen),
         MODE(writing),
+        MODE(in_local_call),
         {0},
     };
     return run_mode(modes, argc, argv);

@@ -156,4 +156,4 @@ def test_the_call_is_shown_though_the_queues_are_unknown():
 
 def test_a_call_that_an_agent_did_not_send_is_refused():
     with pytest.raises(Malformed):
-        facts_of(Inspection(callers=(1, 1, 0)), {})
+        facts_of(Inspection(callers=(1, 1, 0)), {}, None)

@@ -159,6 +159,16 @@ def test_a_blocked_rank_is_only_slow_while_others_work():
     assert verdict(job(BARRIER, blocked, BARRIER)) == ("hung", [1])
 
 
+@pytest.mark.parametrize("name", ["MPI_Win_sync", "MPI_Win_flush", "MPI_Recv", "MPIX_Novel"])
+def test_a_call_that_may_be_returning_at_once_is_no_wait(name):
+    assert diagnose(job(MpiCall.named(name), BARRIER)).verdict == "unknown"
+
+
+def test_work_within_mpi_is_slow_while_no_message_moves():
+    assert verdict(job(Activity("busy", "still"), BARRIER)) == ("slow", [0])
+    assert verdict(job(Activity("busy", "unseen"), BARRIER)) == ("progressing", [])
+
+
 def test_a_suspended_job_is_not_hung():
     snapshot = job(receive(1), receive(0))
     snapshot = replace(snapshot, job=replace(snapshot.job, state="suspended"))

@@ -15,10 +15,10 @@ from padbpy.agent.memory import PAGE
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step
 from padbpy.agent.target import Target
+from padbpy.model.calls import family
 from padbpy.model.stack import is_c_library, is_gpu, is_runtime
 
 _POLL = re.compile(r"MPI_(Test(all|any|some)?|Im?probe|Request_get_status|Win_test|Parrived)")
-_LOCAL = re.compile(r"MPI_(Wti\w+|(Unp|P)ack\w*|Reduce_local|Comm_(rank|size)|(Get|Type|Info)_\w+)")
 _COPYING = re.compile(r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|MPIR_Typerep)")
 
 
@@ -63,7 +63,7 @@ def _glimpse(target: Target, steps: list[Step], pages: dict[int, bytes], namer: 
     found = None
     with suppress(ImportError):
         found = entries(target, steps)
-    if not found or _LOCAL.fullmatch(found[0].function.name):
+    if not found or family(found[0].function.name) == "local":
         return Glimpse(steps, None, tuple(step.pc for step in steps), None, False)
     inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
     place = tuple(step.pc for step in outer)
