@@ -38,12 +38,8 @@ class Evidence:
     def sentences(self, finding: Finding) -> Iterator[str]:
         kind, ranks = finding.kind, finding.ranks
         if kind in ("dead", "missing"):
-            verb = "has" if len(ranks) == 1 else "have"
-            what = (
-                f"{verb} exited or died"
-                if kind == "dead"
-                else f"{'was' if len(ranks) == 1 else 'were'} not watched"
-            )
+            have, be = ("has", "was") if len(ranks) == 1 else ("have", "were")
+            what = f"{have} exited or died" if kind == "dead" else f"{be} not watched"
             yield f"{words.sentence(words.ranks(ranks))} {what}."
             return
         yield self.about(ranks, located=kind != "entered")
