@@ -24,13 +24,14 @@ _IDLE_SECONDS = 600
 _GRACE_SECONDS = 5
 
 
-def serve(host_variable: str | None) -> NoReturn:
+def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
+    """`sender` is the name under which a loader has spoken already."""
     gc.set_threshold(50_000)  # a collection while a rank is held would lengthen its pause
     limits.yield_to_the_job()
     threading.stack_size(4 * limits.MB)  # not `ulimit -s`, which jobs often set to gigabytes
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: _leave())
-    sender = os.urandom(6).hex()
+    sender = sender or os.urandom(6).hex()
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
@@ -65,7 +66,8 @@ def serve(host_variable: str | None) -> NoReturn:
 def _listen(requests: queue.SimpleQueue[bytes]) -> None:
     with contextlib.suppress(OSError), open(0, "rb", closefd=False) as stream:
         for line in stream:
-            requests.put(line)
+            if not line.startswith(b"code "):  # which is for other nodes
+                requests.put(line)
     _leave()
 
 

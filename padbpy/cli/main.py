@@ -63,6 +63,10 @@ def _run(arguments: Namespace) -> int:
         return COMPLETE
     if arguments.run:
         return _supervise(arguments, settings)
+    if arguments.check:
+        from padbpy.check import command
+
+        return command.run(arguments, settings)
     if arguments.demo:
         return _demo(arguments, replace(settings, rmgr="mpirun", launch_mode=("local",)))
     managers = Managers(settings)

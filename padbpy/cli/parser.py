@@ -58,6 +58,7 @@ def build() -> argparse.ArgumentParser:
         ("--job-info", "state, owner and hosts, from the scheduler alone"),
         ("--show-jobs", "the ids of your running jobs"),
         ("--list-rmgrs", "the resource managers, and your jobs under each"),
+        ("--check", "test this installation, or the way into a job, and say how to fix it"),
         ("--demo", "start a small MPI job that hangs, and report on it"),
     )
     flags(

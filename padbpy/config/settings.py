@@ -28,7 +28,17 @@ class Settings:
         "Programs that launch MPI jobs",
     )
     launch_mode: tuple[str, ...] = _row(
-        values.launch_modes, "local,rmgr,ssh", "Ways onto a node, tried in order: local, rmgr, ssh"
+        values.launch_modes,
+        "local,rmgr,ssh",
+        "Ways onto a node, tried in order: local, rmgr, ssh, pdsh, clush, paramiko",
+    )
+    remote_shell: str = _row(
+        values.command, "", "The remote shell, such as rsh or ssh -p 2222; ssh when unset"
+    )
+    group_wrapper: str = _row(
+        values.wrapper,
+        "sg {group} -c {command}",
+        "Runs a command under the job's group; with {user}, as its owner",
     )
     slurm_job_step: str | None = _row(values.step, "", "Report only this step of a Slurm job")
     pbs_server: str | None = _row(values.server, "", "The PBS server, if not qstat's default")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable
 
 # Word processors and wikis curl quotes, and not always the right way round.
@@ -85,6 +86,22 @@ def program(text: str) -> str:
     return os.path.expanduser(text)
 
 
+def command(text: str) -> str:
+    """Words as a shell would split them."""
+    try:
+        shlex.split(text)
+    except ValueError:
+        raise BadValue("close its quotes") from None
+    return text
+
+
+def wrapper(text: str) -> str:
+    fields = set(re.findall(r"\{[^{}]*\}", command(text)))
+    if "{command}" not in fields or not fields <= {"{command}", "{group}", "{user}"}:
+        raise BadValue("write a command with {command}, and {group} or {user}, in it")
+    return text
+
+
 def choice(*choices: str, **aliases: str) -> Callable[[str], str]:
     def read(text: str) -> str:
         word = text.lower().replace("_", "-")
@@ -99,8 +116,7 @@ def choice(*choices: str, **aliases: str) -> Callable[[str], str]:
 
 
 def launch_modes(text: str) -> tuple[str, ...]:
-    # padb's clush and pdsh are both ways of running ssh in parallel.
-    read = choice("local", "rmgr", "ssh", clush="ssh", pdsh="ssh")
+    read = choice("local", "rmgr", "ssh", "pdsh", "clush", "paramiko")
     return tuple(dict.fromkeys(map(read, names(text) or ("",))))
 
 

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from padbpy.errors import PadbError
+from padbpy.launch import bootstrap
+from padbpy.launch.identity import wrapper_for
 from padbpy.launch.link import Event, Link, Lost
 from padbpy.launch.transports import TRANSPORTS, Route, modes_for
 from padbpy.model.codec import Malformed, pack, unpack
@@ -31,6 +33,7 @@ class Fleet:
         self._agents: dict[str, Link] = {}
         self._modes: dict[str, str] = {}  # by host: how its agent was started
         self._carriers: dict[str, Link] = {}  # by host, even once its agent has been dropped
+        self.groups: dict[str, str] = {}  # by host, where not the one that the scheduler gave
         self.tried: dict[str, None] = {}
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
@@ -63,10 +66,18 @@ class Fleet:
         self._reach(wanted)
 
     def _reach(self, wanted: list[str]) -> None:
+        job, by_group = self._route.job, defaultdict(list)
+        for host in wanted:
+            by_group[self.groups.get(host, job.group)].append(host)
+        for group, hosts in by_group.items():
+            wrapper = wrapper_for(job, group, self._settings)
+            self._reach_by(self._route._replace(wrapper=wrapper), hosts)
+
+    def _reach_by(self, route: Route, wanted: list[str]) -> None:
         reasons: dict[str, list[str]] = defaultdict(list)
-        for mode in modes_for(self._route):
+        for mode in modes_for(route):
             left = tuple(host for host in wanted if host not in self.machines)
-            for host, reason in self._start(mode, left).items() if left else ():
+            for host, reason in self._start(route, mode, left).items() if left else ():
                 named = reason.startswith(("ssh:", "srun"))
                 reasons[host].append(reason if named else f"{mode}: {reason}")
         modes = ",".join(self._settings.launch_mode)
@@ -95,12 +106,14 @@ class Fleet:
                 answers[host] = answer
         return {host: answers[host] for host in self.tried if host in answers}
 
-    def _start(self, mode: str, hosts: tuple[str, ...], *, retry: bool = True) -> dict[str, str]:
+    def _start(
+        self, route: Route, mode: str, hosts: tuple[str, ...], *, retry: bool = True
+    ) -> dict[str, str]:
         """Why each host that this mode should have reached has no agent."""
         waiting: dict[str, Link] = {}
         reasons = {}
         try:
-            for link in TRANSPORTS[mode](self._route, hosts):
+            for link in TRANSPORTS[mode](route, hosts):
                 self._links.append(link)
                 waiting.update(dict.fromkeys(link.hosts, link))
         except (OSError, PadbError) as error:
@@ -108,12 +121,7 @@ class Fleet:
         # The links keep to the timeout themselves. This is only in case one does not.
         rounds = len(hosts) // self._settings.fanout + 2
         seconds = rounds * self._settings.connect_timeout
-        greetings = {}
-        for host, answer in self._gather(dict(waiting), Greeting, seconds, "no agent started"):
-            if isinstance(answer, str):
-                reasons[host] = answer
-            else:
-                greetings[host] = answer
+        greetings = self._greet(waiting, seconds, reasons)
         # srun ends the whole step once it gives up on one node, so start afresh without that one.
         doomed = {waiting[h] for h in reasons if h in waiting and waiting[h].all_or_nothing}
         for link in doomed:
@@ -123,14 +131,33 @@ class Fleet:
         known = set(self.machines.values())
         for host in hosts:
             if host in greetings and waiting[host] not in doomed:
-                self.machines[host] = machine = greetings[host].machine
+                self.machines[host] = machine = greetings[host]
                 self._carriers[host], self._modes[host] = waiting[host], mode
                 if machine not in known:  # else it is another name for a host that has an agent
                     known.add(machine)
                     self._agents[host] = waiting[host]
         if again and retry:
-            reasons.update(self._start(mode, again, retry=False))
+            reasons.update(self._start(route, mode, again, retry=False))
         return reasons
+
+    def _greet(
+        self, links: dict[str, Link], seconds: float, reasons: dict[str, str]
+    ) -> dict[str, str]:
+        """Each host's machine. One that asks for the agent's code is sent it, and greets again."""
+        machines, waiting = {}, dict(links)
+        for _ in range(2):
+            asking = {}
+            for host, answer in self._gather(waiting, Greeting, seconds, "no agent started"):
+                if isinstance(answer, str):
+                    reasons[host] = answer
+                elif answer.machine is None:
+                    asking[host] = links[host]
+                else:
+                    machines[host] = answer.machine
+            for link in set(asking.values()):
+                link.send(bootstrap.code_line())
+            waiting = asking
+        return machines
 
     def _gather(
         self, waiting: dict[str, Link], kind: type[T], seconds: float, late: str

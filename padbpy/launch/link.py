@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import queue
-import sys
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Union
 
-import padbpy
 from padbpy.model import wire
 from padbpy.model.codec import Malformed
-from padbpy.model.protocol import AGENT_VARIABLE
 
 
 class Message(NamedTuple):
@@ -58,18 +54,6 @@ class Link(ABC):
             return self._reassemblers.setdefault(sender, wire.Reassembler()).feed(line)
         except Malformed as error:
             return {"error": str(error)}
-
-
-def agent_command() -> list[str]:
-    """Absolute paths, which hold on every node that shares this installation's file system."""
-    script = os.path.join(os.path.dirname(os.path.abspath(padbpy.__file__)), "agent", "__main__.py")
-    return [sys.executable, "-I", "-S", script]
-
-
-def agent_variables() -> dict[str, str]:
-    """What the agent needs in its environment. A Python from a module may need its libraries."""
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if os.environ.get(name)}
-    return {AGENT_VARIABLE: "1", **kept}
 
 
 def last_words(lines: list[bytes]) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import queue
 import resource
-import shlex
 import threading
 from collections import defaultdict
 from typing import Any
@@ -19,8 +18,6 @@ from padbpy.launch.link import (
     Link,
     Lost,
     Message,
-    agent_command,
-    agent_variables,
     last_words,
 )
 from padbpy.model import wire
@@ -30,14 +27,17 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
     """ClusterShell is not thread-safe, so its task has a thread, and is reached through a port."""
 
     def __init__(
-        self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], settings: Settings
+        self,
+        hosts: tuple[str, ...],
+        inbox: queue.SimpleQueue[Event],
+        command: str,
+        settings: Settings,
     ) -> None:
         super().__init__(hosts, inbox)
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(OSError, ValueError):  # each login takes three descriptors
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        variables = [f"{name}={value}" for name, value in agent_variables().items()]
-        self._command = "exec " + shlex.join(["env", *variables, *agent_command()])
+        self._command = command
         self._settings = settings
         self._unstarted = list(reversed(hosts))
         self._workers: dict[Any, str] = {}

@@ -10,8 +10,10 @@ import shutil
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
+from padbpy.launch import bootstrap
 from padbpy.launch.command import CommandLink
-from padbpy.launch.link import Event, Link, agent_command, agent_variables
+from padbpy.launch.identity import Wrapper
+from padbpy.launch.link import Event, Link
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _HARMLESS = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
@@ -22,6 +24,7 @@ class Route(NamedTuple):
     manager: ResourceManager
     settings: Settings
     inbox: queue.SimpleQueue[Event]
+    wrapper: Wrapper | None = None
 
 
 def is_local(host: str) -> bool:
@@ -39,21 +42,25 @@ def modes_for(route: Route) -> list[str]:
 
 
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    environ = {**os.environ, **agent_variables()}
+    environ = {**os.environ, **bootstrap.agent_variables()}
     for host in filter(is_local, hosts):
         yield CommandLink(
-            (host,), route.inbox, agent_command(), environ, route.settings.connect_timeout
+            (host,),
+            route.inbox,
+            bootstrap.local_command(route.wrapper),
+            environ,
+            route.settings.connect_timeout,
         )
 
 
 def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     identity = _as_owner(route.job)
     for command in route.manager.remote_commands(route.job, hosts):
-        argv = [*command.argv, *agent_command(), command.host_variable]
+        argv = bootstrap.launcher_command(command.argv, command.host_variable, route.wrapper)
         environ = dict(command.environ)
         if identity:  # the owner could read it, so it must hold none of root's secrets
             environ = {name: environ[name] for name in _HARMLESS if name in environ}
-        environ.update(agent_variables())
+        environ.update(bootstrap.agent_variables())
         seconds = route.settings.connect_timeout
         yield CommandLink(command.hosts, route.inbox, argv, environ, seconds, identity)
 
@@ -77,7 +84,7 @@ def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
         raise FileNotFoundError("ssh was not found")
     from padbpy.launch.ssh import SshLink
 
-    yield SshLink(hosts, route.inbox, route.settings)
+    yield SshLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
 
 
 # Each starts links to those of the hosts that it can serve, and may raise OSError or PadbError.

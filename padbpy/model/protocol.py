@@ -34,7 +34,7 @@ def machine_id() -> str:
 
 @dataclass(frozen=True)
 class Greeting:
-    machine: str
+    machine: str | None  # None asks for the agent's code, as a line that starts with `code `
 
 
 @dataclass(frozen=True)

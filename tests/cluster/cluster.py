@@ -1,5 +1,6 @@
 """The cluster of scripts/testcluster, with padbpy installed from a wheel on its shared disk."""
 
+import configparser
 import contextlib
 import os
 import re
@@ -64,6 +65,18 @@ class Cluster:
         )
         for mpi in (OPEN_MPI, MPICH):
             self.install("receive_ring.c", mpi)
+
+    def reinstall(self):
+        """Put the working tree in place of the installed wheel, for a cluster that is kept up."""
+        (site,) = self.outside(VENV).glob("lib/*/site-packages")
+        for source, name in (("padbpy", "padbpy"), ("plugins", "padbpy_plugins")):
+            shutil.rmtree(site / name)
+            shutil.copytree(ROOT / source, site / name)
+        points = configparser.ConfigParser()
+        points.read(ROOT / "setup.cfg")
+        groups = points["options.entry_points"].items()
+        (metadata,) = site.glob("padbpy-*.dist-info")
+        (metadata / "entry_points.txt").write_text("".join(f"[{k}]{v}\n" for k, v in groups))
 
     def down(self):
         self._script("down").expect()

@@ -1,9 +1,10 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.cluster import Cluster
+from tests.cluster.cluster import VENV, Cluster
 from tests.jobs import require_root
 from tests.support import require, require_command
 
@@ -14,6 +15,13 @@ def running_cluster(request):
     for command in ("srun", "ssh", "/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/sshd"):
         require_command(command)
     require(Path("/usr/bin/python3").exists(), "/usr/bin/python3")
+    if kept := os.environ.get("TESTCLUSTER_KEEP"):
+        cluster = Cluster(Path(kept))
+        if not cluster.outside(VENV).exists():
+            cluster.up(request.getfixturevalue("wheels"))
+        cluster.reinstall()
+        yield cluster
+        return
     wheels = request.getfixturevalue("wheels")
     cluster = Cluster(Path(tempfile.mkdtemp(prefix="padbpy-cluster-")))
     cluster.folder.chmod(0o755)

@@ -98,7 +98,7 @@ def test_files_as_typed(read, content):
         ("rmgr=local-fd", "rmgr", "local"),
         ("rmgr=", "rmgr", None),
         ("scripts=", "scripts", ()),
-        ("launch-mode=pdsh,Local,clush", "launch_mode", ("ssh", "local")),
+        ("launch-mode=pdsh,Local,clush", "launch_mode", ("pdsh", "local", "clush")),
         ("slurm-job-step=0", "slurm_job_step", "0"),
         ("slurm-job-step=Batch", "slurm_job_step", "batch"),
         ("pbs-server=head:15001", "pbs_server", "head:15001"),

@@ -1,0 +1,114 @@
+"""The command that starts an agent, with or without a sight of padbpy's installation."""
+
+from __future__ import annotations
+
+import io
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from functools import cache
+
+import padbpy
+from padbpy.launch.identity import SG, Wrapper, is_needed_here
+from padbpy.model.protocol import AGENT_VARIABLE
+
+_PACKAGE = os.path.dirname(os.path.abspath(padbpy.__file__))
+_SCRIPT = os.path.join(_PACKAGE, "agent", "__main__.py")
+_PYTHONS = " ".join(["python3", *(f"python3.{minor}" for minor in range(15, 8, -1))])
+_NEW_ENOUGH = "import sys; sys.exit(sys.version_info < (3, 9))"
+_ABSENT = "it cannot see the installation of padbpy, and has no Python 3.9 or later on PATH"
+# It greets as an agent would, asking for the code, which it keeps in memory. Nothing follows the
+# code until the agent has greeted in turn, so no request is lost in its buffer.
+_LOADER = """
+import base64, json, os, sys, zlib
+host = os.environ.get(sys.argv[1]) if sys.argv[1:] else None
+sender = os.urandom(6).hex()
+data = zlib.compress(json.dumps({"host": host, "body": [None]}).encode())
+os.write(1, b"\\n@padbpy %s . %s @\\n" % (sender.encode(), base64.b64encode(data)))
+stream = open(0, "rb", closefd=False)
+code = stream.readline()
+code.startswith(b"code ") or sys.exit()
+archive = os.memfd_create("padbpy")
+os.write(archive, base64.b64decode(code[5:]))
+sys.path.insert(0, "/proc/self/fd/%d" % archive)
+from padbpy.agent.serve import serve
+serve(sys.argv[1] if sys.argv[1:] else None, sender)
+"""
+
+
+def agent_variables() -> dict[str, str]:
+    """What the agent needs in its environment. A Python from a module may need its libraries."""
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if os.environ.get(name)}
+    return {AGENT_VARIABLE: "1", **kept}
+
+
+def local_command(wrapper: Wrapper | None) -> list[str]:
+    return _here(wrapper, _installed())
+
+
+def launcher_command(launcher: Sequence[str], variable: str, wrapper: Wrapper | None) -> list[str]:
+    """A scheduler's launcher is itself wrapped, and its tasks take its user and group."""
+    # A site's wrapper may join its arguments with spaces, which only plain words survive.
+    plain = wrapper and wrapper.template != SG
+    task = _installed() if plain else ["/bin/sh", "-c", _choice(None), "padbpy"]
+    return _here(wrapper, [*launcher, *task, variable])
+
+
+def shell_command(wrapper: Wrapper | None) -> str:
+    """One line for a login shell, csh included."""
+    return "exec /bin/sh -c " + shlex.quote(_choice(wrapper)).replace("!", "'\\!'")
+
+
+@cache
+def code_line() -> bytes:
+    """The agent, for a node that has asked for it."""
+    import base64
+    import zipfile
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        archive.write(os.path.join(_PACKAGE, "__init__.py"), "padbpy/__init__.py")
+        for part in ("agent", "model"):
+            for folder, _, names in os.walk(os.path.join(_PACKAGE, part)):
+                paths = (os.path.join(folder, n) for n in names if n.endswith((".py", ".json")))
+                for path in paths:
+                    archive.write(path, os.path.join("padbpy", os.path.relpath(path, _PACKAGE)))
+    return b"code " + base64.b64encode(buffer.getvalue()) + b"\n"
+
+
+def _installed() -> list[str]:
+    """Absolute paths, which hold on every node that shares this installation's file system."""
+    return [sys.executable, "-I", "-S", _SCRIPT]
+
+
+def _marked(argv: Sequence[str]) -> list[str]:
+    # A setuid wrapper drops LD_LIBRARY_PATH, and sudo the whole environment.
+    return ["env", *(f"{name}={value}" for name, value in agent_variables().items()), *argv]
+
+
+def _here(wrapper: Wrapper | None, argv: list[str]) -> list[str]:
+    return wrapper.around(_marked(argv)) if wrapper and is_needed_here(wrapper) else argv
+
+
+def _choice(wrapper: Wrapper | None) -> str:
+    """A script for sh. Its arguments go to the agent."""
+
+    def start(argv: list[str]) -> str:
+        plain = f'exec {shlex.join(_marked(argv))} "$@"'
+        if wrapper is None:
+            return plain
+        wrapped = f"exec {shlex.join(wrapper.around(_marked(argv)))}"
+        if wrapper.template != SG:
+            return wrapped
+        group = shlex.quote(f" {wrapper.group} ")  # the node may know less than this host
+        return f'case " `id -Gn` " in *{group}*) {wrapped};; esac; {plain}'
+
+    found = f"test -r {shlex.quote(_SCRIPT)} && test -x {shlex.quote(sys.executable)}"
+    loader = f"exec(bytes.fromhex('{_LOADER.encode().hex()}'))"
+    # A wrapper need not pass on variables, so the choice of Python is made again within it.
+    search = (
+        f'for p in {_PYTHONS}; do "$p" -I -S -c {shlex.quote(_NEW_ENOUGH)} 2>/dev/null </dev/null'
+        f' && exec "$p" -I -S -c {shlex.quote(loader)} "$@"; done; echo {shlex.quote(_ABSENT)} >&2'
+    )
+    return f"if {found}; then {start(_installed())}; fi; {start(['sh', '-c', search, 'padbpy'])}"
