@@ -16,6 +16,7 @@ from padbpy.agent import children, limits
 from padbpy.agent.node import Node
 from padbpy.model import wire
 from padbpy.model.codec import pack, unpack
+from padbpy.model.equipment import Equipment, Examine
 from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
 from padbpy.model.signals import Signal
 
@@ -43,6 +44,7 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
         "Inspect": (Inspect, node.inspect),
         "Observe": (Observe, node.observe),
         "Revisit": (Revisit, node.revisit),
+        "Examine": (Examine, _examine),
         "Deepen": (Deepen, node.deepen),
         "Signal": (Signal, node.signal),
     }
@@ -61,6 +63,12 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         _send(sender, reply)
+
+
+def _examine(request: Examine, deadline: float) -> Equipment:
+    from padbpy.agent import equipment
+
+    return equipment.examine(request, deadline)
 
 
 def _listen(requests: queue.SimpleQueue[bytes]) -> None:

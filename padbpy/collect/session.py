@@ -38,7 +38,7 @@ class Session:
     ) -> None:
         """`within` is the allocation that holds the job, whose manager has a way onto its nodes."""
         self._job, self._manager, self._settings, self._within = job, manager, settings, within
-        self._uid = discover.owner_uid(job)
+        self._uid = discover.owner_uid(job, settings)
         self._marks = manager.marks(job)
         self._start_afresh()
 
