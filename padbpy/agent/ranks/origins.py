@@ -48,11 +48,11 @@ def of_launchers(launchers: list[Process]) -> list[str]:
     names = [f"{host}/{launcher.pid}" for launcher in launchers]
     ports = [port for launcher in launchers for port in _listening(launcher)]
     if ports:
-        import psutil
-
-        addresses = [a.address for nic in psutil.net_if_addrs().values() for a in nic]
+        addresses = {}
+        with contextlib.suppress(OSError), open("/proc/net/fib_trie") as routes:
+            addresses = dict.fromkeys(re.findall(r"-- (\S+)\n\s+/32 host LOCAL", routes.read()))
         # Every host has the loopback address, so it would claim other hosts' launches.
-        known = [a for a in addresses if re.fullmatch(r"[\d.]+", a) and not a.startswith("127.")]
+        known = [a for a in addresses if not a.startswith("127.")]
         names += [f"{address}:{port}" for address in (host, *known) for port in ports]
     return names
 
