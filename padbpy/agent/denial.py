@@ -30,17 +30,23 @@ def explain(pid: int) -> tuple[str, str]:
         user = _user(max(uids - {os.geteuid()}))
         return f"it runs as {user}", f"run padbpy as {user}, or as root"
     if not root and gids != {os.getegid()}:
-        group = _group(max(gids - {os.getegid()}))
+        gid = max(gids - {os.getegid()})
+        group = _group(gid)
+        if gid not in os.getgroups():
+            return (
+                f"it runs under group {group}, and this login is not a member",
+                f"ask to join {group}; where the site has its own newgrp, set group-wrapper",
+            )
         return (
-            f"it runs under group {group}, and this login does not",
-            f"run padbpy under that group, through the scheduler: sg {group} -c 'padbpy ...'",
+            f"it runs under group {group}, and this login could not enter that group",
+            "check the group-wrapper setting with padbpy --check JOBID",
         )
     if not root and files_owner != os.geteuid():
         return (
             "it is not dumpable: it is setuid or unreadable, or has used PR_SET_DUMPABLE",
             "run padbpy as root, on the node or with ssh to it",
         )
-    scope = _yama_scope()
+    scope = yama_scope()
     if scope == 3 or (scope and not root):
         return (
             f"the kernel's Yama module forbids attaching (kernel.yama.ptrace_scope = {scope})",
@@ -52,7 +58,16 @@ def explain(pid: int) -> tuple[str, str]:
     )
 
 
-def _yama_scope() -> int:
+def other_group(pid: int) -> str | None:
+    """The name of the process's group, if that is not this login's."""
+    with contextlib.suppress(OSError, KeyError):
+        real, effective = procfs.status(pid)["Gid"].split()[:2]
+        if real == effective != str(os.getegid()):  # else it is setgid, and no group would help
+            return grp.getgrgid(int(real)).gr_name
+    return None
+
+
+def yama_scope() -> int:
     try:
         return int(procfs.read(_YAMA))
     except OSError:

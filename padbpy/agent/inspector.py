@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable, TypeVar
 
-from padbpy.agent import bounded, failures, limits, procfs, python
+from padbpy.agent import SENT, bounded, failures, limits, procfs, python
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Reading, confirm, examine, read_running
@@ -53,6 +53,10 @@ class Inspector:
 
     def inspect(self, chosen: list[Chosen], request: Inspect, deadline: float) -> Inspection:
         tally = Tally()
+        if SENT:
+            from padbpy.agent import equipment
+
+            tally.note(equipment.note())
         part: Part = "stacks" if request.stacks else "queues"
         by_pid = {one.process.pid: one for one in chosen}
         targets = _each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)

@@ -13,10 +13,13 @@ from padbpy import hostlist
 from padbpy.collect.roster import Roster, rosters
 from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
+from padbpy.launch.identity import changes_user, wrapper_for
 from padbpy.launch.transports import is_local
 from padbpy.model.protocol import Find, Options, Survey, machine_id
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import Job, Marks, Settings
+
+_MOST_GROUPS = 3  # to try on one node, where the user has jobs under several
 
 
 class Discovery(NamedTuple):
@@ -25,7 +28,7 @@ class Discovery(NamedTuple):
     launches: list[Roster]
 
 
-def owner_uid(job: Job) -> int:
+def owner_uid(job: Job, settings: Settings) -> int:
     """Raises PadbError unless this user may attach to the job now."""
     if job.state in ("pending", "finished"):
         state = job.state + (f" ({job.scheduler_state})" if job.scheduler_state else "")
@@ -38,7 +41,7 @@ def owner_uid(job: Job) -> int:
     uid = int(job.owner) if job.owner and job.owner.isdecimal() else None
     with contextlib.suppress(KeyError, ValueError):
         uid = pwd.getpwnam(job.owner).pw_uid if job.owner else me
-    if me != 0 and uid != me:
+    if me != 0 and uid != me and not (uid is not None and changes_user(settings)):
         raise PadbError(
             f"job {job.id} belongs to {job.owner}, and only its owner or root may attach to it",
             remedy=f"ask {job.owner} to run padbpy; --job-info works on anyone's job",
@@ -60,10 +63,11 @@ def survey_hosts(
     fleet: Fleet, job: Job, marks: Marks, uid: int, settings: Settings, *, follow: bool
 ) -> tuple[dict[str, Survey], list[Roster]]:
     """With `follow`, go on to the hosts where the job's daemons have started others."""
-    request = Find(_options(settings), marks, uid, machine_id())
+    request = Find(options_of(settings), marks, uid, machine_id())
     hosts = list(job.hosts)
     if marks.pid is not None and not any(map(is_local, hosts)):
         hosts.append(os.uname().nodename)
+    entered: dict[str, list[str]] = {}  # the groups that were tried, by host
     while True:
         fleet.add(hosts)
         surveys = fleet.ask(request, Survey)
@@ -74,8 +78,39 @@ def survey_hosts(
         for text in listed if follow else ():
             with contextlib.suppress(UsageError):
                 hosts += [host for host in hostlist.expand(text) if host not in fleet.tried]
-        if not hosts:
+        if not (hosts or _regroup(fleet, job, settings, surveys, launches, entered)):
             return surveys, launches
+
+
+def _regroup(
+    fleet: Fleet,
+    job: Job,
+    settings: Settings,
+    surveys: dict[str, Survey],
+    launches: list[Roster],
+    entered: dict[str, list[str]],
+) -> bool:
+    """Where ranks may lie hidden under another group, start an agent under it. True if any was."""
+    if launches and all(len(one.seats) == one.launch.size and one.mpi for one in launches):
+        return False
+    read = {seat.host for one in launches for seat in one.seats.values() if seat.found.program}
+    with_mpi = {seat.host for one in launches if one.mpi for seat in one.seats.values()}
+    again = []
+    for host, survey in surveys.items():
+        if not survey.groups or (host in read and (host in with_mpi or not survey.refusals)):
+            continue
+        current = fleet.groups.get(host, job.group)
+        tried = entered.setdefault(host, [current or ""])
+        present = wrapper_for(job, current, settings)
+        for group in survey.groups if len(tried) <= _MOST_GROUPS else ():
+            if group not in tried and wrapper_for(job, group, settings) != present:
+                tried.append(group)
+                fleet.groups[host] = group
+                again.append(host)
+                break
+    if again:
+        fleet.restart(again)
+    return bool(again)
 
 
 def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Roster], list[Note]]:
@@ -121,7 +156,7 @@ def no_ranks(
     )
 
 
-def _options(settings: Settings) -> Options:
+def options_of(settings: Settings) -> Options:
     return Options(
         scripts=settings.scripts,
         launchers=settings.mpirun,

@@ -66,14 +66,19 @@ def code_line() -> bytes:
     import base64
     import zipfile
 
+    import pygdbmi
+
+    folders = {os.path.join(_PACKAGE, part): f"padbpy/{part}" for part in ("agent", "model")}
+    folders[os.path.dirname(pygdbmi.__file__)] = "pygdbmi"  # the one dependency that is small
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         archive.write(os.path.join(_PACKAGE, "__init__.py"), "padbpy/__init__.py")
-        for part in ("agent", "model"):
-            for folder, _, names in os.walk(os.path.join(_PACKAGE, part)):
-                paths = (os.path.join(folder, n) for n in names if n.endswith((".py", ".json")))
-                for path in paths:
-                    archive.write(path, os.path.join("padbpy", os.path.relpath(path, _PACKAGE)))
+        for top, name in folders.items():
+            for folder, _, files in os.walk(top):
+                for path in (
+                    os.path.join(folder, f) for f in files if f.endswith((".py", ".json"))
+                ):
+                    archive.write(path, os.path.join(name, os.path.relpath(path, top)))
     return b"code " + base64.b64encode(buffer.getvalue()) + b"\n"
 
 

@@ -114,6 +114,7 @@ class Survey:
     origins: tuple[str, ...] = ()  # names for the job's launchers on this node
     reaches: tuple[str, ...] = ()  # hostlists of nodes on which they started daemons
     programs: tuple[Sighting, ...] = ()  # some of the job's processes here
+    groups: tuple[str, ...] = ()  # under which the owner has processes that could not be read
 
 
 @dataclass(frozen=True)

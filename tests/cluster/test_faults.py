@@ -85,15 +85,6 @@ def test_one_transport_falls_back_to_the_other(cluster, broken, order):
     assert "Access denied" in cluster.padbpy("-x", alone, job.id, environ=path, status=1).err
 
 
-def test_a_project_group_is_explained_and_the_remedy_works(cluster):
-    job = cluster.sbatch(RING, prefix="sg proj -c")
-    result = cluster.padbpy("--full-report", "-Olaunch-mode=ssh", job.id, status=1)
-    assert "runs under group proj" in result.out and "sg proj -c" in result.out
-    assert f"receive_ring (pid {job.places[0][1]} on v5" in result.out
-    again = cluster.run("sg", "proj", "-c", f"{VENV}/bin/padbpy --json -x {job.id}").expect()
-    assert places(again.document) == job.places
-
-
 def test_where_ptrace_is_refused_proc_still_answers(cluster):
     program = shutil.copy(build("subject.c"), cluster.outside("/home/site"))
     pid = cluster.shell(f"/home/site/{Path(program).name} undumpable &>/tmp/log & echo $!")

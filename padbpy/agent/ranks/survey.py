@@ -37,7 +37,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
     if request.marks.single:
         named = [Choice(p, "it is the pid given") for p in members if p.pid == root and not p.dead]
         launches, chosen = _alone(named)
-        return Survey(launches, _fold(chosen)), chosen, [process.pid for process in members]
+        return Survey(launches, _fold(chosen), groups=_groups(members)), chosen, [process.pid for process in members]
 
     placed = place([process for process in processes if process.owned], roles)
     groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
@@ -83,8 +83,14 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
         origins=tuple(origins.of_launchers(launchers) if not complete else ()),
         reaches=tuple(dict.fromkeys(reaches)),
         programs=tuple(p.sighting() for p in members[-_MOST_PROGRAMS:] if not is_padbpy(p)),
+        groups=_groups([*members, *(p for p in processes if p.owned and p not in verdicts)]),
     )
     return answer, chosen, [process.pid for process in members if not is_padbpy(process)]
+
+
+def _groups(processes: list[Process]) -> tuple[str, ...]:
+    closed = (p for p in processes if p.environ is None and not (p.dead or p.stalled))
+    return tuple(dict.fromkeys(filter(None, (denial.other_group(p.pid) for p in closed))))
 
 
 def _under_daemon(process: Process, roles: Roles) -> bool:

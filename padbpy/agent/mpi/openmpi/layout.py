@@ -140,6 +140,6 @@ def _tuple_type(fields: tuple[str, ...]) -> Any:
 @cache
 def known_builds() -> list[tuple[list[str], Layout]]:
     """Each layout of the table, with the versions that it was taken from."""
-    with open(TABLE, "rb") as file:
-        rows = json.loads(file.read())
+    loader: Any = __spec__.loader  # which reads from an archive, in an agent that was sent here
+    rows = json.loads(loader.get_data(TABLE))
     return [(row["versions"], Layout(row["sizes"], row["places"])) for row in rows]

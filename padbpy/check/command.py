@@ -1,0 +1,101 @@
+"""padbpy --check [JOBID]. Each line is printed as soon as it is known."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+
+from padbpy import hostlist
+from padbpy.check import nodes, ranks
+from padbpy.check.results import Check
+from padbpy.cli.managers import Managers, for_step, own_name
+from padbpy.collect.collect import Wants
+from padbpy.collect.discover import owner_uid
+from padbpy.errors import PadbError, UsageError
+from padbpy.model.codec import encode
+from padbpy.rmgr import Job, ResourceManager, Settings
+from padbpy.views import terminal, words
+from padbpy.views.document import SCHEMA
+
+_FITTING = ("check", "jobs", "hosts", "json", "norc", "config_option", "config_file", "verbose")
+
+
+def run(arguments: Namespace, settings: Settings) -> int:
+    others = [name for name, value in vars(arguments).items() if value and name not in _FITTING]
+    if others or len(arguments.jobs) > 1:
+        what = f"--{others[0].replace('_', '-')}" if others else "several jobs"
+        raise UsageError(f"--check cannot be used with {what}", remedy="write padbpy --check JOBID")
+    hosts = hostlist.expand(arguments.hosts) if arguments.hosts else ()
+    checks = []
+    for check in _checks(Managers(settings), settings, arguments.jobs, hosts):
+        checks.append(check)
+        terminal.write(() if arguments.json else _lines(check), sys.stdout)
+    failed = sum(check.status == "failed" for check in checks)
+    if arguments.json:
+        print(json.dumps({"schema": SCHEMA, "checks": encode(tuple(checks))}))
+    else:
+        summary = f"{words.count(failed, 'check')} failed." if failed else "Nothing failed."
+        terminal.write(["", summary], sys.stdout)
+    return 1 if failed else 0
+
+
+def _lines(check: Check) -> Iterator[str]:
+    where = f" (on {words.hosts(check.hosts)})" if check.hosts else ""
+    status = check.status.upper() if check.status == "failed" else check.status
+    yield f"{status:9}{check.name:20}{check.detail}{where}"
+    if check.remedy:
+        yield f"{'':29}Fix: {check.remedy}."
+
+
+def _checks(
+    managers: Managers, settings: Settings, job_ids: list[str], hosts: tuple[str, ...]
+) -> Iterator[Check]:
+    yield from _schedulers(managers, settings)
+    (local,) = Managers(replace(settings, rmgr="local")).in_use()
+    try:
+        for job_id in job_ids:
+            manager, job = managers.find(job_id)
+            owner_uid(job, settings)
+            job = replace(job, hosts=hosts or job.hosts)
+            yield from _of_job(job, manager, for_step(settings, job, job_id), given=bool(hosts))
+            return
+    except UsageError:
+        raise
+    except PadbError as error:
+        yield Check.failed("job", error)
+    nowhere = Job("", "--hosts", "running", None, hosts or (os.uname().nodename,))
+    here = settings if hosts else replace(settings, launch_mode=(*settings.launch_mode, "local"))
+    yield from nodes.transports(nowhere, local, here)
+    yield ranks.on_path(local)
+
+
+def _of_job(
+    job: Job, manager: ResourceManager, settings: Settings, *, given: bool
+) -> Iterator[Check]:
+    group = f", group {job.group}" if job.group else ""
+    yield Check("job", "ok", f"{job.id} ({job.rmgr}) is {job.state}: owner {job.owner}{group}")
+    yield from nodes.transports(job, manager, settings)
+    wants = Wants(stacks=True, queues=True, hosts_given=given)
+    yield from ranks.of_job(job, manager, settings, wants)
+
+
+def _schedulers(managers: Managers, settings: Settings) -> Iterator[Check]:
+    in_use = managers.in_use()
+    for problem in dict.fromkeys(managers.warnings):
+        yield Check("scheduler", "limited", problem, "reinstall or remove that plugin")
+    asked = [one for one in in_use if settings.rmgr or one.order <= ResourceManager.order]
+    for manager in asked:
+        try:
+            count = words.count(len(manager.running_jobs(own_name())), "running job")
+            yield Check("scheduler", "ok", f"{manager.name} answers; you have {count}")
+        except PadbError as error:
+            yield Check("scheduler", "failed", f"{manager.name}: {error.message}", error.remedy)
+    if not asked:
+        detail = "none was detected, so a job is named by the pid of its mpirun"
+        yield Check(
+            "scheduler", "limited", detail, "if there is one, put its commands on PATH or set rmgr"
+        )

@@ -1,0 +1,24 @@
+"""The outcome of one check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from padbpy.errors import PadbError
+
+# "limited": padbpy works, with less to show or fewer ways in. "untried": nothing is known.
+Status = Literal["ok", "limited", "failed", "untried"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    remedy: str | None = None
+    hosts: tuple[str, ...] = ()
+
+    @classmethod
+    def failed(cls, name: str, error: PadbError) -> Check:
+        return cls(name, "failed", error.message, error.remedy)
