@@ -178,7 +178,7 @@ class Cluster:
 
     def _log(self, user):
         self._jobs += 1
-        return f"/home/{user}/job-{self._jobs}.out"
+        return f"/home/{user}/job-{os.getpid()}-{self._jobs}.out"
 
     def _script(self, command):
         return Result.of([ROOT / "scripts/testcluster", command], env=self._environ)
