@@ -66,7 +66,7 @@ def _attaching(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def _library(snapshot: Snapshot) -> Iterator[Check]:
-    checks = {}
+    checks: dict[Check, None] = {}
     for queues in (rank.queues for rank in snapshot.ranks if rank.queues):
         name = queues.library or "an unknown library"
         if None in (queues.receives, queues.sends, queues.unexpected):

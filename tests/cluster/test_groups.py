@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, places
+from tests.cluster.cluster import LAUNCHES, NODES, places
 
 RING = " ".join(LAUNCHES["pmix"])
 # As sites write them: one passes its words on, and one joins them for a shell.
@@ -61,8 +61,8 @@ def test_every_transport_enters_the_group(cluster):
 
 def test_the_group_is_found_in_proc_where_no_scheduler_names_it(cluster):
     """mpirun runs under the login group, and its ranks under another."""
-    ring = f"sg proj -c {LAUNCHES['openmpi'][1]}"
-    job = cluster.background(f"{OPEN_MPI_RUN} -H v5:2,v6:2 {ring}", 4)
+    ring = f"sg proj -c {LAUNCHES['mpich'][1]}"
+    job = cluster.background(f"mpirun.mpich -hosts v5:2,v6:2 -n 4 {ring}", 4)
     has_every_stack(cluster, job, "-Ormgr=mpirun")
 
 
