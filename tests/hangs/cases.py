@@ -150,6 +150,7 @@ FURTHER = [
     hung("verdict_fortran.f90 extra_reduce", [3], words=("MPI_Allreduce",)),
     hung("verdict_python.py ring", ALL),
     slow("verdict_python.py straggler", [2]),
+    slow("verdict_python.py sleeping_child", [2], words=("sleep",)),
     progressing("verdict_healthy.c ping_pong"),
     progressing("verdict_healthy.c halo"),
     progressing("verdict_healthy.c polled_halo"),

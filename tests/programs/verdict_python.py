@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 
 from mpi4py import MPI
@@ -21,7 +22,13 @@ def straggler():
         total += number % 7
 
 
-mode = {"ring": ring, "straggler": straggler}[sys.argv[1]]
+def sleeping_child():
+    """Rank 2 polls the pipes of a child that sleeps."""
+    if world.rank == 2:
+        subprocess.run(["sleep", "3600"], capture_output=True)
+
+
+mode = {"ring": ring, "straggler": straggler, "sleeping_child": sleeping_child}[sys.argv[1]]
 world.Barrier()
 os.write(1, f"ready {world.rank} {os.getpid()} {socket.gethostname()}\n".encode())
 mode()

@@ -15,6 +15,7 @@ from padbpy.agent import procfs, syscalls
 from padbpy.agent.progress import usage
 
 _MOST = 256  # for one thread
+_ON_SEVERAL = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait")
 _LOCK = re.compile(r"(\d+): +(-> +)?\S+ +\S+ +\S+ +(-?\d+) ")
 
 
@@ -36,6 +37,10 @@ class Neighbourhood:
         if sleep.syscall in ("wait4", "waitid"):
             direct = [child for child in self._children[pid] if child in family]
             direct = [child for child in direct if child in sleep.arguments[:2]] or direct
+        elif sleep.syscall in _ON_SEVERAL and family:
+            pipes = [f"/proc/{pid}/fd/{number}" for number in _pipes(pid)]
+            sharing = {one for pipe in pipes for one in self._sharing_pipe(pid, pipe)}
+            direct = [one for one in family if one in sharing]
         elif sleep.syscall in ("flock", "fcntl"):
             direct = _lock_holders(pid)
         elif sleep.syscall in ("read", "readv", "write", "writev"):
@@ -111,6 +116,15 @@ def at_work(partners: Partners) -> int | None:
         if pid in partners.own and (stirred or timed):
             return pid
     return None
+
+
+def _pipes(pid: int) -> list[int]:
+    """Those beyond standard input and output, which every child shares."""
+    try:
+        files = procfs.descriptors(pid)
+    except OSError:
+        return []
+    return [number for number, file in files.items() if number > 2 and file.startswith("pipe:")]
 
 
 def _lock_holders(pid: int) -> list[int]:
