@@ -50,6 +50,8 @@ class Evidence:
             yield self._cycle(ranks)
         elif kind == "mismatch":
             yield _mismatch(*finding.messages)
+            senders = [n for n in sorted(set(finding.others).difference(ranks)) if n in self.ranks]
+            yield from [self.about(senders, located=False)] if senders else ()
         elif kind == "entered":
             yield "No rank is seen to hold that up: it may be a lock, the library or the network."
         elif finding.others:
