@@ -105,10 +105,10 @@ def exec_vnode(text: str) -> tuple[str, ...]:
 
 
 def lsf_exec_host(text: str) -> tuple[str, ...]:
-    """Read LSF's exec_host: `4*hostA:hostB`."""
+    """Read LSF's exec_host: `4*hostA:hostB`, where a host may end in `@cluster`."""
     if text.strip() in ("", "-"):
         return ()
-    return _names(re.sub(r"^[0-9]+\*", "", term.strip()) for term in text.split(":"))
+    return _names(re.sub(r"^[0-9]+\*|@[\w.-]+$", "", term.strip()) for term in text.split(":"))
 
 
 def lsf_mcpu_hosts(text: str) -> tuple[str, ...]:

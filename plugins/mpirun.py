@@ -15,6 +15,8 @@ from .processes import describe, process_named
 if TYPE_CHECKING:
     import psutil
 
+_TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+
 
 class Mpirun(ResourceManager):
     name = "mpirun"
@@ -56,9 +58,14 @@ class Mpirun(ResourceManager):
         import psutil
 
         try:
-            names = {process.name(), *map(os.path.basename, process.cmdline()[:1])}
+            words = [os.path.basename(word) for word in process.cmdline()]
+            names = {process.name(), *words[:1]}
         except psutil.Error:
             return False
+        if words and words[0].startswith("python"):
+            script = next((word for word in words[1:] if not word.startswith("-")), None)
+            if script in _TORCHRUN:
+                return True
         # Distributions add a suffix: mpirun.openmpi. srun's ranks are not its descendants.
         names |= {name.partition(".")[0] for name in names}
         return not names.isdisjoint(set(self.settings.mpirun) - {"srun"})

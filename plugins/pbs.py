@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Job, Marks, Output, ResourceManager, State
 
+from . import qstat
 from .pbs_records import Record, read_qstat
 
 _STATES: dict[str, State] = {
@@ -35,10 +35,8 @@ class Pbs(ResourceManager):
     order = 20
 
     def detect(self) -> bool:
-        import shutil
-
-        # Grid Engine has a qstat too, which does not run without SGE_ROOT.
-        return shutil.which("qstat") is not None and not os.environ.get("SGE_ROOT")
+        found = qstat.on_path()
+        return found is not None and found[0] == "pbs"
 
     def job(self, job_id: str) -> Job:
         wanted = _JOB_ID.fullmatch(job_id)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from padbpy.agent import procfs
 from padbpy.agent.ranks.processes import Process
-from padbpy.agent.ranks.roles import Roles, is_padbpy
+from padbpy.agent.ranks.roles import Roles, is_padbpy, is_python_worker
 
 
 class Choice(NamedTuple):
@@ -67,11 +67,14 @@ def _may_be_program(process: Process, members: set[Process], roles: Roles) -> bo
         return False
     if roles.helper(process):
         return process.parent not in members and len(members) == 1  # `srun sleep 60`
+    # PyTorch's ranks have children of their own, and wait on sockets and pipes.
+    if b"/libtorch" in (process.maps or b"") and "TORCHELASTIC_RUN_ID" in (process.environ or ()):
+        return True
     inner = [
         below
         for below in process.descendants()
         if below in members and not (below.dead or below.stat.forked)
-        if not (roles.wrapper(below) or roles.helper(below))
+        if not (roles.wrapper(below) or roles.helper(below) or is_python_worker(below))
     ]
     return not (inner and _waits_for_child(process))
 

@@ -6,13 +6,14 @@ set last on the way down the process tree. Under mpirun, SLURM_PROCID numbers th
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from padbpy.agent.ranks import origins
 from padbpy.agent.ranks.processes import Process
-from padbpy.agent.ranks.roles import Roles
+from padbpy.agent.ranks.roles import Roles, is_flux_broker
 from padbpy.model.snapshot import Launch
 
 
@@ -33,23 +34,44 @@ OPEN_MPI = Family(
     ("PMIX_NAMESPACE",),
     "OMPI_COMM_WORLD_LOCAL_SIZE",
 )
-HYDRA = Family("hydra", "PMI_RANK", "PMI_SIZE", ("PMI_JOBID",), "MPI_LOCALNRANKS")
+HYDRA = Family(
+    "hydra", "PMI_RANK", "PMI_SIZE", ("PMI_JOBID", "I_MPI_HYDRA_UUID"), "MPI_LOCALNRANKS"
+)
 SRUN = Family("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID"))
 TORCH = Family("torchrun", "RANK", "WORLD_SIZE", ("MASTER_ADDR", "MASTER_PORT"), "LOCAL_WORLD_SIZE")
+MVAPICH = Family(
+    "mpirun_rsh",
+    "MV2_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_SIZE",
+    ("MPIRUN_ID",),
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+)
+PALS = Family("PALS", "PALS_RANKID", None, ("PALS_APID",), "PALS_LOCAL_SIZE")
+JSRUN = Family(
+    "jsrun",
+    "JSM_NAMESPACE_RANK",
+    "JSM_NAMESPACE_SIZE",
+    ("LSB_JOBID", "PMIX_NAMESPACE"),
+    "JSM_NAMESPACE_LOCAL_SIZE",
+)
+FLUX = Family("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_JOB_ID",))
+ALPS = Family("aprun", "ALPS_APP_PE", None, ("ALPS_APP_ID",))
 # Where several appear at once, the earlier is the more specific.
 FAMILIES = (
     OPEN_MPI,
-    Family("mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", ("MPIRUN_ID",)),
-    Family("PALS", "PALS_RANKID", None, ("PALS_APID",)),
-    Family("jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ("PMIX_NAMESPACE",)),
-    Family("Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_JOB_ID",)),
+    MVAPICH,
+    PALS,
+    JSRUN,
+    FLUX,
     HYDRA,
     Family("hydra", "PMI_ID", None, (), "MPI_LOCALNRANKS"),
     SRUN,
     Family("PMIx", "PMIX_RANK", None, ("PMIX_NAMESPACE",)),
-    Family("aprun", "ALPS_APP_PE", None, ("ALPS_APP_ID",)),
+    ALPS,
     TORCH,
 )
+# These also set other launchers' variables, for the MPI libraries that look for them.
+_DAEMONS = {"flux-shell": FLUX, "jsmd": JSRUN, "palsd": PALS, "apinit": ALPS, "apshepherd": ALPS}
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # batch, extern and interactive
 _LARGEST_NUMBER = 1 << 26
 
@@ -79,6 +101,8 @@ def place(processes: list[Process], roles: Roles) -> dict[Process, Placement]:
     proxies = [process for process in processes if origins.control_port(process)]
     placed: dict[Process, Placement] = {}
     for process in processes:
+        if is_flux_broker(process):  # a task of the outer job, but no rank, nor is its script
+            continue
         parent = process.parent
         inherited = placed.get(parent) if parent else None
         family = _introduced(process)
@@ -108,6 +132,8 @@ def _introduced(process: Process) -> Family | None:
         return SRUN if SRUN in present and not special else None
     if origins.control_port(parent) and HYDRA in present:
         return HYDRA
+    if _DAEMONS.get(parent.name) in present:
+        return _DAEMONS[parent.name]
     fresh = [family for family in present if _values(process, family) != _values(parent, family)]
     if fresh[:1] == [HYDRA] and SRUN in fresh and not _variable(process, "MPI_LOCALRANKID"):
         return SRUN  # an orphan of `srun --mpi=pmi2`
@@ -126,6 +152,7 @@ def _present(process: Process, family: Family) -> bool:
 def _placement(process: Process, family: Family, proxies: list[Process]) -> Placement:
     identity = ".".join(filter(None, (_variable(process, name) for name in family.identity)))
     names: tuple[str, ...] = ()
+    size = _number(process, family.size)
     if family is OPEN_MPI:
         names = origins.of_open_mpi_rank(process)
         if identity.isdecimal() and names:  # version 4 has only 16 bits to tell mpiruns apart
@@ -135,8 +162,21 @@ def _placement(process: Process, family: Family, proxies: list[Process]) -> Plac
         if not proxy and len(proxies) == 1 and _variable(process, "MPI_LOCALRANKID"):
             proxy = proxies[0]  # its wrapper has exited
         if proxy:
-            identity, names = origins.of_hydra_proxy(proxy)
-    launch = Launch(identity or family.rank, family.launcher, _number(process, family.size))
+            address, names = origins.of_hydra_proxy(proxy)
+            # Intel's proxies form a tree, so each may have a different upstream.
+            identity = _variable(process, "I_MPI_HYDRA_UUID") or address
+        else:
+            names = origins.of_intel_rank(process)
+    elif family is MVAPICH:
+        names = origins.of_mvapich_rank(process)
+        identity = names[0] if names else identity
+    elif family is FLUX:  # ids repeat from one nested instance to the next
+        identity = (_variable(process, "FLUX_JOB_ID_PATH") or identity).lstrip("/")
+    elif family is TORCH and size is not None and size == _number(process, family.local_size):
+        identity += f"@{os.uname().nodename}"  # every node may have its own at localhost:29500
+    elif family is PALS and _number(process, HYDRA.rank) == _number(process, family.rank):
+        size = _number(process, HYDRA.size)
+    launch = Launch(identity or family.rank, family.launcher, size)
     return Placement(launch, _number(process, family.rank) or 0, family, process, names)
 
 

@@ -11,8 +11,10 @@ from padbpy.model.protocol import AGENT_VARIABLE
 _LAUNCHERS = re.compile(
     r"(mpirun|mpiexec)(\..*|_rsh)?|orterun|prterun|prun|prte|srun|aprun|jsrun|pbsdsh|blaunch"
     r"|orted|prted|(hydra_)?pmi_proxy|hydra_bstrap_proxy|mpispawn|slurmstepd|palsd|flux-shell"
+    r"|jsmd|apinit|apshepherd|qrsh|qrsh_starter|flux-job"
 )
 _PYTHON_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+_FLUX_BROKER = re.compile(r"flux-broker(-\d*)?")
 # Programs that start another and wait for it.
 _WRAPPERS = re.compile(
     r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
@@ -41,10 +43,25 @@ class Roles:
         return named and not process.mpi_library
 
     def wrapper(self, process: Process) -> bool:
-        return self.script(process) or _named(process, _WRAPPERS)
+        return self.script(process) or _named(process, _WRAPPERS) or is_flux_broker(process)
 
     def helper(self, process: Process) -> bool:
-        return _named(process, _HELPERS)
+        return _named(process, _HELPERS) or _is_flux_command(process)
+
+
+def is_flux_broker(process: Process) -> bool:
+    return _named(process, _FLUX_BROKER)
+
+
+def is_python_worker(process: Process) -> bool:
+    """A child that `multiprocessing` started afresh, such as a data loader."""
+    return process.interpreter and any(
+        word.startswith("from multiprocessing.") for word in process.argv[1:6]
+    )
+
+
+def _is_flux_command(process: Process) -> bool:
+    return process.interpreter and any("/flux/cmd/" in word for word in process.argv[1:3])
 
 
 def is_agent(process: Process) -> bool:
