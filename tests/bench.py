@@ -65,7 +65,7 @@ def speed():
         pids = job.pids.values()
         gdb = ["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"]
         works = {
-            "padbpy -x -t": (9, lambda: ours(f"({RANKS} processes)", "-x", "-t")),
+            "padbpy -x -t": (9, lambda: ours(f"{RANKS} processes, 100%", "-x", "-t")),
             "padbpy --full-report": (5, lambda: ours("int argc = 1", "--full-report")),
             "eu-stack -s -i": (3, lambda: on_every_core(["eu-stack", "-s", "-i", "-p"], pids)),
             "gdb -batch": (1, lambda: on_every_core(gdb, pids)),

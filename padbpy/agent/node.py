@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from padbpy.agent import signalling
 from padbpy.agent.ranks.survey import Chosen, survey
 from padbpy.model.job import Marks
+from padbpy.model.probes import Describe, Execute, Ping, Probes
 from padbpy.model.protocol import (
     Activities,
     Deepen,
@@ -55,12 +56,7 @@ class Node:
         return answer
 
     def inspect(self, request: Inspect, deadline: float) -> Inspection:
-        wanted = {launch: spans(text) for launch, text in request.ranks.items()}
-        chosen = [
-            one
-            for one in self._chosen
-            if any(one.rank in span for span in wanted.get(one.launch, ()))
-        ]
+        chosen = self._among(request.ranks)
         if not chosen:
             return Inspection()
         if self._inspector is None:
@@ -92,3 +88,24 @@ class Node:
     def signal(self, request: Signal, deadline: float) -> Signalled:
         started = {one.process.pid: one.process.stat.started for one in self._chosen}
         return signalling.answer(request, started)
+
+    def probe(self, request: Ping | Describe, deadline: float) -> Probes:
+        from padbpy.agent import describe
+
+        started = {one.process.pid: one.process.stat.started for one in self._among(request.ranks)}
+        if isinstance(request, Ping):
+            return describe.ping(request, started, deadline)
+        return describe.describe(request, started, deadline) if started else Probes()
+
+    def execute(self, request: Execute, deadline: float) -> Probes:
+        from padbpy.agent.execute import execute
+
+        return execute(request, self._among(request.ranks), self._options.path, deadline)
+
+    def _among(self, ranks: dict[str, str]) -> list[Chosen]:
+        wanted = {launch: spans(text) for launch, text in ranks.items()}
+        return [
+            one
+            for one in self._chosen
+            if any(one.rank in span for span in wanted.get(one.launch, ()))
+        ]

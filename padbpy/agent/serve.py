@@ -17,6 +17,7 @@ from padbpy.agent.node import Node
 from padbpy.model import wire
 from padbpy.model.codec import pack, unpack
 from padbpy.model.equipment import Equipment, Examine
+from padbpy.model.probes import Describe, Execute, Ping
 from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
 from padbpy.model.signals import Signal
 
@@ -47,6 +48,9 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
         "Examine": (Examine, _examine),
         "Deepen": (Deepen, node.deepen),
         "Signal": (Signal, node.signal),
+        "Ping": (Ping, node.probe),
+        "Describe": (Describe, node.probe),
+        "Execute": (Execute, node.execute),
     }
     seconds = 0.0
     while True:

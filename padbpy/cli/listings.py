@@ -24,13 +24,13 @@ def show_jobs(managers: Managers, user: str, *, as_json: bool) -> None:
 def list_managers(managers: Managers, user: str, *, as_json: bool) -> None:
     rows: list[dict[str, Any]] = []
     lines = []
-    for manager in managers.all():
+    for manager in sorted(managers.all(), key=lambda one: one.name):
         row: dict[str, Any] = {"name": manager.name, "detected": manager.detect(), "jobs": None}
-        text = "any pid" if row["detected"] else "not detected"
-        if row["detected"] and not manager.last_resort:
+        text = "Not detected on system."
+        if row["detected"]:
             try:
                 row["jobs"] = manager.running_jobs(user)
-                text = " ".join(row["jobs"]) or "no running jobs"
+                text = " ".join(row["jobs"]) or "No active jobs."
             except PadbError as error:
                 row["reason"] = error.message
                 text = f"jobs unknown: {error.message}"

@@ -8,17 +8,18 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import listings, modes
+from padbpy.cli import debugging, listings, modes
 from padbpy.cli.managers import Listed, Managers, for_step, own_name
-from padbpy.cli.parser import parse
+from padbpy.cli.parser import flag_of, options_of, parse
 from padbpy.cli.show import COMPLETE, Showing, complain, overall
 from padbpy.cli.watch import Subject, watch
 from padbpy.config import Settings, describe_settings, load_settings
+from padbpy.config.load import asks_for_help
 from padbpy.errors import PadbError, UsageError
 from padbpy.views import terminal
 
@@ -33,7 +34,8 @@ def main(argv: list[str] | None = None) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
     try:
-        return _run(parse(sys.argv[1:] if argv is None else argv))
+        with ExitStack() as files:
+            return _run(parse(sys.argv[1:] if argv is None else argv), files)
     except PadbError as error:
         return complain(error)
     except _Ended as ended:
@@ -53,12 +55,14 @@ def _end(number: int, _: object) -> NoReturn:
     raise _Ended(number)
 
 
-def _run(arguments: Namespace) -> int:
+def _run(arguments: Namespace, files: ExitStack) -> int:
     settings, warnings = load_settings(
-        arguments.config_option, config_file=arguments.config_file, norc=arguments.norc
+        options_of(arguments), config_file=arguments.config_file, norc=arguments.norc
     )
-    _warn(warnings)
-    if "help" in arguments.config_option:
+    if arguments.group_id and not arguments.deadlock:
+        warnings.append("--group-id has an effect only on -j")
+    _warn(warnings + debugging.start(arguments, settings, files))
+    if any(map(asks_for_help, arguments.config_option)):
         terminal.write(describe_settings(settings).splitlines(), sys.stdout)
         return COMPLETE
     if arguments.run:
@@ -67,6 +71,12 @@ def _run(arguments: Namespace) -> int:
         from padbpy.check import command
 
         return command.run(arguments, settings)
+    if arguments.create_secret_file:
+        text = "No secret file is needed, and none was made: padbpy listens on no port."
+        terminal.write([text], sys.stdout)
+        return COMPLETE
+    if arguments.input_file is not None or arguments.core_stack:
+        return _show_file(arguments, settings)
     if arguments.demo:
         return _demo(arguments, replace(settings, rmgr="mpirun", launch_mode=("local",)))
     managers = Managers(settings)
@@ -84,6 +94,15 @@ def _run(arguments: Namespace) -> int:
     return COMPLETE
 
 
+def _show_file(arguments: Namespace, settings: Settings) -> int:
+    from padbpy.cli import files
+
+    show = files.show_core if arguments.input_file is None else files.show_saved
+    if arguments.watch:
+        return watch(Subject(partial(show, arguments, settings)), settings, as_json=arguments.json)
+    return show(arguments, settings)
+
+
 def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, user: str) -> int:
     showing = Showing(modes.chosen(arguments, settings), arguments)
     if bool(arguments.jobs) == (arguments.all or arguments.any):
@@ -92,6 +111,11 @@ def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, use
     jobs = [(None, job_id) for job_id in arguments.jobs] or managers.running(user)
     if not jobs:
         raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
+    if arguments.kill and any(known and known.last_resort for known, _ in jobs):
+        raise UsageError(
+            f"--kill needs a pid here, where every process of {user} counts as a job",
+            remedy="name the processes to signal",
+        )
     if arguments.any and len(jobs) > 1:
         ids = " ".join(job_id for _, job_id in jobs[:20])
         raise PadbError(f"{user} has {len(jobs)} running jobs: {ids}", remedy="name one, or use -a")
@@ -128,9 +152,8 @@ def _supervise(arguments: Namespace, settings: Settings) -> int:
     fitting = ("run", "command", "json", "full_report", "norc", "config_option", "config_file")
     for name, value in vars(arguments).items():
         if value and name not in fitting:
-            given = "a job id" if name == "jobs" else f"--{name.replace('_', '-')}"
             raise UsageError(
-                f"--run cannot be used with {given}",
+                f"--run cannot be used with {flag_of(name)}",
                 remedy="leave it out; the command and its own flags go after --",
             )
     return supervisor.run(arguments.command, settings, as_json=arguments.json)
@@ -139,7 +162,7 @@ def _supervise(arguments: Namespace, settings: Settings) -> int:
 def _demo(arguments: Namespace, settings: Settings) -> int:
     from padbpy.cli import demo
 
-    if not any(getattr(arguments, name) for name in (*modes.MODES, "tree")):
+    if not modes.named(arguments):
         arguments.full_report = True
     showing = Showing(modes.chosen(arguments, settings), arguments)
     terminal.write([f"Starting {demo.RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)

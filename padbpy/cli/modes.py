@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
 from padbpy.collect.collect import Wants
-from padbpy.config import Settings
+from padbpy.config import Settings, values
 from padbpy.errors import UsageError
-from padbpy.model.snapshot import Snapshot
-from padbpy.views import mpi_watch, overview, queues, report, stacks
+from padbpy.model.probes import Execute, Ping
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.views import (
+    groups,
+    mpi_watch,
+    overview,
+    probes,
+    processes,
+    queue_records,
+    report,
+    stacks,
+)
 from padbpy.views.layout import Layout, lay_out
 
 
@@ -22,65 +32,119 @@ class Style(NamedTuple):
     several: bool  # more than one job or launch is being shown
 
 
+View = Callable[[Snapshot, Style], Iterable[str]]
+
+
 class Mode(NamedTuple):
     flag: str
     wants: Wants | None  # None: the scheduler's answer is enough
-    view: Callable[[Snapshot, Style], Iterator[str]]
+    view: View
     # The view has its own heading and caveats. The others keep stdout to padb's layout.
     whole: bool = False
-    legend: tuple[str, ...] = ()
+    legend: Callable[[Snapshot], Sequence[str]] | None = None
     keys: Callable[[Snapshot], dict[str, object]] | None = None  # more for its JSON document
+    adjust: Callable[[Snapshot], Snapshot] | None = None  # before any view of it, JSON included
 
 
-def _report(snapshot: Snapshot, style: Style) -> Iterator[str]:
+def _by_rank(lines: Callable[[Rank], Sequence[str]]) -> View:
+    return lambda seen, style: lay_out(((one.rank, lines(one)) for one in seen.ranks), style.layout)
+
+
+def _report(snapshot: Snapshot, style: Style) -> Iterable[str]:
     return report.full_report(snapshot, style.settings, several=style.several)
 
 
-def _deadlock(snapshot: Snapshot, style: Style) -> Iterator[str]:
-    return report.deadlock_report(snapshot, several=style.several)
+def _deadlock(arguments: Namespace, settings: Settings) -> Mode:
+    only = arguments.group_id or ()
+    return Mode(
+        "-j",
+        Wants(True, True, progress=True),
+        lambda snapshot, style: report.deadlock_report(snapshot, several=style.several, only=only),
+        whole=True,
+        keys=(lambda snapshot: {"groups": groups.found(snapshot, only)}) if only else None,
+    )
 
 
-def _stacks(snapshot: Snapshot, style: Style) -> Iterator[str]:
-    if style.tree:
-        return stacks.as_tree(snapshot, style.settings)
-    blocks = ((rank.rank, stacks.per_rank(rank, style.settings)) for rank in snapshot.ranks)
-    return lay_out(blocks, style.layout)
+def _stacks(arguments: Namespace, settings: Settings) -> Mode:
+    full, number = arguments.stack_trace_full, settings.thread_id
+    if full:
+        settings = replace(settings, stack_shows_params=True, stack_shows_locals=True)
+    deep = settings.stack_shows_params or settings.stack_shows_locals
+    listed = _by_rank(
+        lambda rank: stacks.full(rank.threads) if full else stacks.brief(rank.threads, settings)
+    )
+    return Mode(
+        "-X" if full else "-x",
+        Wants(stacks=True, variables="all" if deep else "none"),
+        (lambda snapshot, _: stacks.as_tree(snapshot, settings)) if arguments.tree else listed,
+        adjust=(lambda snapshot: stacks.one_thread(snapshot, number)) if number else None,
+    )
 
 
-def _full_stacks(snapshot: Snapshot, style: Style) -> Iterator[str]:
-    settings = replace(style.settings, stack_shows_params=True, stack_shows_locals=True)
-    return _stacks(snapshot, style._replace(settings=settings))
+def _proc_info(arguments: Namespace, settings: Settings) -> Mode:
+    view = _by_rank(lambda rank: processes.info(rank, settings))
+    return Mode("--proc-info", Wants(probe=processes.info_request(settings)), view)
 
 
-def _queues(snapshot: Snapshot, style: Style) -> Iterator[str]:
-    return lay_out(((rank.rank, queues.per_rank(rank)) for rank in snapshot.ranks), style.layout)
+def _proc_summary(arguments: Namespace, settings: Settings) -> Mode:
+    return Mode(
+        "--proc-summary",
+        Wants(probe=processes.summary_request(settings)),
+        lambda snapshot, _: processes.summary(snapshot, settings),
+        adjust=lambda snapshot: processes.with_notes(snapshot, settings),
+    )
+
+
+def _running(flag: str, command: str, settings: Settings, *, must_succeed: bool = False) -> Mode:
+    request = Execute({}, command, settings.timeout, must_succeed)
+    return Mode(flag, Wants(probe=request), _by_rank(probes.stdout), adjust=probes.with_statuses)
+
+
+def _kill(arguments: Namespace, settings: Settings) -> Mode:
+    wants = Wants(probe=Ping(), signal=values.signal_number(settings.signal))
+    return Mode("--kill", wants, lambda *_: ())
 
 
 FULL_REPORT = Mode("--full-report", Wants(True, True, "some", progress=True), _report, whole=True)
-_STACKS = Mode("-x", Wants(stacks=True), _stacks)
-MODES = {
+# By the name of the flag's argument: a mode, or what makes one from the flags and settings.
+MODES: dict[str, Mode | Callable[[Namespace, Settings], Mode]] = {
     "full_report": FULL_REPORT,
-    "deadlock": Mode("-j", Wants(True, True, progress=True), _deadlock, whole=True),
-    "stack_trace_full": Mode("-X", Wants(stacks=True, variables="all"), _full_stacks),
-    "stack_trace": _STACKS,
-    "mpi_queue": Mode("-Q", Wants(queues=True), _queues),
+    "deadlock": _deadlock,
+    "stack_trace_full": _stacks,
+    "stack_trace": _stacks,
+    "mpi_queue": Mode("-Q", Wants(queues=True), _by_rank(queue_records.per_rank)),
     "mpi_watch": Mode(
         "--mpi-watch",
         Wants(stacks=True, queues=True),
-        lambda snapshot, _: iter([mpi_watch.characters(snapshot)]),
-        legend=mpi_watch.LEGEND,
+        lambda snapshot, _: [mpi_watch.characters(snapshot)],
+        legend=mpi_watch.heading,
         keys=lambda snapshot: {"mpi_watch": mpi_watch.characters(snapshot)},
     ),
     "job_info": Mode("--job-info", None, lambda s, _: overview.job_info(s.job), whole=True),
+    "proc_info": _proc_info,
+    "proc_summary": _proc_summary,
+    "list_threads": Mode(
+        "--list-threads", Wants(probe=Ping(tids=True)), _by_rank(probes.thread_numbers)
+    ),
+    "ping": Mode("--ping", Wants(probe=Ping()), _by_rank(probes.ping)),
+    "run_command": lambda _, settings: _running("--command", settings.command, settings),
+    "lstopo": lambda _, its: _running("--lstopo", its.lstopo_command, its, must_succeed=True),
+    "kill": _kill,
 }
 
 
-def chosen(arguments: Namespace, settings: Settings) -> Mode:
-    modes = [mode for name, mode in MODES.items() if getattr(arguments, name)]
+def named(arguments: Namespace) -> list[str]:
+    """The modes that the flags give, or imply."""
+    names = [name for name in MODES if getattr(arguments, name)]
     if arguments.stack_trace_full and arguments.stack_trace:
-        modes.remove(_STACKS)
-    if not modes and arguments.tree:
-        modes = [_STACKS]
+        names.remove("stack_trace")
+    implied = "stack_trace" if arguments.tree else "proc_summary" if arguments.proc_format else None
+    return names or ([implied] if implied else [])
+
+
+def chosen(arguments: Namespace, settings: Settings) -> Mode:
+    rows = (MODES[name] for name in named(arguments))
+    modes = [row if isinstance(row, Mode) else row(arguments, settings) for row in rows]
     if len(modes) > 1:
         raise UsageError(
             f"{modes[0].flag} and {modes[1].flag} cannot be used together",
@@ -91,6 +155,4 @@ def chosen(arguments: Namespace, settings: Settings) -> Mode:
     mode = modes[0]
     if arguments.tree and mode.wants and mode.flag not in ("--full-report", "-x", "-X"):
         raise UsageError(f"-t is for stacks, not {mode.flag}", remedy="use -c to merge like ranks")
-    if mode is _STACKS and (settings.stack_shows_params or settings.stack_shows_locals):
-        return mode._replace(wants=Wants(stacks=True, variables="all"))
     return mode

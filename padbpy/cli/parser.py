@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
+from collections.abc import Iterable
 from typing import NoReturn
 
 from padbpy import __version__
+from padbpy.cli import spelling
 from padbpy.errors import UsageError
 
 _EXAMPLES = """examples:
@@ -16,6 +20,19 @@ _EXAMPLES = """examples:
   padbpy --run -- srun ./solver   run it, and end it with status 124 if it deadlocks
 
 exit status: 0 complete, 1 nothing collected, 2 bad usage, 3 some ranks or hosts missing"""
+
+_QUADRICS = ("-s", "--statistics-total", "-g", "--group", "-D", "--set-debug", "--local-stats")
+_SETTINGS = ("signal", "proc_format", "strip_below_main", "strip_above_wait")
+
+
+class _Gone(argparse.Action):
+    def __call__(
+        self, parser: object, namespace: object, values: object, option_string: str | None = None
+    ) -> NoReturn:
+        raise UsageError(
+            f"{option_string} was for Quadrics networks, which are gone, and padbpy lacks it",
+            remedy="use -j for collectives, and -Q for messages",
+        )
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,13 +49,13 @@ class _Parser(argparse.ArgumentParser):
 
 def build() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="padbpy",
-        usage="padbpy MODE [OPTIONS] JOBID...\n       padbpy [OPTIONS] --run -- COMMAND...",
+        prog="padb" if os.path.basename(sys.argv[0]) == "padb" else "padbpy",
+        usage="%(prog)s MODE [OPTIONS] JOBID...\n       %(prog)s [OPTIONS] --run -- COMMAND...",
         description="Show the stacks and message queues of a running MPI job, leaving it unharmed.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
-        allow_abbrev=False,  # so that a later flag cannot break a script
+        allow_abbrev=False,  # `spelling` does that, for padb's flags alone
     )
 
     def flags(title: str, *rows: tuple[str, str]) -> argparse._ArgumentGroup:
@@ -61,6 +78,29 @@ def build() -> argparse.ArgumentParser:
         ("--check", "test this installation, or the way into a job, and say how to fix it"),
         ("--demo", "start a small MPI job that hangs, and report on it"),
     )
+    group = flags(
+        "processes, none of which is paused",
+        ("--proc-summary", "a table with a row for each rank"),
+        ("--proc-info", "what /proc says of each rank"),
+        ("--list-threads", "the numbers of each rank's threads"),
+        ("--lstopo", "the hardware that each rank may use"),
+        ("--ping", "whether each rank can be reached"),
+        ("--kill", "send each rank a signal"),
+    )
+    group.add_argument("--signal", metavar="NAME", help="what --kill sends; TERM by default")
+    group.add_argument(
+        "--command",
+        dest="run_command",
+        action="store_true",
+        help="run -Ocommand=... for each rank, with %%p for its pid",
+    )
+    group.add_argument("--proc-format", metavar="LIST", help="columns, each as field[=heading]")
+    group = flags("files", ("--core-stack", "the stacks in a core file"))
+    group.add_argument("--core", metavar="FILE", help="the core file")
+    group.add_argument("--exe", metavar="FILE", help="the program that left it")
+    group.add_argument(
+        "-i", "--input-file", "--file", metavar="FILE", help="lay out saved RANK:line text again"
+    )
     flags(
         "over time",
         ("--watch", "show it again at every interval, until the job ends"),
@@ -77,14 +117,30 @@ def build() -> argparse.ArgumentParser:
         "-r", "--rank", action="append", metavar="RANKS", help="only these, such as 2 or [0,2-3]"
     )
     group.add_argument("--hosts", metavar="LIST", help="look on these nodes, such as v[5-6,15]")
-    flags(
+    group.add_argument("--group-id", action="append", metavar="ID", help="-j: this communicator")
+    group = flags(
         "layout",
         ("-t --tree", "merge stacks into a tree"),
         ("-c --compress", "merge ranks whose output is the same"),
         ("-C --compress-long", "a header for each rank, not a prefix on each line"),
         ("--json", "one JSON document a line"),
-        ("-v --verbose", "say why each process was taken for its rank"),
     )
+    for name, frames in (("below-main", "that called main"), ("above-wait", "within MPI's waits")):
+        for names, value, help in (
+            ([f"--strip-{name}"], "yes", argparse.SUPPRESS),
+            ([f"--no-strip-{name}", f"--nostrip-{name}"], "no", f"show the frames {frames}"),
+        ):
+            dest = f"strip_{name}".replace("-", "_")
+            group.add_argument(*names, dest=dest, action="store_const", const=value, help=help)
+    group.add_argument(
+        "-v", "--verbose", action="count", default=0, help="say why each process was chosen"
+    )
+    group.add_argument("--debug", action="append", metavar="TOPICS", help="log steps; try all")
+    group.add_argument("--debug-file", metavar="FILE", help="log there, not to stderr")
+    hidden = argparse.SUPPRESS
+    group.add_argument("--create-secret-file", action="store_true", help=hidden)
+    group.add_argument(*_QUADRICS, action=_Gone, nargs=0, help=hidden)
+    group.add_argument("--dflag", action=_Gone, help=hidden)
     group = flags("settings", ("--norc", "do not read ~/.padbrc"))
     group.add_argument(
         "-O",
@@ -110,11 +166,32 @@ def parse(argv: list[str]) -> argparse.Namespace:
                 "--run needs a command, after --",
                 remedy="write padbpy --run -- mpirun -n 4 ./solver",
             )
-    words = []
-    for word in argv:
-        flag, equals, job_id = word.partition("=")
-        if equals and flag in ("--full-report", "--job-info") and not job_id.startswith("-"):
-            words += [flag, job_id]  # padb's spelling
-        else:
-            words.append(word)
-    return build().parse_intermixed_args(words, argparse.Namespace(command=command))
+    parser = build()
+    words = list(spelling.standard(argv, parser._option_string_actions))
+    arguments = parser.parse_intermixed_args(words, argparse.Namespace(command=command))
+    if arguments.tree + arguments.compress + arguments.compress_long > 1:
+        raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")
+    if arguments.kill:
+        others = ("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file")
+        refuse_with("--kill", arguments, others)
+    for name, mode in (("signal", "kill"), ("core", "core_stack"), ("exe", "core_stack")):
+        if getattr(arguments, name) is not None and not getattr(arguments, mode):
+            raise UsageError(f"--{name} is for {flag_of(mode)}", remedy=f"add {flag_of(mode)}")
+    return arguments
+
+
+def options_of(arguments: argparse.Namespace) -> list[str]:
+    """The arguments of -O, then the flags that are settings too."""
+    given = ((name, getattr(arguments, name)) for name in _SETTINGS)
+    return [*arguments.config_option, *(f"{key}={text}" for key, text in given if text is not None)]
+
+
+def flag_of(name: str) -> str:
+    """How to speak of an argument."""
+    return "a job id" if name == "jobs" else f"--{name.removeprefix('run_').replace('_', '-')}"
+
+
+def refuse_with(flag: str, arguments: argparse.Namespace, names: Iterable[str]) -> None:
+    for name in names:
+        if getattr(arguments, name):
+            raise UsageError(f"{flag} cannot be used with {flag_of(name)}", remedy="leave one out")

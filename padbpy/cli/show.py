@@ -10,12 +10,13 @@ from dataclasses import replace
 
 from padbpy import hostlist
 from padbpy.cli.modes import Mode, Style
+from padbpy.collect import debug
 from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
 from padbpy.rmgr import Job, ResourceManager, Settings
-from padbpy.views import document, overview, terminal
+from padbpy.views import document, overview, probes, terminal
 from padbpy.views.layout import Layout
 
 COMPLETE, NOTHING, PARTIAL = 0, 1, 3
@@ -32,14 +33,15 @@ class Showing:
         if self._hosts == ():
             raise UsageError("--hosts names no host", remedy="write it like --hosts 'v[5-6],v15'")
         self.wants = mode.wants and replace(
-            mode.wants, ranks=_ranks(arguments.rank), hosts_given=self._hosts is not None
+            mode.wants, ranks=wanted_ranks(arguments.rank), hosts_given=self._hosts is not None
         )
 
     def show(self, manager: ResourceManager, job: Job, settings: Settings, *, several: bool) -> int:
         """The exit status for this job."""
         job = self.placed(job)
+        debug.log("rmgr", f"job {job.id} ({job.rmgr}) is {job.state} on {','.join(job.hosts)}")
         snapshots = collect(job, manager, settings, self.wants) if self.wants else [Snapshot(job)]
-        self.print(snapshots, settings, several=several)
+        snapshots = self.print(snapshots, settings, several=several)
         if not self.wants:
             return COMPLETE
         if not any(snapshot.ranks for snapshot in snapshots):
@@ -51,30 +53,45 @@ class Showing:
 
     def print(
         self, snapshots: list[Snapshot], settings: Settings, *, several: bool, legend: bool = True
-    ) -> None:
-        if snapshots and legend and not self.as_json:
-            terminal.write(self._mode.legend, sys.stdout)
+    ) -> list[Snapshot]:
+        """The snapshots as they were shown."""
+        mode = self._mode
+        snapshots = [mode.adjust(one) for one in snapshots] if mode.adjust else snapshots
+        several = several or len(snapshots) > 1
         for snapshot in snapshots:
-            self._print(snapshot, settings, several or len(snapshots) > 1)
+            self._explain(snapshot, settings)
+            if self.as_json:
+                sys.stdout.writelines(_document(snapshot, mode))
+                sys.stdout.flush()
+            else:
+                if several and not mode.whole:
+                    heading = overview.job_heading(snapshot, launches=len(snapshots))
+                    terminal.write(heading, sys.stdout)
+                if legend and mode.legend:
+                    terminal.write(mode.legend(snapshot), sys.stdout)
+                self._print_text(snapshot, settings, several)
+            if self.as_json or not mode.whole:
+                terminal.write(overview.caveats(snapshot), sys.stderr)
+        return snapshots
 
-    def _print(self, snapshot: Snapshot, settings: Settings, several: bool) -> None:
-        arguments, mode = self._arguments, self._mode
-        if arguments.verbose:
+    def _explain(self, snapshot: Snapshot, settings: Settings) -> None:
+        if self._arguments.verbose or settings.verbose:
             terminal.write(overview.choices(snapshot), sys.stderr)
-        if arguments.json:
-            sys.stdout.writelines(_document(snapshot, mode))
-            sys.stdout.flush()
-        else:
-            layout: Layout = "headers" if arguments.compress_long else "prefix"
-            style = Style(
-                settings, "merged" if arguments.compress else layout, arguments.tree, several
-            )
-            if several and not mode.whole:
-                terminal.write([overview.headline(snapshot, several=True)], sys.stdout)
-            terminal.write(mode.view(snapshot, style), sys.stdout)
-            terminal.write([""] if several else [], sys.stdout)
-        if arguments.json or not mode.whole:
-            terminal.write(overview.caveats(snapshot), sys.stderr)
+        if debug.is_on("verbose"):
+            debug.log("verbose", overview.headline(snapshot, several=True))
+        for rank in snapshot.ranks if debug.is_on("tdata") else ():
+            debug.log("tdata", repr(rank))
+
+    def _print_text(self, snapshot: Snapshot, settings: Settings, several: bool) -> None:
+        layout = layout_of(self._arguments)
+        # A lone rank keeps its number if it is alone only because others are missing.
+        alone = len(snapshot.ranks) == 1 and all(one.part for one in snapshot.missing)
+        layout = "bare" if alone and layout == "prefix" else layout
+        style = Style(settings, layout, self._arguments.tree, several)
+        terminal.write(self._mode.view(snapshot, style), sys.stdout)
+        terminal.write([""] if several and self._mode.whole else [], sys.stdout)
+        if "output" in snapshot.collected:
+            terminal.write(probes.stderr(snapshot), sys.stderr)
 
 
 def _document(snapshot: Snapshot, mode: Mode) -> Iterator[str]:
@@ -95,7 +112,11 @@ def complain(error: PadbError) -> int:
     return error.exit_status
 
 
-def _ranks(texts: list[str] | None) -> tuple[range, ...] | None:
+def layout_of(arguments: Namespace) -> Layout:
+    return "merged" if arguments.compress else "headers" if arguments.compress_long else "prefix"
+
+
+def wanted_ranks(texts: list[str] | None) -> tuple[range, ...] | None:
     if texts is None:
         return None
     try:

@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from padbpy.analysis.representatives import representatives
-from padbpy.collect import assemble, discover, progress
+from padbpy.collect import assemble, debug, discover, probes, progress
 from padbpy.collect.roster import Roster, missing, troubles
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.codec import Malformed
+from padbpy.model.probes import Describe, Execute, Ping, Probes
 from padbpy.model.protocol import Activities, Deepen, Depth, Inspect, Inspection, Survey
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note, Part, Snapshot
 from padbpy.rmgr import Settings
+
+_PARTING_SECONDS = 2  # for an agent to end the commands that ran out of time
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Wants:
     hosts_given: bool = False
     progress: bool = False  # which needs stacks and queues
     step: str | None = None  # only this job step, whatever the settings say
+    probe: Ping | Describe | Execute | None = None  # instead of pausing the ranks
+    signal: int | None = None  # sent to the ranks that answer the probe
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -37,6 +42,11 @@ class Wants:
             "variables": self.variables != "none",
             "queues": self.queues,
             "progress": self.progress,
+            "process": isinstance(self.probe, Describe),
+            "output": isinstance(self.probe, Execute),
+            "tids": self.probe == Ping(tids=True),
+            "ping": self.probe == Ping() and self.signal is None,
+            "signal": self.signal is not None,
         }
         return tuple(part for part, wanted in asked.items() if wanted)
 
@@ -67,7 +77,17 @@ def look(
     launches = _with_wanted_ranks(launches, wants)
     unreached = dict(fleet.failures)
     spans = {one.launch.id: fold(sorted(wants.seated(one))) for one in launches}
+    debug.log("full_duplex", f"asking for {', '.join(wants.parts)} of ranks {spans}")
+    if wants.probe:
+        probed = fleet.ask(replace(wants.probe, ranks=spans), Probes, _time_for(wants, settings))
+        debug.log("full_duplex", f"hosts that answered: {len(probed)}")
+        base, blank = Snapshot(job, None, wants.parts, notes=tuple(notes)), Inspection()
+        answers = dict.fromkeys(probed, blank)
+        bare = merge(base, launches, wants, surveys, answers, unreached, dict(fleet.failures), {})
+        by_place = probes.by_place(probed)
+        return [probes.attach(snapshot, by_place) for snapshot in bare]
     answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
+    debug.log("full_duplex", f"hosts that answered: {len(answers)}")
     lost = dict(fleet.failures)
     watched = progress.watch(fleet, settings) if wants.progress else progress.UNWATCHED
     base = Snapshot(
@@ -119,6 +139,12 @@ def merge(
             )
         )
     return snapshots
+
+
+def _time_for(wants: Wants, settings: Settings) -> float:
+    if isinstance(wants.probe, Execute):
+        return wants.probe.seconds + _PARTING_SECONDS
+    return settings.timeout + (wants.probe.seconds if isinstance(wants.probe, Describe) else 0)
 
 
 def _with_wanted_ranks(launches: list[Roster], wants: Wants) -> list[Roster]:

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from padbpy.collect import discover
+from padbpy.collect import debug, discover, probes
 from padbpy.collect.collect import Wants, look
 from padbpy.launch.fleet import Fleet
 from padbpy.model.protocol import Inspect, Inspection
@@ -66,7 +66,13 @@ class Session:
             self._fleet.restart(stale)
             found = self._find(wants)
             self._unable_to_pause(found, wants)
-        return look(self._fleet, found, self._settings, wants)
+        for host in self._fleet.tried if debug.is_on("signon") else ():
+            debug.log("signon", f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
+        snapshots = look(self._fleet, found, self._settings, wants)
+        if wants.signal is None:
+            return snapshots
+        answers = self.signal((rank for one in snapshots for rank in one.ranks), wants.signal)
+        return [probes.signalled(one, answers, self._fleet.failures) for one in snapshots]
 
     def keep_alive(self) -> None:
         """Ask about no ranks, so that the agents do not give up on padbpy."""
@@ -102,7 +108,7 @@ class Session:
 
     def _unable_to_pause(self, found: discover.Discovery, wants: Wants) -> list[str]:
         """Root's agent gives up its rights over all but the first ranks that it inspects."""
-        if os.geteuid() != 0 or self._uid == 0:
+        if os.geteuid() != 0 or self._uid == 0 or wants.probe:
             return []
         pids = defaultdict(set)
         for roster in found.launches:

@@ -8,7 +8,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from padbpy.config.settings import READERS, WITHOUT_EFFECT, Settings
+from padbpy.config.settings import (
+    READERS,
+    VALUES_WITHOUT_EFFECT,
+    VERBATIM,
+    WITHOUT_EFFECT,
+    Settings,
+)
 from padbpy.config.values import QUOTES, BadValue, nearest, unquote
 from padbpy.errors import UsageError
 
@@ -36,9 +42,16 @@ def load_settings(
     chosen: dict[str, Any] = {}
     warnings: list[str] = []
 
-    def assign(where: str, written: str, text: str, *, strict: bool = False) -> None:
+    def assign(
+        where: str, written: str, text: str, *, strict: bool = False, filed: bool = False
+    ) -> None:
         key = re.sub(r"[\s_]+", "-", unquote(written.translate(_PLAIN)).lower())
-        if key in READERS:
+        key = key.replace("separator", "seperator")  # as padb spells it
+        if key in VERBATIM and filed:
+            text = _once_unquoted(text)
+        if re.fullmatch(VALUES_WITHOUT_EFFECT.get(key, "(?!)"), unquote(text)):
+            warnings.append(f"{where}: padb's {key} = {unquote(text)[:60]} has no effect in padbpy")
+        elif key in READERS:
             chosen[key.replace("-", "_")] = _value(where, key, text)
         elif key in WITHOUT_EFFECT:
             warnings.append(f"{where}: padb's setting {key} has no effect in padbpy")
@@ -54,7 +67,7 @@ def load_settings(
     for path in paths:
         for where, line in _lines(path, warnings, required=path == config_file):
             if match := re.fullmatch(r"([^=:]+)[=:](.*)", line):
-                assign(where, match[1], match[2])
+                assign(where, match[1], match[2], filed=True)
             else:
                 warnings.append(f"{where}: ignored {line[:60]!r}; write key = value")
 
@@ -64,17 +77,27 @@ def load_settings(
 
     for option in options:
         key, equals, text = option.partition("=")
-        if equals:
+        if equals and not asks_for_help(option):
             assign("-O", key, text, strict=True)
-        elif option.lower() != "help":
+        elif not asks_for_help(option):
             raise UsageError(
                 f"-O: {option!r} gives no value", remedy="write -Okey=value; -Ohelp lists the keys"
             )
     return Settings(**chosen), warnings
 
 
+def asks_for_help(option: str) -> bool:
+    return option.partition("=")[0].lower() == "help"
+
+
+def _once_unquoted(text: str) -> str:
+    """Less the quotes around the whole, if they are a pair."""
+    match = re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text.strip())
+    return match[2] if match else text.strip()
+
+
 def _value(where: str, key: str, text: str) -> object:
-    text = unquote(text.translate(_PLAIN))
+    text = text if key in VERBATIM else unquote(text.translate(_PLAIN))
     try:
         if not text.replace("\t", " ").isprintable():
             raise BadValue("remove the control characters")

@@ -54,9 +54,35 @@ class Settings:
         "elan_waitWord,elan_pollWord,elan_deviceCheck,opal_condition_wait,opal_progress",
         "Hide the frames that these functions called",
     )
+    strip_below_main: bool = _row(values.boolean, "yes", "Apply stack-strip-below to -x")
+    strip_above_wait: bool = _row(values.boolean, "yes", "Apply stack-strip-above to -x")
+    thread_id: int | None = _row(values.whole_or_unset, "", "Show only this thread, counted from 1")
     max_distinct_values: int = _row(
-        values.count, "3", "The most values of one variable to list in a stack tree"
+        values.whole, "3", "The most values of one variable to list in a stack tree"
     )
+    rankspec_length: int = _row(values.whole, "5", "The most ranges in a list of -t; 0 for all")
+    tree_indent: int = _row(values.whole, "1", "Spaces for each level of -t")
+    proc_format: str = _row(
+        values.some_text,
+        "rank,hostname,pid,vmsize,vmrss,stat.state=S,load1=uptime,pcpu=%cpu,stat.processor=lcore,"
+        "name=command",
+        "The columns of --proc-summary, each as field or field=heading",
+    )
+    proc_sort_key: str = _row(values.some_text, "rank", "The field or heading to sort them by")
+    reverse_sort_order: bool = _row(values.boolean, "no", "Sort --proc-summary downwards")
+    nprocs_output: int | None = _row(values.whole_or_unset, "", "The most rows of --proc-summary")
+    proc_show_header: bool = _row(values.boolean, "yes", "Print the headings of --proc-summary")
+    column_seperator: str = _row(str, "  ", "What goes between the columns of --proc-summary")
+    proc_shows_proc: bool = _row(values.boolean, "yes", "--proc-info shows each thread's status")
+    proc_shows_stat: bool = _row(values.boolean, "no", "--proc-info names each field of stat")
+    proc_shows_fds: bool = _row(values.boolean, "no", "--proc-info shows open files")
+    proc_shows_maps: bool = _row(values.boolean, "no", "--proc-info shows memory maps")
+    command: str = _row(
+        values.some_text, "readlink /proc/%p/exe", "What --command runs; %p is a pid and %r a rank"
+    )
+    lstopo_command: str = _row(values.some_text, "lstopo --pid %p -.txt", "What --lstopo runs")
+    signal: str = _row(values.signal_name, "TERM", "What --kill sends")
+    verbose: int = _row(values.whole, "0", "As -v, given this many times")
     timeout: float = _row(
         values.deadline, "30s", "Time for each scheduler command and each question put to a node"
     )
@@ -101,15 +127,20 @@ READERS: dict[str, Callable[[str], object]] = {
 # Sites have these of padb's keys in their files already, so they are not misspellings.
 WITHOUT_EFFECT = frozenset(
     """
-    check-signon column-seperator command edb edbopt gdb-retry-count inner-callback
-    local-fd-name lsf-job-offset lsf-mode lstopo-command lstopo-show-warning minfo
-    mpi-watch-file nprocs-output orte-job-step out-format port-range proc-format proc-show-header
-    proc-shows-fds proc-shows-maps proc-shows-proc proc-shows-stat proc-sort-key prun-exittimeout
-    prun-timeout rankspec-length reverse-sort-order show-all-groups show-all-stats
-    show-group-members signal stats-name stats-raw stats-reverse stats-short stats-sort-key
-    strip-above-wait strip-below-main thread-id tree-width verbose
+    backend-debugger check-signon dflag edb edbopt gdb-retry-count inner-callback local-fd-name
+    lsf-job-offset lsf-mode lstopo-show-warning minfo mpi-watch-file orte-job-step out-format
+    port-range prun-exittimeout prun-timeout show-all-groups show-all-stats show-group-members
+    stats-name stats-raw stats-reverse stats-short stats-sort-key tree-width
     """.split()  # noqa: SIM905
 )
+# Values that padb takes and padbpy cannot.
+VALUES_WITHOUT_EFFECT = {
+    "rmgr": "rms|mpd|lsf-rms|local-qsnet",
+    "interval": "0+[sm]?|[0-9]{7,}s?|[0-9]{6,}m",
+    "pbs-server": r"\S*,\S*",
+}
+# Quotes and spaces are part of these values.
+VERBATIM = ("command", "lstopo-command", "column-seperator")
 
 
 def describe_settings(settings: Settings) -> str:
@@ -127,4 +158,4 @@ def _written(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.10g}s"
     text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
-    return f'"{text}"' if "#" in text else text
+    return f'"{text}"' if "#" in text or text != text.strip() else text

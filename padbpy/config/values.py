@@ -48,6 +48,39 @@ def count(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,9}", text):
+        raise BadValue("write a whole number")
+    return int(text)
+
+
+def whole_or_unset(text: str) -> int | None:
+    return (whole(text) or None) if text else None
+
+
+def some_text(text: str) -> str:
+    if not text.strip(" ,"):
+        raise BadValue("give it a value")
+    return text
+
+
+def signal_number(text: str) -> int:
+    """With Perl's ZERO and NUM34, which padb takes."""
+    import signal
+
+    name = text.upper().removeprefix("SIG").removeprefix("NUM").replace("ZERO", "0")
+    if re.fullmatch(r"[0-9]{1,2}", name) and int(name) < signal.NSIG:
+        return int(name)
+    if f"SIG{name}" not in signal.Signals.__members__:
+        raise BadValue("write a signal's name, such as TERM, KILL or USR1")
+    return int(signal.Signals[f"SIG{name}"])
+
+
+def signal_name(text: str) -> str:
+    signal_number(text)
+    return text.upper()
+
+
 def seconds(text: str) -> float:
     match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text.lower())
     if not match or match[2] not in _UNITS:

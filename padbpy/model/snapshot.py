@@ -9,10 +9,13 @@ from padbpy.model.activity import Activity, Progress
 from padbpy.model.calls import MpiCall
 from padbpy.model.compact import compact
 from padbpy.model.job import Job
+from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
 
-Part = Literal["stacks", "variables", "queues", "progress"]
+Part = Literal[
+    "stacks", "variables", "queues", "progress", "process", "output", "tids", "ping", "signal"
+]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Rank:
     queues: Queues | None = None
     mpi_call: MpiCall | None = None  # of the first thread that is in MPI
     activity: Activity | None = None
+    probed: Probed | None = None  # in the modes that pause no rank
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,8 @@ class Snapshot:
     missing: tuple[Missing, ...] = ()
     notes: tuple[Note, ...] = ()
     progress: Progress | None = None
+
+    def numbers(self) -> list[int]:
+        """The ranks that were asked for, whether they were seen or are missing."""
+        absent = {rank for one in self.missing for rank in one.ranks or ()}
+        return sorted(absent.union(rank.rank for rank in self.ranks))

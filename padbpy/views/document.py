@@ -10,7 +10,7 @@ from padbpy.analysis.verdict import diagnose
 from padbpy.model.codec import encode
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.views import verdict
+from padbpy.views import probes, verdict
 
 SCHEMA = 1
 
@@ -51,6 +51,8 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
         "state": rank.state,
         "chosen_because": rank.chosen_because,
     }
+    if rank.probed:
+        return json.dumps({**data, **probes.keys(rank, snapshot.collected[0])})
     if "progress" in snapshot.collected:
         data["activity"] = encode(rank.activity)
     if "queues" in snapshot.collected:

@@ -8,14 +8,19 @@ from typing import Literal
 
 from padbpy.model.ranges import fold
 
-Layout = Literal["prefix", "headers", "merged"]
+# "bare" is "prefix" for a single rank, which padb does not number.
+Layout = Literal["prefix", "bare", "headers", "merged"]
+JOB_HEADING = "Collecting information for job "
 _RULE = "-" * 16
 
 
 def lay_out(blocks: Iterable[tuple[int, Sequence[str]]], layout: Layout) -> Iterator[str]:
-    """`blocks` are (rank, lines) pairs, in rank order."""
+    """`blocks` are (rank, lines) pairs, in rank order. A rank with no lines is left out."""
+    blocks = (block for block in blocks if block[1])
     if layout == "prefix":
         yield from (f"{rank}:{line}" for rank, lines in blocks for line in lines)
+    elif layout == "bare":
+        yield from (line for _, lines in blocks for line in lines)
     elif layout == "headers":
         for rank, lines in blocks:
             yield from (_RULE, str(rank), _RULE, *lines)

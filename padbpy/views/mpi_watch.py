@@ -29,6 +29,12 @@ _CALLS = {
 }
 
 
+def heading(snapshot: Snapshot) -> tuple[str, ...]:
+    """The legend, and a ruler with a mark at every fifth rank."""
+    marks = ("." if n % 5 else "5" if n % 10 else str(n)[0] for n in snapshot.numbers())
+    return (*LEGEND, "".join(marks))
+
+
 def characters(snapshot: Snapshot) -> str:
     """In rank order. A missing rank keeps its place."""
     found = {rank: "*" for one in snapshot.missing for rank in one.ranks or ()}

@@ -10,6 +10,7 @@ from padbpy import hostlist
 from padbpy.model.job import Job
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.views import words
+from padbpy.views.layout import JOB_HEADING
 
 _MOST_ITEMS = 6  # of each kind, so that the head of a report fits one screen
 
@@ -29,6 +30,13 @@ def headline(snapshot: Snapshot, *, several: bool) -> str:
     if job.state == "running" and job.elapsed_seconds is not None:
         text += f" for {words.duration(job.elapsed_seconds)}"
     return text
+
+
+def job_heading(snapshot: Snapshot, *, launches: int) -> tuple[str, ...]:
+    """What padb puts between the output of several jobs."""
+    launch = snapshot.launch
+    which = f", {launch.launcher} launch {launch.id}" if launch and launches > 1 else ""
+    return "", f"{JOB_HEADING}'{snapshot.job.id}'{which}", ""
 
 
 def job_info(job: Job) -> Iterator[str]:

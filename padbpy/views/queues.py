@@ -18,19 +18,24 @@ _KINDS = {
 }
 
 
-def per_rank(rank: Rank) -> list[str]:
+def beyond_messages(rank: Rank) -> list[str]:
+    """What padb's records of communicators and messages have no place for."""
     queues = rank.queues
     if queues is None or _all_unknown(queues):
         return [*calls.of_rank(rank), _unknown(queues)]
-    lines = [
-        f"communicator {_communicator(one)}"
-        + ("" if one.rank is None else f"; rank {one.rank} in it")
-        for one in queues.communicators or ()
-    ]
-    lines += calls.of_rank(rank) + _pending(queues, None)
+    recorded = {
+        describe(kind, message)
+        for kind in ("receives", "sends", "unexpected")
+        for message in getattr(queues, kind) or ()
+    }
+    lines = calls.of_rank(rank) + [line for line in _pending(queues, None) if line not in recorded]
     for line in _messages(queues.collective, queues, "collective.", None):
         lines.append(f"within a collective: {line}")
     return lines
+
+
+def describe(kind: str, message: Message) -> str:
+    return f"{_KINDS[kind][0]} {_message(message)}"
 
 
 def summary(ranks: Sequence[Rank]) -> Iterator[str]:
@@ -108,9 +113,9 @@ def _collectives(queues: Queues) -> tuple[str, ...]:
 def _messages(
     traffic: Queues | Traffic | None, queues: Queues, prefix: str, most: int | None
 ) -> Iterator[str]:
-    for kind, (opening, name) in _KINDS.items():
+    for kind, (_, name) in _KINDS.items():
         messages: tuple[Message, ...] = getattr(traffic, kind, None) or ()
-        yield from (f"{opening} {_message(message)}" for message in messages[:most])
+        yield from (describe(kind, message) for message in messages[:most])
         total = (queues.totals or {}).get(prefix + kind, len(messages))
         if total > len(messages[:most]):
             yield f"and {total - len(messages[:most]):,} more {name or kind}"

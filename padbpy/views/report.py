@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from padbpy.analysis import tree, trim
@@ -10,16 +10,22 @@ from padbpy.analysis.verdict import diagnose
 from padbpy.config import Settings
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, is_runtime
-from padbpy.views import collectives, overview, queues, variables, verdict, words
+from padbpy.views import collectives, groups, overview, queues, variables, verdict, words
 
 _MOST_BRANCHES = 50  # under one frame
 
 
-def deadlock_report(snapshot: Snapshot, *, several: bool) -> Iterator[str]:
+def deadlock_report(
+    snapshot: Snapshot, *, several: bool, only: Sequence[str] = ()
+) -> Iterator[str]:
     yield from _head(snapshot, several)
     if snapshot.ranks:
         yield from ("", "Collectives")
-        yield from (f"  {line}" for line in collectives.state(snapshot))
+        unseen = [group for group in only if not groups.found(snapshot, [group])]
+        if not only or len(unseen) < len(only):
+            narrowed = groups.only(snapshot, only) if only else snapshot
+            yield from (f"  {line}" for line in collectives.state(narrowed))
+        yield from (f"  No communicator {group} was seen; -Q gives their ids" for group in unseen)
 
 
 def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Iterator[str]:
@@ -85,7 +91,7 @@ def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
         yield f"{first}{words.rank_set(branch.ranks)} {_frame(branch.frame)}"
         yield from (f"{margin}    (callers unknown: {why})" for why in sorted(branch.incomplete))
         while True:
-            values = variables.lines(branch, settings.max_distinct_values, params=True, locals=True)
+            values = variables.lines(branch, max(1, settings.max_distinct_values))
             yield from (f"{margin}      {line}" for line in values)
             children = branch.ordered()
             if len(children) != 1 or children[0].ranks != branch.ranks:

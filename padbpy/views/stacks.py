@@ -3,85 +3,131 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Callable
 
 from padbpy.analysis import tree, trim
 from padbpy.config import Settings
-from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Frame, Thread
-from padbpy.views import variables, words
-
-_RULE = "-" * 17
-_DEEPEST_INDENT = 80
+from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.model.stack import Frame, Thread, Variable
+from padbpy.views import branches, variables, words
 
 
-def per_rank(rank: Rank, settings: Settings) -> list[str]:
-    lines = []
-    threads = rank.threads or ()
-    for number, thread in enumerate(threads, 1):
-        if len(threads) > 1:
-            lines.append(f"ThreadId: {number}")
-        frames = _trimmed((thread.frames or ())[::-1], settings)
-        if not frames:
-            state = words.STATES.get(thread.state or "", "in an unknown state")
-            lines.append(f"(no stack: {state}{words.wait(thread.wait)})")
-        elif thread.incomplete and frames[0].function != "main":
-            lines.append(f"(outer frames unknown: {thread.incomplete})")
+def one_thread(snapshot: Snapshot, number: int) -> Snapshot:
+    """Each rank with only that thread. They are numbered from 1, as in gdb."""
+    lacking = tuple(r.rank for r in snapshot.ranks if r.threads and len(r.threads) < number)
+    why = Missing(None, lacking, f"no thread {number}", "see --list-threads", "stacks")
+    ranks = (
+        replace(rank, threads=rank.threads and rank.threads[number - 1 : number])
+        for rank in snapshot.ranks
+    )
+    return replace(snapshot, ranks=tuple(ranks), missing=snapshot.missing + (why,) * bool(lacking))
+
+
+def brief(threads: Sequence[Thread] | None, settings: Settings) -> list[str]:
+    def stack(thread: Thread) -> Iterator[str]:
+        frames = trimmed((thread.frames or ())[::-1], settings)
+        if thread.incomplete and frames[0].function != "main":
+            yield f"(outer frames unknown: {thread.incomplete})"
         for frame in frames:
-            lines.append(_frame(frame, params=settings.stack_shows_params))
-            for local in (settings.stack_shows_locals and frame.locals) or ():
-                lines.append(f"  {words.declaration(local)} = {words.value(local.value)}")
-    return lines or ["(no stack)"]
+            yield _frame(frame)
+            for kind in _kinds(settings):
+                if some := getattr(frame, kind):
+                    yield f"  {kind}:"
+                    names = variables.aligned([(one.type, one.name) for one in some])
+                    yield from (f"    {name} = {_value(one)}" for name, one in zip(names, some))
+
+    return _by_thread(threads, stack)
+
+
+def full(threads: Sequence[Thread] | None) -> list[str]:
+    """As gdb's `where full`, which is what padb prints for -X: the innermost frame first."""
+
+    def stack(thread: Thread) -> Iterator[str]:
+        frames = thread.frames or ()
+        end = max((i + 1 for i, f in enumerate(frames) if f.function == "main"), default=None)
+        for level, frame in enumerate(frames[:end]):
+            yield f"#{level:<2} {_gdb_frame(frame)}"
+            yield from (f"        {one.name} = {_value(one)}" for one in frame.locals or ())
+            if not frame.locals and not frame.signal:
+                unread = "Locals unknown." if frame.line else "No symbol table info available."
+                yield "No locals." if frame.locals == () and frame.line else unread
+        if thread.incomplete and end is None:
+            yield f"(outer frames unknown: {thread.incomplete})"
+
+    return _by_thread(threads, stack)
 
 
 def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     by_number: dict[int, list[tuple[int, Thread]]] = defaultdict(list)
     for rank in snapshot.ranks:
-        for number, thread in enumerate(rank.threads or (), 1):
+        for number, thread in enumerate(rank.threads or (), settings.thread_id or 1):
             by_number[number].append((rank.rank, thread))
+    total = len(snapshot.numbers())
+
+    def shown(frames: trim.Stack) -> trim.Stack:
+        """Frames with no name look alike here, so they are merged."""
+        return tuple(
+            frame if frame.function else replace(frame, library=None, offset=None)
+            for frame in trimmed(frames, settings)
+        )
+
+    def describe(branch: tree.Branch) -> tuple[list[str], list[str]]:
+        assert branch.frame
+        own = [f"(outer frames unknown: {why})" for why in sorted(branch.incomplete)]
+        details = [
+            line for kind in _kinds(settings) for line in variables.in_tree(branch, kind, settings)
+        ]
+        return [*own, _frame(branch.frame)], details
+
     for number, threads in by_number.items():
-        if len(by_number) > 1:
-            yield f"ThreadId: {number}"
-        root = tree.merge(threads, lambda frames: _trimmed(frames, settings))
-        pending = [(child, 0, True) for child in reversed(root.ordered())]
-        while pending:
-            branch, depth, headed = pending.pop()
-            indent = " " * min(2 * depth, _DEEPEST_INDENT)
-            yield from (indent + line for line in _branch(branch, settings, headed=headed))
-            for child in reversed(branch.ordered()):
-                pending.append((child, depth + 1, child.ranks != branch.ranks))
+        yield f"Stack trace(s) for thread: {number}"
+        yield from branches.draw(tree.merge(threads, shown), total, settings, describe)
 
 
-def _branch(branch: tree.Branch, settings: Settings, *, headed: bool) -> Iterator[str]:
-    assert branch.frame
-    if headed:
-        yield from (_RULE, f"[{fold(sorted(branch.ranks))}] ({len(branch.ranks)} processes)", _RULE)
-    yield from (f"(outer frames unknown: {why})" for why in sorted(branch.incomplete))
-    yield _frame(branch.frame, params=False)
-    for line in variables.lines(
-        branch,
-        settings.max_distinct_values,
-        params=settings.stack_shows_params,
-        locals=settings.stack_shows_locals,
-    ):
-        yield f"      {line}"
+def trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
+    if settings.strip_below_main:
+        frames = trim.from_main(frames, settings.stack_strip_below)
+    return trim.up_to(frames, settings.stack_strip_above) if settings.strip_above_wait else frames
 
 
-def _trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
-    return trim.up_to(
-        trim.from_main(frames, settings.stack_strip_below), settings.stack_strip_above
-    )
+def _by_thread(
+    threads: Sequence[Thread] | None, stack: Callable[[Thread], Iterator[str]]
+) -> list[str]:
+    if threads is None:
+        return ["(no stack)"]
+    lines = []
+    for number, thread in enumerate(threads, 1):
+        if len(threads) > 1:
+            lines.append(f"ThreadId: {number}")
+        if thread.frames:
+            lines += stack(thread)
+        else:
+            state = words.STATES.get(thread.state or "", "in an unknown state")
+            lines.append(f"(no stack: {state}{words.wait(thread.wait)})")
+    return lines
 
 
-def _frame(frame: Frame, *, params: bool) -> str:
+def _kinds(settings: Settings) -> tuple[str, ...]:
+    return ("params",) * settings.stack_shows_params + ("locals",) * settings.stack_shows_locals
+
+
+def _value(variable: Variable) -> str:
+    return "??" if variable.value is None else variable.value
+
+
+def _frame(frame: Frame) -> str:
+    return f"{frame.function or '??'}() at {frame.file or '?'}:{frame.line or '?'}"
+
+
+def _gdb_frame(frame: Frame) -> str:
     if frame.signal:
         return frame.function or ""
-    arguments = ", ".join(
-        f"{words.declaration(param)} = {words.value(param.value)}"
-        for param in (params and frame.params) or ()
+    arguments = ", ".join(f"{one.name}={_value(one)}" for one in frame.params or ())
+    call = (
+        f"{frame.function or '??'} ({'...' if frame.line and frame.params is None else arguments})"
     )
-    place = f"{frame.file or '?'}:{frame.line or '?'}"
-    if frame.function:
-        return f"{frame.function}({arguments}) at {place}"
-    return f"??() at {place} in {words.address(frame)}"
+    if frame.line:
+        return f"{call} at {frame.file}:{frame.line}"
+    return f"{call} from {words.address(frame)}" if frame.library else call

@@ -9,10 +9,12 @@ _ASCII = str.maketrans("├└│─", "+`|-")
 
 
 def printable(text: str) -> str:
-    """Control characters, newlines among them, are shown as escapes."""
+    """Control characters, newlines among them but not tabs, are shown as escapes."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or c == "\t" else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def write(lines: Iterable[str], stream: TextIO) -> None:

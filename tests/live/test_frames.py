@@ -229,7 +229,7 @@ def test_without_libdw_gdb_does_the_work_and_says_so(tmp_path):
         environ = {"LD_LIBRARY_PATH": str(tmp_path)}
         result = padbpy("-x", f"-Ogdb={gdb}", job.id, rmgr="local", environ=environ)
         neither = padbpy("-x", "-Ogdb=no-gdb", job.id, rmgr="local", environ=environ, status=3)
-    assert "0:with_values() at subject.c:" in result.out
+    assert "with_values() at subject.c:" in result.out
     assert "libdw.so.1, from elfutils, was not found" in result.err
     assert "no-gdb was not found" in neither.err and "sleeping in pause" in neither.out
 
@@ -242,7 +242,7 @@ def test_on_another_architecture_gdb_attaches_and_says_so(tmp_path):
     with running([tmp_path / "i386"], ranks=0) as job:
         await_sleep(job.id)
         result = padbpy("-x", job.id, rmgr="local")
-    assert "0:_start() at <stdin>:1" in result.out
+    assert "_start() at <stdin>:1" in result.out
     assert "does not know this architecture" in result.err
 
 

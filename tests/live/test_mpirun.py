@@ -121,14 +121,14 @@ def test_layouts(hung):
         ).out.splitlines()
 
     stack = ["ThreadId: 1", "main() at unpaired_tag.c:11", "PMPI_Waitall() at ?:?"]
-    assert lines("-x", "-r2")[:3] == [f"2:{line}" for line in stack]
+    assert lines("-x", "-r2")[:3] == stack
+    assert lines("-x")[0] == "0:ThreadId: 1"
     assert lines("-xC", "-r2")[:6] == [RULE, "2", RULE, *stack]
     assert [line for line in lines("-xc") if line.startswith("[")] == ["[0-1,3]", "[2]"]
-    assert lines("-xt")[2:6] == ["[2] (1 processes)", RULE + "-", stack[1], f"  {stack[2]}"]
-    assert (
-        "2:main(int argc = 1, char **argv = 0x" in lines("-x", "-r2", "-Ostack-shows-params=yes")[1]
-    )
-    assert "2:receive from rank 1, tag 8, 4 bytes, on MPI_COMM_WORLD" in lines("-Q")
+    assert "  1: Branch 2 of 2, 1 process, 25% of total [2]" in lines("-xt")
+    params = lines("-x", "-r2", "-Ostack-shows-params=yes")
+    assert params[2:4] == ["  params:", "    int     argc = 1"]
+    assert "2:msg0: receive from rank 1, tag 8, 4 bytes, on MPI_COMM_WORLD" in lines("-Q")
 
 
 def test_json_leaves_out_what_was_not_collected(hung):
@@ -165,4 +165,4 @@ def test_a_pid_that_is_no_launcher():
     with subject("values") as job:
         assert "-Ormgr=local" in padbpy("-x", job.id, status=1).err
         bare = {"PATH": "/nonexistent"}
-        assert "0:main()" in padbpy("-x", job.id, rmgr=None, environ=bare).out
+        assert "main()" in padbpy("-x", job.id, rmgr=None, environ=bare).out

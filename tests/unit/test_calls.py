@@ -17,7 +17,7 @@ from padbpy.model.codec import Malformed
 from padbpy.model.protocol import Inspection
 from padbpy.model.queues import Message, Queues
 from padbpy.model.snapshot import Rank
-from padbpy.views import calls, queues
+from padbpy.views import calls, queue_records, queues
 from tests.support import require, require_command
 
 
@@ -150,7 +150,7 @@ def test_the_call_is_shown_though_the_queues_are_unknown():
     call = MpiCall("MPI_Ssend", "rows", 3, 8, None, 4, direction="send")
     rank = Rank(0, "n", 1, None, queues=Queues.unknown("no reader"), mpi_call=call)
     lines = ["in MPI_Ssend on rows, to rank 3, tag 8, 4 bytes", "queues unknown: no reader"]
-    assert queues.per_rank(rank) == lines
+    assert queue_records.per_rank(rank) == lines
     assert [line[8:] for line in queues.summary([rank])] == lines
 
 

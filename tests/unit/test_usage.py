@@ -57,4 +57,4 @@ def test_help_version_and_settings():
     assert padbpy("-V").out.startswith("padbpy ")
     assert "scripts = bash,sh,dash,ash,perl,xterm" in padbpy("-Ohelp").out
     listed = padbpy("--list-rmgrs", environ={"PATH": "/nonexistent"}).out.splitlines()
-    assert listed[:2] == ["slurm: not detected", "pbs: not detected"]
+    assert listed == sorted(listed) and "slurm: Not detected on system." in listed

@@ -1,0 +1,112 @@
+"""Reading the stacks in a core file with gdb."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from pygdbmi.gdbmiparser import parse_response
+
+from padbpy.agent.gdb import backtrace
+from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
+from padbpy.agent.stacks.unwind import MOST_FRAMES
+from padbpy.config import Settings
+from padbpy.errors import PadbError
+from padbpy.model.stack import Thread
+
+_MEMORY = 8 << 30
+_ORIGIN = ("Core was generated", "Program terminated")
+_DOUBTS = ("may not match", "truncated", "past end of file", "wrong library", "Could not load")
+
+
+class Core(NamedTuple):
+    origin: tuple[str, ...]  # gdb's words on the program and its signal
+    threads: tuple[Thread, ...]  # the one that took the signal first
+    warnings: tuple[str, ...]  # reasons to doubt the stacks
+
+
+class _Listening(Gdb):
+    """Keeps what gdb says beside its answers."""
+
+    said: tuple[str, ...] = ()
+
+    def _line(self) -> bytes:
+        line = super()._line()
+        if line.startswith((b'~"', b'&"')) and len(self.said) < 10_000:
+            with contextlib.suppress(Exception):  # it raises on an escape that it does not know
+                self.said += (str(parse_response(line.decode(errors="replace"))["payload"]),)
+        return line
+
+
+def read(core: str, exe: str, settings: Settings, *, variables: bool) -> Core:
+    program = shutil.which(settings.gdb)
+    if not program:
+        raise PadbError(f"{settings.gdb} was not found", remedy="install gdb, or set -Ogdb=PATH")
+    if not settings.debuginfod:
+        os.environ.pop("DEBUGINFOD_URLS", None)
+    deadline = time.monotonic() + settings.timeout
+    with contextlib.ExitStack() as stack:
+        # gdb gets descriptors, so that no name can be taken for one of its commands.
+        files = [_open(path, stack) for path in (exe, core)]
+        try:
+            gdb = _Listening(os.path.abspath(program), deadline, _MEMORY, files=files)
+            stack.callback(gdb.close)
+            gdb.ask(console(f"file /proc/self/fd/{files[0]}"))
+            gdb.ask(console(f"core-file /proc/self/fd/{files[1]}"))
+            said = "".join(gdb.said).split("\n")
+            threads = _threads(gdb, variables)
+        except GdbFailed as error:
+            text = str(error)
+            for fd, path in zip(files, (exe, core)):
+                text = text.replace(f"/proc/self/fd/{fd}", path)
+            raise PadbError(
+                f"cannot read {core}: {text}",
+                remedy="check --core and --exe; for a large core, raise -Otimeout",
+            ) from None
+    if not any(thread.frames for thread in threads):
+        raise PadbError(f"gdb found no stack in {core}", remedy="check that the file is whole")
+    doubts = (line.removeprefix("warning: ") for line in said if any(d in line for d in _DOUBTS))
+    origin = tuple(line for line in said if line.startswith(_ORIGIN))
+    return Core(origin, threads, tuple(dict.fromkeys(doubts)))
+
+
+def _open(path: str, stack: contextlib.ExitStack) -> int:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        stack.callback(os.close, fd)
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise OSError(0, "it is not a file")
+    except OSError as error:
+        raise PadbError(
+            f"cannot read {path}: {error.strerror}", remedy="check --core and --exe"
+        ) from None
+    return fd
+
+
+def _threads(gdb: Gdb, variables: bool) -> tuple[Thread, ...]:
+    libraries = [
+        (range(int(span["from"], 16), int(span["to"], 16)), os.path.basename(one["id"]))
+        for one in gdb.ask_all(["-file-list-shared-libraries"])[0].get("shared-libraries", ())
+        for span in one.get("ranges", ())
+        if "from" in span
+    ]
+
+    def library_at(pc: int) -> str | None:
+        return next((name for span, name in libraries if pc in span), None)
+
+    threads = []
+    for tid, rows in backtrace.backtraces(gdb, library_at).items():
+        known = [row for row in rows if row.frame.line]
+        values = backtrace.variables(gdb, known) if variables else {}
+        frames = []
+        for row in rows:
+            own = values.get(row.level, {})
+            frames.append(replace(row.frame, params=own.get("params"), locals=own.get("locals")))
+        cut = f"only {MOST_FRAMES:,} frames were read" if len(rows) >= MOST_FRAMES else None
+        threads.append(Thread(tid, tuple(frames) or None, incomplete=cut))
+    return tuple(threads)

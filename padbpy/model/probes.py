@@ -1,0 +1,69 @@
+"""Requests that pause no rank, and their answer. `ranks` has rank ranges by launch id."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Whether each rank still lives, and with `tids`, its threads."""
+
+    ranks: dict[str, str] = field(default_factory=dict)
+    tids: bool = False
+
+
+@dataclass(frozen=True)
+class Describe:
+    """What /proc says of each rank."""
+
+    ranks: dict[str, str] = field(default_factory=dict)
+    every_thread: bool = False
+    basics: bool = True
+    stat: bool = False
+    fds: bool = False
+    maps: bool = False
+    only: tuple[str, ...] | None = None  # field names, in lower case
+    seconds: float = 0.0  # over which to measure the use of processors; 0 for not at all
+
+
+@dataclass(frozen=True)
+class Execute:
+    """Run a shell command for each rank, with %p for its pid and %r for its rank."""
+
+    ranks: dict[str, str] = field(default_factory=dict)
+    command: str = ""
+    seconds: float = 0.0
+    must_succeed: bool = False
+
+
+@dataclass(frozen=True)
+class Fields:
+    """In order. A name may be repeated."""
+
+    names: tuple[str, ...]
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Output:
+    stdout: tuple[str, ...]
+    stderr: tuple[str, ...]
+    status: int | None  # None if it was cut short; negative for a signal
+
+
+@dataclass(frozen=True)
+class Probed:
+    pid: int
+    tids: tuple[int, ...] | None = None  # the main thread first
+    tasks: tuple[Fields, ...] | None = None  # likewise
+    totals: Fields | None = None
+    output: Output | None = None
+    signalled: bool | None = None
+    problem: str | None = None  # why something here is unknown
+    gone: bool = False
+
+
+@dataclass(frozen=True)
+class Probes:
+    ranks: tuple[Probed, ...] = ()
