@@ -94,5 +94,5 @@ def show_core(arguments: Namespace, settings: Settings) -> int:
     else:
         lines = [*origin, "", *(stacks.full(threads) if full else stacks.brief(threads, settings))]
     terminal.write(lines, sys.stdout)
-    terminal.write((f"padbpy: warning: gdb: {text}" for text in warnings), sys.stderr)
+    terminal.write((f"padbpy: warning: {text}" for text in warnings), sys.stderr)
     return PARTIAL if warnings else COMPLETE

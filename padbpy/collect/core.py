@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import stat
+import struct
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from padbpy.model.stack import Thread
 
 _MEMORY = 8 << 30
 _ORIGIN = ("Core was generated", "Program terminated")
-_DOUBTS = ("may not match", "truncated", "past end of file", "wrong library", "Could not load")
+_DOUBTS = ("may not match", "wrong library", "Could not load")
 
 
 class Core(NamedTuple):
@@ -60,6 +61,7 @@ def read(core: str, exe: str, settings: Settings, *, variables: bool) -> Core:
             gdb.ask(console(f"core-file /proc/self/fd/{files[1]}"))
             said = "".join(gdb.said).split("\n")
             threads = _threads(gdb, variables)
+            short = _is_cut_short(files[1])
         except GdbFailed as error:
             text = str(error)
             for fd, path in zip(files, (exe, core)):
@@ -70,7 +72,8 @@ def read(core: str, exe: str, settings: Settings, *, variables: bool) -> Core:
             ) from None
     if not any(thread.frames for thread in threads):
         raise PadbError(f"gdb found no stack in {core}", remedy="check that the file is whole")
-    doubts = (line.removeprefix("warning: ") for line in said if any(d in line for d in _DOUBTS))
+    doubts = [line.removeprefix("warning: ") for line in said if any(d in line for d in _DOUBTS)]
+    doubts += ["the core file is cut short, so frames may be missing"] if short else []
     origin = tuple(line for line in said if line.startswith(_ORIGIN))
     return Core(origin, threads, tuple(dict.fromkeys(doubts)))
 
@@ -86,6 +89,20 @@ def _open(path: str, stack: contextlib.ExitStack) -> int:
             f"cannot read {path}: {error.strerror}", remedy="check --core and --exe"
         ) from None
     return fd
+
+
+def _is_cut_short(fd: int) -> bool:
+    """As by `ulimit -c` or a full disk. gdb says so only outside MI."""
+    header = os.pread(fd, 64, 0)
+    order, wide = "<" if header[5:6] == b"\1" else ">", header[4:5] == b"\2"
+    table, segment = ("32xQ14xHH", "8xQ16xQ") if wide else ("28xI10xHH", "4xI8xI")
+    try:
+        start, size, count = struct.unpack_from(order + table, header)
+        rows = (os.pread(fd, size, start + size * index) for index in range(count))
+        spans = [struct.unpack_from(order + segment, row) for row in rows]
+    except struct.error:
+        return True
+    return any(length and offset + length > os.fstat(fd).st_size for offset, length in spans)
 
 
 def _threads(gdb: Gdb, variables: bool) -> tuple[Thread, ...]:

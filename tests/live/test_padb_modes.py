@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -207,6 +208,11 @@ def test_core_stack(tmp_path):
     assert "with_values (count=42, " in padbpy(*flags, "--exe", exe, "-X").out
     wrong = padbpy(*flags, "--exe=/bin/sh", "--json", status=3).document
     assert "may not match" in wrong["warnings"][0]
+    # gdb writes its notes last, so a segment that claims too much stands for a cut.
+    with open(core, "r+b") as file:
+        file.seek(64 + 56 + 32)  # the second segment's size in the file
+        file.write((1 << 40).to_bytes(8, sys.byteorder))
+    assert "cut short" in padbpy(*flags, "--exe", exe, status=3).err
     assert "not a core" in padbpy("--core-stack", "--core", exe, "--exe", exe, status=1).err
 
 
