@@ -29,6 +29,7 @@ class CommandLink(Link):
         """`identity` has Popen's user and groups. Raises OSError if the command cannot be run."""
         super().__init__(hosts, inbox)
         self._name = os.path.basename(argv[0])
+        self._dropped = False
         self._senders: dict[str, str] = {}
         self._complaints: list[bytes] = []
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -61,7 +62,12 @@ class CommandLink(Link):
         self._timer.cancel()
         self._outbox.put(None)
 
+    def drop(self, host: str) -> None:
+        self._dropped = True
+
     def wait(self, seconds: float) -> None:
+        if self._dropped:  # the command would wait for that agent
+            seconds = min(seconds, 0.5)
         for end in (self._process.terminate, self._process.kill):
             self._reader.join(seconds)
             if not self._reader.is_alive():

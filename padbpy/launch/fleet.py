@@ -12,16 +12,15 @@ from typing import Any, TypeVar
 from padbpy.errors import PadbError
 from padbpy.launch import bootstrap
 from padbpy.launch.identity import wrapper_for
-from padbpy.launch.link import Event, Link, Lost
+from padbpy.launch.link import Event, Link, Lost, body_of, close_all
 from padbpy.launch.transports import TRANSPORTS, Route, modes_for
-from padbpy.model.codec import Malformed, pack, unpack
+from padbpy.model.codec import pack
 from padbpy.model.protocol import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 T = TypeVar("T")
 
 _TRANSIT_SECONDS = 2  # beyond an agent's own deadline, for its answer to arrive
-_EXIT_SECONDS = 2
 
 
 class Fleet:
@@ -33,13 +32,14 @@ class Fleet:
         self._agents: dict[str, Link] = {}
         self._modes: dict[str, str] = {}  # by host: how its agent was started
         self._carriers: dict[str, Link] = {}  # by host, even once its agent has been dropped
+        self._ended: dict[tuple[Link, str], str] = {}  # losses that came while none was awaited
         self.groups: dict[str, str] = {}  # by host, where not the one that the scheduler gave
         self.tried: dict[str, None] = {}
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
 
     def close(self) -> None:
-        _close(self._links)
+        close_all(self._links)
 
     def restart(self, hosts: Iterable[str]) -> None:
         """Give hosts new agents, whether they have one or have failed."""
@@ -48,8 +48,9 @@ class Fleet:
         ended = {self._carriers[host] for host in again if host in self._carriers}
         ended.update(set(self._links) - set(self._agents.values()))
         again.update(host for host, link in self._carriers.items() if link in ended)
-        _close(list(ended))
+        close_all(list(ended))
         self._links = [link for link in self._links if link not in ended]
+        self._ended = {key: why for key, why in self._ended.items() if key[0] not in ended}
         for host in again:
             for table in (self._agents, self._carriers, self._modes, self.machines, self.failures):
                 table.pop(host, None)
@@ -78,7 +79,7 @@ class Fleet:
         for mode in modes_for(route):
             left = tuple(host for host in wanted if host not in self.machines)
             for host, reason in self._start(route, mode, left).items() if left else ():
-                named = reason.startswith(("ssh:", "srun"))
+                named = reason.startswith(("ssh:", "srun", f"{mode}:"))
                 reasons[host].append(reason if named else f"{mode}: {reason}")
         modes = ",".join(self._settings.launch_mode)
         for host in wanted:
@@ -101,7 +102,7 @@ class Fleet:
         ):
             if isinstance(answer, str):
                 self.failures[host] = answer
-                del self._agents[host]
+                self._agents.pop(host).drop(host)
             else:
                 answers[host] = answer
         return {host: answers[host] for host in self.tried if host in answers}
@@ -121,6 +122,7 @@ class Fleet:
         # The links keep to the timeout themselves. This is only in case one does not.
         rounds = len(hosts) // self._settings.fanout + 2
         seconds = rounds * self._settings.connect_timeout
+        seconds = max([seconds, *(link.patience for link in set(waiting.values()))])
         greetings = self._greet(waiting, seconds, reasons)
         # srun ends the whole step once it gives up on one node, so start afresh without that one.
         doomed = {waiting[h] for h in reasons if h in waiting and waiting[h].all_or_nothing}
@@ -136,6 +138,8 @@ class Fleet:
                 if machine not in known:  # else it is another name for a host that has an agent
                     known.add(machine)
                     self._agents[host] = waiting[host]
+                else:
+                    waiting[host].drop(host)
         if again and retry:
             reasons.update(self._start(route, mode, again, retry=False))
         return reasons
@@ -150,6 +154,7 @@ class Fleet:
             for host, answer in self._gather(waiting, Greeting, seconds, "no agent started"):
                 if isinstance(answer, str):
                     reasons[host] = answer
+                    links[host].drop(host)
                 elif answer.machine is None:
                     asking[host] = links[host]
                 else:
@@ -164,6 +169,8 @@ class Fleet:
     ) -> Iterator[tuple[str, T | str]]:
         """Each host's next message, or why there is none."""
         deadline = time.monotonic() + seconds
+        for host in [host for link, host in self._ended if waiting.get(host) is link]:
+            yield host, self._ended.pop((waiting.pop(host), host))
         while waiting:
             try:
                 event = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
@@ -171,27 +178,14 @@ class Fleet:
                 break
             if waiting.get(event.host) is event.link:
                 del waiting[event.host]
-                yield event.host, event.reason if isinstance(event, Lost) else _read(kind, event[2])
+                yield (
+                    event.host,
+                    event.reason if isinstance(event, Lost) else body_of(kind, event[2]),
+                )
             elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
                 self.failures[event.host] = event.reason
                 del self._agents[event.host]
-        for host in waiting:
-            yield host, late
-
-
-def _close(links: list[Link]) -> None:
-    for link in links:
-        link.hang_up()
-    deadline = time.monotonic() + _EXIT_SECONDS
-    for link in links:
-        link.wait(max(0, deadline - time.monotonic()))
-
-
-def _read(kind: type[T], content: Any) -> T | str:
-    try:
-        if isinstance(content, dict) and "body" in content:
-            return unpack(kind, content["body"])
-        problem = content.get("error") if isinstance(content, dict) else content
-    except Malformed as error:
-        problem = error
-    return f"its agent failed: {str(problem)[:300]}"
+            elif isinstance(event, Lost):
+                self._ended.setdefault((event.link, event.host), event.reason)
+        for host, link in waiting.items():
+            yield host, link.explain(host, late)

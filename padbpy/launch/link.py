@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
+import resource
+import time
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Union
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypeVar, Union
 
 from padbpy.model import wire
-from padbpy.model.codec import Malformed
+from padbpy.model.codec import Malformed, unpack
+
+T = TypeVar("T")
 
 
 class Message(NamedTuple):
@@ -30,6 +36,8 @@ class Link(ABC):
 
     # Whether one host's failure to start dooms the agents on the others.
     all_or_nothing = False
+    # How long its slowest host may take to start, where that is longer than the settings imply.
+    patience = 0.0
 
     def __init__(self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event]) -> None:
         self.hosts = hosts
@@ -48,12 +56,54 @@ class Link(ABC):
     def wait(self, seconds: float) -> None:
         """After `hang_up`: wait for the link's own processes, then end those that are left."""
 
+    def drop(self, host: str) -> None:  # noqa: B027
+        """Give up on a host, so that it delays neither later requests nor the end."""
+
+    def explain(self, host: str, silence: str) -> str:
+        """The reason to give for a host that has said nothing."""
+        return silence
+
     def _assemble(self, sender: str, line: bytes) -> Any:
         """The message that a line completes, else None. A damaged one reads as an error."""
         try:
             return self._reassemblers.setdefault(sender, wire.Reassembler()).feed(line)
         except Malformed as error:
             return {"error": str(error)}
+
+
+def close_all(links: Collection[Link], seconds: float = 2) -> None:
+    for link in links:
+        link.hang_up()
+    deadline = time.monotonic() + seconds
+    for link in links:
+        link.wait(max(0, deadline - time.monotonic()))
+
+
+def body_of(kind: type[T], content: Any) -> T | str:
+    """What a message holds, or why it holds nothing of that kind."""
+    try:
+        if isinstance(content, dict) and "body" in content:
+            return unpack(kind, content["body"])
+        problem = content.get("error") if isinstance(content, dict) else content
+    except Malformed as error:
+        problem = error
+    return f"its agent failed: {str(problem)[:300]}"
+
+
+def allow_many_descriptors() -> None:
+    """Each login takes up to three."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def ending(status: int | None, said: str, *, greeted: bool) -> str:
+    """Why a login ended. What it last said may be only a banner, so that is merely quoted."""
+    if status == 255 and said and not greeted:  # the status of ssh's own failures
+        return said
+    what = "the connection closed" if greeted else "the login ended"
+    what += f" with status {status}" if status and status > 0 else ""
+    return f'{what}, after saying "{said}"' if said else what
 
 
 def last_words(lines: list[bytes]) -> str:

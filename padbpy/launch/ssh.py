@@ -1,16 +1,20 @@
-"""Agents over ssh, by ClusterShell."""
+"""Agents over ssh or another remote shell, by ClusterShell."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
-import resource
+import shlex
+import shutil
 import threading
-from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
+from ClusterShell.Defaults import _load_workerclass
 from ClusterShell.Event import EventHandler
 from ClusterShell.Task import task_self, task_terminate
+from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 from padbpy.config import Settings
 from padbpy.launch.link import (
@@ -18,38 +22,81 @@ from padbpy.launch.link import (
     Link,
     Lost,
     Message,
+    allow_many_descriptors,
+    ending,
     last_words,
 )
 from padbpy.model import wire
+
+
+@dataclass(frozen=True)
+class Shell:
+    """How to log in."""
+
+    worker: str  # ClusterShell's name for it
+    info: dict[str, str]  # ssh_path and the like
+    fanout: int
+    connect_timeout: float
+
+    def patience(self, logins: int) -> float:
+        return (logins // self.fanout + 1) * self.connect_timeout
+
+
+def remote_shell(settings: Settings) -> Shell:
+    """Only a program called ssh is given ssh's options."""
+    command = settings.remote_shell or "ssh"
+    program = os.path.expanduser(shlex.split(command)[0])
+    if not shutil.which(program):
+        raise FileNotFoundError(f"{program} was not found")
+    worker = "ssh" if os.path.basename(program) == "ssh" else __name__
+    info = {"ssh_path": command, "ssh_options": "-T"}
+    return Shell(worker, info, settings.fanout, settings.connect_timeout)
+
+
+class _PlainClient(ExecClient):  # type: ignore[misc]
+    def _build_cmd(self) -> tuple[list[str], None]:
+        words = map(os.path.expanduser, shlex.split(self.worker.task.info("ssh_path")))
+        return [*words, str(self.key), self.command], None
+
+
+class _PlainWorker(ExecWorker):  # type: ignore[misc]
+    SHELL_CLASS = _PlainClient
+
+
+WORKER_CLASS = _PlainWorker  # which makes this module a worker that ClusterShell can load
+
+
+@dataclass
+class _Login:
+    host: str
+    status: int | None = None
+    said: dict[str, bytes] = field(default_factory=dict)  # the last line on each stream
 
 
 class SshLink(Link, EventHandler):  # type: ignore[misc]
     """ClusterShell is not thread-safe, so its task has a thread, and is reached through a port."""
 
     def __init__(
-        self,
-        hosts: tuple[str, ...],
-        inbox: queue.SimpleQueue[Event],
-        command: str,
-        settings: Settings,
+        self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], command: str, shell: Shell
     ) -> None:
         super().__init__(hosts, inbox)
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(OSError, ValueError):  # each login takes three descriptors
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allow_many_descriptors()
         self._command = command
-        self._settings = settings
+        self._shell = shell
         self._unstarted = list(reversed(hosts))
-        self._workers: dict[Any, str] = {}
+        self._logins: dict[Any, _Login] = {}  # by worker
         self._connecting: dict[Any, Any] = {}  # worker: its timer
-        self._complaints: dict[str, list[bytes]] = defaultdict(list)
+        self._orders: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         ready = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(ready,), daemon=True)
         self._thread.start()
         ready.wait()
 
     def send(self, line: bytes) -> None:
-        self._tell(line)
+        self._tell("send", line)
+
+    def drop(self, host: str) -> None:
+        self._tell("drop", host)
 
     def hang_up(self) -> None:
         self._tell("hang up")
@@ -60,40 +107,45 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             self._tell("abort")
             self._thread.join(1)
 
-    def _tell(self, message: bytes | str) -> None:
+    def _tell(self, order: str, argument: Any = None) -> None:
+        # A port discards messages beyond its limit, so it is only the bell.
+        self._orders.put((order, argument))
         if self._thread.is_alive():
             with contextlib.suppress(Exception):  # the task may end at this moment
-                self._port.msg_send(message)
+                self._port.msg_send(None)
 
     def _run(self, ready: threading.Event) -> None:
         try:
             task = self._task = task_self()
             task.set_default("stdout_msgtree", False)
             task.set_default("stderr_msgtree", False)
+            task.set_default("stdin", True)
+            task.set_default("distant_worker", _load_workerclass(self._shell.worker))
             # An agent stays connected, so the task's own limit would never let the next one start.
             task.set_info("fanout", len(self.hosts))
-            task.set_info("connect_timeout", max(1, int(self._settings.connect_timeout)))
-            task.set_info("ssh_options", "-T")
+            task.set_info("connect_timeout", max(1, int(self._shell.connect_timeout)))
+            for key, value in self._shell.info.items():
+                task.set_info(key, value)
             self._port = task.port(handler=self, autoclose=True)
             ready.set()
             self._start_more()
             task.run()
         except Exception as error:
             for host in self.hosts:
-                self._inbox.put(Lost(self, host, f"cannot run ssh: {error}"))
+                self._inbox.put(Lost(self, host, f"cannot run the remote shell: {error}"))
         finally:
             ready.set()
             with contextlib.suppress(Exception):
                 task_terminate()  # or ClusterShell keeps the task and its descriptors for good
 
     def _start_more(self) -> None:
-        while self._unstarted and len(self._connecting) < self._settings.fanout:
+        while self._unstarted and len(self._connecting) < self._shell.fanout:
             host = self._unstarted.pop()
             worker = self._task.shell(
                 self._command, nodes=host, handler=self, stderr=True, tree=False
             )
-            self._workers[worker] = host
-            timer = self._task.timer(self._settings.connect_timeout, handler=self, autoclose=True)
+            self._logins[worker] = _Login(host)
+            timer = self._task.timer(self._shell.connect_timeout, handler=self, autoclose=True)
             timer.worker = worker
             self._connecting[worker] = timer
 
@@ -103,35 +155,43 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             self._start_more()
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
-        host = self._workers.get(worker)
-        if host and wire.sender_of(msg):
+        login = self._logins.get(worker)
+        if login and wire.sender_of(msg):
+            login.said.clear()
             self._connected(worker)
-            if content := self._assemble(host, msg):
-                self._inbox.put(Message(self, host, content))
-        elif host and (sname == "stderr" or not self._complaints[host]):
-            self._complaints[host] = [*self._complaints[host][-50:], msg]
+            if content := self._assemble(login.host, msg):
+                self._inbox.put(Message(self, login.host, content))
+        elif login and msg.strip():
+            login.said[sname] = msg
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        if login := self._logins.get(worker):
+            login.status = rc
 
     def ev_close(self, worker: Any, timedout: bool) -> None:
-        if host := self._workers.pop(worker, None):
-            reason = last_words(self._complaints[host]) or "the connection closed"
-            self._inbox.put(Lost(self, host, reason))
+        if login := self._logins.pop(worker, None):
+            said = last_words([login.said.get(stream, b"") for stream in ("stdout", "stderr")])
+            reason = ending(login.status, said, greeted=worker not in self._connecting)
+            self._inbox.put(Lost(self, login.host, reason))
             self._connected(worker)
 
     def ev_timer(self, timer: Any) -> None:
-        if host := self._workers.pop(timer.worker, None):
-            seconds = self._settings.connect_timeout
-            self._inbox.put(Lost(self, host, f"no answer within {seconds:g} s"))
+        if login := self._logins.pop(timer.worker, None):
+            reason = f"no answer within {self._shell.connect_timeout:g} s"
+            self._inbox.put(Lost(self, login.host, reason))
             del self._connecting[timer.worker]
             self._start_more()
             timer.worker.abort()
 
-    def ev_msg(self, port: Any, msg: bytes | str) -> None:
-        if not isinstance(msg, bytes):
-            self._unstarted.clear()
-        for worker in list(self._workers):
-            if isinstance(msg, bytes):
-                worker.write(msg)
-            elif msg == "abort" or worker in self._connecting:
-                worker.abort()
-            else:
-                worker.set_write_eof()
+    def ev_msg(self, port: Any, msg: None) -> None:
+        while not self._orders.empty():
+            order, argument = self._orders.get()
+            if order in ("hang up", "abort"):
+                self._unstarted.clear()
+            for worker, login in list(self._logins.items()):
+                if order == "send":
+                    worker.write(argument)
+                elif order == "hang up" and worker not in self._connecting:
+                    worker.set_write_eof()
+                elif order != "drop" or login.host == argument:
+                    worker.abort()

@@ -80,11 +80,46 @@ def _as_owner(job: Job) -> dict[str, Any] | None:
 
 
 def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    if not shutil.which("ssh"):
-        raise FileNotFoundError("ssh was not found")
-    from padbpy.launch.ssh import SshLink
+    settings = route.settings
+    if not settings.remote_shell and not shutil.which("ssh"):
+        if settings.launch_mode != Settings().launch_mode:
+            raise FileNotFoundError("ssh was not found")
+        yield from _paramiko(route, hosts)
+        return
+    from padbpy.launch.ssh import SshLink, remote_shell
 
-    yield SshLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
+    yield SshLink(
+        hosts, route.inbox, bootstrap.shell_command(route.wrapper), remote_shell(settings)
+    )
+
+
+def _clush(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    import configparser
+
+    try:
+        from padbpy.launch import clush_config
+        from padbpy.launch.tree import Plan, TreeLink
+    except (ValueError, configparser.Error) as error:  # importing ClusterShell reads the file
+        raise OSError(f"ClusterShell's defaults.conf cannot be used: {error}") from None
+
+    shell, branches = clush_config.read(route.settings, hosts)
+    yield TreeLink(
+        Plan(hosts, bootstrap.shell_command(route.wrapper), shell, branches), route.inbox
+    )
+
+
+def _pdsh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    from padbpy.launch.pdsh import PdshLink
+
+    yield PdshLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
+
+
+def _paramiko(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    try:
+        from padbpy.launch.paramiko_link import ParamikoLink
+    except ImportError as error:
+        raise OSError(f"paramiko cannot be loaded: {error}") from None
+    yield ParamikoLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
 
 
 # Each starts links to those of the hosts that it can serve, and may raise OSError or PadbError.
@@ -92,4 +127,7 @@ TRANSPORTS: dict[str, Callable[[Route, tuple[str, ...]], Iterator[Link]]] = {
     "local": _local,
     "rmgr": _rmgr,
     "ssh": _ssh,
+    "pdsh": _pdsh,
+    "clush": _clush,
+    "paramiko": _paramiko,
 }

@@ -1,0 +1,113 @@
+"""What ssh's configuration files say about one host."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import pwd
+import re
+import shlex
+from typing import NamedTuple
+
+from paramiko import SSHConfig  # type: ignore[import-untyped]
+
+from padbpy.launch.known_hosts import name_of
+
+_KEYS = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
+_USER_HOSTS = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
+_SYSTEM_HOSTS = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
+_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.+)")
+_JUMP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?")
+
+
+class Target(NamedTuple):
+    address: str
+    port: int
+    user: str
+    key_names: tuple[str, ...]  # in known_hosts; the second is tried if the first is absent
+    user_hosts: tuple[str, ...]
+    system_hosts: tuple[str, ...]
+    accepts_new: bool
+    identities: tuple[str, ...]
+    identities_only: bool
+    jumps: str | None
+    proxy_command: str | None
+
+
+class Config:
+    def __init__(self, paths: tuple[str, ...] = ("~/.ssh/config", "/etc/ssh/ssh_config")) -> None:
+        lines = []
+        for path in map(os.path.expanduser, paths):
+            lines += ["Host *", *_lines(path, os.path.dirname(path), "Host *")]
+        self._config = SSHConfig.from_text("\n".join(lines))
+
+    def jump(self, jumps: str) -> Target:
+        """The last hop of a ProxyJump, which is itself reached through those before it."""
+        before, _, last = jumps.rpartition(",")
+        if not (match := _JUMP.fullmatch(last.strip())):
+            raise ValueError(f"ProxyJump {jumps} cannot be read")
+        target = self.target(match[2] or match[3], match[1], match[4])
+        return target._replace(jumps=before, proxy_command=None) if before else target
+
+    def target(self, host: str, user: str | None = None, port: str | None = None) -> Target:
+        options = self._config.lookup(host)
+        me = pwd.getpwuid(os.geteuid()).pw_name
+        address, number = options["hostname"], int(port or options.get("port", 22))
+        user = user or options.get("user", me)
+        tokens = {"d": os.path.expanduser("~"), "h": address, "n": host, "p": str(number)}
+        tokens.update({"r": user, "u": me, "i": str(os.geteuid()), "%": "%"})
+
+        def expand(text: str) -> str:
+            return os.path.expanduser(re.sub("%(.)", lambda m: tokens.get(m[1], m[0]), text))
+
+        def files(key: str, default: str) -> tuple[str, ...]:
+            return tuple(expand(w) for w in shlex.split(options.get(key, default)) if w != "none")
+
+        # Of these two, whichever comes first stands.
+        proxy = next((key for key in options if key in ("proxyjump", "proxycommand")), "")
+        way = options.get(proxy) or "none"
+        way = "" if way.lower() == "none" else expand(way)
+        alias = options.get("hostkeyalias")
+        checking = options.get("stricthostkeychecking", "ask").lower()
+        return Target(
+            address,
+            number,
+            user,
+            (alias.lower(),) if alias else (name_of(address, number), address.lower()),
+            files("userknownhostsfile", _USER_HOSTS),
+            files("globalknownhostsfile", _SYSTEM_HOSTS),
+            checking in ("no", "off", "false", "accept-new"),
+            tuple(map(expand, options.get("identityfile", _KEYS))),
+            options.get("identitiesonly", "no").lower() == "yes",
+            way if way and proxy == "proxyjump" else None,
+            way if way and proxy == "proxycommand" else None,
+        )
+
+
+def _lines(path: str, folder: str, section: str, depth: int = 0) -> list[str]:
+    """With each Include put in place, which paramiko does not do."""
+    text = ""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        text = file.read()
+    lines = []
+    for match in filter(None, map(_SETTING.match, text.splitlines())):
+        key, value = match[1].lower(), match[2].strip()
+        if key != "proxycommand":
+            value = re.sub(r"\s+#[^\"]*$", "", value)
+        if key in ("host", "match"):
+            section = f"{key} {value}"
+        if key != "include":
+            lines.append(f"{key} {value}")
+            continue
+        for pattern in shlex.split(value) if depth < 16 else ():
+            for name in sorted(glob.glob(os.path.join(folder, os.path.expanduser(pattern)))):
+                inner = _lines(name, folder, section, depth + 1)
+                if section.lower() not in ("host *", "match all"):
+                    # Its sections hold only where this one does, which paramiko cannot be told.
+                    heads = [
+                        n for n, one in enumerate(inner) if one.startswith(("host ", "match "))
+                    ]
+                    inner = inner[: heads[0]] if heads else inner
+                lines += [*inner, section]
+    return lines

@@ -1,0 +1,180 @@
+"""Agents behind gateways, each of which runs a relay that logs in to its share of the hosts.
+
+ClusterShell's own gateway will not do for agents that stay connected: its fanout counts open
+connections, a line from a start-up file breaks its XML, and csh cannot start it.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import shlex
+import sys
+import threading
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import ClusterShell
+
+import padbpy
+from padbpy.launch import bootstrap
+from padbpy.launch.link import Event, Link, Lost, Message, close_all
+from padbpy.launch.ssh import Shell, SshLink
+
+_RELAY = "import sys; sys.path += sys.argv[1:]; from padbpy.launch.relay import serve; serve()"
+_ABSENT = "it cannot see the installation of padbpy"
+
+
+@dataclass(frozen=True)
+class Branch:
+    gateways: tuple[str, ...]  # any of which will do
+    hosts: tuple[str, ...]
+    branches: tuple[Branch, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    hosts: tuple[str, ...]
+    command: str
+    shell: Shell
+    branches: tuple[Branch, ...]
+
+    @staticmethod
+    def of(line: bytes) -> Plan:
+        def branches(rows: list[Any]) -> tuple[Branch, ...]:
+            return tuple(
+                Branch(tuple(row["gateways"]), tuple(row["hosts"]), branches(row["branches"]))
+                for row in rows
+            )
+
+        row = json.loads(line)
+        hosts, shell = tuple(row["hosts"]), Shell(**row["shell"])
+        return Plan(hosts, row["command"], shell, branches(row["branches"]))
+
+
+class TreeLink(Link):
+    def __init__(self, plan: Plan, inbox: queue.SimpleQueue[Event]) -> None:
+        super().__init__(plan.hosts, inbox)
+        self._plan = plan
+        self.patience = plan.shell.patience(len(plan.hosts)) * (2 + _hops(plan.branches))
+        self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._closing = False
+        self._links: list[Link] = []
+        self._carriers: dict[str, Link] = {}  # by host, while it lives
+        self._relays: dict[Link, Branch] = {}
+        self._ready: set[Link] = set()
+        self._dead: dict[str, str] = {}  # by gateway
+        for branch in plan.branches:
+            self._share_out(branch, branch.hosts)
+        if direct := tuple(host for host in plan.hosts if host not in self._carriers):
+            self._carry(direct, SshLink(direct, self._events, plan.command, plan.shell))
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def send(self, line: bytes) -> None:
+        with self._lock:
+            for link in set(self._carriers.values()):
+                link.send(b"send " + line if link in self._relays else line)
+
+    def drop(self, host: str) -> None:
+        with self._lock:
+            link = self._carriers.pop(host, None)
+            if link and link not in self._relays:
+                link.drop(host)
+            elif link and link in self._carriers.values():
+                link.send(f"drop {host}\n".encode())
+            elif link:
+                link.drop(link.hosts[0])
+
+    def explain(self, host: str, silence: str) -> str:
+        link = self._carriers.get(host)
+        return f"{silence}, through gateway {link.hosts[0]}" if link in self._relays else silence
+
+    def hang_up(self) -> None:
+        with self._lock:
+            self._closing = True
+        for link in self._links:
+            link.hang_up()
+
+    def wait(self, seconds: float) -> None:
+        close_all(self._links, seconds)
+        self._events.put(None)
+
+    def _carry(self, hosts: tuple[str, ...], link: Link) -> None:
+        self._links.append(link)
+        self._carriers.update(dict.fromkeys(hosts, link))
+
+    def _share_out(self, branch: Branch, hosts: tuple[str, ...]) -> None:
+        alive = [gateway for gateway in branch.gateways if gateway not in self._dead]
+        for number, gateway in enumerate(alive[: len(hosts)]):
+            link = SshLink((gateway,), self._events, _relay_command(), self._plan.shell)
+            self._relays[link] = branch
+            self._carry(hosts[number :: len(alive)], link)
+        if not alive:
+            reason = "; ".join(self._dead[gateway] for gateway in branch.gateways[:3])
+            for host in hosts:
+                self._lose(host, reason)
+
+    def _lose(self, host: str, reason: str) -> None:
+        if self._carriers.pop(host, None):
+            self._inbox.put(Lost(self, host, reason))
+
+    def _pump(self) -> None:
+        for event in iter(self._events.get, None):
+            with self._lock:
+                if self._closing:
+                    continue
+                if event.link in self._relays:
+                    self._hear_relay(event)
+                elif isinstance(event, Lost):
+                    self._lose(event.host, event.reason)
+                else:
+                    self._inbox.put(Message(self, event.host, event.content))
+
+    def _hear_relay(self, event: Event) -> None:
+        link, gateway = event.link, event.host
+        said = event.content if isinstance(event, Message) else {"error": event.reason}
+        if "content" in said:
+            self._inbox.put(Message(self, said["host"], said["content"]))
+            return
+        if "lost" in said:
+            self._lose(said["host"], f"{said['lost']} (from gateway {gateway})")
+            return
+        hosts = tuple(host for host, carrier in self._carriers.items() if carrier is link)
+        if "ready" in said:
+            self._ready.add(link)
+            onward = _narrowed(self._relays[link].branches, set(hosts))
+            plan = Plan(hosts, self._plan.command, self._plan.shell, onward)
+            link.send(json.dumps(asdict(plan)).encode() + b"\n")
+            return
+        self._dead[gateway] = f"gateway {gateway}: {said.get('error')}"
+        link.drop(gateway)
+        if link in self._ready:
+            for host in hosts:
+                self._lose(host, self._dead[gateway])
+        else:
+            self._share_out(self._relays[link], hosts)
+
+
+def _hops(branches: tuple[Branch, ...]) -> int:
+    """The most gateways that may be tried on the way to one host."""
+    return max((len(one.gateways) + _hops(one.branches) for one in branches), default=0)
+
+
+def _narrowed(branches: tuple[Branch, ...], hosts: set[str]) -> tuple[Branch, ...]:
+    return tuple(
+        Branch(one.gateways, kept, _narrowed(one.branches, hosts))
+        for one in branches
+        if (kept := tuple(host for host in one.hosts if host in hosts))
+    )
+
+
+def _relay_command() -> str:
+    """For any login shell, with no environment activated."""
+    folders = [os.path.dirname(os.path.abspath(one.__path__[0])) for one in (padbpy, ClusterShell)]
+    variables = [f"{name}={value}" for name, value in bootstrap.agent_variables().items()]
+    relay = shlex.join(["env", *variables, sys.executable, "-I", "-c", _RELAY, *folders])
+    found = f"test -x {shlex.quote(sys.executable)} && test -r {shlex.quote(__file__)}"
+    script = f"{found} && exec {relay}; echo {_ABSENT} >&2; exit 1"
+    return "exec /bin/sh -c " + shlex.quote(script).replace("!", "'\\!'")
