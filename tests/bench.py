@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests import simulation
+from tests import bench_fanout, simulation
 from tests.command import padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import ROOT, wait_for
@@ -163,8 +163,13 @@ def unattended(seconds=60, pairs=3):
     show("CPU time of padbpy and its agents, against the job's", statistics.median(shares), "%")
 
 
+def fanout():
+    bench_fanout.measure(show, timed)
+
+
 if __name__ == "__main__":
     parts = {"speed": speed, "pause": pause, "scale": scale, "unattended": unattended}
+    parts["fanout"] = fanout
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}")
     for name in sys.argv[1:] or parts:

@@ -66,6 +66,11 @@ class Cluster:
         for mpi in (OPEN_MPI, MPICH):
             self.install("receive_ring.c", mpi)
 
+    def boot(self, **variables):
+        """Only the hosts, with nothing installed. The variables are those of the script."""
+        self._environ.update(variables)
+        self._script("up").expect()
+
     def reinstall(self):
         """Put the working tree in place of the installed wheel, for a cluster that is kept up."""
         (site,) = self.outside(VENV).glob("lib/*/site-packages")
