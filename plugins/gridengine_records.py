@@ -112,11 +112,11 @@ def _fields(text: str) -> dict[str, str]:
     fields: dict[str, str] = {}
     for name, value in _FIELD.findall(text):
         if value := value.strip():
-            fields.setdefault(name, _unescaped(value) if "&" in value else value)
+            fields.setdefault(name, _unescaped(value) if ";" in value else value)
     return fields
 
 
 def _unescaped(text: str) -> str:
     import html
 
-    return html.unescape(text)
+    return html.unescape(text.replace("%lt;", "&lt;"))  # as version 8.1.9 misspells it

@@ -139,5 +139,5 @@ def test_mvapich_ranks_over_ssh_have_no_job_id(site):
 @pytest.mark.wide
 def test_torchrun_by_its_pid(site):
     command = daemon("torchrun", 0, 2, LAUNCHERS["torchrun"][1].replace("SIZE=4", "SIZE=2"))
-    _, job = (site.background(f"JOB=29500 {command}", 2) for _ in range(2))
+    _, job = (site.background(f"JOB={port} {command}", 2) for port in (29500, 29501))
     assert found(site, "-Ormgr=mpirun", job.id) == job.places

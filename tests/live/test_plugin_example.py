@@ -27,7 +27,8 @@ def test_the_example_is_installed_and_used(tmp_path):
     )
     (tmp_path / "sitestat").chmod(0o755)
     options = {"rmgr": None, "environ": {"PYTHONPATH": str(target), "PATH": str(tmp_path)}}
-    with running([build("subject.c"), "values"], environ={"SITE_JOB": "7"}) as job:
+    rank = {"SITE_JOB": "7", "RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": str(tmp_path)}
+    with running([build("subject.c"), "values"], environ=rank) as job:
         document = padbpy("--json", "-x", "7", **options).document
     assert (document["job"]["rmgr"], pids_of(document)) == ("site", {0: job.process.pid})
     assert "there is no job 8" in padbpy("-x", "-Ormgr=site", "8", status=1, **options).err
