@@ -97,7 +97,7 @@ def measure(show, timed):
 
         def ours(mode):
             out = cluster.run(*padbpy, f"-Olaunch-mode=local,{mode}").expect().out
-            assert f"({HOSTS} processes)" in out, out
+            assert f"{HOSTS} processes" in out, out
 
         works = (clush, lambda: ours("ssh"), lambda: ours("clush"))
         rounds = [[timed(work) for work in works] for _ in range(REPEATS)]
