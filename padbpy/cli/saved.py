@@ -47,7 +47,7 @@ def read(path: str) -> str:
 def parse(text: str) -> SavedText:
     """`RANK:line` text, of one job or of several under their headings."""
     jobs, strays = [SavedJob(None, {})], []
-    for number, line in enumerate(re.split(r"\r?\n", text), 1):
+    for number, line in enumerate(re.split(r"\r?\n" if "\n" in text else r"\r", text), 1):
         if match := _LINE.match(line):
             jobs[-1].ranks.setdefault(int(match[1]), []).append(match[2])
         elif line.startswith(JOB_HEADING):

@@ -22,6 +22,7 @@ SITE_FILE = "/etc/padb.conf"
 _LARGEST_FILE = 1 << 20
 
 # What text picks up on its way through a web page or a word processor.
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _PLAIN = {
     **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), " "),
     **dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff\x1a"), ""),
@@ -97,7 +98,10 @@ def _once_unquoted(text: str) -> str:
 
 
 def _value(where: str, key: str, text: str) -> object:
-    text = text if key in VERBATIM else unquote(text.translate(_PLAIN))
+    if key in ("remote-shell", "group-wrapper"):  # a quote at one end may belong to a word
+        text = _once_unquoted(text.translate(_PLAIN).translate(_STRAIGHT))
+    elif key not in VERBATIM:
+        text = unquote(text.translate(_PLAIN))
     try:
         if not text.replace("\t", " ").isprintable():
             raise BadValue("remove the control characters")

@@ -24,7 +24,7 @@ class Settings:
     rmgr: str | None = _row(values.manager, "", "The resource manager; detected when unset")
     mpirun: tuple[str, ...] = _row(
         values.names,
-        "mpirun,orterun,srun,mpdrun,prun,mpiexec,prterun,mpiexec.hydra",
+        "mpirun,orterun,srun,mpdrun,prun,mpiexec,prterun,mpiexec.hydra,mpirun_rsh",
         "Programs that launch MPI jobs",
     )
     launch_mode: tuple[str, ...] = _row(

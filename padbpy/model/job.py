@@ -28,6 +28,7 @@ class Marks:
     # Regular expressions, searched for in each of a process's cgroup paths.
     cgroups: tuple[str, ...] = ()
     # The environment variable that names the job, and a regular expression for its whole value.
+    # Several names may be given, with spaces between; their values are then joined by spaces.
     variable: str | None = None
     value: str | None = None
     # A process on the host where padbpy runs, for jobs that are named by one.

@@ -98,6 +98,8 @@ def test_files_as_typed(read, content):
         ("rmgr=local-fd", "rmgr", "local"),
         ("rmgr=", "rmgr", None),
         ("scripts=", "scripts", ()),
+        ("remote-shell=ssh -o 'User x'", "remote_shell", "ssh -o 'User x'"),
+        ("remote-shell=\u201cssh -p 22\u201d", "remote_shell", "ssh -p 22"),
         ("launch-mode=pdsh,Local,clush", "launch_mode", ("pdsh", "local", "clush")),
         ("slurm-job-step=0", "slurm_job_step", "0"),
         ("slurm-job-step=Batch", "slurm_job_step", "batch"),

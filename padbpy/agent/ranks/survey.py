@@ -63,7 +63,8 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
 
     launches = tuple(_describe(placements, verdicts, roles) for placements in here.values())
     loose = [process for process in members if process not in placed]
-    alone, singletons = _alone(_singletons(loose, roles, serial=not launches and root is None))
+    serial = root is None and not any(here.in_job for here in launches)
+    alone, singletons = _alone(_singletons(loose, roles, serial=serial))
     chosen += singletons
     complete = _complete(launches, chosen)
     launchers = [process for process in members if roles.launcher(process)]
