@@ -21,8 +21,8 @@ from padbpy.errors import UsageError
 SITE_FILE = "/etc/padb.conf"
 _LARGEST_FILE = 1 << 20
 
-# What text picks up on its way through a web page or a word processor.
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+# What text picks up on its way through a web page or a word processor.
 _PLAIN = {
     **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), " "),
     **dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff\x1a"), ""),
