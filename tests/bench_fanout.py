@@ -15,7 +15,7 @@ from tests.cluster.cluster import VENV, Cluster
 from tests.support import ROOT, wait_for
 
 HOSTS = int(os.environ.get("TESTCLUSTER_SSH_HOSTS", 64))
-REPEATS = int(os.environ.get("BENCH_REPEATS", 5))
+REPEATS = int(os.environ.get("BENCH_REPEATS", 3))
 CORES = len(os.sched_getaffinity(0))
 NAMES = [f"s{number}" for number in range(1, HOSTS + 1)]
 # The mean CPU time of a command.
@@ -73,9 +73,9 @@ def agents_cpu(cluster, padbpy):
             tasks = [task for one in agents for task in Path(f"/proc/{one.pid}/task").iterdir()]
             return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
         finally:
-            for process in cluster.processes("login").values():
+            for process in psutil.Process(run.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
-                    if "--watch" in process.cmdline():
+                    if process.name().startswith("python"):
                         process.terminate()
 
 
