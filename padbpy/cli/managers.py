@@ -62,7 +62,7 @@ class Managers:
         if not scheduled and self._settings.rmgr is None:
             raise UnknownJob(
                 f"no scheduler was detected, and there is no process {job_id} on this host",
-                remedy="put the scheduler's commands on PATH, or give the pid of mpirun; see --check",
+                remedy="put the scheduler's commands on PATH, or give mpirun's pid; see --check",
             )
         raise next((error for error in errors if not isinstance(error, UnknownJob)), errors[0])
 

@@ -12,6 +12,11 @@ def period(interval: float, timeout: float) -> float:
     return min(interval, max(timeout / 5, 0.1))
 
 
+def relaxed(seconds: float, interval: float, timeout: float) -> float:
+    """The next wait after a check that found the job well: each costs it a little time."""
+    return max(period(interval, timeout), min(2 * seconds, timeout / 10))
+
+
 class _Streak:
     def __init__(self) -> None:
         self.since = self.seconds = 0.0
@@ -29,8 +34,9 @@ class _Streak:
 class HangClock:
     def __init__(self, timeout: float, kill: str) -> None:
         self._timeout, self._kill = timeout, kill
-        self._suspects: tuple[int, ...] | None = None
-        self._reported: tuple[int, ...] | None = None
+        # Those of every check so far. A rank that polls shows its peer at some checks only.
+        self._suspects: set[int] = set()
+        self._reported: set[int] = set()
         self.interrupt()
 
     def interrupt(self) -> None:
@@ -38,13 +44,13 @@ class HangClock:
         self._hung, self._permanent = _Streak(), _Streak()
 
     def record(self, diagnosis: Diagnosis, now: float) -> None:
-        suspects = diagnosis.suspects if diagnosis.verdict == "hung" else None
-        if suspects != self._suspects:
+        suspects = set(diagnosis.suspects if diagnosis.verdict == "hung" else ())
+        if suspects.isdisjoint(self._suspects):
             self.interrupt()
-        self._suspects = suspects
+        self._suspects = suspects & self._suspects or suspects
         if diagnosis.verdict in ("progressing", "slow"):
-            self._reported = None
-        if suspects is not None:
+            self._reported = set()
+        if suspects:
             self._hung.extend(now)
             if diagnosis.permanent:
                 self._permanent.extend(now)
@@ -60,7 +66,7 @@ class HangClock:
 
     @property
     def report_due(self) -> bool:
-        return self._hung.lasted(self._timeout) and self._reported != self._suspects
+        return self._hung.lasted(self._timeout) and self._reported.isdisjoint(self._suspects)
 
     @property
     def end_due(self) -> bool:

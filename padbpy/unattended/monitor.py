@@ -17,7 +17,7 @@ from padbpy.config import Settings
 from padbpy.errors import PadbError
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.unattended import ending
-from padbpy.unattended.clock import HangClock, period
+from padbpy.unattended.clock import HangClock, period, relaxed
 from padbpy.unattended.launchers import Launchers, Sighted, Suspended
 from padbpy.unattended.pulse import Pulse
 from padbpy.unattended.supervisor import warn
@@ -37,16 +37,19 @@ class Monitor:
         self._clocks: dict[object, HangClock] = {}
         self._warned = False
         self._troubled = False
+        self._well = False  # at the latest check
 
     def run(self) -> None:
         """Returns only once it has ended the command."""
         settings, start = self._settings, time.monotonic()
-        seconds = period(settings.interval, settings.hang_timeout)
+        seconds = shortest = period(settings.interval, settings.hang_timeout)
         rest(seconds, lambda: None)
         self._launchers = Launchers(self._command, settings)
         while not (doomed := self._check()):
             if not self._launchers.any_seen and time.monotonic() - start > settings.hang_timeout:
                 self._warn("the command has started no MPI ranks so far, so none are watched")
+            longer = relaxed(seconds, settings.interval, settings.hang_timeout)
+            seconds = longer if self._well else shortest
             rest(seconds, self._launchers.keep_alive)
         os.write(self._news, b"!")
         if left := ending.end(self._command, doomed):
@@ -56,6 +59,7 @@ class Monitor:
 
     def _check(self) -> list[Sighted]:
         """The launches to end, if it has come to that."""
+        self._well = False
         try:
             seen = self._look(_CHECK)
             if any(clock.report_due for _, clock in seen) or _all_due(seen):
@@ -86,6 +90,7 @@ class Monitor:
         ]
         if self._pulse.stalled() or any(map(_suspended, sighted)):
             raise Suspended
+        self._well = all(one.verdict in ("progressing", "slow") for one in diagnoses)
         before, self._clocks, seen = self._clocks, {}, []
         for one, diagnosis in zip(sighted, diagnoses):
             key = (one.launcher, one.snapshot.launch)

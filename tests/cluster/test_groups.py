@@ -51,6 +51,10 @@ def test_every_transport_enters_the_group(cluster):
     job = cluster.sbatch(RING, prefix="sg proj -c")
     for mode in ("pdsh", "clush", "paramiko"):
         has_every_stack(cluster, job, f"-Olaunch-mode={mode}")
+    topology = cluster.outside("/home/site/topology.conf")
+    topology.write_text("[routes]\nlogin: v5\nv5: v6,v[15-16]\n")
+    has_every_stack(cluster, job, "-Olaunch-mode=clush", environ=["CLUSTERSHELL_CFGDIR=/home/site"])
+    topology.unlink()
     for name, script in WRAPPERS.items():
         for mode in ("rmgr", "pdsh", "paramiko"):
             has_every_stack(cluster, job, f"-Olaunch-mode={mode}", install(cluster, name, script))

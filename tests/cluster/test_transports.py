@@ -182,6 +182,16 @@ def test_a_node_that_stalls_between_answers_costs_only_its_ranks(site, mode):
     assert site.left_nothing()
 
 
+@wide
+@pytest.mark.parametrize("mode", ["ssh", "tree"])
+def test_an_answer_that_stops_halfway_costs_only_its_ranks(site, mode):
+    cut = '[ $1 = v15 ] || exec ssh "$@"\n'
+    cut += 'ssh "$@" | { dd bs=1 count=300 status=none; cat >/dev/null; }'
+    shell = site.write("rsh", f"#!/bin/sh\n{cut}\n", 0o755)
+    reasons = site.look(mode, f"-Oremote-shell={shell}", "-Otimeout=5", without=["v15"])
+    assert "did not answer within 5 s" in reasons["v15"]
+
+
 @pytest.mark.parametrize("mode", ["ssh", *(pytest.param(m, marks=wide) for m in ("pdsh", "tree"))])
 def test_a_remote_shell_is_given_only_a_host_and_a_command(site, mode):
     script = '#!/bin/sh\n[ $# = 2 ] || { echo "bad option $1" >&2; exit 1; }\nexec ssh "$@"\n'

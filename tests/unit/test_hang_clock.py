@@ -3,7 +3,7 @@
 import pytest
 
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.unattended.clock import HangClock, period
+from padbpy.unattended.clock import HangClock, period, relaxed
 from padbpy_plugins.slurm_steps import own_step
 
 CYCLE = Diagnosis("hung", (0, 1), permanent=True)
@@ -54,6 +54,10 @@ def test_the_wait_must_be_permanent_for_the_whole_timeout():
     assert after([PIPE] * 3 + [CYCLE] * 4).end_due
 
 
+def test_a_suspect_in_common_keeps_the_clock_running():
+    assert due(after([CYCLE, Diagnosis("hung", (1,), permanent=True)] * 2)) == (True, True)
+
+
 def test_each_hang_is_reported_once():
     clock = after([PIPE] * 4)
     clock.mark_reported()
@@ -70,6 +74,11 @@ def test_time_in_which_nothing_was_checked_does_not_count():
 
 def test_a_short_timeout_is_checked_often():
     assert (period(10, 600), period(10, 3), period(10, 0.01)) == (10, 0.6, 0.1)
+
+
+def test_a_healthy_job_is_checked_less_and_less_often():
+    assert [relaxed(seconds, 10, 600) for seconds in (10, 20, 40, 60)] == [20, 40, 60, 60]
+    assert relaxed(0.6, 10, 3) == period(10, 3)
 
 
 def test_a_step_is_known_by_its_sruns_host_and_pid():

@@ -37,7 +37,11 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
     if request.marks.single:
         named = [Choice(p, "it is the pid given") for p in members if p.pid == root and not p.dead]
         launches, chosen = _alone(named)
-        return Survey(launches, _fold(chosen), groups=_groups(members)), chosen, [process.pid for process in members]
+        return (
+            Survey(launches, _fold(chosen), groups=_groups(members)),
+            chosen,
+            [process.pid for process in members],
+        )
 
     placed = place([process for process in processes if process.owned], roles)
     groups: dict[tuple[str, int], list[Process]] = defaultdict(list)
