@@ -28,7 +28,8 @@ def from_main(frames: Sequence[Frame], names: Collection[str]) -> Stack:
 def up_to(frames: Sequence[Frame], names: Collection[str]) -> Stack:
     """Drop what one of `names` called, unless the program's own code is running under it."""
     for index, frame in enumerate(frames):
-        if frame.function in names and not _interrupted(frames, index):
+        named = frame.function in names or (frame.function or "").replace("PMPI_", "MPI_") in names
+        if named and not _interrupted(frames, index):
             return tuple(frames[: index + 1])
     return tuple(frames)
 

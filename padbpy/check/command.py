@@ -16,6 +16,7 @@ from padbpy.cli.managers import Managers, for_step, own_name
 from padbpy.collect.collect import Wants
 from padbpy.collect.discover import owner_uid
 from padbpy.errors import PadbError, UsageError
+from padbpy.launch.identity import Wrapper, wrapper_for
 from padbpy.model.codec import encode
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.views import terminal, words
@@ -78,9 +79,24 @@ def _of_job(
 ) -> Iterator[Check]:
     group = f", group {job.group}" if job.group else ""
     yield Check("job", "ok", f"{job.id} ({job.rmgr}) is {job.state}: owner {job.owner}{group}")
+    if wrapper := wrapper_for(job, job.group, settings):
+        yield _wrapper(wrapper, manager)
     yield from nodes.transports(job, manager, settings)
     wants = Wants(stacks=True, queues=True, hosts_given=given)
     yield from ranks.of_job(job, manager, settings, wants)
+
+
+def _wrapper(wrapper: Wrapper, manager: ResourceManager) -> Check:
+    what = f"{wrapper.template[0]} to run as {wrapper.user} under group {wrapper.group}"
+    remedy = "correct the group-wrapper setting, unless it is meant to work only on the nodes"
+    try:
+        done = manager.run(*wrapper.around(["id", "-gn"]))
+    except PadbError as error:
+        return Check("group-wrapper", "limited", error.message, remedy)
+    if done.status == 0 and wrapper.group in done.stdout.splitlines():
+        return Check("group-wrapper", "ok", f"used {what}")
+    said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][:200]
+    return Check("group-wrapper", "limited", f"could not use {what}; it said: {said}", remedy)
 
 
 def _schedulers(managers: Managers, settings: Settings) -> Iterator[Check]:

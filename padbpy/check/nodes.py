@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -72,18 +74,31 @@ def transports(job: Job, manager: ResourceManager, settings: Settings) -> Iterat
         if good:
             yield Check(name, "ok", f"an agent answered{unused}", hosts=good)
         reasons = {
-            h: why.removeprefix(f"{mode}: ").replace(h, "HOST") for h, why in fleet.failures.items()
+            h: why.removeprefix(f"{mode}: ").replace(h, "the node")
+            for h, why in fleet.failures.items()
         }
         yield from _merged(
-            {h: [Check(name, "limited", why + unused, remedy)] for h, why in reasons.items()}
+            {
+                h: [Check(name, "limited", why + unused, _remedy(why, remedy, settings))]
+                for h, why in reasons.items()
+            }
         )
     if not remote:
         yield from untried(settings)
     if missed := tuple(host for host in job.hosts if host not in reached):
         modes = ",".join(settings.launch_mode)
-        remedy = "put a transport that works in launch-mode, or mend one as said above"
+        remedy = "mend what is said above, or put a transport that works in launch-mode"
         yield Check("launch-mode", "failed", f"{modes} has no way in", remedy, missed)
     yield from _merged({host: list(equipment(one)) for host, one in found.items()})
+
+
+def _remedy(reason: str, usual: str, settings: Settings) -> str:
+    if re.search(r"No route to host|unreachable|timed out|within [\d.]+ s", reason):
+        return "check that the node is up and reachable; if it is only slow, raise connect-timeout"
+    wrapper = shlex.split(settings.group_wrapper)[0]
+    if re.search(rf"(?<![\w-]){re.escape(wrapper)}:", reason):
+        return "check group-wrapper: it must run on this host and the nodes, and ask nothing"
+    return usual
 
 
 def equipment(has: Equipment) -> Iterator[Check]:

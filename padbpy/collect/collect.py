@@ -91,7 +91,12 @@ def look(
     lost = dict(fleet.failures)
     watched = progress.watch(fleet, settings) if wants.progress else progress.UNWATCHED
     base = Snapshot(
-        job, None, wants.parts, notes=(*notes, *watched.notes), progress=watched.progress
+        job,
+        None,
+        wants.parts,
+        notes=(*notes, *watched.notes),
+        progress=watched.progress,
+        entered=fleet.entered,
     )
     snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
     return _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots

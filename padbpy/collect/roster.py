@@ -11,8 +11,8 @@ from padbpy.model.protocol import Found, LaunchHere, Survey
 from padbpy.model.snapshot import Launch, Missing, Sighting
 
 _UNREACHED = (
-    "check that the node is up and that a login there asks nothing; "
-    "the settings launch-mode and connect-timeout choose the way in and how long to wait"
+    "padbpy --check JOBID tries each way in; the settings launch-mode, connect-timeout and "
+    "group-wrapper choose them"
 )
 
 

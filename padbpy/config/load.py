@@ -53,7 +53,14 @@ def load_settings(
         if re.fullmatch(VALUES_WITHOUT_EFFECT.get(key, "(?!)"), unquote(text)):
             warnings.append(f"{where}: padb's {key} = {unquote(text)[:60]} has no effect in padbpy")
         elif key in READERS:
-            chosen[key.replace("-", "_")] = _value(where, key, text)
+            try:
+                chosen[key.replace("-", "_")] = _value(where, key, text)
+            except UsageError as error:
+                if not filed or text.strip():
+                    raise
+                warnings.append(
+                    f"{where}: ignored {key} with no value; {error.remedy}"
+                )  # as padb does
         elif key in WITHOUT_EFFECT:
             warnings.append(f"{where}: padb's setting {key} has no effect in padbpy")
         else:

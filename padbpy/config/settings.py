@@ -137,6 +137,7 @@ WITHOUT_EFFECT = frozenset(
 VALUES_WITHOUT_EFFECT = {
     "rmgr": "rms|mpd|lsf-rms|local-qsnet",
     "interval": "0+[sm]?|[0-9]{7,}s?|[0-9]{6,}m",
+    "mpi-dll": "auto",
     "pbs-server": r"\S*,\S*",
 }
 # Quotes and spaces are part of these values.

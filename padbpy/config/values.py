@@ -130,8 +130,10 @@ def command(text: str) -> str:
 
 def wrapper(text: str) -> str:
     fields = set(re.findall(r"\{[^{}]*\}", command(text)))
-    if "{command}" not in fields or not fields <= {"{command}", "{group}", "{user}"}:
-        raise BadValue("write a command with {command}, and {group} or {user}, in it")
+    if unknown := fields - {"{command}", "{group}", "{user}"}:
+        raise BadValue(f"in place of {min(unknown)}, write {{command}}, {{group}} or {{user}}")
+    if "{command}" not in fields:
+        raise BadValue("write {command} where the command that it runs belongs")
     return text
 
 

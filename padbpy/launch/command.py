@@ -115,7 +115,7 @@ class CommandLink(Link):
         greeted = set(self._senders.copy().values())
         for host in self.hosts:
             if host not in greeted:
-                self._lose(host, f"{self._name} started no agent within {seconds:g} s")
+                self._lose(host, f"no agent started within {seconds:g} s")
 
     def _lose(self, host: str, otherwise: str) -> None:
         self._inbox.put(Lost(self, host, last_words(self._complaints) or otherwise))

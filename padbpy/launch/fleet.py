@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import queue
 import time
 from collections import defaultdict
@@ -34,6 +35,7 @@ class Fleet:
         self._carriers: dict[str, Link] = {}  # by host, even once its agent has been dropped
         self._ended: dict[tuple[Link, str], str] = {}  # losses that came while none was awaited
         self.groups: dict[str, str] = {}  # by host, where not the one that the scheduler gave
+        self.entered: str | None = None  # a group that agents had to enter
         self.tried: dict[str, None] = {}
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
@@ -72,6 +74,7 @@ class Fleet:
             by_group[self.groups.get(host, job.group)].append(host)
         for group, hosts in by_group.items():
             wrapper = wrapper_for(job, group, self._settings)
+            self.entered = wrapper.group if wrapper else self.entered
             self._reach_by(self._route._replace(wrapper=wrapper), hosts)
 
     def _reach_by(self, route: Route, wanted: list[str]) -> None:
@@ -118,7 +121,9 @@ class Fleet:
                 self._links.append(link)
                 waiting.update(dict.fromkeys(link.hosts, link))
         except (OSError, PadbError) as error:
-            reasons = {host: str(error) for host in hosts if host not in waiting}
+            named = isinstance(error, OSError) and error.filename
+            why = f"cannot use {named}: {os.strerror(error.args[0])}" if named else str(error)
+            reasons = {host: why for host in hosts if host not in waiting}
         # The links keep to the timeout themselves. This is only in case one does not.
         rounds = len(hosts) // self._settings.fanout + 2
         seconds = rounds * self._settings.connect_timeout

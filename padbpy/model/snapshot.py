@@ -83,6 +83,7 @@ class Snapshot:
     missing: tuple[Missing, ...] = ()
     notes: tuple[Note, ...] = ()
     progress: Progress | None = None
+    entered: str | None = None  # the group that a login must enter before it may attach
 
     def numbers(self) -> list[int]:
         """The ranks that were asked for, whether they were seen or are missing."""

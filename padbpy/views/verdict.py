@@ -37,6 +37,8 @@ def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
         # gdb would never return from a process in state D.
         stuck = rank.activity and rank.activity.doing == "uninterruptible"
         look = f"cat /proc/{rank.pid}/wchan" if stuck else f"gdb -p {rank.pid}"
+        if snapshot.entered and not stuck:
+            look = shlex.quote(f'sg {shlex.quote(snapshot.entered)} -c "{look}"')
         yield f"  To look closer: ssh -t {shlex.quote(rank.host)} {look}"
 
 
@@ -134,7 +136,9 @@ def _surroundings(
     if progress and progress.exception and diagnosis.verdict != "progressing":
         yield f"The job's latest output has a Python exception: {progress.exception}"
     if progress and progress.output_age is not None:
-        yield f"The job last wrote to its output {words.duration(progress.output_age)} ago."
+        # The scheduler was asked some time before the nodes were.
+        age = min(progress.output_age, snapshot.job.elapsed_seconds or progress.output_age)
+        yield f"The job last wrote to its output {words.duration(age)} ago."
 
 
 def _what_would_settle_it(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> Iterator[str]:

@@ -60,6 +60,10 @@ def test_every_transport_enters_the_group(cluster):
             has_every_stack(cluster, job, f"-Olaunch-mode={mode}", install(cluster, name, script))
             assert cluster.outside(f"/home/alice/{name}.log").exists()
     report = cluster.padbpy("--full-report", job.id).out
+    assert "ssh -t v5 'sg proj -c \"gdb -p " in report
+    assert "used sg to run as alice under group proj" in cluster.padbpy("--check", job.id).out
+    broken = cluster.padbpy("--check", "-Ogroup-wrapper=nowrap {command}", job.id, status=1).out
+    assert "cannot run nowrap" in broken and broken.count("Fix: check group-wrapper") == 5
     assert "HUNG" in report and "int argc = 1" in report and "receive from rank 1" in report
 
 

@@ -1,4 +1,4 @@
-"""Nodes that cannot see the installation, and --check."""
+"""Nodes that cannot see the installation or are shared, and --check."""
 
 import contextlib
 
@@ -76,3 +76,12 @@ def test_the_check_tries_every_transport_and_names_what_is_lacking(cluster):
 def test_the_check_fails_where_no_transport_works(cluster):
     result = cluster.padbpy("--check", "--hosts", "v5,v6", "-Oremote-shell=false", status=1)
     assert "FAILED   launch-mode" in result.out and "(on v[5-6])" in result.out
+
+
+@pytest.mark.wide
+def test_a_serial_job_is_found_beside_another_launch(cluster):
+    cluster.sbatch(RING)
+    script = "import os, socket, time; "
+    script += "print('ready 0', os.getpid(), socket.gethostname(), flush=True); time.sleep(3600)"
+    job = cluster.sbatch(f'python3 -c "{script}"', "-w v5 -n1", ranks=1)
+    assert places(cluster.padbpy("--json", "-x", job.id).document) == job.places

@@ -126,7 +126,6 @@ def test_values(option, name, value):
         ("rmgr = slurm.", "--list-rmgrs"),
         ("fanout = 0", "1 or more"),
         ("launch-mode = shh", "did you mean ssh?"),
-        ("launch-mode =", "local, rmgr, ssh"),
         ("scripts = bash ; a note", "commas"),
         ("scripts = bash rmgr = pbs", "one setting"),
         ("pbs-server = -x", "host name"),
@@ -149,6 +148,12 @@ def test_the_run_goes_on_past_unknown_keys_and_stray_lines(read, site_file):
             f"{site_file}:3: ignored 'fanout 4'; write key = value",
         ],
     )
+
+
+def test_what_padb_would_pass_over_only_warns(read):
+    settings, warnings = read("launch-mode =\nmpi-dll = auto\n")
+    assert settings == Settings()
+    assert "local, rmgr, ssh" in warnings[0] and "mpi-dll = auto has no effect" in warnings[1]
 
 
 def test_a_misspelt_variable_warns():
