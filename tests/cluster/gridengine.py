@@ -48,6 +48,7 @@ spooldefaults.bin configuration configuration
 spooldefaults.bin complexes util/resources/centry
 spooldefaults.bin usersets util/resources/usersets
 spooldefaults.bin managers root
+echo 700000 >spool/qmaster/jobseqnum # clear of the ids that Slurm has given out
 sge_qmaster </dev/null &>qmaster.log
 """
 # qconf takes each object from an editor, which here is sed.
