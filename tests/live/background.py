@@ -42,7 +42,7 @@ class Background:
     def ranks(self, count):
         wait_for(lambda: len(ready_pids(self.out)) >= count, "the ranks")
         self.family()
-        for pid in ready_pids(self.out).values():
+        for pid in ready_pids(self.out).values() if count > 2 else ():  # two starve nobody
             make_idle(pid)
         return ready_pids(self.out)
 

@@ -68,7 +68,11 @@ def test_the_command_inherits_what_it_would_have(command):
 
 @pytest.mark.parametrize("name", ["INT", "KILL", "PIPE"])
 def test_death_by_signal_is_passed_on(name):
-    padbpy("--run", "--", "sh", "-c", f"kill -{name} $$", status=-signal.Signals[f"SIG{name}"])
+    def heed():  # a shell starts its background commands with SIGINT ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    status = -signal.Signals[f"SIG{name}"]
+    padbpy("--run", "--", "sh", "-c", f"kill -{name} $$", status=status, preexec_fn=heed)
 
 
 def test_commands_that_cannot_be_run(tmp_path):

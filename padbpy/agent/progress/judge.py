@@ -152,6 +152,8 @@ def _outside_mpi(record: Record, use: usage.Use) -> _Conduct:
         if use.sleep is None:
             return _Conduct("unknown", "the kernel does not say what it sleeps in")
         return _Conduct("sleeping" if timed else "blocked")
+    if not use.had_its_turn:  # it may only be on its way back to sleep, after the pause
+        return _Conduct("starved")
     if timed and use.seconds < 0.02 + use.wakes * 50e-6:
         return _Conduct("helper", record.helper) if record.helper else _Conduct("sleeping")
     return _Conduct("io" if use.characters and use.wakes > 1 else "computing")

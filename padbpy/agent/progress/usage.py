@@ -45,7 +45,7 @@ class Use(NamedTuple):
     @property
     def had_its_turn(self) -> bool:
         """Whether a thread that waits for a message would have noticed one."""
-        return "R" not in self.states or self.seconds >= 0.002 or self.turns + self.wakes >= 50
+        return self.states[-1] != "R" or self.seconds >= 0.002 or self.turns + self.wakes >= 50
 
     @property
     def dormant(self) -> bool:
