@@ -19,7 +19,7 @@ from padbpy.launch.link import (
     ending,
     last_words,
 )
-from padbpy.launch.paramiko_login import Logins
+from padbpy.launch.paramiko_login import Logins, close
 from padbpy.model import wire
 
 
@@ -86,7 +86,7 @@ class ParamikoLink(Link):
         node.settled.set()
         node.outbox.put(None)
         if node.transport:  # closing may block on a stalled peer
-            closer = threading.Thread(target=node.transport.close, daemon=True)
+            closer = threading.Thread(target=close, args=(node.transport,), daemon=True)
             node.transport = None
             with contextlib.suppress(RuntimeError):
                 closer.start()

@@ -46,7 +46,7 @@ class Logins:
     def close(self) -> None:
         for jump in list(self._jumps.values()):
             if not isinstance(jump, str):
-                jump.close()
+                close(jump)
         for proxy in self._proxies:
             proxy.kill()
             proxy.wait()
@@ -185,3 +185,9 @@ def _load(path: str) -> list[Any]:
                     keys.insert(0, certified)
             return keys
     return []
+
+
+def close(transport: Any) -> None:
+    # One that runs through a jump host writes to it as it closes, and that may have closed first.
+    with contextlib.suppress(EOFError, OSError, paramiko.SSHException):
+        transport.close()
