@@ -56,7 +56,7 @@ def test_job_info_touches_no_node(cluster):
 
 
 @pytest.mark.parametrize(
-    "mode", ["local,rmgr,ssh", "rmgr", pytest.param("ssh", marks=pytest.mark.wide)]
+    "mode", ["local,rmgr,ssh", *(pytest.param(m, marks=pytest.mark.wide) for m in ("rmgr", "ssh"))]
 )
 def test_a_node_that_is_down_costs_only_its_ranks(cluster, mode):
     job = cluster.sbatch(RING)
@@ -140,8 +140,7 @@ def test_root_reads_a_users_job(cluster):
     "victim",
     [
         "ctrl-c",
-        "transport",
-        *(pytest.param(v, marks=pytest.mark.wide) for v in ("padbpy", "agent")),
+        *(pytest.param(v, marks=pytest.mark.wide) for v in ("transport", "padbpy", "agent")),
     ],
 )
 def test_being_ended_leaves_no_trace(cluster, mode, victim):

@@ -59,9 +59,9 @@ def launch(cluster, name):
 @pytest.mark.parametrize(
     ("name", "host"),
     [
-        ("openmpi4", "login"),
+        pytest.param("openmpi4", "login", marks=pytest.mark.wide),
         pytest.param("daemonized", "login", marks=pytest.mark.wide),
-        ("tree", "v5"),
+        pytest.param("tree", "v5", marks=pytest.mark.wide),
         ("openmpi5", "login"),
         ("hydra", "login"),
         pytest.param("openmpi5", "v6", marks=pytest.mark.wide),

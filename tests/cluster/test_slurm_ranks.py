@@ -35,7 +35,7 @@ def blocked(cluster, job, *arguments, **options):
 
 @pytest.mark.parametrize(
     "wrapper",
-    [None, "mixed", *(pytest.param(name, marks=pytest.mark.wide) for name in WRAPPERS.split())],
+    ["mixed", *(pytest.param(name, marks=pytest.mark.wide) for name in (None, *WRAPPERS.split()))],
 )
 @pytest.mark.parametrize("launch", LAUNCHES)
 def test_eight_ranks_on_four_nodes(cluster, launch, wrapper):
@@ -78,7 +78,7 @@ def test_ranks_that_mpirun_started_over_ssh_carry_no_job_id(cluster, launch):
     assert places(cluster.padbpy("--json", "-x", job.id).document) == job.places
 
 
-@pytest.mark.parametrize("launch", ["pmix", "mpich"])
+@pytest.mark.parametrize("launch", ["pmix", pytest.param("mpich", marks=pytest.mark.wide)])
 def test_stale_variables_from_the_submitting_shell(cluster, launch):
     stale = (
         "OMPI_COMM_WORLD_RANK=3,OMPI_COMM_WORLD_SIZE=5,PMI_RANK=0,PMI_SIZE=8,RANK=1,WORLD_SIZE=2"
