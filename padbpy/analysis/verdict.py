@@ -26,8 +26,7 @@ def _deadlock(standings: Standings, graph: WaitGraph) -> Diagnosis | None:
     waiting = standings.of["waiting"]
     activities = [(rank, standings.ranks[rank].activity) for rank in waiting]
     ticking = {rank for rank, one in activities if one and one.ticking}
-    # A loop that seems only to poll may be doing work that was not recognised.
-    listening = {r for r, one in activities if one and (one.listening or one.doing == "polling")}
+    listening = {rank for rank, one in activities if one and one.listening}
     able = _all(standings, "moving", "working", "unknown", "blocked")
     hopes = [(set(), True), (listening | standings.of["stopped"], False), (ticking, False)]
     for index, (given_up, permanent) in enumerate(hopes):

@@ -23,6 +23,7 @@ volatile sig_atomic_t stop;
 __attribute__((noinline)) void work(void) { total = total * 0.5 + 1; }
 __attribute__((noinline)) int check(MPI_Request *one) { int f; TEST(one, &f); return f; }
 __attribute__((noinline)) void pass_on(int *f) { TEST(r, f); }
+__attribute__((noinline)) void count(long n) { for (volatile long i = 0; i < n; i++); }
 __attribute__((noinline)) void nap(void) { usleep(100); }
 __attribute__((noinline)) void progress(int block) { int f; do TEST(r, &f); while (block && !f); }
 __attribute__((noinline)) void advance(int done) {
@@ -92,6 +93,8 @@ MODE(busy_rarely) { int f = 0; for (long i = 0; !f; i++) { TEST(r, &f); if (i % 
 MODE(busy_search) {
     for (long n = 2; !check(r); n++) { int d = 2; while (d < 9 && d < peers + n) d++; polls += d == n; }
 }
+MODE(busy_counting) { int f = 0; while (!f) { TEST(r, &f); for (volatile int i = 0; i < 9999; i++); } }
+MODE(busy_counting_callee) { while (!check(r)) count(peers * 1000); }
 MODE(busy_otherwise) { for (;;) { int f; PROBE(&f); if (f) usleep(1); else work(); } }
 MODE(busy_bounded) { int f = 0; for (long i = 0; i < 1L << 50 && !f; i++) TEST(r, &f); }
 MODE(busy_clock) { int f = 0; double t = MPI_Wtime(); while (!f && MPI_Wtime() - t < 1e6) TEST(r, &f); }
@@ -118,6 +121,7 @@ struct { const char *name; void (*run)(void); } modes[] = {
     M(busy_rarely), M(busy_search), M(busy_otherwise), M(busy_bounded), M(busy_clock),
     M(busy_time), M(busy_handler), M(busy_thread), M(busy_unblocking), M(busy_once),
     M(idle_both), M(busy_pointer), M(busy_chase), M(busy_largest), M(none_sleep), M(none_wait),
+    M(busy_counting), M(busy_counting_callee),
 };
 
 int main(int argc, char **argv) {

@@ -1,7 +1,7 @@
 /* Rank 1 polls for a message from rank 2, which is in the barrier and never sends it. */
 #include "verdict_modes.h"
 
-static void test_until_done(int microseconds, long steps)
+static void test_until_done(int microseconds)
 {
     MPI_Request request;
     MPI_Irecv(in, 1, MPI_INT, 2, 6, WORLD, &request);
@@ -9,8 +9,6 @@ static void test_until_done(int microseconds, long steps)
         MPI_Test(&request, &done, MPI_STATUS_IGNORE);
         if (microseconds)
             usleep(microseconds);
-        if (steps)
-            compute(steps);
     }
 }
 
@@ -27,14 +25,14 @@ static void probe_until_found(int microseconds)
 static void test_spinning(void)
 {
     if (rank == 1)
-        test_until_done(0, 0);
+        test_until_done(0);
 }
 
 /* MPI_Test with a pause between tries. */
 static void test_sleeping(void)
 {
     if (rank == 1)
-        test_until_done(1000, 0);
+        test_until_done(1000);
 }
 
 /* MPI_Iprobe and nothing else. */
@@ -54,8 +52,12 @@ static void iprobe_sleeping(void)
 /* Not hung: it works between tries, and for all that can be seen may stop when the work is done. */
 static void test_computing(void)
 {
-    if (rank == 1)
-        test_until_done(0, 200000);
+    MPI_Request request;
+    if (rank != 1)
+        return;
+    MPI_Irecv(in, 1, MPI_INT, 2, 6, WORLD, &request);
+    for (int done = 0; !done; compute(200000))
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
 }
 
 int main(int argc, char **argv)

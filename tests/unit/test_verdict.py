@@ -153,11 +153,6 @@ def test_other_threads_weaken_a_deadlock():
     assert (listening.verdict, listening.permanent) == ("hung", False)
 
 
-def test_a_wait_that_polls_is_never_permanent():
-    found = diagnose(job(receive(1), receive(0), activity=Activity("polling", "still")))
-    assert (found.verdict, found.permanent) == ("hung", False)
-
-
 def test_a_blocked_rank_is_only_slow_while_others_work():
     blocked = Activity("blocked", "still")
     assert verdict(job(BARRIER, blocked, COMPUTING)) == ("slow", [1, 2])

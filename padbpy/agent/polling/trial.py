@@ -67,10 +67,10 @@ class Trial:
         try:
             free = self._explore({Point(_FREE, self._start, 0, self._start, ()): State()})
             starts = {p._replace(phase=_STARTING): s for p, s in free.items() if self._is_head(p)}
+            self._edges[Point(-1, 0, 0, 0, ())] = {start.place() for start in starts}
             self._explore(starts)
         except Busy:
             return False
-        self._edges[Point(-1, 0, 0, 0, ())] = {start.place() for start in starts}
         # An inner loop that neither polls nor sleeps computes something.
         computes = any(not body & self._waits for body, _ in cycles.nest(self._edges))
         return self._seen and self._polled and not computes
@@ -89,7 +89,8 @@ class Trial:
     def _is_head(self, point: Point) -> bool:
         return not (point.calls or point.resume) and point.block in self._heads
 
-    def _explore(self, states: dict[Point, State]) -> dict[Point, State]:
+    def _explore(self, starts: dict[Point, State]) -> dict[Point, State]:
+        states = dict(starts)
         sources: dict[Point, set[Point | None]] = defaultdict(set, {p: {None} for p in states})
         pending = sorted(map(_in_order, states))
         while pending:
