@@ -126,6 +126,13 @@ def make_idle(pid):
             os.sched_setscheduler(int(tid), os.SCHED_IDLE, os.sched_param(0))
 
 
+def make_nice(pid):
+    """For ranks that may share a session with busy processes, beside which idle ones starve."""
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            os.setpriority(os.PRIO_PROCESS, int(tid), max(10, os.nice(0)))
+
+
 def require_root():
     require(os.geteuid() == 0, "root")
 

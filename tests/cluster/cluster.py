@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.command import Result
-from tests.jobs import MPICH, OPEN_MPI, build, make_idle
+from tests.jobs import MPICH, OPEN_MPI, build, make_nice
 from tests.support import PROGRAMS, ROOT, runs_untraced, status, wait_for
 
 NODES = ["v5", "v6", "v15", "v16"]
@@ -151,10 +151,9 @@ class Cluster:
     def background(self, command, ranks, host="login"):
         """Start a launcher outside Slurm. Its pid is the job's id."""
         log = self._log("alice")
-        pid = self.shell(
-            f"export OMPI_MCA_mpi_yield_when_idle=1; {command} </dev/null &>{log} & echo $!",
-            host=host,
-        )
+        line = f"export OMPI_MCA_mpi_yield_when_idle=1; {command} </dev/null &>{log} & echo $!"
+        # The kernel shares processors out by session, so the job must not be in the tests' own.
+        pid = self.run("setsid", "-w", "bash", "-c", line, host=host).expect().out.strip()
         return self.await_ranks(Started(pid, self.outside(log)), ranks)
 
     def await_ranks(self, job, count):
@@ -168,7 +167,7 @@ class Cluster:
         except AssertionError as error:
             raise AssertionError(f"{error}:\n{job.output()}") from None
         for _, pid, host in job.ranks:
-            make_idle(self.processes(host)[pid].pid)
+            make_nice(self.processes(host)[pid].pid)
         return job
 
     def clear(self):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cluster.cluster import NODES, OPEN_MPI_RUN, VENV
 from tests.hangs.cases import BASIC, CASES, RANKS, SHORT_WINDOW, check, matrix, python_on
-from tests.jobs import MPICH, OPEN_MPI, make_idle, ready_pids
+from tests.jobs import MPICH, OPEN_MPI, make_nice, ready_pids
 from tests.support import wait_for
 
 LAUNCHERS = {OPEN_MPI: OPEN_MPI_RUN, MPICH: "srun --mpi=pmi2"}
@@ -43,7 +43,7 @@ def start(cluster, case, mpi, launcher):
         raise AssertionError(f"{error}:\n{job.output()}") from None
     for rank, pid in ready_pids(job.output()).items():
         if process := cluster.processes(NODES[rank]).get(pid):
-            make_idle(process.pid)
+            make_nice(process.pid)
     return job
 
 

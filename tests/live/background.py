@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from tests.command import padbpy_argv
-from tests.jobs import OPEN_MPI_ENVIRON, make_idle, ready_pids
+from tests.jobs import OPEN_MPI_ENVIRON, make_nice, ready_pids
 from tests.support import wait_for
 
 
@@ -43,7 +43,7 @@ class Background:
         wait_for(lambda: len(ready_pids(self.out)) >= count, "the ranks")
         self.family()
         for pid in ready_pids(self.out).values() if count > 2 else ():  # two starve nobody
-            make_idle(pid)
+            make_nice(pid)
         return ready_pids(self.out)
 
     def family(self):
