@@ -48,9 +48,9 @@ def places(document):
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, **variables):
         self.folder = folder
-        self._environ = {**os.environ, "TESTCLUSTER_DIR": str(folder)}
+        self._environ = {**os.environ, "TESTCLUSTER_DIR": str(folder), **variables}
         self._jobs = 0
 
     def up(self, wheels):

@@ -9,21 +9,20 @@ from tests.jobs import require_root
 from tests.support import require, require_command
 
 
-@pytest.fixture(scope="package")
-def running_cluster(request):
+def started(request, suffix="", **variables):
     require_root()
     for command in ("srun", "ssh", "/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/sshd"):
         require_command(command)
     require(Path("/usr/bin/python3").exists(), "/usr/bin/python3")
     if kept := os.environ.get("TESTCLUSTER_KEEP"):
-        cluster = Cluster(Path(kept))
+        cluster = Cluster(Path(kept + suffix), **variables)
         if not cluster.outside(VENV).exists():
             cluster.up(request.getfixturevalue("wheels"))
         cluster.reinstall()
         yield cluster
         return
     wheels = request.getfixturevalue("wheels")
-    cluster = Cluster(Path(tempfile.mkdtemp(prefix="padbpy-cluster-")))
+    cluster = Cluster(Path(tempfile.mkdtemp(prefix="padbpy-cluster-")), **variables)
     cluster.folder.chmod(0o755)
     try:
         cluster.up(wheels)
@@ -32,7 +31,26 @@ def running_cluster(request):
         cluster.down()
 
 
+@pytest.fixture(scope="package")
+def running_cluster(request):
+    yield from started(request)
+
+
+@pytest.fixture(scope="package")
+def running_accounted(request):
+    for command in ("/usr/sbin/slurmdbd", "/usr/sbin/mariadbd"):
+        require_command(command)
+    yield from started(request, "-accounted", TESTCLUSTER_ACCOUNTING="1")
+
+
 @pytest.fixture
 def cluster(running_cluster):
     yield running_cluster
     running_cluster.clear()
+
+
+@pytest.fixture
+def accounted(running_accounted):
+    """A second cluster, with slurmdbd, fair share and the partitions main and short."""
+    yield running_accounted
+    running_accounted.clear()
