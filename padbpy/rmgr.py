@@ -6,12 +6,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from padbpy.config import Settings
 from padbpy.errors import SchedulerError
 from padbpy.model.daemons import daemon_hosts
 from padbpy.model.job import Job, Marks, State
+
+if TYPE_CHECKING:
+    from padbpy.model.accounting import Account
+    from padbpy.model.cluster import Cluster
+    from padbpy.model.details import Details
+    from padbpy.model.history import History
+    from padbpy.model.job_list import JobList
+    from padbpy.model.usage import Allotment
 
 __all__ = [
     "Job",
@@ -87,6 +95,32 @@ class ResourceManager(ABC):
 
         None if the process is not this manager's launcher, or has started nothing yet.
         """
+        return None
+
+    # A manager that cannot answer one of the next six questions gives None.
+
+    def details(self, job: Job) -> Details | None:
+        """For --job-info: what else the manager knows of a job."""
+        return None
+
+    def allotment(self, job: Job) -> Allotment | None:
+        """For --usage: the processors, memory and time that a running job was given."""
+        return None
+
+    def account(self, job: Job) -> Account | None:
+        """For --usage: what a finished job used."""
+        return None
+
+    def job_list(self, user: str, *, finished: bool) -> JobList | None:
+        """For --jobs. With `finished`, also those that ended within the `recent` setting."""
+        return None
+
+    def cluster(self) -> Cluster | None:
+        """For --node-map: every node and partition, and the jobs on them."""
+        return None
+
+    def history(self, job_id: str) -> History | None:
+        """For --trace: the events of a job, which may have left the queue long ago."""
         return None
 
     def run(self, *argv: str, environ: Mapping[str, str] | None = None) -> Output:

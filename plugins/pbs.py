@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
@@ -10,6 +11,14 @@ from padbpy.rmgr import Job, Marks, Output, ResourceManager, State
 
 from . import qstat
 from .pbs_records import Record, read_qstat
+
+if TYPE_CHECKING:
+    from padbpy.model.accounting import Account
+    from padbpy.model.cluster import Cluster
+    from padbpy.model.details import Details
+    from padbpy.model.history import History
+    from padbpy.model.job_list import JobList
+    from padbpy.model.usage import Allotment
 
 _STATES: dict[str, State] = {
     # Queued, held, waiting for its start time, in transit.
@@ -92,6 +101,36 @@ class Pbs(ResourceManager):
         # Torque's folder; the cgroup hook's, under a prefix that a site chooses; older hooks'.
         folders = r"(?:torque|jobid|(?i:pbspro))"
         return Marks(cgroups=(rf"/{folders}/{same}(?:/|$)",), variable="PBS_JOBID", value=same)
+
+    def details(self, job: Job) -> Details | None:
+        from .pbs_details import details
+
+        return details(self, job)
+
+    def allotment(self, job: Job) -> Allotment | None:
+        from .pbs_allotment import allotment
+
+        return allotment(self, job)
+
+    def account(self, job: Job) -> Account | None:
+        from .pbs_account import account
+
+        return account(self, job)
+
+    def job_list(self, user: str, *, finished: bool) -> JobList | None:
+        from .pbs_job_list import job_list
+
+        return job_list(self, user, finished=finished)
+
+    def cluster(self) -> Cluster | None:
+        from .pbs_cluster import cluster
+
+        return cluster(self)
+
+    def history(self, job_id: str) -> History | None:
+        from .pbs_history import history
+
+        return history(self, job_id)
 
     def _all_jobs(self, *flags: str) -> list[Record]:
         server = [f"@{self.settings.pbs_server}"] if self.settings.pbs_server else []

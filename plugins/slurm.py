@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
@@ -22,6 +23,14 @@ from .slurm_records import (
 )
 from .slurm_srun import srun_command
 from .slurm_steps import step_of
+
+if TYPE_CHECKING:
+    from padbpy.model.accounting import Account
+    from padbpy.model.cluster import Cluster
+    from padbpy.model.details import Details
+    from padbpy.model.history import History
+    from padbpy.model.job_list import JobList
+    from padbpy.model.usage import Allotment
 
 # Never 0, for which scontrol shows every job.
 _JOB_ID = re.compile(
@@ -109,6 +118,36 @@ class Slurm(ResourceManager):
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
         return step_of(pid, self._ask)
+
+    def details(self, job: Job) -> Details | None:
+        from .slurm_details import details
+
+        return details(self, job, self._records_of(job))
+
+    def allotment(self, job: Job) -> Allotment | None:
+        from .slurm_allotment import allotment
+
+        return allotment(self, job, self._records_of(job))
+
+    def account(self, job: Job) -> Account | None:
+        from .slurm_account import account
+
+        return account(self, job, self._records_of(job))
+
+    def job_list(self, user: str, *, finished: bool) -> JobList | None:
+        from .slurm_job_list import job_list
+
+        return job_list(self, user, finished=finished)
+
+    def cluster(self) -> Cluster | None:
+        from .slurm_cluster import cluster
+
+        return cluster(self)
+
+    def history(self, job_id: str) -> History | None:
+        from .slurm_history import history
+
+        return history(self, job_id)
 
     def _records_of(self, job: Job) -> list[Record]:
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]

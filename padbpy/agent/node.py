@@ -31,6 +31,9 @@ from padbpy.model.signals import Signal, Signalled
 if TYPE_CHECKING:
     from padbpy.agent.inspector import Inspector
     from padbpy.agent.progress.watch import Watch
+    from padbpy.agent.usage.meter import Meter
+    from padbpy.model.commands import ListCommands, NodeCommands
+    from padbpy.model.usage import Measure, Measured
 
 
 class Node:
@@ -41,6 +44,7 @@ class Node:
     _inspector: Inspector | None = None
     _inspected = False  # since the latest `Find`
     _watch: Watch | None = None
+    _meter: Meter | None = None
 
     def find(self, request: Find, deadline: float) -> Survey:
         if self._inspector:
@@ -101,6 +105,17 @@ class Node:
         from padbpy.agent.execute import execute
 
         return execute(request, self._among(request.ranks), self._options.path, deadline)
+
+    def commands(self, request: ListCommands, deadline: float) -> NodeCommands:
+        from padbpy.agent.commands.listing import list_commands
+
+        return list_commands(request, self._marks, self._members, deadline)
+
+    def measure(self, request: Measure, deadline: float) -> Measured:
+        from padbpy.agent.usage.meter import Meter
+
+        self._meter = self._meter or Meter()
+        return self._meter.measure(request, self._marks, self._members, self._chosen, deadline)
 
     def _among(self, ranks: dict[str, str]) -> list[Chosen]:
         wanted = {launch: spans(text) for launch, text in ranks.items()}

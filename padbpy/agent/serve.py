@@ -61,12 +61,20 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
             request = json.loads(line)
             seconds = request["seconds"]
             signal.alarm(int(seconds) + _GRACE_SECONDS)
-            kind, operation = operations[request["op"]]
+            kind, operation = operations.get(request["op"]) or _rare_operation(node, request["op"])
             answer = operation(unpack(kind, request["body"]), time.monotonic() + seconds)
             reply = {"body": pack(answer)}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"}
         _send(sender, reply)
+
+
+def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
+    """One whose types would only slow every agent's start."""
+    from padbpy.model.commands import ListCommands
+    from padbpy.model.usage import Measure
+
+    return {"ListCommands": (ListCommands, node.commands), "Measure": (Measure, node.measure)}[name]
 
 
 def _examine(request: Examine, deadline: float) -> Equipment:

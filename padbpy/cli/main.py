@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import debugging, listings, modes
+from padbpy.cli import debugging, listings, modes, questions
 from padbpy.cli.managers import Listed, Managers, for_step, own_name
 from padbpy.cli.parser import flag_of, options_of, parse
 from padbpy.cli.show import COMPLETE, Showing, complain, overall
@@ -65,6 +65,7 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     if any(map(asks_for_help, arguments.config_option)):
         terminal.write(describe_settings(settings).splitlines(), sys.stdout)
         return COMPLETE
+    question = questions.named(arguments)
     if arguments.run:
         return _supervise(arguments, settings)
     if arguments.check:
@@ -82,6 +83,8 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     managers = Managers(settings)
     user = arguments.user or own_name()
     try:
+        if question:
+            return _answer(question, arguments, settings, managers)
         if not (arguments.show_jobs or arguments.list_rmgrs):
             return _show_jobs(arguments, settings, managers, user)
         listing = listings.show_jobs if arguments.show_jobs else listings.list_managers
@@ -92,6 +95,19 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     finally:
         _warn(managers.warnings)
     return COMPLETE
+
+
+def _answer(name: str, arguments: Namespace, settings: Settings, managers: Managers) -> int:
+    found: list[object] = []
+
+    def gather() -> None:
+        found[:] = questions.answers(name, arguments, settings, managers)
+
+    show = partial(questions.show, name, found, as_json=arguments.json)
+    if arguments.watch:
+        return watch(Subject(show, gather), settings, as_json=arguments.json)
+    gather()
+    return show()
 
 
 def _show_file(arguments: Namespace, settings: Settings) -> int:
@@ -105,10 +121,12 @@ def _show_file(arguments: Namespace, settings: Settings) -> int:
 
 def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, user: str) -> int:
     showing = Showing(modes.chosen(arguments, settings), arguments)
-    if bool(arguments.jobs) == (arguments.all or arguments.any):
+    own = [] if arguments.jobs or arguments.all or arguments.any else _own_job(arguments, managers)
+    if not own and bool(arguments.jobs) == (arguments.all or arguments.any):
         problem = "give job ids or -a or -A, not both" if arguments.jobs else "say which job"
         raise UsageError(problem, remedy="give its id, or -a for all yours; --show-jobs lists them")
-    jobs = [(None, job_id) for job_id in arguments.jobs] or managers.running(user)
+    given: list[Listed] = own or [(None, job_id) for job_id in arguments.jobs]
+    jobs = given or managers.running(user)
     if not jobs:
         raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
     if arguments.kill and any(known and known.last_resort for known, _ in jobs):
@@ -125,11 +143,17 @@ def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, use
     for known, job_id in jobs:
         try:
             manager, job = (known, known.job(job_id)) if known else managers.find(job_id)
-            own = for_step(settings, job, job_id)
-            statuses.append(showing.show(manager, job, own, several=len(jobs) > 1))
+            its = for_step(settings, job, job_id)
+            statuses.append(showing.show(manager, job, its, several=len(jobs) > 1))
         except PadbError as error:
             statuses.append(complain(error))
     return overall(statuses)
+
+
+def _own_job(arguments: Namespace, managers: Managers) -> list[Listed]:
+    from padbpy.cli.own_job import own_job
+
+    return own_job(managers) if arguments.usage else []
 
 
 def _watch_jobs(

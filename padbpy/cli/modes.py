@@ -12,10 +12,10 @@ from padbpy.config import Settings, values
 from padbpy.errors import UsageError
 from padbpy.model.probes import Execute, Ping
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.rmgr import Job, ResourceManager
 from padbpy.views import (
     groups,
     mpi_watch,
-    overview,
     probes,
     processes,
     queue_records,
@@ -44,6 +44,9 @@ class Mode(NamedTuple):
     legend: Callable[[Snapshot], Sequence[str]] | None = None
     keys: Callable[[Snapshot], dict[str, object]] | None = None  # more for its JSON document
     adjust: Callable[[Snapshot], Snapshot] | None = None  # before any view of it, JSON included
+    # What the scheduler alone says: of any job if nothing is wanted of the nodes, or else of one
+    # that has finished.
+    ask: Callable[[ResourceManager, Job], Snapshot] | None = None
 
 
 def _by_rank(lines: Callable[[Rank], Sequence[str]]) -> View:
@@ -105,6 +108,34 @@ def _kill(arguments: Namespace, settings: Settings) -> Mode:
     return Mode("--kill", wants, lambda *_: ())
 
 
+def _job_info(arguments: Namespace, settings: Settings) -> Mode:
+    from padbpy.collect import details
+    from padbpy.views import job_info
+
+    return Mode("--job-info", None, lambda s, _: job_info.lines(s), whole=True, ask=details.ask)
+
+
+def _current_command(arguments: Namespace, settings: Settings) -> Mode:
+    from padbpy.views import commands
+
+    wants = Wants(commands=True)
+    return Mode("--current-command", wants, lambda s, _: commands.lines(s), whole=True)
+
+
+def _usage(arguments: Namespace, settings: Settings) -> Mode:
+    from padbpy.collect import account
+    from padbpy.views import account as finished
+    from padbpy.views import usage as running
+
+    def view(snapshot: Snapshot, style: Style) -> Iterable[str]:
+        return running.lines(snapshot) if snapshot.collected else finished.lines(snapshot)
+
+    def keys(snapshot: Snapshot) -> dict[str, object]:
+        return running.keys(snapshot) if snapshot.collected else finished.keys(snapshot)
+
+    return Mode("--usage", Wants(usage=True), view, whole=True, keys=keys, ask=account.ask)
+
+
 FULL_REPORT = Mode("--full-report", Wants(True, True, "some", progress=True), _report, whole=True)
 # By the name of the flag's argument: a mode, or what makes one from the flags and settings.
 MODES: dict[str, Mode | Callable[[Namespace, Settings], Mode]] = {
@@ -120,7 +151,9 @@ MODES: dict[str, Mode | Callable[[Namespace, Settings], Mode]] = {
         legend=mpi_watch.heading,
         keys=lambda snapshot: {"mpi_watch": mpi_watch.characters(snapshot)},
     ),
-    "job_info": Mode("--job-info", None, lambda s, _: overview.job_info(s.job), whole=True),
+    "job_info": _job_info,
+    "current_command": _current_command,
+    "usage": _usage,
     "proc_info": _proc_info,
     "proc_summary": _proc_summary,
     "list_threads": Mode(

@@ -23,6 +23,14 @@ exit status: 0 complete, 1 nothing collected, 2 bad usage, 3 some ranks or hosts
 
 _QUADRICS = ("-s", "--statistics-total", "-g", "--group", "-D", "--set-debug", "--local-stats")
 _SETTINGS = ("signal", "proc_format", "strip_below_main", "strip_above_wait")
+_ONLY_FOR = {
+    "signal": "kill",
+    "core": "core_stack",
+    "exe": "core_stack",
+    "finished": "list_jobs",
+    "resolve": "trace",
+}
+_SPOKEN = {"jobs": "a job id", "list_jobs": "--jobs", "run_command": "--command"}
 
 
 class _Gone(argparse.Action):
@@ -72,12 +80,24 @@ def build() -> argparse.ArgumentParser:
         ("-X --stack-trace-full", "each rank's stack, with parameters and locals"),
         ("-Q -q --mpi-queue --message-queue", "communicators and message queues"),
         ("--mpi-watch", "one character a rank, for what it is doing"),
-        ("--job-info", "state, owner and hosts, from the scheduler alone"),
         ("--show-jobs", "the ids of your running jobs"),
         ("--list-rmgrs", "the resource managers, and your jobs under each"),
         ("--check", "test this installation, or the way into a job, and say how to fix it"),
         ("--demo", "start a small MPI job that hangs, and report on it"),
     )
+    group = flags(
+        "other questions about jobs, serial ones too",
+        ("--current-command", "the command that the batch script is running now"),
+        ("--usage", "processors and memory against the request, during or after the job"),
+        ("--job-info", "limits, nodes and command, or why the job waits"),
+        ("--trace", "a job's history, from the scheduler's logs"),
+        ("--resolve", "--trace: look up the name of the submitting address"),
+        ("--node-map", "the cluster, a cell for each node"),
+    )
+    group.add_argument(
+        "--jobs", dest="list_jobs", action="store_true", help="your jobs and your fair share"
+    )
+    group.add_argument("--finished", action="store_true", help="--jobs: recent finished ones too")
     group = flags(
         "processes, none of which is paused",
         ("--proc-summary", "a table with a row for each rank"),
@@ -112,7 +132,7 @@ def build() -> argparse.ArgumentParser:
         ("-A --any", "your one running job"),
     )
     group.add_argument("jobs", nargs="*", metavar="JOBID", help="a job id, or the pid of mpirun")
-    group.add_argument("-u", "--user", help="whose jobs -a, -A and --show-jobs mean")
+    group.add_argument("-u", "--user", help="whose jobs -a, -A, --jobs and --show-jobs mean")
     group.add_argument(
         "-r", "--rank", action="append", metavar="RANKS", help="only these, such as 2 or [0,2-3]"
     )
@@ -174,8 +194,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if arguments.kill:
         others = ("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file")
         refuse_with("--kill", arguments, others)
-    for name, mode in (("signal", "kill"), ("core", "core_stack"), ("exe", "core_stack")):
-        if getattr(arguments, name) is not None and not getattr(arguments, mode):
+    for name, mode in _ONLY_FOR.items():
+        if getattr(arguments, name) not in (None, False) and not getattr(arguments, mode):
             raise UsageError(f"--{name} is for {flag_of(mode)}", remedy=f"add {flag_of(mode)}")
     return arguments
 
@@ -188,7 +208,7 @@ def options_of(arguments: argparse.Namespace) -> list[str]:
 
 def flag_of(name: str) -> str:
     """How to speak of an argument."""
-    return "a job id" if name == "jobs" else f"--{name.removeprefix('run_').replace('_', '-')}"
+    return _SPOKEN.get(name) or f"--{name.replace('_', '-')}"
 
 
 def refuse_with(flag: str, arguments: argparse.Namespace, names: Iterable[str]) -> None:

@@ -40,13 +40,15 @@ class Showing:
         """The exit status for this job."""
         job = self.placed(job)
         debug.log("rmgr", f"job {job.id} ({job.rmgr}) is {job.state} on {','.join(job.hosts)}")
-        snapshots = collect(job, manager, settings, self.wants) if self.wants else [Snapshot(job)]
-        snapshots = self.print(snapshots, settings, several=several)
-        if not self.wants:
-            return COMPLETE
-        if not any(snapshot.ranks for snapshot in snapshots):
-            return NOTHING
-        return PARTIAL if any(snapshot.missing for snapshot in snapshots) else COMPLETE
+        snapshots = self.asked(manager, job)
+        if self.wants and not snapshots:
+            snapshots = collect(job, manager, settings, self.wants)
+        return status_of(self.print(snapshots, settings, several=several))
+
+    def asked(self, manager: ResourceManager, job: Job) -> list[Snapshot]:
+        """The scheduler's answer, where that is all that the mode shows of this job."""
+        ask = self._mode.ask
+        return [ask(manager, job)] if ask and (job.state == "finished" or not self.wants) else []
 
     def placed(self, job: Job) -> Job:
         return replace(job, hosts=self._hosts or job.hosts)
@@ -99,7 +101,14 @@ def _document(snapshot: Snapshot, mode: Mode) -> Iterator[str]:
     for chunk in document.chunks(snapshot):
         yield last
         last = chunk
-    yield f"{last.rstrip()[:-1]}, {json.dumps(mode.keys(snapshot))[1:]}\n" if mode.keys else last
+    more = mode.keys and mode.keys(snapshot)
+    yield f"{last.rstrip()[:-1]}, {json.dumps(more)[1:]}\n" if more else last
+
+
+def status_of(snapshots: Sequence[Snapshot]) -> int:
+    if all(snapshot.is_empty for snapshot in snapshots):
+        return NOTHING
+    return PARTIAL if any(snapshot.missing for snapshot in snapshots) else COMPLETE
 
 
 def overall(statuses: Sequence[int]) -> int:

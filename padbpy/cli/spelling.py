@@ -16,7 +16,7 @@ _SHORTENED = """
     stack-trace-full statistics-total strip-above-wait strip-below-main tree user verbose version
     watch
 """.split()  # noqa: SIM905
-_TAKE_A_JOB = ("--full-report", "--job-info")
+_TAKE_A_JOB = ("--full-report", "--job-info", "--current-command", "--usage", "--trace")
 
 
 def standard(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:

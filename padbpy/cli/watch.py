@@ -18,11 +18,15 @@ _KEEP_ALIVE_SECONDS = 120  # well within the time for which an agent waits for a
 class Subject:
     """What is watched. One that needs no agents has only to say how it is shown."""
 
-    def __init__(self, show: Callable[[], object] | None = None) -> None:
-        self._show = show
+    def __init__(
+        self, show: Callable[[], object] | None = None, gather: Callable[[], None] | None = None
+    ) -> None:
+        self._show, self._gather = show, gather
 
     def gather(self) -> None:
         """Do the slow work, while the screen still has the last refresh."""
+        if self._gather:
+            self._gather()
 
     def show(self, *, blank: bool) -> int | None:
         """The exit status, once there is no more to watch. `blank`: nothing earlier is in view."""

@@ -34,7 +34,7 @@ class _Watched:
         self._seen = []
         try:
             if not first and self._has_ended():
-                self._seen = [] if self._showing.wants else self._last_word()
+                self._seen = self._last_word()
                 self.status = COMPLETE
             else:
                 self._seen = self._look()
@@ -74,12 +74,16 @@ class _Watched:
         return self._job.state == "finished"
 
     def _last_word(self) -> list[Snapshot]:
-        return [Snapshot(self._job)] if self._job.state == "finished" else []
+        with contextlib.suppress(PadbError):
+            if self._job.state == "finished":
+                return self._showing.asked(self._manager, self._job)
+        return []
 
     def _look(self) -> list[Snapshot]:
         job, wants = self._showing.placed(self._job), self._showing.wants
-        if not wants:
-            return [Snapshot(job)]
+        asked = self._showing.asked(self._manager, job)
+        if asked or not wants:
+            return asked
         if job.state == "pending":
             self.close()
             raise NoRanks(f"job {job.id} is pending", remedy="wait for it to start")

@@ -34,6 +34,8 @@ class Wants:
     step: str | None = None  # only this job step, whatever the settings say
     probe: Ping | Describe | Execute | None = None  # instead of pausing the ranks
     signal: int | None = None  # sent to the ranks that answer the probe
+    commands: bool = False
+    usage: bool = False
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -47,6 +49,8 @@ class Wants:
             "tids": self.probe == Ping(tids=True),
             "ping": self.probe == Ping() and self.signal is None,
             "signal": self.signal is not None,
+            "commands": self.commands,
+            "usage": self.usage,
         }
         return tuple(part for part, wanted in asked.items() if wanted)
 

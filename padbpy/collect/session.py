@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from padbpy.collect import debug, discover, probes
 from padbpy.collect.collect import Wants, look
@@ -14,6 +15,9 @@ from padbpy.model.protocol import Inspect, Inspection
 from padbpy.model.signals import Signal, Signalled
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.rmgr import Job, ResourceManager, Settings
+
+if TYPE_CHECKING:
+    from padbpy.model.usage import Usage
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
@@ -40,6 +44,7 @@ class Session:
         self._job, self._manager, self._settings, self._within = job, manager, settings, within
         self._uid = discover.owner_uid(job, settings)
         self._marks = manager.marks(job)
+        self._usage: Usage | None = None  # at the last look
         self._start_afresh()
 
     def __enter__(self) -> Session:
@@ -68,6 +73,12 @@ class Session:
             self._unable_to_pause(found, wants)
         for host in self._fleet.tried if debug.is_on("signon") else ():
             debug.log("signon", f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
+        if wants.commands:
+            from padbpy.collect import commands
+
+            return [commands.look(self._fleet, found, self._manager, self._settings)]
+        if wants.usage:
+            return [self._measure(found, wants)]
         snapshots = look(self._fleet, found, self._settings, wants)
         if wants.signal is None:
             return snapshots
@@ -85,6 +96,13 @@ class Session:
             pids[self._fleet.machines.get(rank.host, "")].append(rank.pid)
         request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
         return self._fleet.ask(request, Signalled)
+
+    def _measure(self, found: discover.Discovery, wants: Wants) -> Snapshot:
+        from padbpy.collect import usage
+
+        seen = usage.look(self._fleet, found, self._manager, self._settings, wants, self._usage)
+        self._usage = seen.usage or self._usage
+        return seen
 
     def _start_afresh(self) -> None:
         job, manager = self._within or (self._job, self._manager)
@@ -108,7 +126,7 @@ class Session:
 
     def _unable_to_pause(self, found: discover.Discovery, wants: Wants) -> list[str]:
         """Root's agent gives up its rights over all but the first ranks that it inspects."""
-        if os.geteuid() != 0 or self._uid == 0 or wants.probe:
+        if os.geteuid() != 0 or self._uid == 0 or not (wants.stacks or wants.queues):
             return []
         pids = defaultdict(set)
         for roster in found.launches:

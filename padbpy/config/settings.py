@@ -42,6 +42,9 @@ class Settings:
     )
     slurm_job_step: str | None = _row(values.step, "", "Report only this step of a Slurm job")
     pbs_server: str | None = _row(values.server, "", "The PBS server, if not qstat's default")
+    pbs_log_dir: str = _row(str, "", "PBS's server_logs folder; looked for when unset")
+    gatekeeper_log: str = _row(str, "", "The Globus gatekeeper's log, for --trace")
+    recent: float = _row(values.deadline, "24h", "How far back --jobs --finished looks")
     stack_shows_params: bool = _row(values.boolean, "no", "Show each function's parameters")
     stack_shows_locals: bool = _row(values.boolean, "no", "Show each function's local variables")
     stack_strip_below: tuple[str, ...] = _row(

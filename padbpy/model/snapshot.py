@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.calls import MpiCall
@@ -13,9 +13,26 @@ from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
 
+if TYPE_CHECKING:  # every agent imports this module, and should start quickly
+    from padbpy.model.accounting import Account
+    from padbpy.model.commands import Command
+    from padbpy.model.details import Details
+    from padbpy.model.usage import Usage
+
 Part = Literal[
-    "stacks", "variables", "queues", "progress", "process", "output", "tids", "ping", "signal"
+    "stacks",
+    "variables",
+    "queues",
+    "progress",
+    "process",
+    "output",
+    "tids",
+    "ping",
+    "signal",
+    "commands",
+    "usage",
 ]
+OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each rank
 
 
 @dataclass(frozen=True)
@@ -84,6 +101,15 @@ class Snapshot:
     notes: tuple[Note, ...] = ()
     progress: Progress | None = None
     entered: str | None = None  # the group that a login must enter before it may attach
+    commands: tuple[Command, ...] | None = None
+    usage: Usage | None = None
+    account: Account | None = None  # of a job that has finished
+    details: Details | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the nodes were asked, and nothing came of it."""
+        return bool(self.collected and not self.ranks and self.commands is None and not self.usage)
 
     def numbers(self) -> list[int]:
         """The ranks that were asked for, whether they were seen or are missing."""

@@ -9,7 +9,7 @@ from typing import Any
 from padbpy.analysis.verdict import diagnose
 from padbpy.model.codec import encode
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.snapshot import OF_THE_JOB, Rank, Snapshot
 from padbpy.views import probes, verdict
 
 SCHEMA = 1
@@ -18,8 +18,10 @@ SCHEMA = 1
 def chunks(snapshot: Snapshot) -> Iterator[str]:
     """The document in pieces, since that of a large job should never be whole in memory."""
     head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job)}
-    if not snapshot.collected:
-        yield json.dumps(head) + "\n"
+    head.update(_of_the_job(snapshot))
+    if set(snapshot.collected) <= set(OF_THE_JOB):
+        keys = ("collected", "missing", "notes") if snapshot.collected else ("notes",)
+        yield json.dumps({**head, **{key: encode(getattr(snapshot, key)) for key in keys}}) + "\n"
         return
     for key in ("launch", "collected", "missing", "notes"):
         head[key] = encode(getattr(snapshot, key))
@@ -30,6 +32,12 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
     for index, rank in enumerate(snapshot.ranks):
         yield (", " if index else "") + _rank(rank, snapshot, stacks)
     yield "]}\n"
+
+
+def _of_the_job(snapshot: Snapshot) -> dict[str, Any]:
+    found = {part: getattr(snapshot, part) for part in OF_THE_JOB if part in snapshot.collected}
+    given = {"account": snapshot.account, "details": snapshot.details}
+    return dict(encode({**found, **{key: value for key, value in given.items() if value}}))
 
 
 def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:

@@ -56,6 +56,15 @@ def duration(seconds: int) -> str:
     return f"{minutes}m{seconds % 60:02}s" if minutes else f"{seconds}s"
 
 
+def size(number: float) -> str:
+    """Bytes, in the binary units that schedulers call K, M and G."""
+    for unit in ("B", "KB", "MB", "GB", "TB"):
+        if number < 1000 or unit == "TB":
+            break
+        number /= 1024
+    return f"{number:.{0 if unit == 'B' or number >= 99.95 else 1}f} {unit}"
+
+
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 

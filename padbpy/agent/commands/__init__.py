@@ -1,0 +1,1 @@
+"""Finding the command that a job's script is running."""

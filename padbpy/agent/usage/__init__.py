@@ -1,0 +1,1 @@
+"""Measuring what a job uses on this node."""
