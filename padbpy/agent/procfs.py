@@ -47,6 +47,15 @@ def stat(pid: int, tid: int | None = None) -> Stat:
     return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks)
 
 
+def every_stat() -> dict[int, Stat]:
+    """By pid, for all the processes that can be seen."""
+    stats = {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            stats[int(entry)] = stat(int(entry))
+    return stats
+
+
 def status(pid: int, tid: int | None = None) -> dict[str, str]:
     text = read(f"/proc/{pid}/task/{tid}/status" if tid else f"/proc/{pid}/status")
     pairs = (line.partition(":") for line in os.fsdecode(text).split("\n"))

@@ -53,9 +53,11 @@ def _hold_up(standings: Standings, graph: WaitGraph) -> Diagnosis:
     of = standings.of
     waiters = _all(standings, "waiting", "finalizing")
     halted = _all(standings, "blocked", "stopped", "crashed")
+    alive = bool(standings.moved or of["moving"])
+    if alive and not halted:
+        return Diagnosis("progressing")
     blame = Blame(standings, waiters, set(range(standings.size)))
     awaited = blame.ends() if waiters else halted | of["unknown"]
-    alive = bool(standings.moved or of["moving"])
 
     def because(verdict: Verdict, ranks: set[int], *more: Finding) -> Diagnosis:
         return _diagnosis(verdict, [*_causes(standings, ranks), *more], waiters if ranks else ())

@@ -60,10 +60,7 @@ class Neighbourhood:
 
     @cached_property
     def _stats(self) -> dict[int, procfs.Stat]:
-        stats = {}
-        for entry in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                stats[int(entry)] = procfs.stat(int(entry))
+        stats = procfs.every_stat()
         return {pid: one for pid, one in stats.items() if one.state != "Z" or one.threads > 1}
 
     @cached_property

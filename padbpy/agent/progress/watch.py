@@ -48,7 +48,7 @@ class Watch:
             if not pids:
                 break
             time.sleep(_BETWEEN_LOOKS)
-        if any(bounded.by_key(lambda _: signals.read(), [0], deadline, _PATIENCE).values()):
+        if any(bounded.each(Signals.read, [signals], patience=_PATIENCE, deadline=deadline)):
             return ()
         alike: dict[Activity, list[int]] = defaultdict(list)
         for pid, outcome in bounded.by_key(self._judge, records, deadline, _PATIENCE).items():

@@ -88,11 +88,7 @@ class Process:
 
 def scan(uid: int, deadline: float) -> list[Process]:
     """Every process, each after its parent."""
-    table: dict[int, Process] = {}
-    for entry in os.listdir("/proc"):
-        if entry.isdigit():
-            with contextlib.suppress(OSError):
-                table[int(entry)] = Process(int(entry), procfs.stat(int(entry)))
+    table = {pid: Process(pid, stat) for pid, stat in procfs.every_stat().items()}
     roots = []
     for process in table.values():
         parent = table.get(process.stat.parent)
