@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import resource
 from collections.abc import Iterator
 
 from padbpy.agent import procfs
+from padbpy.agent.cgroups import Hierarchies
 
 MB = 1 << 20
 # The limit, the use and the key in memory.stat of the page cache that can be dropped.
@@ -42,20 +42,9 @@ def cap(pid: int, more: int) -> None:
 
 def memory_cgroups(pid: int | str, proc: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
     """The folders of a process's memory cgroup and its ancestors, and their files' names."""
-    try:
-        mounts = os.fsdecode(procfs.read(f"{proc}/self/mountinfo")).splitlines()
-        own = procfs.cgroups(pid, proc)
-    except OSError:
-        return
-    for mount in mounts:
-        fields = mount.split()
-        root, point, kind, options = fields[3], fields[4], fields[-3], fields[-1].split(",")
-        for controllers, path in own:
-            v1 = kind == "cgroup" and "memory" in options and "memory" in controllers.split(",")
-            if (v1 or (kind == "cgroup2" and not controllers)) and path.startswith(root):
-                parts = [part for part in path[len(root) :].split("/") if part]
-                for depth in range(len(parts) + 1):  # an ancestor's limit binds too
-                    yield os.path.join(point, *parts[:depth]), _V1 if v1 else _V2
+    for own in Hierarchies(proc).of(pid, "memory"):
+        for cgroup in own.lineage():  # an ancestor's limit binds too
+            yield cgroup.folder, _V1 if cgroup.v1 else _V2
 
 
 def _room(folder: str, files: tuple[str, str, str]) -> int | None:
