@@ -62,11 +62,12 @@ def look(
     shares = _by_agent(allotment.shares, fleet.machines, answers)
     earlier = {node.host: node for node in before.nodes} if before else {}
     ranks = {(host, one.pid): one for host, answer in answers.items() for one in answer.ranks}
+    whole = allotment.memory_bytes or _sum([one.memory_bytes for one in allotment.shares.values()])
+    same_hosts = not wants.hosts_given or set(job.hosts) == set(allotment.shares)
     usage = Usage(
         window_seconds=sorted(one.window_seconds for one in answers.values())[len(answers) // 2],
         time_limit_seconds=allotment.time_limit_seconds,
-        requested_memory_bytes=allotment.memory_bytes
-        or _sum([share.memory_bytes for share in allotment.shares.values()]),
+        requested_memory_bytes=whole if same_hosts else None,
         nodes=tuple(
             _node(host, answer.node, shares[host], earlier.get(host))
             for host, answer in answers.items()

@@ -143,7 +143,7 @@ def _tables(usage: Usage) -> Iterator[str]:
         room = None if usage.ranks_chosen else _ROWS - for_nodes - for_others
         yield ""
         yield from usage_tables.ranks(launches, room)
-        if any(o.mpi and any((r.cpus_busy or 0) >= 0.5 for r in o.ranks) for o in launches):
+        if any(o.mpi and any((r.cpus_busy or 0) >= 0.25 for r in o.ranks) for o in launches):
             yield "A rank that waits in MPI looks busy too: --full-report tells the two apart."
     if others:
         yield ""

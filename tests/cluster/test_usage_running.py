@@ -57,6 +57,7 @@ def test_a_known_load(accounted):
 
 def test_inside_a_script_padbpy_counts_neither_itself_nor_the_page_cache(accounted):
     require_cgroups(accounted)
+    require(accounted.shell("stat -f -c %T /home") != "tmpfs", "a cluster folder on a disk")
     script = f"head -c 60M /dev/zero >big$$; {VENV}/bin/padbpy --usage --json; rm big$$; echo over"
     job = accounted.submit(script, "-N2 --mem=300")
     wait_for(lambda: "over\n" in job.output(), "the script to end")
