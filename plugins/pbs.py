@@ -69,6 +69,8 @@ class Pbs(ResourceManager):
             return self._describe(record)
         unknown = re.search(r"Unknown Job|illegally formed job|Invalid job id", said, re.IGNORECASE)
         if records or unknown or output.status == _UNKNOWN_JOB_STATUS or not said.strip():
+            if logged := self._logged(job_id):
+                return logged
             raise UnknownJob(
                 f"PBS knows no job {job_id}",
                 remedy="check the id with qstat; for a job on another server, set -Opbs-server=",
@@ -139,6 +141,25 @@ class Pbs(ResourceManager):
         if output.status and not records and (output.stderr + output.stdout).strip():
             raise _failed(output)
         return records
+
+    def _logged(self, job_id: str) -> Job | None:
+        """The server forgets a job when it ends, or after keep_completed or its history's span."""
+        from .pbs_end_record import find_end
+        from .pbs_values import seconds
+
+        if not (ended := find_end(self.settings, job_id)):
+            return None
+        record = ended.record
+        return Job(
+            id=record.id,
+            rmgr=self.name,
+            state="finished",
+            owner=_owner(record),
+            hosts=_hosts(record, "finished"),
+            name=record.late("job_name"),
+            group=_account(record.late("egroup")),
+            elapsed_seconds=seconds(record.early("resources_used.walltime")),
+        )
 
     def _describe(self, record: Record) -> Job:
         letter = record.early("job_state")

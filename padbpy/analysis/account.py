@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from padbpy.analysis.credibility import implausible
 from padbpy.model.accounting import Account
 
 _LARGEST = 1 << 70
@@ -27,7 +28,12 @@ def is_figure(number: float | None) -> bool:
 
 def doubts(account: Account) -> dict[str, str]:
     """Why `cpu` or `memory` cannot be believed."""
-    return {}
+    return implausible(
+        elapsed_seconds=account.elapsed_seconds,
+        cpu_seconds=account.cpu_seconds,
+        memory_bytes=account.peak_memory_bytes,
+        cpus=account.cpus,
+    )
 
 
 def cpu_efficiency(account: Account) -> float | None:

@@ -27,10 +27,13 @@ class Advice:
 
 
 def advise(account: Account, rmgr: str) -> list[Advice]:
+    if reasons := doubts(account).values():
+        said = " ".join(f"{words.sentence(why)}." for why in reasons)
+        return [Advice("not_credible", f"{said} The node may have gone down.")]
+    if account.cpus == 0:
+        return []
     needs = Needs()
-    found = [Advice("not_credible", words.sentence(why) + ".") for why in doubts(account).values()]
-    if account.cpus != 0:
-        found += [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, rmgr)]
+    found = [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, rmgr)]
     # The components of a heterogeneous job each have a request of their own.
     if not account.components and (flags := next_request.flags(account, needs, rmgr)):
         found.append(Advice("better_request", f"For another run like this one, try: {flags}"))

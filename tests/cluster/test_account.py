@@ -41,7 +41,10 @@ def test_watching_a_known_load_ends_with_its_figures(accounted):
     cpu, memory = map(float, re.search(r"used (\S+) (\d+)", job.output()).groups())
     account = document["account"]
     assert (account["state"], account["exit_status"], account["cpus"]) == ("COMPLETED", 0, 2)
-    assert account["cpu_seconds"] == pytest.approx(cpu, abs=0.5)
+    (load,) = (step for step in account["steps"] if step["name"] == "python3")
+    assert load["cpu_seconds"] == pytest.approx(cpu, abs=0.3)
+    total = sum(step["cpu_seconds"] for step in account["steps"])
+    assert account["cpu_seconds"] == pytest.approx(total, abs=0.05)
     assert account["peak_memory_bytes"] == pytest.approx(memory, abs=20 * MB)
     assert (account["memory_limit_bytes"], account["time_limit_seconds"]) == (600 * MB, 36000)
     wall = int(accounted.shell(f"sacct -n -X -j {job.id} -o ElapsedRaw"))
@@ -51,6 +54,8 @@ def test_watching_a_known_load_ends_with_its_figures(accounted):
     flags = document["advice"][-1]["text"].partition("try: ")[2]
     assert flags.startswith("--ntasks=1 --cpus-per-task=1 --mem=200M --time=")
     accounted.shell(f"sbatch --test-only {flags} --wrap true")
+    text = accounted.padbpy("--usage", job.id).out
+    assert re.search(r"^CPU: +[0-9.]+% efficient", text, re.M)
 
 
 def test_without_accounting_the_controller_s_memory_is_shown(cluster):
