@@ -57,7 +57,8 @@ def find_end(settings: Settings, job_id: str) -> Ended | None:
 def _days(settings: Settings) -> list[Path]:
     server = server_folder(settings)
     files = [*log_files(server, []), *log_files(accounting_folder(server), [])]
-    return [Path(path) for _, path in reversed(sorted(files, key=lambda file: file[0]))]
+    files.sort(key=lambda file: file[0])
+    return [Path(path) for _, path in reversed(files)]
 
 
 def _lines_with(needle: bytes, path: Path, deadline: float) -> Iterator[str]:
