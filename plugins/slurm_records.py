@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from padbpy.rmgr import State
 
@@ -61,6 +61,7 @@ class Record:
     elapsed: int | None
     name: str | None = None
     sluid: str | None = None
+    text: str = field(default="", compare=False, repr=False)  # scontrol's, from the true UserId on
 
     @property
     def id(self) -> str:
@@ -137,6 +138,7 @@ def _record(header: re.Match[str], body: str) -> Record | None:
         elapsed=_seconds(fields.get("RunTime", "")),
         name=name.rstrip() if header["named"] else None,
         sluid=sluid,
+        text=body[user.start() :],
     )
 
 

@@ -1,10 +1,70 @@
-"""What the scheduler knows of a job, beyond where it runs."""
+"""What the scheduler knows of a job, beyond where it runs.
+
+Times are ISO 8601, with the offset from UTC of the place where they were collected.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from padbpy.model.fair_share import FairShare
+from padbpy.model.snapshot import Note
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the job has on each one of `hosts`."""
+
+    hosts: tuple[str, ...]
+    cpus: int | None  # how many ids or slots
+    cpu_ids: str | None = None  # such as 0-3,8, in the scheduler's numbering
+    slots: str | None = None  # Torque's, which need not be processors' numbers
+    memory_bytes: int | None = None
+    gres: str | None = None  # Slurm's generic resources, such as GPUs
+    component: int | None = None  # of a heterogeneous job
+
+
+@dataclass(frozen=True)
+class Waiting:
+    reason: str | None  # in the scheduler's own words
+    explanation: str
+    held: bool  # it stays until somebody releases it
+    advice: str | None = None
+    dependency: str | None = None  # in the scheduler's own words
+    estimated_start: str | None = None
+
+
+@dataclass(frozen=True)
+class Priority:
+    value: int
+    parts: dict[str, int] | None = None  # the points from each factor that gives any
+    jobs_ahead: int | None = None  # that wait in its queue with a higher value
+
 
 @dataclass(frozen=True)
 class Details:
-    pass
+    seen_at: str
+    queue: str | None  # or partition
+    time_limit_seconds: int | None
+    time_left_seconds: int | None
+    # For the whole job: what it asks for while it waits, and then what it was given.
+    nodes: int | None
+    cpus: int | None
+    memory_bytes: int | None
+    command: str | None  # with its arguments, which no other field holds
+    folder: str | None
+    placement: tuple[Placement, ...] | None
+    no_time_limit: bool = False
+    gpus: int | None = None
+    account: str | None = None
+    qos: str | None = None
+    reservation: str | None = None
+    submitted: str | None = None
+    started: str | None = None
+    ended: str | None = None
+    exit_status: int | None = None
+    signal: int | None = None
+    waiting: Waiting | None = None
+    priority: Priority | None = None
+    fair_share: FairShare | None = None
+    notes: tuple[Note, ...] = ()  # from a plugin; they become the snapshot's

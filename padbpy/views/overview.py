@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from padbpy import hostlist
-from padbpy.model.job import Job
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.views import words
 from padbpy.views.layout import JOB_HEADING
@@ -37,20 +35,6 @@ def job_heading(snapshot: Snapshot, *, launches: int) -> tuple[str, ...]:
     launch = snapshot.launch
     which = f", {launch.launcher} launch {launch.id}" if launch and launches > 1 else ""
     return "", f"{JOB_HEADING}'{snapshot.job.id}'{which}", ""
-
-
-def job_info(job: Job) -> Iterator[str]:
-    own_word = job.scheduler_state if (job.scheduler_state or "").lower() != job.state else None
-    rows = {
-        "Job": f"{job.id} ({job.rmgr})",
-        "Name": job.name,
-        "State": job.state + (f" ({own_word})" if own_word else ""),
-        "Owner": job.owner or "unknown",
-        "Group": job.group,
-        "Elapsed": words.duration(job.elapsed_seconds) if job.elapsed_seconds else None,
-        "Hosts": f"{hostlist.compress(job.hosts)} ({len(job.hosts)})" if job.hosts else "none",
-    }
-    yield from (f"{label + ':':9}{value}" for label, value in rows.items() if value)
 
 
 def caveats(snapshot: Snapshot) -> Iterator[str]:
