@@ -13,14 +13,16 @@ from padbpy.model.ranges import spans
 _NOTHING = ("", "(null)", "N/A", "None", "Unknown")
 # These hold a user's text, and come after all that Slurm itself has decided.
 _LATE = r"Command|SubmitLine|WorkDir|\w*Comment|Extra|Std(?:Err|In|Out)"
+_LAST = rf"{_LATE}|Power|Switches|BurstBuffer|MailUser|\w*(?:Tres|TRES)\w*"
 _PLACED = re.compile(r"\sNodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\d{1,15}))?(?: GRES(?:_IDX)?=(\S*))?")
 
 
 class Fields:
     def __init__(self, text: str) -> None:
         # A record on one line has no newline before JobState.
-        gap = r"\n {3}" if re.match(r"\s*\n", text) else " "
-        self._early, *late = re.split(rf"{gap}({_LATE}|Power)=", text)
+        gap, keys = (r"\n {2,8}", r"[A-Z]\w*") if re.match(r"\s*\n", text) else (" ", _LAST)
+        self._early = re.split(rf"{gap}(?:{_LATE})=", text)[0]
+        _, *late = re.split(rf"{gap}({keys})=", text[len(self._early) :])
         self._late = list(zip(late[::2], late[1::2]))
 
     def word(self, key: str) -> str:

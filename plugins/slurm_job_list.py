@@ -31,7 +31,7 @@ _SQUEUE = {
 }
 _SACCT = (
     *("JobID", "State", "User", "Partition", "NNodes", "NCPUS", "NodeList", "Elapsed", "Timelimit"),
-    *("End", "ExitCode", "NTasks", "MaxRSS", "TRESUsageInTot", "JobName"),
+    *("End", "ExitCode", "NTasks", "TotalCPU", "MaxRSS", "TRESUsageInTot", "JobName"),
 )
 
 
@@ -84,7 +84,7 @@ def _past(manager: Slurm, user: str, since: float) -> list[ListedJob]:
     for row in table:
         job_id, is_step, _ = row["JobID"].partition(".")
         if is_step:
-            peak = step_of(_Blanks(row)).peak_memory_bytes
+            peak = step_of(row).peak_memory_bytes
             peaks[job_id] = max(peaks.get(job_id, 0), peak or 0)
     return [
         replace(_listed(row), peak_memory_bytes=peaks.get(row["JobID"]) or None)
@@ -92,13 +92,6 @@ def _past(manager: Slurm, user: str, since: float) -> list[ListedJob]:
         if "." not in row["JobID"] and STATES.get(state_of(row)) == "finished"
         if not _ended_before(row, since)
     ]
-
-
-class _Blanks(dict[str, str]):
-    """A row whose other fields are empty."""
-
-    def __missing__(self, key: str) -> str:
-        return ""
 
 
 def _ended_before(row: Row, since: float) -> bool:

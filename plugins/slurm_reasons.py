@@ -30,7 +30,7 @@ _HOLDS = {
     "ReservationDeleted": ("it is held, because its reservation was deleted", _UNRESERVE),
 }
 _REASONS = {
-    "None": ("the scheduler has not yet considered it", "look again in a minute"),
+    "None": ("Slurm gives no reason yet", "look again in a minute"),
     "Priority": ("jobs of higher priority are ahead of it", _SOONER),
     "Resources": ("the resources that it needs are in use", _SOONER),
     "BeginTime": (

@@ -70,7 +70,7 @@ def _rows(job: Job, details: Details | None) -> Iterator[Row]:
     if details:
         yield "Time limit", [_limit(details)]
         yield "Asks for" if job.state == "pending" else "Resources", [_resources(details)]
-        yield "Command", [_cut(details.command)]
+        yield "Command", [_cut(details.command) or "unknown"]
         yield "Folder", [_cut(details.folder)]
     if job.hosts or job.state != "pending":
         yield "Hosts", [_hosts(job.hosts)]
@@ -162,7 +162,9 @@ def _priority(priority: Priority, job: Job) -> list[str]:
     made_of = ", ".join(f"{name.replace('_', ' ')} {points:,}" for name, points in parts)
     if priority.jobs_ahead is not None:
         ahead = priority.jobs_ahead
-        meaning = f"Higher goes first. Waiting jobs in its partition with more: {ahead:,}."
+        meaning = (
+            f"Higher goes first, then older. Waiting jobs in its partition with more: {ahead:,}."
+        )
     elif job.rmgr == "pbs":
         meaning = "This is the job's own setting. The scheduler may rank jobs by other things."
     else:

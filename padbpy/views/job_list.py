@@ -15,7 +15,7 @@ from padbpy.views.terminal import printable
 
 _UNFOLDED = 3  # elements of an array in one state
 _LONGEST_NAME = 20
-_LEAST_LAST = 30
+_LEAST_LAST, _LONGEST_LAST = 22, 200
 _NUMBERS = ("NODES", "CPUS", "ELAPSED", "LIMIT", "PEAK MEM")
 
 
@@ -124,10 +124,15 @@ def _table(rows: Sequence[dict[str, str]], width: int) -> Iterator[str]:
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     table = [headings, *([printable(row[heading]) or "-" for heading in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table)]
+    said = set()
     for *cells, last in table:
         start = "".join(
             (cell.rjust(wide) if heading in _NUMBERS else cell.ljust(wide)) + "  "
             for cell, wide, heading in zip(cells, widths, headings)
         )
         room = max(width - len(start), _LEAST_LAST)
-        yield start + (last if len(last) <= room else last[: room - 3] + "...")
+        # A long reason is given in full once, and cut short when it comes again.
+        first, *rest = (prose(last[:_LONGEST_LAST], room) if last not in said else []) or [last]
+        said.add(last)
+        yield start + (first if len(first) <= room else first[: room - 3] + "...")
+        yield from (" " * len(start) + line for line in rest)
