@@ -118,8 +118,13 @@ def build() -> argparse.ArgumentParser:
     group = flags("files", ("--core-stack", "the stacks in a core file"))
     group.add_argument("--core", metavar="FILE", help="the core file")
     group.add_argument("--exe", metavar="FILE", help="the program that left it")
+    group.add_argument("--save", metavar="FILE", help="also write a snapshot; gzip for .gz")
+    group.add_argument("--html", metavar="FILE", help="also write the report as one web page")
     group.add_argument(
-        "-i", "--input-file", "--file", metavar="FILE", help="lay out saved RANK:line text again"
+        "-i", "--input-file", "--file", metavar="FILE", help="show a snapshot, or RANK:line text"
+    )
+    group.add_argument(
+        "--compare", nargs=2, metavar=("OLD", "NEW"), help="which ranks moved between two snapshots"
     )
     flags(
         "over time",

@@ -36,6 +36,7 @@ class Wants:
     signal: int | None = None  # sent to the ranks that answer the probe
     commands: bool = False
     usage: bool = False
+    sources: bool = False  # the lines around the program's own frames
 
     @property
     def parts(self) -> tuple[Part, ...]:

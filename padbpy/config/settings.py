@@ -85,6 +85,9 @@ class Settings:
     )
     lstopo_command: str = _row(values.some_text, "lstopo --pid %p -.txt", "What --lstopo runs")
     signal: str = _row(values.signal_name, "TERM", "What --kill sends")
+    redact: bool = _row(
+        values.boolean, "no", "Leave out values, arguments and source, for posting in public"
+    )
     verbose: int = _row(values.whole, "0", "As -v, given this many times")
     timeout: float = _row(
         values.deadline, "30s", "Time for each scheduler command and each question put to a node"

@@ -92,6 +92,15 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Excerpt:
+    """Consecutive lines of a source file, around one or more frames."""
+
+    path: str  # as a frame has it; only a label, never opened again
+    first_line: int
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Snapshot:
     job: Job
     launch: Launch | None = None
@@ -105,6 +114,7 @@ class Snapshot:
     usage: Usage | None = None
     account: Account | None = None  # of a job that has finished
     details: Details | None = None
+    sources: tuple[Excerpt, ...] = ()
 
     @property
     def is_empty(self) -> bool:

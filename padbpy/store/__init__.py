@@ -1,0 +1,1 @@
+"""Snapshot files. docs/snapshots.md describes the format and its limits."""
