@@ -104,7 +104,7 @@ def _decompressed(file: BinaryIO, module: str) -> Iterator[bytes]:
 
 
 def _lines(blocks: Iterator[bytes], needle: bytes, pattern: re.Pattern[bytes]) -> Iterator[Line]:
-    rest = b""  # the start of a line
+    rest = bytearray()  # the start of a line
     try:
         for block in blocks:
             first, last = block.find(b"\n") + 1, block.rfind(b"\n") + 1
@@ -112,7 +112,7 @@ def _lines(blocks: Iterator[bytes], needle: bytes, pattern: re.Pattern[bytes]) -
                 rest += block[:first]
                 yield from _matching(rest, 0, len(rest), needle, pattern)
                 yield from _matching(block, first, last, needle, pattern)
-                rest = block[last:]
+                rest = bytearray(block[last:])
             elif len(rest) < 4 * _REACH:
                 rest += block
             else:
@@ -125,7 +125,7 @@ def _lines(blocks: Iterator[bytes], needle: bytes, pattern: re.Pattern[bytes]) -
 
 
 def _matching(
-    data: bytes, start: int, stop: int, needle: bytes, pattern: re.Pattern[bytes]
+    data: bytes | bytearray, start: int, stop: int, needle: bytes, pattern: re.Pattern[bytes]
 ) -> Iterator[Line]:
     # find is several times as fast as a pattern, but a short id starts a great many others.
     while (at := data.find(needle, start, stop)) >= 0:

@@ -55,11 +55,9 @@ class Entry(NamedTuple):
         if key.endswith("mem"):
             return bool(re.fullmatch(_SIZE, value))
         if key.endswith(("walltime", "cput")):
-            # Some versions of Torque give bare seconds, and then do so for CPU time too.
-            bare = (
-                self.whole and value.isdigit() and not re.search(r"used\.cput=\d+:", self.message)
-            )
-            return bare or bool(re.fullmatch(_CLOCK, value))
+            # Some versions of Torque give bare seconds, for CPU time first.
+            bare = self.whole and re.search(r"used\.cput=\d+ ", self.message)
+            return bool(re.fullmatch(rf"\d+|{_CLOCK}" if bare else _CLOCK, value))
         return self.whole
 
 
@@ -160,7 +158,8 @@ def _read(line: Line, form: re.Pattern[str]) -> Iterator[Entry]:
         starts = [at for at in starts if not any(begin < at < end for begin, end in names)]
     for start, end in zip(starts, [*starts[1:], len(text)]):
         part, hole, _ = text[start:end].partition("\0")
-        if match := form.match(part):
+        # A file holds one day, so a line of another day is only being quoted.
+        if part[:10] == text[starts[0] : starts[0] + 10] and (match := form.match(part)):
             month, day, year, clock, kind, job_id, message = match.groups()
             try:
                 time = datetime.fromisoformat(f"{year}-{month}-{day}T{clock}")

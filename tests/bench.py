@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests import bench_fanout, simulation
+from tests import bench_fanout, bench_trace, simulation
 from tests.command import padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import ROOT, wait_for
@@ -167,9 +167,13 @@ def fanout():
     bench_fanout.measure(show, timed)
 
 
+def trace():
+    bench_trace.measure(show, timed)
+
+
 if __name__ == "__main__":
     parts = {"speed": speed, "pause": pause, "scale": scale, "unattended": unattended}
-    parts["fanout"] = fanout
+    parts.update(fanout=fanout, trace=trace)
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}")
     for name in sys.argv[1:] or parts:

@@ -6,7 +6,8 @@ from __future__ import annotations
 _SAMPLED_SECONDS = 600
 # A job can sleep, but one that also has no memory was not measured.
 _IDLE_SECONDS = 3600
-_SLACK_SECONDS = 60
+# Nothing need confine a job to the processors that it asked for, but no node has this many.
+_MOST_CPUS = 2048
 
 
 def implausible(
@@ -20,16 +21,13 @@ def implausible(
     if elapsed_seconds is None or elapsed_seconds < 0:
         return {}
     found = {}
-    after = f"after {_clock(elapsed_seconds)}"
+    after = f"after {clock(elapsed_seconds)}"
     unmeasured = memory_bytes == 0 and elapsed_seconds >= _SAMPLED_SECONDS
     unseen = memory_bytes is None and elapsed_seconds >= _IDLE_SECONDS
     if cpu_seconds == 0 and (unmeasured or unseen):
         found["cpu"] = f"zero CPU time {after} is not credible"
-    # Nothing need confine a job to the processors that it asked for, but no node has this many.
-    elif cpu_seconds and cpu_seconds > 4096 * max(cpus or 1, 1) * (
-        elapsed_seconds + _SLACK_SECONDS
-    ):
-        found["cpu"] = f"{_clock(cpu_seconds)} of CPU time {after} is not credible"
+    elif cpu_seconds and cpus and cpu_seconds > _MOST_CPUS * cpus * (elapsed_seconds + 60):
+        found["cpu"] = f"{clock(cpu_seconds)} of CPU time {after} is not credible"
     if unmeasured:
         found["memory"] = f"zero memory {after} is not credible"
     elif memory_bytes and memory_bytes >= 1 << 56:
@@ -37,6 +35,6 @@ def implausible(
     return found
 
 
-def _clock(seconds: float) -> str:
-    whole = int(min(seconds, 1 << 70))
+def clock(seconds: float) -> str:
+    whole = int(seconds) if 0 <= seconds < 1 << 70 else 0
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"

@@ -1,0 +1,246 @@
+"""A Slurm job's history, from sacct."""
+
+from __future__ import annotations
+
+import pwd
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from padbpy import hostlist
+from padbpy.errors import UnknownJob, UsageError
+from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
+from padbpy.model.job import State
+from padbpy.model.snapshot import Note
+from padbpy.rmgr import ResourceManager
+
+from .moments import iso
+from .slurm_records import STATES
+from .slurm_sacct import NoAccounting, epoch, exact_seconds, rows, seconds, size, tres
+from .slurm_steps_used import Row, count, exit_of, state_of, step_of
+
+FIELDS = (
+    *("JobID", "JobIDRaw", "JobName", "User", "Group", "Partition", "State", "ExitCode"),
+    *("Submit", "Eligible", "Start", "End", "Elapsed", "Timelimit", "NodeList", "NNodes"),
+    *("AllocCPUS", "NTasks", "AllocTRES", "TotalCPU", "MaxRSS", "TRESUsageInTot"),
+)
+# Never 0, for which sacct shows every job.
+_JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
+_CONTINUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
+_LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
+_DAY = 86400
+_MOMENT = 5
+_SHORT = 600
+
+
+class _Run(NamedTuple):
+    job: Row
+    steps: list[Row]
+
+
+def history(manager: ResourceManager, job_id: str) -> History:
+    match = _JOB_ID.fullmatch(job_id)
+    if not match:
+        raise UnknownJob(
+            f"{job_id!r} is not a Slurm job id",
+            remedy="give one such as 123, 123_4 or 123+1; for PBS's logs, set -Opbs-log-dir=",
+        )
+    wanted = "".join(match.groups(""))
+    try:
+        runs = _own(_runs(rows(manager, FIELDS, "-D", "-j", wanted)), wanted)
+    except NoAccounting as error:
+        raise NoAccounting(
+            f"job {wanted} cannot be traced: {error.message}",
+            remedy=f"while Slurm remembers the job, use --job-info; {error.remedy}",
+        ) from None
+    if not runs:
+        raise UnknownJob(
+            f"Slurm's accounting has no job {wanted}",
+            remedy="check the id with sacct; a site can hide other users' jobs, or purge old ones",
+        )
+    runs, notes = _latest(runs)
+    parts: dict[str, list[_Run]] = {}
+    for run in runs:
+        parts.setdefault(run.job["JobID"], []).append(run)
+    if len(parts) == 1:
+        return replace(_single(runs), notes=notes)
+    return _several(wanted, list(parts.values()), notes)
+
+
+def _runs(table: list[Row]) -> list[_Run]:
+    runs: list[_Run] = []
+    last: dict[str, _Run] = {}
+    for row in table:
+        job_id, dot, _ = row["JobID"].partition(".")
+        if not dot:
+            runs.append(_Run(row, []))
+            last[job_id] = runs[-1]
+        elif job_id in last:
+            last[job_id].steps.append(row)
+    return sorted(runs, key=lambda run: epoch(run.job["Submit"]) or 0)
+
+
+def _own(runs: list[_Run], wanted: str) -> list[_Run]:
+    """sacct adds the rest of an array to one element's raw id."""
+    number, _, index = wanted.partition("_")
+
+    def is_own(row: Row) -> bool:
+        # Elements that have not started share a record, such as 12_[3-9%2].
+        waiting = re.fullmatch(rf"{re.escape(number)}_\[([0-9,-]+).*", row["JobID"])
+        if waiting and index:
+            spans = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", waiting[1])
+            return any(int(low) <= int(index) <= int(high or low) for low, high in spans)
+        return wanted in (row["JobID"], row["JobIDRaw"], re.split("[_+]", row["JobID"])[0])
+
+    return [run for run in runs if is_own(run.job)]
+
+
+def _latest(runs: list[_Run]) -> tuple[list[_Run], tuple[Note, ...]]:
+    """Ids are used again. A requeued job's next record is submitted as its last one ends."""
+    start, busy_until = 0, 0.0
+    for index, run in enumerate(runs):
+        submitted = epoch(run.job["Submit"]) or 0
+        if index and (run.job["User"] != runs[index - 1].job["User"] or submitted > busy_until):
+            start, busy_until = index, 0.0
+        grace = _DAY * (30 if state_of(run.job) in _CONTINUED else 1)
+        busy_until = max(busy_until, (epoch(run.job["End"]) or float("inf")) + grace)
+    if not start:
+        return runs, ()
+    day = (iso(epoch(runs[start - 1].job["Submit"])) or "an earlier day")[:10]
+    text = f"the id was also used on {day}, for a job that is not shown"
+    return runs[start:], (Note(text, "to see that one, use `sacct -D -j` with the id"),)
+
+
+def _single(runs: list[_Run]) -> History:
+    row = runs[-1].job
+    state = STATES.get(state_of(row))
+    status, signal = _exit(row) if state == "finished" else (None, None)
+    job = TracedJob(
+        id=row["JobID"],
+        rmgr="slurm",
+        state=state,
+        owner=row["User"] or None,
+        hosts=_hosts(row),
+        name=row["JobName"] or None,
+        group=row["Group"] or None,
+        scheduler_state=state_of(row) or None,
+    )
+    used = _resources(runs[-1]) if job.hosts != () else UNKNOWN_RESOURCES
+    events = [event for index, run in enumerate(runs) for event in _events(run, first=not index)]
+    return History(job, None, row["Partition"] or None, status, signal, used, (*events,), None, ())
+
+
+def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> History:
+    """An array or a heterogeneous job as a whole."""
+    each = [_single([run._replace(steps=[]) for run in runs]) for runs in parts]
+    first = each[0]
+    events = [
+        replace(event, text=f"{one.job.id}: {event.text}")
+        for one in each
+        for event in one.events[1:]
+    ]
+    states = Counter(one.job.scheduler_state or "unknown" for one in each)
+    job = replace(
+        first.job,
+        id=wanted,
+        state=next((s for s in _LIVELIEST if any(one.job.state == s for one in each)), None),
+        hosts=tuple(dict.fromkeys(host for one in each for host in one.job.hosts or ())),
+        scheduler_state=first.job.scheduler_state if len(states) == 1 else None,
+    )
+    what = "a heterogeneous job" if "+" in first.job.id else "an array"
+    summary = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
+    example = next((one.job.id for one in each if "[" not in one.job.id), f"{wanted}_1")
+    note = Note(
+        f"this is {what}, with these records: {summary}",
+        f"for exit status and resources, trace one by its id, such as {example}",
+    )
+    events = [*first.events[:1], *sorted(events, key=lambda e: datetime.fromisoformat(e.time))]
+    return History(
+        job,
+        None,
+        first.queue,
+        None,
+        None,
+        UNKNOWN_RESOURCES,
+        (*events,),
+        None,
+        (),
+        notes=(note, *notes),
+    )
+
+
+def _events(run: _Run, *, first: bool) -> Iterator[Event]:
+    row, hosts = run.job, _hosts(run.job)
+    submitted, eligible = epoch(row["Submit"]), epoch(row["Eligible"])
+    found: list[tuple[int | None, Kind, str]] = []
+    if first:
+        found.append((submitted, "queued", f"Queued in {row['Partition']} by {row['User']}"))
+    if submitted and eligible and eligible > submitted + _MOMENT and hosts != ():
+        found.append((eligible, "other", "Became eligible to start"))
+    if hosts != ():
+        found.append((epoch(row["Start"]), "started", "Started"))
+    for step in run.steps:
+        name = step["JobID"].partition(".")[2]
+        if name not in ("batch", "extern"):
+            label = f"Step {name} ({step['JobName']})"
+            found.append((epoch(step["Start"]), "step", f"{label} started"))
+            found.append((epoch(step["End"]), "step", f"{label} ended: {_outcome(step)}"))
+    if state_of(row) in ("REQUEUED", "RESIZING"):
+        kind: Kind = "requeued" if state_of(row) == "REQUEUED" else "other"
+        found.append((epoch(row["End"]), kind, "Requeued" if kind == "requeued" else "Resized"))
+    else:
+        found.append((epoch(row["End"]), "ended", f"Ended: {_outcome(row)}"))
+    # A step's end can be recorded just after its job's.
+    end = epoch(row["End"]) or float("inf")
+    for moment, kind, text in sorted(found, key=lambda one: min(one[0] or 0, end)):
+        if time := iso(moment):
+            yield Event(time, kind, text, "sacct", hosts or () if kind == "started" else ())
+
+
+def _outcome(row: Row) -> str:
+    status, signal = _exit(row)
+    text = row["State"]
+    if by := re.fullmatch(r"CANCELLED by ([0-9]{1,10})", text):
+        try:
+            text = f"CANCELLED by {pwd.getpwuid(int(by[1])).pw_name}"
+        except (KeyError, OverflowError):
+            text = f"CANCELLED by uid {by[1]}"
+    text += "" if status is None else f", exit status {status}"
+    return text + (f", signal {signal}" if signal else "")
+
+
+def _exit(row: Row) -> tuple[int | None, int | None]:
+    status, signal = exit_of(row["ExitCode"])
+    # A job that Slurm ended has 0:0, which would read as success.
+    return status if status or state_of(row) == "COMPLETED" else None, signal
+
+
+def _hosts(row: Row) -> tuple[str, ...] | None:
+    try:
+        return () if row["NodeList"] == "None assigned" else hostlist.expand(row["NodeList"])
+    except UsageError:
+        return None
+
+
+def _resources(run: _Run) -> Resources:
+    row = run.job
+    elapsed = seconds(row["Elapsed"])
+    # A step's figures arrive when it ends, and where nothing gathers them MaxRSS is empty.
+    over = STATES.get(state_of(row)) == "finished"
+    peaks = [step_of(s).peak_memory_bytes or 0 for s in run.steps if over and s["MaxRSS"]]
+    cpu = exact_seconds(row["TotalCPU"]) if over else None
+    # A short job can end before its first sample.
+    peak = max(peaks, default=None)
+    peak = peak if peak or (elapsed or 0) >= _SHORT else None
+    return Resources(
+        elapsed_seconds=elapsed,
+        cpu_seconds=cpu if cpu or peak is not None else None,
+        peak_memory_bytes=peak,
+        virtual_memory_bytes=None,
+        cpus=count(row["AllocCPUS"]) or None,
+        time_limit_seconds=seconds(row["Timelimit"]),
+        memory_limit_bytes=size(tres(row["AllocTRES"]).get("mem", ""), "M"),
+    )

@@ -1,0 +1,58 @@
+"""--trace on records that the test cluster cannot make."""
+
+import pytest
+
+from padbpy.errors import UnknownJob
+from padbpy_plugins import slurm_history
+
+START = 1_700_000_000
+
+
+def row(job_id="88", at=0, **fields):
+    times = {"Submit": at, "Start": at + 10, "End": at + 7210}
+    return {
+        **dict.fromkeys(slurm_history.FIELDS, ""),
+        **{name: str(START + offset) for name, offset in times.items()},
+        **{"JobID": job_id, "User": "ann", "State": "COMPLETED", "ExitCode": "0:0"},
+        **{"NodeList": "n1", "Elapsed": "02:00:00", "TotalCPU": "00:00:00", **fields},
+    }
+
+
+@pytest.fixture
+def trace(monkeypatch):
+    def run(job_id, *table):
+        monkeypatch.setattr(slurm_history, "rows", lambda *_: list(table))
+        return slurm_history.history(None, job_id)
+
+    return run
+
+
+def test_an_id_that_was_used_again(trace):
+    history = trace("88", row(State="FAILED"), row(at=90 * 86400))
+    assert [event.kind for event in history.events] == ["queued", "started", "ended"]
+    assert "also used" in history.notes[0].text
+
+
+def test_a_node_s_failure_and_the_next_run_are_one_job(trace):
+    history = trace("88", row(State="NODE_FAIL"), row(at=7210, NodeList="n2"))
+    assert [event.hosts for event in history.events if event.hosts] == [("n1",), ("n2",)]
+    assert (history.exit_status, history.notes) == (0, ())
+
+
+def test_unmeasured_is_not_zero(trace):
+    used = trace("88", row(), row("88.batch")).resources
+    assert (used.cpu_seconds, used.peak_memory_bytes) == (None, None)
+    used = trace("88", row(), row("88.batch", MaxRSS="0")).resources
+    assert (used.cpu_seconds, used.peak_memory_bytes) == (0, 0)
+
+
+def test_array_elements(trace):
+    waiting = {"State": "PENDING", "NodeList": "None assigned", "Start": "", "End": ""}
+    table = (row("88_1", JobIDRaw="89"), row("88_10"), row("88_[11-20%2]", **waiting))
+    assert trace("88_1", *table).job.id == trace("89", *table).job.id == "88_1"
+    assert trace("88_12", *table).job.state == "pending"
+    whole = trace("88", *table)
+    assert (whole.job.id, whole.job.state, whole.exit_status) == ("88", "pending", None)
+    for job_id in ("88_2", "8", "0", "-a", "88,89"):
+        with pytest.raises(UnknownJob):
+            trace(job_id, *table)
