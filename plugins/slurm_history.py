@@ -62,6 +62,8 @@ def history(manager: ResourceManager, job_id: str) -> History:
             remedy="check the id with sacct; a site can hide other users' jobs, or purge old ones",
         )
     runs, notes = _latest(runs)
+    if any(_is_stub(run.job) for run in runs):
+        notes += (Note("Slurm's record of the job is not complete yet", "try again in a minute"),)
     parts: dict[str, list[_Run]] = {}
     for run in runs:
         parts.setdefault(run.job["JobID"], []).append(run)
@@ -124,7 +126,7 @@ def _single(runs: list[_Run]) -> History:
         state=state,
         owner=row["User"] or None,
         hosts=_hosts(row),
-        name=row["JobName"] or None,
+        name=None if _is_stub(row) else row["JobName"] or None,
         group=row["Group"] or None,
         scheduler_state=state_of(row) or None,
     )
@@ -177,10 +179,11 @@ def _events(run: _Run, *, first: bool) -> Iterator[Event]:
     submitted, eligible = epoch(row["Submit"]), epoch(row["Eligible"])
     found: list[tuple[int | None, Kind, str]] = []
     if first:
-        found.append((submitted, "queued", f"Queued in {row['Partition']} by {row['User']}"))
+        text = f"Queued in {row['Partition']} by {row['User']}"
+        found.append((submitted, "queued", text if row["Partition"] else "Queued"))
     if submitted and eligible and eligible > submitted + _MOMENT and hosts != ():
         found.append((eligible, "other", "Became eligible to start"))
-    if hosts != ():
+    if hosts or run.steps or seconds(row["Elapsed"]):
         found.append((epoch(row["Start"]), "started", "Started"))
     for step in run.steps:
         name = step["JobID"].partition(".")[2]
@@ -220,9 +223,15 @@ def _exit(row: Row) -> tuple[int | None, int | None]:
 
 def _hosts(row: Row) -> tuple[str, ...] | None:
     try:
-        return () if row["NodeList"] == "None assigned" else hostlist.expand(row["NodeList"])
+        hosts = () if row["NodeList"] == "None assigned" else hostlist.expand(row["NodeList"])
     except UsageError:
         return None
+    return hosts or (None if _is_stub(row) else ())
+
+
+def _is_stub(row: Row) -> bool:
+    """News of a step can reach the database some seconds before that of its job."""
+    return row["JobName"] == "allocation" and not row["Partition"]
 
 
 def _resources(run: _Run) -> Resources:

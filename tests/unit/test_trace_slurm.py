@@ -46,6 +46,12 @@ def test_unmeasured_is_not_zero(trace):
     assert (used.cpu_seconds, used.peak_memory_bytes) == (0, 0)
 
 
+def test_a_record_that_is_not_complete_yet(trace):
+    history = trace("88", row(JobName="allocation", NodeList="None assigned"))
+    assert (history.job.name, history.job.hosts, history.events[0].text) == (None, None, "Queued")
+    assert "not complete" in history.notes[0].text
+
+
 def test_array_elements(trace):
     waiting = {"State": "PENDING", "NodeList": "None assigned", "Start": "", "End": ""}
     table = (row("88_1", JobIDRaw="89"), row("88_10"), row("88_[11-20%2]", **waiting))
