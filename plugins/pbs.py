@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from padbpy import hostlist
@@ -42,6 +43,11 @@ _UNKNOWN_JOB_STATUS = 153
 class Pbs(ResourceManager):
     name = "pbs"
     order = 20
+
+    @cached_property
+    def _sessions(self) -> dict[str, tuple[int, str]]:
+        """By job id: the session of its script and that session's host, as last described."""
+        return {}
 
     def detect(self) -> bool:
         found = qstat.on_path()
@@ -102,7 +108,9 @@ class Pbs(ResourceManager):
         same = rf"{re.escape(number)}(?i:{suffix})(?::\d+)?"
         # Torque's folder; the cgroup hook's, under a prefix that a site chooses; older hooks'.
         folders = r"(?:torque|jobid|(?i:pbspro))"
-        return Marks(cgroups=(rf"/{folders}/{same}(?:/|$)",), variable="PBS_JOBID", value=same)
+        session, host = self._sessions.get(job.id, (None, None))
+        cgroups = (rf"/{folders}/{same}(?:/|$)",)
+        return Marks(cgroups, "PBS_JOBID", same, session=session, session_host=host)
 
     def details(self, job: Job) -> Details | None:
         from .pbs_details import details
@@ -172,13 +180,18 @@ class Pbs(ResourceManager):
         used = re.fullmatch(
             r"(\d{1,9}):(\d\d):(\d\d)", record.early("resources_used.walltime") or ""
         )
+        # A requeued job can still show the hosts of its last run.
+        hosts = () if state == "pending" or "[]" in record.id else _hosts(record, state)
+        session = record.late("session_id") or ""
+        self._sessions.pop(record.id, None)
+        if hosts and re.fullmatch(r"[1-9][0-9]{0,8}", session):
+            self._sessions[record.id] = int(session), hosts[0]
         return Job(
             id=record.id,
             rmgr=self.name,
             state=state,
             owner=_owner(record),
-            # A requeued job can still show the hosts of its last run.
-            hosts=() if state == "pending" or "[]" in record.id else _hosts(record, state),
+            hosts=hosts,
             name=next((value for key, value in record.attributes if key == "job_name"), None),
             group=_account(record.late("egroup")),
             scheduler_state=letter,

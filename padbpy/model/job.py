@@ -35,3 +35,6 @@ class Marks:
     pid: int | None = None
     # That process is the whole job, as rank 0.
     single: bool = False
+    # The session that the job's script leads, and the host on which that id means it.
+    session: int | None = None
+    session_host: str | None = None

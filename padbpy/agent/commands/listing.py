@@ -1,0 +1,199 @@
+"""Answering `ListCommands`. It only reads /proc and the script: no process is paused."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from padbpy.agent import bounded, procfs
+from padbpy.agent.commands import facts
+from padbpy.agent.commands.lines import Lines
+from padbpy.agent.commands.script import JobHere, by_age, is_daemon, is_ours, spooled
+from padbpy.agent.ranks.processes import Process, scan
+from padbpy.model.commands import Command, Descendant, ListCommands, NodeCommands, Shell
+from padbpy.model.job import Marks
+from padbpy.model.protocol import machine_id
+
+_PATIENCE = 2
+_TRIES = 3  # a script of short commands may move on while it is being read
+_WAITS = ("wait4", "waitid")
+
+
+def list_commands(
+    request: ListCommands, marks: Marks, members: list[int], deadline: float
+) -> NodeCommands:
+    """`members` will not do: it lacks those that only their session ties to the job."""
+    for _ in range(_TRIES):
+        look = _Look(request, marks, deadline)
+        answer = look.everything() if request.scriptless else look.script()
+        if look.steady or time.monotonic() + 2 * _PATIENCE > deadline:
+            break
+    return answer
+
+
+class _Look:
+    def __init__(self, request: ListCommands, marks: Marks, deadline: float) -> None:
+        self._deadline = deadline
+        self._asker = request.asker_pid if request.asker_machine == machine_id() else None
+        self._job = JobHere(scan(request.uid, deadline), marks, request)
+        self.steady = True
+
+    def everything(self) -> NodeCommands:
+        commands = []
+        for root in filter(self._shown, self._job.roots):
+            prompt = facts.is_shell(root) and not facts.operand(root) and "-c" not in root.argv
+            commands += self._of_shell(root) if prompt else self._describe([root])
+        return NodeCommands(tuple(commands))
+
+    def script(self) -> NodeCommands:
+        top = self._job.top()
+        if top is None:
+            return NodeCommands()
+        strays = self._describe(list(filter(self._shown, self._job.strays(top))))
+        strays = [replace(one, background=True) for one in strays]
+        if top.stalled or not (facts.is_shell(top) or spooled(top)):
+            return NodeCommands((*self._describe([top]), *strays))
+        commands, call = self._of_shell(top), facts.call(top.pid)
+        self.steady &= bool(commands) or call not in _WAITS
+        if not (commands or facts.is_shell(top)):  # a script in Python, say, is doing the work
+            commands = [replace(one, script=spooled(top)) for one in self._describe([top])]
+        name = os.path.basename(top.exe or top.name)
+        shell = Shell(top.pid, name, top.stat.state, facts.link(top.pid, "cwd"), call)
+        return NodeCommands((*commands, *strays), shell)
+
+    def _shown(self, process: Process) -> bool:
+        return not (process.dead or process.pid == self._asker or is_ours(process))
+
+    def _children(self, process: Process) -> list[Process]:
+        return sorted(filter(self._shown, process.children), key=by_age)
+
+    def _below(self, top: Process) -> Iterator[Process]:
+        pending = self._children(top)[::-1]
+        while pending:
+            yield (process := pending.pop())
+            pending += self._children(process)[::-1]
+
+    def _of_shell(self, shell: Process) -> list[Command]:
+        """Its children, with each subshell replaced by what that is running."""
+        branch: dict[Process, Process] = {}  # the shell's child under which each one is
+        pipeline: dict[Process, int] = {}
+        leaves, pending = [], [shell]
+        while pending:
+            process = pending.pop()
+            children = [child for child in self._children(process) if not is_daemon(child)]
+            copy = process.stat.forked and facts.is_shell(shell) and process.argv == shell.argv
+            if process is shell or (copy and children):
+                piped = _pipelines(children)
+                for child in children:
+                    branch[child] = branch.get(process, child)
+                    if number := pipeline.get(process) or piped.get(child):
+                        pipeline[child] = number
+                pending += children[::-1]
+            else:
+                leaves.append((process, copy))
+        by_pid = {one.pid: one for one in self._describe([process for process, _ in leaves])}
+        commands = {
+            process: replace(by_pid[process.pid], pipeline=pipeline.get(process), subshell=copy)
+            for process, copy in leaves
+            if process.pid in by_pid
+        }
+        newest = max(shell.children, key=by_age, default=shell)
+        last = {p for p in commands if branch[p] is newest or _alike(pipeline, branch[p], newest)}
+        # The script is often on a shared file system.
+        (placed,) = bounded.each(
+            lambda _: self._placed(shell, commands, last),
+            [None],
+            patience=_PATIENCE,
+            deadline=self._deadline,
+        )
+        return list(commands.values()) if isinstance(placed, Exception) else placed
+
+    def _placed(
+        self, shell: Process, commands: dict[Process, Command], last: set[Process]
+    ) -> list[Command]:
+        script = facts.open_script(shell) if facts.is_shell(shell) else None
+        path = script.path if script else spooled(shell)
+        named = {process: replace(one, script=path) for process, one in commands.items()}
+        data = script and commands and facts.contents(shell, script)
+        if not (script and data):
+            return list(named.values())
+        bash = script.fd > 0 and "bash" in os.path.basename(shell.exe or "")
+        offset = facts.offset(shell.pid, script.fd) if bash else None
+        waiting = facts.call(shell.pid) in _WAITS
+        # The offset is that of these children only if the shell has not moved on since the scan.
+        now = {pid for pid, stat in procfs.every_stat().items() if stat.parent == shell.pid}
+        if bash and now != {child.pid for child in shell.children}:
+            self.steady = False
+            return list(named.values())
+        places = {(p.environ or {}).get("PATH", "") for p in (shell, *commands)}
+        lines = Lines(data, offset, cache(lambda word: _may_exec(word, shell.pid, places)))
+        for process, one in named.items():
+            if one.argv and not one.subshell:
+                line, text, background = lines.origin(one.argv, awaited=waiting and process in last)
+                named[process] = replace(one, line=line, line_text=text, background=background)
+        return list(named.values())
+
+    def _describe(self, processes: list[Process]) -> list[Command]:
+        """The caller fills in the host, and what the script tells."""
+        trees = {process: list(self._below(process)) for process in processes}
+        everyone = [p for top, tree in trees.items() for p in (top, *tree) if not p.stalled]
+        read = bounded.by_key(lambda p: facts.argv(p.pid), everyone, self._deadline, _PATIENCE)
+        argvs = {p: argv for p, argv in read.items() if isinstance(argv, tuple)}
+        gone = {p for p, argv in read.items() if argv is None}
+        self.steady &= gone.isdisjoint(processes)
+        return [
+            Command(
+                "",
+                top.pid,
+                top.stat.name,
+                argvs.get(top),
+                top.stat.state,
+                int(facts.age(top)),
+                facts.link(top.pid, "cwd"),
+                script=None,
+                line=None,
+                line_text=None,
+                background=None,
+                descendants=tuple(_descendant(p, argvs.get(p)) for p in tree if p not in gone),
+            )
+            for top, tree in trees.items()
+            if top not in gone
+        ]
+
+
+def _descendant(process: Process, argv: tuple[str, ...] | None) -> Descendant:
+    stat = process.stat
+    return Descendant(
+        process.pid, stat.parent, stat.name, argv, stat.state, int(facts.age(process))
+    )
+
+
+def _alike(pipeline: dict[Process, int], one: Process, other: Process) -> bool:
+    return one in pipeline and pipeline[one] == pipeline.get(other)
+
+
+def _pipelines(siblings: list[Process]) -> dict[Process, int]:
+    """For those that are joined by pipes, the pid of the first. They come oldest first."""
+    numbers: dict[Process, int] = {}
+    writer = None
+    for process in siblings:
+        source = facts.link(process.pid, "fd/0") or ""
+        if writer and source.startswith("pipe:") and source == facts.link(writer.pid, "fd/1"):
+            numbers[process] = numbers.setdefault(writer, writer.pid)
+        writer = process
+    return numbers
+
+
+def _may_exec(word: str, pid: int, paths: set[str]) -> bool:
+    """False only for a compiled program, or a script that has no exec."""
+    folders = [""] if "/" in word else [folder for path in paths for folder in path.split(":")]
+    places = {os.path.join(f"/proc/{pid}/cwd", folder, word) for folder in folders}
+    heads = {place: facts.small_file(place, 4, whole=False) for place in places}
+    scripts = [facts.small_file(p) for p, head in heads.items() if head not in (None, b"\x7fELF")]
+    # bash runs a script with no #! in a subshell, whose commands then pass for its own.
+    plain = (s and s.startswith(b"#!") and not re.search(rb"\bexec", s) for s in scripts)
+    return not (any(heads.values()) and all(plain))

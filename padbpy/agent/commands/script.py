@@ -1,0 +1,117 @@
+"""Finding the process that runs a job's script, among the job's processes on a node."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from padbpy.agent.commands import facts, torque
+from padbpy.agent.ranks.membership import sort_out
+from padbpy.agent.ranks.processes import Process
+from padbpy.agent.ranks.roles import is_agent
+from padbpy.model.commands import ListCommands
+from padbpy.model.job import Marks
+from padbpy.model.protocol import machine_id
+
+# The copies of a script that Slurm, PBS, Grid Engine, LSF and Flux run.
+_SPOOLED = re.compile(
+    r"/(slurm_script|[^/]+\.SC|job_scripts/\d+|\.lsbatch/[\d.]+(\.shell)?|jobtmp-[^/]+/script)$"
+)
+# What a scheduler or a login puts among a job's processes.
+_DAEMONS = re.compile(r"pbs_demux|pbs_mom|slurmstepd|res|sge_shepherd|qrsh_starter|sshd(-session)?")
+
+
+class JobHere:
+    def __init__(self, processes: list[Process], marks: Marks, request: ListCommands) -> None:
+        self._marks = marks
+        self._first = request.first_machine == machine_id()
+        self._pid = marks.pid if request.asker_machine == machine_id() else None
+        verdicts = sort_out(processes, marks, self._pid)
+        self._session = self._session_here(request)
+        for process in processes if self._session else ():
+            # An id may have been used again since, so another job's mark outweighs it.
+            if process.owned and facts.session(process.pid) == self._session:
+                verdicts.setdefault(process, verdicts.get(process.parent or process, True))
+        members = [p for p in processes if verdicts.get(p) and not (p.dead or is_daemon(p))]
+        self._members = sorted(members, key=by_age)
+        inside = set(members)
+        self.roots = [p for p in self._members if inside.isdisjoint(p.ancestors())]
+
+    def top(self) -> Process | None:
+        """What runs the script, or the program that has replaced it by exec."""
+        if self._marks.pid is not None:
+            return next((p for p in self._members if p.pid == self._pid), None)
+        if self._marks.variable == "SLURM_JOB_ID":
+            batch = (p for p in self.roots if _step(p) == "batch" or (not _step(p) and spooled(p)))
+            return next(batch, None)
+        led = [p for p in self.roots if p.pid == self._session]
+        if not (led or self._first):
+            return None
+        family = [p for root in led for p in (root, *root.descendants())] or self._members
+        top = min(filter(spooled, family), key=by_age, default=None)
+        top = top or next(iter(led or self.roots), None)
+        return top and _within(top)
+
+    def strays(self, top: Process) -> list[Process]:
+        """What the script started, and has lost its parent since."""
+        session, above = facts.session(top.pid), set(top.ancestors())
+        return [
+            root
+            for root in self.roots
+            if root is not top and root not in above and by_age(root) > by_age(top)
+            if facts.session(root.pid) == session
+            or _step(root) == "batch"
+            or (root.stat.parent == 1 and "SLURM_STEP_ID" not in (root.environ or ()))
+        ]
+
+    def _session_here(self, request: ListCommands) -> int | None:
+        marks = self._marks
+        if not self._first or marks.variable != "PBS_JOBID":
+            return None
+        saved = torque.session_of(marks.value or "(?!)", request.pbs_homes)
+        return saved or (marks.session if marks.session_host == request.first_host else None)
+
+
+def by_age(process: Process) -> tuple[int, int]:
+    return process.stat.started, process.pid
+
+
+def is_daemon(process: Process) -> bool:
+    return bool(_DAEMONS.fullmatch(process.stat.name))
+
+
+def is_ours(process: Process) -> bool:
+    """An agent, or the srun that carries some."""
+    return is_agent(process) or "--job-name=padbpy" in process.argv[:4]
+
+
+def spooled(process: Process) -> str | None:
+    """The scheduler's copy of the script, if the process is interpreting that."""
+    path = facts.operand(process)
+    if not path and facts.is_shell(process) and (script := facts.open_script(process)):
+        path = script.path
+    # The kernel names a process after its script, unless that starts with `#!/usr/bin/env`.
+    named = path and os.path.basename(path)[:15] == process.stat.name
+    interprets = named or process.interpreter or facts.is_shell(process)
+    return path if path and interprets and _SPOOLED.search(path) else None
+
+
+def _step(process: Process) -> str | None:
+    title = " ".join(process.parent.argv) if process.parent else ""
+    steps: list[str] = re.findall(r"^slurmstepd: \[[^.]+\.(\w+)", title)
+    steps += re.findall(r"/step_(\w+)", " ".join(process.cgroups))
+    return steps[0] if steps else (process.environ or {}).get("SLURM_STEP_ID")
+
+
+def _within(top: Process) -> Process:
+    """The script's own shell, where a scheduler has put another around it."""
+    children = [child for child in top.children if not is_daemon(child) and not child.dead]
+    if not facts.is_shell(top) or not children:
+        return top
+    child = max(children, key=by_age)
+    if (spooled(child) or "").endswith(".shell") and not child.stat.forked:  # LSF's
+        return child
+    # PBS starts a login shell, and writes the script's name to its standard input.
+    fed = len(top.argv) == 1 and (facts.link(top.pid, "fd/0") or "").startswith("pipe:")
+    fed = fed and not facts.open_script(top)
+    return child if fed and facts.is_shell(child) and facts.open_script(child) else top

@@ -1,0 +1,203 @@
+"""The simple commands of a script in the language of sh and bash. Nothing is run or expanded."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from padbpy.agent.commands.words import Unparsed, Words
+
+_END = r"(?![^\s;&|<>()`])"
+_OPENER = re.compile(rf"(?:if|while|until|for|select|case|\{{|\[\[){_END}|\(\(?")
+_CLOSER = re.compile(rf"(?:then|elif|else|fi|do|done|esac|\}}){_END}|\)|;;&?|;&")
+_PREFIX = re.compile(r"(?:(?:!|time(?:[ \t]+-p)?)[ \t]+)+")
+_FUNCTION = re.compile(r"function[ \t]+[\w:.-]+(?:[ \t]*\([ \t]*\))?|[\w:.-]+[ \t]*\([ \t]*\)")
+_REDIRECTION = re.compile(r"(?:\d*|\{\w+\})(?:<<<|<<-?|>>|[<>]&|<>|>\||[<>](?!\())|&>>?")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^]\n]*\])?\+?=")
+_JOINER = re.compile(r"&&|\|\||\|&?")
+_SEPARATOR = re.compile(r";(?![;&])|&")
+_IN = re.compile(rf"in{_END}")
+_TEST_END = re.compile(rf"\]\]{_END}")
+_LINE = re.compile(r"[^\n]*\n?")
+# The keywords that may follow each one's commands.
+_NEXT = {
+    "if": ("then",),
+    "elif": ("then",),
+    "then": ("elif", "else", "fi"),
+    "else": ("fi",),
+    **dict.fromkeys(("while", "until", "for", "select"), ("do",)),
+    "do": ("done",),
+    "{": ("}",),
+    "(": (")",),
+}
+
+
+@dataclass(eq=False)
+class Simple:
+    words: tuple[str | None, ...]  # None stands for an expansion, which gives any number of words
+    start: int
+    end: int
+    unit: int  # the shell reads a unit, which is a line or a whole construct, and then runs it
+    function: str | None
+    background: bool = False
+
+
+@dataclass(frozen=True)
+class Script:
+    commands: list[Simple]
+    ends: list[int]  # of each unit
+
+
+def parse(text: str) -> Script | None:
+    parser = _Parser(text)
+    try:
+        if parser.commands_until(top=True):
+            return None
+    except (Unparsed, RecursionError):
+        return None
+    return Script(parser.found, parser.ends)
+
+
+class _Parser(Words):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.found: list[Simple] = []
+        self.ends: list[int] = []
+        self._function: str | None = None
+        self._documents: list[tuple[str, bool, bool]] = []  # its last line, <<-, and unquoted
+
+    def substitution(self, closer: str, *, background: bool = False) -> None:
+        first = len(self.found)
+        if self.commands_until() != closer:
+            raise Unparsed
+        for command in self.found[first:]:
+            command.background |= background
+
+    def commands_until(self, *, top: bool = False) -> str:
+        """Read as far as a closing keyword and give that, or the empty string at the end."""
+        begun = False
+        while True:
+            self.skip_blanks()
+            if self.sees("\n") or self.at == len(self.text):
+                self._newline()
+                self.ends += [self.at] if top and begun else []
+                begun = False
+                if self.at == len(self.text):
+                    return ""
+            elif closer := self.take(_CLOSER):
+                return closer
+            elif self._backquoted and self.sees("`"):
+                return self._next()
+            else:
+                begun = True
+                self._list()
+
+    def _list(self) -> None:
+        first = len(self.found)
+        self._command()
+        while self.take(_JOINER):
+            self._skip_lines()
+            self._command()
+        if self.take(_SEPARATOR) == "&":
+            for command in self.found[first:]:
+                command.background = True
+
+    def _command(self) -> None:
+        self.take(_PREFIX)
+        if heading := self.take(_FUNCTION):
+            outer, self._function = self._function, re.findall(r"[\w:.-]+", heading)[-1]
+            self._skip_lines()
+            self._command()
+            self._function = outer
+            return
+        start, opener = self.at, self.take(_OPENER)
+        if opener:
+            self._compound(opener)
+        words = self._words(assignments=True) if not opener or self._redirection() else []
+        self.skip_blanks()
+        if self.at == start or (opener and words) or words[:1] in (["coproc"], ["alias"]):
+            raise Unparsed
+        if words:
+            self._add(tuple(words), start)
+
+    def _words(self, *, assignments: bool) -> list[str | None]:
+        words: list[str | None] = []
+        while True:
+            self.skip_blanks()
+            if self._redirection():
+                continue
+            if not self.at_word():
+                return words
+            skipped = assignments and not words and _ASSIGNMENT.match(self.text, self.at)
+            word = self.word()
+            words += [] if skipped else [word]
+
+    def _redirection(self) -> bool:
+        self.skip_blanks()
+        operator = self.take(_REDIRECTION).lstrip("0123456789")
+        if operator:
+            self.skip_blanks()
+            start, word = self.at, self.word()
+            if operator in ("<<", "<<-"):
+                if word is None:
+                    raise Unparsed
+                self._documents.append((word, operator == "<<-", self.at - start == len(word)))
+        return bool(operator)
+
+    def _compound(self, keyword: str) -> None:
+        if keyword == "((":
+            self.at -= 2
+            self.balanced("(", ")")
+        elif keyword == "[[":
+            while not self.take(_TEST_END):
+                self.word() if self.at_word() else self._next()
+        elif keyword == "case":
+            self._case()
+        elif keyword in ("for", "select"):
+            self._loop_heading()
+        while keyword in _NEXT:
+            expected, keyword = _NEXT[keyword], self.commands_until()
+            if keyword not in expected:
+                raise Unparsed
+
+    def _loop_heading(self) -> None:
+        self.skip_blanks()
+        self.balanced("(", ")") if self.sees("((") else self.word()
+        self._skip_lines()
+        if self.take(_IN):
+            self._words(assignments=False)
+        self.take(_SEPARATOR)
+
+    def _case(self) -> None:
+        self.skip_blanks()
+        self.word()
+        self._skip_lines()
+        closer = self.take(_IN)
+        while closer in ("in", ";;", ";&", ";;&"):
+            self._skip_lines()
+            if not (closer := self.take(_CLOSER)):
+                while not self.sees(")"):
+                    self.word() if self.at_word() else self._next()
+                self.at += 1
+                closer = self.commands_until()
+        if closer != "esac":
+            raise Unparsed
+
+    def _skip_lines(self) -> None:
+        self.skip_blanks()
+        while self.sees("\n"):
+            self._newline()
+            self.skip_blanks()
+
+    def _newline(self) -> None:
+        self.take(_LINE)
+        documents, self._documents = self._documents, []
+        for last, tabs, expanded in documents:
+            while line := self.take(_LINE):
+                if (line.lstrip("\t") if tabs else line).removesuffix("\n") == last:
+                    break
+                if expanded and ("$(" in line or "`" in line):
+                    self._add((None,), self.at - len(line), self.at - 1)
+
+    def _add(self, words: tuple[str | None, ...], start: int, end: int | None = None) -> None:
+        self.found.append(Simple(words, start, end or self.at, len(self.ends), self._function))

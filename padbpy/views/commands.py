@@ -1,0 +1,154 @@
+"""--current-command: each command with its place, its line and the processes under it."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from padbpy.model.commands import Command, Descendant
+from padbpy.model.snapshot import Snapshot
+from padbpy.views import overview, words
+from padbpy.views.terminal import Styled
+
+_MOST_IN_FULL = 4  # with more than these, each command gets two lines
+_MOST_COMMANDS = 12
+_TREE_ROWS = 16  # shared among the commands
+_MOST_TEXT_ROWS = 4
+_LONGEST_COMMAND = 2000
+_LONGEST_ROW = 120
+_ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
+
+
+def lines(snapshot: Snapshot) -> Iterator[str]:
+    yield _headline(snapshot)
+    commands = snapshot.commands
+    if not commands:
+        yield "What it is running is unknown." if commands is None else "It is running no command."
+    groups = _grouped(commands or ())
+    full = len(groups) <= _MOST_IN_FULL
+    for index, group in enumerate(groups[:_MOST_COMMANDS]):
+        yield from [""] if full or not index else []
+        before = groups[index - 1][0] if index else None
+        yield from _command(group, before, _TREE_ROWS // len(groups) if full else 0)
+    if left := sum(map(len, groups[_MOST_COMMANDS:])):
+        yield f"And {words.count(left, 'more command')}; --json lists all."
+    caveats = list(overview.caveats(snapshot))
+    yield from [""] if caveats and commands else []
+    yield from caveats
+
+
+def quoted(argv: Sequence[str]) -> str:
+    """As it could be typed to bash."""
+    return " ".join(map(_word, argv))
+
+
+def _word(word: str) -> str:
+    if word.isprintable():
+        return word if re.fullmatch(r"[\w@%+=:,./-]+", word) else shlex.quote(word)
+    return (
+        "$'" + "".join(_ESCAPES.get(c) or (c if c.isprintable() else _bytes(c)) for c in word) + "'"
+    )
+
+
+def _bytes(character: str) -> str:
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    return "".join(f"\\x{byte:02x}" for byte in character.encode("utf-8", errors))
+
+
+def _headline(snapshot: Snapshot) -> str:
+    job = snapshot.job
+    text = f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr}): {job.state}"
+    if job.state == "running" and job.elapsed_seconds is not None:
+        text += f" for {words.duration(job.elapsed_seconds)}"
+    return text + (f" on {words.hosts(job.hosts)}" if job.hosts else "")
+
+
+def _grouped(commands: Sequence[Command]) -> list[list[Command]]:
+    """Copies of one command go together, and those in the background go last."""
+    alike = defaultdict(list)
+    for one in commands:
+        piped = one.pipeline and (one.host, one.pid)
+        alike[one.argv, one.name, one.folder, one.line, one.background, one.state, piped].append(
+            one
+        )
+    return sorted(alike.values(), key=lambda group: bool(group[0].background))
+
+
+def _title(process: Command | Descendant, longest: int) -> str:
+    text = quoted(process.argv) if process.argv else f"{process.name} (its arguments are unknown)"
+    return _cut(text, longest)
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}... (--json has it whole)"
+
+
+def _command(group: list[Command], before: Command | None, rows: int) -> Iterator[str]:
+    one = group[0]
+    piped = one.pipeline and before and (before.host, before.pipeline) == (one.host, one.pipeline)
+    title = _title(one, _LONGEST_COMMAND if rows else _LONGEST_ROW)
+    title = "(a subshell, running builtins)" if one.subshell else title
+    yield Styled("| " if piped else "", (title, "bold"))
+    hosts = words.hosts(dict.fromkeys(each.host for each in group))
+    ages = sorted(each.elapsed_seconds for each in group)
+    age = " to ".join(dict.fromkeys(map(words.duration, (ages[0], ages[-1]))))
+    parts = [f"{_pids(group)} on {hosts}", f"for {age}", *_state(one)]
+    parts += ["in the background"] if one.background else []
+    if not rows:
+        parts += [f"line {one.line}"] if one.line is not None else []
+        parts += [f"in {one.folder}"] if one.folder else []
+        yield f"  {', '.join(parts)}"
+        return
+    yield f"  Process  {', '.join(parts)}"
+    yield f"  Folder   {one.folder or 'unknown'}"
+    if one.line is not None:
+        yield f"  Script   {one.script or 'unknown'}, line {one.line}" + ":" * bool(one.line_text)
+        text = one.line_text.split("\n") if one.line_text else []
+        yield from (
+            f"             {_cut(row.strip(), _LONGEST_ROW)}" for row in text[:_MOST_TEXT_ROWS]
+        )
+        yield from ["             ..."] if len(text) > _MOST_TEXT_ROWS else []
+    elif one.script:
+        yield f"  Script   {one.script}; the line cannot be told for certain"
+    tree = list(_tree(one, rows))
+    if tree and len(group) > 1:
+        tree.insert(0, f"under pid {one.pid} on {one.host}:")
+    yield from (f"  {'' if index else 'Tree':9}{row}" for index, row in enumerate(tree))
+
+
+def _state(process: Command | Descendant) -> list[str]:
+    usual = process.state in ("R", "S")
+    return [] if usual else [words.STATES.get(process.state, f"in state {process.state}")]
+
+
+def _pids(group: Sequence[Command] | Sequence[Descendant]) -> str:
+    if len(group) == 1:
+        return f"pid {group[0].pid}"
+    some = ", ".join(str(one.pid) for one in group[:3]) + (", ..." if len(group) > 3 else "")
+    return f"{len(group):,} copies, pids {some}"
+
+
+def _tree(command: Command, rows: int) -> Iterator[str]:
+    children = defaultdict(list)
+    for one in command.descendants:
+        children[one.parent_pid].append(one)
+
+    def under(parents: Sequence[int], indent: str) -> list[tuple[list[Descendant], str, bool]]:
+        """Like siblings share a row, and so do their children. The last comes first."""
+        alike = defaultdict(list)
+        for one in (child for pid in parents for child in children.pop(pid, ())):
+            alike[one.argv, one.name, tuple(_state(one))].append(one)
+        return [(group, indent, not n) for n, group in enumerate(reversed(alike.values()))]
+
+    pending, left = under([command.pid], ""), len(command.descendants)
+    while pending and rows:
+        group, indent, last = pending.pop()
+        age = words.duration(max(one.elapsed_seconds for one in group))
+        about = ", ".join([_pids(group), age, *_state(group[0])])
+        yield f"{indent}{'└' if last else '├'}─ {_title(group[0], _LONGEST_ROW)}  ({about})"
+        pending += under([one.pid for one in group], indent + ("   " if last else "│  "))
+        rows, left = rows - 1, left - len(group)
+    if left:
+        yield f"And {left:,} more; --json lists all."
