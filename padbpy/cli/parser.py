@@ -12,15 +12,6 @@ from padbpy import __version__
 from padbpy.cli import spelling
 from padbpy.errors import UsageError
 
-_EXAMPLES = """examples:
-  padbpy --full-report 4711       stacks, variables and message queues of a job
-  padbpy -x -t 4711               its stacks, merged into a tree
-  padbpy -X -r 2 4711             rank 2's stack, with parameters and locals
-  padbpy -Ormgr=mpirun -Q 8812    the message queues of the mpirun with pid 8812
-  padbpy --run -- srun ./solver   run it, and end it with status 124 if it deadlocks
-
-exit status: 0 complete, 1 nothing collected, 2 bad usage, 3 some ranks or hosts missing"""
-
 _QUADRICS = ("-s", "--statistics-total", "-g", "--group", "-D", "--set-debug", "--local-stats")
 _SETTINGS = ("signal", "proc_format", "strip_below_main", "strip_above_wait")
 _ONLY_FOR = {
@@ -43,7 +34,32 @@ class _Gone(argparse.Action):
         )
 
 
+class _Generate(argparse.Action):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: object,
+        values: object,
+        option_string: str | None = None,
+    ) -> NoReturn:
+        from padbpy.cli import completion, man_page
+
+        script = completion.SHELLS[str(values)] if values else man_page.page
+        parser._print_message(script(parser))
+        parser.exit()
+
+
 class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        from padbpy.cli import helping
+
+        return helping.text(self)
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        """argparse's own hides a failure to write."""
+        sys.stdout.write(message)
+        sys.stdout.flush()
+
     def error(self, message: str) -> NoReturn:
         import difflib
 
@@ -60,46 +76,63 @@ def build() -> argparse.ArgumentParser:
         prog="padb" if os.path.basename(sys.argv[0]) == "padb" else "padbpy",
         usage="%(prog)s MODE [OPTIONS] JOBID...\n       %(prog)s [OPTIONS] --run -- COMMAND...",
         description="Show the stacks and message queues of a running MPI job, leaving it unharmed.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
         allow_abbrev=False,  # `spelling` does that, for padb's flags alone
     )
 
-    def flags(title: str, *rows: tuple[str, str]) -> argparse._ArgumentGroup:
-        group = parser.add_argument_group(title)
+    def switches(group: argparse._ArgumentGroup, *rows: tuple[str, str]) -> None:
         for names, help in rows:
             group.add_argument(*names.split(), action="store_true", help=help)
+
+    def flags(title: str, *rows: tuple[str, str]) -> argparse._ArgumentGroup:
+        group = parser.add_argument_group(title)
+        switches(group, *rows)
         return group
 
     flags(
-        "what to show",
+        "find out why a job hangs",
         ("--full-report", "the verdict, merged stacks with variables, and message queues"),
         ("-j --deadlock", "whether the job is hung or slow, and its collectives"),
         ("-x --stack-trace", "each rank's stack"),
         ("-X --stack-trace-full", "each rank's stack, with parameters and locals"),
         ("-Q -q --mpi-queue --message-queue", "communicators and message queues"),
         ("--mpi-watch", "one character a rank, for what it is doing"),
-        ("--show-jobs", "the ids of your running jobs"),
-        ("--list-rmgrs", "the resource managers, and your jobs under each"),
-        ("--check", "test this installation, or the way into a job, and say how to fix it"),
-        ("--demo", "start a small MPI job that hangs, and report on it"),
     )
-    group = flags(
-        "other questions about jobs, serial ones too",
+    group = parser.add_argument_group("save a report, and share it")
+    group.add_argument("--save", metavar="FILE", help="also write a snapshot; gzip for .gz")
+    group.add_argument("--html", metavar="FILE", help="also write the report as one web page")
+    group.add_argument(
+        "-i", "--input-file", "--file", metavar="FILE", help="show a snapshot, or RANK:line text"
+    )
+    group.add_argument(
+        "--compare", nargs=2, metavar=("OLD", "NEW"), help="which ranks moved between two snapshots"
+    )
+    flags(
+        "keep watch",
+        ("--watch", "show it again at every interval, until the job ends"),
+        ("--run", "run the command after --; if it hangs, report on it and end it"),
+    )
+    flags(
+        "ask about any job, serial ones too",
         ("--current-command", "the command that the batch script is running now"),
         ("--usage", "processors and memory against the request, during or after the job"),
         ("--job-info", "limits, nodes and command, or why the job waits"),
         ("--trace", "a job's history, from the scheduler's logs"),
         ("--resolve", "--trace: look up the name of the submitting address"),
-        ("--node-map", "the cluster, a cell for each node"),
     )
+    group = parser.add_argument_group("see the queue and the cluster")
     group.add_argument(
         "--jobs", dest="list_jobs", action="store_true", help="your jobs and your fair share"
     )
-    group.add_argument("--finished", action="store_true", help="--jobs: recent finished ones too")
+    switches(
+        group,
+        ("--finished", "--jobs: recent finished ones too"),
+        ("--node-map", "the cluster, a cell for each node"),
+        ("--show-jobs", "the ids of your running jobs"),
+        ("--list-rmgrs", "the resource managers, and your jobs under each"),
+    )
     group = flags(
-        "processes, none of which is paused",
+        "look at processes, or signal them, pausing none",
         ("--proc-summary", "a table with a row for each rank"),
         ("--proc-info", "what /proc says of each rank"),
         ("--list-threads", "the numbers of each rank's threads"),
@@ -115,28 +148,12 @@ def build() -> argparse.ArgumentParser:
         help="run -Ocommand=... for each rank, with %%p for its pid",
     )
     group.add_argument("--proc-format", metavar="LIST", help="columns, each as field[=heading]")
-    group = flags("files", ("--core-stack", "the stacks in a core file"))
+    group = flags("read a core file", ("--core-stack", "the stacks in a core file"))
     group.add_argument("--core", metavar="FILE", help="the core file")
     group.add_argument("--exe", metavar="FILE", help="the program that left it")
-    group.add_argument("--save", metavar="FILE", help="also write a snapshot; gzip for .gz")
-    group.add_argument("--html", metavar="FILE", help="also write the report as one web page")
-    group.add_argument(
-        "-i", "--input-file", "--file", metavar="FILE", help="show a snapshot, or RANK:line text"
-    )
-    group.add_argument(
-        "--compare", nargs=2, metavar=("OLD", "NEW"), help="which ranks moved between two snapshots"
-    )
-    flags(
-        "over time",
-        ("--watch", "show it again at every interval, until the job ends"),
-        ("--run", "run the command after --; if it hangs, report on it and end it"),
-    )
-    group = flags(
-        "which jobs and ranks",
-        ("-a --all", "all your running jobs"),
-        ("-A --any", "your one running job"),
-    )
+    group = parser.add_argument_group("choose jobs and ranks")
     group.add_argument("jobs", nargs="*", metavar="JOBID", help="a job id, or the pid of mpirun")
+    switches(group, ("-a --all", "all your running jobs"), ("-A --any", "your one running job"))
     group.add_argument("-u", "--user", help="whose jobs -a, -A, --jobs and --show-jobs mean")
     group.add_argument(
         "-r", "--rank", action="append", metavar="RANKS", help="only these, such as 2 or [0,2-3]"
@@ -144,7 +161,7 @@ def build() -> argparse.ArgumentParser:
     group.add_argument("--hosts", metavar="LIST", help="look on these nodes, such as v[5-6,15]")
     group.add_argument("--group-id", action="append", metavar="ID", help="-j: this communicator")
     group = flags(
-        "layout",
+        "change the layout",
         ("-t --tree", "merge stacks into a tree"),
         ("-c --compress", "merge ranks whose output is the same"),
         ("-C --compress-long", "a header for each rank, not a prefix on each line"),
@@ -157,16 +174,7 @@ def build() -> argparse.ArgumentParser:
         ):
             dest = f"strip_{name}".replace("-", "_")
             group.add_argument(*names, dest=dest, action="store_const", const=value, help=help)
-    group.add_argument(
-        "-v", "--verbose", action="count", default=0, help="say why each process was chosen"
-    )
-    group.add_argument("--debug", action="append", metavar="TOPICS", help="log steps; try all")
-    group.add_argument("--debug-file", metavar="FILE", help="log there, not to stderr")
-    hidden = argparse.SUPPRESS
-    group.add_argument("--create-secret-file", action="store_true", help=hidden)
-    group.add_argument(*_QUADRICS, action=_Gone, nargs=0, help=hidden)
-    group.add_argument("--dflag", action=_Gone, help=hidden)
-    group = flags("settings", ("--norc", "do not read ~/.padbrc"))
+    group = flags("change settings", ("--norc", "do not read ~/.padbrc"))
     group.add_argument(
         "-O",
         "--config-option",
@@ -176,6 +184,27 @@ def build() -> argparse.ArgumentParser:
         help="change a setting; -Ohelp lists them",
     )
     group.add_argument("--config-file", metavar="FILE", help="read this, not /etc/padb.conf")
+    group = flags(
+        "set padbpy up, and get help",
+        ("--demo", "start a small MPI job that hangs, and report on it"),
+        ("--check", "test this installation, or the way into a job, and say how to fix it"),
+    )
+    group.add_argument(
+        "-v", "--verbose", action="count", default=0, help="say why each process was chosen"
+    )
+    group.add_argument("--debug", action="append", metavar="TOPICS", help="log steps; try all")
+    group.add_argument("--debug-file", metavar="FILE", help="log there, not to stderr")
+    hidden = argparse.SUPPRESS
+    group.add_argument("--create-secret-file", action="store_true", help=hidden)
+    group.add_argument(*_QUADRICS, action=_Gone, nargs=0, help=hidden)
+    group.add_argument("--dflag", action=_Gone, help=hidden)
+    group.add_argument("--man-page", action=_Generate, nargs=0, help="print the manual page")
+    group.add_argument(
+        "--completion",
+        action=_Generate,
+        choices=("bash", "zsh"),
+        help="print a shell's completions",
+    )
     group.add_argument("-V", "--version", action="version", version=f"padbpy {__version__}")
     group.add_argument("-h", "--help", action="help", help="show this help")
     return parser

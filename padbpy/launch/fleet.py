@@ -8,12 +8,14 @@ import queue
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any, TypeVar
 
 from padbpy.errors import PadbError
 from padbpy.launch import bootstrap
 from padbpy.launch.identity import wrapper_for
 from padbpy.launch.link import Event, Link, Lost, body_of, close_all
+from padbpy.launch.progress import Progress
 from padbpy.launch.transports import TRANSPORTS, Route, modes_for
 from padbpy.model.codec import pack
 from padbpy.model.protocol import Greeting
@@ -174,23 +176,32 @@ class Fleet:
     ) -> Iterator[tuple[str, T | str]]:
         """Each host's next message, or why there is none."""
         deadline = time.monotonic() + seconds
+        progress = Progress(kind.__name__, waiting, self._settings.progress_window)
         for host in [host for link, host in self._ended if waiting.get(host) is link]:
             yield host, self._ended.pop((waiting.pop(host), host))
-        while waiting:
-            try:
-                event = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
-                break
-            if waiting.get(event.host) is event.link:
-                del waiting[event.host]
-                yield (
-                    event.host,
-                    event.reason if isinstance(event, Lost) else body_of(kind, event[2]),
-                )
-            elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
-                self.failures[event.host] = event.reason
-                del self._agents[event.host]
-            elif isinstance(event, Lost):
-                self._ended.setdefault((event.link, event.host), event.reason)
+        with closing(progress):
+            while waiting and (event := self._next(deadline, progress)):
+                if waiting.get(event.host) is event.link:
+                    del waiting[event.host]
+                    progress.answered += not isinstance(event, Lost)
+                    yield (
+                        event.host,
+                        event.reason if isinstance(event, Lost) else body_of(kind, event[2]),
+                    )
+                elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
+                    self.failures[event.host] = event.reason
+                    del self._agents[event.host]
+                elif isinstance(event, Lost):
+                    self._ended.setdefault((event.link, event.host), event.reason)
         for host, link in waiting.items():
             yield host, link.explain(host, late)
+
+    def _next(self, deadline: float, progress: Progress) -> Event | None:
+        while True:
+            now = time.monotonic()
+            until = min(deadline, progress.update(now))
+            try:
+                return self._inbox.get(timeout=max(0, until - now))
+            except queue.Empty:
+                if until == deadline:
+                    return None

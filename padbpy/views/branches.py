@@ -8,6 +8,7 @@ from typing import Callable
 from padbpy.analysis.tree import Branch
 from padbpy.config import Settings
 from padbpy.model.ranges import fold
+from padbpy.views.terminal import OwnFrame, Styled
 
 _RULE = "-" * 17
 _DEEPEST_INDENT = 200
@@ -25,7 +26,8 @@ def draw(root: Branch, total: int, settings: Settings, describe: Describer) -> I
         if place:
             heading = f"Branch {place}, {_share(branch.ranks, total, settings)}"
             yield from (margin + line for line in (_RULE, heading, _RULE))
-        yield from (margin + line for line in own)
+        for line in own:
+            yield Styled(margin, line) if isinstance(line, OwnFrame) else margin + line
         yield from (f"{margin}      {line}" for line in details)
         pending += _children(branch, depth + 1, heads_children, describe)
 

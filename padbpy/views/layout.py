@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from padbpy.model.ranges import fold
+from padbpy.views.terminal import OwnFrame
 
 # "bare" is "prefix" for a single rank, which padb does not number.
 Layout = Literal["prefix", "bare", "headers", "merged"]
@@ -18,7 +19,10 @@ def lay_out(blocks: Iterable[tuple[int, Sequence[str]]], layout: Layout) -> Iter
     """`blocks` are (rank, lines) pairs, in rank order. A rank with no lines is left out."""
     blocks = (block for block in blocks if block[1])
     if layout == "prefix":
-        yield from (f"{rank}:{line}" for rank, lines in blocks for line in lines)
+        for rank, lines in blocks:
+            prefix = f"{rank}:"
+            for line in lines:
+                yield OwnFrame(prefix + line) if type(line) is OwnFrame else prefix + line
     elif layout == "bare":
         yield from (line for _, lines in blocks for line in lines)
     elif layout == "headers":

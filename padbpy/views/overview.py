@@ -9,6 +9,7 @@ from itertools import islice
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.views import words
 from padbpy.views.layout import JOB_HEADING
+from padbpy.views.terminal import Prose
 
 _MOST_ITEMS = 6  # of each kind, so that the head of a report fits one screen
 
@@ -27,7 +28,7 @@ def headline(snapshot: Snapshot, *, several: bool) -> str:
     text += f": {found} on {words.hosts(hosts)}, {job.state}"
     if job.state == "running" and job.elapsed_seconds is not None:
         text += f" for {words.duration(job.elapsed_seconds)}"
-    return text
+    return Prose(text)
 
 
 def job_heading(snapshot: Snapshot, *, launches: int) -> tuple[str, ...]:
@@ -42,9 +43,9 @@ def caveats(snapshot: Snapshot) -> Iterator[str]:
     yield from _limited(_unusual_states(snapshot), "like these")
     for note in snapshot.notes:
         where = f" (on {words.hosts(note.hosts)})" if note.hosts else ""
-        yield f"Note: {note.text}{where}."
+        yield Prose(("Note:", "bold"), f" {note.text}{where}.")
         if note.remedy:
-            yield f"  {words.sentence(note.remedy)}."
+            yield Prose(f"  {words.sentence(note.remedy)}.")
 
 
 def choices(snapshot: Snapshot) -> Iterator[str]:
@@ -54,9 +55,9 @@ def choices(snapshot: Snapshot) -> Iterator[str]:
 
 
 def _limited(items: list[list[str]], noun: str) -> Iterator[str]:
-    yield from (line for item in items[:_MOST_ITEMS] for line in item)
+    yield from (Prose(line) for item in items[:_MOST_ITEMS] for line in item)
     if len(items) > _MOST_ITEMS:
-        yield f"And {len(items) - _MOST_ITEMS:,} more {noun}; --json lists all."
+        yield Prose(f"And {len(items) - _MOST_ITEMS:,} more {noun}; --json lists all.")
 
 
 def _missing(snapshot: Snapshot) -> list[list[str]]:
@@ -70,7 +71,8 @@ def _missing(snapshot: Snapshot) -> list[list[str]]:
         hosts = list(dict.fromkeys(one.host for one in group if one.host))
         who = ([words.ranks(ranks)] if ranks else []) + ([words.hosts(hosts)] if hosts else [])
         what = f"{first.part} of " if first.part else "" if ranks else "any ranks on "
-        lines = [f"MISSING: {what}{' on '.join(who)}: {first.reason}"]
+        text = f" {what}{' on '.join(who)}: {first.reason}"
+        lines: list[str] = [Prose(("MISSING:", "bold yellow"), text)]
         seen = [(one.host, process) for one in group for process in one.processes]
         if seen:
             shown = [

@@ -11,6 +11,8 @@ from padbpy.config import Settings
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, is_runtime
 from padbpy.views import collectives, groups, overview, queues, variables, verdict, words
+from padbpy.views.stacks import marked
+from padbpy.views.terminal import Prose, Styled
 
 _MOST_BRANCHES = 50  # under one frame
 
@@ -20,7 +22,7 @@ def deadlock_report(
 ) -> Iterator[str]:
     yield from _head(snapshot, several)
     if snapshot.ranks:
-        yield from ("", "Collectives")
+        yield from ("", _title("Collectives"))
         unseen = [group for group in only if not groups.found(snapshot, [group])]
         if not only or len(unseen) < len(only):
             narrowed = groups.only(snapshot, only) if only else snapshot
@@ -34,15 +36,20 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
     for title, threads in (("Stacks", main), ("Other threads", others)):
         root = tree.merge(threads, lambda frames: frames)
         if root.children:
-            yield from ("", title)
+            yield from ("", _title(title))
             yield from _tree(root, settings)
     if background:
-        yield f"  ({words.count(background, 'thread')} of the MPI library's own not shown; see -x)"
+        hidden = words.count(background, "thread")
+        yield Prose(f"  ({hidden} of the MPI library's own not shown; see -x)")
     if snapshot.ranks:
         libraries = {rank.queues.library for rank in snapshot.ranks if rank.queues} - {None}
         named = f" ({', '.join(sorted(map(str, libraries)))})" if libraries else ""
-        yield from ("", f"Message queues{named}")
-        yield from (f"  {line}" for line in queues.summary(snapshot.ranks))
+        yield from ("", _title(f"Message queues{named}"))
+        yield from (Prose(f"  {line}") for line in queues.summary(snapshot.ranks))
+
+
+def _title(text: str) -> str:
+    return Styled((text, "bold"))
 
 
 def _head(snapshot: Snapshot, several: bool) -> Iterator[str]:
@@ -88,7 +95,7 @@ def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
     pending = [(child, "  ", "  ") for child in reversed(root.ordered()[:_MOST_BRANCHES])]
     while pending:
         branch, first, margin = pending.pop()
-        yield f"{first}{words.rank_set(branch.ranks)} {_frame(branch.frame)}"
+        yield Styled(f"{first}{words.rank_set(branch.ranks)} ", _marked(branch.frame))
         yield from (f"{margin}    (callers unknown: {why})" for why in sorted(branch.incomplete))
         while True:
             values = variables.lines(branch, max(1, settings.max_distinct_values))
@@ -97,9 +104,8 @@ def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
             if len(children) != 1 or children[0].ranks != branch.ranks:
                 break
             branch, repeats = _past_recursion(children[0])
-            yield f"{margin}  {_frame(branch.frame)}" + (
-                f" ({repeats} times)" if repeats > 1 else ""
-            )
+            times = f" ({repeats} times)" if repeats > 1 else ""
+            yield Styled(f"{margin}  ", _marked(branch.frame), times)
         shown = _few(children)
         if len(shown) < len(children):
             yield f"{margin}({len(children) - len(shown):,} branches not shown; see -x -t)"
@@ -130,6 +136,11 @@ def _past_recursion(branch: tree.Branch) -> tuple[tree.Branch, int]:
             break
         last, repeats = child, repeats + 1
     return (last, repeats) if repeats > 3 else (branch, 1)
+
+
+def _marked(frame: Frame | None) -> str:
+    assert frame
+    return marked(frame, _frame(frame))
 
 
 def _frame(frame: Frame | None) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Callable
 
 from padbpy.analysis import tree, trim
@@ -12,6 +13,7 @@ from padbpy.config import Settings
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.views import branches, variables, words
+from padbpy.views.terminal import OwnFrame
 
 
 def one_thread(snapshot: Snapshot, number: int) -> Snapshot:
@@ -26,13 +28,15 @@ def one_thread(snapshot: Snapshot, number: int) -> Snapshot:
 
 
 def brief(threads: Sequence[Thread] | None, settings: Settings) -> list[str]:
+    kinds = _kinds(settings)
+
     def stack(thread: Thread) -> Iterator[str]:
         frames = trimmed((thread.frames or ())[::-1], settings)
         if thread.incomplete and frames[0].function != "main":
             yield f"(outer frames unknown: {thread.incomplete})"
         for frame in frames:
             yield _frame(frame)
-            for kind in _kinds(settings):
+            for kind in kinds:
                 if some := getattr(frame, kind):
                     yield f"  {kind}:"
                     names = variables.aligned([(one.type, one.name) for one in some])
@@ -48,7 +52,7 @@ def full(threads: Sequence[Thread] | None) -> list[str]:
         frames = thread.frames or ()
         end = max((i + 1 for i, f in enumerate(frames) if f.function == "main"), default=None)
         for level, frame in enumerate(frames[:end]):
-            yield f"#{level:<2} {_gdb_frame(frame)}"
+            yield marked(frame, f"#{level:<2} {_gdb_frame(frame)}")
             yield from (f"        {one.name} = {_value(one)}" for one in frame.locals or ())
             if not frame.locals and not frame.signal:
                 unread = "Locals unknown." if frame.line else "No symbol table info available."
@@ -92,6 +96,19 @@ def trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
     return trim.up_to(frames, settings.stack_strip_above) if settings.strip_above_wait else frames
 
 
+def marked(frame: Frame, text: str) -> str:
+    """The frame's text, which stands out on a terminal if the code is the user's own."""
+    own = not frame.signal and _is_own(frame.function, frame.line, frame.library, frame.path)
+    return OwnFrame(text) if own else text
+
+
+@lru_cache(maxsize=4096)
+def _is_own(function: str | None, line: int | None, library: str | None, path: str | None) -> bool:
+    """With no source, only the executable is taken for the user's."""
+    likely = line or (library and ".so" not in library and function not in (None, "_start"))
+    return bool(likely and trim.own_frame([Frame(function, None, line, library, path)]))
+
+
 def _by_thread(
     threads: Sequence[Thread] | None, stack: Callable[[Thread], Iterator[str]]
 ) -> list[str]:
@@ -118,7 +135,7 @@ def _value(variable: Variable) -> str:
 
 
 def _frame(frame: Frame) -> str:
-    return f"{frame.function or '??'}() at {frame.file or '?'}:{frame.line or '?'}"
+    return marked(frame, f"{frame.function or '??'}() at {frame.file or '?'}:{frame.line or '?'}")
 
 
 def _gdb_frame(frame: Frame) -> str:

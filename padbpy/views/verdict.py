@@ -12,9 +12,11 @@ from padbpy.model.calls import family
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.views import evidence, words
+from padbpy.views.terminal import Prose
 
 _MOST_FINDINGS = 3
 _MOST_PLACES = 2
+_COLOURS = {"hung": "red", "slow": "yellow", "progressing": "green", "unknown": "magenta"}
 _DOUBTS = {
     "unseen": "padbpy cannot see this transport's traffic, and a healthy exchange can look the "
     "same. If the program's output has stopped too, it is a deadlock.",
@@ -29,8 +31,9 @@ _REMEDIES = {
 
 
 def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
-    yield f"{diagnosis.verdict.upper()}: {_heading(snapshot, diagnosis)}"
-    yield from (f"  {sentence}" for sentence in sentences(snapshot, diagnosis))
+    word = (f"{diagnosis.verdict.upper()}:", f"bold {_COLOURS[diagnosis.verdict]}")
+    yield Prose(word, " ", (_heading(snapshot, diagnosis), "bold"))
+    yield from (Prose(f"  {sentence}") for sentence in sentences(snapshot, diagnosis))
     suspects = (rank for finding in diagnosis.findings for rank in finding.suspects[:1])
     wanted = set(islice(suspects, 1))
     for rank in (rank for rank in snapshot.ranks if rank.rank in wanted):
@@ -39,7 +42,7 @@ def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
         look = f"cat /proc/{rank.pid}/wchan" if stuck else f"gdb -p {rank.pid}"
         if snapshot.entered and not stuck:
             look = shlex.quote(f'sg {shlex.quote(snapshot.entered)} -c "{look}"')
-        yield f"  To look closer: ssh -t {shlex.quote(rank.host)} {look}"
+        yield Prose("  To look closer: ", (f"ssh -t {shlex.quote(rank.host)} {look}", "bold"))
 
 
 def summary(snapshot: Snapshot, diagnosis: Diagnosis) -> str:

@@ -1,0 +1,86 @@
+"""A line that says which nodes are awaited. Nothing shows it but the command line."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Collection
+from itertools import islice
+from typing import Callable, NamedTuple
+
+from padbpy import hostlist
+
+_NOTICEABLE_SECONDS = 0.5
+_REDRAW_SECONDS = 0.25
+_MOST_NAMED = 256
+# By the kind of answer.
+_DOING = {
+    "Greeting": "Connecting",
+    "Survey": "Finding ranks",
+    "Inspection": "Reading ranks",
+    "Observed": "Watching ranks",
+    "Measured": "Measuring",
+    "Depth": "Reading variables",
+}
+_TAKE_THE_WINDOW = ("Observed", "Measured")
+
+
+class Display(NamedTuple):
+    show: Callable[[str], None]  # in place of the last line; "" erases it
+    width: Callable[[], int]
+
+
+_display: Display | None = None
+
+
+def show_on(display: Display | None) -> None:
+    global _display
+    _display = display
+
+
+class Progress:
+    """One round of answers. `waiting` is the caller's own collection, which shrinks."""
+
+    def __init__(self, kind: str, waiting: Collection[str], window: float) -> None:
+        self.answered = 0
+        self._doing, self._waiting, self._total = _DOING.get(kind, "Asking"), waiting, len(waiting)
+        self._window = window if kind in _TAKE_THE_WINDOW else 0  # no node is slow within it
+        self._start = time.monotonic()
+        quiet = _NOTICEABLE_SECONDS + min(1, self._window)
+        self._due = self._start + quiet if _display else math.inf
+
+    def update(self, now: float) -> float:
+        """When to call again, if no answer comes first."""
+        if now >= self._due and _display:
+            self._due = now + _REDRAW_SECONDS
+            _display.show(self._line(now - self._start, _display.width()))
+        return self._due
+
+    def close(self) -> None:
+        if _display:
+            _display.show("")
+
+    def _line(self, seconds: float, width: int) -> str:
+        if seconds < self._window:
+            return f"{self._doing}: {int(seconds)} of {self._window:g} s"
+        count = f"{self.answered:,} of {self._total:,}"
+        nodes = "node" if self._total == 1 else "nodes"
+        heads = (
+            f"{self._doing} ({int(seconds)} s): {count} {nodes} answered; waiting for ",
+            f"{count}; waiting for ",
+        )
+        for head in heads:
+            if names := _some_of(self._waiting, width - len(head)):
+                return head + names
+        return f"{count} answered"
+
+
+def _some_of(hosts: Collection[str], width: int) -> str | None:
+    named = list(islice(hosts, _MOST_NAMED))
+    while named:
+        rest = len(hosts) - len(named)
+        text = hostlist.compress(named) + (f" and {rest:,} more" if rest else "")
+        if len(text) <= width:
+            return text
+        del named[len(named) // 2 :]
+    return None
