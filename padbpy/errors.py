@@ -28,5 +28,9 @@ class SchedulerError(PadbError):
     """A scheduler's command is missing, failed, timed out or printed something unreadable."""
 
 
+class BadSnapshot(PadbError):
+    """A file is not a snapshot, or is damaged, too new or past a limit."""
+
+
 class NoRanks(PadbError):
     """The job has no ranks running at this moment."""

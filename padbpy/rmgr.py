@@ -97,7 +97,8 @@ class ResourceManager(ABC):
         """
         return None
 
-    # A manager that cannot answer one of the next six questions gives None.
+    # The next six are for padbpy's own plugins: they and their types are private, and may change.
+    # A manager that cannot answer one gives None.
 
     def details(self, job: Job) -> Details | None:
         """For --job-info: what else the manager knows of a job."""

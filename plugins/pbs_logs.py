@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
@@ -28,7 +28,6 @@ _PAIR = re.compile(r"""(?:^|(?<= ))([A-Za-z_][\w.-]*)=("[^"]*"(?= |$)|'[^']*'(?=
 _CLOCK = r"\d+:\d\d:\d\d"
 _SIZE = r"(?i:\d+[kmgtp]?[bw])"
 _REMEMBERED_LINES = 20_000
-_MOST_RECORDS = 200
 
 
 class Entry(NamedTuple):
@@ -59,28 +58,6 @@ class Entry(NamedTuple):
             bare = self.whole and re.search(r"used\.cput=\d+ ", self.message)
             return bool(re.fullmatch(rf"\d+|{_CLOCK}" if bare else _CLOCK, value))
         return self.whole
-
-
-class Records(NamedTuple):
-    entries: list[Entry]  # oldest first
-    unread: list[Unread]  # the folder, or files in it
-    folder: str
-
-
-def accounting_records(settings: Settings, job_id: str) -> Records:
-    """A job's accounting records. Of jobs that have shared the id, only the last one's."""
-    folder, wanted = accounting_folder(server_folder(settings)), read_id(job_id)
-    unread: list[Unread] = []
-    kept: deque[Entry] = deque(maxlen=_MOST_RECORDS)
-    for found, entry in entries(folder, wanted, unread, accounting=True) if wanted else ():
-        if not wanted or not found.is_same(wanted):
-            continue
-        if kept:
-            last = read_id(kept[-1].job_id) or found
-            if not last.is_same(found) or (entry.kind == "Q" and kept[-1].kind in "EDA"):
-                kept.clear()
-        kept.append(entry)
-    return Records(list(kept), unread, folder)
 
 
 def server_folder(settings: Settings) -> str:

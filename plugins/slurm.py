@@ -165,7 +165,22 @@ class Slurm(ResourceManager):
         # The controller forgets a job MinJobAge after its end. Accounting can go on calling a
         # job running when the news of its end was lost.
         past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", SACCT_FORMAT)
+        if not past:
+            self._require_accounting(job_id)
         return [record for record in past if STATES.get(record.state) == "finished"]
+
+    def _require_accounting(self, job_id: str) -> None:
+        from .slurm_sacct import NoAccounting, rows
+
+        try:
+            rows(self, (), "-X", "-j", job_id)
+        except NoAccounting as error:
+            raise UnknownJob(
+                f"Slurm knows no job {job_id}, and cannot say if it once did: {error.message}",
+                remedy="check the id with squeue; Slurm forgets a job some minutes after it ends",
+            ) from None
+        except SchedulerError:
+            return
 
     def _confirmed(self, records: list[Record], job_id: str) -> list[Record]:
         """The same records from squeue, whose columns no name or comment can reach."""

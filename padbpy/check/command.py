@@ -13,6 +13,7 @@ from padbpy import hostlist
 from padbpy.check import nodes, ranks
 from padbpy.check.results import Check
 from padbpy.cli.managers import Managers, for_step, own_name
+from padbpy.cli.parser import flag_of
 from padbpy.collect.collect import Wants
 from padbpy.collect.discover import owner_uid
 from padbpy.errors import PadbError, UsageError
@@ -22,13 +23,23 @@ from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.views import terminal, words
 from padbpy.views.document import SCHEMA
 
-_FITTING = ("check", "jobs", "hosts", "json", "norc", "config_option", "config_file", "verbose")
+_FITTING = (
+    "check",
+    "save",
+    "jobs",
+    "hosts",
+    "json",
+    "norc",
+    "config_option",
+    "config_file",
+    "verbose",
+)
 
 
 def run(arguments: Namespace, settings: Settings) -> int:
     others = [name for name, value in vars(arguments).items() if value and name not in _FITTING]
     if others or len(arguments.jobs) > 1:
-        what = f"--{others[0].replace('_', '-')}" if others else "several jobs"
+        what = flag_of(others[0]) if others else "several jobs"
         raise UsageError(f"--check cannot be used with {what}", remedy="write padbpy --check JOBID")
     hosts = hostlist.expand(arguments.hosts) if arguments.hosts else ()
     checks = []

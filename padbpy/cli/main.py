@@ -7,18 +7,17 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import debugging, listings, modes, questions
-from padbpy.cli.managers import Listed, Managers, for_step, own_name
+from padbpy.cli import debugging, jobs, listings, questions
+from padbpy.cli.keeper import Keeper
+from padbpy.cli.managers import Managers, own_name
 from padbpy.cli.parser import flag_of, options_of, parse
-from padbpy.cli.show import COMPLETE, Showing, complain, overall
+from padbpy.cli.show import COMPLETE, complain, write_files
 from padbpy.cli.watch import Subject, watch
-from padbpy.config import Settings, describe_settings, load_settings
+from padbpy.config import describe_settings, load_settings
 from padbpy.config.load import asks_for_help
 from padbpy.errors import PadbError, UsageError
 from padbpy.views import terminal
@@ -65,137 +64,81 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     if any(map(asks_for_help, arguments.config_option)):
         terminal.write(describe_settings(settings).splitlines(), sys.stdout)
         return COMPLETE
-    question = questions.named(arguments)
+    keeper = Keeper(arguments, settings)
+    try:
+        status = _dispatch(arguments, keeper)
+    except BrokenPipeError:
+        write_files(keeper)
+        raise
+    return write_files(keeper) or status
+
+
+def _dispatch(arguments: Namespace, keeper: Keeper) -> int:
+    settings, question = keeper.settings, questions.named(arguments)
     if arguments.run:
-        return _supervise(arguments, settings)
+        return _supervise(arguments, keeper)
     if arguments.check:
         from padbpy.check import command
 
-        return command.run(arguments, settings)
+        return keeper.transcribe("--check", partial(command.run, arguments, settings))
     if arguments.create_secret_file:
         text = "No secret file is needed, and none was made: padbpy listens on no port."
         terminal.write([text], sys.stdout)
         return COMPLETE
-    if arguments.input_file is not None or arguments.core_stack:
-        return _show_file(arguments, settings)
+    if arguments.input_file is not None or arguments.core_stack or arguments.compare:
+        return _repeat(Subject(partial(_show_file, arguments, keeper)), arguments, keeper)
     if arguments.demo:
-        return _demo(arguments, replace(settings, rmgr="mpirun", launch_mode=("local",)))
+        return jobs.demonstrate(arguments, keeper)
     managers = Managers(settings)
-    user = arguments.user or own_name()
     try:
         if question:
-            return _answer(question, arguments, settings, managers)
+            return _answer(question, arguments, keeper, managers)
         if not (arguments.show_jobs or arguments.list_rmgrs):
-            return _show_jobs(arguments, settings, managers, user)
+            return jobs.show(arguments, keeper, managers)
         listing = listings.show_jobs if arguments.show_jobs else listings.list_managers
-        show = partial(listing, managers, user, as_json=arguments.json)
-        if arguments.watch:
-            return watch(Subject(show), settings, as_json=arguments.json)
-        show()
+        show = partial(listing, managers, arguments.user or own_name(), as_json=arguments.json)
+        return _repeat(Subject(partial(keeper.transcribe, "a listing", show)), arguments, keeper)
     finally:
         _warn(managers.warnings)
-    return COMPLETE
 
 
-def _answer(name: str, arguments: Namespace, settings: Settings, managers: Managers) -> int:
+def _repeat(subject: Subject, arguments: Namespace, keeper: Keeper) -> int:
+    return watch(subject, keeper, as_json=arguments.json) if arguments.watch else subject.once()
+
+
+def _answer(name: str, arguments: Namespace, keeper: Keeper, managers: Managers) -> int:
     found: list[object] = []
 
     def gather() -> None:
-        found[:] = questions.answers(name, arguments, settings, managers)
+        found[:] = questions.answers(name, arguments, keeper.settings, managers)
 
-    show = partial(questions.show, name, found, as_json=arguments.json)
-    if arguments.watch:
-        return watch(Subject(show, gather), settings, as_json=arguments.json)
-    gather()
-    return show()
+    show = partial(questions.show, name, found, keeper, as_json=arguments.json)
+    return _repeat(Subject(show, gather), arguments, keeper)
 
 
-def _show_file(arguments: Namespace, settings: Settings) -> int:
+def _show_file(arguments: Namespace, keeper: Keeper) -> int:
     from padbpy.cli import files
 
-    show = files.show_core if arguments.input_file is None else files.show_saved
-    if arguments.watch:
-        return watch(Subject(partial(show, arguments, settings)), settings, as_json=arguments.json)
-    return show(arguments, settings)
+    if arguments.compare:
+        from padbpy.cli import comparing
+
+        return keeper.transcribe("--compare", partial(comparing.show, arguments, keeper.settings))
+    return (files.show_core if arguments.input_file is None else files.show_saved)(
+        arguments, keeper
+    )
 
 
-def _show_jobs(arguments: Namespace, settings: Settings, managers: Managers, user: str) -> int:
-    showing = Showing(modes.chosen(arguments, settings), arguments)
-    own = [] if arguments.jobs or arguments.all or arguments.any else _own_job(arguments, managers)
-    if not own and bool(arguments.jobs) == (arguments.all or arguments.any):
-        problem = "give job ids or -a or -A, not both" if arguments.jobs else "say which job"
-        raise UsageError(problem, remedy="give its id, or -a for all yours; --show-jobs lists them")
-    given: list[Listed] = own or [(None, job_id) for job_id in arguments.jobs]
-    jobs = given or managers.running(user)
-    if not jobs:
-        raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
-    if arguments.kill and any(known and known.last_resort for known, _ in jobs):
-        raise UsageError(
-            f"--kill needs a pid here, where every process of {user} counts as a job",
-            remedy="name the processes to signal",
-        )
-    if arguments.any and len(jobs) > 1:
-        ids = " ".join(job_id for _, job_id in jobs[:20])
-        raise PadbError(f"{user} has {len(jobs)} running jobs: {ids}", remedy="name one, or use -a")
-    if arguments.watch:
-        return _watch_jobs(arguments, settings, managers, showing, jobs)
-    statuses = []
-    for known, job_id in jobs:
-        try:
-            manager, job = (known, known.job(job_id)) if known else managers.find(job_id)
-            its = for_step(settings, job, job_id)
-            statuses.append(showing.show(manager, job, its, several=len(jobs) > 1))
-        except PadbError as error:
-            statuses.append(complain(error))
-    return overall(statuses)
-
-
-def _own_job(arguments: Namespace, managers: Managers) -> list[Listed]:
-    from padbpy.cli.own_job import own_job
-
-    return own_job(managers) if arguments.usage else []
-
-
-def _watch_jobs(
-    arguments: Namespace,
-    settings: Settings,
-    managers: Managers,
-    showing: Showing,
-    jobs: Sequence[Listed],
-) -> int:
-    from padbpy.cli.watched_jobs import WatchedJobs
-
-    relist = partial(managers.running, arguments.user or own_name()) if arguments.all else None
-    with closing(WatchedJobs(jobs, showing, settings, managers, relist)) as subject:
-        return watch(subject, settings, as_json=arguments.json)
-
-
-def _supervise(arguments: Namespace, settings: Settings) -> int:
+def _supervise(arguments: Namespace, keeper: Keeper) -> int:
     from padbpy.unattended import supervisor
 
-    fitting = ("run", "command", "json", "full_report", "norc", "config_option", "config_file")
+    fitting = ("run", "command", "json", "full_report", "save", "html")
     for name, value in vars(arguments).items():
-        if value and name not in fitting:
+        if value and name not in (*fitting, "norc", "config_option", "config_file"):
             raise UsageError(
                 f"--run cannot be used with {flag_of(name)}",
                 remedy="leave it out; the command and its own flags go after --",
             )
-    return supervisor.run(arguments.command, settings, as_json=arguments.json)
-
-
-def _demo(arguments: Namespace, settings: Settings) -> int:
-    from padbpy.cli import demo
-
-    if not modes.named(arguments):
-        arguments.full_report = True
-    showing = Showing(modes.chosen(arguments, settings), arguments)
-    terminal.write([f"Starting {demo.RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)
-    with demo.hung_job() as pid:
-        managers = Managers(settings)
-        if arguments.watch:
-            return _watch_jobs(arguments, settings, managers, showing, [(None, str(pid))])
-        manager, job = managers.find(str(pid))
-        return showing.show(manager, job, settings, several=False)
+    return supervisor.run(arguments.command, keeper, as_json=arguments.json)
 
 
 def _warn(warnings: list[str]) -> None:

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from padbpy.cli import modes
+from padbpy.cli.keeper import Keeper
 from padbpy.cli.managers import Managers
 from padbpy.cli.parser import flag_of, refuse_with
 from padbpy.cli.show import COMPLETE, PARTIAL, complain, overall
@@ -43,7 +44,7 @@ _OF_RANKS = ("all", "any", "rank", "hosts", "demo", "show_jobs", "list_rmgrs")
 def named(arguments: Namespace) -> str | None:
     """The question that the flags ask, if any, once they are known to fit it."""
     name = next((name for name in QUESTIONS if getattr(arguments, name)), None)
-    if name is None:
+    if name is None or arguments.input_file is not None:
         return None
     others = [other for other in (*QUESTIONS, *modes.MODES, *_OF_RANKS) if other != name]
     refuse_with(flag_of(name), arguments, others if QUESTIONS[name].of_a_job else [*others, "jobs"])
@@ -69,8 +70,11 @@ def answers(
             yield error
 
 
-def show(name: str, found: list[Any], *, as_json: bool) -> int:
+def show(name: str, found: list[Any], keeper: Keeper, *, as_json: bool) -> int:
     topic, statuses = QUESTIONS[name].topic, []
+    keeper.refuse_page(flag_of(name))
+    keeper.mode = name
+    keeper.answers(topic, found)
     for index, answer in enumerate(found):
         if isinstance(answer, PadbError):
             statuses.append(complain(answer))

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from padbpy import hostlist
-from padbpy.cli.modes import Mode, Style
+from padbpy.cli.keeper import Keeper
+from padbpy.cli.modes import Mode, Style, named
 from padbpy.collect import debug
 from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
@@ -25,8 +26,9 @@ COMPLETE, NOTHING, PARTIAL = 0, 1, 3
 class Showing:
     """A mode with the flags that shape it. Making one checks them, before anything is run."""
 
-    def __init__(self, mode: Mode, arguments: Namespace) -> None:
+    def __init__(self, mode: Mode, arguments: Namespace, keeper: Keeper | None = None) -> None:
         self._mode = mode
+        self._keeper = keeper
         self._arguments = arguments
         self.as_json: bool = arguments.json
         self._hosts = None if arguments.hosts is None else hostlist.expand(arguments.hosts)
@@ -35,6 +37,11 @@ class Showing:
         self.wants = mode.wants and replace(
             mode.wants, ranks=wanted_ranks(arguments.rank), hosts_given=self._hosts is not None
         )
+        if keeper:
+            keeper.mode = named(arguments)[0]
+            if not (self.wants and (self.wants.stacks or self.wants.queues)):
+                keeper.refuse_page(mode.flag)
+            self.wants = self.wants and keeper.enrich(self.wants)
 
     def show(self, manager: ResourceManager, job: Job, settings: Settings, *, several: bool) -> int:
         """The exit status for this job."""
@@ -58,6 +65,12 @@ class Showing:
     ) -> list[Snapshot]:
         """The snapshots as they were shown."""
         mode = self._mode
+        if settings.redact:
+            from padbpy.analysis.redact import redacted
+
+            snapshots = [redacted(one) for one in snapshots]
+        if self._keeper:
+            self._keeper.report(snapshots, several=several)
         snapshots = [mode.adjust(one) for one in snapshots] if mode.adjust else snapshots
         several = several or len(snapshots) > 1
         for snapshot in snapshots:
@@ -113,6 +126,11 @@ def status_of(snapshots: Sequence[Snapshot]) -> int:
 
 def overall(statuses: Sequence[int]) -> int:
     return statuses[0] if len(set(statuses)) == 1 else PARTIAL
+
+
+def write_files(keeper: Keeper) -> int:
+    """The status of any failure, else 0."""
+    return max(map(complain, keeper.write()), default=COMPLETE)
 
 
 def complain(error: PadbError) -> int:

@@ -7,8 +7,8 @@ import sys
 import time
 from typing import Callable
 
-from padbpy.cli.show import complain
-from padbpy.config import Settings
+from padbpy.cli.keeper import Keeper
+from padbpy.cli.show import complain, write_files
 from padbpy.errors import SchedulerError
 
 _CLEAR = "\033[H\033[2J"
@@ -19,7 +19,7 @@ class Subject:
     """What is watched. One that needs no agents has only to say how it is shown."""
 
     def __init__(
-        self, show: Callable[[], object] | None = None, gather: Callable[[], None] | None = None
+        self, show: Callable[[], int] | None = None, gather: Callable[[], None] | None = None
     ) -> None:
         self._show, self._gather = show, gather
 
@@ -34,11 +34,18 @@ class Subject:
             self._show()
         return None
 
+    def once(self) -> int:
+        """The exit status of one showing, with no --watch."""
+        assert self._show
+        self.gather()
+        return self._show()
+
     def keep_alive(self) -> None:
         """Called now and then during a long interval."""
 
 
-def watch(subject: Subject, settings: Settings, *, as_json: bool) -> int:
+def watch(subject: Subject, keeper: Keeper, *, as_json: bool) -> int:
+    settings = keeper.settings
     clears = settings.watch_clears_screen and not as_json and sys.stdout.isatty()
     first = True
     while True:
@@ -53,6 +60,7 @@ def watch(subject: Subject, settings: Settings, *, as_json: bool) -> int:
             status = None  # a busy scheduler may well answer next time
             complain(error)
         sys.stdout.flush()
+        write_files(keeper)
         if status is not None:
             return status
         first = False

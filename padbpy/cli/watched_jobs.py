@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Callable
 
 from padbpy.cli.managers import Listed, Managers, for_step
-from padbpy.cli.show import COMPLETE, Showing, complain, overall
+from padbpy.cli.show import COMPLETE, Showing, complain, overall, status_of
 from padbpy.cli.watch import Subject
 from padbpy.collect.session import Session
 from padbpy.config import Settings
@@ -34,8 +34,8 @@ class _Watched:
         self._seen = []
         try:
             if not first and self._has_ended():
-                self._seen = self._last_word()
-                self.status = COMPLETE
+                self._seen = last = self._last_word()
+                self.status = status_of(last) if last else COMPLETE
             else:
                 self._seen = self._look()
                 self.status = COMPLETE if self._job.state == "finished" else None

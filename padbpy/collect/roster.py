@@ -11,7 +11,7 @@ from padbpy.model.protocol import Found, LaunchHere, Survey
 from padbpy.model.snapshot import Launch, Missing, Sighting
 
 _UNREACHED = (
-    "padbpy --check JOBID tries each way in; the settings launch-mode, connect-timeout and "
+    "run padbpy --check JOBID to try each way in; the settings launch-mode, connect-timeout and "
     "group-wrapper choose them"
 )
 

@@ -6,6 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from padbpy.collect import debug, discover, probes
@@ -77,9 +78,12 @@ class Session:
             from padbpy.collect import commands
 
             return [commands.look(self._fleet, found, self._manager, self._settings)]
-        if wants.usage:
+        if wants.parts == ("usage",):
             return [self._measure(found, wants)]
         snapshots = look(self._fleet, found, self._settings, wants)
+        if wants.usage:  # last, so that it can cost nothing else
+            usage = self._measure(found, wants).usage
+            return [replace(one, usage=usage) for one in snapshots]
         if wants.signal is None:
             return snapshots
         answers = self.signal((rank for one in snapshots for rank in one.ranks), wants.signal)

@@ -32,6 +32,11 @@ _PLAIN = {
 }
 
 
+def key_of(written: str) -> str:
+    key = re.sub(r"[\s_]+", "-", unquote(written.translate(_PLAIN)).lower())
+    return key.replace("separator", "seperator")  # as padb spells it
+
+
 def load_settings(
     options: Sequence[str],
     *,
@@ -46,8 +51,7 @@ def load_settings(
     def assign(
         where: str, written: str, text: str, *, strict: bool = False, filed: bool = False
     ) -> None:
-        key = re.sub(r"[\s_]+", "-", unquote(written.translate(_PLAIN)).lower())
-        key = key.replace("separator", "seperator")  # as padb spells it
+        key = key_of(written)
         if key in VERBATIM and filed:
             text = _once_unquoted(text)
         if re.fullmatch(VALUES_WITHOUT_EFFECT.get(key, "(?!)"), unquote(text)):

@@ -148,6 +148,21 @@ VALUES_WITHOUT_EFFECT = {
 }
 # Quotes and spaces are part of these values.
 VERBATIM = ("command", "lstopo-command", "column-seperator")
+# They shape what is printed and do nothing else, so a snapshot file may set them.
+OF_LAYOUT = tuple(
+    """
+    stack-shows-params stack-shows-locals stack-strip-below stack-strip-above strip-below-main
+    strip-above-wait thread-id max-distinct-values rankspec-length tree-indent proc-format
+    proc-sort-key reverse-sort-order nprocs-output proc-show-header column-seperator
+    proc-shows-proc verbose
+    """.split()  # noqa: SIM905
+)
+
+
+def layout_settings(settings: Settings) -> dict[str, str]:
+    """As text that `READERS` takes."""
+    found = ((key, getattr(settings, key.replace("-", "_"))) for key in OF_LAYOUT)
+    return {key: value if isinstance(value, str) else _plain(value) for key, value in found}
 
 
 def describe_settings(settings: Settings) -> str:
@@ -160,9 +175,13 @@ def describe_settings(settings: Settings) -> str:
 
 
 def _written(value: object) -> str:
+    text = _plain(value)
+    return f'"{text}"' if "#" in text or text != text.strip() else text
+
+
+def _plain(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:.10g}s"
-    text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
-    return f'"{text}"' if "#" in text or text != text.strip() else text
+    return ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)

@@ -2,13 +2,14 @@
 
 `encode` gives the form for users: objects, in which a field is left out while it holds its default.
 `pack` gives the form between padbpy and its agents: a list of every field, which is several times
-as fast to read. `unpack` reads that, and checks every type against the annotations.
+as fast to read. `unpack` reads either, and checks every type against the annotations.
 """
 
 from __future__ import annotations
 
 import ast
 import dataclasses
+import reprlib
 import sys
 from functools import cache
 from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
@@ -23,6 +24,8 @@ _SCALARS: dict[str, tuple[type, ...]] = {
     "float": (float, int),
 }
 _PLAIN = frozenset({int, str, bool, float, type(None)})
+# The classes that some module imports only for type checking.
+LATE_NAMES: dict[str, type] = {}
 
 
 class Malformed(ValueError):
@@ -57,7 +60,10 @@ def pack(value: Any) -> Any:
 
 
 def unpack(kind: type[T], data: Any) -> T:
-    """Build a dataclass from its packed form, which is used up. Raises `Malformed`."""
+    """Build a dataclass from its JSON form, which is used up. Raises `Malformed`.
+
+    A tuple in `data` is taken as read already.
+    """
     result: T = _class_reader(cast(type, kind))(data)
     return result
 
@@ -70,7 +76,7 @@ def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
 @cache
 def _class_reader(kind: type) -> Reader:
     # typing.get_type_hints cannot evaluate `int | None` on Python 3.9, so read the text.
-    names = vars(sys.modules[kind.__module__])
+    names = {**LATE_NAMES, **vars(sys.modules[kind.__module__])}
     nodes = [ast.parse(str(field.type), mode="eval").body for field in dataclasses.fields(kind)]
     # A large job has millions of scalars, so their types are checked once for each combination.
     plans: dict[tuple[type, ...], list[tuple[int, Reader]]] = {}
@@ -83,7 +89,7 @@ def _class_reader(kind: type) -> Reader:
 
     def read(data: Any) -> Any:
         if type(data) is not list:
-            _refuse(data, kind.__name__)
+            data = _in_order(kind, data)
         types = tuple(map(type, data))
         plan = plans.get(types)
         if plan is None:
@@ -93,6 +99,24 @@ def _class_reader(kind: type) -> Reader:
         return kind(*data)
 
     return read
+
+
+def _in_order(kind: type, data: Any) -> list[Any]:
+    if type(data) is not dict:
+        _refuse(data, kind.__name__)
+    values = []
+    for field in dataclasses.fields(kind):
+        if field.name in data:
+            values.append(data.pop(field.name))
+        elif field.default_factory is not dataclasses.MISSING:
+            values.append(field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            values.append(field.default)
+        else:
+            raise Malformed(f"{kind.__name__} lacks its {field.name}")
+    if data:
+        raise Malformed(f"{kind.__name__} has no field {next(iter(data))[:40]!r}")
+    return values
 
 
 def _plain(node: ast.expr) -> tuple[type, ...]:
@@ -128,7 +152,7 @@ def _scalars(types: tuple[type, ...]) -> Reader:
     allowed = set(types)
 
     def read(data: Any) -> Any:
-        if type(data) is not list or not allowed.issuperset(map(type, data)):
+        if type(data) not in (list, tuple) or not allowed.issuperset(map(type, data)):
             _refuse(data, f"a list of {types[0].__name__}")
         return tuple(data)
 
@@ -138,7 +162,7 @@ def _scalars(types: tuple[type, ...]) -> Reader:
 def _tuple_of(item: Reader) -> Reader:
     def read(data: Any) -> Any:
         if type(data) is not list:
-            _refuse(data, "a list")
+            return data if type(data) is tuple else _refuse(data, "a list")
         return tuple(map(item, data)) if data else ()
 
     return read
@@ -154,4 +178,4 @@ def _dict_of(item: Reader) -> Reader:
 
 
 def _refuse(data: Any, wanted: str) -> Any:
-    raise Malformed(f"expected {wanted}, found {repr(data)[:40]}")
+    raise Malformed(f"expected {wanted}, found {reprlib.repr(data)[:40]}")

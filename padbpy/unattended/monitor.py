@@ -11,11 +11,14 @@ from dataclasses import replace
 
 import psutil
 
+from padbpy.analysis.redact import redacted
+from padbpy.cli.keeper import Keeper
 from padbpy.cli.watch import rest
 from padbpy.collect.collect import Wants
-from padbpy.config import Settings
 from padbpy.errors import PadbError
 from padbpy.model.diagnosis import Diagnosis
+from padbpy.model.snapshot import Snapshot
+from padbpy.store import atomic
 from padbpy.unattended import ending
 from padbpy.unattended.clock import HangClock, period, relaxed
 from padbpy.unattended.launchers import Launchers, Sighted, Suspended
@@ -29,10 +32,11 @@ _REPORT = replace(_CHECK, variables="some")
 
 class Monitor:
     def __init__(
-        self, command: int, settings: Settings, life: int, news: int, *, as_json: bool
+        self, command: int, keeper: Keeper, life: int, news: int, *, as_json: bool
     ) -> None:
         self._command = psutil.Process(command)
-        self._settings, self._news, self._as_json = settings, news, as_json
+        self._keeper, self._settings = keeper, keeper.settings
+        self._news, self._as_json = news, as_json
         self._pulse = Pulse(life)
         self._clocks: dict[object, HangClock] = {}
         self._warned = False
@@ -43,6 +47,11 @@ class Monitor:
         """Returns only once it has ended the command."""
         settings, start = self._settings, time.monotonic()
         seconds = shortest = period(settings.interval, settings.hang_timeout)
+        for path in self._keeper.paths:
+            try:
+                atomic.rehearse(path)
+            except PadbError as error:
+                warn(f"{error.message}, so a hang would only be printed")
         rest(seconds, lambda: None)
         self._launchers = Launchers(self._command, settings)
         while not (doomed := self._check()):
@@ -63,7 +72,7 @@ class Monitor:
         try:
             seen = self._look(_CHECK)
             if any(clock.report_due for _, clock in seen) or _all_due(seen):
-                seen = self._look(_REPORT)  # which must bear the others out
+                seen = self._look(self._keeper.enrich(_REPORT))  # which must bear the others out
                 self._report(seen)
                 return [one for one, _ in seen] if _all_due(seen) else []
             self._note_trouble(_blindness(seen))
@@ -102,14 +111,18 @@ class Monitor:
 
     def _report(self, seen: list[tuple[Sighted, HangClock]]) -> None:
         due = [(one, clock) for one, clock in seen if clock.report_due]
+        shown = [
+            redacted(one.snapshot) if self._settings.redact else one.snapshot for one, _ in due
+        ]
+        self._keep(shown, several=len(seen) > 1)
         with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
-            for one, clock in due:
+            for snapshot, (_, clock) in zip(shown, due):
                 clock.mark_reported()
                 _say(f"the job has been hung for {words.duration(int(clock.seconds))}")
                 if self._as_json:
-                    sys.stderr.writelines(document.chunks(one.snapshot))
+                    sys.stderr.writelines(document.chunks(snapshot))
                 else:
-                    lines = report.full_report(one.snapshot, self._settings, several=len(seen) > 1)
+                    lines = report.full_report(snapshot, self._settings, several=len(seen) > 1)
                     terminal.write(lines, sys.stderr)
             if _all_due(seen):
                 _say("ending the command and its ranks")
@@ -119,6 +132,12 @@ class Monitor:
                 _say("leaving the command running, for the sake of its other launches")
             elif due:
                 _say("leaving the command running, as the wait may yet end; see hang-kill")
+
+    def _keep(self, snapshots: list[Snapshot], *, several: bool) -> None:
+        self._keeper.forget()
+        self._keeper.report(snapshots, several=several)
+        for error in self._keeper.write():
+            warn(error.message)
 
     def _note_trouble(self, trouble: str | None) -> None:
         """A launch that is starting or ending can spoil one check, which is not worth a word."""

@@ -18,7 +18,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from padbpy.config import Settings
+from padbpy.cli.keeper import Keeper
 from padbpy.errors import PadbError
 from padbpy.unattended.relay import PASSED_ON, Relay
 from padbpy.views import terminal
@@ -27,13 +27,13 @@ HUNG = 124  # as timeout(1) has it
 _AWAITED = {*PASSED_ON, signal.SIGCHLD}
 
 
-def run(command: Sequence[str], settings: Settings, *, as_json: bool) -> int:
+def run(command: Sequence[str], keeper: Keeper, *, as_json: bool) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for number in _AWAITED:
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:
             signal.signal(number, signal.SIG_DFL)
     child = _start(list(command), {int(number) for number in mask})
-    monitor = _Monitor(child.pid, settings, as_json)
+    monitor = _Monitor(child.pid, keeper, as_json)
     relay = Relay(child.pid)
     # The command is reaped last, so that its pid means nothing else while the monitor lives.
     while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -43,7 +43,7 @@ def run(command: Sequence[str], settings: Settings, *, as_json: bool) -> int:
             monitor.signal(signal.SIGCONT)
         if received.si_signo != signal.SIGCHLD:
             relay.pass_on(received)
-    ended = monitor.finish(3 * settings.timeout)
+    ended = monitor.finish(3 * keeper.settings.timeout)
     relay.close()
     status = child.wait()
     return HUNG if ended else status if status >= 0 else _die_of(-status)
@@ -55,7 +55,7 @@ def warn(text: str) -> None:
 
 
 class _Monitor:
-    def __init__(self, command: int, settings: Settings, as_json: bool) -> None:
+    def __init__(self, command: int, keeper: Keeper, as_json: bool) -> None:
         self._pid = self._news = -1
         try:
             # The monitor writes to `news` before it ends the command, and exits once `life` closes.
@@ -67,7 +67,7 @@ class _Monitor:
             return
         if self._pid == 0:
             os.close(held)
-            _monitor(command, settings, as_json, life, news)
+            _monitor(command, keeper, as_json, life, news)
         os.close(news)
         os.close(life)
 
@@ -97,7 +97,7 @@ class _Monitor:
         return ended
 
 
-def _monitor(command: int, settings: Settings, as_json: bool, life: int, news: int) -> NoReturn:
+def _monitor(command: int, keeper: Keeper, as_json: bool, life: int, news: int) -> NoReturn:
     status = 1
     try:
         os.setsid()  # the terminal's signals are for the command
@@ -106,7 +106,7 @@ def _monitor(command: int, settings: Settings, as_json: bool, life: int, news: i
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         from padbpy.unattended.monitor import Monitor
 
-        Monitor(command, settings, life, news, as_json=as_json).run()
+        Monitor(command, keeper, life, news, as_json=as_json).run()
         status = 0
     except Exception as error:
         warn(f"no longer watching for hangs: {type(error).__name__}: {error}")

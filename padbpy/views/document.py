@@ -20,7 +20,7 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
     head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job)}
     head.update(_of_the_job(snapshot))
     if set(snapshot.collected) <= set(OF_THE_JOB):
-        keys = ("collected", "missing", "notes") if snapshot.collected else ("notes",)
+        keys = ("collected", "missing", "notes") if snapshot.collected else ("missing", "notes")
         yield json.dumps({**head, **{key: encode(getattr(snapshot, key)) for key in keys}}) + "\n"
         return
     for key in ("launch", "collected", "missing", "notes"):

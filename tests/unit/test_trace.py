@@ -16,7 +16,6 @@ from padbpy.errors import UnknownJob
 from padbpy.model import history as model
 from padbpy.model.codec import pack, unpack
 from padbpy.views.history import lines
-from padbpy_plugins.pbs_logs import accounting_records
 from tests.command import padbpy
 
 GRID_ID = "https://broker.invalid:9000/a-B_c"
@@ -199,7 +198,6 @@ def test_both_logs_tell_of_each_event_once(site):
     (site.server / "20240301").unlink()
     alone = site.trace()
     assert (kinds(alone), alone.job.owner) == (kinds(history), "ann")
-    assert [entry.kind for entry in accounting_records(site.settings, "88").entries] == [*"QSDE"]
 
 
 def test_a_job_that_was_deleted_while_queued(site):

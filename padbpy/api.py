@@ -1,0 +1,101 @@
+"""padbpy for notebooks and site scripts. docs/api.md describes it.
+
+Everything here raises `padbpy.errors.PadbError`, which has a `message` and a `remedy`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from padbpy.analysis import redact as _redact
+from padbpy.analysis import verdict as _rules
+from padbpy.cli.managers import Managers, for_step
+from padbpy.collect import session
+from padbpy.collect.collect import Wants
+from padbpy.config import Settings, load_settings
+from padbpy.errors import UsageError
+from padbpy.model.diagnosis import Verdict
+from padbpy.model.saved import Report, Shown
+from padbpy.model.snapshot import Snapshot
+from padbpy.store import reader, writer
+from padbpy.views import document, terminal
+from padbpy.views import report as _report
+from padbpy.views import verdict as _verdict
+
+__all__ = ["Diagnosis", "Snapshot", "as_dict", "collect", "diagnose", "load", "report", "save"]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict  # hung, slow, progressing or unknown
+    suspects: tuple[int, ...]
+    summary: str
+    permanent: bool  # the wait cannot end by itself
+
+
+def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> list[Snapshot]:
+    """What --full-report collects: a snapshot of each MPI launch that the job has running.
+
+    `settings` are as for -O, and apply on top of the settings files and variables.
+    """
+    chosen, problems = load_settings([f"{key}={text}" for key, text in (settings or {}).items()])
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    manager, job = Managers(chosen).find(str(job_id))
+    wants = Wants(True, True, "some", progress=True, sources=not chosen.redact)
+    snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), wants)
+    return [_redact.redacted(one) for one in snapshots] if chosen.redact else snapshots
+
+
+def load(path: str | os.PathLike[str]) -> list[Snapshot]:
+    """The snapshots in a file from `save` or --save. A bad file raises `BadSnapshot`."""
+    return reader.load(os.fspath(path)).snapshots()
+
+
+def save(
+    snapshots: Snapshot | Iterable[Snapshot], path: str | os.PathLike[str], *, redact: bool = False
+) -> None:
+    """Write a file that `load` and `padbpy -i` read, as --save does."""
+    some = (snapshots,) if isinstance(snapshots, Snapshot) else tuple(snapshots)
+    if not some:
+        raise UsageError("there is no snapshot to save", remedy="give at least one")
+    some = tuple(map(_redact.redacted, some)) if redact else some
+    parts = set.intersection(*(set(one.collected) for one in some))
+    mode = next((mode for part, mode in _MODES.items() if part in parts), "job_info")
+    writer.save(replace(writer.begin(Shown(mode)), reports=(Report(some),)), os.fspath(path))
+
+
+def diagnose(snapshot: Snapshot) -> Diagnosis:
+    """The verdict, which is `unknown` if the ranks were not watched for progress."""
+    if "progress" not in snapshot.collected:
+        return Diagnosis("unknown", (), "The ranks were not watched for progress.", False)
+    found = _rules.diagnose(snapshot)
+    summary = _verdict.summary(snapshot, found)
+    return Diagnosis(found.verdict, found.suspects, summary, found.permanent)
+
+
+def report(snapshot: Snapshot) -> str:
+    """The text of --full-report."""
+    lines = _report.full_report(snapshot, Settings(), several=False)
+    return "".join(f"{terminal.printable(line)}\n" for line in lines)
+
+
+def as_dict(snapshot: Snapshot) -> dict[str, Any]:
+    """The document that --json prints."""
+    return dict(json.loads("".join(document.chunks(snapshot))))
+
+
+# The mode that shows a snapshot best, by the first of these parts that it has.
+_MODES = {
+    "progress": "full_report",
+    "stacks": "stack_trace",
+    "queues": "mpi_queue",
+    "commands": "current_command",
+    "usage": "usage",
+    "process": "proc_info",
+}

@@ -1,0 +1,137 @@
+"""--save and --html: keeping what a run shows, and writing it out."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Callable, TextIO
+
+from padbpy.collect.collect import Wants
+from padbpy.config import Settings
+from padbpy.config.settings import layout_settings
+from padbpy.errors import PadbError, UsageError
+from padbpy.model.snapshot import Snapshot
+
+LAYOUTS = ("tree", "compress", "compress_long")
+SHAPING = (*LAYOUTS, "json", "verbose")
+
+
+class Keeper:
+    """With neither flag given, it keeps nothing."""
+
+    def __init__(self, arguments: Namespace, settings: Settings) -> None:
+        self._arguments = arguments
+        self.settings = settings
+        self.paths = [path for path in (arguments.save, arguments.html) if path is not None]
+        if {"", "-"}.intersection(self.paths):
+            raise UsageError("--save and --html write to a file", remedy="give it a name")
+        if len({os.path.realpath(path) for path in self.paths}) < len(self.paths):
+            raise UsageError("--save and --html name the same file", remedy="give each its own")
+        self.mode = "full_report"
+        self.time: str | None = None  # when the data was collected, if not just now
+        self._reports: dict[object, tuple[tuple[Snapshot, ...], bool]] = {}
+        self._problems: list[PadbError] = []
+        self._others: dict[str, Any] = {}
+        self._changed = False
+
+    def enrich(self, wants: Wants) -> Wants:
+        """With what a page shows beside the stacks, since a snapshot may become one."""
+        if not (self.paths and wants.stacks):
+            return wants
+        return replace(wants, sources=not self.settings.redact, usage=wants.variables == "some")
+
+    def refuse_page(self, what: str) -> None:
+        if self._arguments.html is not None:
+            raise UsageError(
+                f"--html draws stacks and queues, and {what} has neither",
+                remedy="use it with --full-report, -j, -x or -Q, or with a snapshot of one",
+            )
+
+    def report(self, snapshots: Sequence[Snapshot], *, several: bool) -> None:
+        watched = self._arguments.watch
+        # The last refresh that had something in it is the evidence.
+        if self.paths and snapshots and not (watched and all(s.is_empty for s in snapshots)):
+            key = snapshots[0].job.id if watched else len(self._reports)
+            self._reports[key], self._changed = (tuple(snapshots), several), True
+
+    def problem(self, error: PadbError) -> None:
+        self._problems.append(error)
+
+    def answers(self, topic: str, found: Sequence[object]) -> None:
+        self._problems = [one for one in found if isinstance(one, PadbError)]
+        if answers := tuple(one for one in found if not isinstance(one, PadbError)):
+            self._others[topic], self._changed = answers, True
+
+    def transcribe(self, flag: str, show: Callable[[], int | None]) -> int:
+        """Run a mode that has nothing to keep but its text."""
+        self.refuse_page(flag)
+        if not self.paths:
+            return show() or 0
+        from padbpy.model.saved import Transcript
+
+        with contextlib.redirect_stdout(_Copying(sys.stdout)) as copy:
+            status = show() or 0
+        lines = tuple(copy.getvalue().split("\n")[:-1])
+        self.mode, self._changed = "transcript", True
+        self._others["transcript"] = Transcript(lines, status)
+        return status
+
+    def write(self) -> Iterator[PadbError]:
+        """Write the files if anything is new, and yield each failure."""
+        changed, self._changed = self._changed, False
+        arguments = self._arguments
+        for path, write in ((arguments.save, self._save), (arguments.html, self._draw)):
+            try:
+                if changed and path is not None:
+                    write(path)
+            except PadbError as error:
+                yield error
+
+    def forget(self) -> None:
+        self._reports.clear()
+
+    def _save(self, path: str) -> None:
+        from padbpy.model.saved import Problem, Report, Shown
+        from padbpy.store import writer
+
+        arguments = self._arguments
+        flags = tuple(name for name in SHAPING if getattr(arguments, name))
+        groups = tuple(arguments.group_id or ())
+        empty = writer.begin(Shown(self.mode, flags, groups, layout_settings(self.settings)))
+        saved = replace(
+            empty,
+            time=self.time or empty.time,
+            reports=tuple(Report(*one) for one in self._reports.values()),
+            problems=tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems),
+            **self._others,
+        )
+        writer.save(saved, path)
+
+    def _draw(self, path: str) -> None:
+        from padbpy.html.page import render
+        from padbpy.store import atomic
+
+        snapshots = [one for some, _ in self._reports.values() for one in some]
+        atomic.write(path, [render(snapshots, self.settings)])
+
+
+class _Copying(io.StringIO):
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(newline="\n")
+        self._stream = stream
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._stream.encoding
+
+    def write(self, text: str) -> int:
+        self._stream.write(text)
+        return super().write(text)
+
+    def flush(self) -> None:
+        self._stream.flush()

@@ -1,0 +1,153 @@
+"""-i with a snapshot file: what the run that saved it printed, or another view of its data."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from padbpy.analysis.narrow import only_parts, only_ranks
+from padbpy.cli import modes, questions
+from padbpy.cli.keeper import LAYOUTS, SHAPING, Keeper
+from padbpy.cli.parser import flag_of, options_of, refuse_with
+from padbpy.cli.show import Showing, complain, overall, status_of, wanted_ranks
+from padbpy.config import Settings
+from padbpy.config.load import key_of
+from padbpy.config.settings import OF_LAYOUT, READERS
+from padbpy.config.values import BadValue
+from padbpy.errors import BadSnapshot, PadbError, UsageError
+from padbpy.model.saved import Saved
+from padbpy.model.snapshot import Snapshot
+from padbpy.store.source import AGAIN
+from padbpy.views import terminal
+
+_NEEDS_A_JOB = ("jobs", "all", "any", "hosts", "demo", "core_stack", "show_jobs", "list_rmgrs")
+
+
+def show(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
+    refuse_with("-i", arguments, _NEEDS_A_JOB)
+    keeper.time = saved.time
+    keeper.settings = _settings(saved, name, arguments, keeper.settings)
+    asked = [*modes.named(arguments), *(q for q in questions.QUESTIONS if getattr(arguments, q))]
+    if not saved.reports and (arguments.rank or set(asked) - {saved.shown.mode}):
+        raise _lacks(saved, name, flag_of(asked[0]) if asked else "-r")
+    if saved.transcript:
+        return keeper.transcribe(name, lambda: _transcript(saved, name, arguments))
+    mode = asked[0] if asked else saved.shown.mode
+    if mode not in (*modes.MODES, *questions.QUESTIONS):
+        raise BadSnapshot(f"{name} is of the unknown mode {mode[:40]!r}", remedy="upgrade padbpy")
+    if not asked:
+        _as_it_was_shown(saved, arguments)
+    with trusting(name):
+        if mode in questions.QUESTIONS:
+            found = getattr(saved, questions.QUESTIONS[mode].topic)
+            if not found:
+                raise _lacks(saved, name, flag_of(mode))
+            return questions.show(mode, [*found, *_problems(saved)], keeper, as_json=arguments.json)
+        return _reports(saved, name, arguments, keeper, narrow=mode != saved.shown.mode)
+
+
+@contextlib.contextmanager
+def trusting(name: str) -> Iterator[None]:
+    """A file can hold well-formed data that no job would give, and that a view trips over."""
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise BadSnapshot(
+            f"{name} has data that cannot be shown ({type(error).__name__}: {error})", remedy=AGAIN
+        ) from error
+
+
+def _as_it_was_shown(saved: Saved, arguments: Namespace) -> None:
+    """Flags that are given now win."""
+    laid_out = any(getattr(arguments, name) for name in LAYOUTS)
+    for name in set(SHAPING).intersection(saved.shown.flags):
+        if not (laid_out and name != "verbose"):
+            setattr(arguments, name, getattr(arguments, name) or True)
+    setattr(arguments, saved.shown.mode, True)
+    arguments.group_id = arguments.group_id or list(saved.shown.groups)
+
+
+def _settings(saved: Saved, name: str, arguments: Namespace, settings: Settings) -> Settings:
+    """The file's, unless the command line says otherwise."""
+    given = {key_of(option.partition("=")[0]) for option in options_of(arguments)}
+    chosen: dict[str, Any] = {}
+    for key in set(OF_LAYOUT).intersection(saved.shown.settings) - given:
+        try:
+            chosen[key.replace("-", "_")] = READERS[key](saved.shown.settings[key])
+        except BadValue:
+            raise BadSnapshot(f"{name} has a bad value for {key}", remedy=AGAIN) from None
+    return replace(settings, **chosen)
+
+
+def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, narrow: bool) -> int:
+    mode = modes.chosen(arguments, keeper.settings)
+    showing, wanted = Showing(mode, arguments, keeper), wanted_ranks(arguments.rank)
+    parts = mode.wants.parts if mode.wants else ()
+    chosen = []
+    for report in saved.reports:
+        snapshots: Sequence[Snapshot] = report.snapshots
+        if narrow:
+            if not all(_can_show(one, mode, saved) for one in snapshots):
+                raise _lacks(saved, name, mode.flag)
+            snapshots = [
+                only_parts(one, parts) for one in snapshots[: None if _of_ranks(mode) else 1]
+            ]
+        if wanted is not None and _of_ranks(mode):
+            snapshots = [one for one in (only_ranks(s, wanted) for s in snapshots) if one.numbers()]
+        chosen += [(list(snapshots), report.several)] if snapshots else []
+    if not chosen and wanted:
+        raise UsageError(f"{name} has no such rank", remedy="leave out -r to see its ranks")
+    if not chosen:
+        raise _lacks(saved, name, mode.flag)
+    statuses = [status_of(showing.print(some, keeper.settings, several=s)) for some, s in chosen]
+    for problem in _problems(saved):
+        keeper.problem(problem)
+        statuses.append(complain(problem))
+    return overall(statuses)
+
+
+def _of_ranks(mode: modes.Mode) -> bool:
+    return bool(mode.wants and (mode.wants.stacks or mode.wants.queues or mode.wants.probe))
+
+
+def _can_show(snapshot: Snapshot, mode: modes.Mode, saved: Saved) -> bool:
+    if mode.wants and mode.wants.probe:  # each such mode asks for other fields
+        return (mode.flag, saved.shown.mode) == ("--proc-summary", "proc_info")
+    return not mode.wants or set(mode.wants.parts) - {"variables"} <= set(snapshot.collected)
+
+
+def _transcript(saved: Saved, name: str, arguments: Namespace) -> int:
+    assert saved.transcript
+    if arguments.json and "json" not in saved.shown.flags:
+        raise _lacks(saved, name, "--json")
+    terminal.write(saved.transcript.lines, sys.stdout)
+    return saved.transcript.status
+
+
+def _problems(saved: Saved) -> Iterator[PadbError]:
+    for problem in saved.problems:
+        error = PadbError(problem.message, remedy=problem.remedy)
+        error.exit_status = problem.status
+        yield error
+
+
+def _lacks(saved: Saved, name: str, flag: str) -> PadbError:
+    what = (
+        "only text" if saved.transcript else f"only what {flag_of(saved.shown.mode[:40])} collects"
+    )
+    return PadbError(
+        f"{name} holds {what}, which is not enough for {flag}",
+        remedy="give -i alone to see it; a snapshot of --full-report allows the most views",
+    )
