@@ -1,0 +1,36 @@
+"""Something for every rank, in little room. common.js reads these forms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from itertools import chain, groupby
+from operator import sub
+
+_NUMBER = re.compile(r"([1-9][0-9]{0,8}|0)")
+
+
+def runs(numbers: list[int]) -> list[int]:
+    """Pairs of a step from one number to the next, and how many times it is taken."""
+    steps = map(sub, numbers, chain([0], numbers))
+    return [figure for step, same in groupby(steps) for figure in (step, len(list(same)))]
+
+
+def column(texts: Iterable[str]) -> dict[str, object]:
+    """Ranks' texts differ mostly in their numbers, and those by the same steps.
+
+    A form is a text without its numbers. A change is a form, and what to add to the numbers that
+    it last had. A row is a change.
+    """
+    forms: dict[tuple[str, ...], int] = {}
+    changes: dict[tuple[int, ...], int] = {}
+    last: dict[int, list[int]] = {}
+    rows = []
+    for text in texts:
+        parts = _NUMBER.split(text)
+        form = forms.setdefault(tuple(parts[::2]), len(forms))
+        numbers = list(map(int, parts[1::2]))
+        steps = map(sub, numbers, last[form]) if form in last else numbers
+        rows.append(changes.setdefault((form, *steps), len(changes)))
+        last[form] = numbers
+    return {"forms": list(forms), "changes": list(changes), "rows": runs(rows)}

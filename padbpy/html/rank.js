@@ -1,0 +1,91 @@
+// All that is known of the chosen rank.
+
+function rankPanel(panel, data, choose) {
+  const input = panel.querySelector(".number");
+  const status = panel.querySelector(".status");
+  const quiet = (text) => make("p", "quiet", text);
+  const lacking = (part) => quiet(data.collected.includes(part) ? "Unknown." : "Not collected.");
+
+  function facts(lines) {
+    const terms = lines.map(([label, value], at) => [
+      (!at || lines[at - 1][0] !== label) && make("dt", "", label),
+      make("dd", label === "Missing" ? "lack" : value === "none" ? "quiet" : "", value),
+    ]);
+    return lines.length > 0 && make("dl", "", terms.flat());
+  }
+
+  function source([first, own, lines]) {
+    const indent = Math.min(...lines.filter((line) => line.trim()).map((line) => line.search(/\S/)));
+    const rows = lines.map((line, at) => {
+      return make("div", at === own ? "here" : "", make("span", "", `${first + at}`), line.slice(indent));
+    });
+    return make("div", "source", rows);
+  }
+
+  // Like ranks would look the same, so only the innermost frame with source shows it at first.
+  function frames(stack) {
+    const innermost = stack.map((frame) => frame.source !== null).lastIndexOf(true);
+    const items = [];
+    for (let at = 0; at < stack.length; at++) {
+      const [frame, start] = [stack[at], at];
+      while (stack[at + 1] === frame) at++;
+      const times = at > start && make("span", "quiet", ` (${count(at - start + 1, "time")})`);
+      const label = [make("span", "name", frame.name), " ", make("span", "where", frame.where), times];
+      let line = make("div", `frame ${frame.kind}`, label);
+      if (frame.source) {
+        line = make("details", "", make("summary", `frame ${frame.kind}`, label), source(frame.source));
+        line.open = at === innermost;
+      }
+      items.push(make("li", "", line, frame.values.map((value) => make("div", "value", value))));
+    }
+    return make("ol", "", items);
+  }
+
+  function thread([number, tid, library, state, incomplete], at) {
+    const stack = data.stacks[number].map((frame) => data.frames[frame]);
+    const title = at ? `Thread ${tid}${library ? ", the MPI library's" : ""}` : `Main thread ${tid}`;
+    const cut = incomplete && (!stack.length || stack[0].name !== "main");
+    const element = make("details", "thread",
+      make("summary", "", title, make("span", "quiet", `, ${state}`)),
+      cut && quiet(`Outer frames unknown: ${incomplete}`),
+      stack.length ? frames(stack) : quiet("No stack."));
+    element.open = !library && at < 4;
+    return element;
+  }
+
+  function variablesRemark(threads) {
+    const read = ([number]) => data.stacks[number].some((frame) => data.frames[frame].values.length);
+    if (!threads.length || threads.some(read)) return null;
+    if (!data.collected.includes("variables")) return quiet("Variables were not collected.");
+    return quiet("No variables were read for this rank. The merged stacks show those of other ranks.");
+  }
+
+  panel.querySelector("form").addEventListener("submit", (event) => {
+    event.preventDefault();
+    const typed = input.value.trim();
+    const index = /^-?[\d,]*\d$/.test(typed) ? data.numbers.indexOf(Number(typed.replace(/,/g, ""))) : -1;
+    if (index >= 0) choose(index);
+    else status.textContent = typed ? `This report has no rank ${typed}.` : "Type a rank's number.";
+  });
+
+  return (index) => {
+    const read = (name) => readColumn(data[name], index);
+    const [key, host] = [data.keys[data.keyOf[index]], data.hosts[data.hostOf[index]]];
+    const [process, threads] = [read("process"), read("threads")];
+    input.value = data.numbers[index];
+    status.replaceChildren(make("span", "who",
+      make("span", `chip ${key.colour}`, key.letter),
+      make("b", "", `Rank ${data.numbers[index]}`), host !== null && ` on ${host} `,
+      data.suspect[index] === 1 && make("span", "flag", "suspect")));
+    const parts = [facts([...read("missing"), ...read("doing"), ...process])];
+    if (process.length) {
+      parts.push(
+        make("h3", "", "Stack and variables"),
+        threads.length ? make("div", "", threads.map(thread)) : lacking("stacks"),
+        variablesRemark(threads),
+        make("h3", "", "Message queues"), facts(read("queues")) || lacking("queues"),
+        make("h3", "", "Usage"), facts(read("usage")) || lacking("usage"));
+    }
+    panel.querySelector(".detail").replaceChildren(...parts.filter(Boolean));
+  };
+}
