@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any, Callable, NamedTuple
 
+from padbpy.agent.gdb.environment import labelled
 from padbpy.agent.gdb.mi import Gdb, console
 from padbpy.agent.stacks.naming import SIGNAL_FRAME
 from padbpy.agent.stacks.unwind import MOST_FRAMES
@@ -60,8 +61,8 @@ def variables(gdb: Gdb, frames: list[GdbFrame]) -> dict[int, dict[str, tuple[Var
             rows = typed["variables"]
             pairs = list(zip(rows, valued.get("variables") or rows))
             found[frame.level] = {
-                "params": tuple(_variable(*pair) for pair in pairs if "arg" in pair[0]),
-                "locals": tuple(_variable(*pair) for pair in pairs if "arg" not in pair[0]),
+                "params": tuple(_variable(gdb, *pair) for pair in pairs if "arg" in pair[0]),
+                "locals": tuple(_variable(gdb, *pair) for pair in pairs if "arg" not in pair[0]),
             }
     return found
 
@@ -82,10 +83,10 @@ def _frame(
     return GdbFrame(thread, int(row["level"]), pc, frame)
 
 
-def _variable(typed: dict[str, str], valued: dict[str, str]) -> Variable:
+def _variable(gdb: Gdb, typed: dict[str, str], valued: dict[str, str]) -> Variable:
     value = valued.get("value")
     if value is None or value.startswith(_NO_VALUE):
         value = None
-    elif len(value) > _LONGEST_VALUE:
+    elif len(value := labelled(value, gdb.hidden)) > _LONGEST_VALUE:
         value = value[:_LONGEST_VALUE] + "..."
     return Variable(typed["name"], typed.get("type"), value)

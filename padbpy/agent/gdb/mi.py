@@ -44,6 +44,7 @@ class Gdb:
         files: Sequence[int] = (),
     ) -> None:
         self.deadline = deadline
+        self.hidden: Sequence[range] = ()  # addresses that it has been told not to read
         self._buffer = b""
         self._token = 0
         online = "on" if os.environ.get("DEBUGINFOD_URLS") else "off"

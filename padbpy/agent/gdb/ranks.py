@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from padbpy.agent.examine import Examination
-from padbpy.agent.gdb import backtrace, sessions
+from padbpy.agent.gdb import backtrace, environment, sessions
 from padbpy.agent.gdb.backtrace import GdbFrame
 from padbpy.agent.gdb.mi import Gdb
 from padbpy.agent.hold import Capture, ThreadCopy, observe
@@ -26,8 +26,10 @@ def with_variables(
     steps = [step for walk in seen.walks for step in walk.steps]
     modules = {Module(step.image, step.bias) for step in steps if step.image}
     capture = _with_recovered_registers(seen)
+    hidden = environment.of_process(target)
     with sessions.served(allowed, deadline, target, capture, modules) as gdb:
         stacks = backtrace.backtraces(gdb, lambda _: None)
+        environment.hide(gdb, hidden)
         threads = []
         for copy, walk in zip(capture.threads, seen.walks):
             ours = [(step.pc, frame) for step in walk.steps for frame in namer.frames(step)]
@@ -50,6 +52,7 @@ def unwound(
         mapping = target.maps.at(pc)
         return os.path.basename(mapping.path) or None if mapping else None
 
+    hidden = environment.of_process(target) if variables else []
     if capture:
         modules: set[Module] = set(target.modules(" r-xp "))
         copies = list(capture.threads)
@@ -59,6 +62,8 @@ def unwound(
         session = sessions.attached(allowed, deadline, target.pid)
     with session as gdb:
         stacks = backtrace.backtraces(gdb, library_at)
+        if variables:
+            environment.hide(gdb, hidden)
         return tuple(_thread(gdb, copy, stacks.get(copy.tid, []), variables) for copy in copies)
 
 
