@@ -30,6 +30,7 @@ from padbpy.model.stack import Thread
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
     from padbpy.agent.progress.watch import Watch
+    from padbpy.model.sources import Quoted, SourceFile
 
 Result = TypeVar("Result")
 
@@ -46,7 +47,7 @@ class Inspector:
         if self._room is not None:
             limits.cap(os.getpid(), max(self._room // 2, 128 * limits.MB))
         self._roomy = self._room is None or self._room >= _ROOM_FOR_DEBUG_FILES
-        handles = libdw.Handles(debug_files=self._roomy)
+        self._handles = handles = libdw.Handles(debug_files=self._roomy)
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
         self._taken = Taken(Namer(handles), unwinder)
@@ -103,6 +104,11 @@ class Inspector:
 
         return depth.variables(self._taken, self._options, pids, budget, deadline)
 
+    def quote(self, files: Iterable[SourceFile], deadline: float) -> Quoted:
+        from padbpy.agent import excerpts
+
+        return excerpts.quote(self._taken, self._handles, files, deadline)
+
     def watch(self) -> Watch:
         from padbpy.agent.progress.watch import Watch
 
@@ -139,7 +145,7 @@ class Inspector:
         # The owner may not be able to read root's installation.
         self._queue_readers().preload()
         finder.preload()
-        for name in ("progress.watch", "progress.traces"):
+        for name in ("progress.watch", "progress.traces", "excerpts"):
             importlib.import_module(f"padbpy.agent.{name}")
         importlib.import_module("padbpy.agent.polling.loops").preload()
         with contextlib.suppress(ImportError):

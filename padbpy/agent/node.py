@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from padbpy.agent.progress.watch import Watch
     from padbpy.agent.usage.meter import Meter
     from padbpy.model.commands import ListCommands, NodeCommands
+    from padbpy.model.sources import Quote, Quoted
     from padbpy.model.usage import Measure, Measured
 
 
@@ -88,6 +89,12 @@ class Node:
         if not pids or self._inspector is None:
             return Depth()
         return self._inspector.deepen(pids, request.budget, deadline)
+
+    def quote(self, request: Quote, deadline: float) -> Quoted:
+        from padbpy.model.sources import Quoted
+
+        files = request.files.get(machine_id(), ())
+        return self._inspector.quote(files, deadline) if files and self._inspector else Quoted()
 
     def signal(self, request: Signal, deadline: float) -> Signalled:
         started = {one.process.pid: one.process.stat.started for one in self._chosen}

@@ -71,6 +71,10 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
 
 def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
     """One whose types would only slow every agent's start."""
+    if name == "Quote":  # root's agent is the owner by now, and can import only what it preloaded
+        from padbpy.model.sources import Quote
+
+        return Quote, node.quote
     from padbpy.model.commands import ListCommands
     from padbpy.model.usage import Measure
 

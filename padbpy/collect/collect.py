@@ -104,7 +104,13 @@ def look(
         entered=fleet.entered,
     )
     snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
-    return _deepen(fleet, snapshots, settings, wants) if wants.variables != "none" else snapshots
+    if wants.variables != "none":
+        snapshots = _deepen(fleet, snapshots, settings, wants)
+    if wants.sources:
+        from padbpy.collect import sources
+
+        snapshots = sources.quoted(fleet, snapshots, settings.timeout)
+    return snapshots
 
 
 def merge(

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ast
-import os
-import stat
-import time
 import warnings
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Union
 
+from padbpy.agent import unchanged
 from padbpy.agent.polling.polls import MPI4PY
 from padbpy.agent.target import Target
 
@@ -134,26 +132,8 @@ def spans(node: ast.stmt, line: int) -> bool:
 
 def source_of(target: Target, path: str) -> Source | None:
     """None unless the file is as it was when the process started."""
-    path = f"/proc/{target.pid}/" + (f"root{path}" if path.startswith("/") else f"cwd/{path}")
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return None
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode) or status.st_size > _MOST_BYTES:
-                return None
-            # A copy or a rename can keep the time of modification, but not that of change.
-            if max(status.st_mtime, status.st_ctime) > _start_time(target):
-                return None
-            return _parsed(file.read(_MOST_BYTES))
-    except OSError:
-        return None
-
-
-def _start_time(target: Target) -> float:
-    """The end of the clock tick in which it began."""
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return booted + (target.started + 1) / os.sysconf("SC_CLK_TCK")
+    text = unchanged.read(target, path, _MOST_BYTES)
+    return None if text is None else _parsed(text)
 
 
 @lru_cache(maxsize=16)
