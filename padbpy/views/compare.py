@@ -43,7 +43,7 @@ def lines(comparison: Comparison) -> Iterator[str]:
     yield _headline(comparison)
     yield from (f"  {line}" for line in _caveats(comparison.stays))
     if comparison.stays:
-        yield from ("", "Did not move")
+        yield from ("", "In the same place")
         yield from _groups([(one.ranks, one) for one in comparison.stays])
     if comparison.moves:
         yield from ("", "Moved")
@@ -59,22 +59,19 @@ def _headline(comparison: Comparison) -> str:
     apart = sum(len(one.ranks) for one in comparison.uncompared)
     if not moved and not unmoved:
         return Styled(("No rank could be compared", "bold yellow"))
-    if moved and unmoved:
-        text = f"{words.count(moved, 'rank')} moved, and {unmoved:,} did not"
-    elif moved:
-        text = f"{'All ' if moved > 1 and not apart else ''}{words.count(moved, 'rank')} moved"
-    else:
-        text = f"{words.count(unmoved, 'rank')} did not move"
-        text = text if apart or unmoved == 1 else f"None of the {unmoved:,} ranks moved"
+    working = sum(len(s.ranks) for s in comparison.stays if s.new_activity in AT_WORK)
+    still = unmoved - working
+    at_work = f"{'is' if working == 1 else 'are'} in the same place but at work"
+    counts = ((moved, "moved"), (working, at_work), (still, "did not move"))
+    (number, verb), *others = [pair for pair in counts if pair[0]]
+    text = ", ".join([f"{words.count(number, 'rank')} {verb}", *(f"{n:,} {v}" for n, v in others)])
+    if number > 1 and not others and not apart:
+        text = f"None of the {still:,} ranks moved" if still else f"All {text}"
     rest = f"; {apart:,} could not be compared" if apart else ""
-    return Styled((text, "bold yellow" if unmoved else "bold green"), rest)
+    return Styled((text, "bold yellow" if still else "bold green"), rest)
 
 
 def _caveats(stays: Sequence[Stay]) -> Iterator[str]:
-    working = sum(len(s.ranks) for s in stays if s.new_activity in AT_WORK)
-    if working:
-        were = "was" if working == 1 else "were"
-        yield f"But {words.count(working, 'rank')} in the same place {were} still seen at work."
     if stays:
         yield "The same place is no proof of a hang: a loop comes back to it."
     if any(stay.new_activity is None for stay in stays):

@@ -129,7 +129,7 @@ def test_ranks_that_are_neither():
 def test_the_same_place_is_not_called_a_hang():
     busy = rank(activity=Activity("mpi", "moved"))
     text = "\n".join(lines(between(busy, busy)))
-    assert "still seen at work" in text and "passing messages both times" in text
+    assert "same place but at work" in text and "passing messages both times" in text
     assert "no proof of a hang" in "".join(lines(between(rank(), rank())))
 
 
