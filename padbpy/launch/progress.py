@@ -67,6 +67,7 @@ class Progress:
         nodes = "node" if self._total == 1 else "nodes"
         heads = (
             f"{self._doing} ({int(seconds)} s): {count} {nodes} answered; waiting for ",
+            f"{self._doing}: {count}; waiting for ",
             f"{count}; waiting for ",
         )
         for head in heads:

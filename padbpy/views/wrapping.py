@@ -8,7 +8,7 @@ from collections.abc import Iterator
 # A command runs to the end of its clause. A line break within it would be copied with it.
 _COMMAND = (
     r"(?:(?:sudo|sysctl|setcap|chmod|pip|ssh-keyscan|ssh-keygen|module load|export) "
-    r"|(?:padbpy|ssh|sg|gdb|srun|mpirun|sacct|squeue|qstat|qsub|tracejob|ulimit) (?=-|\S+ -))"
+    r"|(?:[Pp]adbpy|ssh|sg|gdb|srun|mpirun|sacct|squeue|qstat|qsub|tracejob|ulimit) (?=-|\S+ -))"
     r".*?(?:[,;:](?= )|(?= (?:and|or|to|for|if|lists|shows|says) )|$)"
 )
 _WORD = re.compile(rf"`[^`]*`[^ ]*|{_COMMAND}|[^ ]+")
