@@ -9,7 +9,7 @@ from padbpy.model.job import Job
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
 from padbpy.model.snapshot import Excerpt, Launch, Missing, Note, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
-from padbpy.model.usage import LaunchUsage, RankUsage, Usage
+from padbpy.model.usage import LaunchUsage, NodeUsage, RankUsage, Usage
 
 WORLD = "MPI_COMM_WORLD"
 STILL, COMPUTING = Activity("mpi", "still"), Activity("computing", "still")
@@ -62,6 +62,18 @@ def launch(states, each=2):
         figures = (chance.uniform(0.9, 1), chance.uniform(50, 70), memory, memory + (1 << 24))
         used.append(RankUsage(number, host, pid, *figures, str(number % each)))
     hosts = tuple(f"n{node}" for node in range(-(-size // each)))
+    figures = (
+        each,
+        0.95 * each,
+        60 * each,
+        "/proc",
+        each << 28,
+        "/proc",
+        each << 29,
+        "/proc",
+        None,
+    )
+    nodes = tuple(NodeUsage(host, *figures) for host in hosts if host not in lost)
     return Snapshot(
         Job("4711", "slurm", "running", "alice", hosts, "solver", elapsed_seconds=11520),
         Launch("0", "srun", size),
@@ -69,7 +81,7 @@ def launch(states, each=2):
         tuple(ranks),
         tuple(Missing(host, tuple(some), "ssh: timed out") for host, some in lost.items()),
         progress=Progress(1),
-        usage=Usage(1, None, None, (), (LaunchUsage("0", "srun", size, True, tuple(used)),)),
+        usage=Usage(1, None, None, nodes, (LaunchUsage("0", "srun", size, True, tuple(used)),)),
         sources=(Excerpt("/src/solver.c", 40, ("{", "    MPI_Recv(halo, 1, MPI_INT);", "}")),),
     )
 

@@ -9,7 +9,7 @@ function make(tag, className, ...children) {
 }
 
 function count(number, noun) {
-  return `${number.toLocaleString("en-US")} ${noun}${number === 1 ? "" : "s"}`;
+  return `${`${number}`.replace(/\B(?=(\d{3})+$)/g, ",")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
 function button(className, label, action) {
@@ -19,10 +19,11 @@ function button(className, label, action) {
 }
 
 function unpackRuns(runs) {
-  const numbers = [];
-  let number = 0;
-  for (let at = 0; at < runs.length; at += 2) {
-    for (let left = runs[at + 1]; left > 0; left--) numbers.push((number += runs[at]));
+  let total = 0;
+  for (let at = 1; at < runs.length; at += 2) total += runs[at];
+  const numbers = new Float64Array(total);
+  for (let at = 0, next = 0, number = 0; at < runs.length; at += 2) {
+    for (let left = runs[at + 1]; left > 0; left--) numbers[next++] = number += runs[at];
   }
   return numbers;
 }

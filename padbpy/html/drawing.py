@@ -107,14 +107,14 @@ def _box(box: Box, spoken: str, places: Places, ranks: Mapping[int, Rank]) -> It
     yield f'<g class="box{" suspect" if box.suspects else ""}" {action}>'
     yield f'<title>{text(spoken)}</title><rect width="{_WIDTH}" height="{_HEIGHT}" rx="8"/>'
     keyed = box.place in places.index
-    if box.place and keyed:
+    if keyed:
         key = places.key(box.place)
         yield (
             f'<g class="letter {key.colour}"><rect x="10" y="11" width="19" height="19" rx="4"/>'
             f'<text x="19.5" y="25">{text(key.letter)}</text></g>'
         )
     yield f'<text class="title" x="{36 if keyed else 10}" y="25">{text(title)}</text>'
-    lines = [*filter(None, [*(box.place or ["in other places"]), detail])]
+    lines = [*filter(None, [*box.place, detail])]
     for row, line in enumerate(map(printable, lines)):
         cut = line if len(line) <= _COLUMNS else line[: _COLUMNS - 1] + "\N{HORIZONTAL ELLIPSIS}"
         yield f'<text class="line-{row}" x="10" y="{45 + 15 * row}">{text(cut)}</text>'
@@ -150,7 +150,7 @@ def _spoken(graph: Graph, index: int) -> str:
     who = words.sentence(words.ranks(box.ranks))
     suspect = " (suspect)" if box.suspects == len(box.ranks) else ""
     waiting = f"; waiting for {', '.join(awaited)}" if awaited else ""
-    return f"{who}{suspect}: {box.place or 'in other places'}{waiting}"
+    return f"{who}{suspect}: {box.place}{waiting}"
 
 
 def _caption(graph: Graph) -> Iterator[str]:

@@ -13,16 +13,19 @@ from padbpy.html.places import Place, Places
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.ranges import spans
 
-MOST_BOXES = 8
+_MOST_BOXES = 6
 _LONGEST_CYCLE = 6  # that is drawn rank by rank
 _CIRCULAR = ("cycle", "hub", "mismatch", "absent", "ahead", "crossed", "split")
 _DISAGREEING = ("collective", "split", "skipped")
 _UNASKED = Place("not looked at")
 
+# A position in the cycle, then: not a suspect, not a finding's first side, not in a cycle.
+Role = tuple[int, bool, bool, bool]
+
 
 class Box(NamedTuple):
     ranks: list[int]
-    place: Place | None  # None for those left over, which are in several places
+    place: Place
     suspects: int
 
 
@@ -91,17 +94,37 @@ def merged(standings: Standings, diagnosis: Diagnosis, places: Places) -> Graph:
     involved = suspects.union(*edges.values())
     involved.update(r for r, to in edges.items() if any(n >= 0 or edges[n] for n in to))
 
-    alike: dict[tuple[int, bool, bool, bool, Place], list[int]] = defaultdict(list)
+    alike: dict[tuple[Role, Place], list[int]] = defaultdict(list)
     for rank in sorted(rank for rank in involved if rank >= 0):
-        role = (rank not in suspects, rank not in leading, rank not in cycles)
-        alike[(order.get(rank, MOST_BOXES), *role, places.of.get(rank, _UNASKED))].append(rank)
-    keys = sorted(alike, key=lambda key: (key[:4], -len(alike[key])))
-    kept = keys if len(keys) <= MOST_BOXES else keys[: MOST_BOXES - 1]
-    groups: list[tuple[list[int], Place | None]] = [(alike[key], key[4]) for key in kept]
-    if rest := sorted(rank for key in keys[len(kept) :] for rank in alike[key]):
-        groups.append((rest, None))
-    boxes = [Box(ranks, place, len(suspects.intersection(ranks))) for ranks, place in groups]
+        position = order.get(rank, _LONGEST_CYCLE)
+        role = (position, rank not in suspects, rank not in leading, rank not in cycles)
+        alike[role, places.of.get(rank, _UNASKED)].append(rank)
+    boxes = []
+    for group in _few(alike, max(_MOST_BOXES, len(set(order.values())) + 2)):
+        ranks = sorted(rank for key in group for rank in alike[key])
+        place = _common({place for _, place in group})
+        boxes.append(Box(ranks, place, len(suspects.intersection(ranks))))
     return Graph(boxes, _arrows(waits, boxes, cycles))
+
+
+def _few(alike: dict[tuple[Role, Place], list[int]], most: int) -> list[list[tuple[Role, Place]]]:
+    """Groups by place; or by what they do; or by role alone; or at last, all the rest in one."""
+    keys = sorted(alike, key=lambda key: (key[0], -len(alike[key])))
+    for detail in (2, 1, 0):
+        groups: dict[object, list[tuple[Role, Place]]] = defaultdict(list)
+        for role, place in keys:
+            groups[role, place[:detail]].append((role, place))
+        found = list(groups.values())
+        if len(found) <= most:
+            return found
+    return [*found[: most - 1], [key for group in found[most - 1 :] for key in group]]
+
+
+def _common(places: set[Place]) -> Place:
+    if len(places) == 1:
+        return next(iter(places))
+    doings, where = {place.what for place in places}, f"in {len(places):,} places"
+    return Place(doings.pop(), where) if len(doings) == 1 else Place(where)
 
 
 def _cycles(edges: dict[int, list[int]], diagnosis: Diagnosis) -> dict[int, int]:

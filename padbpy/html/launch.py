@@ -76,7 +76,8 @@ class LaunchPage:
                 kind = "more" if line[:1] == " " else "lack" if line[:7] == "MISSING" else "note"
                 yield f'<p class="{kind}">{text(line.strip())}</p>'
             yield "</div>"
-        absent: list[str] = [part for part in _SHOWN if part not in snapshot.collected]
+        held = (*snapshot.collected, "usage") if snapshot.account else snapshot.collected
+        absent: list[str] = [part for part in _SHOWN if part not in held]
         absent += (
             ["source lines"] if "stacks" in snapshot.collected and not snapshot.sources else []
         )
@@ -140,12 +141,13 @@ def _card(kind: str, title: str, body: Iterable[str], tools: str = "") -> Iterat
 def _map(places: Places, suspects: bool) -> Iterator[str]:
     yield '<div class="legend">'
     for key in places.keys:
-        count = f"{words.count(len(key.ranks), 'rank')} " if len(key.ranks) > 9 else ""
-        which = words.rank_set(key.ranks).partition(" (")[0]
+        which = words.rank_set(key.ranks)
+        if len(key.ranks) > 9 or len(which) > 24:
+            which = words.count(len(key.ranks), "rank")
         yield (
             f'<button aria-pressed="false" title="Show only these"><span class="chip {key.colour}">'
             f'{text(key.letter)}</span><span class="label">{text(key.label)}</span>'
-            f'<span class="quiet">{count}{which}</span></button>'
+            f'<span class="quiet">{which}</span></button>'
         )
     if suspects:
         yield '<span class="key"><span class="chip suspect"></span>suspect</span>'

@@ -3,6 +3,7 @@
 const FEW_NODES = 16;
 const FEW_RANKS = 128; // each cell has room for its number
 const PICTURED = 1024;
+const MOST_RINGS = 256;
 const MOST_CELLS = 512; // of one node at a time
 
 function rankMap(card, data, choose) {
@@ -11,7 +12,7 @@ function rankMap(card, data, choose) {
   const groups = likeNodes(nodes, data);
   const list = card.querySelector(".nodes");
   const picture = data.numbers.length > PICTURED && rankPicture(list, nodes, data, choose);
-  let room = data.numbers.length > PICTURED ? 6 : FEW_NODES;
+  let room = data.numbers.length > PICTURED ? 3 : FEW_NODES;
   let chosen = 0;
   let only = null; // the place that the legend has picked out
   list.classList.toggle("roomy", data.numbers.length <= FEW_RANKS);
@@ -43,7 +44,7 @@ function rankMap(card, data, choose) {
     return make("div", "node", make("div", "host", node.name, like), cells);
   }
 
-  function draw() {
+  function draw(still) {
     const focused = list.contains(document.activeElement);
     const home = nodes[data.hostOf[chosen]].group;
     const has = (group) => only === null || group[0].ranks.some((at) => data.keyOf[at] === only);
@@ -51,10 +52,10 @@ function rankMap(card, data, choose) {
     const shown = wanted.filter((group, at) => at < room || group === home);
     const left = wanted.reduce((sum, group) => sum + group.length, 0) -
       shown.reduce((sum, group) => sum + group.length, 0);
-    const more = () => ((room *= 3), draw());
+    const more = () => ((room *= 3), draw(true));
     list.replaceChildren(...shown.map(row));
     if (left) list.append(button("more", `Show more (${count(left, "node")} left)`, more));
-    if (focused) list.querySelector('[aria-current="true"]').focus();
+    if (focused) list.querySelector('[aria-current="true"]').focus({ preventScroll: Boolean(still) });
     if (picture) picture(chosen, only);
   }
 
@@ -129,15 +130,10 @@ function rankPicture(list, nodes, data, choose) {
     node.ranks.forEach((index, at) => (slots[index] = tiles * each + at));
     tiles += Math.ceil(node.ranks.length / each);
   }
-  let dot, gap, perRow, width, ratio, painted;
+  const [xs, ys] = [slots.slice(), slots.slice()];
+  let dot, gap, perRow, width, ratio, ringed, painted;
   let chosen = 0;
   let only = null;
-
-  function corner(index) {
-    const [tile, at] = [Math.floor(slots[index] / each), slots[index] % each];
-    const x = (tile % perRow) * (across * dot + gap) + (at % across) * dot;
-    return [x, Math.floor(tile / perRow) * (down * dot + gap) + Math.floor(at / across) * dot];
-  }
 
   function paint() {
     ratio = Math.max(1, Math.round(devicePixelRatio));
@@ -150,21 +146,36 @@ function rankPicture(list, nodes, data, choose) {
     }
     [canvas.width, canvas.height] = [width, height()];
     const style = getComputedStyle(canvas);
-    const pen = canvas.getContext("2d");
+    const pen = canvas.getContext("2d", { willReadFrequently: true });
     const side = dot > 3 ? dot - 1 : dot;
-    data.keys.forEach((key, number) => {
-      pen.fillStyle = style.getPropertyValue(`--${key.colour}`);
-      pen.globalAlpha = only === null || only === number ? 1 : 0.12;
-      data.keyOf.forEach((own, at) => own === number && pen.fillRect(...corner(at), side, side));
+    // Setting pixels is many times faster than a call to the canvas for each rank.
+    const image = pen.createImageData(canvas.width, canvas.height);
+    const pixels = new Uint32Array(image.data.buffer);
+    const inks = data.keys.map((key, number) => {
+      const rgb = style.getPropertyValue(`--${key.colour}`).match(/\w\w/g).map((hex) => parseInt(hex, 16));
+      const alpha = only === null || only === number ? 255 : 30;
+      return new Uint32Array(Uint8Array.of(...rgb, alpha).buffer)[0];
     });
+    for (let index = 0; index < slots.length; index++) {
+      const [tile, at] = [Math.floor(slots[index] / each), slots[index] % each];
+      xs[index] = (tile % perRow) * (across * dot + gap) + (at % across) * dot;
+      ys[index] = Math.floor(tile / perRow) * (down * dot + gap) + Math.floor(at / across) * dot;
+      for (let y = ys[index]; y < ys[index] + side; y++) {
+        for (let x = xs[index]; x < xs[index] + side; x++) pixels[y * width + x] = inks[data.keyOf[index]];
+      }
+    }
+    pen.putImageData(image, 0, 0);
     // A few dots among many would be lost, so they are ringed.
-    const ringed = [];
-    data.keyOf.forEach((key, at) => (only === null ? data.suspect[at] : key === only) && ringed.push(at));
-    Object.assign(pen, { globalAlpha: 1, lineWidth: 2 * ratio });
+    ringed = [];
+    for (let at = 0; at < slots.length && ringed.length <= MOST_RINGS; at++) {
+      if (only === null ? data.suspect[at] : data.keyOf[at] === only) ringed.push(at);
+    }
+    if (ringed.length > MOST_RINGS) ringed = [];
+    pen.lineWidth = 2 * ratio;
     pen.strokeStyle = style.getPropertyValue(only === null ? "--alarm" : "--text");
-    for (const [x, y] of ringed.length <= 256 ? ringed.map(corner) : []) {
+    for (const at of ringed) {
       pen.beginPath();
-      pen.arc(x + side / 2, y + side / 2, side / 2 + 4 * ratio, 0, 2 * Math.PI);
+      pen.arc(xs[at] + side / 2, ys[at] + side / 2, side / 2 + 4 * ratio, 0, 2 * Math.PI);
       pen.stroke();
     }
   }
@@ -173,18 +184,16 @@ function rankPicture(list, nodes, data, choose) {
     const state = `${only} ${canvas.parentNode.clientWidth}`;
     if (force || state !== painted) paint();
     painted = state;
-    const [x, y] = corner(chosen).map((figure) => `${(figure + dot / 2) / ratio}px`);
+    const [x, y] = [xs[chosen], ys[chosen]].map((figure) => `${(figure + dot / 2) / ratio}px`);
     Object.assign(marker.style, { left: x, top: y });
   }
 
   canvas.addEventListener("click", (event) => {
-    let [best, least] = [chosen, Infinity];
-    for (let index = 0; index < slots.length; index++) {
-      const [x, y] = corner(index);
-      const away = Math.hypot(x + dot / 2 - event.offsetX * ratio, y + dot / 2 - event.offsetY * ratio);
-      if (away < least) [best, least] = [index, away];
-    }
-    choose(best, true);
+    const [x, y] = [event.offsetX * ratio - dot / 2, event.offsetY * ratio - dot / 2];
+    const away = (at) => Math.hypot(xs[at] - x, ys[at] - y);
+    const near = ringed.filter((at) => dot < 4 * ratio && away(at) < 6 * ratio);
+    const among = near.length ? near : [...slots.keys()];
+    choose(among.reduce((best, at) => (away(at) < away(best) ? at : best)), true);
   });
   addEventListener("resize", () => update(false));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => update(true));

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from itertools import chain, groupby
 from operator import sub
 
-_NUMBER = re.compile(r"([1-9][0-9]{0,8}|0)")
+# No leading zeros, which would be lost, and few enough digits for JavaScript's numbers.
+_NUMBER = re.compile(r"([0-9](?:(?<!0)[0-9]{0,8})?)")
 
 
 def runs(numbers: list[int]) -> list[int]:
@@ -25,9 +26,14 @@ def column(texts: Iterable[str]) -> dict[str, object]:
     forms: dict[tuple[str, ...], int] = {}
     changes: dict[tuple[int, ...], int] = {}
     last: dict[int, list[int]] = {}
-    rows = []
+    rows: list[int] = []
+    numbers: list[int] = []
+    previous = None
     for text in texts:
-        parts = _NUMBER.split(text)
+        if text == previous and not numbers:
+            rows.append(rows[-1])
+            continue
+        previous, parts = text, _NUMBER.split(text)
         form = forms.setdefault(tuple(parts[::2]), len(forms))
         numbers = list(map(int, parts[1::2]))
         steps = map(sub, numbers, last[form]) if form in last else numbers

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
@@ -24,9 +25,9 @@ _ICON = (
 
 def render(snapshots: Sequence[Snapshot], settings: Settings) -> str:
     """One page for all the snapshots, in ASCII. It needs no other file and makes no request."""
-    ids = [one.job.id for one in snapshots]
+    ids = Counter(one.job.id for one in snapshots)
     launches = [
-        LaunchPage(one, settings, f"launch-{number}", several=ids.count(one.job.id) > 1)
+        LaunchPage(one, settings, f"launch-{number}", several=ids[one.job.id] > 1)
         for number, one in enumerate(snapshots, 1)
     ]
     return "\n".join(_document(launches)) + "\n"

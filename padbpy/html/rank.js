@@ -22,7 +22,7 @@ function rankPanel(panel, data, choose) {
     return make("div", "source", rows);
   }
 
-  // Like ranks would look the same, so only the innermost frame with source shows it at first.
+  // Only the innermost frame that has source shows it at first.
   function frames(stack) {
     const innermost = stack.map((frame) => frame.source !== null).lastIndexOf(true);
     const items = [];
@@ -57,7 +57,8 @@ function rankPanel(panel, data, choose) {
     const read = ([number]) => data.stacks[number].some((frame) => data.frames[frame].values.length);
     if (!threads.length || threads.some(read)) return null;
     if (!data.collected.includes("variables")) return quiet("Variables were not collected.");
-    return quiet("No variables were read for this rank. The merged stacks show those of other ranks.");
+    const elsewhere = data.frames.some((frame) => frame.values.length);
+    return quiet(`No variables are known for this rank${elsewhere ? "; Stacks has other ranks'" : ""}.`);
   }
 
   panel.querySelector("form").addEventListener("submit", (event) => {
@@ -80,10 +81,10 @@ function rankPanel(panel, data, choose) {
     const parts = [facts([...read("missing"), ...read("doing"), ...process])];
     if (process.length) {
       parts.push(
+        make("h3", "", "Message queues"), facts(read("queues")) || lacking("queues"),
         make("h3", "", "Stack and variables"),
         threads.length ? make("div", "", threads.map(thread)) : lacking("stacks"),
         variablesRemark(threads),
-        make("h3", "", "Message queues"), facts(read("queues")) || lacking("queues"),
         make("h3", "", "Usage"), facts(read("usage")) || lacking("usage"));
     }
     panel.querySelector(".detail").replaceChildren(...parts.filter(Boolean));

@@ -13,7 +13,8 @@ from padbpy.model.stack import Frame, Thread, is_own_code, is_runtime
 from padbpy.views import variables, words
 from padbpy.views.terminal import printable
 
-_CONTEXT = 3  # lines of source on each side of a frame's
+_MANY_BRANCHES = 20
+_CONTEXT = 2  # lines of source on each side of a frame's
 
 
 class Stacks:
@@ -80,7 +81,7 @@ class Stacks:
 
     def _add(self, rows: list[list[object]], title: str, root: tree.Branch) -> None:
         """A row comes after its parent's, and names its ranks only where they differ from those."""
-        pending = [(child, -1, 0) for child in reversed(root.ordered())]
+        pending = [(child, -1, 0) for child in reversed(_ordered(root))]
         while pending:
             branch, parent, above = pending.pop()
             notes = [f"callers unknown: {why}" for why in sorted(branch.incomplete)]
@@ -92,7 +93,7 @@ class Stacks:
             frame = self._frame(replace(branch.frame, params=None, locals=None))
             own = [frame, ranks, len(branch.ranks), min(branch.ranks)]
             rows.append([parent, *own, ", ".join(filter(None, remark)), [*map(printable, notes)]])
-            children = branch.ordered()
+            children = _ordered(branch)
             shared = len(branch.ranks) if len(children) == 1 else 0
             pending += [(child, len(rows) - 1, shared) for child in reversed(children)]
 
@@ -118,6 +119,12 @@ class Stacks:
             last += 1
         lines = tuple(printable(text[number]) for number in range(first, last + 1))
         return self._sources.setdefault((first, line - first, lines), len(self._sources))
+
+
+def _ordered(branch: tree.Branch) -> list[tree.Branch]:
+    """The rarest first, unless that would put the commonest out of sight."""
+    children = branch.ordered()
+    return children if len(children) <= _MANY_BRANCHES else children[-1:] + children[:-1]
 
 
 def _values(frame: Frame) -> Iterator[str]:

@@ -1,6 +1,6 @@
 // The merged stacks. Only the rows in view are elements, so a tree of any size opens at once.
 
-const ROWS_AT_FIRST = 200;
+const ROWS_AT_FIRST = 100;
 
 function stackTree(card, data, choose) {
   const rows = [];
@@ -15,7 +15,12 @@ function stackTree(card, data, choose) {
   }
   const list = card.querySelector(".rows");
   const search = card.querySelector(".search");
-  const more = button("more", "", () => ((room *= 3), draw(true)));
+  const more = button("more", "", () => {
+    const next = shown.length;
+    room *= 3;
+    draw();
+    move(shown[next]);
+  });
   list.after(more);
   let room = ROWS_AT_FIRST;
   let wanted = "";
