@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
 
-_STATES: dict[str, State] = {
+STATES: dict[str, State] = {
     # Queued, held, waiting for its start time, in transit.
     **dict.fromkeys("QHWT", "pending"),
     # B is an array some of whose elements have begun.
@@ -33,7 +33,7 @@ _STATES: dict[str, State] = {
 }
 # 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
 _SERVER = r"\w[\w.-]*(?::[0-9]+)?"
-_JOB_ID = re.compile(
+JOB_ID = re.compile(
     rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.(?P<server>{_SERVER}))?(?P<at>@{_SERVER})?",
     re.ASCII,
 )
@@ -54,7 +54,7 @@ class Pbs(ResourceManager):
         return found is not None and found[0] == "pbs"
 
     def job(self, job_id: str) -> Job:
-        wanted = _JOB_ID.fullmatch(job_id)
+        wanted = JOB_ID.fullmatch(job_id)
         if not wanted:
             raise UnknownJob(
                 f"{job_id!r} is not a PBS job id",
@@ -72,7 +72,7 @@ class Pbs(ResourceManager):
             if not records:
                 return Job(ended[1] or job_id, self.name, "finished", owner=None, hosts=())
         if record := _find(records, wanted):
-            return self._describe(record)
+            return self.describe(record)
         unknown = re.search(r"Unknown Job|illegally formed job|Invalid job id", said, re.IGNORECASE)
         if records or unknown or output.status == _UNKNOWN_JOB_STATUS or not said.strip():
             if logged := self._logged(job_id):
@@ -85,19 +85,19 @@ class Pbs(ResourceManager):
 
     def running_jobs(self, user: str) -> list[str]:
         # With -u, qstat prints its table instead of the full form.
-        records = self._all_jobs()
-        if any("[]" in record.id and _owner(record) == user for record in records):
-            records = self._all_jobs("-t")
+        records = self.all_jobs()
+        if any("[]" in record.id and owner_of(record) == user for record in records):
+            records = self.all_jobs("-t")
         ids = []
         for record in records:
             if not record.doubtful or not any(user in value for _, value in record.attributes):
                 ids += [record.id] if _runs(record, user) else []
                 continue
             # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
-            for job_id in filter(_JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
+            for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
                 alone = read_qstat(self.run("qstat", "-f", job_id).stdout)[:1]
                 ids += [job_id for one in alone if one.id == job_id and _runs(one, user)]
-        return list(dict.fromkeys(filter(_JOB_ID.fullmatch, ids)))
+        return list(dict.fromkeys(filter(JOB_ID.fullmatch, ids)))
 
     def marks(self, job: Job) -> Marks:
         number, _, server = job.id.partition("@")[0].partition(".")
@@ -142,7 +142,7 @@ class Pbs(ResourceManager):
 
         return history(self, job_id)
 
-    def _all_jobs(self, *flags: str) -> list[Record]:
+    def all_jobs(self, *flags: str) -> list[Record]:
         server = [f"@{self.settings.pbs_server}"] if self.settings.pbs_server else []
         output = self.run("qstat", "-f", *flags, *server)
         records = read_qstat(output.stdout)
@@ -162,21 +162,21 @@ class Pbs(ResourceManager):
             id=record.id,
             rmgr=self.name,
             state="finished",
-            owner=_owner(record),
+            owner=owner_of(record),
             hosts=_hosts(record, "finished"),
             name=record.late("job_name"),
             group=_account(record.late("egroup")),
             elapsed_seconds=seconds(record.early("resources_used.walltime")),
         )
 
-    def _describe(self, record: Record) -> Job:
+    def describe(self, record: Record) -> Job:
         letter = record.early("job_state")
-        if letter is None or letter not in _STATES:
+        if letter is None or letter not in STATES:
             found = "no job_state" if letter is None else f"the unfamiliar state {letter[:20]!r}"
             raise SchedulerError(
                 f"qstat gives job {record.id} {found}", remedy=f"check `qstat -f '{record.id}'`"
             )
-        state = _STATES[letter]
+        state = STATES[letter]
         used = re.fullmatch(
             r"(\d{1,9}):(\d\d):(\d\d)", record.early("resources_used.walltime") or ""
         )
@@ -190,7 +190,7 @@ class Pbs(ResourceManager):
             id=record.id,
             rmgr=self.name,
             state=state,
-            owner=_owner(record),
+            owner=owner_of(record),
             hosts=hosts,
             name=next((value for key, value in record.attributes if key == "job_name"), None),
             group=_account(record.late("egroup")),
@@ -204,17 +204,17 @@ class Pbs(ResourceManager):
 def _find(records: list[Record], wanted: re.Match[str]) -> Record | None:
     # A server answers under its own name, which need not be the alias that it was asked by.
     for record in records:
-        found = _JOB_ID.fullmatch(record.id)
+        found = JOB_ID.fullmatch(record.id)
         if found and found["number"].lstrip("0") == wanted["number"].lstrip("0"):
             return record
     return None
 
 
 def _runs(record: Record, user: str) -> bool:
-    return record.early("job_state") == "R" and _owner(record) == user and "[]" not in record.id
+    return record.early("job_state") == "R" and owner_of(record) == user and "[]" not in record.id
 
 
-def _owner(record: Record) -> str | None:
+def owner_of(record: Record) -> str | None:
     # Job_Owner is user@host, and a directory's user names can hold an @ of their own.
     owner = record.early("job_owner")
     return owner.rsplit("@", 1)[0] if owner else _account(record.late("euser"))

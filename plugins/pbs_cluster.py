@@ -12,7 +12,7 @@ from padbpy.model.cluster import Cluster, Gap, Node, PlacedJob
 
 from .complaints import failed
 from .kept import kept
-from .pbs import _STATES, Pbs, _owner
+from .pbs import STATES, Pbs, owner_of
 from .pbs_ids import read_id
 from .pbs_nodes import VARIOUS, Attributes, read_nodes
 from .pbs_queues import Ties, partition, read_queues
@@ -90,7 +90,7 @@ def _jobs(manager: Pbs, memory: _Memory, ids: list[str]) -> list[PlacedJob]:
     """pbsnodes says where the jobs are, so qstat is needed only for those that are new."""
     age = time.monotonic() - memory.asked_at
     if ids and (age >= _JOBS_KEPT_SECONDS or not memory.jobs.keys() >= set(ids)):
-        records = [(found[:2], r) for r in manager._all_jobs() if (found := read_id(r.id))]
+        records = [(found[:2], r) for r in manager.all_jobs() if (found := read_id(r.id))]
         # Of two records with one id, either may be part of another job's text.
         times = Counter(key for key, _ in records)
         known = {key: record for key, record in records if times[key] == 1}
@@ -121,8 +121,8 @@ def _job(job_id: str, record: Record | None) -> PlacedJob:
     limits = [value for key, value in record.attributes if key == "resource_list.walltime"]
     return PlacedJob(
         id=job_id,
-        state=None if whole else _STATES.get(record.early("job_state") or ""),
-        owner=_owner(record),
+        state=None if whole else STATES.get(record.early("job_state") or ""),
+        owner=owner_of(record),
         name=next((value for key, value in record.attributes if key == "job_name"), None),
         partition=record.early("queue"),
         elapsed_seconds=None if whole else seconds(record.early("resources_used.walltime")),

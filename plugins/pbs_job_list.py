@@ -11,7 +11,7 @@ from padbpy.model.snapshot import Note
 from padbpy.rmgr import Job
 
 from . import moments, pbs_reasons
-from .pbs import _JOB_ID, Pbs, _owner
+from .pbs import JOB_ID, Pbs, owner_of
 from .pbs_fields import NO_FAIR_SHARE, ending, epoch, only, size_of
 from .pbs_records import Record, read_qstat
 from .pbs_values import seconds, size
@@ -41,7 +41,7 @@ def job_list(manager: Pbs, user: str, *, finished: bool) -> JobList:
         if record.id in begun:  # its elements stand for it
             continue
         try:
-            job = manager._describe(record)
+            job = manager.describe(record)
         except SchedulerError as error:
             gaps.append(Gap(error.message, error.remedy))
             continue
@@ -61,19 +61,19 @@ def _is_pro(manager: Pbs) -> bool:
 
 def _records(manager: Pbs, user: str, *flags: str) -> list[Record]:
     # With -u, qstat prints its table instead of the full form.
-    records = manager._all_jobs(*flags)
-    if any("[]" in record.id and _owner(record) == user for record in records):
-        records = manager._all_jobs(*flags, "-t")
+    records = manager.all_jobs(*flags)
+    if any("[]" in record.id and owner_of(record) == user for record in records):
+        records = manager.all_jobs(*flags, "-t")
     found = []
     for record in records:
         if not record.doubtful or not any(user in value for _, value in record.attributes):
             found.append(record)
             continue
         # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
-        for job_id in filter(_JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
+        for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
             alone = read_qstat(manager.run("qstat", *flags, "-f", job_id).stdout)[:1]
             found += [one for one in alone if one.id == job_id]
-    own = {one.id: one for one in found if _owner(one) == user and _JOB_ID.fullmatch(one.id)}
+    own = {one.id: one for one in found if owner_of(one) == user and JOB_ID.fullmatch(one.id)}
     return list(own.values())
 
 

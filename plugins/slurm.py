@@ -84,7 +84,7 @@ class Slurm(ResourceManager):
         # squeue would read a comma as a list of users.
         if not re.fullmatch(r"\w[\w.@\\$-]*", user):
             raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
-        output = self._ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
+        output = self.ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
         if "Invalid user" in output.stderr:
             raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
         if output.status:
@@ -101,7 +101,7 @@ class Slurm(ResourceManager):
         numbers = "|".join(dict.fromkeys(raw_ids))
         cgroups = [rf"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd[^/]*\.scope)/job_(?:{numbers})(?:/|$)"]
         # From 26.05 a cgroup is named after the job's SLUID, which only -d shows.
-        details = read_scontrol(self._ask("scontrol", "-d", "show", "job", job.id).stdout)
+        details = read_scontrol(self.ask("scontrol", "-d", "show", "job", job.id).stdout)
         cgroups += [rf"/{r.sluid}(?:/|$)" for r in details if r.sluid and r.raw_id in raw_ids]
         return Marks(cgroups=tuple(cgroups), variable="SLURM_JOB_ID", value=f"(?:{numbers})")
 
@@ -117,7 +117,7 @@ class Slurm(ResourceManager):
         return commands
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
-        return step_of(pid, self._ask)
+        return step_of(pid, self.ask)
 
     def details(self, job: Job) -> Details | None:
         from .slurm_details import details
@@ -153,7 +153,7 @@ class Slurm(ResourceManager):
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]
 
     def _records(self, job_id: str) -> list[Record]:
-        output = self._ask("scontrol", "show", "job", job_id)
+        output = self.ask("scontrol", "show", "job", job_id)
         records = read_scontrol(output.stdout)
         if records:
             return self._confirmed(records, job_id) if could_be_forged(output.stdout) else records
@@ -193,11 +193,11 @@ class Slurm(ResourceManager):
     def _rows(self, *argv: str) -> list[Record]:
         """A second opinion, which padbpy can do without."""
         try:
-            return read_rows(self._ask(*argv).stdout) if is_usable(argv[0]) else []
+            return read_rows(self.ask(*argv).stdout) if is_usable(argv[0]) else []
         except SchedulerError:
             return []
 
-    def _ask(self, *argv: str) -> Output:
+    def ask(self, *argv: str) -> Output:
         return self.run(*argv, environ=query_environ())
 
 

@@ -26,7 +26,7 @@ _MEMORY = re.compile(r"\sMinMemory(Node|CPU)=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGT
 
 
 def allotment(manager: Slurm, job: Job, records: Sequence[Record]) -> Allotment:
-    output = manager._ask("scontrol", "-d", "show", "job", job.id)
+    output = manager.ask("scontrol", "-d", "show", "job", job.id)
     if output.status:
         raise failed("scontrol", output, "scontrol ping")
     return read_allotment(output.stdout, records)

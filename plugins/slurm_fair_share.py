@@ -77,7 +77,7 @@ def _shares(manager: Slurm, user: str) -> Shares:
         return _none("this cluster keeps no accounting")
     if config.get("prioritytype") == "priority/basic":
         return _none("this cluster starts jobs in the order of their submission")
-    output = manager._ask("sshare", "-P", "-u", user, "-o", _COLUMNS)
+    output = manager.ask("sshare", "-P", "-u", user, "-o", _COLUMNS)
     rows = _table(output.stdout, "Account")
     if not rows:
         said = output.stderr.strip().splitlines()
@@ -132,7 +132,7 @@ def _fraction(text: str | None) -> float | None:
 def _quietly(manager: Slurm, *argv: str) -> str | None:
     """The answer to a question that padbpy can do without."""
     try:
-        output = manager._ask(*argv)
+        output = manager.ask(*argv)
     except SchedulerError:
         return None
     return None if output.status else output.stdout

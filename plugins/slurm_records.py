@@ -82,7 +82,7 @@ def read_rows(text: str) -> list[Record]:
             owner=row["owner"] or None,
             group=row["group"] or None,
             nodes=row["nodes"],
-            elapsed=_seconds(row["time"]),
+            elapsed=seconds_of(row["time"]),
         )
         for row in map(_ROW.fullmatch, map(str.strip, text.split("\n")))
         if row
@@ -135,7 +135,7 @@ def _record(header: re.Match[str], body: str) -> Record | None:
         owner=user["owner"],
         group=user["group"],
         nodes=fields.get("NodeList", ""),
-        elapsed=_seconds(fields.get("RunTime", "")),
+        elapsed=seconds_of(fields.get("RunTime", "")),
         name=name.rstrip() if header["named"] else None,
         sluid=sluid,
         text=body[user.start() :],
@@ -165,7 +165,7 @@ def _fields(body: str, start: str, needed: str) -> tuple[re.Match[str], dict[str
     return found
 
 
-def _seconds(text: str) -> int | None:
+def seconds_of(text: str) -> int | None:
     """Read [[days-]hours:]minutes:seconds."""
     match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d\d?):(\d\d)", text)
     if not match:
