@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import debugging, jobs, listings, questions
+from padbpy.cli import debugging, jobs, listings, questions, streams
 from padbpy.cli.keeper import Keeper
 from padbpy.cli.managers import Managers, own_name
 from padbpy.cli.parser import flag_of, options_of, parse
@@ -29,6 +29,7 @@ class _Ended(BaseException):
 
 def main(argv: list[str] | None = None) -> int:
     tune_interpreter()
+    streams.guard()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
@@ -67,7 +68,7 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     keeper = Keeper(arguments, settings)
     try:
         status = _dispatch(arguments, keeper)
-    except BrokenPipeError:
+    except OSError:  # the report could not be printed
         write_files(keeper)
         raise
     return write_files(keeper) or status
@@ -77,6 +78,7 @@ def _dispatch(arguments: Namespace, keeper: Keeper) -> int:
     settings, question = keeper.settings, questions.named(arguments)
     if arguments.run:
         return _supervise(arguments, keeper)
+    streams.show_progress()
     if arguments.check:
         from padbpy.check import command
 
@@ -113,7 +115,9 @@ def _answer(name: str, arguments: Namespace, keeper: Keeper, managers: Managers)
         found[:] = questions.answers(name, arguments, keeper.settings, managers)
 
     show = partial(questions.show, name, found, keeper, as_json=arguments.json)
-    return _repeat(Subject(show, gather), arguments, keeper)
+    return _repeat(
+        Subject(show, gather, partial(questions.are_final, name, found)), arguments, keeper
+    )
 
 
 def _show_file(arguments: Namespace, keeper: Keeper) -> int:
@@ -142,4 +146,4 @@ def _supervise(arguments: Namespace, keeper: Keeper) -> int:
 
 
 def _warn(warnings: list[str]) -> None:
-    terminal.write((f"padbpy: warning: {warning}" for warning in warnings), sys.stderr)
+    terminal.write((terminal.Prose(f"padbpy: warning: {one}") for one in warnings), sys.stderr)

@@ -116,15 +116,15 @@ def _job_info(arguments: Namespace, settings: Settings) -> Mode:
 
 
 def _current_command(arguments: Namespace, settings: Settings) -> Mode:
-    from padbpy.views import commands
+    from padbpy.views.commands import lines
 
     wants = Wants(commands=True)
-    return Mode("--current-command", wants, lambda s, _: commands.lines(s), whole=True)
+    return Mode("--current-command", wants, lambda s, _: lines(s), whole=True)
 
 
 def _usage(arguments: Namespace, settings: Settings) -> Mode:
+    import padbpy.views.account as finished
     from padbpy.collect import account
-    from padbpy.views import account as finished
     from padbpy.views import usage as running
 
     def view(snapshot: Snapshot, style: Style) -> Iterable[str]:

@@ -15,7 +15,7 @@ from padbpy.cli.managers import Managers
 from padbpy.cli.parser import flag_of, refuse_with
 from padbpy.cli.show import COMPLETE, PARTIAL, complain, overall
 from padbpy.config import Settings
-from padbpy.errors import PadbError, UsageError
+from padbpy.errors import PadbError, SchedulerError, UsageError
 from padbpy.model.codec import encode
 from padbpy.views import terminal
 from padbpy.views.document import SCHEMA
@@ -68,6 +68,15 @@ def answers(
             yield ask(managers, request._replace(job_id=job_id))
         except PadbError as error:
             yield error
+
+
+def are_final(name: str, found: list[Any]) -> bool:
+    """Whether asking again could tell no more."""
+    if not QUESTIONS[name].of_a_job:
+        return False
+    answered = (one for one in found if not isinstance(one, PadbError))
+    busy = any(isinstance(one, SchedulerError) for one in found)
+    return not busy and all(one.job.state == "finished" for one in answered)
 
 
 def show(name: str, found: list[Any], keeper: Keeper, *, as_json: bool) -> int:

@@ -135,7 +135,7 @@ def write_files(keeper: Keeper) -> int:
 
 def complain(error: PadbError) -> int:
     remedy = error.remedy[:1].upper() + error.remedy[1:]
-    terminal.write([f"padbpy: {error.message}", f"  {remedy}"], sys.stderr)
+    terminal.write(map(terminal.Prose, [f"padbpy: {error.message}", f"  {remedy}"]), sys.stderr)
     return error.exit_status
 
 

@@ -19,9 +19,12 @@ class Subject:
     """What is watched. One that needs no agents has only to say how it is shown."""
 
     def __init__(
-        self, show: Callable[[], int] | None = None, gather: Callable[[], None] | None = None
+        self,
+        show: Callable[[], int] | None = None,
+        gather: Callable[[], None] | None = None,
+        is_over: Callable[[], bool] | None = None,
     ) -> None:
-        self._show, self._gather = show, gather
+        self._show, self._gather, self._is_over = show, gather, is_over
 
     def gather(self) -> None:
         """Do the slow work, while the screen still has the last refresh."""
@@ -30,9 +33,8 @@ class Subject:
 
     def show(self, *, blank: bool) -> int | None:
         """The exit status, once there is no more to watch. `blank`: nothing earlier is in view."""
-        if self._show:
-            self._show()
-        return None
+        status = self._show() if self._show else None
+        return status if self._is_over and self._is_over() else None
 
     def once(self) -> int:
         """The exit status of one showing, with no --watch."""

@@ -16,6 +16,7 @@ import paramiko  # type: ignore[import-untyped]
 
 from padbpy.launch import known_hosts
 from padbpy.launch.ssh_config import Config, Target
+from padbpy.views import terminal
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
@@ -125,7 +126,7 @@ class Logins:
         if verdict == "unknown" and target.accepts_new:
             with self._lock:
                 warning = f"accepted a new host key for {name}, as StrictHostKeyChecking allows"
-                print(f"padbpy: warning: {warning}", file=sys.stderr)
+                terminal.write([f"padbpy: warning: {warning}"], sys.stderr)
                 for path in target.user_hosts[:1]:
                     with contextlib.suppress(OSError), open(path, "a+b") as file:
                         file.seek(max(0, file.tell() - 1))

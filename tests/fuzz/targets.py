@@ -48,9 +48,9 @@ def snapshot_bytes(data, choice=0):
     for flags in (ARGUMENTS[0], ARGUMENTS[choice % len(ARGUMENTS)]):
         arguments = Namespace(**flags)
         keeper = Keeper(arguments, Settings(redact=choice % 7 == 6))
-        with contextlib.redirect_stdout(_sink()), contextlib.redirect_stderr(_sink()):
-            with contextlib.suppress(PadbError):
-                replay.show(saved, "fuzzed", arguments, keeper)
+        out, err = contextlib.redirect_stdout(_sink()), contextlib.redirect_stderr(_sink())
+        with out, err, contextlib.suppress(PadbError):
+            replay.show(saved, "fuzzed", arguments, keeper)
     with contextlib.suppress(PadbError), replay.trusting("fuzzed"):
         if drawn := [one for one in saved.snapshots() if one.ranks]:
             render(drawn, Settings())

@@ -155,7 +155,7 @@ def test_a_hung_job_has_not_moved_between_two_snapshots(job, report, tmp_path):
     padbpy("-x", "--save", tmp_path / "later.json", job.id)
     document = padbpy("--json", "--compare", report[0], tmp_path / "later.json").document
     assert (document["moved"], document["unmoved"]) == ([], [0, 1, 2, 3])
-    assert "[0-3]" in padbpy("--compare", report[0], report[0]).out
+    assert "[0-1,3] in main at unpaired_tag.c:12" in padbpy("--compare", report[0], report[0]).out
 
 
 def test_the_api(job, report, tmp_path):

@@ -102,7 +102,7 @@ def test_saved_text(tmp_path):
     assert shown("-c") == [RULE, "[0]", RULE, "a", "b\\x1b", RULE, "[1-2]", RULE, "a", "c"]
     assert shown("-C", "-r1") == [RULE, "1", RULE, "a", "c"]
     assert shown("--json", "-r2")[0].endswith('[{"rank": 2, "lines": ["a", "c"]}]}')
-    assert "no RANK:line" in padbpy("-i", "-", status=1).err
+    assert "is empty" in padbpy("-i", "-", status=1).err
     assert "cannot read" in padbpy("-i", tmp_path, status=1).err
     assert "--kill" in padbpy("-i", "-", "--kill", status=2).err
 

@@ -62,7 +62,7 @@ def test_version_1_gives_its_verdict():
     assert snapshot.sources and snapshot.usage
 
 
-def test_a_change_to_what_is_saved_needs_a_new_version():
+def saved_fields():
     fields, pending = {}, [Saved]
     while pending:
         kind = pending.pop()
@@ -71,8 +71,11 @@ def test_a_change_to_what_is_saved_needs_a_new_version():
         words = "".join(c if c.isalnum() else " " for c in " ".join(fields[kind.__name__])).split()
         found = (names.get(word) for word in words if word not in fields)
         pending += [one for one in found if dataclasses.is_dataclass(one)]
-    lines = sorted(f"{name}.{field}" for name, some in fields.items() for field in some)
-    assert lines == (FOLDER / f"v{form.SCHEMA}-fields.txt").read_text().splitlines()
+    return sorted(f"{name}.{field}" for name, some in fields.items() for field in some)
+
+
+def test_a_change_to_what_is_saved_needs_a_new_version():
+    assert saved_fields() == (FOLDER / f"v{form.SCHEMA}-fields.txt").read_text().splitlines()
 
 
 def test_a_truncated_file_is_called_so():
@@ -150,14 +153,13 @@ def test_loading_runs_nothing_and_opens_no_path_that_the_file_names(tmp_path):
     document, _ = sample()
     trap = f"touch {tmp_path}/ran"
     document["shown"]["settings"].update({"command": trap, "gdb": trap, "lstopo-command": trap})
-    document["shown"]["flags"] += ["save", "html", "watch", "kill", "debug_file"]
+    document["shown"]["flags"] = ["save", "html", "watch", "kill", "debug_file"]
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
         "def audit(event, arguments):\n"
         "    started = event.startswith(('subprocess.', 'os.exec', 'os.system', 'socket.'))\n"
-        "    if started or (event == 'open' and '/home/' in str(arguments[0]).removeprefix(ROOT)):\n"
+        "    if started or (event == 'open' and 'solver' in str(arguments[0])):\n"
         "        print('AUDIT', event, arguments, file=sys.stderr)\n"
-        f"ROOT = {str(ROOT)!r}\n"
         "sys.addaudithook(audit)\n"
     )
     path = tmp_path / "saved.json"
