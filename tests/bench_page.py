@@ -28,7 +28,7 @@ CHOOSE_LAST = f"""async () => {{
 def written(shape, size, path):
     """The CPU time that it took."""
     snapshot = shape(size, EACH)
-    gc.freeze()  # the command puts off collection too
+    gc.freeze()  # or the collector would walk the snapshot again and again
     start = time.process_time()
     path.write_text(render([snapshot], Settings()))
     seconds = time.process_time() - start

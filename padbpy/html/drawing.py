@@ -54,7 +54,7 @@ def figure(graph: Graph, places: Places, ranks: Mapping[int, Rank], name: str) -
         yield "</g>"
         if len(box.ranks) > 1 and any(a.source == a.target == index for a in graph.arrows):
             level = y - _LOOP + 6 if index < upper else y + _HEIGHT + _LOOP + 2
-            yield f'<text class="aside" x="{x + _WIDTH - 46}" y="{level}">for one another</text>'
+            yield f'<text class="aside" x="{x + _WIDTH - 46}" y="{level}">within the group</text>'
     yield "</svg></div>"
     yield from _caption(graph)
 

@@ -1,4 +1,4 @@
-// The merged stacks. Only the rows in view are elements, so a tree of any size opens at once.
+// The merged stacks. Rows become elements a batch at a time, so a large tree opens at once.
 
 const ROWS_AT_FIRST = 100;
 
