@@ -48,7 +48,8 @@ class Stacks:
     def tables(self) -> dict[str, object]:
         """Call this last: it has the stacks that `number` was asked for."""
         rows: list[list[object]] = []
-        for title, threads in self._threads().items():
+        main, others, _ = tree.sort_threads(self._snapshot.ranks, self._settings.stack_strip_below)
+        for title, threads in (("", main), ("other thread", others)):
             self._add(rows, title, tree.merge(threads, lambda frames: frames))
         frames = [self._described(frame) for frame in self._frames]
         return {
@@ -61,31 +62,13 @@ class Stacks:
     def _frame(self, frame: Frame) -> int:
         return self._frames.setdefault(frame, len(self._frames))
 
-    def _threads(self) -> dict[str, list[tuple[int, Thread]]]:
-        """Trimmed as in the text report."""
-        main: list[tuple[int, Thread]] = []
-        others: list[tuple[int, Thread]] = []
-        trimmed: dict[tuple[int, str | None, str | None], Thread] = {}
-        for rank in self._snapshot.ranks:
-            for index, thread in enumerate(rank.threads or ()):
-                if index and self.is_background(thread):
-                    continue
-                call = thread.mpi_call.name if thread.mpi_call else None
-                key = (id(thread.frames), call, thread.incomplete)
-                if key not in trimmed:
-                    whole = (thread.frames or ())[::-1]
-                    frames = trim.from_main(whole, self._settings.stack_strip_below)
-                    trimmed[key] = replace(thread, frames=trim.up_to_mpi(frames, call)[::-1])
-                (others if index else main).append((rank.rank, trimmed[key]))
-        return {"": main, "other thread": others}
-
     def _add(self, rows: list[list[object]], title: str, root: tree.Branch) -> None:
         """A row comes after its parent's, and names its ranks only where they differ from those."""
         pending = [(child, -1, 0) for child in reversed(_ordered(root))]
         while pending:
             branch, parent, above = pending.pop()
             notes = [f"callers unknown: {why}" for why in sorted(branch.incomplete)]
-            branch, repeats = _past_recursion(branch)
+            branch, repeats = tree.past_recursion(branch)
             assert branch.frame
             notes += variables.lines(branch, max(1, self._settings.max_distinct_values))
             ranks = "" if len(branch.ranks) == above else words.rank_set(branch.ranks)
@@ -130,18 +113,3 @@ def _ordered(branch: tree.Branch) -> list[tree.Branch]:
 def _values(frame: Frame) -> Iterator[str]:
     for one in (*(frame.params or ()), *(frame.locals or ())):
         yield f"{words.declaration(one)} = {'<unknown>' if one.value is None else one.value}"
-
-
-def _past_recursion(branch: tree.Branch) -> tuple[tree.Branch, int]:
-    """The innermost of a long run of one frame, and the run's length."""
-    last, repeats = branch, 1
-    while len(last.children) == 1:
-        (child,) = last.children.values()
-        if len(child.ranks) != len(last.ranks) or _site(child.frame) != _site(last.frame):
-            break
-        last, repeats = child, repeats + 1
-    return (last, repeats) if repeats > 3 else (branch, 1)
-
-
-def _site(frame: Frame | None) -> object:
-    return frame and (frame.function, frame.file, frame.line, frame.library, frame.offset)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from padbpy.analysis import tree, trim
+from padbpy.analysis import tree
 from padbpy.analysis.verdict import diagnose
 from padbpy.config import Settings
 from padbpy.model.snapshot import Snapshot
-from padbpy.model.stack import Frame, Thread, is_runtime
+from padbpy.model.stack import Frame, is_runtime
 from padbpy.views import collectives, groups, overview, queues, variables, verdict, words
 from padbpy.views.stacks import marked
 from padbpy.views.terminal import Prose, Styled
@@ -32,7 +31,7 @@ def deadlock_report(
 
 def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Iterator[str]:
     yield from _head(snapshot, several)
-    main, others, background = _sort_threads(snapshot, settings)
+    main, others, background = tree.sort_threads(snapshot.ranks, settings.stack_strip_below)
     for title, threads in (("Stacks", main), ("Other threads", others)):
         root = tree.merge(threads, lambda frames: frames)
         if root.children:
@@ -60,36 +59,6 @@ def _head(snapshot: Snapshot, several: bool) -> Iterator[str]:
         yield from caveats
 
 
-def _sort_threads(
-    snapshot: Snapshot, settings: Settings
-) -> tuple[list[tuple[int, Thread]], list[tuple[int, Thread]], int]:
-    """Main threads and the program's other threads, trimmed, and how many are MPI's."""
-    main, others, background = [], [], 0
-    is_background: dict[int, bool] = {}
-    trimmed: dict[tuple[int, str | None, str | None], Thread] = {}
-
-    def shown(thread: Thread) -> Thread:
-        call = thread.mpi_call.name if thread.mpi_call else None
-        key = (id(thread.frames), call, thread.incomplete)
-        if key not in trimmed:
-            frames = trim.from_main((thread.frames or ())[::-1], settings.stack_strip_below)
-            trimmed[key] = replace(thread, frames=trim.up_to_mpi(frames, call)[::-1])
-        return trimmed[key]
-
-    for rank in snapshot.ranks:
-        for index, thread in enumerate(rank.threads or ()):
-            key = id(thread.frames)
-            if key not in is_background:
-                is_background[key] = trim.is_background(thread.frames or ())
-            if index == 0:
-                main.append((rank.rank, shown(thread)))
-            elif is_background[key]:
-                background += 1
-            else:
-                others.append((rank.rank, shown(thread)))
-    return main, others, background
-
-
 def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
     # Each entry: a branch, what starts its first line, and what starts the lines under that.
     pending = [(child, "  ", "  ") for child in reversed(root.ordered()[:_MOST_BRANCHES])]
@@ -103,7 +72,7 @@ def _tree(root: tree.Branch, settings: Settings) -> Iterator[str]:
             children = branch.ordered()
             if len(children) != 1 or children[0].ranks != branch.ranks:
                 break
-            branch, repeats = _past_recursion(children[0])
+            branch, repeats = tree.past_recursion(children[0])
             times = f" ({repeats} times)" if repeats > 1 else ""
             yield Styled(f"{margin}  ", _marked(branch.frame), times)
         shown = _few(children)
@@ -125,17 +94,6 @@ def _few(children: list[tree.Branch]) -> list[tree.Branch]:
         if len(children) <= _MOST_BRANCHES
         else children[: _MOST_BRANCHES - 1] + children[-1:]
     )
-
-
-def _past_recursion(branch: tree.Branch) -> tuple[tree.Branch, int]:
-    """The innermost of a long run of one frame, and the run's length."""
-    last, repeats = branch, 1
-    while len(last.children) == 1:
-        (child,) = last.children.values()
-        if child.ranks != last.ranks or _frame(child.frame) != _frame(last.frame):
-            break
-        last, repeats = child, repeats + 1
-    return (last, repeats) if repeats > 3 else (branch, 1)
 
 
 def _marked(frame: Frame | None) -> str:

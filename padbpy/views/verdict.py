@@ -16,6 +16,7 @@ from padbpy.views.terminal import Prose
 
 _MOST_FINDINGS = 3
 _MOST_PLACES = 2
+_AT_WORK = ("busy", "computing", "io", "sleeping", "helper")
 _COLOURS = {"hung": "red", "slow": "yellow", "progressing": "green", "unknown": "magenta"}
 _DOUBTS = {
     "unseen": "padbpy cannot see this transport's traffic, and a healthy exchange can look the "
@@ -92,9 +93,7 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "unknown":
         seen = "it looks like a deadlock" if diagnosis.doubt in ("unseen", "ticking") else None
         return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
-    if moved or any(
-        one.doing in ("busy", "computing", "io", "sleeping", "helper") for one in activities
-    ):
+    if moved or any(one.doing in _AT_WORK for one in activities):
         return "some ranks cannot go on, though others still work"
     whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
     return f"no rank {'' if whole else 'that was seen '}made progress {window}"
@@ -150,6 +149,6 @@ def _what_would_settle_it(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> Itera
         activity = ranks[finding.ranks[0]].activity if finding.kind == "activity" else None
         if finding.kind == "missing":
             remedies.append("A report that takes in every rank would settle it.")
-        else:
+        elif not (activity and activity.doing in _AT_WORK):
             remedies.append(_REMEDIES.get(activity.doing if activity else "", _REMEDIES["starved"]))
     yield from list(dict.fromkeys(remedies))[:2]
