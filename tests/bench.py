@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests import bench_fanout, bench_page, bench_trace, simulation
+from tests import bench_fanout, bench_page, bench_snapshot, bench_trace, simulation
 from tests.command import padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import ROOT, wait_for
@@ -175,9 +175,13 @@ def page():
     bench_page.measure(show, timed)
 
 
+def snapshot():
+    bench_snapshot.measure(show)
+
+
 if __name__ == "__main__":
     parts = {"speed": speed, "pause": pause, "scale": scale, "unattended": unattended}
-    parts.update(fanout=fanout, trace=trace, page=page)
+    parts.update(fanout=fanout, trace=trace, page=page, snapshot=snapshot)
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}")
     for name in sys.argv[1:] or parts:

@@ -1,0 +1,26 @@
+"""Saving a snapshot of 100,000 made-up ranks, and reporting from it."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from padbpy import api
+from tests import page_samples
+from tests.command import padbpy
+
+RANKS = int(os.environ.get("BENCH_RANKS", 100_000))
+
+
+def measure(show):
+    print(f"A snapshot of a ring of {RANKS:,} made-up ranks, with their usage")
+    snapshot = page_samples.ring(RANKS, 128)
+    with tempfile.TemporaryDirectory(prefix="padbpy-snapshot-") as folder:
+        for path in (Path(folder) / "ring.json", Path(folder) / "ring.json.gz"):
+            start = time.monotonic()
+            api.save(snapshot, path)
+            saved = time.monotonic()
+            assert "HUNG" in padbpy("-i", path).out
+            show(f"{path.name}: size", path.stat().st_size / 1e6, "MB")
+            show("  to save", saved - start, "s")
+            show("  to open and report", time.monotonic() - saved, "s")
