@@ -139,7 +139,8 @@ def _surroundings(
         yield f"The job's latest output has a Python exception: {progress.exception}"
     if progress and progress.output_age is not None:
         # The scheduler was asked some time before the nodes were.
-        age = min(progress.output_age, snapshot.job.elapsed_seconds or progress.output_age)
+        elapsed = snapshot.job.elapsed_seconds
+        age = progress.output_age if elapsed is None else min(progress.output_age, elapsed)
         yield f"The job last wrote to its output {words.duration(age)} ago."
 
 
