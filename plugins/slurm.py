@@ -11,6 +11,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Job, Marks, Output, RemoteCommand, ResourceManager, Settings, State
 
+from .slurm_arrays import refusal
 from .slurm_client import is_usable, query_environ
 from .slurm_records import (
     SACCT_FORMAT,
@@ -134,6 +135,11 @@ class Slurm(ResourceManager):
 
         return account(self, job, self._records_of(job))
 
+    def killed_steps(self, job: Job) -> dict[str, tuple[str, ...]]:
+        from .slurm_kills import killed_steps
+
+        return killed_steps(self, job, self._records_of(job))
+
     def job_list(self, user: str, *, finished: bool) -> JobList | None:
         from .slurm_job_list import job_list
 
@@ -205,13 +211,7 @@ def _select(records: list[Record], wanted: str) -> list[Record]:
     family = [record for record in records if record.parent == wanted]
     # An array's id is also the raw id of its last element, but seldom meant as that.
     if len(family) > 1 and family[0].task is not None:
-        family.sort(key=lambda record: (len(record.id), record.id))
-        running = [record.id for record in family if STATES.get(record.state) == "running"]
-        listed = ", ".join(running[:10]) + (", ..." if len(running) > 10 else "")
-        raise UsageError(
-            f"job {wanted} is an array, with {len(running) or 'none'} of its elements running",
-            remedy=f"name one: {listed}" if running else f"name one, as in {wanted}_INDEX",
-        )
+        raise refusal(family)
     family.sort(key=lambda record: int(record.offset or 0))
     if chosen := family or [record for record in records if wanted in (record.id, record.raw_id)]:
         return chosen

@@ -12,7 +12,7 @@ from padbpy.errors import SchedulerError
 from padbpy.model.details import Details, Placement
 from padbpy.rmgr import Job
 
-from . import moments, slurm_fair_share, slurm_reasons
+from . import moments, slurm_arrays, slurm_fair_share, slurm_reasons
 from .slurm_client import query_environ
 from .slurm_fields import Fields
 from .slurm_records import Record, read_scontrol
@@ -47,7 +47,9 @@ def details(manager: Slurm, job: Job, records: Sequence[Record]) -> Details:
     else:
         raise SchedulerError("scontrol no longer shows the job", remedy="try again")
     found = _described(job, records, parts)
-    return _with_wait(manager, job, records, parts, found) if job.state == "pending" else found
+    if job.state == "pending":
+        found = _with_wait(manager, job, records, parts, found)
+    return replace(found, notes=slurm_arrays.notes(records[0]) + found.notes)
 
 
 def _accounted(manager: Slurm, job: Job, records: Sequence[Record]) -> list[Fields]:
@@ -109,6 +111,9 @@ def _with_wait(
     waiting = slurm_reasons.waiting(
         job.id, record.state, part.word("Reason") or "None", part.word("Dependency") or None, value
     )
+    if waiting.reason in slurm_reasons.PARTITION_LIMITS:
+        limits = _partitions(manager, part.word("Partition").split(","))
+        waiting = slurm_reasons.with_limits(waiting, limits)
     if not waiting.held:
         start = max(epoch(one.word("StartTime")) or 0 for one in parts)
         waiting = replace(waiting, estimated_start=moments.if_ahead(start))
@@ -126,6 +131,15 @@ def _with_wait(
         if share.account == found.account and share.queue == queue
     ]
     return replace(found, fair_share=fitting[0] if fitting else None, notes=shares.notes)
+
+
+def _partitions(manager: Slurm, names: Sequence[str]) -> dict[str, Fields]:
+    try:
+        text = manager.ask("scontrol", "-a", "-o", "show", "partition").stdout
+    except SchedulerError:
+        return {}
+    every = dict(re.findall(r"^PartitionName=(\S+)(.*)", text, re.MULTILINE))
+    return {name: Fields(every[name]) for name in names if name in every}
 
 
 def _placement(records: Sequence[Record], parts: Sequence[Fields]) -> tuple[Placement, ...] | None:

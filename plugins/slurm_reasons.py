@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 
 from padbpy.model.details import Waiting
 
 from . import slurm_limits
+from .slurm_fields import Fields
 
 _RELEASE = "release it with `scontrol release {id}`"
 _ADMIN = "only an administrator can release it, with `scontrol release {id}`; ask them why"
@@ -16,7 +19,8 @@ _SOONER = (
 )
 _NODES = "see why with `sinfo -R`, then wait or submit it for other nodes"
 _MOVE = "wait, or move it with `scontrol update JobId={id} Partition=...`"
-_SMALLER = "compare it with `scontrol show partition`, then ask for less or use another partition"
+_LOOK_UP = "see the limit with `scontrol show partition`, then "
+_SMALLER = _LOOK_UP + "change the request or use another partition"
 _ACCOUNT = "list the owner's with `sshare -U`, then `scontrol update JobId={id} Account=...`"
 _QOS = "choose another with `scontrol update JobId={id} QOS=...`; `sacctmgr show qos` lists them"
 _UNRESERVE = "run `scontrol update JobId={id} Reservation=`, then `scontrol release {id}`"
@@ -54,7 +58,8 @@ _REASONS = {
     "PartitionNodeLimit": ("its node count is outside what the partition now allows", _SMALLER),
     "PartitionTimeLimit": (
         "it asks for more time than the partition allows",
-        "see the limit with `sinfo -s`, then `scontrol update JobId={id} TimeLimit=...`",
+        _LOOK_UP + "shorten it with `scontrol update JobId={id} TimeLimit=...`, "
+        "or use another partition",
     ),
     "PartitionConfig": ("it asks for more than the partition has or allows", _SMALLER),
     "MaxMemPerLimit": ("it asks for more memory per CPU or node than is allowed", _SMALLER),
@@ -105,6 +110,15 @@ _AWAITED = {
     "afterburstbuffer": "to end and stage out its files",
 }
 _MOST_AWAITED = 4
+_NODE_LIMITS = ("MinNodes", "MaxNodes", "TotalNodes")
+_MEMORY_LIMITS = ("MaxMemPerNode", "MaxMemPerCPU")
+# By reason, the fields of a partition that can be to blame.
+PARTITION_LIMITS = {
+    "PartitionTimeLimit": ("MaxTime",),
+    "PartitionNodeLimit": _NODE_LIMITS,
+    "MaxMemPerLimit": _MEMORY_LIMITS,
+    "PartitionConfig": ("MaxTime", *_NODE_LIMITS, "TotalCPUs", "MaxCPUsPerNode", *_MEMORY_LIMITS),
+}
 
 
 def waiting(
@@ -126,6 +140,25 @@ def waiting(
     return Waiting(
         None if reason in ("", "None") else reason, explanation, held, advice, dependency
     )
+
+
+def with_limits(waiting: Waiting, partitions: Mapping[str, Fields]) -> Waiting:
+    """With the limits that its reason refers to, as scontrol would take them."""
+    said = []
+    for name, fields in partitions.items():
+        limits = [
+            f"{key}={value}{'M' * (key in _MEMORY_LIMITS)}"
+            for key in PARTITION_LIMITS[waiting.reason or ""]
+            if (value := fields.word(key)) not in ("", "0", "UNLIMITED")
+        ]
+        said += [f"{name} has {', '.join(limits)}"] if limits else []
+    if not said:
+        return waiting
+    advice = (waiting.advice or "").removeprefix(_LOOK_UP)
+    if len(partitions) == 1:
+        (fields,) = partitions.values()
+        advice = advice.replace("TimeLimit=...", f"TimeLimit={fields.word('MaxTime')}")
+    return replace(waiting, explanation=f"{waiting.explanation}: {'; '.join(said)}", advice=advice)
 
 
 def _explained(state: str, code: str, text: str, dependency: str | None) -> tuple[str, str | None]:

@@ -116,7 +116,7 @@ class Node:
     def commands(self, request: ListCommands, deadline: float) -> NodeCommands:
         from padbpy.agent.commands.listing import list_commands
 
-        return list_commands(request, self._marks, self._members, deadline)
+        return list_commands(request, self._marks, deadline)
 
     def measure(self, request: Measure, deadline: float) -> Measured:
         from padbpy.agent.usage.meter import Meter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pwd
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -10,7 +11,7 @@ from string import ascii_lowercase, ascii_uppercase
 from weakref import WeakKeyDictionary
 
 from padbpy.collect.request import Managers, Request
-from padbpy.errors import PadbError, SchedulerError
+from padbpy.errors import PadbError, SchedulerError, UsageError
 from padbpy.model.cluster import Cluster, Node
 from padbpy.rmgr import ResourceManager
 
@@ -32,6 +33,8 @@ def ask(managers: Managers, request: Request) -> Cluster:
             errors.append(error)
             continue
         if found is not None:
+            if request.user and not last:
+                _require_user(request.user, found)
             cluster = arranged(found, request.user or own_name(), last[1] if last else {})
             letters = {job.family: job.letter for job in cluster.jobs or () if job.letter}
             _LAST[managers] = manager, letters
@@ -43,6 +46,18 @@ def ask(managers: Managers, request: Request) -> Cluster:
         f"padbpy cannot list the nodes under {names[0]}" if names else "no scheduler was detected",
         remedy="--node-map needs Slurm or PBS: put its commands on PATH, or set -Ormgr=",
     )
+
+
+def _require_user(user: str, cluster: Cluster) -> None:
+    """A PBS server may have users that this host lacks."""
+    try:
+        pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        if all(job.owner != user for job in cluster.jobs or ()):
+            raise UsageError(
+                f"there is no user {user!r} on this host, and no job on the map is theirs",
+                remedy="give -u one login name",
+            ) from None
 
 
 def arranged(cluster: Cluster, user: str, before: dict[str, str]) -> Cluster:

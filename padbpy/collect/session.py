@@ -9,15 +9,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from padbpy.collect import debug, discover, probes
+from padbpy.collect import debug, discover, named_hosts, probes
 from padbpy.collect.collect import Wants, look
+from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.protocol import Inspect, Inspection
 from padbpy.model.signals import Signal, Signalled
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.snapshot import Note, Rank, Snapshot
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 if TYPE_CHECKING:
+    from padbpy.collect.usage_kills import Kills
     from padbpy.model.usage import Usage
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
@@ -43,9 +45,11 @@ class Session:
     ) -> None:
         """`within` is the allocation that holds the job, whose manager has a way onto its nodes."""
         self._job, self._manager, self._settings, self._within = job, manager, settings, within
+        self._heard = time.monotonic()  # when the manager gave its word on the job
         self._uid = discover.owner_uid(job, settings)
         self._marks = manager.marks(job)
         self._usage: Usage | None = None  # at the last look
+        self._kills: Kills | None = None
         self._start_afresh()
 
     def __enter__(self) -> Session:
@@ -59,7 +63,7 @@ class Session:
 
     def update(self, job: Job) -> None:
         """Take the manager's latest word on the job."""
-        before, self._job = self._job, job
+        before, self._job, self._heard = self._job, job, time.monotonic()
         shrunk = self._marks.pid is None and not set(before.hosts) <= set(job.hosts)
         if shrunk or job.state != before.state:  # suspending a job freezes the agents in it
             self.close()
@@ -67,22 +71,20 @@ class Session:
 
     def look(self, wants: Wants) -> list[Snapshot]:
         self._retry_lost_hosts()
+        if wants.commands:
+            return [self._commands(wants)]
         found = self._find(wants)
         if stale := self._unable_to_pause(found, wants):
             self._fleet.restart(stale)
             found = self._find(wants)
             self._unable_to_pause(found, wants)
-        for host in self._fleet.tried if debug.is_on("signon") else ():
-            debug.log("signon", f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
-        if wants.commands:
-            from padbpy.collect import commands
-
-            return [commands.look(self._fleet, found, self._manager, self._settings)]
         if wants.parts == ("usage",):
             return [self._measure(found, wants)]
         snapshots = look(self._fleet, found, self._settings, wants)
         if wants.usage:  # last, so that it can cost nothing else
-            usage = self._measure(found, wants).usage
+            seen = self._measure(found, wants)
+            # Beside the hosts of --hosts, part of a job's usage would pass for all of it.
+            usage = seen.usage if set(seen.job.hosts) <= set(found.job.hosts) else None
             return [replace(one, usage=usage) for one in snapshots]
         if wants.signal is None:
             return snapshots
@@ -101,12 +103,47 @@ class Session:
         request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
         return self._fleet.ask(request, Signalled)
 
+    def _commands(self, wants: Wants) -> Snapshot:
+        from padbpy.collect import commands
+
+        if wants.ranks is not None:
+            raise UsageError("-r does not go with --current-command", remedy="leave out -r")
+        job, seen = self._job, None
+        # The script is nearly always on the first host, so a dead one elsewhere need cost nothing.
+        if self._marks.pid is None and not wants.hosts_given and len(job.hosts) > 1:
+            self._find(wants, replace(job, hosts=job.hosts[:1]))
+            seen = commands.of_script(self._fleet, job, self._settings)
+        if seen is None:
+            found, notes = self._checked(self._find(wants), wants)
+            seen = commands.look(self._fleet, found, self._settings)
+            seen = replace(seen, notes=notes + seen.notes)
+        return commands.reconciled(self._brought_up_to_date(seen))
+
     def _measure(self, found: discover.Discovery, wants: Wants) -> Snapshot:
         from padbpy.collect import usage
+        from padbpy.collect.usage_kills import Kills
 
+        found, notes = self._checked(found, wants)
         seen = usage.look(self._fleet, found, self._manager, self._settings, wants, self._usage)
         self._usage = seen.usage or self._usage
-        return seen
+        seen = self._brought_up_to_date(replace(seen, notes=notes + seen.notes))
+        self._kills = self._kills or Kills(self._manager)
+        return self._kills.added_to(seen)
+
+    def _checked(
+        self, found: discover.Discovery, wants: Wants
+    ) -> tuple[discover.Discovery, tuple[Note, ...]]:
+        if not wants.hosts_given:
+            return found, ()
+        own = self._manager.job(self._job.id).hosts if self._marks.pid is None else None
+        return named_hosts.checked(found, own or None)
+
+    def _brought_up_to_date(self, seen: Snapshot) -> Snapshot:
+        job = seen.job
+        if job.state != "running" or job.elapsed_seconds is None:
+            return seen
+        elapsed = job.elapsed_seconds + int(time.monotonic() - self._heard)
+        return replace(seen, job=replace(job, elapsed_seconds=elapsed))
 
     def _start_afresh(self) -> None:
         job, manager = self._within or (self._job, self._manager)
@@ -114,11 +151,14 @@ class Session:
         self._retry_at = self._retry_wait = 0.0
         self._pausable: dict[str, tuple[object, set[int]]] = {}  # by host: a link, and pids
 
-    def _find(self, wants: Wants) -> discover.Discovery:
+    def _find(self, wants: Wants, job: Job | None = None) -> discover.Discovery:
         follow = self._marks.pid is not None and not wants.hosts_given
-        return discover.find(
-            self._fleet, self._job, self._marks, self._uid, self._settings, follow=follow
+        found = discover.find(
+            self._fleet, job or self._job, self._marks, self._uid, self._settings, follow=follow
         )
+        for host in self._fleet.tried if debug.is_on("signon") else ():
+            debug.log("signon", f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
+        return found
 
     def _retry_lost_hosts(self) -> None:
         if self._fleet.failures and time.monotonic() >= self._retry_at:

@@ -41,6 +41,7 @@ def look(
     launches = {one.launch.id: one.launch.launcher != "none" for one in every}
     request = Measure(settings.progress_window, launches)
     answers = fleet.ask(request, Measured, settings.timeout + settings.progress_window)
+    answers = {host: one for host, one in answers.items() if host in surveys}
 
     # Processes that cannot be read matter only where they may be ranks.
     seated = {seat.host for one in every for seat in one.seats.values()}

@@ -17,7 +17,9 @@ _UNITS = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
+_TERM = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]*)\s*")
 # poll() takes milliseconds as a C int, which overflows after 24 days.
 _LONGEST = 7 * 24 * 3600
 
@@ -82,12 +84,16 @@ def signal_name(text: str) -> str:
 
 
 def seconds(text: str) -> float:
-    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text.lower())
-    if not match or match[2] not in _UNITS:
-        raise BadValue("write a time such as 10, 2.5s or 2m")
-    value = float(match[1]) * _UNITS[match[2]]
+    """One number and its unit, or several as padbpy prints them: `1d00h`."""
+    terms = _TERM.findall(text.lower())
+    units = [unit for _, unit in terms]
+    sizes = [_UNITS.get(unit, 0) for unit in units]
+    falling = sizes == sorted(set(sizes), reverse=True) and (len(units) == 1 or all(units))
+    if not (terms and all(sizes) and falling) or _TERM.sub("", text.lower()):
+        raise BadValue("write a time such as 10, 2.5s, 2m, 1h30m or 2d")
+    value = sum(float(number) * _UNITS[unit] for number, unit in terms)
     if value > _LONGEST:
-        raise BadValue("write a time of at most 168h")
+        raise BadValue("write a time of at most 7d")
     return value
 
 

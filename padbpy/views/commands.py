@@ -130,9 +130,22 @@ def _pids(group: Sequence[Command] | Sequence[Descendant]) -> str:
     return f"{len(group):,} copies, pids {some}"
 
 
+def _without_helpers(command: Command) -> list[Descendant]:
+    """srun forks a copy of itself, which only cleans up if srun is killed."""
+    sruns = {(one.pid, one.argv) for one in command.descendants if one.name == "srun"}
+    sruns |= {(command.pid, command.argv)} if command.name == "srun" else set()
+    parents = {one.parent_pid for one in command.descendants}
+    return [
+        one
+        for one in command.descendants
+        if one.name != "srun" or one.pid in parents or (one.parent_pid, one.argv) not in sruns
+    ]
+
+
 def _tree(command: Command, rows: int) -> Iterator[str]:
     children = defaultdict(list)
-    for one in command.descendants:
+    descendants = _without_helpers(command)
+    for one in descendants:
         children[one.parent_pid].append(one)
 
     def under(parents: Sequence[int], indent: str) -> list[tuple[list[Descendant], str, bool]]:
@@ -142,7 +155,7 @@ def _tree(command: Command, rows: int) -> Iterator[str]:
             alike[one.argv, one.name, tuple(_state(one))].append(one)
         return [(group, indent, not n) for n, group in enumerate(reversed(alike.values()))]
 
-    pending, left = under([command.pid], ""), len(command.descendants)
+    pending, left = under([command.pid], ""), len(descendants)
     while pending and rows:
         group, indent, last = pending.pop()
         age = words.duration(max(one.elapsed_seconds for one in group))

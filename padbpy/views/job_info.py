@@ -17,6 +17,8 @@ _PROSE = 88
 _MOST_PLACEMENTS = 6
 _LONGEST_TEXT = 400
 _LARGEST_SIZE = 1 << 80  # a float cannot hold every int
+_HOPELESS = re.compile(r"will never start|can ever meet")
+_UNQUOTED = "The scheduler drops quotes, so one argument with spaces looks like several."
 Row = tuple[str, list[str]]
 
 
@@ -70,7 +72,8 @@ def _rows(job: Job, details: Details | None) -> Iterator[Row]:
     if details:
         yield "Time limit", [_limit(details)]
         yield "Asks for" if job.state == "pending" else "Resources", [_resources(details)]
-        yield "Command", [_cut(details.command) or "unknown"]
+        spaced = " " in (details.command or "")
+        yield "Command", [_cut(details.command) or "unknown", _UNQUOTED * spaced]
         yield "Folder", [_cut(details.folder)]
     if job.hosts or job.state != "pending":
         yield "Hosts", [_hosts(job.hosts)]
@@ -89,7 +92,9 @@ def _waiting(waiting: Waiting, now: str) -> Iterator[Row]:
     said = f" ({reason})" if reason and reason not in waiting.explanation else ""
     yield "Why", prose(f"{words.sentence(_cut(waiting.explanation))}{said}.")
     yield "What to do", prose(waiting.advice and f"{words.sentence(waiting.advice)}.")
-    if waiting.estimated_start:
+    if _HOPELESS.search(waiting.explanation):
+        start = "never, as things stand"
+    elif waiting.estimated_start:
         start = f"{_when(waiting.estimated_start, now)}, by the scheduler's estimate"
     else:
         start = "not until it is released" if waiting.held else "the scheduler gives no estimate"

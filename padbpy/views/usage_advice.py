@@ -33,6 +33,7 @@ def percent(part: float, whole: float) -> str:
 def _memory(job: Job, usage: Usage) -> Iterator[Advice]:
     if killed := [node for node in usage.nodes if node.oom_kills]:
         times = words.count(sum(node.oom_kills or 0 for node in killed), "time")
+        times = "at least " * any(node.memory_source != "cgroup v2" for node in killed) + times
         text = f"The kernel has killed a process for want of memory {times}, on {_hosts(killed)}."
         yield Advice("out_of_memory", text)
     total, own = analysis.totals(job, usage), analysis.own_peaks(usage)
@@ -44,8 +45,16 @@ def _memory(job: Job, usage: Usage) -> Iterator[Advice]:
         more = f"Next time ask for more, such as {_asking(job, analysis.with_room(size))}."
         yield Advice("memory_near_limit", f"Memory {'is' if now else 'has been'} {where}. {more}")
     elif perhaps:
-        text = f"The peak was {perhaps[1]}. That is harmless if it was page cache."
-        yield Advice("peak_near_limit", text)
+        if killed:
+            meaning = f"Next time ask for more than {words.size(perhaps[0])}."
+        elif all(node.oom_kills == 0 for node in usage.nodes):
+            meaning = "No process has been killed for it, and it may have been page cache."
+        else:
+            meaning = (
+                "Either that was page cache, or a process was short of memory and may have been "
+                "killed: check the job's output."
+            )
+        yield Advice("peak_near_limit", f"The peak was {perhaps[1]}. {meaning}")
     elif total.memory and total.requested and analysis.is_near(total.memory, total.requested):
         yield Advice(
             "memory_near_limit",

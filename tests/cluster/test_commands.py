@@ -84,3 +84,15 @@ def test_from_inside_the_script_padbpy_leaves_itself_out(cluster):
     wait_for(lambda: "over\n" in job.output(), "the script to end")
     found = json.loads(job.output().splitlines()[0])["commands"]
     assert [(one["argv"], one["background"]) for one in found] == [(["sleep", "600"], True)]
+
+
+def test_the_scripts_host_alone_is_asked_unless_hosts_says_otherwise(cluster):
+    job_id = submit(cluster, "#!/bin/bash\nsleep 600\n:\n", "-N2 -w v5,v6")
+    wait_for(lambda: sleeping(cluster, 600), "the job")
+    asking = ("--current-command", job_id)
+    log = cluster.padbpy(*asking, "--debug=signon").err
+    assert "v5: its agent" in log and "v6" not in log
+    assert "it runs on v[5-6]" in cluster.padbpy(*asking, "--hosts", "v16", status=1).err
+    text = cluster.padbpy(*asking, "--hosts", "v6", status=1).out
+    assert "on v[5-6]" in text and "is unknown" in text
+    assert "leave out -r" in cluster.padbpy(*asking, "-r0", status=2).err.lower()

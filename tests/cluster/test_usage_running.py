@@ -54,6 +54,9 @@ def test_a_known_load(accounted):
     assert usage["time_limit_seconds"] == 600
     assert "idle_cores" in [one["kind"] for one in document["advice"]]
 
+    text = accounted.padbpy("--usage", job.id, "--hosts", "v6,v16").out
+    assert "for 1 of 2 nodes" in text and "ask for" not in text and "\nv16" not in text
+
 
 def test_inside_a_script_padbpy_counts_neither_itself_nor_the_page_cache(accounted):
     require_cgroups(accounted)
@@ -78,3 +81,15 @@ def test_without_cgroups_the_figures_are_from_proc(cluster):
     text = cluster.padbpy("--usage", job.id).out
     assert "Source  /proc" in text
     assert "the request on" in text
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(("launcher", "said"), [("srun", "ran out of memory"), ("", "has killed")])
+def test_a_kill_for_memory_is_reported(accounted, launcher, said):
+    require_cgroups(accounted)
+    script = f"{launcher} python3 -c 'b\"x\" * (900 << 20)'; echo over; sleep 600"
+    job = accounted.submit(script, "-n1 --mem=100")
+    wait_for(lambda: "over\n" in job.output(), "the kill")
+    wait_for(lambda: said in accounted.padbpy("--usage", job.id).out, "word of it")
+    advice = accounted.padbpy("--usage", "--json", job.id).document["advice"]
+    assert advice[0]["kind"] == "out_of_memory"

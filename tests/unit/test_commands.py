@@ -3,6 +3,7 @@
 import shutil
 import struct
 import subprocess
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from padbpy.agent.commands import torque
 from padbpy.agent.commands.lines import Lines
 from padbpy.agent.commands.syntax import parse
-from padbpy.collect.commands import look
+from padbpy.collect.commands import look, reconciled
 from padbpy.collect.discover import Discovery
 from padbpy.config import Settings
 from padbpy.model.commands import Command, Descendant, NodeCommands
@@ -69,6 +70,15 @@ def test_the_line_is_given_only_where_certain(text, line):
     assert line_of(text) == line
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["run 1 | cat \\\n -n", "run 1 | \\\n cat", "run 1 | grep 'a\nb'", "run 1 # \\", "run 1; # \\"],
+)
+def test_a_continued_line_is_whole(text):
+    lines = Lines(f"{text}\nother\n".encode(), None, lambda _: False)
+    assert lines.origin(["run", "1"], awaited=True).text == text
+
+
 def test_an_older_child_may_be_from_the_background():
     text = "other &\nrun 1 &\n./wrapper\n§:\n"
     assert line_of(text, awaited=False) is None
@@ -111,16 +121,30 @@ def test_quoting_survives_bash():
 
 @pytest.mark.parametrize(("up", "down", "commands"), [("v5", "v6", ()), ("v6", "v5", None)])
 def test_only_the_scripts_host_is_needed(up, down, commands):
-    fleet = mock.Mock(machines={up: "machine"}, failures={down: "ssh: timed out"})
+    fleet = mock.Mock(machines={up: "machine"}, failures={down: "timed out"}, tried=(up, down))
     fleet.ask = lambda request, _: {up: NodeCommands(() if request.scriptless else commands)}
     job = Job("7", "slurm", "running", None, ("v5", "v6"))
-    seen = look(fleet, Discovery(job, {}, []), None, Settings())
+    seen = look(fleet, Discovery(job, {}, []), Settings())
     assert seen.commands == commands
     assert [one.host for one in seen.missing] == [down]
 
 
 def shown(commands):
     return list(view.lines(Snapshot(JOB, collected=("commands",), commands=commands)))
+
+
+SRUN = Command("v5", 5, "srun", ("srun", "a"), "S", 10, None, None, None, None, False, ())
+
+
+def test_sruns_helper_is_not_shown():
+    tree = (Descendant(6, 5, "srun", SRUN.argv, "S", 1),)
+    assert shown((replace(SRUN, descendants=tree),)) == shown((SRUN,))
+
+
+@pytest.mark.parametrize(("told", "elapsed", "notes"), [(12, 12, 0), (9, 10, 0), (3, 3, 1)])
+def test_a_process_is_older_than_its_job_only_with_a_reason(told, elapsed, notes):
+    seen = reconciled(Snapshot(replace(JOB, elapsed_seconds=told), commands=(SRUN,)))
+    assert (seen.job.elapsed_seconds, len(seen.notes)) == (elapsed, notes)
 
 
 def test_unknown_is_not_empty():

@@ -46,7 +46,8 @@ def qstat(state, *lines):
     [
         ("slurm/detail-2010.txt", "7301", "c5 CPU ids 2-5 c6 CPU ids 0-4"),
         ("slurm/detail-grouped-threads.txt", "7302", "eos[2004,2010-2011] CPU ids 0-127, 120 GB"),
-        ("slurm/oneliner-detail.txt", "7305", "/opt/bin/launch ./model Folder: /data/ada Hosts"),
+        ("slurm/oneliner-detail.txt", "7305", "launch ./model The scheduler drops quotes"),
+        ("slurm/oneliner-detail.txt", "7305", "Folder: /data/ada Hosts"),
         ("slurm/oneliner-detail.txt", "7305", "cn3-120-[01,07-08] CPU ids 0-7"),
         ("slurm/equals-in-path.txt", "7303", "Folder: /scratch/ada/runs_T=300 Hosts"),
         ("slurm/het-job.txt", "7310", "g001,c[07-08] (3)"),
@@ -136,6 +137,7 @@ def test_the_algorithm(commands, config, level, algorithm):
         ("H", ["depend = afterok:7.head@head", "Hold_Types = s"], "for job 7.head to succeed"),
         ("Q", ["comment = Not Running: Insufficient amount of resource: ncpus"], "are not free"),
         ("Q", ["comment = Can Never Run: Insufficient amount of resource: mem"], "can ever meet"),
+        ("Q", ["comment = Can Never Run: Insufficient amount of resource: mem"], "Start: never"),
         ("Q", [], "fair share is not available"),
         ("W", ["Execution_Time = Fri Jan  2 03:04:05 2099"], "Start: 2099-01-02 03:04"),
         ("Q", [f"estimated.start_time = {time.ctime(1e9)}"], "gives no estimate"),
@@ -146,6 +148,34 @@ def test_the_algorithm(commands, config, level, algorithm):
 )
 def test_pbs(commands, state, lines, said):
     assert said in shown(seen(commands, qstat(state, *lines), "77"))
+
+
+@pytest.mark.parametrize(
+    ("reason", "said"),
+    [
+        ("PartitionTimeLimit", "short has MaxTime=00:10:00 (PartitionTimeLimit)"),
+        ("PartitionTimeLimit", "Shorten it with `scontrol update JobId=7 TimeLimit=00:10:00`"),
+        ("PartitionNodeLimit", "short has MaxNodes=2, TotalNodes=4"),
+        ("MaxMemPerLimit", "short has MaxMemPerCPU=500M"),
+        ("DependencyNeverSatisfied", "Start: never"),
+        ("JobHeldUser", "is an array, and this is true of each of its elements 1-5, of which 2"),
+    ],
+)
+def test_a_waiting_slurm_job(commands, reason, said):
+    commands.answer(
+        "scontrol",
+        (
+            "JobId=7 ArrayJobId=7 ArrayTaskId=1-5%2 JobName=a\n   UserId=ada(1) GroupId=ada(1)\n"
+            f"   JobState=PENDING Reason={reason}\n   Partition=short\n   NodeList=(null)\n"
+        ),
+    )
+    partitions = (
+        "PartitionName=main MaxTime=UNLIMITED\nPartitionName=short MaxNodes=2 MaxTime=00:10:00 "
+        "MinNodes=0 TotalNodes=4 MaxMemPerCPU=500\n"
+    )
+    commands.answer("scontrol", partitions, when="-a*")
+    slurm = Slurm(Settings())
+    assert said in shown(ask(slurm, slurm.job("7")))
 
 
 def test_no_variable_is_given_away(commands):

@@ -199,6 +199,11 @@ def test_without_qstat_the_map_is_still_drawn(commands):
     assert all("cannot connect" in gap["reason"] for gap in document["missing"])
 
 
+def test_a_user_must_have_an_account_or_a_job(commands):
+    assert "no user 'nobodyx'" in padbpy("--node-map", "-u", "nobodyx", rmgr="pbs", status=2).err
+    assert padbpy("--node-map", "--json", "-u", "ada", rmgr="pbs").document["user"] == "ada"
+
+
 def test_without_pbsnodes_there_is_an_error(commands):
     commands.answer("pbsnodes", stderr="Connection refused\n", status=1)
     with pytest.raises(SchedulerError, match="Connection refused"):

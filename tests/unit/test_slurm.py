@@ -85,10 +85,23 @@ def test_arrays(slurm, commands):
     assert slurm.job("7").id == "4_1"
     with pytest.raises(UsageError, match="is an array") as caught:
         slurm.job("4")
-    assert caught.value.remedy == "name one: 4_1, 4_2"
+    assert caught.value.remedy == "name one, as in 4_1"
     last = slurm.job("4_2")
     assert "--jobid=4" in slurm.remote_commands(last, last.hosts)[0].argv
     assert not belongs(slurm.marks(slurm.job("4_1")), value="4")
+
+
+def test_a_partly_started_array_lists_its_indices_by_state(slurm, commands):
+    tasks = {"12-99:3%2": "PENDING", "0": "FAILED", "10": "RUNNING", "9": "RUNNING", "2": "RUNNING"}
+    records = (
+        record(f"{raw} ArrayJobId=7 ArrayTaskId={task}", state=state)
+        for raw, (task, state) in enumerate(tasks.items(), 7)
+    )
+    commands.answer("scontrol", "\n".join(records))
+    with pytest.raises(UsageError) as caught:
+        slurm.job("7")
+    assert caught.value.message == "job 7 is an array: running 2,9-10; pending 12-99:3; failed 0"
+    assert caught.value.remedy == "name one, as in 7_2"
 
 
 def test_an_array_that_has_not_started(slurm, commands):

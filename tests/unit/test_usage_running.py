@@ -7,8 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from padbpy.collect import named_hosts
+from padbpy.collect.discover import Discovery
+from padbpy.errors import NoRanks
 from padbpy.model.codec import pack, unpack
 from padbpy.model.job import Job
+from padbpy.model.protocol import Survey
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import Crowd, LaunchUsage, NodeUsage, ProcessUsage, RankUsage, Usage
 from padbpy.views import usage as view
@@ -62,7 +66,9 @@ def test_nothing_is_said_without_evidence(snapshot):
             "nothing is working on n1",
         ),
         (seen(memory_bytes=950 * MB), "memory_near_limit", "950 MB of 1.0 GB (95%)"),
-        (seen(peak_memory_bytes=950 * MB), "peak_near_limit", "harmless if it was page cache"),
+        (seen(peak_memory_bytes=950 * MB), "peak_near_limit", "may have been killed"),
+        (seen(peak_memory_bytes=950 * MB, oom_kills=0), "peak_near_limit", "No process has been"),
+        (seen(peak_memory_bytes=950 * MB, oom_kills=1), "peak_near_limit", "ask for more"),
         (
             seen(peak_memory_bytes=950 * MB, ranks=[rank(0, size=940)]),
             "memory_near_limit",
@@ -87,6 +93,35 @@ def test_nothing_is_said_without_evidence(snapshot):
 )
 def test_what_matters(snapshot, kind, text):
     assert text in advice(snapshot)[kind]
+
+
+def looked_at(named, used, own):
+    surveys = {host: Survey(programs=("one",) * (host in used)) for host in named.split()}
+    job = Job("7", "slurm", "running", "ada", tuple(surveys))
+    return named_hosts.checked(Discovery(job, surveys, []), own and tuple(own.split()))[0]
+
+
+@pytest.mark.parametrize(
+    ("named", "used", "own", "hosts", "measured"),
+    [
+        ("b", "", "a b", "a b", "b"),
+        ("b z", "b", "a b", "a b", "b"),
+        ("b z", "b z", "a b", "a b z", "b z"),
+        ("b.site a.site", "", "a b", "a.site b.site", "b.site a.site"),
+        ("x y", "x y", "a b", "x y", "x y"),
+        ("y", "y", "a b", "a b", "y"),
+        ("a z", "a", None, "a", "a"),
+    ],
+)
+def test_hosts_says_where_to_look_and_not_where_the_job_is(named, used, own, hosts, measured):
+    found = looked_at(named, used.split(), own)
+    assert (list(found.job.hosts), list(found.surveys)) == (hosts.split(), measured.split())
+
+
+@pytest.mark.parametrize("own", ["a b", None])
+def test_a_host_with_none_of_the_job_is_no_answer(own):
+    with pytest.raises(NoRanks, match="no processes on z"):
+        looked_at("z", (), own)
 
 
 def test_a_large_job_fits_one_screen_and_shows_what_stands_out():

@@ -75,9 +75,19 @@ class Lines:
         background = kinds.pop() if len(kinds) == 1 else None
         if len(starts) != 1 or pool[0].words[0] == "trap":
             return Origin(background=background)
-        start, end = starts.pop(), self._text.find("\n", max(one.end for one in pool))
-        text = self._text[start : end if end >= 0 else None]
+        start = starts.pop()
+        text = self._text[start : self._end(start, max(one.end for one in pool))]
         return Origin(self._text.count("\n", 0, start) + 1, text, background)
+
+    def _end(self, start: int, least: int) -> int:
+        """Of the line, and of those onto which any of its commands or a backslash continues it."""
+        while True:
+            end = f"{self._text}\n".find("\n", min(least, len(self._text)))
+            last = max(one.end for one in self._all if start <= one.start <= end)
+            tail = self._text[last:end]
+            if last <= end and (end == len(self._text) or "#" in tail or tail[-1:] != "\\"):
+                return end
+            least = max(last, end + 1)
 
     def _with_calls(self, commands: list[Simple]) -> list[Simple]:
         """Add the bodies of the functions that these may call."""

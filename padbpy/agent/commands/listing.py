@@ -23,10 +23,7 @@ _TRIES = 3  # a script of short commands may move on while it is being read
 _WAITS = ("wait4", "waitid")
 
 
-def list_commands(
-    request: ListCommands, marks: Marks, members: list[int], deadline: float
-) -> NodeCommands:
-    """`members` will not do: it lacks those that only their session ties to the job."""
+def list_commands(request: ListCommands, marks: Marks, deadline: float) -> NodeCommands:
     for _ in range(_TRIES):
         look = _Look(request, marks, deadline)
         answer = look.everything() if request.scriptless else look.script()

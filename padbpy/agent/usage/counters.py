@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -107,8 +108,17 @@ def _memory_v1(folder: str) -> Memory:
         int(procfs.read(f"{folder}/memory.usage_in_bytes")),
         _number(f"{folder}/memory.max_usage_in_bytes"),
         limit if limit and limit < _NO_LIMIT else None,
-        None,  # v1 counts a kill only in the victim's own cgroup, which goes with its step
+        _kills_v1(folder),
     )
+
+
+def _kills_v1(folder: str) -> int | None:
+    """A kill counts only in the victim's own cgroup, which goes with its step. So 0 is unknown."""
+    kills = 0
+    for below, _, _ in os.walk(folder):
+        with contextlib.suppress(OSError, ValueError, LookupError):
+            kills += table(f"{below}/memory.oom_control")["oom_kill"]
+    return kills or None
 
 
 def _memory_v2(folder: str) -> Memory:
