@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,23 @@ class Pbs(ResourceManager):
                 f"{job_id!r} is not a PBS job id",
                 remedy="give an id as qstat shows it, such as 77, 77.head or '77[4].head'",
             )
+        try:
+            return self._queued(job_id, wanted)
+        except SchedulerError as error:
+            # A copy of the logs can be read far from the server.
+            if not self.settings.pbs_log_dir and shutil.which("qstat"):
+                raise
+            if logged := self._logged(job_id):
+                return logged
+            if not self.settings.pbs_log_dir:
+                raise
+            lacking = f"the end of job {job_id} is not in {self.settings.pbs_log_dir}"
+            raise SchedulerError(
+                f"{lacking}, and {error.message}",
+                remedy=f"see what the logs have with --trace; or {error.remedy}",
+            ) from None
+
+    def _queued(self, job_id: str, wanted: re.Match[str]) -> Job:
         if self.settings.pbs_server and not wanted["at"]:
             # qstat completes a bare number with the default server's name, even before an @.
             job_id += ("@" if wanted["server"] else ".") + self.settings.pbs_server

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import bz2
 import contextlib
 import gzip
+import lzma
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from padbpy.rmgr import Settings
 
@@ -24,6 +27,11 @@ _LONGEST_LINE = 8 << 20
 _DAMAGE = re.compile(r"\0|.\d\d/\d\d/\d{4} \d\d:\d\d:\d\d[.;]")
 _PAIR = re.compile(r"""(?:^| )([\w.-]+)=("[^"]*"|'[^']*'|\S*)""")
 _KEPT = re.compile(r"resource(_list|s_used)\..*|exec_(host|vnode)|exit_status|start|end|run_count")
+_OPENERS: dict[str, Callable[[Path, str], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 _RENAMED = {"jobname": "job_name", "user": "euser", "group": "egroup"}
 
 
@@ -42,30 +50,39 @@ def find_end(settings: Settings, job_id: str) -> Ended | None:
         ("the accounting log", re.compile(rf"[^;]*;E;{whole};(.*)")),
         ("the server's log", re.compile(rf"(?:[^;]*;){{3}}Job;{whole};(Exit_status=.*)")),
     )
+    start = re.compile(rf"[^;]*;S;{whole};|(?:[^;]*;){{3}}Job;{whole};Job Run at request of ")
     deadline = time.monotonic() + (settings.timeout if settings.pbs_log_dir else GLANCE_SECONDS)
-    for path in _days(settings):
-        found = None
-        for line in _lines_with(f";{number}".encode(), path, deadline):
-            for source, form in forms:
-                if (match := form.fullmatch(line)) and not _DAMAGE.search(line):
-                    found = Ended(_record(match[1], match[2]), source)
-        if found or time.monotonic() > deadline:
-            return found
+    for paths in _days(settings):
+        started = False
+        for path in paths:
+            found = None
+            for line in _lines_with(f";{number}".encode(), path, deadline):
+                if start.match(line):
+                    found, started = None, True
+                for source, form in forms:
+                    if (match := form.fullmatch(line)) and not _DAMAGE.search(line):
+                        found = Ended(_record(match[1], match[2]), source)
+            if found or time.monotonic() > deadline:
+                return found
+        # Any earlier end is that of another run.
+        if started:
+            break
     return None
 
 
-def _days(settings: Settings) -> list[Path]:
+def _days(settings: Settings) -> list[list[Path]]:
     server = server_folder(settings)
     files = [*log_files(server, []), *log_files(accounting_folder(server), [])]
     files.sort(key=lambda file: file[0])
-    return [Path(path) for _, path in reversed(files)]
+    days = groupby(reversed(files), key=lambda file: file[0])
+    return [[Path(path) for _, path in day] for _, day in days]
 
 
 def _lines_with(needle: bytes, path: Path, deadline: float) -> Iterator[str]:
-    with contextlib.suppress(OSError, EOFError, zlib.error):
+    with contextlib.suppress(OSError, EOFError, zlib.error, lzma.LZMAError):
         if not path.is_file():
             return
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with _OPENERS.get(path.suffix, open)(path, "rb") as file:
             while time.monotonic() <= deadline and (block := file.read(_BLOCK)):
                 block += file.readline(_LONGEST_LINE)
                 # A line that was cut short could give part of a figure.

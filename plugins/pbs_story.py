@@ -11,8 +11,10 @@ from padbpy import hostlist
 from padbpy.errors import UsageError
 from padbpy.model.history import Event, Kind, Resources
 
+from .pbs_allotment import read_allotment
 from .pbs_ids import JobId
 from .pbs_logs import Entry
+from .pbs_records import Record
 from .pbs_values import integer, seconds, size
 
 _LETTERS: dict[str, Kind] = {
@@ -120,15 +122,25 @@ class Story:
     @property
     def resources(self) -> Resources:
         get = self._run.get
-        cpus = get("resources_used.ncpus") or get("resource_list.ncpus")
+        placed = [pair for pair in self._run.items() if pair[0].startswith(("exec_", "resource_"))]
+        shares = read_allotment(Record(self.full_id, placed)).shares.values()
+        counts, sizes = [s.cpus or 0 for s in shares], [s.memory_bytes or 0 for s in shares]
+        chunks = re.findall(r":ncpus=([0-9]{1,9})(?![^:+)])", get("exec_vnode", ""))
+        cpus = (
+            integer(get("total_execution_slots"))
+            or (sum(counts) if all(counts) else None)
+            or integer(get("resources_used.ncpus") or get("resource_list.ncpus"))
+            or sum(map(int, chunks))
+        )
+        memory = size(get("resource_list.mem")) or (sum(sizes) if all(sizes) else None)
         return Resources(
             elapsed_seconds=seconds(get("resources_used.walltime")),
             cpu_seconds=seconds(get("resources_used.cput")),
             peak_memory_bytes=size(get("resources_used.mem")),
             virtual_memory_bytes=size(get("resources_used.vmem")),
-            cpus=integer(get("total_execution_slots") or cpus) or None,
+            cpus=cpus or None,
             time_limit_seconds=seconds(get("resource_list.walltime")),
-            memory_limit_bytes=size(get("resource_list.mem")),
+            memory_limit_bytes=memory or None,
         )
 
     def _learn(self, kind: Kind, entry: Entry) -> str:
@@ -149,7 +161,9 @@ class Story:
             return self._queued(entry)
         if kind == "started":
             if not entry.kind and entry.whole and not self.hosts:
-                self._place(hostlist.exec_vnode, entry.message.partition(" on exec_vnode ")[2])
+                vnodes = entry.message.partition(" on exec_vnode ")[2]
+                self._run.setdefault("exec_vnode", vnodes)
+                self._place(hostlist.exec_vnode, vnodes)
             return "Started"
         if kind == "ended":
             # A run that is cut short for a rerun has an exit status too.

@@ -17,13 +17,25 @@ from padbpy.rmgr import Job, ResourceManager
 from .moments import iso
 from .slurm_client import query_environ
 from .slurm_records import STATES, Record
-from .slurm_sacct import epoch, exact_seconds, rows, seconds, size, tres
-from .slurm_steps_used import Row, count, exit_of, node_bound, state_of, step_of
+from .slurm_sacct import epoch, rows, seconds
+from .slurm_steps_used import (
+    STEP_FIELDS,
+    Row,
+    count,
+    cpu_of,
+    exit_of,
+    gap_of,
+    memory_limit,
+    node_bound,
+    peak_of,
+    state_of,
+    step_of,
+)
 
 FIELDS = (
     *("JobID", "JobIDRaw", "JobName", "State", "ExitCode", "Start", "End", "Elapsed", "Timelimit"),
-    *("NNodes", "AllocCPUS", "ReqCPUS", "NTasks", "NodeList", "ReqMem", "AllocTRES"),
-    *("TotalCPU", "MaxRSS", "TRESUsageInTot"),
+    *("NNodes", "AllocCPUS", "ReqCPUS", "NodeList", "ReqMem", "AllocTRES"),
+    *STEP_FIELDS,
 )
 # The first that any component of a heterogeneous job has is that of the whole.
 _ENDINGS: dict[str, Ending] = {
@@ -64,11 +76,10 @@ def account(manager: ResourceManager, job: Job, records: Sequence[Record]) -> Ac
     try:
         runs = _settled(manager, job, records, remembered)
     except SchedulerError as error:
-        return replace(_sum(remembered, "scontrol"), unmeasured=Note(error.message, error.remedy))
+        return _recalled(remembered, Note(error.message, error.remedy))
     later = "if it has only just ended, try again in a minute"
     if len(runs) < len(records) or not all(_is_over(run.job) for run in runs):
-        why = Note("Slurm's accounting has no record of its end", later)
-        return replace(_sum(remembered, "scontrol"), unmeasured=why)
+        return _recalled(remembered, Note("Slurm's accounting has no record of its end", later))
     found = _sum(runs, "sacct")
     if not found.cpus:
         return found
@@ -85,12 +96,21 @@ def account(manager: ResourceManager, job: Job, records: Sequence[Record]) -> Ac
     return found
 
 
+def _recalled(remembered: list[_Run], why: Note) -> Account:
+    # Those are sacct's words, so the controller had already forgotten the job.
+    source = "sacct" if remembered[0].job["NodeList"] == "None assigned" else "scontrol"
+    found = _sum(remembered, source)
+    return found if found.cpus == 0 else replace(found, unmeasured=why)
+
+
 def _settled(
     manager: ResourceManager, job: Job, records: Sequence[Record], remembered: list[_Run]
 ) -> list[_Run]:
     """The last run of each record, after a wait if the news of its end is still on its way."""
     ended = epoch(remembered[0].job["End"])
     recent = records[0].state == "COMPLETING" or time.time() - (ended or 0) < _RECENT_SECONDS
+    # An array's element that never started has no record of its own to wait for.
+    recent = recent and any(_has_run(run.job) for run in remembered)
     deadline = time.monotonic() + (min(PATIENCE_SECONDS, manager.settings.timeout) if recent else 0)
     scripted = " BatchFlag=0 " not in records[0].text
     pause = 0.25
@@ -148,9 +168,10 @@ def _sum(runs: Sequence[_Run], source: str) -> Account:
     ran = [row for row in jobs if _has_run(row)]
     steps = [[step_of(row) for row in run.steps] for run in runs]
     every = tuple(step for some in steps for step in some)
-    cpu_seconds = sum(exact_seconds(row["TotalCPU"]) or 0 for row in jobs)
-    cpu_seconds = cpu_seconds or sum(step.cpu_seconds or 0 for step in every)
-    peak = sum(max((step.peak_memory_bytes or 0 for step in some), default=0) for some in steps)
+    cpu_seconds = sum(cpu_of(row, some) or 0 for row, some in zip(jobs, steps))
+    whole = not any(map(gap_of, jobs, steps))
+    peak = sum(filter(None, map(peak_of, jobs, steps))) if whole else None
+    bound = node_bound([row for run in runs for row in run.steps], every) if whole else None
     return Account(
         source=source,
         state=state_of(worst) or None,
@@ -165,10 +186,10 @@ def _sum(runs: Sequence[_Run], source: str) -> Account:
         nodes=_total(count(row["NNodes"]) or None for row in ran),
         cpus=_total(count(row["AllocCPUS"]) or None for row in ran),
         cpu_seconds=round(cpu_seconds, 3) or None,
-        memory_limit_bytes=_total(map(_memory, ran)) or None,
+        memory_limit_bytes=_total(map(memory_limit, ran)) or None,
         peak_memory_bytes=peak or None,
         requested_cpus=_total(count(row["ReqCPUS"]) for row in ran) or None,
-        node_memory_bound_bytes=node_bound([row for run in runs for row in run.steps], every),
+        node_memory_bound_bytes=bound,
         runs=1 + len(list(takewhile(_REQUEUED.__contains__, runs[0].earlier))),
         steps=every,
         components=tuple(row["JobID"] for row in jobs) if len(jobs) > 1 else (),
@@ -178,16 +199,6 @@ def _sum(runs: Sequence[_Run], source: str) -> Account:
 def _total(numbers: Iterable[int | None]) -> int | None:
     known = list(numbers)
     return None if None in known else sum(filter(None, known))
-
-
-def _memory(row: Row) -> int | None:
-    if given := size(tres(row["AllocTRES"]).get("mem", ""), "M"):
-        return given
-    # Before 21.08 the request ends in n, for each node, or in c, for each processor.
-    asked = row["ReqMem"]
-    each = {"n": "NNodes", "c": "AllocCPUS"}.get(asked[-1:])
-    amount = size(asked[:-1] if each else asked, "M") or 0
-    return amount * ((count(row[each]) or 0) if each else 1) or None
 
 
 def _unmeasured(found: Account, why: str, remedy: str) -> Account:

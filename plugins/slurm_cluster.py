@@ -17,7 +17,8 @@ from .complaints import failed
 from .kept import kept
 from .slurm_client import query_environ
 from .slurm_nodes import read_nodes, read_partitions
-from .slurm_records import STATES, seconds_of
+from .slurm_records import STATES
+from .slurm_sacct import seconds
 
 _FORMAT = "%i|%T|%u|%P|%N|%M|%l|%C|%j"
 _PRIVATE = Gap("Slurm hides other users' jobs here (PrivateData), so only their nodes are shown")
@@ -112,7 +113,7 @@ def _queue(manager: ResourceManager) -> _Queue:
             queue.most_cpus[host] += int(cpus) - len(hosts) + 1 if cpus.isdecimal() else 1 << 30
         if hosts:
             family = re.match(r"(\d+)[_+]", job_id)
-            times = seconds_of(elapsed), seconds_of(limit)
+            times = seconds(elapsed), seconds(limit)
             basics = job_id, STATES.get(state), owner, name, partition
             queue.jobs.append(PlacedJob(*basics, *times, part_of=family[1] if family else None))
     return queue

@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from padbpy import hostlist
+from padbpy.analysis.account import seen_memory
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
 from padbpy.model.job import State
@@ -19,13 +20,24 @@ from padbpy.rmgr import ResourceManager
 
 from .moments import iso
 from .slurm_records import STATES
-from .slurm_sacct import NoAccounting, epoch, exact_seconds, rows, seconds, size, tres
-from .slurm_steps_used import Row, count, exit_of, state_of, step_of
+from .slurm_sacct import NoAccounting, epoch, holds, indices, rows, seconds
+from .slurm_steps_used import (
+    STEP_FIELDS,
+    Row,
+    count,
+    cpu_of,
+    exit_of,
+    gap_of,
+    memory_limit,
+    peak_of,
+    state_of,
+    step_of,
+)
 
 FIELDS = (
     *("JobID", "JobIDRaw", "JobName", "User", "Group", "Partition", "State", "ExitCode"),
     *("Submit", "Eligible", "Start", "End", "Elapsed", "Timelimit", "NodeList", "NNodes"),
-    *("AllocCPUS", "NTasks", "AllocTRES", "TotalCPU", "MaxRSS", "TRESUsageInTot"),
+    *("AllocCPUS", "AllocTRES", "ReqMem", *STEP_FIELDS),
 )
 # Never 0, for which sacct shows every job.
 _JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
@@ -51,6 +63,9 @@ def history(manager: ResourceManager, job_id: str) -> History:
     wanted = "".join(match.groups(""))
     try:
         runs = _own(_runs(rows(manager, FIELDS, "-D", "-j", wanted)), wanted)
+        if not runs and match[2] == "_":
+            # sacct finds the elements that never started only by the array's number.
+            runs = _own(_runs(rows(manager, FIELDS, "-D", "-X", "-j", match[1])), wanted)
     except NoAccounting as error:
         raise NoAccounting(
             f"job {wanted} cannot be traced: {error.message}",
@@ -64,11 +79,14 @@ def history(manager: ResourceManager, job_id: str) -> History:
     runs, notes = _latest(runs)
     if any(_is_stub(run.job) for run in runs):
         notes += (Note("Slurm's record of the job is not complete yet", "try again in a minute"),)
+    if "." in job_id:
+        notes += (Note(f"{job_id} names a step, but this is the history of the whole job"),)
     parts: dict[str, list[_Run]] = {}
     for run in runs:
         parts.setdefault(run.job["JobID"], []).append(run)
-    if len(parts) == 1:
-        return replace(_single(runs), notes=notes)
+    if len(parts) == 1 and not indices(runs[0].job["JobID"]):
+        found = _single(runs)
+        return replace(found, notes=(*_unknown_peak(runs[-1], found), *notes))
     return _several(wanted, list(parts.values()), notes)
 
 
@@ -87,17 +105,13 @@ def _runs(table: list[Row]) -> list[_Run]:
 
 def _own(runs: list[_Run], wanted: str) -> list[_Run]:
     """sacct adds the rest of an array to one element's raw id."""
-    number, _, index = wanted.partition("_")
-
-    def is_own(row: Row) -> bool:
-        # Elements that have not started share a record, such as 12_[3-9%2].
-        waiting = re.fullmatch(rf"{re.escape(number)}_\[([0-9,-]+).*", row["JobID"])
-        if waiting and index:
-            spans = re.findall(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", waiting[1])
-            return any(int(low) <= int(index) <= int(high or low) for low, high in spans)
-        return wanted in (row["JobID"], row["JobIDRaw"], re.split("[_+]", row["JobID"])[0])
-
-    return [run for run in runs if is_own(run.job)]
+    own = [
+        run
+        for run in runs
+        if wanted in (run.job["JobID"], run.job["JobIDRaw"], re.split("[_+]", run.job["JobID"])[0])
+    ]
+    shared = (run for run in runs if holds(run.job["JobID"], wanted))
+    return own or [_Run({**run.job, "JobID": wanted}, []) for run in shared]
 
 
 def _latest(runs: list[_Run]) -> tuple[list[_Run], tuple[Note, ...]]:
@@ -132,6 +146,7 @@ def _single(runs: list[_Run]) -> History:
     )
     used = _resources(runs[-1]) if job.hosts != () else UNKNOWN_RESOURCES
     events = [event for index, run in enumerate(runs) for event in _events(run, first=not index)]
+    events.sort(key=_time_of)
     return History(job, None, row["Partition"] or None, status, signal, used, (*events,), None, ())
 
 
@@ -142,9 +157,12 @@ def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> H
     events = [
         replace(event, text=f"{one.job.id}: {event.text}")
         for one in each
-        for event in one.events[1:]
+        for event in one.events
+        if event.kind != "queued"
     ]
-    states = Counter(one.job.scheduler_state or "unknown" for one in each)
+    states: Counter[str] = Counter()
+    for one in each:
+        states[one.job.scheduler_state or "unknown"] += sum(map(len, indices(one.job.id))) or 1
     job = replace(
         first.job,
         id=wanted,
@@ -152,14 +170,17 @@ def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> H
         hosts=tuple(dict.fromkeys(host for one in each for host in one.job.hosts or ())),
         scheduler_state=first.job.scheduler_state if len(states) == 1 else None,
     )
-    what = "a heterogeneous job" if "+" in first.job.id else "an array"
+    what, of = (
+        ("a heterogeneous job", "components") if "+" in first.job.id else ("an array", "elements")
+    )
     summary = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
-    example = next((one.job.id for one in each if "[" not in one.job.id), f"{wanted}_1")
+    waiting = next((f"{wanted}_{span.start}" for span in indices(first.job.id)), f"{wanted}_1")
+    example = next((one.job.id for one in each if "[" not in one.job.id), waiting)
     note = Note(
-        f"this is {what}, with these records: {summary}",
+        f"this is {what}, with these {of}: {summary}",
         f"for exit status and resources, trace one by its id, such as {example}",
     )
-    events = [*first.events[:1], *sorted(events, key=lambda e: datetime.fromisoformat(e.time))]
+    events = sorted([*(e for e in first.events if e.kind == "queued"), *events], key=_time_of)
     return History(
         job,
         None,
@@ -172,6 +193,10 @@ def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> H
         (),
         notes=(note, *notes),
     )
+
+
+def _time_of(event: Event) -> datetime:
+    return datetime.fromisoformat(event.time)
 
 
 def _events(run: _Run, *, first: bool) -> Iterator[Event]:
@@ -196,9 +221,7 @@ def _events(run: _Run, *, first: bool) -> Iterator[Event]:
         found.append((epoch(row["End"]), kind, "Requeued" if kind == "requeued" else "Resized"))
     else:
         found.append((epoch(row["End"]), "ended", f"Ended: {_outcome(row)}"))
-    # A step's end can be recorded just after its job's.
-    end = epoch(row["End"]) or float("inf")
-    for moment, kind, text in sorted(found, key=lambda one: min(one[0] or 0, end)):
+    for moment, kind, text in found:
         if time := iso(moment):
             yield Event(time, kind, text, "sacct", hosts or () if kind == "started" else ())
 
@@ -239,11 +262,12 @@ def _resources(run: _Run) -> Resources:
     elapsed = seconds(row["Elapsed"])
     # A step's figures arrive when it ends, and where nothing gathers them MaxRSS is empty.
     over = STATES.get(state_of(row)) == "finished"
-    peaks = [step_of(s).peak_memory_bytes or 0 for s in run.steps if over and s["MaxRSS"]]
-    cpu = exact_seconds(row["TotalCPU"]) if over else None
-    # A short job can end before its first sample.
-    peak = max(peaks, default=None)
-    peak = peak if peak or (elapsed or 0) >= _SHORT else None
+    steps = [step_of(step) for step in run.steps]
+    cpu, peak = (cpu_of(row, steps), peak_of(row, steps)) if over else (None, None)
+    gathered = any(s["MaxRSS"] for s, step in zip(run.steps, steps) if not step.is_padbpy)
+    # Only a short job can end before its first sample.
+    if over and gathered and not seen_memory(steps) and (elapsed or 0) >= _SHORT:
+        peak = 0
     return Resources(
         elapsed_seconds=elapsed,
         cpu_seconds=cpu if cpu or peak is not None else None,
@@ -251,5 +275,12 @@ def _resources(run: _Run) -> Resources:
         virtual_memory_bytes=None,
         cpus=count(row["AllocCPUS"]) or None,
         time_limit_seconds=seconds(row["Timelimit"]),
-        memory_limit_bytes=size(tres(row["AllocTRES"]).get("mem", ""), "M"),
+        memory_limit_bytes=memory_limit(row),
     )
+
+
+def _unknown_peak(run: _Run, found: History) -> Iterator[Note]:
+    if found.job.state != "finished" or found.resources.peak_memory_bytes is not None:
+        return
+    if why := gap_of(run.job, [step_of(step) for step in run.steps]):
+        yield Note(f"its peak memory is unknown, as {why}", "see --usage for what was measured")

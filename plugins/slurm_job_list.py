@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
+from padbpy.model.accounting import Step
 from padbpy.model.job_list import Gap, JobList, ListedJob
 
 from . import moments, slurm_fair_share, slurm_reasons
 from .complaints import failed
 from .slurm_client import query_environ
 from .slurm_records import STATES
-from .slurm_sacct import epoch, rows, seconds
-from .slurm_steps_used import Row, count, exit_of, state_of, step_of
+from .slurm_sacct import epoch, indices, rows, seconds
+from .slurm_steps_used import STEP_FIELDS, Row, count, exit_of, peak_of, state_of, step_of
 
 if TYPE_CHECKING:
     from .slurm import Slurm
@@ -31,7 +32,7 @@ _SQUEUE = {
 }
 _SACCT = (
     *("JobID", "State", "User", "Partition", "NNodes", "NCPUS", "NodeList", "Elapsed", "Timelimit"),
-    *("End", "ExitCode", "NTasks", "TotalCPU", "MaxRSS", "TRESUsageInTot", "JobName"),
+    *("End", "ExitCode", "AllocTRES", "AllocCPUS", "ReqMem", *STEP_FIELDS, "JobName"),
 )
 
 
@@ -80,14 +81,13 @@ def _queued(manager: Slurm, user: str, *, finished: bool) -> list[Row]:
 def _past(manager: Slurm, user: str, since: float) -> list[ListedJob]:
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))
     table = rows(manager, _SACCT, "-u", user, "-S", start)
-    peaks: dict[str, int] = {}
+    steps: dict[str, list[Step]] = {}
     for row in table:
         job_id, is_step, _ = row["JobID"].partition(".")
         if is_step:
-            peak = step_of(row).peak_memory_bytes
-            peaks[job_id] = max(peaks.get(job_id, 0), peak or 0)
+            steps.setdefault(job_id, []).append(step_of(row))
     return [
-        replace(_listed(row), peak_memory_bytes=peaks.get(row["JobID"]) or None)
+        replace(_listed(row), peak_memory_bytes=peak_of(row, steps.get(row["JobID"], ())))
         for row in table
         if "." not in row["JobID"] and STATES.get(state_of(row)) == "finished"
         if not _ended_before(row, since)
@@ -103,7 +103,7 @@ def _listed(row: Row) -> ListedJob:
     state = STATES[word]
     # Such as 12_[1-9%2], where 2 is how many may run at once.
     job_id = row["JobID"]
-    array, _, indices = job_id.partition("_")
+    array, _, element = job_id.partition("_")
     hosts = None
     with suppress(UsageError):
         nowhere = state == "pending" or row["NodeList"] == "None assigned"
@@ -132,18 +132,11 @@ def _listed(row: Row) -> ListedJob:
         cpus=count(row["NCPUS"]) or None,
         time_limit_seconds=seconds(row["Timelimit"]),
         no_time_limit=row["Timelimit"] == "UNLIMITED",
-        array=array if indices else None,
-        elements=_elements(indices),
+        array=array if element else None,
+        elements=sum(map(len, indices(job_id))) or None,
         waiting=waiting,
         ended=moments.iso(epoch(row["End"])) if state == "finished" else None,
         # A job that Slurm ended has 0:0, which would read as success.
         exit_status=status if status or word == "COMPLETED" else None,
         signal=signal,
     )
-
-
-def _elements(indices: str) -> int | None:
-    match = re.fullmatch(r"\[([\d,:-]+)(?:%\d+)?\]", indices)
-    terms = re.findall(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", match[1]) if match else []
-    steps = (range(int(low), int(high or low) + 1, int(by or 1) or 1) for low, high, by in terms)
-    return sum(map(len, steps)) or None

@@ -8,7 +8,7 @@ from functools import lru_cache
 from padbpy.model.cluster import Limits, Node, NodeState, Partition, PartitionState
 
 from . import moments
-from .slurm_records import seconds_of
+from .slurm_sacct import seconds
 
 _MB = 1 << 20
 _FIELD = re.compile(
@@ -112,8 +112,8 @@ def read_partitions(text: str) -> list[tuple[Partition, str]]:
         fields = dict(re.findall(r"\s(\w+)=(\S*)", record))
         fewest = _number(fields.get("MinNodes"))
         limits = Limits(
-            time_seconds=seconds_of(fields.get("MaxTime", "")),
-            default_time_seconds=seconds_of(fields.get("DefaultTime", "")),
+            time_seconds=seconds(fields.get("MaxTime", "")),
+            default_time_seconds=seconds(fields.get("DefaultTime", "")),
             min_nodes=fewest if fewest and fewest > 1 else None,
             nodes=_number(fields.get("MaxNodes")),
             cpus_per_node=_number(fields.get("MaxCPUsPerNode")),

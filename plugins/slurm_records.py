@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from padbpy.rmgr import State
 
+from .slurm_sacct import seconds
+
 _STATES: dict[State, str] = {
     # SPECIAL_EXIT is a job that was put back in the queue and held.
     "pending": "PENDING CONFIGURING EXPEDITING POWER_UP_NODE REQUEUED REQUEUE_FED REQUEUE_HOLD "
@@ -82,7 +84,7 @@ def read_rows(text: str) -> list[Record]:
             owner=row["owner"] or None,
             group=row["group"] or None,
             nodes=row["nodes"],
-            elapsed=seconds_of(row["time"]),
+            elapsed=seconds(row["time"]),
         )
         for row in map(_ROW.fullmatch, map(str.strip, text.split("\n")))
         if row
@@ -135,7 +137,7 @@ def _record(header: re.Match[str], body: str) -> Record | None:
         owner=user["owner"],
         group=user["group"],
         nodes=fields.get("NodeList", ""),
-        elapsed=seconds_of(fields.get("RunTime", "")),
+        elapsed=seconds(fields.get("RunTime", "")),
         name=name.rstrip() if header["named"] else None,
         sluid=sluid,
         text=body[user.start() :],
@@ -163,12 +165,3 @@ def _fields(body: str, start: str, needed: str) -> tuple[re.Match[str], dict[str
         if found and _LATE_TEXT.search(text):
             break
     return found
-
-
-def seconds_of(text: str) -> int | None:
-    """Read [[days-]hours:]minutes:seconds."""
-    match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d\d?):(\d\d)", text)
-    if not match:
-        return None
-    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds

@@ -38,7 +38,8 @@ def rows(manager: ResourceManager, fields: Sequence[str], *flags: str) -> list[d
         )
     # sacct quotes nothing, but no name can hold a delimiter that was chosen after it.
     delimiter = f"|{os.urandom(6).hex()}|"
-    environ = {**query_environ(), "SLURM_TIME_FORMAT": "%s"}
+    # Unless told otherwise, it cuts an array's list of indices short.
+    environ = {**query_environ(), "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     asked = list(dict.fromkeys(["JobID", *fields]))
     while True:
         form = ("-n", "-P", "--noconvert", f"--delimiter={delimiter}", "-o", ",".join(asked))
@@ -117,6 +118,21 @@ def epoch(text: str) -> int | None:
         return int(datetime.strptime(text, "%Y-%m-%dT%H:%M:%S").timestamp())
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def indices(job_id: str) -> list[range]:
+    """The elements that share a record such as 12_[3-9:2,20%4], as they have not started."""
+    match = re.fullmatch(r"[0-9]+_\[([0-9,:-]+)(?:%[0-9]+)?\]", job_id)
+    terms = re.findall(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", match[1]) if match else []
+    return [range(int(low), int(high or low) + 1, int(by or 1) or 1) for low, high, by in terms]
+
+
+def holds(shared_id: str, element_id: str) -> bool:
+    """Whether a record such as 12_[3-9] stands for an element such as 12_4."""
+    array, _, index = element_id.partition("_")
+    if not index.isdecimal() or not shared_id.startswith(f"{array}_"):
+        return False
+    return any(int(index) in span for span in indices(shared_id))
 
 
 def tres(text: str) -> dict[str, str]:

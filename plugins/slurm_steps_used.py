@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate
 
+from padbpy.analysis.account import memory_gap, seen_memory
 from padbpy.model.accounting import Step
 
 from .slurm_sacct import epoch, exact_seconds, seconds, size, tres
 
 Row = dict[str, str]
+STEP_FIELDS = ("NTasks", "TotalCPU", "MaxRSS", "TRESUsageInTot", "TRESUsageInMin")
 _OUT_OF_MEMORY = 125  # what Slurm puts in place of a signal
 
 
@@ -40,6 +42,10 @@ def step_of(row: Row) -> Step:
     # Before 18.08 there is no total, and seff then takes every task to be like the largest.
     if largest and (peak or 0) < largest:
         peak = largest * (tasks or 1)
+    elif (tasks or 1) > 1 and (peak == largest or _least_memory(row) == 0):
+        # Some task counts as zero. With task/cgroup, 22.05 and 23.02 move a task to the memory
+        # cgroup of its number on the node, and measure that of its number in the step.
+        peak = None
     status, signal = exit_of(row["ExitCode"])
     return Step(
         id=row["JobID"],
@@ -56,11 +62,45 @@ def step_of(row: Row) -> Step:
     )
 
 
+def _least_memory(row: Row) -> int | None:
+    return size(tres(row["TRESUsageInMin"]).get("mem", ""))
+
+
+def memory_limit(row: Row) -> int | None:
+    if given := size(tres(row["AllocTRES"]).get("mem", ""), "M"):
+        return given
+    # Before 21.08 the request ends in n, for each node, or in c, for each processor.
+    asked = row["ReqMem"]
+    each = {"n": "NNodes", "c": "AllocCPUS"}.get(asked[-1:])
+    amount = size(asked[:-1] if each else asked, "M") or 0
+    return amount * ((count(row[each]) or 0) if each else 1) or None
+
+
+def gap_of(job: Row, steps: Sequence[Step]) -> str | None:
+    """Why the job's peak is unknown, whatever its steps show."""
+    return memory_gap(steps, killed=state_of(job) == "OUT_OF_MEMORY", limit=memory_limit(job))
+
+
+def peak_of(job: Row, steps: Sequence[Step]) -> int | None:
+    return None if gap_of(job, steps) else seen_memory(steps) or None
+
+
+def cpu_of(job: Row, steps: Sequence[Step]) -> float | None:
+    """Less what padbpy's own steps took, which Slurm charges to the job."""
+    total = exact_seconds(job["TotalCPU"])
+    if total is None and not steps:
+        return None
+    looking = sum(step.cpu_seconds or 0 for step in steps if step.is_padbpy)
+    working = sum(step.cpu_seconds or 0 for step in steps if not step.is_padbpy)
+    # From an hour up, sacct leaves out the fraction.
+    return round(max((total or 0) - looking, working), 3)
+
+
 def node_bound(rows: Sequence[Row], steps: Sequence[Step]) -> int | None:
     """The most memory that one node can have held, since sacct does not give it by node."""
     changes, always = [], 0
     for row, step in zip(rows, steps):
-        if not step.peak_memory_bytes:
+        if not step.peak_memory_bytes or step.is_padbpy:
             continue
         sharing = -(-(step.tasks or 1) // (step.nodes or 1))
         most = min(step.peak_memory_bytes, sharing * (step.largest_task_bytes or 1 << 62))

@@ -24,6 +24,8 @@ def ask(managers: Managers, request: Request) -> History:
         cpu_seconds=used.cpu_seconds,
         memory_bytes=used.peak_memory_bytes,
         cpus=used.cpus,
+        nodes=len(history.job.hosts or ()),
+        memory_limit_bytes=used.memory_limit_bytes,
     )
     history = replace(history, not_credible=doubts)
     return _resolved(history, request.settings.connect_timeout) if request.resolve else history

@@ -12,7 +12,7 @@ from padbpy.analysis import account as analysis
 from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.codec import encode
 from padbpy.model.job import Job
-from padbpy.model.snapshot import Snapshot
+from padbpy.model.snapshot import Note, Snapshot
 from padbpy.views import overview, words
 from padbpy.views.account_advice import advise
 from padbpy.views.terminal import Styled
@@ -60,6 +60,19 @@ def keys(snapshot: Snapshot) -> dict[str, object]:
         "memory_efficiency": memory and round(memory, 4),
         "advice": encode(tuple(advice)),
     }
+
+
+def with_step(snapshot: Snapshot, name: str | None) -> Snapshot:
+    """For an id such as 123.0: the limits are the job's, so the step's figures go in a note."""
+    if not name or not snapshot.account:
+        return snapshot
+    step = next((s for s in snapshot.account.steps if s.id.partition(".")[2] == name), None)
+    text = f"these figures are of the whole job, and no step {name} is recorded"
+    if step:
+        _, _, _, wall, cpu, memory, state = (c.replace("?", "unknown") for c in _cells(step))
+        text = f"these figures are of the whole job; step {step.id} alone: {state}"
+        text += f", wall time {wall}, CPU time {cpu}, memory {memory}"
+    return replace(snapshot, notes=(Note(text), *snapshot.notes))
 
 
 def _heading(job: Job, account: Account | None) -> str:
@@ -122,6 +135,11 @@ def _cpu(account: Account) -> str:
 def _memory(account: Account) -> str:
     peak, limit = account.peak_memory_bytes, account.memory_limit_bytes
     of = f" of {words.size(limit)}" if limit else ""
+    why = None if "memory" in analysis.doubts(account) else analysis.gap(account)
+    if why:
+        seen = peak or analysis.seen_memory(account.steps)
+        least = f" (at least {words.size(seen)})" if seen else ""
+        return f"unknown{least}{of and f',{of} allowed'}: {why}"
     if peak is None or (not peak and "memory" not in analysis.doubts(account)):
         unseen = account.cpu_seconds is not None and account.steps
         return ("not sampled before it ended" if unseen else "unknown") + (of and f",{of} allowed")
@@ -158,7 +176,7 @@ def _steps(steps: tuple[Step, ...]) -> Iterator[str]:
     if len(steps) > _MOST_STEPS:
         yield f"And {words.count(len(steps) - _MOST_STEPS, 'more step')}; --json lists all."
     if any(step.is_padbpy for step in steps):
-        yield "Steps named padbpy are looks at the job while it ran. They count towards its totals."
+        yield "Steps named padbpy are looks at the job while it ran. Its totals leave them out."
 
 
 def _went_wrong(step: Step) -> bool:

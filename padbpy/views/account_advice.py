@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from padbpy.analysis import next_request
 from padbpy.analysis.account import cpu_efficiency, doubts, is_figure, memory_efficiency
+from padbpy.analysis.credibility import exceeds_cores
 from padbpy.analysis.next_request import Needs
 from padbpy.model.accounting import Account
 from padbpy.views import words
@@ -29,7 +30,8 @@ class Advice:
 def advise(account: Account, rmgr: str) -> list[Advice]:
     if reasons := doubts(account).values():
         said = " ".join(f"{words.sentence(why)}." for why in reasons)
-        return [Advice("not_credible", f"{said} The node may have gone down.")]
+        zero = 0 in (account.cpu_seconds, account.peak_memory_bytes)
+        return [Advice("not_credible", said + (" The node may have gone down." if zero else ""))]
     if account.cpus == 0:
         return []
     needs = Needs()
@@ -42,7 +44,7 @@ def advise(account: Account, rmgr: str) -> list[Advice]:
 
 def _memory(account: Account, needs: Needs) -> Iterator[Advice]:
     limit, share = account.memory_limit_bytes, memory_efficiency(account)
-    killed = [step.id for step in account.steps if step.state == "OUT_OF_MEMORY"]
+    killed = [s.id for s in account.steps if s.state == "OUT_OF_MEMORY" and not s.is_padbpy]
     if account.ending == "out_of_memory" or killed:
         who = "It was" if account.ending == "out_of_memory" else f"Step {killed[0]} was"
         text = f"{who} killed for lack of memory: it needed more than it could have."
@@ -74,7 +76,7 @@ def _memory(account: Account, needs: Needs) -> Iterator[Advice]:
 
 def _fullest_node(account: Account) -> float:
     """What one node is known to have held."""
-    sizes = [step.largest_task_bytes or 0 for step in account.steps]
+    sizes = [step.largest_task_bytes or 0 for step in account.steps if not step.is_padbpy]
     return max(filter(is_figure, sizes), default=0)
 
 
@@ -101,6 +103,9 @@ def _cores(account: Account, needs: Needs, rmgr: str) -> Iterator[Advice]:
     if share is None or not cpus or elapsed < _SHORTEST_SECONDS:
         return
     busy = share * cpus
+    if exceeds_cores(account.cpu_seconds, elapsed, cpus):
+        text = f"On average {busy:,.1f} cores were busy, but it was given {cpus:,}"
+        yield Advice("cores_exceeded", f"{text}: it ran on others too, or the record is wrong.")
     at_most = busy * elapsed / (elapsed - 1)
     if at_most >= (_IDLE if cpus > 1 else _WASTED) * cpus:
         return

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from signal import Signals
 
 from padbpy.analysis.account import is_figure
-from padbpy.analysis.credibility import clock
-from padbpy.model.history import Event, Grid, History
+from padbpy.analysis.credibility import clock, exceeds_cores
+from padbpy.model.history import Event, Grid, History, Resources
 from padbpy.views import words
 from padbpy.views.terminal import Styled
 
@@ -86,7 +86,7 @@ def _facts(history: History) -> Iterator[tuple[str, str | None]]:
         limit = used.time_limit_seconds
         allowed = f" of {clock(limit)} allowed" if limit and is_figure(limit) else ""
         yield "Wall time", clock(used.elapsed_seconds or 0) + allowed
-    doubted = dict.fromkeys(history.not_credible, " (not credible)")
+    doubted = {**_excesses(used), **dict.fromkeys(history.not_credible, " (not credible)")}
     if is_figure(used.cpu_seconds):
         cores = f" on {words.count(used.cpus, 'core')}" if used.cpus else ""
         yield "CPU time", clock(used.cpu_seconds or 0) + cores + doubted.get("cpu", "")
@@ -98,6 +98,16 @@ def _facts(history: History) -> Iterator[tuple[str, str | None]]:
         ):
             text += form.format(words.size(size)) if size and is_figure(size) else ""
         yield "Memory", text + doubted.get("memory", "")
+
+
+def _excesses(used: Resources) -> dict[str, str]:
+    found = {}
+    times = used.cpu_seconds, used.elapsed_seconds, used.cpus
+    if all(map(is_figure, times)) and exceeds_cores(*times):
+        found["cpu"] = " (more than its cores could give)"
+    if used.memory_limit_bytes and (used.peak_memory_bytes or 0) > used.memory_limit_bytes:
+        found["memory"] = " (over the limit)"
+    return found
 
 
 def _grid(grid: Grid) -> Iterator[tuple[str, str | None]]:

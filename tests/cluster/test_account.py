@@ -43,7 +43,7 @@ def test_watching_a_known_load_ends_with_its_figures(accounted):
     assert (account["state"], account["exit_status"], account["cpus"]) == ("COMPLETED", 0, 2)
     (load,) = (step for step in account["steps"] if step["name"] == "python3")
     assert load["cpu_seconds"] == pytest.approx(cpu, abs=0.3)
-    total = sum(step["cpu_seconds"] for step in account["steps"])
+    total = sum(step["cpu_seconds"] for step in account["steps"] if step["name"] != "padbpy")
     assert account["cpu_seconds"] == pytest.approx(total, abs=0.05)
     assert account["peak_memory_bytes"] == pytest.approx(memory, abs=20 * MB)
     assert (account["memory_limit_bytes"], account["time_limit_seconds"]) == (600 * MB, 36000)
@@ -92,3 +92,28 @@ def test_array_elements_and_components(accounted):
     whole = usage(accounted, ended(accounted, mixed).id)["account"]
     assert (whole["cpus"], whole["components"]) == (3, [f"{mixed.id}+0", f"{mixed.id}+1"])
     assert usage(accounted, f"{mixed.id}+1")["account"]["cpus"] == 2
+
+
+@pytest.mark.wide
+def test_two_nodes_memory_is_whole_or_unknown(accounted):
+    job = ended(accounted, accounted.submit(f"srun {RUN_LOAD}", "-N2 -n2 --mem=600"))
+    document = usage(accounted, job.id)
+    traced = json.loads(accounted.padbpy("--trace", "--json", job.id).out)["resources"]
+    peak = document["account"]["peak_memory_bytes"]
+    assert peak == traced["peak_memory_bytes"]
+    assert peak is None or peak > 240 * MB
+    assert peak or (
+        document["memory_efficiency"] is None and "memory_unused" not in kinds(document)
+    )
+    assert document["account"]["cpu_seconds"] >= 2.9
+
+
+@pytest.mark.wide
+def test_an_element_that_never_started(accounted):
+    array = accounted.submit("true", "-n1 -H --array=1-8%2")
+    accounted.shell(f"scancel {array.id}")
+    assert "never started" in accounted.padbpy("--usage", f"{array.id}_7").out
+    asked = f"sacct -n -P -j {array.id} -o JobID,State"
+    wait_for(lambda: "]|CANCELLED" in accounted.shell(asked), "its record, with the indices")
+    assert "never started" in accounted.padbpy("--trace", f"{array.id}_7").out
+    assert "8 CANCELLED" in accounted.padbpy("--trace", array.id).out

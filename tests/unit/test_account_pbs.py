@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from padbpy.collect.account import ask
 from padbpy.config import Settings
-from padbpy.errors import UnknownJob
+from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.views import account as view
 from padbpy_plugins import pbs_end_record, pbs_values
 from padbpy_plugins.pbs import Pbs
@@ -152,3 +152,16 @@ def test_logs_that_were_not_named_get_only_a_glance(logs, monkeypatch):
     monkeypatch.setattr(pbs_end_record, "GLANCE_SECONDS", -1)
     with pytest.raises(UnknownJob):
         usage()
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_the_logs_need_no_qstat(logs, qstat, monkeypatch, installed):
+    qstat.answer("qstat", stderr="Connection refused\n", status=1)
+    if not installed:
+        monkeypatch.setenv("PATH", str(logs))
+    folder = logs.parent / "server_priv/accounting"
+    (folder / "20190304").write_text(END.format("77.head", 0))
+    assert usage(logs=logs).account.cpu_seconds == 5400
+    (folder / "20190305").write_text("03/05/2019 09:00:00;S;77.head;user=ada\n")
+    with pytest.raises(SchedulerError, match="end of job 77 is not in"):
+        usage(logs=logs)

@@ -13,7 +13,7 @@ from padbpy.config import Settings
 from padbpy.errors import SchedulerError
 from padbpy.rmgr import Output
 from padbpy.views import account as view
-from padbpy_plugins import slurm_account, slurm_sacct
+from padbpy_plugins import slurm_account, slurm_job_list, slurm_sacct
 from padbpy_plugins.slurm import Slurm
 from tests.samples.standin import StandIns
 
@@ -211,3 +211,54 @@ def test_thousands_of_steps_fit_a_screen():
     assert len(lines) < 24
     assert any(line.startswith("7.3000") for line in lines)
     json.dumps(view.keys(seen))
+
+
+LOOK = {"JobName": "padbpy", "NTasks": "1", "TotalCPU": "10:00.0", "MaxRSS": "9M"}
+SCRIPT = step("batch", NTasks="1", TotalCPU="00:00.026", MaxRSS="208K", TRESUsageInTot="mem=208K")
+UNSAMPLED = {"MaxRSS": "0", "TRESUsageInTot": "mem=0"}
+
+
+def everywhere(*table):
+    """--usage, then the resources of --trace and the row of --jobs."""
+    slurm = Recorded(table)
+    (listed,) = slurm_job_list._past(slurm, "ada", 86400)
+    return slurm.usage(), slurm.history("7").resources, listed
+
+
+@pytest.mark.parametrize(
+    ("used", "said"),
+    [
+        ({"TRESUsageInTot": "mem=1536M"}, "only some tasks of step 7.0"),
+        ({"TRESUsageInTot": "mem=5G", "TRESUsageInMin": "mem=0"}, "only some tasks of step 7.0"),
+        ({**UNSAMPLED, "TotalCPU": "00:00.160"}, "step 7.0 was never sampled"),
+        ({**UNSAMPLED, "State": "OUT_OF_MEMORY"}, "running out"),
+        ({"State": "OUT_OF_MEMORY"}, "running out"),
+    ],
+)
+def test_part_of_the_memory_is_not_the_peak(used, said):
+    seen, traced, listed = everywhere(JOB, SCRIPT, step(**used), step(1, **LOOK, TRESUsageInTot=""))
+    assert [one.peak_memory_bytes for one in (seen.account, traced, listed)] == [None] * 3
+    keys = view.keys(seen)
+    assert keys["memory_efficiency"] is None
+    assert not [one for one in keys["advice"] if one["kind"].startswith("memory_")]
+    assert re.search(f"Memory: +unknown .*{said}", "\n".join(view.lines(seen)))
+
+
+def test_padbpy_s_steps_are_left_out():
+    look = step(0, **LOOK, TRESUsageInTot="mem=9M", State="OUT_OF_MEMORY")
+    seen, traced, listed = everywhere({**JOB, "TotalCPU": "10:00.026"}, SCRIPT, look)
+    assert {one.peak_memory_bytes for one in (seen.account, traced, listed)} == {208 << 10}
+    assert seen.account.cpu_seconds == traced.cpu_seconds == 0.026
+    assert "out_of_memory" not in str(view.keys(seen))
+
+
+def test_a_trifling_step_does_not_hide_the_peak():
+    trifle = step(1, **UNSAMPLED, TotalCPU="00:00.020")
+    seen = Recorded([JOB, step(), trifle, step("extern", **UNSAMPLED)]).usage()
+    assert view.keys(seen)["memory_efficiency"] == 0.625
+
+
+def test_a_step_s_id_is_not_ignored():
+    seen = Recorded([JOB, step()]).usage()
+    assert "step 7.0 alone: COMPLETED" in view.with_step(seen, "0").notes[0].text
+    assert "no step 4" in view.with_step(seen, "4").notes[0].text

@@ -343,3 +343,33 @@ def test_the_view_takes_any_figures(number):
     used, doubts = model.Resources(*[number] * 7), {"cpu": "", "x": ""}
     history = model.History(job, None, None, number, number, used, (event,), grid, (), doubts)
     assert list(lines(history, 0))
+
+
+@pytest.mark.parametrize(
+    ("placed", "cpus"),
+    [
+        ("exec_host=n1/0-3+n2/0-3", 8),
+        ("exec_host=n1/1+n1/0", 2),
+        ("exec_host=n1/0*4+n2/0*2", 6),
+        ("exec_host=n1/0 Resource_List.ncpus=8", 8),
+    ],
+)
+def test_cores_are_counted_from_the_hosts(site, placed, cpus):
+    site.record(1, "10:00:00", "88.head", "E", f"user=ann {placed} {ended()}")
+    assert site.trace().resources.cpus == cpus
+
+
+@pytest.mark.parametrize(
+    ("cput", "mem", "doubted", "said"),
+    [
+        ("900:00:00", "900gb", ["cpu", "memory"], "900 times the memory allowed"),
+        ("04:00:00", "1gb", [], "more than its cores could give"),
+        ("01:00:00", "3gb", [], "over the limit"),
+    ],
+)
+def test_more_than_the_job_was_given(site, cput, mem, doubted, said):
+    end = ended(cput=cput, mem=mem).replace("21:00:05", "01:00:00")
+    site.record(1, "10:00:00", "88.head", "E", f"exec_host=n1/0 Resource_List.mem=1gb {end}")
+    history = site.trace()
+    assert [*history.not_credible] == doubted
+    assert said in " ".join(" ".join(lines(history, 100)).split())

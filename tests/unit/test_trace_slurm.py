@@ -62,3 +62,22 @@ def test_array_elements(trace):
     for job_id in ("88_2", "8", "0", "-a", "88,89"):
         with pytest.raises(UnknownJob):
             trace(job_id, *table)
+
+
+def test_elements_that_never_started(monkeypatch):
+    never = {"State": "CANCELLED", "NodeList": "None assigned", "Start": "", "Elapsed": "00:00:00"}
+    table = [row("88_1", State="CANCELLED"), row("88_[3-9:2,20%2]", JobIDRaw="88", **never)]
+    monkeypatch.setattr(slurm_history, "rows", lambda *asked: table if asked[-1] == "88" else [])
+    job = slurm_history.history(None, "88_7").job
+    assert (job.id, job.state, job.hosts) == ("88_7", "finished", ())
+    assert "6 CANCELLED" in slurm_history.history(None, "88").notes[0].text
+    with pytest.raises(UnknownJob):
+        slurm_history.history(None, "88_4")
+
+
+def test_events_are_in_order_when_steps_outlast_the_job(trace):
+    steps = row("88.0", End=str(START + 7214)), row("88.1", End=str(START + 7212))
+    history = trace("88.0", row(), *steps)
+    times = [event.time for event in history.events]
+    assert times == sorted(times)
+    assert "whole job" in history.notes[-1].text
