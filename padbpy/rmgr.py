@@ -97,8 +97,8 @@ class ResourceManager(ABC):
         """
         return None
 
-    # The next six are for padbpy's own plugins: they and their types are private, and may change.
-    # A manager that cannot answer one gives None.
+    # The next seven are for padbpy's own plugins: they and their types are private, and may change.
+    # None means that the manager cannot answer.
 
     def details(self, job: Job) -> Details | None:
         """For --job-info: what else the manager knows of a job."""
@@ -107,6 +107,10 @@ class ResourceManager(ABC):
     def allotment(self, job: Job) -> Allotment | None:
         """For --usage: the processors, memory and time that a running job was given."""
         return None
+
+    def killed_steps(self, job: Job) -> dict[str, tuple[str, ...]]:
+        """For --usage: the hosts of each step that is known to have run out of memory."""
+        return {}
 
     def account(self, job: Job) -> Account | None:
         """For --usage: what a finished job used."""

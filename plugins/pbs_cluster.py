@@ -8,7 +8,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from padbpy.errors import SchedulerError
-from padbpy.model.cluster import Cluster, Gap, Node, PlacedJob
+from padbpy.model.cluster import Cluster, Node, PlacedJob
+from padbpy.model.job_list import Gap
 
 from .complaints import failed
 from .kept import kept

@@ -171,6 +171,13 @@ class Slurm(ResourceManager):
         # The controller forgets a job MinJobAge after its end. Accounting can go on calling a
         # job running when the news of its end was lost.
         past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", SACCT_FORMAT)
+        if not past and "_" in job_id:
+            from .slurm_sacct import holds
+
+            # sacct finds the elements that never started only by the array's number.
+            array = job_id.partition("_")[0]
+            shared = self._rows("sacct", "-n", "-P", "-X", "-j", array, "-o", SACCT_FORMAT)
+            past = [one for one in shared if holds(f"{one.parent}_{one.task}", job_id)]
         if not past:
             self._require_accounting(job_id)
         return [record for record in past if STATES.get(record.state) == "finished"]

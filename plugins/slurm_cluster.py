@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
-from padbpy.model.cluster import Cluster, Gap, Node, Partition, PlacedJob
+from padbpy.model.cluster import Cluster, Node, Partition, PlacedJob
+from padbpy.model.job_list import Gap
 from padbpy.rmgr import Output, ResourceManager
 
 from .complaints import failed

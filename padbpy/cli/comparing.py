@@ -22,8 +22,8 @@ from padbpy.model.codec import encode
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.store import reader
-from padbpy.views import compare as view
 from padbpy.views import overview, terminal, words
+from padbpy.views.compare import lines
 from padbpy.views.document import SCHEMA
 
 _OTHERS = ("jobs", "all", "any", "hosts", "demo", "core_stack", "input_file")
@@ -52,7 +52,7 @@ def show(arguments: Namespace, settings: Settings) -> int:
                 continue
             headline = overview.headline(pair[1], several=len(pairs) > 1)
             terminal.write([*[""] * bool(index), headline, *_interval(*times), ""], sys.stdout)
-            terminal.write(view.lines(found), sys.stdout)
+            terminal.write(lines(found), sys.stdout)
     return PARTIAL if alone or any(one.missing for pair in pairs for one in pair) else COMPLETE
 
 

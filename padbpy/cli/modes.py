@@ -118,6 +118,8 @@ def _job_info(arguments: Namespace, settings: Settings) -> Mode:
 def _current_command(arguments: Namespace, settings: Settings) -> Mode:
     from padbpy.views.commands import lines
 
+    if arguments.rank:
+        raise UsageError("-r does not go with --current-command", remedy="leave out -r")
     wants = Wants(commands=True)
     return Mode("--current-command", wants, lambda s, _: lines(s), whole=True)
 

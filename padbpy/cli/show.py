@@ -47,15 +47,22 @@ class Showing:
         """The exit status for this job."""
         job = self.placed(job)
         debug.log("rmgr", f"job {job.id} ({job.rmgr}) is {job.state} on {','.join(job.hosts)}")
-        snapshots = self.asked(manager, job)
+        snapshots = self.asked(manager, job, settings)
         if self.wants and not snapshots:
             snapshots = collect(job, manager, settings, self.wants)
         return status_of(self.print(snapshots, settings, several=several))
 
-    def asked(self, manager: ResourceManager, job: Job) -> list[Snapshot]:
+    def asked(self, manager: ResourceManager, job: Job, settings: Settings) -> list[Snapshot]:
         """The scheduler's answer, where that is all that the mode shows of this job."""
         ask = self._mode.ask
-        return [ask(manager, job)] if ask and (job.state == "finished" or not self.wants) else []
+        if not ask or (self.wants and job.state != "finished"):
+            return []
+        seen = ask(manager, job)
+        if seen.account and settings.slurm_job_step:
+            from padbpy.views.account import with_step
+
+            seen = with_step(seen, settings.slurm_job_step)
+        return [seen]
 
     def placed(self, job: Job) -> Job:
         return replace(job, hosts=self._hosts or job.hosts)

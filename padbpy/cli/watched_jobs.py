@@ -76,12 +76,12 @@ class _Watched:
     def _last_word(self) -> list[Snapshot]:
         with contextlib.suppress(PadbError):
             if self._job.state == "finished":
-                return self._showing.asked(self._manager, self._job)
+                return self._showing.asked(self._manager, self._job, self._settings)
         return []
 
     def _look(self) -> list[Snapshot]:
         job, wants = self._showing.placed(self._job), self._showing.wants
-        asked = self._showing.asked(self._manager, job)
+        asked = self._showing.asked(self._manager, job, self._settings)
         if asked or not wants:
             return asked
         if job.state == "pending":

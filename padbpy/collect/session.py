@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from padbpy.collect import debug, discover, named_hosts, probes
 from padbpy.collect.collect import Wants, look
-from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.protocol import Inspect, Inspection
 from padbpy.model.signals import Signal, Signalled
@@ -106,8 +105,6 @@ class Session:
     def _commands(self, wants: Wants) -> Snapshot:
         from padbpy.collect import commands
 
-        if wants.ranks is not None:
-            raise UsageError("-r does not go with --current-command", remedy="leave out -r")
         job, seen = self._job, None
         # The script is nearly always on the first host, so a dead one elsewhere need cost nothing.
         if self._marks.pid is None and not wants.hosts_given and len(job.hosts) > 1:

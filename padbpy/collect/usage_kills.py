@@ -6,20 +6,13 @@ import contextlib
 import time
 from collections import Counter
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 from padbpy.errors import PadbError
 from padbpy.model.snapshot import Note, Snapshot
-from padbpy.rmgr import Job, ResourceManager
+from padbpy.rmgr import ResourceManager
 
 _PERIOD = 60  # seconds between queries of the accounting database
 _MOST_NAMED = 4
-
-
-@runtime_checkable
-class _Remembers(Protocol):
-    def killed_steps(self, job: Job) -> dict[str, tuple[str, ...]]:
-        """The hosts of each step that ran out of memory."""
 
 
 class Kills:
@@ -30,7 +23,7 @@ class Kills:
 
     def added_to(self, seen: Snapshot) -> Snapshot:
         job, usage = seen.job, seen.usage
-        if not usage or not isinstance(self._manager, _Remembers):
+        if not usage:
             return seen
         counted = all(node.memory_source == "cgroup v2" for node in usage.nodes)
         if not counted and time.monotonic() >= self._due:

@@ -92,14 +92,6 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Gap:
-    """What the map lacks."""
-
-    reason: str
-    remedy: str | None = None
-
-
-@dataclass(frozen=True)
 class Cluster:
     """A plugin may leave the letters, `node_states`, `user` and `time` to padbpy."""
 

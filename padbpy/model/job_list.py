@@ -36,7 +36,7 @@ class ListedJob:
 
 @dataclass(frozen=True)
 class Gap:
-    """Why the list may lack jobs."""
+    """Why a list or a map may lack something."""
 
     reason: str
     remedy: str | None = None

@@ -117,3 +117,9 @@ def test_an_element_that_never_started(accounted):
     wait_for(lambda: "]|CANCELLED" in accounted.shell(asked), "its record, with the indices")
     assert "never started" in accounted.padbpy("--trace", f"{array.id}_7").out
     assert "8 CANCELLED" in accounted.padbpy("--trace", array.id).out
+
+
+def test_a_finished_step_is_not_taken_for_the_whole_job(accounted):
+    job = accounted.shell("sbatch --parsable --wait --wrap 'srun true'")
+    notes = accounted.padbpy("--usage", "--json", f"{job}.0").document["notes"]
+    assert any("whole job" in note["text"] for note in notes)

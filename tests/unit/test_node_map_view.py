@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from padbpy import hostlist
 from padbpy.collect.cluster import arranged
 from padbpy.model import codec
-from padbpy.model.cluster import Cluster, Gap, Limits, Node, Partition, PlacedJob
+from padbpy.model.cluster import Cluster, Limits, Node, Partition, PlacedJob
+from padbpy.model.job_list import Gap
 from padbpy.views import cluster as view
 from padbpy.views.cluster_cells import STATES, Cells
 
