@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from padbpy.model.job import State
+from padbpy.model.job_list import Gap
 
 # A mixed node has jobs and room for more. A draining one has jobs and will take no more.
 NodeState = Literal[
