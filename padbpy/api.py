@@ -75,7 +75,7 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     if "progress" not in snapshot.collected:
         return Diagnosis("unknown", (), "The ranks were not watched for progress.", False)
     found = _rules.diagnose(snapshot)
-    summary = _verdict.summary(snapshot, found)
+    summary = terminal.printable(_verdict.summary(snapshot, found))
     return Diagnosis(found.verdict, found.suspects, summary, found.permanent)
 
 

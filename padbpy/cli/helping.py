@@ -27,7 +27,7 @@ EXAMPLES = (
 )
 STATUSES = (
     ("0", "complete"),
-    ("1", "nothing could be collected"),
+    ("1", "nothing could be collected, or a file could not be read or written"),
     ("2", "bad usage, or a bad setting"),
     ("3", "some ranks, hosts or jobs are missing; the output names them"),
     ("124", "--run ended a hung command; otherwise --run gives the command's own status"),

@@ -30,8 +30,15 @@ class Keeper:
         self.paths = [path for path in (arguments.save, arguments.html) if path is not None]
         if {"", "-"}.intersection(self.paths):
             raise UsageError("--save and --html write to a file", remedy="give it a name")
-        if len({os.path.realpath(path) for path in self.paths}) < len(self.paths):
-            raise UsageError("--save and --html name the same file", remedy="give each its own")
+        read = (arguments.input_file, arguments.core, arguments.exe, *(arguments.compare or ()))
+        taken = {os.path.realpath(path) for path in read if path}
+        for path in self.paths:
+            if os.path.realpath(path) in taken:
+                raise UsageError(
+                    f"writing {path} would replace a file that this command reads or writes",
+                    remedy="give it a name of its own",
+                )
+            taken.add(os.path.realpath(path))
         self.mode = "full_report"
         self.time: str | None = None  # when the data was collected, if not just now
         self._reports: dict[object, tuple[tuple[Snapshot, ...], bool]] = {}

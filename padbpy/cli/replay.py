@@ -22,13 +22,15 @@ from padbpy.errors import BadSnapshot, PadbError, UsageError
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.store.source import AGAIN
-from padbpy.views import terminal
+from padbpy.views import terminal, words
 
 _NEEDS_A_JOB = ("jobs", "all", "any", "hosts", "demo", "core_stack", "show_jobs", "list_rmgrs")
 
 
 def show(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
     refuse_with("-i", arguments, _NEEDS_A_JOB)
+    if not any((saved.reports, saved.transcript, saved.job_list, saved.cluster, saved.history)):
+        raise BadSnapshot(f"{name} is a damaged snapshot: it holds no report", remedy=AGAIN)
     keeper.time = saved.time
     keeper.settings = _settings(saved, name, arguments, keeper.settings)
     asked = [*modes.named(arguments), *(q for q in questions.QUESTIONS if getattr(arguments, q))]
@@ -98,6 +100,12 @@ def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, n
     chosen = []
     for report in saved.reports:
         snapshots: Sequence[Snapshot] = report.snapshots
+        if not narrow and any(
+            one.collected and not set(parts) & set(one.collected) for one in snapshots
+        ):
+            raise BadSnapshot(
+                f"{name} is a damaged snapshot: its data is not that of {mode.flag}", remedy=AGAIN
+            )
         if narrow:
             if not all(_can_show(one, mode, saved) for one in snapshots):
                 raise _lacks(saved, name, mode.flag)
@@ -108,7 +116,10 @@ def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, n
             snapshots = [one for one in (only_ranks(s, wanted) for s in snapshots) if one.numbers()]
         chosen += [(list(snapshots), report.several)] if snapshots else []
     if not chosen and wanted:
-        raise UsageError(f"{name} has no such rank", remedy="leave out -r to see its ranks")
+        numbers = {number for one in saved.snapshots() for number in one.numbers()}
+        raise UsageError(
+            f"{name} has no such rank", remedy=f"give -r some of {words.rank_set(numbers)}"
+        )
     if not chosen:
         raise _lacks(saved, name, mode.flag)
     statuses = [status_of(showing.print(some, keeper.settings, several=s)) for some, s in chosen]
@@ -149,5 +160,5 @@ def _lacks(saved: Saved, name: str, flag: str) -> PadbError:
     )
     return PadbError(
         f"{name} holds {what}, which is not enough for {flag}",
-        remedy="give -i alone to see it; a snapshot of --full-report allows the most views",
+        remedy=f"give -i alone to see what it holds, or run {flag} on the job itself",
     )

@@ -48,7 +48,10 @@ def rehearse(path: str) -> None:
 def _target(path: str) -> str:
     target = os.path.realpath(path)
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(target)):
-        raise OSError(0, "it is not a regular file")
+        raise PadbError(
+            f"cannot write {path}: it is not a regular file",
+            remedy="name a file, not a folder, pipe or device",
+        )
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise OSError(0, "it is read-only")
     return target

@@ -111,6 +111,8 @@ def _saved(document: Any, name: str) -> Saved:
     _share_stacks(document)
     saved = unpack(Saved, document)
     sense.check(saved)
+    if (listed := sum(len(one.ranks) for one in saved.snapshots())) != count:
+        raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
 
 

@@ -133,6 +133,7 @@ def test_ranks_count_whether_they_are_listed_or_only_named():
 def test_data_that_makes_no_sense_is_called_damaged():
     for edit in (
         lambda one: one["ranks"].reverse(),
+        lambda one: one["ranks"].pop(),
         lambda one: one["ranks"][0][form.THREADS][0].__setitem__(form.FRAMES, 999),
         lambda one: one["job"].update(state="asleep"),
         lambda one: one["job"].pop("id"),
@@ -143,6 +144,23 @@ def test_data_that_makes_no_sense_is_called_damaged():
         assert "damaged snapshot" in refusal(document)
 
 
+def test_a_file_whose_mode_does_not_fit_its_data_is_called_damaged(tmp_path):
+    document, _ = sample()
+    for change in ({"shown": {"mode": "kill"}}, {"reports": [], "rank_count": 0}):
+        (tmp_path / "saved.json").write_text(json.dumps({**document, **change}))
+        assert "damaged snapshot" in padbpy("-i", tmp_path / "saved.json", status=1).err
+
+
+@pytest.mark.parametrize("flag", ["--save", "--html"])
+def test_a_file_that_is_read_is_never_written_over(tmp_path, flag):
+    path, link = tmp_path / "saved.json", tmp_path / "link"
+    path.write_bytes(REPORT.read_bytes())
+    link.symlink_to(path)
+    assert "would replace" in padbpy("-i", path, flag, link, status=2).err
+    assert "would replace" in padbpy("--compare", REPORT, path, flag, path, status=2).err
+    assert path.read_bytes() == REPORT.read_bytes()
+
+
 def test_a_file_that_an_editor_has_saved_again_still_opens():
     text = json.dumps(sample()[0], indent=2, sort_keys=True).replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
@@ -150,7 +168,7 @@ def test_a_file_that_an_editor_has_saved_again_still_opens():
 
 
 def test_loading_runs_nothing_and_opens_no_path_that_the_file_names(tmp_path):
-    document, _ = sample()
+    document, snapshot = sample()
     trap = f"touch {tmp_path}/ran"
     document["shown"]["settings"].update({"command": trap, "gdb": trap, "lstopo-command": trap})
     document["shown"]["flags"] = ["save", "html", "watch", "kill", "debug_file"]
@@ -163,8 +181,9 @@ def test_loading_runs_nothing_and_opens_no_path_that_the_file_names(tmp_path):
         "sys.addaudithook(audit)\n"
     )
     path = tmp_path / "saved.json"
-    for mode in ("full_report", "run_command", "kill", "lstopo"):
+    for mode, part in {"full_report": None, "run_command": "output", "kill": "signal"}.items():
         document["shown"]["mode"] = mode
+        snapshot["collected"] = [part] if part else snapshot["collected"]
         path.write_text(json.dumps(document))
         page = ["--html", tmp_path / "page.html"] * (mode == "full_report")
         result = padbpy("-i", path, *page, environ={"PYTHONPATH": str(tmp_path)})
@@ -179,6 +198,7 @@ def test_names_stay_text_in_every_view(tmp_path):
         text = text.replace(old, json.dumps(old[1:-1] + name))
     path = tmp_path / "saved.json"
     path.write_text(text)
+    assert api.diagnose(api.load(path)[0]).summary.isprintable()
     views = ["", "-j", "-x", "-x -t", "-X", "-Q", "--usage", "--job-info", "--json"]
     for flags in (*(["-i", path, *view.split()] for view in views), ["--compare", path, path]):
         result = padbpy(*flags)
