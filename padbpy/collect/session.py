@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from padbpy.collect import debug, discover, named_hosts, probes
+from padbpy.collect import debug, discover, probes
 from padbpy.collect.collect import Wants, look
+from padbpy.errors import PadbError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.protocol import Inspect, Inspection
 from padbpy.model.signals import Signal, Signalled
-from padbpy.model.snapshot import Note, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 if TYPE_CHECKING:
-    from padbpy.collect.usage_kills import Kills
-    from padbpy.model.usage import Usage
+    from padbpy.collect.whole_job import WholeJob
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
@@ -47,8 +49,6 @@ class Session:
         self._heard = time.monotonic()  # when the manager gave its word on the job
         self._uid = discover.owner_uid(job, settings)
         self._marks = manager.marks(job)
-        self._usage: Usage | None = None  # at the last look
-        self._kills: Kills | None = None
         self._start_afresh()
 
     def __enter__(self) -> Session:
@@ -71,19 +71,21 @@ class Session:
     def look(self, wants: Wants) -> list[Snapshot]:
         self._retry_lost_hosts()
         if wants.commands:
-            return [self._commands(wants)]
+            return [self._whole.commands(self._fleet, self._job, partial(self._find, wants), wants)]
         found = self._find(wants)
         if stale := self._unable_to_pause(found, wants):
             self._fleet.restart(stale)
             found = self._find(wants)
             self._unable_to_pause(found, wants)
         if wants.parts == ("usage",):
-            return [self._measure(found, wants)]
+            return [self._whole.usage(self._fleet, found, wants)]
         snapshots = look(self._fleet, found, self._settings, wants)
         if wants.usage:  # last, so that it can cost nothing else
-            seen = self._measure(found, wants)
-            # Beside the hosts of --hosts, part of a job's usage would pass for all of it.
-            usage = seen.usage if set(seen.job.hosts) <= set(found.job.hosts) else None
+            usage = None
+            with contextlib.suppress(PadbError):
+                seen = self._whole.usage(self._fleet, found, wants)
+                # Beside the hosts of --hosts, part of a job's usage would pass for all of it.
+                usage = seen.usage if set(seen.job.hosts) <= set(found.job.hosts) else None
             return [replace(one, usage=usage) for one in snapshots]
         if wants.signal is None:
             return snapshots
@@ -102,45 +104,11 @@ class Session:
         request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
         return self._fleet.ask(request, Signalled)
 
-    def _commands(self, wants: Wants) -> Snapshot:
-        from padbpy.collect import commands
+    @cached_property
+    def _whole(self) -> WholeJob:
+        from padbpy.collect.whole_job import WholeJob
 
-        job, seen = self._job, None
-        # The script is nearly always on the first host, so a dead one elsewhere need cost nothing.
-        if self._marks.pid is None and not wants.hosts_given and len(job.hosts) > 1:
-            self._find(wants, replace(job, hosts=job.hosts[:1]))
-            seen = commands.of_script(self._fleet, job, self._settings)
-        if seen is None:
-            found, notes = self._checked(self._find(wants), wants)
-            seen = commands.look(self._fleet, found, self._settings)
-            seen = replace(seen, notes=notes + seen.notes)
-        return commands.reconciled(self._brought_up_to_date(seen))
-
-    def _measure(self, found: discover.Discovery, wants: Wants) -> Snapshot:
-        from padbpy.collect import usage
-        from padbpy.collect.usage_kills import Kills
-
-        found, notes = self._checked(found, wants)
-        seen = usage.look(self._fleet, found, self._manager, self._settings, wants, self._usage)
-        self._usage = seen.usage or self._usage
-        seen = self._brought_up_to_date(replace(seen, notes=notes + seen.notes))
-        self._kills = self._kills or Kills(self._manager)
-        return self._kills.added_to(seen)
-
-    def _checked(
-        self, found: discover.Discovery, wants: Wants
-    ) -> tuple[discover.Discovery, tuple[Note, ...]]:
-        if not wants.hosts_given:
-            return found, ()
-        own = self._manager.job(self._job.id).hosts if self._marks.pid is None else None
-        return named_hosts.checked(found, own or None)
-
-    def _brought_up_to_date(self, seen: Snapshot) -> Snapshot:
-        job = seen.job
-        if job.state != "running" or job.elapsed_seconds is None:
-            return seen
-        elapsed = job.elapsed_seconds + int(time.monotonic() - self._heard)
-        return replace(seen, job=replace(job, elapsed_seconds=elapsed))
+        return WholeJob(self._manager, self._settings, self._marks, lambda: self._heard)
 
     def _start_afresh(self) -> None:
         job, manager = self._within or (self._job, self._manager)
