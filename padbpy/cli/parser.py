@@ -226,7 +226,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if arguments.tree + arguments.compress + arguments.compress_long > 1:
         raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")
     if arguments.kill:
-        others = ("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file")
+        others = ("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file", "input_file")
         refuse_with("--kill", arguments, others)
     for name, mode in _ONLY_FOR.items():
         if getattr(arguments, name) not in (None, False) and not getattr(arguments, mode):

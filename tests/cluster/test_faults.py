@@ -49,7 +49,7 @@ def test_job_info_touches_no_node(cluster):
     job = cluster.sbatch(RING)
     logins = cluster.outside("/log/sshd.v5").read_text()
     document = cluster.padbpy("--json", "--job-info", job.id, user="bob").document
-    assert set(document) == {"schema", "job", "details", "notes"}
+    assert set(document) == {"schema", "job", "details", "missing", "notes"}
     assert (document["job"]["owner"], document["job"]["hosts"]) == ("alice", NODES)
     assert cluster.outside("/log/sshd.v5").read_text() == logins
     assert cluster.shell(f"srun --jobid={job.id} --overlap -N1 -n1 printenv SLURM_STEP_ID") == "1"
