@@ -14,6 +14,7 @@ from padbpy.rmgr import Job, Marks, Output, RemoteCommand, ResourceManager, Sett
 from .slurm_arrays import refusal
 from .slurm_client import is_usable, query_environ
 from .slurm_records import (
+    LIVELIEST,
     SACCT_FORMAT,
     SQUEUE_FORMAT,
     STATES,
@@ -38,7 +39,6 @@ _JOB_ID = re.compile(
     r"0*(?P<number>[1-9][0-9]{0,9})(?:(?P<joint>[_+])0*(?P<part>[0-9]{1,10}))?"
     r"(?:\.(?:[0-9]+(?:\+[0-9]+)?|batch|extern|interactive))?"
 )
-_LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
 
 
 class Slurm(ResourceManager):
@@ -64,7 +64,7 @@ class Slurm(ResourceManager):
         records = _select(self._records(wanted), wanted)
         # The whole of a heterogeneous job goes by its first component's number.
         whole = records[0].offset is not None and records[0].parent == wanted
-        state = min(map(_state, records), key=_LIVELIEST.index)
+        state = min(map(_state, records), key=LIVELIEST.index)
         records = [record for record in records if _state(record) == state]
         first = records[0]
         job = Job(

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
 from padbpy.errors import SchedulerError
 from padbpy.model.accounting import Account, Ending
@@ -21,6 +20,7 @@ from .slurm_sacct import epoch, rows, seconds
 from .slurm_steps_used import (
     STEP_FIELDS,
     Row,
+    Run,
     count,
     cpu_of,
     exit_of,
@@ -28,6 +28,7 @@ from .slurm_steps_used import (
     memory_limit,
     node_bound,
     peak_of,
+    runs_of,
     state_of,
     step_of,
 )
@@ -65,14 +66,8 @@ _RECENT_SECONDS = 120
 _SHORT_SECONDS = 600
 
 
-class _Run(NamedTuple):
-    job: Row
-    steps: list[Row]
-    earlier: tuple[str, ...] = ()  # the states of the id's other records, latest first
-
-
 def account(manager: ResourceManager, job: Job, records: Sequence[Record]) -> Account:
-    remembered = [_Run(_from_scontrol(record), []) for record in records]
+    remembered = [Run(_from_scontrol(record), []) for record in records]
     try:
         runs = _settled(manager, job, records, remembered)
     except SchedulerError as error:
@@ -96,7 +91,7 @@ def account(manager: ResourceManager, job: Job, records: Sequence[Record]) -> Ac
     return found
 
 
-def _recalled(remembered: list[_Run], why: Note) -> Account:
+def _recalled(remembered: list[Run], why: Note) -> Account:
     # Those are sacct's words, so the controller had already forgotten the job.
     source = "sacct" if remembered[0].job["NodeList"] == "None assigned" else "scontrol"
     found = _sum(remembered, source)
@@ -104,8 +99,8 @@ def _recalled(remembered: list[_Run], why: Note) -> Account:
 
 
 def _settled(
-    manager: ResourceManager, job: Job, records: Sequence[Record], remembered: list[_Run]
-) -> list[_Run]:
+    manager: ResourceManager, job: Job, records: Sequence[Record], remembered: list[Run]
+) -> list[Run]:
     """The last run of each record, after a wait if the news of its end is still on its way."""
     ended = epoch(remembered[0].job["End"])
     recent = records[0].state == "COMPLETING" or time.time() - (ended or 0) < _RECENT_SECONDS
@@ -127,16 +122,9 @@ def _settled(
         pause = min(2 * pause, 2)
 
 
-def _last_runs(table: Iterable[Row], records: Sequence[Record]) -> list[_Run]:
+def _last_runs(table: Iterable[Row], records: Sequence[Record]) -> list[Run]:
     # A raw id also brings the rest of its array, and an id that was requeued has several records.
-    runs: dict[str, _Run] = {}
-    for row in table:
-        job_id, dot, _ = row["JobID"].partition(".")
-        before = runs.get(job_id)
-        if not dot:
-            runs[job_id] = _Run(row, [], (state_of(before.job), *before.earlier) if before else ())
-        elif before:
-            before.steps.append(row)
+    runs = {run.job["JobID"]: run for run in runs_of(table)}
     by_raw_id = {run.job["JobIDRaw"]: run for run in runs.values()}
     found = (runs.get(record.id) or by_raw_id.get(record.raw_id) for record in records)
     return [run for run in found if run]
@@ -159,7 +147,7 @@ def _has_run(row: Row) -> bool:
     return row["NodeList"] not in ("", "(null)", "None assigned") or bool(seconds(row["Elapsed"]))
 
 
-def _sum(runs: Sequence[_Run], source: str) -> Account:
+def _sum(runs: Sequence[Run], source: str) -> Account:
     order = [*_ENDINGS]
     jobs = [run.job for run in runs]
     worst = min(jobs, key=lambda row: order.index(s) if (s := state_of(row)) in order else 99)

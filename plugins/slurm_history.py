@@ -8,28 +8,28 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.analysis.account import seen_memory
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
-from padbpy.model.job import State
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import ResourceManager
 
 from .moments import iso
-from .slurm_records import STATES
+from .slurm_records import LIVELIEST, STATES
 from .slurm_sacct import NoAccounting, epoch, holds, indices, rows, seconds
 from .slurm_steps_used import (
     STEP_FIELDS,
     Row,
+    Run,
     count,
     cpu_of,
     exit_of,
     gap_of,
     memory_limit,
     peak_of,
+    runs_of,
     state_of,
     step_of,
 )
@@ -42,15 +42,9 @@ FIELDS = (
 # Never 0, for which sacct shows every job.
 _JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
 _CONTINUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
-_LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
 _DAY = 86400
 _MOMENT = 5
 _SHORT = 600
-
-
-class _Run(NamedTuple):
-    job: Row
-    steps: list[Row]
 
 
 def history(manager: ResourceManager, job_id: str) -> History:
@@ -81,7 +75,7 @@ def history(manager: ResourceManager, job_id: str) -> History:
         notes += (Note("Slurm's record of the job is not complete yet", "try again in a minute"),)
     if "." in job_id:
         notes += (Note(f"{job_id} names a step, but this is the history of the whole job"),)
-    parts: dict[str, list[_Run]] = {}
+    parts: dict[str, list[Run]] = {}
     for run in runs:
         parts.setdefault(run.job["JobID"], []).append(run)
     if len(parts) == 1 and not indices(runs[0].job["JobID"]):
@@ -90,20 +84,11 @@ def history(manager: ResourceManager, job_id: str) -> History:
     return _several(wanted, list(parts.values()), notes)
 
 
-def _runs(table: list[Row]) -> list[_Run]:
-    runs: list[_Run] = []
-    last: dict[str, _Run] = {}
-    for row in table:
-        job_id, dot, _ = row["JobID"].partition(".")
-        if not dot:
-            runs.append(_Run(row, []))
-            last[job_id] = runs[-1]
-        elif job_id in last:
-            last[job_id].steps.append(row)
-    return sorted(runs, key=lambda run: epoch(run.job["Submit"]) or 0)
+def _runs(table: list[Row]) -> list[Run]:
+    return sorted(runs_of(table), key=lambda run: epoch(run.job["Submit"]) or 0)
 
 
-def _own(runs: list[_Run], wanted: str) -> list[_Run]:
+def _own(runs: list[Run], wanted: str) -> list[Run]:
     """sacct adds the rest of an array to one element's raw id."""
     own = [
         run
@@ -111,10 +96,10 @@ def _own(runs: list[_Run], wanted: str) -> list[_Run]:
         if wanted in (run.job["JobID"], run.job["JobIDRaw"], re.split("[_+]", run.job["JobID"])[0])
     ]
     shared = (run for run in runs if holds(run.job["JobID"], wanted))
-    return own or [_Run({**run.job, "JobID": wanted}, []) for run in shared]
+    return own or [Run({**run.job, "JobID": wanted}, []) for run in shared]
 
 
-def _latest(runs: list[_Run]) -> tuple[list[_Run], tuple[Note, ...]]:
+def _latest(runs: list[Run]) -> tuple[list[Run], tuple[Note, ...]]:
     """Ids are used again. A requeued job's next record is submitted as its last one ends."""
     start, busy_until = 0, 0.0
     for index, run in enumerate(runs):
@@ -130,7 +115,7 @@ def _latest(runs: list[_Run]) -> tuple[list[_Run], tuple[Note, ...]]:
     return runs[start:], (Note(text, "to see that one, use `sacct -D -j` with the id"),)
 
 
-def _single(runs: list[_Run]) -> History:
+def _single(runs: list[Run]) -> History:
     row = runs[-1].job
     state = STATES.get(state_of(row))
     status, signal = _exit(row) if state == "finished" else (None, None)
@@ -150,7 +135,7 @@ def _single(runs: list[_Run]) -> History:
     return History(job, None, row["Partition"] or None, status, signal, used, (*events,), None, ())
 
 
-def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> History:
+def _several(wanted: str, parts: list[list[Run]], notes: tuple[Note, ...]) -> History:
     """An array or a heterogeneous job as a whole."""
     each = [_single([run._replace(steps=[]) for run in runs]) for runs in parts]
     first = each[0]
@@ -166,7 +151,7 @@ def _several(wanted: str, parts: list[list[_Run]], notes: tuple[Note, ...]) -> H
     job = replace(
         first.job,
         id=wanted,
-        state=next((s for s in _LIVELIEST if any(one.job.state == s for one in each)), None),
+        state=next((s for s in LIVELIEST if any(one.job.state == s for one in each)), None),
         hosts=tuple(dict.fromkeys(host for one in each for host in one.job.hosts or ())),
         scheduler_state=first.job.scheduler_state if len(states) == 1 else None,
     )
@@ -199,7 +184,7 @@ def _time_of(event: Event) -> datetime:
     return datetime.fromisoformat(event.time)
 
 
-def _events(run: _Run, *, first: bool) -> Iterator[Event]:
+def _events(run: Run, *, first: bool) -> Iterator[Event]:
     row, hosts = run.job, _hosts(run.job)
     submitted, eligible = epoch(row["Submit"]), epoch(row["Eligible"])
     found: list[tuple[int | None, Kind, str]] = []
@@ -257,7 +242,7 @@ def _is_stub(row: Row) -> bool:
     return row["JobName"] == "allocation" and not row["Partition"]
 
 
-def _resources(run: _Run) -> Resources:
+def _resources(run: Run) -> Resources:
     row = run.job
     elapsed = seconds(row["Elapsed"])
     # A step's figures arrive when it ends, and where nothing gathers them MaxRSS is empty.
@@ -279,7 +264,7 @@ def _resources(run: _Run) -> Resources:
     )
 
 
-def _unknown_peak(run: _Run, found: History) -> Iterator[Note]:
+def _unknown_peak(run: Run, found: History) -> Iterator[Note]:
     if found.job.state != "finished" or found.resources.peak_memory_bytes is not None:
         return
     if why := gap_of(run.job, [step_of(step) for step in run.steps]):

@@ -19,6 +19,7 @@ _STATES: dict[State, str] = {
     "finished": "BOOT_FAIL CANCELLED COMPLETED COMPLETING DEADLINE FAILED LAUNCH_FAILED NODE_FAIL "
     "OUT_OF_MEMORY PREEMPTED RECONFIG_FAIL REVOKED STAGE_OUT TIMEOUT",
 }
+LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
 STATES = {word: state for state, words in _STATES.items() for word in words.split()}
 
 # The same seven columns from either command. None of them is text that a user chooses.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from padbpy.analysis.account import memory_gap, seen_memory
 from padbpy.model.accounting import Step
@@ -24,6 +25,28 @@ def state_of(row: Row) -> str:
 def count(text: str) -> int | None:
     """Old versions write 1,024 nodes or processors as 1K."""
     return size(text)
+
+
+class Run(NamedTuple):
+    """One record of a job. An id that was requeued or used again has several."""
+
+    job: Row
+    steps: list[Row]
+    earlier: tuple[str, ...] = ()  # the states of the id's records before it, latest first
+
+
+def runs_of(table: Iterable[Row]) -> list[Run]:
+    runs: list[Run] = []
+    last: dict[str, Run] = {}
+    for row in table:
+        job_id, dot, _ = row["JobID"].partition(".")
+        before = last.get(job_id)
+        if not dot:
+            last[job_id] = Run(row, [], (state_of(before.job), *before.earlier) if before else ())
+            runs.append(last[job_id])
+        elif before:
+            before.steps.append(row)
+    return runs
 
 
 def exit_of(text: str) -> tuple[int | None, int | None]:
