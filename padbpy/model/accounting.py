@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from padbpy.model.snapshot import Note
+from padbpy.model.text import Label, Name, Title
 
 Ending = Literal[
     "completed", "failed", "cancelled", "out_of_memory", "out_of_time", "node_failure", "preempted"
@@ -16,9 +17,9 @@ Ending = Literal[
 class Step:
     """One of Slurm's steps: the batch script, or one run of srun."""
 
-    id: str
-    name: str | None
-    state: str | None
+    id: Label
+    name: Title | None
+    state: Label | None
     exit_status: int | None
     signal: int | None
     elapsed_seconds: int | None
@@ -38,13 +39,13 @@ class Step:
 class Account:
     """Processors, CPU time and memory are totals over all of the job's nodes."""
 
-    source: str  # a command or a log
-    state: str | None  # the scheduler's own word
+    source: Name  # a command or a log
+    state: Label | None  # the scheduler's own word
     ending: Ending | None
     exit_status: int | None
     signal: int | None
-    started: str | None  # ISO 8601
-    ended: str | None
+    started: Label | None  # ISO 8601
+    ended: Label | None
     elapsed_seconds: int | None
     time_limit_seconds: int | None
     nodes: int | None
@@ -58,8 +59,8 @@ class Account:
     sample_seconds: int | None = None  # how often memory is measured
     runs: int = 1  # the figures are those of the last
     steps: tuple[Step, ...] = ()
-    components: tuple[str, ...] = ()  # of a heterogeneous job, whose figures are added up
-    request: dict[str, str] = field(default_factory=dict)  # PBS's select, nodes, mem or pmem
+    components: tuple[Label, ...] = ()  # of a heterogeneous job, whose figures are added up
+    request: dict[Label, Name] = field(default_factory=dict)  # PBS's select, nodes, mem or pmem
     # Why CPU time and memory are unknown. The snapshot takes over these two.
     unmeasured: Note | None = None
     notes: tuple[Note, ...] = ()

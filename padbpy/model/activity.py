@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from padbpy.model.stack import Wait
+from padbpy.model.text import ErrorLine, Label, Name
 
 Doing = Literal[
     "mpi",  # waiting in the same call at every look
@@ -41,9 +42,9 @@ class Activity:
     thread: int = 0  # the one that `doing` describes, as an index into the rank's threads
     # The function that it polls, the signal that it handles, the GPU library, the helper's name,
     # or why it is unknown.
-    detail: str | None = None
+    detail: Name | None = None
     wait: Wait | None = None  # where it is blocked
-    holder: str | None = None  # who has the lock, or the child, that it is blocked on
+    holder: Name | None = None  # who has the lock, or the child, that it is blocked on
     ticking: bool = False  # another thread wakes now and then, and could end its wait
     listening: bool = False  # another thread waits for the outside world, and could too
 
@@ -58,5 +59,7 @@ class Progress:
 
     seconds: float  # for which every rank was watched and none was held
     output_age: int | None = None  # seconds since the job last wrote to its output file
-    exception: str | None = None  # the last line of a Python traceback near the end of that file
-    oom_kills: dict[str, int] | None = None  # in the job's cgroup, by host
+    exception: ErrorLine | None = (
+        None  # the last line of a Python traceback near the end of that file
+    )
+    oom_kills: dict[Label, int] | None = None  # in the job's cgroup, by host

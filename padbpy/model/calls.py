@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from padbpy.model.compact import compact
 from padbpy.model.queues import Message, Wildcard
+from padbpy.model.text import Label, Name
 
 Direction = Literal["receive", "send"]
 Family = Literal[
@@ -41,8 +42,8 @@ _FAMILIES: dict[Family, str] = {
 @compact
 @dataclass(frozen=True)
 class MpiCall:
-    name: str  # as the standard spells it in C, whatever the binding
-    communicator: str | None
+    name: Label  # as the standard spells it in C, whatever the binding
+    communicator: Name | None
     peer: int | Wildcard | None  # a world rank
     tag: int | Wildcard | None
     root: int | None  # a world rank

@@ -7,6 +7,7 @@ from typing import Literal
 
 from padbpy.model.job import State
 from padbpy.model.job_list import Gap
+from padbpy.model.text import Label, Name, Title
 
 # A mixed node has jobs and room for more. A draining one has jobs and will take no more.
 NodeState = Literal[
@@ -16,11 +17,11 @@ NodeState = Literal[
 
 @dataclass(frozen=True)
 class Node:
-    name: str
+    name: Label
     state: NodeState
-    scheduler_state: str
-    partitions: tuple[str, ...] | None
-    jobs: tuple[str, ...] | None  # the ids of those that are known
+    scheduler_state: Label
+    partitions: tuple[Label, ...] | None
+    jobs: tuple[Label, ...] | None  # the ids of those that are known
     cpus: int | None
     cpus_allocated: int | None
     cpus_free: int | None  # those that any new job could have now
@@ -29,24 +30,24 @@ class Node:
     memory_allocated_bytes: int | None
     memory_free_bytes: int | None  # as the kernel sees it
     unlisted_jobs: bool = False  # it is in use by more than `jobs`
-    reason: str | None = None  # why it is out of service, or reserved
-    reason_by: str | None = None
-    reason_time: str | None = None  # ISO 8601
+    reason: Name | None = None  # why it is out of service, or reserved
+    reason_by: Label | None = None
+    reason_time: Label | None = None  # ISO 8601
 
 
 @dataclass(frozen=True)
 class PlacedJob:
     """A job that has nodes."""
 
-    id: str
+    id: Label
     state: State | None
-    owner: str | None
-    name: str | None
-    partition: str | None
+    owner: Label | None
+    name: Title | None
+    partition: Label | None
     elapsed_seconds: int | None
     time_limit_seconds: int | None = None
-    part_of: str | None = None  # an array or a heterogeneous job
-    letter: str | None = None
+    part_of: Label | None = None  # an array or a heterogeneous job
+    letter: Label | None = None
 
     @property
     def family(self) -> str:
@@ -69,10 +70,10 @@ class Limits:
     memory_per_cpu_bytes: int | None = None
     running_jobs: int | None = None
     running_jobs_per_user: int | None = None
-    qos: str | None = None  # which can set more
-    users: tuple[str, ...] = ()  # these three: only those named may use it
-    groups: tuple[str, ...] = ()
-    accounts: tuple[str, ...] = ()
+    qos: Label | None = None  # which can set more
+    users: tuple[Label, ...] = ()  # these three: only those named may use it
+    groups: tuple[Label, ...] = ()
+    accounts: tuple[Label, ...] = ()
 
 
 # A closed partition accepts no jobs, a stopped one starts none, and an inactive one does neither.
@@ -83,12 +84,12 @@ PartitionState = Literal["up", "closed", "stopped", "inactive", "routing"]
 class Partition:
     """Or a queue."""
 
-    name: str
+    name: Label
     state: PartitionState | None
     limits: Limits | None
     running_jobs: int | None
     waiting_jobs: int | None
-    node_states: dict[str, int]
+    node_states: dict[Label, int]
     default: bool = False
 
 
@@ -96,10 +97,10 @@ class Partition:
 class Cluster:
     """A plugin may leave the letters, `node_states`, `user` and `time` to padbpy."""
 
-    rmgr: str
+    rmgr: Label
     nodes: tuple[Node, ...]
     jobs: tuple[PlacedJob, ...] | None
     partitions: tuple[Partition, ...] | None
     missing: tuple[Gap, ...]
-    user: str | None = None  # whose jobs have the capital letters
-    time: str | None = None  # ISO 8601
+    user: Label | None = None  # whose jobs have the capital letters
+    time: Label | None = None  # ISO 8601

@@ -14,12 +14,14 @@ import sys
 from functools import cache
 from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
 
+from padbpy.model.text import MARKS
+
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
 
 _SCALARS: dict[str, tuple[type, ...]] = {
     "int": (int,),
-    "str": (str,),
+    **dict.fromkeys(("str", *MARKS), (str,)),
     "bool": (bool,),
     "float": (float, int),
 }
@@ -137,7 +139,7 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
     name = ast.unparse(node)
     if name in _SCALARS:
         types = _SCALARS[name]
-        return lambda data: data if type(data) in types else _refuse(data, name)
+        return lambda data: data if type(data) in types else _refuse(data, types[0].__name__)
     if get_origin(names[name]) is Literal:
         choices = get_args(names[name])
         return lambda data: data if data in choices else _refuse(data, name)

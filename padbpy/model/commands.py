@@ -4,29 +4,33 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from padbpy.model.text import Argument, Data, Label, Name
+
 
 @dataclass(frozen=True)
 class Descendant:
     pid: int
     parent_pid: int
-    name: str  # the kernel's, cut at 15 characters
-    argv: tuple[str, ...] | None
-    state: str  # the letter from /proc
+    name: Name  # the kernel's, cut at 15 characters
+    argv: tuple[Argument, ...] | None
+    state: Label  # the letter from /proc
     elapsed_seconds: int
 
 
 @dataclass(frozen=True)
 class Command:
-    host: str
+    host: Label
     pid: int
-    name: str
-    argv: tuple[str, ...] | None  # a byte that is not UTF-8 is a lone surrogate, as in os.fsdecode
-    state: str
+    name: Name
+    argv: (
+        tuple[Argument, ...] | None
+    )  # a byte that is not UTF-8 is a lone surrogate, as in os.fsdecode
+    state: Label
     elapsed_seconds: int
-    folder: str | None
-    script: str | None  # the file that the shell is running
+    folder: Name | None
+    script: Name | None  # the file that the shell is running
     line: int | None  # from 1, and only where it is certain
-    line_text: str | None
+    line_text: Data | None
     background: bool | None
     descendants: tuple[Descendant, ...]  # each after its parent
     pipeline: int | None = None  # the same for all the members of one
@@ -49,10 +53,10 @@ class Shell:
     """The shell or interpreter that runs the script."""
 
     pid: int
-    name: str
-    state: str
-    folder: str | None
-    call: str | None  # the system call that it sleeps in
+    name: Name
+    state: Label
+    folder: Name | None
+    call: Label | None  # the system call that it sleeps in
 
 
 @dataclass(frozen=True)

@@ -9,59 +9,60 @@ from dataclasses import dataclass
 
 from padbpy.model.fair_share import FairShare
 from padbpy.model.snapshot import Note
+from padbpy.model.text import CommandLine, Label, Name
 
 
 @dataclass(frozen=True)
 class Placement:
     """What the job has on each one of `hosts`."""
 
-    hosts: tuple[str, ...]
+    hosts: tuple[Label, ...]
     cpus: int | None  # how many ids or slots
-    cpu_ids: str | None = None  # such as 0-3,8, in the scheduler's numbering
-    slots: str | None = None  # Torque's, which need not be processors' numbers
+    cpu_ids: Label | None = None  # such as 0-3,8, in the scheduler's numbering
+    slots: Label | None = None  # Torque's, which need not be processors' numbers
     memory_bytes: int | None = None
-    gres: str | None = None  # Slurm's generic resources, such as GPUs
+    gres: Label | None = None  # Slurm's generic resources, such as GPUs
     component: int | None = None  # of a heterogeneous job
 
 
 @dataclass(frozen=True)
 class Waiting:
-    reason: str | None  # in the scheduler's own words
-    explanation: str
+    reason: Name | None  # in the scheduler's own words
+    explanation: Name
     held: bool  # it stays until somebody releases it
-    advice: str | None = None
-    dependency: str | None = None  # in the scheduler's own words
-    estimated_start: str | None = None
+    advice: Name | None = None
+    dependency: Name | None = None  # in the scheduler's own words
+    estimated_start: Label | None = None
 
 
 @dataclass(frozen=True)
 class Priority:
     value: int
-    parts: dict[str, int] | None = None  # the points from each factor that gives any
+    parts: dict[Label, int] | None = None  # the points from each factor that gives any
     jobs_ahead: int | None = None  # that wait in its queue with a higher value
 
 
 @dataclass(frozen=True)
 class Details:
-    seen_at: str
-    queue: str | None  # or partition
+    seen_at: Label
+    queue: Label | None  # or partition
     time_limit_seconds: int | None
     time_left_seconds: int | None
     # For the whole job: what it asks for while it waits, and then what it was given.
     nodes: int | None
     cpus: int | None
     memory_bytes: int | None
-    command: str | None  # with its arguments, which no other field holds
-    folder: str | None
+    command: CommandLine | None  # with its arguments, which no other field holds
+    folder: Name | None
     placement: tuple[Placement, ...] | None
     no_time_limit: bool = False
     gpus: int | None = None
-    account: str | None = None
-    qos: str | None = None
-    reservation: str | None = None
-    submitted: str | None = None
-    started: str | None = None
-    ended: str | None = None
+    account: Label | None = None
+    qos: Label | None = None
+    reservation: Label | None = None
+    submitted: Label | None = None
+    started: Label | None = None
+    ended: Label | None = None
     exit_status: int | None = None
     signal: int | None = None
     waiting: Waiting | None = None

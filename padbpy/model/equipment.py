@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from padbpy.model.protocol import Options
+from padbpy.model.text import Label, Name
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,13 @@ class Examine:
 
 @dataclass(frozen=True)
 class Equipment:
-    python: str
+    python: Name
     sent: bool  # the agent's code came over the connection
-    lacking: tuple[str, ...]  # what is unavailable for want of a Python package
-    processor: str | None  # its name, if padbpy does not know it
+    lacking: tuple[Label, ...]  # what is unavailable for want of a Python package
+    processor: Label | None  # its name, if padbpy does not know it
     libdw: bool
-    gdb: str | None  # its version
-    gdb_problem: str | None
+    gdb: Label | None  # its version
+    gdb_problem: Name | None
     yama: int  # ptrace_scope
     root: bool
-    ptrace_problem: str | None  # in pausing a child of the agent's own
+    ptrace_problem: Name | None  # in pausing a child of the agent's own

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.text import Label
+
 Algorithm = Literal["fair_tree", "classic", "depth_oblivious"]
 
 
@@ -16,13 +18,13 @@ class FairShare:
     the other algorithms they are of the whole cluster.
     """
 
-    account: str
+    account: Label
     factor: float | None  # from 0 to 1, and higher is better
     algorithm: Algorithm | None
     share_fraction: float | None
     usage_fraction: float | None
     account_share_fraction: float | None = None
     account_usage_fraction: float | None = None
-    queue: str | None = None  # if it holds in only that one
+    queue: Label | None = None  # if it holds in only that one
     weight: int | None = None  # the points of priority that a factor of 1 gives
     half_life_seconds: int | None = None  # of past use; 0 if it never fades

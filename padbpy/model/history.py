@@ -10,6 +10,7 @@ from typing import Literal
 
 from padbpy.model.job import State
 from padbpy.model.snapshot import Note
+from padbpy.model.text import Label, Name, Title
 
 Kind = Literal[
     "grid", "queued", "started", "requeued", "deleted", "aborted", "ended", "step", "other"
@@ -18,23 +19,23 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class TracedJob:
-    id: str
-    rmgr: str
+    id: Label
+    rmgr: Label
     state: State | None  # None if the logs stop before its end
-    owner: str | None
-    hosts: tuple[str, ...] | None  # of its last run
-    name: str | None = None
-    group: str | None = None
-    scheduler_state: str | None = None
+    owner: Label | None
+    hosts: tuple[Label, ...] | None  # of its last run
+    name: Title | None = None
+    group: Label | None = None
+    scheduler_state: Label | None = None
 
 
 @dataclass(frozen=True)
 class Event:
-    time: str
+    time: Label
     kind: Kind
-    text: str
-    source: str  # server, accounting, gatekeeper or sacct
-    hosts: tuple[str, ...] = ()
+    text: Name
+    source: Label  # server, accounting, gatekeeper or sacct
+    hosts: tuple[Label, ...] = ()
     repeats: int = 1  # the time is that of the first
 
 
@@ -58,32 +59,32 @@ UNKNOWN_RESOURCES = Resources(None, None, None, None, None, None, None)
 class Grid:
     """How the job came through a Globus gatekeeper."""
 
-    gatekeeper_id: str
-    job_id: str | None
-    subject: str | None  # of the certificate
-    address: str | None
-    account: str | None
+    gatekeeper_id: Label
+    job_id: Label | None
+    subject: Name | None  # of the certificate
+    address: Label | None
+    account: Label | None
     uid: int | None
     gid: int | None
-    address_name: str | None = None
+    address_name: Label | None = None
 
 
 @dataclass(frozen=True)
 class UnreadLog:
-    path: str
-    reason: str
+    path: Name
+    reason: Name
 
 
 @dataclass(frozen=True)
 class History:
     job: TracedJob
-    submit_host: str | None
-    queue: str | None
+    submit_host: Label | None
+    queue: Label | None
     exit_status: int | None
     signal: int | None
     resources: Resources
     events: tuple[Event, ...]
     grid: Grid | None
     missing: tuple[UnreadLog, ...]
-    not_credible: dict[str, str] = field(default_factory=dict)  # why, for cpu and memory
+    not_credible: dict[Label, Name] = field(default_factory=dict)  # why, for cpu and memory
     notes: tuple[Note, ...] = ()

@@ -5,19 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.text import Label, Title
+
 State = Literal["pending", "running", "suspended", "finished"]
 
 
 @dataclass(frozen=True)
 class Job:
-    id: str
-    rmgr: str
+    id: Label
+    rmgr: Label
     state: State
-    owner: str | None  # a login name
-    hosts: tuple[str, ...]  # unique, in the scheduler's order
-    name: str | None = None
-    group: str | None = None
-    scheduler_state: str | None = None  # the scheduler's own word, such as COMPLETING or H
+    owner: Label | None  # a login name
+    hosts: tuple[Label, ...]  # unique, in the scheduler's order
+    name: Title | None = None
+    group: Label | None = None
+    scheduler_state: Label | None = None  # the scheduler's own word, such as COMPLETING or H
     elapsed_seconds: int | None = None
 
 

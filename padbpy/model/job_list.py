@@ -8,27 +8,28 @@ from padbpy.model.details import Waiting
 from padbpy.model.fair_share import FairShare
 from padbpy.model.job import State
 from padbpy.model.snapshot import Note
+from padbpy.model.text import Label, Name, Title
 
 
 @dataclass(frozen=True)
 class ListedJob:
-    id: str
-    rmgr: str
+    id: Label
+    rmgr: Label
     state: State
-    owner: str | None
-    name: str | None
-    hosts: tuple[str, ...] | None
+    owner: Label | None
+    name: Title | None
+    hosts: tuple[Label, ...] | None
     elapsed_seconds: int | None
-    scheduler_state: str | None = None
-    queue: str | None = None
+    scheduler_state: Label | None = None
+    queue: Label | None = None
     nodes: int | None = None
     cpus: int | None = None
     time_limit_seconds: int | None = None
     no_time_limit: bool = False
-    array: str | None = None  # the id of the array that it is part of
+    array: Label | None = None  # the id of the array that it is part of
     elements: int | None = None  # where it stands for several that have not started
     waiting: Waiting | None = None
-    ended: str | None = None  # ISO 8601
+    ended: Label | None = None  # ISO 8601
     exit_status: int | None = None
     signal: int | None = None
     peak_memory_bytes: int | None = None
@@ -38,13 +39,13 @@ class ListedJob:
 class Gap:
     """Why a list or a map may lack something."""
 
-    reason: str
-    remedy: str | None = None
+    reason: Name
+    remedy: Name | None = None
 
 
 @dataclass(frozen=True)
 class JobList:
-    user: str
+    user: Label
     jobs: tuple[ListedJob, ...]
     fair_share: tuple[FairShare, ...] | None  # one for each of the user's accounts
     missing: tuple[Gap, ...]

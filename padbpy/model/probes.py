@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from padbpy.model.text import Data, Label, Name
+
 
 @dataclass(frozen=True)
 class Ping:
@@ -41,14 +43,14 @@ class Execute:
 class Fields:
     """In order. A name may be repeated."""
 
-    names: tuple[str, ...]
-    values: tuple[str, ...]
+    names: tuple[Label, ...]
+    values: tuple[Name, ...]
 
 
 @dataclass(frozen=True)
 class Output:
-    stdout: tuple[str, ...]
-    stderr: tuple[str, ...]
+    stdout: tuple[Data, ...]
+    stderr: tuple[Data, ...]
     status: int | None  # None if it was cut short; negative for a signal
 
 
@@ -60,7 +62,7 @@ class Probed:
     totals: Fields | None = None
     output: Output | None = None
     signalled: bool | None = None
-    problem: str | None = None  # why something here is unknown
+    problem: Name | None = None  # why something here is unknown
     gone: bool = False
 
 

@@ -18,6 +18,7 @@ from padbpy.model.job import Marks
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Launch, Note, Part, Sighting
 from padbpy.model.stack import Frame, Thread, Wait
+from padbpy.model.text import ErrorLine, Label, Name
 
 # Set for every agent, so that neither it nor its gdb is ever taken for a rank.
 AGENT_VARIABLE = "PADBPY_AGENT"
@@ -34,7 +35,7 @@ def machine_id() -> str:
 
 @dataclass(frozen=True)
 class Greeting:
-    machine: str | None  # None asks for the agent's code, as a line that starts with `code `
+    machine: Label | None  # None asks for the agent's code, as a line that starts with `code `
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,13 @@ class Find:
 class Found:
     """Ranks of one launch that are alike but for their numbers and pids."""
 
-    launch: str
+    launch: Label
     ranks: tuple[int, ...]
     pids: tuple[int, ...]
-    program: str | None  # what it runs, with an interpreter's script; None if it cannot be read
-    exe: str | None
-    state: str
-    because: str
+    program: Name | None  # what it runs, with an interpreter's script; None if it cannot be read
+    exe: Name | None
+    state: Label
+    because: Name
     mpi: bool  # an MPI library is loaded
 
 
@@ -80,7 +81,7 @@ class Found:
 class Remains:
     """A rank of which only wrappers or helpers are left."""
 
-    launch: str
+    launch: Label
     rank: int
     processes: tuple[Sighting, ...]
 
@@ -89,19 +90,19 @@ class Remains:
 class LaunchHere:
     launch: Launch
     in_job: bool  # some of its processes here are known to be the job's
-    origins: tuple[str, ...]  # names for the launcher that started it
+    origins: tuple[Label, ...]  # names for the launcher that started it
     local_size: int | None  # how many ranks were started here
     local_ranks: tuple[int, ...] | None
-    reaches: tuple[str, ...]  # hostlists of nodes on which this node started its daemons
-    step: str | None = None  # the Slurm step that holds its ranks here
+    reaches: tuple[Label, ...]  # hostlists of nodes on which this node started its daemons
+    step: Label | None = None  # the Slurm step that holds its ranks here
 
 
 @dataclass(frozen=True)
 class Refusal:
     """Processes that could not be read."""
 
-    reason: str
-    remedy: str | None
+    reason: Name
+    remedy: Name | None
     processes: tuple[Sighting, ...]
 
 
@@ -111,10 +112,10 @@ class Survey:
     found: tuple[Found, ...] = ()
     remains: tuple[Remains, ...] = ()
     refusals: tuple[Refusal, ...] = ()
-    origins: tuple[str, ...] = ()  # names for the job's launchers on this node
-    reaches: tuple[str, ...] = ()  # hostlists of nodes on which they started daemons
+    origins: tuple[Label, ...] = ()  # names for the job's launchers on this node
+    reaches: tuple[Label, ...] = ()  # hostlists of nodes on which they started daemons
     programs: tuple[Sighting, ...] = ()  # some of the job's processes here
-    groups: tuple[str, ...] = ()  # under which the owner has processes that could not be read
+    groups: tuple[Label, ...] = ()  # under which the owner has processes that could not be read
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,9 @@ class Shape:
     """A thread without its id."""
 
     frames: tuple[int, ...] | None  # indexes into `Inspection.frames`
-    state: str | None = None
+    state: Label | None = None
     wait: Wait | None = None
-    incomplete: str | None = None
+    incomplete: Label | None = None
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,8 @@ class RankQueues:
 @dataclass(frozen=True)
 class Failure:
     pids: tuple[int, ...]
-    reason: str
-    remedy: str | None = None
+    reason: Name
+    remedy: Name | None = None
     part: Part | None = None  # None: the process has gone
 
 
@@ -200,7 +201,7 @@ class ActingAlike:
 class Activities:
     alike: tuple[ActingAlike, ...] = ()
     output_age: int | None = None
-    exception: str | None = None
+    exception: ErrorLine | None = None
     oom_kills: int = 0
 
 

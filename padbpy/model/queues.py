@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from padbpy.model.compact import compact
+from padbpy.model.text import Label, Name
 
 Wildcard = Literal["any"]
 
@@ -13,12 +14,12 @@ Wildcard = Literal["any"]
 @compact
 @dataclass(frozen=True)
 class Communicator:
-    name: str  # the program's name for it, or one made up from `id`
+    name: Name  # the program's name for it, or one made up from `id`
     id: int | None  # the library's context id
     size: int | None
     rank: int | None  # this process's rank in it
-    members: str | None  # world ranks in the communicator's order, as ranges: "0-3,8,6"
-    remote_members: str | None = None  # the other group of an inter-communicator
+    members: Label | None  # world ranks in the communicator's order, as ranges: "0-3,8,6"
+    remote_members: Label | None = None  # the other group of an inter-communicator
     foreign: bool = False  # some member of either group is outside this MPI_COMM_WORLD
 
 
@@ -27,7 +28,7 @@ class Communicator:
 class Message:
     """A pending send or receive, or a message that arrived before its receive."""
 
-    communicator: str | None
+    communicator: Name | None
     peer: int | Wildcard | None  # a world rank; None where the library does not keep it
     tag: int | Wildcard | None
     bytes: int | None
@@ -54,9 +55,9 @@ class Queues:
     collective: Traffic | None = None
     # The full length of each queue that lists only its first messages, by the queue's name:
     # "sends", "collective.sends" and so on, and "communicators".
-    totals: dict[str, int] | None = None
-    library: str | None = None  # such as "Open MPI 4.1.4"
-    reason: str | None = None  # why anything here is unknown
+    totals: dict[Label, int] | None = None
+    library: Label | None = None  # such as "Open MPI 4.1.4"
+    reason: Name | None = None  # why anything here is unknown
     # Blocking probes that wait for a message. mpi4py's `recv` is one until its message comes.
     probes: tuple[Message, ...] | None = None
 

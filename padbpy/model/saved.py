@@ -12,6 +12,7 @@ from padbpy.model.details import Details
 from padbpy.model.history import History
 from padbpy.model.job_list import JobList
 from padbpy.model.snapshot import Snapshot
+from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import Usage
 
 codec.LATE_NAMES.update({kind.__name__: kind for kind in (Account, Command, Details, Usage)})
@@ -21,10 +22,10 @@ codec.LATE_NAMES.update({kind.__name__: kind for kind in (Account, Command, Deta
 class Shown:
     """Flags go by the names of their arguments, as `full_report` does."""
 
-    mode: str
-    flags: tuple[str, ...] = ()  # of layout
-    groups: tuple[str, ...] = ()  # from --group-id
-    settings: dict[str, str] = field(default_factory=dict)  # only those that shape the output
+    mode: Label
+    flags: tuple[Label, ...] = ()  # of layout
+    groups: tuple[Name, ...] = ()  # from --group-id
+    settings: dict[Label, Name] = field(default_factory=dict)  # only those that shape the output
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Report:
 class Problem:
     """Why a job that was asked for has no report."""
 
-    message: str
-    remedy: str
+    message: Name
+    remedy: Name
     status: int
 
 
@@ -48,14 +49,14 @@ class Problem:
 class Transcript:
     """The output of a mode that has no other view."""
 
-    lines: tuple[str, ...]
+    lines: tuple[Data, ...]
     status: int
 
 
 @dataclass(frozen=True)
 class Saved:
-    padbpy: str  # the version that wrote it
-    time: str  # ISO 8601
+    padbpy: Label  # the version that wrote it
+    time: Label  # ISO 8601
     shown: Shown
     problems: tuple[Problem, ...] = ()
     transcript: Transcript | None = None

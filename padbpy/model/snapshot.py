@@ -12,6 +12,7 @@ from padbpy.model.job import Job
 from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
 from padbpy.model.stack import Thread
+from padbpy.model.text import Code, Label, Name
 
 if TYPE_CHECKING:  # every agent imports this module, and should start quickly
     from padbpy.model.accounting import Account
@@ -39,8 +40,8 @@ OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each r
 class Launch:
     """One run of srun, mpirun or the like. A job may have several going at once."""
 
-    id: str
-    launcher: str
+    id: Label
+    launcher: Label
     size: int | None
 
 
@@ -48,11 +49,11 @@ class Launch:
 @dataclass(frozen=True)
 class Rank:
     rank: int
-    host: str
+    host: Label
     pid: int
-    exe: str | None
-    state: str | None = None  # the letter from /proc
-    chosen_because: str | None = None
+    exe: Name | None
+    state: Label | None = None  # the letter from /proc
+    chosen_because: Name | None = None
     threads: tuple[Thread, ...] | None = None  # the main thread first
     queues: Queues | None = None
     mpi_call: MpiCall | None = None  # of the first thread that is in MPI
@@ -65,18 +66,18 @@ class Sighting:
     """What /proc shows of a process that could not be taken for a rank."""
 
     pid: int
-    name: str
-    state: str
+    name: Name
+    state: Label
 
 
 @dataclass(frozen=True)
 class Missing:
     """Ranks or a host that the report lacks, wholly or (with `part`) in part."""
 
-    host: str | None
+    host: Label | None
     ranks: tuple[int, ...] | None
-    reason: str
-    remedy: str | None = None
+    reason: Name
+    remedy: Name | None = None
     part: Part | None = None
     processes: tuple[Sighting, ...] = ()
     gone: bool = False  # their node was searched, and the program is not running there
@@ -86,18 +87,18 @@ class Missing:
 class Note:
     """Something that the reader should know, though no rank is missing for it."""
 
-    text: str
-    remedy: str | None = None
-    hosts: tuple[str, ...] = ()
+    text: Name
+    remedy: Name | None = None
+    hosts: tuple[Label, ...] = ()
 
 
 @dataclass(frozen=True)
 class Excerpt:
     """Consecutive lines of a source file, around one or more frames."""
 
-    path: str  # as a frame has it; only a label, never opened again
+    path: Name  # as a frame has it; only a label, never opened again
     first_line: int
-    lines: tuple[str, ...]
+    lines: tuple[Code, ...]
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Snapshot:
     missing: tuple[Missing, ...] = ()
     notes: tuple[Note, ...] = ()
     progress: Progress | None = None
-    entered: str | None = None  # the group that a login must enter before it may attach
+    entered: Label | None = None  # the group that a login must enter before it may attach
     commands: tuple[Command, ...] | None = None
     usage: Usage | None = None
     account: Account | None = None  # of a job that has finished

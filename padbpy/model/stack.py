@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from padbpy.model.calls import MpiCall
 from padbpy.model.compact import compact
+from padbpy.model.text import Code, Label, Name
 
 # The C library, language runtimes, and MPI with its transports and process managers.
 _RUNTIME = re.compile(
@@ -19,33 +20,33 @@ _GPU = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)([-.
 
 @dataclass(frozen=True)
 class Variable:
-    name: str
-    type: str | None
-    value: str | None  # None where it was optimised out or could not be read
+    name: Label
+    type: Label | None
+    value: Code | None  # None where it was optimised out or could not be read
 
 
 @dataclass(frozen=True)
 class Frame:
-    function: str | None
-    file: str | None  # without its folder
+    function: Label | None
+    file: Name | None  # without its folder
     line: int | None
-    library: str | None  # the executable or shared library, without its folder
-    path: str | None = None  # the source file as the compiler recorded it
+    library: Label | None  # the executable or shared library, without its folder
+    path: Name | None = None  # the source file as the compiler recorded it
     offset: int | None = None  # the address within `library`, where there is no function name
     inlined: bool = False
     signal: bool = False  # the kernel's frame between a signal handler and the interrupted code
     params: tuple[Variable, ...] | None = None
     locals: tuple[Variable, ...] | None = None
-    language: str | None = None  # "python" for a frame that an interpreter runs
+    language: Label | None = None  # "python" for a frame that an interpreter runs
 
 
 @dataclass(frozen=True)
 class Wait:
     """What /proc says that a sleeping thread waits for."""
 
-    syscall: str | None = None
-    channel: str | None = None  # the kernel function
-    file: str | None = None
+    syscall: Label | None = None
+    channel: Label | None = None  # the kernel function
+    file: Name | None = None
 
 
 @compact
@@ -53,9 +54,9 @@ class Wait:
 class Thread:
     tid: int
     frames: tuple[Frame, ...] | None  # innermost first
-    state: str | None = None  # the letter from /proc, before padbpy touched the thread
+    state: Label | None = None  # the letter from /proc, before padbpy touched the thread
     wait: Wait | None = None
-    incomplete: str | None = None  # why the outer frames are missing
+    incomplete: Label | None = None  # why the outer frames are missing
     mpi_call: MpiCall | None = None
 
 

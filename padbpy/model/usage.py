@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from padbpy.model.compact import compact
+from padbpy.model.text import Label, Name
 
 Source = Literal["cgroup v1", "cgroup v2", "/proc"]
 
@@ -20,7 +21,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Allotment:
-    shares: dict[str, Share]  # by host
+    shares: dict[Label, Share]  # by host
     time_limit_seconds: int | None = None
     memory_bytes: int | None = None  # where the request is for the job as a whole
 
@@ -31,19 +32,19 @@ class RankUsage:
     """Its CPU figures take in all that it started. Its memory is its own resident set."""
 
     rank: int
-    host: str
+    host: Label
     pid: int
     cpus_busy: float | None  # CPU seconds a second, over the window
     cpu_seconds: float | None
     memory_bytes: int | None
     peak_memory_bytes: int | None
-    cpu_ids: str | None  # where its main thread may run, as `0-3,8`
+    cpu_ids: Label | None  # where its main thread may run, as `0-3,8`
 
 
 @dataclass(frozen=True)
 class LaunchUsage:
-    id: str
-    launcher: str  # "none" for a program that the job ran directly
+    id: Label
+    launcher: Label  # "none" for a program that the job ran directly
     size: int | None
     mpi: bool
     ranks: tuple[RankUsage, ...]  # in rank order
@@ -55,19 +56,19 @@ class ProcessUsage:
     """Its CPU figures take in those of its children that have ended."""
 
     pid: int
-    name: str
+    name: Name
     cpus_busy: float | None
     cpu_seconds: float | None
     memory_bytes: int | None
     peak_memory_bytes: int | None
-    cpu_ids: str | None
+    cpu_ids: Label | None
 
 
 @dataclass(frozen=True)
 class Crowd:
     """Threads that must take turns, because they outnumber the CPUs on which they may run."""
 
-    cpu_ids: str
+    cpu_ids: Label
     cpus: int
     threads: int
     pids: tuple[int, ...]
@@ -76,7 +77,7 @@ class Crowd:
 
 @dataclass(frozen=True)
 class NodeUsage:
-    host: str
+    host: Label
     cpus: int | None  # that the job was given here
     cpus_busy: float | None
     cpu_seconds: float | None

@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import json
 import random
+import re
 import sys
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from padbpy import api
 from padbpy.errors import BadSnapshot
 from padbpy.model import codec
 from padbpy.model.saved import Saved
+from padbpy.model.text import MARKS
 from padbpy.store import form, reader, writer
 from tests.command import padbpy
 from tests.fuzz.targets import TARGETS
@@ -71,7 +73,8 @@ def saved_fields():
         words = "".join(c if c.isalnum() else " " for c in " ".join(fields[kind.__name__])).split()
         found = (names.get(word) for word in words if word not in fields)
         pending += [one for one in found if dataclasses.is_dataclass(one)]
-    return sorted(f"{name}.{field}" for name, some in fields.items() for field in some)
+    marked = (f"{name}.{field}" for name, some in fields.items() for field in some)
+    return sorted(re.sub(rf"\b({'|'.join(MARKS)})\b", "str", one) for one in marked)
 
 
 def test_a_change_to_what_is_saved_needs_a_new_version():
