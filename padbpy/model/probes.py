@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Callable
 
 from padbpy.model.text import Data, Label, Name
 
@@ -44,7 +45,14 @@ class Fields:
     """In order. A name may be repeated."""
 
     names: tuple[Label, ...]
-    values: tuple[Name, ...]
+    values: tuple[Name, ...]  # but that of cmdline is a `CommandLine`
+
+    def with_command_line(self, change: Callable[[str], str]) -> Fields:
+        if "cmdline" not in self.names:
+            return self
+        pairs = zip(self.names, self.values)
+        values = tuple(change(value) if name == "cmdline" else value for name, value in pairs)
+        return self if values == self.values else replace(self, values=values)
 
 
 @dataclass(frozen=True)

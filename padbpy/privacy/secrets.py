@@ -1,0 +1,118 @@
+"""The values that are known to be secret, and their copies in a text: whole, cut or escaped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from padbpy.model.text import MASKED, REDACTED
+from padbpy.privacy import patterns
+from padbpy.privacy.escapes import readings
+from padbpy.privacy.names import grade_of, is_secret
+from padbpy.privacy.patterns import Span
+
+_SHORTEST = 4  # anything shorter turns up everywhere by chance
+_SHORTEST_NUMBER = 6
+_DISTINCT = 8  # from this length, a match is no accident unless it is a word
+_CERTAIN = 16
+_LONGEST = 16 << 10
+_MOST_PLACES = 16  # for one run of characters; a longer match is found by its other runs
+_MOST_RUNS = 200_000
+_WORD = r"(?:[A-Z]?[a-z]{1,11}|[A-Z]{1,11})"
+_ONE_WORD = rf"[\W_]*{_WORD}[\W_]*"
+_WORDS = rf"[\W_]*(?:{_WORD}(?:[\W_]+|$))*"
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+        self._places: dict[str, list[tuple[str, int]]] = {}  # of each run of _SHORTEST characters
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def learn_environment(self, variables: Iterable[tuple[str, str]]) -> None:
+        for name, value in variables:
+            if is_secret(grade_of(name), value, expanded=True):
+                self._learn(value.strip())
+            # Any variable may hold a URL with a password, or a program's options.
+            self.learn_spans(value, patterns.in_text(value))
+
+    def learn_arguments(self, argv: Sequence[str]) -> None:
+        line = " ".join(argv)
+        for start, end in patterns.in_arguments(argv):
+            self._learn(line[start:end])
+
+    def learn_spans(self, text: str, spans: Iterable[Span]) -> None:
+        """Patterns can be wrong, so a short word that one finds is not looked for elsewhere."""
+        for start, end in spans:
+            for reading in readings(text[start:end].partition("\\000")[0]):
+                if len(reading.text) >= _DISTINCT or not reading.text.isalpha():
+                    self._learn(reading.text)
+
+    def copies(self, text: str, *, in_name: bool) -> Iterator[Span]:
+        """`in_name`: the text is a name or a path, which may share a word with a secret."""
+        for plain, starts, ends in readings(text) if self._values else ():
+            for start, end in self._copies(plain, in_name):
+                yield starts[start], ends[end - 1]
+
+    def _learn(self, value: str) -> None:
+        shortest = _SHORTEST_NUMBER if value.isdigit() else _SHORTEST
+        if len(value) < shortest or MASKED in value or REDACTED in value:
+            return
+        as_bytes = value.encode(errors="surrogateescape" if _is_raw(value) else "replace")
+        for form in {value[:_LONGEST], as_bytes.decode("latin-1")[:_LONGEST]} - self._values:
+            self._values.add(form)
+            # With no more room, a copy is still found by how it begins.
+            roomy = len(self._places) < _MOST_RUNS
+            for start in range(len(form) - _SHORTEST + 1 if roomy else 1):
+                places = self._places.setdefault(form[start : start + _SHORTEST], [])
+                if len(places) < _MOST_PLACES:
+                    places.append((form, start))
+
+    def _copies(self, text: str, in_name: bool) -> Iterator[Span]:
+        places, covered = self._places, 0
+        hits = [
+            at for at in range(len(text) - _SHORTEST + 1) if text[at : at + _SHORTEST] in places
+        ]
+        for at in hits:
+            for secret, offset in places[text[at : at + _SHORTEST]]:
+                if at + _SHORTEST <= covered:
+                    break
+                start, end, shift = at, at + _SHORTEST, offset - at
+                while min(start, start + shift) and text[start - 1] == secret[start + shift - 1]:
+                    start -= 1
+                last = min(len(text), len(secret) - shift)
+                while end < last and text[end] == secret[end + shift]:
+                    end += 1
+                if _is_copy(text, start, end, secret, in_name):
+                    covered = end
+                    yield start, end
+
+
+def _is_raw(value: str) -> bool:
+    """Whether its only surrogates stand for bytes, as those from os.fsdecode do."""
+    return not any("\ud800" <= c < "\udc80" or "\udcff" < c <= "\udfff" for c in value)
+
+
+def _is_copy(text: str, start: int, end: int, secret: str, in_name: bool) -> bool:
+    """Whether a stretch that the text has in common with a secret is more than chance."""
+    piece = text[start:end]
+    if len(piece) >= _CERTAIN:
+        return True
+    if piece == secret:
+        plain = piece.isalpha() or piece.isdigit()
+        if len(piece) >= _DISTINCT or not (plain or re.fullmatch(r"[0-9a-f]+|.{0,5}", piece)):
+            return True
+        alone = not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
+        return alone and not (in_name and plain)
+    common = len(set(piece)) < 5 or re.fullmatch(_WORDS if in_name else _ONE_WORD, piece)
+    if len(piece) >= _DISTINCT and not common:
+        return True
+    # What is left of it in a buffer that was too small, or where gdb or padbpy cut it.
+    if not secret.startswith(piece):
+        return False
+    if text.startswith(("...", '"...', "'..."), end):
+        return True
+    at_the_end = text[end : end + 1] in ("", '"', "'", "\0")
+    return at_the_end and (len(piece) >= _DISTINCT and not in_name if common else len(piece) >= 6)
