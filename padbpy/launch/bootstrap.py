@@ -68,7 +68,8 @@ def code_line() -> bytes:
 
     import pygdbmi
 
-    folders = {os.path.join(_PACKAGE, part): f"padbpy/{part}" for part in ("agent", "model")}
+    parts = ("agent", "model", "privacy")
+    folders = {os.path.join(_PACKAGE, part): f"padbpy/{part}" for part in parts}
     folders[os.path.dirname(pygdbmi.__file__)] = "pygdbmi"  # the one dependency that is small
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
