@@ -13,10 +13,9 @@ from padbpy.agent.images import Image
 from padbpy.agent.stacks.dies import string
 from padbpy.agent.stacks.libdw import Handle, Handles
 from padbpy.agent.taken import Taken
-from padbpy.model.snapshot import Excerpt
+from padbpy.model.snapshot import LINES_AROUND, Excerpt
 from padbpy.model.sources import Quoted, SourceFile
 
-_AROUND = 3  # lines on each side
 _LONGEST_LINE = 200
 _MOST_BYTES = 4 << 20
 _PATIENCE_SECONDS = 1.0
@@ -40,9 +39,9 @@ def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
         return []
     spans: list[range] = []
     for number in numbers:
-        start = max(0, number - 1 - _AROUND)
+        start = max(0, number - 1 - LINES_AROUND)
         start = spans.pop().start if spans and start <= spans[-1].stop else start
-        spans.append(range(start, number + _AROUND))
+        spans.append(range(start, number + LINES_AROUND))
     return [Excerpt(path, s.start + 1, tuple(map(_text, lines[s.start : s.stop]))) for s in spans]
 
 

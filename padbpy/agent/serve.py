@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any, NoReturn
 
-from padbpy.agent import children, limits
+from padbpy.agent import children, limits, secrets
 from padbpy.agent.node import Node
 from padbpy.model import wire
 from padbpy.model.codec import pack, unpack
@@ -20,6 +20,7 @@ from padbpy.model.equipment import Equipment, Examine
 from padbpy.model.probes import Describe, Execute, Ping
 from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
 from padbpy.model.signals import Signal
+from padbpy.privacy.masking import masked
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
 _IDLE_SECONDS = 600
@@ -63,9 +64,9 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
             signal.alarm(int(seconds) + _GRACE_SECONDS)
             kind, operation = operations.get(request["op"]) or _rare_operation(node, request["op"])
             answer = operation(unpack(kind, request["body"]), time.monotonic() + seconds)
-            reply = {"body": pack(answer)}
+            reply = {"body": pack(masked(answer, secrets.KNOWN))}
         except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
+            reply = {"error": masked(f"{type(error).__name__}: {error}", secrets.KNOWN)}
         _send(sender, reply)
 
 

@@ -34,6 +34,7 @@ Part = Literal[
     "usage",
 ]
 OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each rank
+LINES_AROUND = 3  # of source, on each side of a frame
 
 
 @dataclass(frozen=True)

@@ -87,9 +87,9 @@ def test_where_daemons_were_started(command, hosts):
     assert daemon_hosts(command.split(), {"SLURM_JOB_NODELIST": "n[1-4]"}) == hosts
 
 
-def test_the_agent_imports_only_the_model():
+def test_the_agent_imports_only_the_model_and_privacy():
     code = "import sys, padbpy.agent.serve, padbpy.agent.inspector, padbpy.agent.gdb.ranks"
     code += ", padbpy.agent.mpi.readers; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     ours = {name.split(".")[1] for name in loaded.split() if name.startswith("padbpy.")}
-    assert ours == {"agent", "model"}
+    assert ours == {"agent", "model", "privacy"}

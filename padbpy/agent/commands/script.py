@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from padbpy.agent import secrets
 from padbpy.agent.commands import facts, torque
 from padbpy.agent.ranks.membership import sort_out
 from padbpy.agent.ranks.processes import Process
@@ -33,6 +34,7 @@ class JobHere:
             if process.owned and facts.session(process.pid) == self._session:
                 verdicts.setdefault(process, verdicts.get(process.parent or process, True))
         members = [p for p in processes if verdicts.get(p) and not (p.dead or is_daemon(p))]
+        secrets.learn(members)
         self._members = sorted(members, key=by_age)
         inside = set(members)
         self.roots = [p for p in self._members if inside.isdisjoint(p.ancestors())]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import struct
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Callable
 
-from padbpy.agent import procfs
+from padbpy.agent import procfs, secrets
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.memory import Unreadable, read_now
 
@@ -60,7 +61,21 @@ def of_process(target: Target) -> list[range]:
     for module in filter(None, (target.executable(), *target.modules(r"/libc[.-]"))):
         if address := module.symbol("__environ") or module.symbol("environ"):
             spans += set_later(memory.read, address, block)
+    secrets.KNOWN.learn_environment(variables_in(memory.read, spans[1:]))
     return spans
+
+
+def strings_in(read: Callable[[int, int], bytes], spans: Iterable[range]) -> list[str]:
+    found = []
+    for span in filter(None, spans):
+        with contextlib.suppress(Unreadable):
+            found += os.fsdecode(read(span.start, len(span))).split("\0")
+    return found
+
+
+def variables_in(read: Callable[[int, int], bytes], spans: Iterable[range]) -> set[tuple[str, str]]:
+    """Names and values."""
+    return {entry.partition("=")[::2] for entry in strings_in(read, spans)}
 
 
 def on_stack(top: bytes, address: int, word: str = "<Q") -> range | None:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from padbpy.agent import bounded, procfs
 from padbpy.model.snapshot import Sighting
@@ -65,8 +66,10 @@ class Process:
 
     @property
     def script(self) -> str | None:
-        """What an interpreter runs: its first argument that is not an option."""
-        words = self.argv[1:] if self.interpreter else ()
+        """What an interpreter runs: its first argument that is neither an option nor code."""
+        words = takewhile(
+            lambda w: w not in ("-c", "-e"), self.argv[1:] if self.interpreter else ()
+        )
         return next((os.path.basename(word) for word in words if word[:1] != "-"), None)
 
     def sighting(self) -> Sighting:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from padbpy.agent import denial
+from padbpy.agent import denial, secrets
 from padbpy.agent.ranks import origins
 from padbpy.agent.ranks.choice import Choice, choose
 from padbpy.agent.ranks.membership import sort_out
@@ -34,6 +34,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
     root = request.marks.pid if request.machine == machine_id() else None
     verdicts = sort_out(processes, request.marks, root)
     members = [process for process in processes if verdicts.get(process)]
+    secrets.learn(members)
     if request.marks.single:
         named = [Choice(p, "it is the pid given") for p in members if p.pid == root and not p.dead]
         launches, chosen = _alone(named)
@@ -70,6 +71,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
     serial = root is None and not any(here.in_job for here in launches)
     alone, singletons = _alone(_singletons(loose, roles, serial=serial))
     chosen += singletons
+    secrets.learn(one.process for one in chosen if not verdicts.get(one.process))
     complete = _complete(launches, chosen)
     launchers = [process for process in members if roles.launcher(process)]
     reaches = [hosts for launcher in launchers for hosts in origins.reaches(launcher)]

@@ -1,0 +1,21 @@
+"""The job's secrets, which an agent masks in every answer so that they never leave the node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from padbpy.agent.ranks.processes import Process
+from padbpy.privacy.secrets import Secrets
+
+KNOWN = Secrets()
+
+
+def learn(processes: Iterable[Process]) -> None:
+    """From these and from those above them, since a wrapper may hand on a secret and unset it."""
+    family: set[Process] = set()
+    for process in processes:
+        family.add(process)
+        family.update(above for above in process.ancestors() if above.owned)
+    KNOWN.learn_environment({pair for one in family for pair in (one.environ or {}).items()})
+    for argv in {tuple(one.argv) for one in family}:
+        KNOWN.learn_arguments(argv)
