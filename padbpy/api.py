@@ -12,7 +12,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from padbpy.analysis import redact as _redact
 from padbpy.analysis import verdict as _rules
 from padbpy.cli.managers import Managers, for_step
 from padbpy.collect import session
@@ -22,6 +21,7 @@ from padbpy.errors import UsageError
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.saved import Report, Shown
 from padbpy.model.snapshot import Snapshot
+from padbpy.privacy.gate import released
 from padbpy.store import reader, writer
 from padbpy.views import document, terminal
 from padbpy.views import report as _report
@@ -49,12 +49,12 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
     manager, job = Managers(chosen).find(str(job_id))
     wants = Wants(True, True, "some", progress=True, sources=not chosen.redact)
     snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), wants)
-    return [_redact.redacted(one) for one in snapshots] if chosen.redact else snapshots
+    return released(snapshots, redact=chosen.redact)
 
 
 def load(path: str | os.PathLike[str]) -> list[Snapshot]:
     """The snapshots in a file from `save` or --save. A bad file raises `BadSnapshot`."""
-    return reader.load(os.fspath(path)).snapshots()
+    return released(reader.load(os.fspath(path)).snapshots())
 
 
 def save(
@@ -64,7 +64,7 @@ def save(
     some = (snapshots,) if isinstance(snapshots, Snapshot) else tuple(snapshots)
     if not some:
         raise UsageError("there is no snapshot to save", remedy="give at least one")
-    some = tuple(map(_redact.redacted, some)) if redact else some
+    some = released(some, redact=redact)
     parts = set.intersection(*(set(one.collected) for one in some))
     mode = next((mode for part, mode in _MODES.items() if part in parts), "job_info")
     writer.save(replace(writer.begin(Shown(mode)), reports=(Report(some),)), os.fspath(path))

@@ -12,6 +12,7 @@ from dataclasses import replace
 from unittest import mock
 
 from padbpy.cli import modes
+from padbpy.cli.keeper import Keeper
 from padbpy.cli.parser import parse
 from padbpy.cli.show import Showing
 from padbpy.collect.collect import Wants
@@ -142,7 +143,7 @@ def replay(path, flags):
     arguments = parse(flags)
     manager = mock.Mock(marks=lambda job: Marks())
     job = Job("1", "simulated", "running", str(os.geteuid()), hosts)
-    showing = Showing(modes.chosen(arguments, settings), arguments)
+    showing = Showing(modes.chosen(arguments, settings), arguments, Keeper(arguments, settings))
     return showing.show(manager, job, settings, several=False)
 
 

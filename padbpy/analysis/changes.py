@@ -10,9 +10,11 @@ from typing import Literal, NamedTuple
 from padbpy.model.calls import MpiCall
 from padbpy.model.queues import Message, Queues
 from padbpy.model.stack import Frame, Variable
+from padbpy.model.text import MASKED, REDACTED
 
 Kind = Literal["place", "caller", "threads", "argument", "queue", "variable"]
 
+HIDDEN = re.compile(f"{MASKED}|{REDACTED}")
 _ARGUMENTS = ("communicator", "peer", "tag", "root", "bytes", "send_peer", "send_tag")
 _QUEUES = ("receives", "sends", "unexpected")
 _FIELDS = ("communicator_id", "communicator", "peer", "tag", "bytes")
@@ -83,12 +85,26 @@ def _changed(old: Frame, new: Frame) -> Iterator[Change]:
             continue
         for one, other in zip(before, after):
             was, now = _own_value(one), _own_value(other)
-            if was is None or now is None or was == now:
+            if was is None or now is None or _may_be(was, now) or _may_be(now, was):
                 continue
             cut = any((v.value or "").endswith("...") for v in (one, other))
             length = min(len(was), len(now)) - len("...")
             if not (cut and was[:length] == now[:length]):
                 yield Change("variable", one.name, was, now)
+
+
+def _may_be(shown: str, other: str) -> bool:
+    """Whether two values are equal, if what is masked or redacted in the first can be anything."""
+    first, *rest = HIDDEN.split(shown)
+    if not rest:
+        return shown == other
+    # The cut of a long value comes before masking, so the two may end in different places.
+    place = len(first) if other.startswith(first) else -1
+    for piece in rest:
+        if place >= 0 and not piece.endswith("..."):
+            found = other.find(piece, place)
+            place = found + len(piece) if found >= 0 else -1
+    return place >= 0
 
 
 def _own_value(variable: Variable) -> str | None:

@@ -13,6 +13,7 @@ from padbpy.analysis.positions import Place, Position, Positions, comparable, di
 from padbpy.model.activity import Activity, Doing
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Thread
+from padbpy.model.text import Code, Label
 
 Reason = Literal["only_old", "only_new", "in_neither", "no_stack", "other_process"]
 Watched = Union[Doing, Literal["messaging"]]
@@ -25,10 +26,10 @@ class Move:
     old: Place
     new: Place
     change: Kind  # the plainest sign of it; there may be others
-    name: str | None = None  # of the argument, queue or variable
+    name: Label | None = None  # of the argument, queue or variable
     # For the first of the ranks: the values, the lengths of the queue, or the callers.
-    old_value: str | None = None
-    new_value: str | None = None
+    old_value: Code | None = None
+    new_value: Code | None = None
     other_thread: bool = False  # the main thread shows no change, and the places are another's
 
 
@@ -55,6 +56,7 @@ class Comparison:
     moves: tuple[Move, ...]
     stays: tuple[Stay, ...]
     uncompared: tuple[Uncompared, ...]
+    hidden_values: bool = False  # some were masked or redacted, and may have changed
 
 
 class _Finding(NamedTuple):
@@ -94,6 +96,17 @@ def compare(old: Snapshot, new: Snapshot) -> Comparison:
         tuple(sorted(moved, key=lambda group: len(group.ranks))),
         tuple(sorted(unmoved, key=lambda group: len(group.ranks))),
         tuple(Uncompared(tuple(ranks), reason) for reason, ranks in apart.items()),
+        _hides_values(old) or _hides_values(new),
+    )
+
+
+def _hides_values(snapshot: Snapshot) -> bool:
+    stacks = {id(one.frames): one.frames for rank in snapshot.ranks for one in rank.threads or ()}
+    return any(
+        changes.HIDDEN.search(variable.value or "")
+        for frames in stacks.values()
+        for frame in frames or ()
+        for variable in (*(frame.params or ()), *(frame.locals or ()))
     )
 
 

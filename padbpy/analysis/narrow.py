@@ -1,21 +1,89 @@
-"""A snapshot as it would be if less had been asked for."""
+"""A snapshot as it would be if less had been asked for. What is left out is gone, not hidden."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, Callable
 
-from padbpy.model.snapshot import OF_THE_JOB, Missing, Part, Snapshot
+from padbpy.model.probes import Fields
+from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Missing, Part, Rank, Snapshot
+from padbpy.model.stack import Frame, Thread
+
+VARIABLES = ("params", "locals")
+# The fields that only some modes fill, with the parts that each belongs to.
+OF_A_RANK: dict[str, set[Part]] = {
+    "threads": {"stacks"},
+    "queues": {"queues"},
+    "mpi_call": {"stacks", "queues"},
+    "activity": {"progress"},
+    "probed": {"process", "output", "tids", "ping", "signal"},
+}
+OF_A_SNAPSHOT: dict[str, set[Part]] = {
+    "sources": {"stacks"},
+    "progress": {"progress"},
+    "commands": {"commands"},
+    "usage": {"usage"},
+}
 
 
-def only_parts(snapshot: Snapshot, parts: Sequence[Part]) -> Snapshot:
-    kept = tuple(part for part in parts if part in snapshot.collected)
-    usage = snapshot.usage if "usage" in kept or "stacks" in kept else None
+def only_parts(snapshot: Snapshot, parts: Collection[Part]) -> Snapshot:
+    kept = tuple(part for part in snapshot.collected if part in parts)
     if not kept:
         return Snapshot(snapshot.job, details=snapshot.details)
     missing = tuple(one for one in snapshot.missing if one.part is None or one.part in kept)
     ranks = () if set(kept) <= set(OF_THE_JOB) else snapshot.ranks
-    return replace(snapshot, collected=kept, ranks=ranks, missing=missing, usage=usage)
+    blanks = _blanks(Rank, OF_A_RANK, kept)
+    if any(any(map(attrgetter(name), ranks)) for name in blanks):
+        ranks = tuple(replace(rank, **blanks) for rank in ranks)
+    blanks = _blanks(Snapshot, OF_A_SNAPSHOT, kept)
+    snapshot = replace(snapshot, collected=kept, ranks=ranks, missing=missing, **blanks)
+    return snapshot if "variables" in kept else only_variables(snapshot, ())
+
+
+def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
+    """`kinds` are among `VARIABLES`."""
+    blanks: dict[str, Any] = {kind: None for kind in VARIABLES if kind not in kinds}
+    bare = {
+        key: tuple(replace(frame, **blanks) for frame in frames)
+        for key, frames in (_stacks(snapshot) if blanks else {}).items()
+        if any(getattr(frame, kind) is not None for frame in frames for kind in blanks)
+    }
+
+    def strip(number: int, thread: Thread) -> Thread:
+        return replace(thread, frames=bare[key]) if (key := id(thread.frames)) in bare else thread
+
+    return _with_threads(snapshot, strip) if bare else snapshot
+
+
+def only_thread(snapshot: Snapshot, wanted: int) -> Snapshot:
+    """The others lose their stacks but keep their places, since threads go by number, from 1."""
+
+    def blank(number: int, thread: Thread) -> Thread:
+        why = f"thread-id was {wanted}"
+        return thread if number == wanted else Thread(thread.tid, None, thread.state, None, why)
+
+    return _with_own_sources(_with_threads(snapshot, blank))
+
+
+def only_fields(snapshot: Snapshot, names: Collection[str]) -> Snapshot:
+    """Of what /proc says of each rank. `names` are in lower case."""
+
+    def some(found: Fields) -> Fields:
+        pairs = [pair for pair in zip(found.names, found.values) if pair[0].lower() in names]
+        return Fields(tuple(name for name, _ in pairs), tuple(value for _, value in pairs))
+
+    def narrowed(rank: Rank) -> Rank:
+        if not (probed := rank.probed):
+            return rank
+        tasks = probed.tasks and (some(probed.tasks[0]),)
+        totals = probed.totals and some(probed.totals)
+        return replace(rank, probed=replace(probed, tasks=tasks, totals=totals))
+
+    return replace(snapshot, ranks=tuple(map(narrowed, snapshot.ranks)))
 
 
 def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
@@ -27,4 +95,46 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
         numbers = one.ranks and tuple(filter(is_wanted, one.ranks))
         missing += [replace(one, ranks=numbers)] if numbers or not one.ranks else []
     ranks = tuple(rank for rank in snapshot.ranks if is_wanted(rank.rank))
-    return replace(snapshot, ranks=ranks, missing=tuple(missing))
+    if usage := snapshot.usage:
+        launches = (
+            replace(launch, ranks=tuple(one for one in launch.ranks if is_wanted(one.rank)))
+            for launch in usage.launches
+        )
+        usage = replace(usage, launches=tuple(one for one in launches if one.ranks))
+        usage = replace(usage, ranks_chosen=True)
+    return _with_own_sources(replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage))
+
+
+def _blanks(kind: type, owners: dict[str, set[Part]], kept: Collection[Part]) -> dict[str, Any]:
+    left_out = {name for name, parts in owners.items() if parts.isdisjoint(kept)}
+    return {field.name: field.default for field in fields(kind) if field.name in left_out}
+
+
+def _stacks(snapshot: Snapshot) -> dict[int, tuple[Frame, ...]]:
+    threads = (thread for rank in snapshot.ranks for thread in rank.threads or ())
+    return {id(thread.frames): thread.frames for thread in threads if thread.frames}
+
+
+def _with_threads(snapshot: Snapshot, change: Callable[[int, Thread], Thread]) -> Snapshot:
+    def changed(rank: Rank) -> Rank:
+        threads = [change(*pair) for pair in enumerate(rank.threads or (), 1)]
+        same = all(new is old for new, old in zip(threads, rank.threads or ()))
+        return rank if same else replace(rank, threads=tuple(threads))
+
+    return replace(snapshot, ranks=tuple(map(changed, snapshot.ranks)))
+
+
+def _with_own_sources(snapshot: Snapshot) -> Snapshot:
+    """Only the lines around the frames that it still has."""
+    near: dict[str | None, set[int]] = defaultdict(set)
+    for frames in _stacks(snapshot).values() if snapshot.sources else ():
+        for path, line in ((one.path, one.line) for one in frames if one.line):
+            near[path].update(range(line - LINES_AROUND, line + LINES_AROUND + 1))
+
+    def pieces(excerpt: Excerpt) -> Iterator[Excerpt]:
+        numbered = enumerate(excerpt.lines, excerpt.first_line)
+        for is_near, run in groupby(numbered, lambda pair: pair[0] in near[excerpt.path]):
+            numbers, lines = zip(*run)
+            yield from [Excerpt(excerpt.path, numbers[0], lines)] if is_near else []
+
+    return replace(snapshot, sources=tuple(p for one in snapshot.sources for p in pieces(one)))

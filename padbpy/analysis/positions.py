@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from padbpy.analysis.changes import Change, of_variables
 from padbpy.analysis.trim import Stack, own_frame, up_to_mpi
 from padbpy.model.stack import Frame, Thread
+from padbpy.model.text import Label, Name
 
 _LINES_OF_A_LOOP = 10
 
@@ -15,12 +16,12 @@ _LINES_OF_A_LOOP = 10
 class Place:
     """The innermost frame of the program's own, and the library function that it has called."""
 
-    function: str | None
-    file: str | None
+    function: Label | None
+    file: Name | None
     line: int | None
-    library: str | None
+    library: Label | None
     offset: int | None = None  # where there is no function name
-    call: str | None = None
+    call: Label | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from padbpy.collect.discover import owner_uid
 from padbpy.errors import PadbError, UsageError
 from padbpy.launch.identity import Wrapper, wrapper_for
 from padbpy.model.codec import encode
+from padbpy.privacy.gate import released
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.views import terminal, words
 from padbpy.views.document import SCHEMA
@@ -43,7 +44,7 @@ def run(arguments: Namespace, settings: Settings) -> int:
         raise UsageError(f"--check cannot be used with {what}", remedy="write padbpy --check JOBID")
     hosts = hostlist.expand(arguments.hosts) if arguments.hosts else ()
     checks = []
-    for check in _checks(Managers(settings), settings, arguments.jobs, hosts):
+    for check in map(released, _checks(Managers(settings), settings, arguments.jobs, hosts)):
         checks.append(check)
         terminal.write(() if arguments.json else _lines(check), sys.stdout)
     failed = sum(check.status == "failed" for check in checks)

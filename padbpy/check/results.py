@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from padbpy.errors import PadbError
+from padbpy.model.text import Label, Name
 
 # "limited": padbpy works, with less to show or fewer ways in. "untried": nothing is known.
 Status = Literal["ok", "limited", "failed", "untried"]
@@ -13,11 +14,11 @@ Status = Literal["ok", "limited", "failed", "untried"]
 
 @dataclass(frozen=True)
 class Check:
-    name: str
+    name: Label
     status: Status
-    detail: str
-    remedy: str | None = None
-    hosts: tuple[str, ...] = ()
+    detail: Name
+    remedy: Name | None = None
+    hosts: tuple[Label, ...] = ()
 
     @classmethod
     def failed(cls, name: str, error: PadbError) -> Check:

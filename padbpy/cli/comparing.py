@@ -10,17 +10,17 @@ from datetime import datetime
 
 from padbpy.analysis.compare import compare
 from padbpy.analysis.narrow import only_ranks
-from padbpy.analysis.redact import redacted
 from padbpy.cli import modes
+from padbpy.cli.keeper import Keeper
 from padbpy.cli.parser import refuse_with
 from padbpy.cli.questions import QUESTIONS
 from padbpy.cli.replay import trusting
 from padbpy.cli.show import COMPLETE, PARTIAL, wanted_ranks
-from padbpy.config import Settings
 from padbpy.errors import PadbError
 from padbpy.model.codec import encode
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
+from padbpy.privacy.gate import released
 from padbpy.store import reader
 from padbpy.views import overview, terminal, words
 from padbpy.views.compare import lines
@@ -29,7 +29,7 @@ from padbpy.views.document import SCHEMA
 _OTHERS = ("jobs", "all", "any", "hosts", "demo", "core_stack", "input_file")
 
 
-def show(arguments: Namespace, settings: Settings) -> int:
+def show(arguments: Namespace, keeper: Keeper) -> int:
     refuse_with("--compare", arguments, (*_OTHERS, *modes.MODES, *QUESTIONS))
     files = [reader.load(path) for path in arguments.compare]
     old, new = (_launches(*pair) for pair in zip(files, arguments.compare))
@@ -41,16 +41,17 @@ def show(arguments: Namespace, settings: Settings) -> int:
         raise PadbError("the snapshots have no launch in common", remedy="give two of one job")
     if alone := len(old) + len(new) - 2 * len(pairs):
         _warn(f"left out launches that only one of them has: {alone}")
-    wanted, times = wanted_ranks(arguments.rank), [one.time for one in files]
+    wanted, times = wanted_ranks(arguments.rank), released([one.time for one in files])
     with trusting(" or ".join(arguments.compare)):
         for index, pair in enumerate(pairs):
-            seen = [only_ranks(one, wanted) if wanted else one for one in pair]
-            found = compare(*(map(redacted, seen) if settings.redact else seen))
+            # Redacting comes last, or a rank would seem still because its values are left out.
+            seen = released([only_ranks(one, wanted) if wanted else one for one in pair])
+            found, latest = keeper.release((compare(*seen), pair[1]))
             if arguments.json:
-                head = {"schema": SCHEMA, "job": encode(pair[1].job), "times": times}
-                print(json.dumps({**head, "launch": encode(pair[1].launch), **encode(found)}))
+                head = {"schema": SCHEMA, "job": encode(latest.job), "times": times}
+                print(json.dumps({**head, "launch": encode(latest.launch), **encode(found)}))
                 continue
-            headline = overview.headline(pair[1], several=len(pairs) > 1)
+            headline = overview.headline(latest, several=len(pairs) > 1)
             terminal.write([*[""] * bool(index), headline, *_interval(*times), ""], sys.stdout)
             terminal.write(lines(found), sys.stdout)
     return PARTIAL if alone or any(one.missing for pair in pairs for one in pair) else COMPLETE

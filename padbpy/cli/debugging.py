@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from padbpy.collect import debug
 from padbpy.config import Settings, describe_settings
 from padbpy.errors import UsageError
+from padbpy.privacy.gate import released
 from padbpy.views import terminal
 
 _BY_LEVEL = {2: ("rmgr", "signon", "verbose"), 3: debug.TOPICS}
@@ -33,7 +34,7 @@ def start(arguments: Namespace, settings: Settings, files: ExitStack) -> list[st
                 f"cannot write to {arguments.debug_file}: {error.strerror}",
                 remedy="give --debug-file another path",
             ) from None
-    debug.enable(topics, lambda line: terminal.write([line], stream))
+    debug.enable(topics, lambda line: terminal.write([released(line)], stream))
     for line in describe_settings(settings).split("\n") if debug.is_on("config") else ():
         if line and not line.startswith("#"):
             debug.log("config", line)

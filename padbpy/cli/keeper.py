@@ -1,4 +1,4 @@
-"""--save and --html: keeping what a run shows, and writing it out."""
+"""The way out for all that a run found: through the gate, and then to --save and --html."""
 
 from __future__ import annotations
 
@@ -9,20 +9,30 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Callable, TextIO
+from typing import Any, Callable, TextIO, TypeVar
 
 from padbpy.collect.collect import Wants
 from padbpy.config import Settings
 from padbpy.config.settings import layout_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.model.snapshot import Snapshot
+from padbpy.privacy.gate import released
+
+T = TypeVar("T")
 
 LAYOUTS = ("tree", "compress", "compress_long")
 SHAPING = (*LAYOUTS, "json", "verbose")
 
 
+def for_a_page(wants: Wants, *, sources: bool = True) -> Wants:
+    """With what a page shows beside the stacks."""
+    if not wants.stacks:
+        return wants
+    return replace(wants, sources=sources, usage=wants.variables == "some")
+
+
 class Keeper:
-    """With neither flag given, it keeps nothing."""
+    """A mode shows only what it gets back from here. With neither flag given, nothing is kept."""
 
     def __init__(self, arguments: Namespace, settings: Settings) -> None:
         self._arguments = arguments
@@ -47,10 +57,8 @@ class Keeper:
         self._changed = False
 
     def enrich(self, wants: Wants) -> Wants:
-        """With what a page shows beside the stacks, since a snapshot may become one."""
-        if not (self.paths and wants.stacks):
-            return wants
-        return replace(wants, sources=not self.settings.redact, usage=wants.variables == "some")
+        """For a page, since a snapshot may become one."""
+        return for_a_page(wants, sources=not self.settings.redact) if self.paths else wants
 
     def refuse_page(self, what: str) -> None:
         if self._arguments.html is not None:
@@ -59,23 +67,38 @@ class Keeper:
                 remedy="use it with --full-report, -j, -x or -Q, or with a snapshot of one",
             )
 
-    def report(self, snapshots: Sequence[Snapshot], *, several: bool) -> None:
-        watched = self._arguments.watch
+    def release(self, found: T) -> T:
+        return released(found, redact=self.settings.redact)
+
+    def release_text(self, text: T, name: str) -> T:
+        """Text that was laid out earlier has lost its marks, so it can only be masked."""
+        if self.settings.redact:
+            raise UsageError(
+                f"{name} holds only text, which cannot be redacted",
+                remedy="run the command that made it again with -Oredact=yes",
+            )
+        return released(text)
+
+    def report(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
+        snapshots, watched = self.release(snapshots), self._arguments.watch
         # The last refresh that had something in it is the evidence.
         if self.paths and snapshots and not (watched and all(s.is_empty for s in snapshots)):
             key = snapshots[0].job.id if watched else len(self._reports)
             self._reports[key], self._changed = (tuple(snapshots), several), True
+        return snapshots
 
     def problem(self, error: PadbError) -> None:
         self._problems.append(error)
 
-    def answers(self, topic: str, found: Sequence[object]) -> None:
+    def answers(self, topic: str, found: Sequence[Any]) -> list[Any]:
+        found = [one if isinstance(one, PadbError) else self.release(one) for one in found]
         self._problems = [one for one in found if isinstance(one, PadbError)]
         if answers := tuple(one for one in found if not isinstance(one, PadbError)):
             self._others[topic], self._changed = answers, True
+        return found
 
     def transcribe(self, flag: str, show: Callable[[], int | None]) -> int:
-        """Run a mode that has nothing to keep but its text."""
+        """Run a mode that has nothing to keep but its text. It must `release` its data itself."""
         self.refuse_page(flag)
         if not self.paths:
             return show() or 0
@@ -109,12 +132,16 @@ class Keeper:
         arguments = self._arguments
         flags = tuple(name for name in SHAPING if getattr(arguments, name))
         groups = tuple(arguments.group_id or ())
-        empty = writer.begin(Shown(self.mode, flags, groups, layout_settings(self.settings)))
+        settings = layout_settings(self.settings)
+        if self.settings.redact:
+            settings["redact"] = "yes"
+        empty = writer.begin(self.release(Shown(self.mode, flags, groups, settings)))
+        problems = tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems)
         saved = replace(
             empty,
             time=self.time or empty.time,
             reports=tuple(Report(*one) for one in self._reports.values()),
-            problems=tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems),
+            problems=self.release(problems),
             **self._others,
         )
         writer.save(saved, path)

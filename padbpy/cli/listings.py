@@ -8,6 +8,7 @@ from typing import Any
 
 from padbpy.cli.managers import Managers
 from padbpy.errors import PadbError
+from padbpy.privacy.gate import released
 from padbpy.views import terminal
 from padbpy.views.document import SCHEMA
 
@@ -32,8 +33,8 @@ def list_managers(managers: Managers, user: str, *, as_json: bool) -> None:
                 row["jobs"] = manager.running_jobs(user)
                 text = " ".join(row["jobs"]) or "No active jobs."
             except PadbError as error:
-                row["reason"] = error.message
-                text = f"jobs unknown: {error.message}"
+                row["reason"] = released(error.message)
+                text = f"jobs unknown: {row['reason']}"
         rows.append(row)
         lines.append(f"{manager.name}: {text}")
     terminal.write(

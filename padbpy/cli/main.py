@@ -20,6 +20,7 @@ from padbpy.cli.watch import Subject, watch
 from padbpy.config import describe_settings, load_settings
 from padbpy.config.load import asks_for_help
 from padbpy.errors import PadbError, UsageError
+from padbpy.privacy.gate import released
 from padbpy.views import terminal
 
 
@@ -126,7 +127,7 @@ def _show_file(arguments: Namespace, keeper: Keeper) -> int:
     if arguments.compare:
         from padbpy.cli import comparing
 
-        return keeper.transcribe("--compare", partial(comparing.show, arguments, keeper.settings))
+        return keeper.transcribe("--compare", partial(comparing.show, arguments, keeper))
     return (files.show_core if arguments.input_file is None else files.show_saved)(
         arguments, keeper
     )
@@ -146,4 +147,5 @@ def _supervise(arguments: Namespace, keeper: Keeper) -> int:
 
 
 def _warn(warnings: list[str]) -> None:
-    terminal.write((terminal.Prose(f"padbpy: warning: {one}") for one in warnings), sys.stderr)
+    for warning in warnings:
+        terminal.write([terminal.Prose(f"padbpy: warning: {released(warning)}")], sys.stderr)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
+from padbpy.analysis.narrow import only_thread, only_variables
 from padbpy.collect.collect import Wants
 from padbpy.config import Settings, values
 from padbpy.errors import UsageError
@@ -43,6 +44,7 @@ class Mode(NamedTuple):
     whole: bool = False
     legend: Callable[[Snapshot], Sequence[str]] | None = None
     keys: Callable[[Snapshot], dict[str, object]] | None = None  # more for its JSON document
+    narrow: Callable[[Snapshot], Snapshot] | None = None  # drops what it does not show, for good
     adjust: Callable[[Snapshot], Snapshot] | None = None  # before any view of it, JSON included
     # What the scheduler alone says: of any job if nothing is wanted of the nodes, or else of one
     # that has finished.
@@ -72,14 +74,20 @@ def _stacks(arguments: Namespace, settings: Settings) -> Mode:
     full, number = arguments.stack_trace_full, settings.thread_id
     if full:
         settings = replace(settings, stack_shows_params=True, stack_shows_locals=True)
-    deep = settings.stack_shows_params or settings.stack_shows_locals
+    kinds = stacks.kinds_of_variables(settings)
     listed = _by_rank(
         lambda rank: stacks.full(rank.threads) if full else stacks.brief(rank.threads, settings)
     )
+
+    def narrow(snapshot: Snapshot) -> Snapshot:
+        snapshot = only_variables(snapshot, kinds) if kinds else snapshot
+        return only_thread(snapshot, number) if number else snapshot
+
     return Mode(
         "-X" if full else "-x",
-        Wants(stacks=True, variables="all" if deep else "none"),
+        Wants(stacks=True, variables="all" if kinds else "none"),
         (lambda snapshot, _: stacks.as_tree(snapshot, settings)) if arguments.tree else listed,
+        narrow=narrow,
         adjust=(lambda snapshot: stacks.one_thread(snapshot, number)) if number else None,
     )
 

@@ -83,8 +83,7 @@ def show(name: str, found: list[Any], keeper: Keeper, *, as_json: bool) -> int:
     topic, statuses = QUESTIONS[name].topic, []
     keeper.refuse_page(flag_of(name))
     keeper.mode = name
-    keeper.answers(topic, found)
-    for index, answer in enumerate(found):
+    for index, answer in enumerate(keeper.answers(topic, found)):
         if isinstance(answer, PadbError):
             statuses.append(complain(answer))
             continue

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from padbpy.analysis.narrow import only_parts, only_ranks
+from padbpy.analysis.narrow import only_fields, only_parts, only_ranks
 from padbpy.cli import modes, questions
-from padbpy.cli.keeper import LAYOUTS, SHAPING, Keeper
+from padbpy.cli.keeper import LAYOUTS, SHAPING, Keeper, for_a_page
 from padbpy.cli.parser import flag_of, options_of, refuse_with
 from padbpy.cli.show import Showing, complain, overall, status_of, wanted_ranks
 from padbpy.config import Settings
@@ -19,8 +21,12 @@ from padbpy.config.load import key_of
 from padbpy.config.settings import OF_LAYOUT, READERS
 from padbpy.config.values import BadValue
 from padbpy.errors import BadSnapshot, PadbError, UsageError
+from padbpy.model.codec import encode
+from padbpy.model.probes import Describe
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
+from padbpy.model.stack import Variable
+from padbpy.privacy.gate import released
 from padbpy.store.source import AGAIN
 from padbpy.views import terminal, words
 
@@ -31,13 +37,14 @@ def show(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
     refuse_with("-i", arguments, _NEEDS_A_JOB)
     if not any((saved.reports, saved.transcript, saved.job_list, saved.cluster, saved.history)):
         raise BadSnapshot(f"{name} is a damaged snapshot: it holds no report", remedy=AGAIN)
+    saved = replace(saved, shown=released(saved.shown), time=released(saved.time))
     keeper.time = saved.time
     keeper.settings = _settings(saved, name, arguments, keeper.settings)
     asked = [*modes.named(arguments), *(q for q in questions.QUESTIONS if getattr(arguments, q))]
     if not saved.reports and (arguments.rank or set(asked) - {saved.shown.mode}):
         raise _lacks(saved, name, flag_of(asked[0]) if asked else "-r")
     if saved.transcript:
-        return keeper.transcribe(name, lambda: _transcript(saved, name, arguments))
+        return keeper.transcribe(name, lambda: _transcript(saved, name, arguments, keeper))
     mode = asked[0] if asked else saved.shown.mode
     if mode not in (*modes.MODES, *questions.QUESTIONS):
         raise BadSnapshot(f"{name} is of the unknown mode {mode[:40]!r}", remedy="upgrade padbpy")
@@ -109,9 +116,8 @@ def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, n
         if narrow:
             if not all(_can_show(one, mode, saved) for one in snapshots):
                 raise _lacks(saved, name, mode.flag)
-            snapshots = [
-                only_parts(one, parts) for one in snapshots[: None if _of_ranks(mode) else 1]
-            ]
+            snapshots = snapshots[: None if _of_ranks(mode) else 1]
+        snapshots = [_only_what_shows(one, mode) if one.collected else one for one in snapshots]
         if wanted is not None and _of_ranks(mode):
             snapshots = [one for one in (only_ranks(s, wanted) for s in snapshots) if one.numbers()]
         chosen += [(list(snapshots), report.several)] if snapshots else []
@@ -129,6 +135,15 @@ def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, n
     return overall(statuses)
 
 
+def _only_what_shows(snapshot: Snapshot, mode: modes.Mode) -> Snapshot:
+    """What the mode would have collected from the job itself, for --save."""
+    wants = mode.wants and for_a_page(mode.wants)
+    snapshot = only_parts(snapshot, wants.parts if wants else ())
+    if wants and isinstance(wants.probe, Describe) and wants.probe.only:
+        return only_fields(snapshot, wants.probe.only)
+    return snapshot
+
+
 def _of_ranks(mode: modes.Mode) -> bool:
     return bool(mode.wants and (mode.wants.stacks or mode.wants.queues or mode.wants.probe))
 
@@ -139,12 +154,27 @@ def _can_show(snapshot: Snapshot, mode: modes.Mode, saved: Saved) -> bool:
     return not mode.wants or set(mode.wants.parts) - {"variables"} <= set(snapshot.collected)
 
 
-def _transcript(saved: Saved, name: str, arguments: Namespace) -> int:
+def _transcript(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
     assert saved.transcript
-    if arguments.json and "json" not in saved.shown.flags:
+    lines, is_json = list(saved.transcript.lines), "json" in saved.shown.flags
+    if arguments.json and not is_json:
         raise _lacks(saved, name, "--json")
-    terminal.write(saved.transcript.lines, sys.stdout)
+    was_redacted = saved.shown.settings.get("redact") == "yes"
+    release = released if was_redacted else partial(keeper.release_text, name=name)
+    with trusting(name):
+        if is_json:  # masking JSON as text could break its quotes
+            documents = release([json.loads(line, object_hook=_as_variable) for line in lines])
+            lines = [json.dumps(one, default=encode) for one in documents]
+        else:
+            lines = release(lines)
+    arguments.json = is_json  # for --save
+    terminal.write(lines, sys.stdout)
     return saved.transcript.status
+
+
+def _as_variable(found: dict[str, Any]) -> object:
+    """So that its name can mark its value as a secret."""
+    return Variable(**found) if found.keys() == {"name", "type", "value"} else found
 
 
 def _problems(saved: Saved) -> Iterator[PadbError]:

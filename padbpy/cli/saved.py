@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from padbpy.model.text import Data, Name
 from padbpy.views.layout import JOB_HEADING
 
 _LINE = re.compile(r"([0-9]{1,12}):(.*)", re.DOTALL)
 
 
-class SavedJob(NamedTuple):
-    heading: str | None
-    ranks: dict[int, list[str]]  # in rank order
+@dataclass(frozen=True)
+class SavedJob:
+    heading: Name | None
+    ranks: dict[int, list[Data]]  # in rank order
 
 
 class SavedText(NamedTuple):

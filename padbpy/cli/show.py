@@ -16,6 +16,7 @@ from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
+from padbpy.privacy.gate import released
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.views import document, overview, probes, terminal
 from padbpy.views.layout import Layout
@@ -26,7 +27,7 @@ COMPLETE, NOTHING, PARTIAL = 0, 1, 3
 class Showing:
     """A mode with the flags that shape it. Making one checks them, before anything is run."""
 
-    def __init__(self, mode: Mode, arguments: Namespace, keeper: Keeper | None = None) -> None:
+    def __init__(self, mode: Mode, arguments: Namespace, keeper: Keeper) -> None:
         self._mode = mode
         self._keeper = keeper
         self._arguments = arguments
@@ -37,11 +38,10 @@ class Showing:
         self.wants = mode.wants and replace(
             mode.wants, ranks=wanted_ranks(arguments.rank), hosts_given=self._hosts is not None
         )
-        if keeper:
-            keeper.mode = named(arguments)[0]
-            if not (self.wants and (self.wants.stacks or self.wants.queues)):
-                keeper.refuse_page(mode.flag)
-            self.wants = self.wants and keeper.enrich(self.wants)
+        keeper.mode = named(arguments)[0]
+        if not (self.wants and (self.wants.stacks or self.wants.queues)):
+            keeper.refuse_page(mode.flag)
+        self.wants = self.wants and keeper.enrich(self.wants)
 
     def show(self, manager: ResourceManager, job: Job, settings: Settings, *, several: bool) -> int:
         """The exit status for this job."""
@@ -72,12 +72,8 @@ class Showing:
     ) -> list[Snapshot]:
         """The snapshots as they were shown."""
         mode = self._mode
-        if settings.redact:
-            from padbpy.analysis.redact import redacted
-
-            snapshots = [redacted(one) for one in snapshots]
-        if self._keeper:
-            self._keeper.report(snapshots, several=several)
+        snapshots = [mode.narrow(one) for one in snapshots] if mode.narrow else snapshots
+        snapshots = self._keeper.report(snapshots, several=several)
         snapshots = [mode.adjust(one) for one in snapshots] if mode.adjust else snapshots
         several = several or len(snapshots) > 1
         for snapshot in snapshots:
@@ -142,7 +138,8 @@ def write_files(keeper: Keeper) -> int:
 
 def complain(error: PadbError) -> int:
     remedy = error.remedy[:1].upper() + error.remedy[1:]
-    terminal.write(map(terminal.Prose, [f"padbpy: {error.message}", f"  {remedy}"]), sys.stderr)
+    lines = released([f"padbpy: {error.message}", f"  {remedy}"])
+    terminal.write(map(terminal.Prose, lines), sys.stderr)
     return error.exit_status
 
 

@@ -14,6 +14,7 @@ from padbpy.collect.session import Session
 from padbpy.config import Settings
 from padbpy.errors import NoRanks, PadbError, SchedulerError, UnknownJob, UsageError
 from padbpy.model.snapshot import Note, Snapshot
+from padbpy.privacy.gate import released
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.views import terminal
 
@@ -59,7 +60,7 @@ class _Watched:
             empty = Snapshot(self._job, None, wants.parts, notes=(Note(seen.message),))
             self._showing.print([empty], self._settings, several=several)
         else:
-            terminal.write([f"padbpy: {seen.message}"], sys.stderr)
+            terminal.write([f"padbpy: {released(seen.message)}"], sys.stderr)
 
     def close(self) -> None:
         if self.session:

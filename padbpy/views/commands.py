@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.snapshot import Snapshot
+from padbpy.model.text import MASKED, REDACTED
 from padbpy.views import overview, words
 from padbpy.views.terminal import Styled
 
@@ -46,7 +47,8 @@ def quoted(argv: Sequence[str]) -> str:
 
 def _word(word: str) -> str:
     if word.isprintable():
-        return word if re.fullmatch(r"[\w@%+=:,./-]+", word) else shlex.quote(word)
+        plain = re.fullmatch(rf"([\w@%+=:,./-]|{MASKED}|{REDACTED})+", word)
+        return word if plain else shlex.quote(word)
     return (
         "$'" + "".join(_ESCAPES.get(c) or (c if c.isprintable() else _bytes(c)) for c in word) + "'"
     )

@@ -42,6 +42,8 @@ _QUEUES = {"receives": "pending receives", "sends": "pending sends"}
 def lines(comparison: Comparison) -> Iterator[str]:
     yield _headline(comparison)
     yield from (f"  {line}" for line in _caveats(comparison.stays))
+    if comparison.stays and comparison.hidden_values:
+        yield "  Masked and redacted values could not be compared, and may have changed."
     if comparison.stays:
         yield from ("", "In the same place")
         yield from _groups([(one.ranks, one) for one in comparison.stays])

@@ -28,7 +28,7 @@ def one_thread(snapshot: Snapshot, number: int) -> Snapshot:
 
 
 def brief(threads: Sequence[Thread] | None, settings: Settings) -> list[str]:
-    kinds = _kinds(settings)
+    kinds = kinds_of_variables(settings)
 
     def stack(thread: Thread) -> Iterator[str]:
         frames = trimmed((thread.frames or ())[::-1], settings)
@@ -81,7 +81,9 @@ def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
         assert branch.frame
         own = [f"(outer frames unknown: {why})" for why in sorted(branch.incomplete)]
         details = [
-            line for kind in _kinds(settings) for line in variables.in_tree(branch, kind, settings)
+            line
+            for kind in kinds_of_variables(settings)
+            for line in variables.in_tree(branch, kind, settings)
         ]
         return [*own, _frame(branch.frame)], details
 
@@ -126,7 +128,7 @@ def _by_thread(
     return lines
 
 
-def _kinds(settings: Settings) -> tuple[str, ...]:
+def kinds_of_variables(settings: Settings) -> tuple[str, ...]:
     return ("params",) * settings.stack_shows_params + ("locals",) * settings.stack_shows_locals
 
 

@@ -123,7 +123,7 @@ def test_redact_leaves_out_values_arguments_and_source(job, report, tmp_path):
     assert values(path) - {None} and '"sources"' in path.read_text()
     shown = padbpy("-i", path, "-Oredact=yes", "--save", public)
     assert "HUNG" in shown.out and padbpy("-i", public) == shown
-    assert values(public) == {None} and '"sources"' not in public.read_text()
+    assert values(public) == {"<redacted>"} and '"sources"' not in public.read_text()
     for mode in ("--proc-info", "--current-command"):
         assert SECRET in padbpy(mode, job.id).out
         assert SECRET not in padbpy(mode, "-Oredact=yes", "--save", public, job.id).out
