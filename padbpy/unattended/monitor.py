@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import psutil
 
-from padbpy.analysis.redact import redacted
 from padbpy.cli.keeper import Keeper
 from padbpy.cli.watch import rest
 from padbpy.collect.collect import Wants
@@ -111,10 +110,7 @@ class Monitor:
 
     def _report(self, seen: list[tuple[Sighted, HangClock]]) -> None:
         due = [(one, clock) for one, clock in seen if clock.report_due]
-        shown = [
-            redacted(one.snapshot) if self._settings.redact else one.snapshot for one, _ in due
-        ]
-        self._keep(shown, several=len(seen) > 1)
+        shown = self._keep([one.snapshot for one, _ in due], several=len(seen) > 1)
         with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
             for snapshot, (_, clock) in zip(shown, due):
                 clock.mark_reported()
@@ -133,11 +129,12 @@ class Monitor:
             elif due:
                 _say("leaving the command running, as the wait may yet end; see hang-kill")
 
-    def _keep(self, snapshots: list[Snapshot], *, several: bool) -> None:
+    def _keep(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
         self._keeper.forget()
-        self._keeper.report(snapshots, several=several)
+        shown = self._keeper.report(snapshots, several=several)
         for error in self._keeper.write():
             warn(error.message)
+        return shown
 
     def _note_trouble(self, trouble: str | None) -> None:
         """A launch that is starting or ending can spoil one check, which is not worth a word."""
