@@ -21,7 +21,7 @@ from padbpy.errors import UsageError
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.saved import Report, Shown
 from padbpy.model.snapshot import Snapshot
-from padbpy.privacy.gate import released
+from padbpy.privacy.gate import released, released_live
 from padbpy.store import reader, writer
 from padbpy.views import document, terminal
 from padbpy.views import report as _report
@@ -49,7 +49,7 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
     manager, job = Managers(chosen).find(str(job_id))
     wants = Wants(True, True, "some", progress=True, sources=not chosen.redact)
     snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), wants)
-    return released(snapshots, redact=chosen.redact)
+    return released_live(snapshots, redact=chosen.redact)
 
 
 def load(path: str | os.PathLike[str]) -> list[Snapshot]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 
 from padbpy.agent.ranks.processes import Process
@@ -16,6 +17,8 @@ def learn(processes: Iterable[Process]) -> None:
     for process in processes:
         family.add(process)
         family.update(above for above in process.ancestors() if above.owned)
-    KNOWN.learn_environment({pair for one in family for pair in (one.environ or {}).items()})
+    # The agent's own environment is the user's too, and the job may have overwritten its copy.
+    environments = (os.environ, *(one.environ or {} for one in family))
+    KNOWN.learn_environment({pair for environ in environments for pair in environ.items()})
     for argv in {tuple(one.argv) for one in family}:
         KNOWN.learn_arguments(argv)

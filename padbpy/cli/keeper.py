@@ -16,7 +16,7 @@ from padbpy.config import Settings
 from padbpy.config.settings import layout_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.model.snapshot import Snapshot
-from padbpy.privacy.gate import released
+from padbpy.privacy.gate import released, released_live
 
 T = TypeVar("T")
 
@@ -80,7 +80,8 @@ class Keeper:
         return released(text)
 
     def report(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
-        snapshots, watched = self.release(snapshots), self._arguments.watch
+        gate = released_live if self._arguments.input_file is None else released
+        snapshots, watched = gate(snapshots, redact=self.settings.redact), self._arguments.watch
         # The last refresh that had something in it is the evidence.
         if self.paths and snapshots and not (watched and all(s.is_empty for s in snapshots)):
             key = snapshots[0].job.id if watched else len(self._reports)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TypeVar
 
 from padbpy.model.snapshot import Snapshot
@@ -23,6 +24,17 @@ def released(value: T, *, redact: bool = False) -> T:
     secrets.learn_environment(os.environ.items())
     value = masked(value, secrets, labels=redact, also={Snapshot: _still_redacted})
     return redacted(value) if redact else value
+
+
+def released_live(snapshots: list[Snapshot], *, redact: bool = False) -> list[Snapshot]:
+    """The same for snapshots that were just collected.
+
+    All of their ranks and usage came through an agent's mask, so that bulk is not searched again.
+    """
+    if redact:
+        return released(snapshots, redact=True)
+    rests = released([replace(one, ranks=(), usage=None) for one in snapshots])
+    return [replace(rest, ranks=one.ranks, usage=one.usage) for rest, one in zip(rests, snapshots)]
 
 
 def _still_redacted(snapshot: Snapshot) -> Snapshot:

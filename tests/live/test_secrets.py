@@ -67,7 +67,7 @@ def test_no_mode_prints_or_writes_them(job, flags, tmp_path):
 
 
 def test_they_are_masked_before_they_leave_the_node(job, monkeypatch):
-    monkeypatch.setattr(api, "released", lambda value, redact: value)
+    monkeypatch.setattr(api, "released_live", lambda value, redact: value)
     seen = repr(api.collect(job.id, settings={"rmgr": "local"}))
     assert "/<masked>.pipe" in seen and not leaks(seen)
 
