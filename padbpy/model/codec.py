@@ -11,7 +11,9 @@ import ast
 import dataclasses
 import reprlib
 import sys
+from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
 
 from padbpy.model.text import MARKS
@@ -57,8 +59,8 @@ def pack(value: Any) -> Any:
         return value
     if kind is dict:
         return {key: pack(item) for key, item in value.items()}
-    items = value if kind is tuple else [getattr(value, name) for name, _ in _defaults(kind)]
-    return [item if type(item) in _PLAIN else pack(item) for item in items]
+    items = value if kind is tuple else _getter(kind)(value)
+    return [item if type(item) in _PLAIN else pack(item) for item in items] if items else []
 
 
 def unpack(kind: type[T], data: Any) -> T:
@@ -71,8 +73,20 @@ def unpack(kind: type[T], data: Any) -> T:
 
 
 @cache
+def _fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(kind)
+
+
+@cache
 def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
     return tuple((field.name, field.default) for field in dataclasses.fields(kind))
+
+
+@cache
+def _getter(kind: type) -> Callable[[Any], Sequence[Any]]:
+    """Of the values of all its fields. `attrgetter` gives a tuple only for two or more."""
+    names = [name for name, _ in _defaults(kind)]
+    return attrgetter(*names) if names[1:] else lambda one: [getattr(one, name) for name in names]
 
 
 @cache
@@ -107,7 +121,7 @@ def _in_order(kind: type, data: Any) -> list[Any]:
     if type(data) is not dict:
         _refuse(data, kind.__name__)
     values = []
-    for field in dataclasses.fields(kind):
+    for field in _fields(kind):
         if field.name in data:
             values.append(data.pop(field.name))
         elif field.default_factory is not dataclasses.MISSING:

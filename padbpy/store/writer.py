@@ -79,4 +79,5 @@ def _rank(rank: Rank, stacks: _Stacks) -> list[Any]:
 
 
 def _row(item: Rank | Thread, kind: str, blank: str) -> list[Any]:
-    return [None if name == blank else pack(getattr(item, name)) for name in form.COLUMNS[kind]]
+    values = [None if name == blank else getattr(item, name) for name in form.COLUMNS[kind]]
+    return list(pack(tuple(values)))
