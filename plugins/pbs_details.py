@@ -10,6 +10,8 @@ from padbpy import hostlist
 from padbpy.errors import UsageError
 from padbpy.model.details import Details, Placement, Priority
 from padbpy.model.ranges import fold, spans
+from padbpy.privacy.masking import masked
+from padbpy.privacy.secrets import Secrets
 from padbpy.rmgr import Job
 
 from . import moments, pbs_reasons
@@ -42,7 +44,7 @@ def details(manager: Pbs, job: Job) -> Details:
         nodes=len(job.hosts) or nodes,
         cpus=cpus,
         memory_bytes=_memory(record, cpus),
-        command=_command(record, job.name),
+        command=masked(_command(record, job.name), _secrets(record)),
         folder=_folder(record),
         placement=placement,
         gpus=integer(only(record, "resource_list.ngpus")) or None,
@@ -97,6 +99,14 @@ def _command(record: Record, name: str | None) -> str | None:
         script = "=" not in last and (last.endswith((".sh", ".pbs")) or last.split("/")[-1] == name)
         given = f"{given[: variables.end()]} ..." + f" {last}" * script
     return f"qsub {given}" if given else None
+
+
+def _secrets(record: Record) -> Secrets:
+    """Unlike Slurm, PBS shows the job's environment to its owner."""
+    entries = re.split(r"(?<!\\),", only(record, "variable_list") or "")
+    secrets = Secrets()
+    secrets.learn_environment(re.sub(r"\\(.)", r"\1", one).partition("=")[::2] for one in entries)
+    return secrets
 
 
 def _untagged(text: str) -> str:

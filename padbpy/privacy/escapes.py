@@ -11,10 +11,12 @@ _ESCAPE = (
     rf"""(?:["'], )?'(?P<repeated>{_CHARACTER})' <repeats (?P<times>\d{{1,9}}) times>"""
     r"""(?:, "|, (?='))?"""
     rf"|(?<!\d)-?\d{{1,3}} '(?P<element>{_CHARACTER})'(?:, (?=-?\d))?"  # of a std::vector<char>
+    rf"|(?<=[( ])'(?P<letter>{_CHARACTER})'(?:, (?=')|(?=\)|\.\.\.))"  # of an array in Fortran
     r"""|(?P<quote>'\\''|'"'"'|'')"""
     r"|\\[0-7]{3}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\."
 )
 _PERCENT = "%[0-9a-fA-F]{2}"
+_CODE = r"(?<=[{( ])(?P<code>\d{2,3})(?:, (?=\d)|(?![\w.]))"  # of an array of integers
 _CONTROLS = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v"))
 _MOST_REPEATS = 256
 
@@ -31,7 +33,11 @@ class Reading(NamedTuple):
 def readings(text: str) -> Iterator[Reading]:
     """The text as it stands, and then with each kind of escape that it has undone."""
     yield Reading(text, range(len(text)), range(1, len(text) + 1))
-    for pattern, likely in ((_ESCAPE, "\\" in text or "'" in text), (_PERCENT, "%" in text)):
+    for pattern, likely in (
+        (_ESCAPE, "\\" in text or "'" in text),
+        (_PERCENT, "%" in text),
+        (_CODE, text.count(", ") > 2),
+    ):
         if likely and (matches := list(re.finditer(pattern, text))):
             yield _undone(text, matches)
 
@@ -56,7 +62,9 @@ def _meaning(escape: re.Match[str]) -> str:
     parts = escape.groupdict()
     if parts.get("quote"):
         return "'"
-    written = parts.get("repeated") or parts.get("element") or escape[0]
+    if parts.get("code"):
+        return chr(int(parts["code"]))
+    written = parts.get("repeated") or parts.get("element") or parts.get("letter") or escape[0]
     return _character(written) * min(int(parts.get("times") or 1), _MOST_REPEATS)
 
 

@@ -28,8 +28,11 @@ def masked(value: T, secrets: Secrets, *, labels: bool = False, also: Rules | No
     """
     name, data = partial(_text, secrets, in_name=True), partial(_text, secrets)
     rules: Rules = {
-        **dict.fromkeys(("Name", "Title", *["Label"] * labels), name),
-        **dict.fromkeys(("CommandLine", "ErrorLine", "Data"), data),
+        **dict.fromkeys(("Name", *["Label"] * labels), name),
+        **dict.fromkeys(("ErrorLine", "Data"), data),
+        # These come from the scheduler, so no agent has searched them for the job's secrets.
+        "Title": lambda text: name(_without_random_words(text) if " " in text else text),
+        "CommandLine": lambda text: data(_without_random_words(text)),
         "Code": partial(_text, secrets, code=True),
         "Argument": partial(_arguments, secrets),
         Variable: partial(_variable, secrets),
@@ -46,6 +49,10 @@ def _text(secrets: Secrets, text: str, *, in_name: bool = False, code: bool = Fa
     secrets.learn_spans(text, spans)
     spans += secrets.copies(text, in_name=in_name)
     return _covered(text, spans) if spans else text
+
+
+def _without_random_words(line: str) -> str:
+    return _covered(line, patterns.random_words(line))
 
 
 def _variable(secrets: Secrets, variable: Variable) -> Variable:

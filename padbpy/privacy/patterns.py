@@ -85,6 +85,14 @@ def in_arguments(argv: Sequence[str]) -> Iterator[Span]:
     yield from in_text(" ".join(argv))
 
 
+def random_words(line: str) -> Iterator[Span]:
+    """Words that change between capitals, small letters and digits more often than names do."""
+    for word in re.finditer(r"(?<![^\s=])[\w+-]{20,}=*(?!\S)", line):
+        kinds = re.findall(r"[A-Z][a-z]{2,}|([A-Z]+)|([a-z]+)|(\d+)", word[0])
+        if len(kinds) > 0.4 * len(word[0]) and all(map(any, zip(*kinds))):
+            yield word.span()
+
+
 def _marks(name: str, value: str) -> bool:
     named = re.fullmatch(r"[\w.+-]{1,200}", name)
     return bool(named) and is_secret(grade_of(name), value, expanded=True)

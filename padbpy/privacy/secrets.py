@@ -13,6 +13,7 @@ from padbpy.privacy.patterns import Span
 
 _SHORTEST = 4  # anything shorter turns up everywhere by chance
 _SHORTEST_NUMBER = 6
+_TELLING = 6  # a shorter piece of a secret gives little away
 _DISTINCT = 8  # from this length, a match is no accident unless it is a word
 _CERTAIN = 16
 _LONGEST = 16 << 10
@@ -107,7 +108,8 @@ def _is_copy(text: str, start: int, end: int, secret: str, in_name: bool) -> boo
         alone = not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
         return alone and not (in_name and plain)
     common = len(set(piece)) < 5 or re.fullmatch(_WORDS if in_name else _ONE_WORD, piece)
-    if len(piece) >= _DISTINCT and not common:
+    likely = in_name or re.fullmatch("[0-9a-fx]+", piece)  # as part of an address, say
+    if len(piece) >= (_DISTINCT if likely else _TELLING) and not common:
         return True
     # What is left of it in a buffer that was too small, or where gdb or padbpy cut it.
     if not secret.startswith(piece):
@@ -115,4 +117,6 @@ def _is_copy(text: str, start: int, end: int, secret: str, in_name: bool) -> boo
     if text.startswith(("...", '"...', "'..."), end):
         return True
     at_the_end = text[end : end + 1] in ("", '"', "'", "\0")
-    return at_the_end and (len(piece) >= _DISTINCT and not in_name if common else len(piece) >= 6)
+    return at_the_end and (
+        len(piece) >= _DISTINCT and not in_name if common else len(piece) >= _TELLING
+    )

@@ -30,6 +30,15 @@ def ask(cluster, job_id):
     return cluster.padbpy("--current-command", "--json", job_id).document
 
 
+def test_secrets_are_masked_though_only_the_job_has_them(cluster):
+    cluster.shell('printf \'#!/bin/bash\\nsh -c "sleep 600; :" "$@"\\n\' > ~/secret.sh')
+    job_id = cluster.shell(
+        "cd; DB_PASS=hunter22 sbatch --parsable -o /dev/null --mem=50 -w v5 secret.sh hunter22"
+    )
+    wait_for(lambda: sleeping(cluster, 600), "the job")
+    assert ask(cluster, job_id)["commands"][0]["argv"][-1] == "<masked>"
+
+
 def test_the_second_of_three_lines_and_not_a_neighbours(cluster):
     text = '#!/bin/bash\nsleep 0\nsleep 600 "$((1 + 1))"\nsleep 600 2\n'
     first = submit(cluster, text, "-N2 -w v5,v6")

@@ -188,6 +188,11 @@ def test_no_variable_is_given_away(commands):
     assert "secret" not in repr(pbs) + repr(slurm)
 
 
+def test_a_copy_of_a_secret_variable_is_masked_in_the_command(commands):
+    fields = (r"Variable_List = N=4,DB_PASS=hunter\,2", "Submit_arguments = -F hunter,2 go.sh")
+    assert seen(commands, qstat("Q", *fields), "77").details.command == "qsub -F <masked> go.sh"
+
+
 @given(st.text("abcn019/+*,-:=@[] \n\\"), st.sampled_from("QHWT"))
 def test_any_text_is_read(text, letter):
     keys = ("exec_host", "depend", "hold_types", "comment", "execution_time", "submit_args")

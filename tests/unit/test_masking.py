@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from padbpy.model.commands import Descendant
+from padbpy.model.job import Job
 from padbpy.model.snapshot import Excerpt, Note
 from padbpy.model.stack import Variable
 from padbpy.privacy.masking import masked
@@ -185,6 +186,8 @@ def test_a_variable_is_known_by_its_name_and_its_copies_go_too():
         ('a"b\\c\td9é', '"«a\\"b\\\\c\\td9\\303\\251»"'),
         ("ab" + "x" * 12 + "cd", '"«ab", \'x\' <repeats 12 times>, "cd»"'),
         ("pw42z", "{«112 'p', 119 'w', 52 '4', 50 '2', 122 'z'»}"),
+        ("pw42z", "(«'p', 'w', '4', '2', 'z'»)"),
+        ("pw42z", "{7, «112, 119, 52, 50, 122»}"),
         ("it's4me", "'«it''s4me»   '"),
         ("tiger", '"«tiger»" "tigers"'),
         ("training-run-7f3a", '"a training step" run-1'),
@@ -200,6 +203,12 @@ def test_a_name_may_share_a_word_with_a_secret():
     assert name("/src/test/test.c", PASSWORD="test") == "/src/test/test.c"
     assert name("/data/my-project", SECRET="my-project-x81kq") == "/data/my-project"
     assert name("/tmp/hunter2.lock", PASSWORD="hunter2") == "/tmp/<masked>.lock"
+
+
+def test_what_only_the_scheduler_saw_loses_words_that_look_random():
+    harmless = "ResNet50ImageNet2024Run7 0123456789abcdef0123456789abcdef run_2024-01-02_lr1e-3_B64"
+    job = Job("1", "lsf", "running", None, (), f"./up {TOKEN} {harmless}")
+    assert masked(job, Secrets()).name == f"./up <masked> {harmless}"
 
 
 def test_a_password_within_any_variable_is_known():
