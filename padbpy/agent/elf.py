@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
 _DT_STRTAB, _DT_SYMTAB = 5, 6
-_SHT_SYMTAB, _SHT_DYNSYM = 2, 11
+_SHT_SYMTAB, _SHT_RELA, _SHT_DYNSYM = 2, 4, 11
+_GOT_SLOTS = (6, 7, 1025, 1026)  # GLOB_DAT and JUMP_SLOT, on x86-64 and on Arm
 _NT_GNU_BUILD_ID = 3
 _LARGEST_TABLE = 256 << 20
 
@@ -136,6 +137,22 @@ class ElfFile:
             for section in self.sections
             if section.type == kind
         ] or self._dynamic_symbols()
+
+    @cached_property
+    def imports(self) -> dict[int, tuple[str, int]]:
+        """By GOT slot: the symbol's name, and its address if this file defines it."""
+        imports = {}
+        for section in self.sections:
+            if section.type != _SHT_RELA or not self.symbol_tables:
+                continue
+            symbols, strings = self.symbol_tables[0]
+            table = self.read(section.offset, section.size)
+            for slot, kind, index in struct.iter_unpack("<QII8x", table[: len(table) // 24 * 24]):
+                if kind in _GOT_SLOTS and 24 * index + 24 <= len(symbols):
+                    at, defined, address = struct.unpack_from("<I2xHQ", symbols, 24 * index)
+                    name = strings[at : strings.find(b"\0", at)].decode(errors="replace")
+                    imports[slot] = name, address if defined else 0
+        return imports
 
     def _dynamic_symbols(self) -> list[tuple[bytes, bytes]]:
         """The exported symbols of a file with no section headers."""

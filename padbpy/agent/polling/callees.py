@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
@@ -15,7 +14,6 @@ from padbpy.agent.calls.x86_blocks import Block, Graph, Instruction, Opaque
 from padbpy.agent.images import Image
 from padbpy.agent.polling.polls import POLLS
 
-_SHT_RELA, _GLOB_DAT, _JUMP_SLOT = 4, 6, 7
 _DEEPEST = 6
 _LARGEST_CALLEE = 4096  # bytes
 _MOST_CALLEES = 200  # read for one question
@@ -50,8 +48,7 @@ class Summary(NamedTuple):
 class Program:
     def __init__(self, image: Image) -> None:
         self.code = code_of(image)
-        self._elf = image.elf
-        self._imports = self._read_imports()
+        self._imports = image.elf.imports
         self._static = any(map(image.elf.symbol, ("MPI_Init", "nanosleep")))
         self._blocks: dict[int, dict[int, Block]] = {}
         self._callees: dict[int, Callee] = {}
@@ -122,21 +119,6 @@ class Program:
     def _imported(self, slot: int) -> Callee:
         name, address = self._imports.get(slot, ("", 0))
         return _named(name) or Callee("own" if address else "unknown", address)
-
-    def _read_imports(self) -> dict[int, tuple[str, int]]:
-        """By GOT slot: the symbol's name, and its address if this image defines it."""
-        imports = {}
-        for section in self._elf.sections:
-            if section.type != _SHT_RELA or not self._elf.symbol_tables:
-                continue
-            symbols, strings = self._elf.symbol_tables[0]
-            table = self._elf.read(section.offset, section.size)
-            for slot, kind, index in struct.iter_unpack("<QII8x", table):
-                if kind in (_GLOB_DAT, _JUMP_SLOT):
-                    at, defined, address = struct.unpack_from("<I2xHQ", symbols, 24 * index)
-                    name = strings[at : strings.find(b"\0", at)].decode(errors="replace")
-                    imports[slot] = name, address if defined else 0
-        return imports
 
 
 @cache
