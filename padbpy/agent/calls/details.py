@@ -120,7 +120,7 @@ class Details:
             return None
         if self._handle == self._dialect.world and comm.members is None:
             return rank
-        return member(comm.remote_members or comm.members, rank)
+        return None if comm.foreign else member(comm.remote_members or comm.members, rank)
 
     def _bytes(self) -> int | None:
         large = any(binding == "large" for binding, _ in self._layers)
