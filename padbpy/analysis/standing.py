@@ -40,6 +40,9 @@ class Standings:
         self.unsure: set[int] = set()  # in the same place each time, but with no proof of stillness
         self.entered: dict[Group, list[int]] = defaultdict(list)
         self.moved = False
+        # Those whose wait something other than a rank could end: see `Activity`.
+        self.ticking = {r.rank for r in snapshot.ranks if r.activity and r.activity.ticking}
+        self.listening = {r.rank for r in snapshot.ranks if r.activity and r.activity.listening}
         for rank in snapshot.ranks:
             self.of[self._standing(rank)].add(rank.rank)
         if len(self.ranks) < self.size:

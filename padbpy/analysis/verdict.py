@@ -18,15 +18,14 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return Diagnosis("unknown", doubt="suspended")
     standings = Standings(snapshot)
     graph = WaitGraph(standings)
-    return _deadlock(standings, graph) or _hold_up(standings, graph)
+    found = _deadlock(standings, graph) or _hold_up(standings, graph)
+    active = _all(standings, "moving", "working", "unknown") if found.verdict == "hung" else ()
+    return replace(found, active=tuple(sorted(active)))
 
 
 def _deadlock(standings: Standings, graph: WaitGraph) -> Diagnosis | None:
     """Ranks that stay stuck whatever the rest do. Each pass gives up one more hope for them."""
-    waiting = standings.of["waiting"]
-    activities = [(rank, standings.ranks[rank].activity) for rank in waiting]
-    ticking = {rank for rank, one in activities if one and one.ticking}
-    listening = {rank for rank, one in activities if one and one.listening}
+    ticking, listening = standings.ticking, standings.listening
     able = _all(standings, "moving", "working", "unknown", "blocked")
     hopes = [(set(), True), (listening | standings.of["stopped"], False), (ticking, False)]
     for index, (given_up, permanent) in enumerate(hopes):
@@ -40,12 +39,18 @@ def _deadlock(standings: Standings, graph: WaitGraph) -> Diagnosis | None:
         blame = Blame(standings, stuck, stuck | fallen)
         findings = _causes(standings, blame.ends() - standings.of["finalizing"]) + blame.findings()
         found = _diagnosis("hung", findings, stuck)
-        if blame.rests_on(standings.unsure):
+        if blame.rests_on(standings.unsure) or _may_be_receiving(standings, stuck, blame.ends()):
             return replace(found, verdict="unknown", doubt="unseen")
         if given_up is ticking:
             return replace(found, verdict="unknown", doubt="ticking")
         return replace(found, permanent=permanent)
     return None
+
+
+def _may_be_receiving(standings: Standings, stuck: set[int], awaited: set[int]) -> bool:
+    """MPI_Finalize still delivers what was sent, so waiting for it takes proof of silence too."""
+    queues = (standings.ranks[rank].queues for rank in awaited & standings.of["finalizing"])
+    return not stuck.isdisjoint(standings.unsure) and any(not q or q.sends != () for q in queues)
 
 
 def _hold_up(standings: Standings, graph: WaitGraph) -> Diagnosis:
@@ -82,7 +87,10 @@ def _hold_up(standings: Standings, graph: WaitGraph) -> Diagnosis:
         found = because("hung", awaited & halted or halted)
         if blame.rests_on(standings.unsure):
             return replace(found, verdict="unknown", doubt="unseen")
-        return replace(found, permanent=halted <= of["crashed"])
+        if standings.ticking & halted:
+            return replace(found, verdict="unknown", doubt="ticking")
+        wakeable = standings.ticking or standings.listening
+        return replace(found, permanent=halted <= of["crashed"] and not wakeable)
     finalizing = [Finding("entered", tuple(sorted(of["finalizing"])))] if of["finalizing"] else []
     return because("unknown", awaited & of["dead"], *(unexplained or finalizing))
 

@@ -57,7 +57,9 @@ def calls_of(rank: Rank) -> list[MpiCall]:
 def waiting(rank: Rank) -> Waiting:
     found, queues = Waiting(), rank.queues or _UNKNOWN
     calls = calls_of(rank)
-    found.free = not calls
+    # A loop may poll more communicators than the one at which it was caught.
+    polling = bool(rank.activity and rank.activity.doing == "polling")
+    found.free = not calls or (polling and _reaches_out(None, queues))
     for call in calls:
         kind = family(call.name)
         if kind == "collective":

@@ -45,8 +45,9 @@ class Activity:
     detail: Name | None = None
     wait: Wait | None = None  # where it is blocked
     holder: Name | None = None  # who has the lock, or the child, that it is blocked on
-    ticking: bool = False  # another thread wakes now and then, and could end its wait
-    listening: bool = False  # another thread waits for the outside world, and could too
+    ticking: bool = False  # a timer, or a thread that wakes now and then, could end its wait
+    listening: bool = False  # something less likely could, such as a signal or outside input
+    waker: Name | None = None  # which, in words
 
     @property
     def moved(self) -> bool:

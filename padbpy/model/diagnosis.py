@@ -53,3 +53,4 @@ class Diagnosis:
     waiting: tuple[int, ...] = ()  # ranks that only wait behind the suspects
     # Why what looks like a deadlock is not called one.
     doubt: Literal["unseen", "ticking", "suspended"] | None = None
+    active: tuple[int, ...] = ()  # beside a hang: the ranks that work, or may

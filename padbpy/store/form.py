@@ -13,7 +13,7 @@ from padbpy.model.stack import Thread, Wait
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
-SCHEMA = 1
+SCHEMA = 2
 
 MOST_BYTES = 1 << 30
 MOST_RANKS = 2_000_000
@@ -28,4 +28,5 @@ COLUMNS = {
     for kind in (*_ROWS, Probed, Fields, Output)
 }
 THREADS = COLUMNS["Rank"].index("threads")
+ACTIVITY = COLUMNS["Rank"].index("activity")
 FRAMES = COLUMNS["Thread"].index("frames")  # which holds an index into the file's `stacks`

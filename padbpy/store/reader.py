@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import reprlib
@@ -106,6 +107,8 @@ def _saved(document: Any, name: str) -> Saved:
     if type(schema) is not int or type(count) is not int or schema < 1:
         raise Malformed("its schema and rank_count must be whole numbers, the first from 1")
     _check_head(schema, count, name)
+    if schema == 1:
+        _from_version_1(document)
     if document.pop("columns", None) != form.COLUMNS:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
@@ -114,6 +117,16 @@ def _saved(document: Any, name: str) -> Saved:
     if (listed := sum(len(one.ranks) for one in saved.snapshots())) != count:
         raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
+
+
+def _from_version_1(document: dict[str, Any]) -> None:
+    """An activity had no `waker`. What does not fit is left for the checks that follow."""
+    with contextlib.suppress(KeyError, IndexError, TypeError, AttributeError):
+        document["columns"]["Activity"].append("waker")
+        for snapshot in (one for report in document["reports"] for one in report["snapshots"]):
+            for row in snapshot["ranks"]:
+                if row[form.ACTIVITY] is not None:
+                    row[form.ACTIVITY].append(None)
 
 
 def _check_head(schema: int, ranks: int, name: str) -> None:

@@ -17,12 +17,12 @@ from padbpy.views.terminal import Prose
 _MOST_FINDINGS = 3
 _MOST_PLACES = 2
 _AT_WORK = ("busy", "computing", "io", "sleeping", "helper")
+_BLOCKED = ("blocked", "uninterruptible")
 _COLOURS = {"hung": "red", "slow": "yellow", "progressing": "green", "unknown": "magenta"}
 _DOUBTS = {
     "unseen": "padbpy cannot see this transport's traffic, and a healthy exchange can look the "
     "same. If the program's output has stopped too, it is a deadlock.",
-    "ticking": "One of them has another thread in a short sleep, which MPI_THREAD_MULTIPLE would "
-    "let end the wait. If that thread sends nothing, it is a deadlock.",
+    "ticking": "If that does not end it, the job is hung.",
     "suspended": "The scheduler has suspended the job. Look again once it has resumed.",
 }
 _REMEDIES = {
@@ -60,6 +60,8 @@ def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     whom = words.ranks(diagnosis.suspects) if len(diagnosis.suspects) == 1 else "them"
     yield from _behind([told.ranks[rank] for rank in diagnosis.waiting], whom)
     yield from _surroundings(snapshot, diagnosis, told.ranks)
+    woken = _waker(diagnosis, told.ranks)
+    yield from [woken] if woken else ()
     if diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
@@ -68,10 +70,22 @@ def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
         yield "That may yet end by itself: -Oprogress-window=30s watches for longer."
 
 
+def _waker(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> str | None:
+    """What keeps a hang from being certain, or from being permanent."""
+    timed = diagnosis.doubt == "ticking"
+    if not timed and (diagnosis.verdict != "hung" or diagnosis.permanent):
+        return None
+    for number in (*diagnosis.suspects, *ranks):
+        activity = ranks[number].activity if number in ranks else None
+        if activity and (activity.ticking if timed else activity.listening):
+            return f"Rank {number}'s wait could still be ended by {activity.waker or 'a thread'}."
+    return None
+
+
 def _is_outside(diagnosis: Diagnosis, told: evidence.Evidence) -> bool:
     rank = told.ranks.get(diagnosis.suspects[0]) if diagnosis.suspects else None
     activity = rank and rank.activity
-    return bool(activity and activity.doing != "stopped" and not activity.detail)
+    return bool(activity and activity.doing in _BLOCKED and not activity.detail)
 
 
 def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
@@ -91,7 +105,7 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
             else f"no messages moved {window}"
         )
     if diagnosis.verdict == "unknown":
-        seen = "it looks like a deadlock" if diagnosis.doubt in ("unseen", "ticking") else None
+        seen = "it looks hung" if diagnosis.doubt in ("unseen", "ticking") else None
         return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
     if moved or any(one.doing in _AT_WORK for one in activities):
         return "some ranks cannot go on, though others still work"

@@ -12,7 +12,7 @@ from typing import Optional
 import psutil
 import pytest
 
-from tests.jobs import MPICH, OPEN_MPI, build, make_idle, running
+from tests.jobs import MPICH, OPEN_MPI, Mpi, build, make_idle, running
 from tests.support import PROGRAMS, wait_for
 
 RANKS = 4
@@ -20,6 +20,14 @@ ALL = tuple(range(RANKS))
 MPIS = (OPEN_MPI, MPICH)
 SHORT_WINDOW = "-Oprogress-window=0.3s"
 DEBUG = ("-g", "-O0")
+_UDP = "udp;ofi_rxd"
+# libfabric's UDP provider, which needs no hardware. Debian's MPICH has no libfabric.
+OVER_UDP = {
+    **{"FI_UDP_IFACE": "lo", "FI_PROVIDER": _UDP},
+    **{"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "ofi", "OMPI_MCA_btl": "self"},
+    **{"OMPI_MCA_mtl_ofi_provider_include": _UDP},
+    **{"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"},
+}
 LIVES_ON = ("sh", "-c", '"$@"; sleep 3600', "sh")
 # The name by which mpi4py's wheel asks for each MPI, and Debian's name for it.
 _LIBRARIES = {OPEN_MPI: ("libmpi.so.40", "libmpi.so.40"), MPICH: ("libmpi.so.12", "libmpich.so.12")}
@@ -38,10 +46,14 @@ class Case:
     flags: tuple = DEBUG
     wrapper: tuple = ()
     cuda: bool = False  # the stand-in library's path is a further argument
+    only: Optional[Mpi] = None
+    ranks: int = RANKS
 
     @property
     def name(self):
-        return "-".join([Path(self.source).stem.removeprefix("verdict_"), *self.arguments])
+        stem = Path(self.source).stem.removeprefix("verdict_")
+        language = ["python"] if self.is_python and stem == "wakers" else []
+        return "-".join([*language, stem, *self.arguments])
 
     @property
     def is_python(self):
@@ -80,12 +92,24 @@ def progressing(program):
     return _case(program, ("progressing",), (), permanent=False)
 
 
+def healthy(program, **more):
+    """Written to look hung."""
+    verdicts = ("slow", "progressing", "unknown")
+    return _case(program, verdicts, (), may_name=ALL, permanent=False, **more)
+
+
+def awaits_outsider(program, waker):
+    """Hung unless some other process acts, which nothing shows that it will."""
+    return hung(program, [0, 1], permanent=False, words=(waker,))
+
+
 def in_cuda(program):
     expected = {"may_name": (1,), "permanent": False, "words": ("CUDA",)}
     return _case(program, ("slow", "unknown"), (), cuda=True, **expected)
 
 
 _OPENMP = (*DEBUG, "-fopenmp")
+_SPINNING_THREADS = ("env", "OMP_WAIT_POLICY=active", "GOMP_SPINCOUNT=infinite")
 
 BASIC = [
     hung("receive_ring.c", ALL),
@@ -145,7 +169,7 @@ FURTHER = [
     slow("verdict_stragglers.c writing", [2], flags=_OPENMP),
     slow("verdict_stragglers.c in_local_call", [2], flags=_OPENMP),
     slow("verdict_threads.c late_sender", [1]),
-    hung("verdict_threads.c heartbeat", [0, 1]),
+    hung("verdict_threads.c heartbeat", [0, 1], permanent=False, words=("timed sleep",)),
     hung("verdict_fortran.f90 ring", ALL),
     hung("verdict_fortran.f90 extra_reduce", [3], words=("MPI_Allreduce",)),
     hung("verdict_python.py ring", ALL),
@@ -161,7 +185,48 @@ FURTHER = [
     progressing("verdict_healthy.c fences"),
 ]
 
-CASES = {case.name: case for case in BASIC + FURTHER}
+_WAKERS_IN_C = (
+    "interval_timer posix_timer timerfd awaited_alarm signal_from_child unasked_worker paused "
+    "flag_from_handler flag_from_thread flag_from_outside jump_from_handler deadline"
+)
+_WAKERS_IN_PYTHON = (
+    "timer daemon_thread event_loop child_with_answer alarm_raises alarm_sets_flag "
+    "alarm_beside_thread flag_from_outside finalize_hook"
+)
+_CALLBACKS = (
+    "finalize_computes finalize_sleeps free_computes reduction error_handler signal_handler"
+)
+
+DECEPTIVE = [
+    progressing("healthy_token_ring.c"),
+    progressing("healthy_long_exchange.c"),
+    slow("healthy_finalize_flush.c", [0], words=("writing",)),
+    healthy("healthy_signal_thread.c", words=("SIGALRM",)),
+    healthy("healthy_timer_server.c", words=("timerfd",)),
+    healthy("healthy_spawned_pool.c", only=OPEN_MPI, ranks=1),
+    *(healthy(f"verdict_wakers.c {mode}") for mode in _WAKERS_IN_C.split()),
+    *(healthy(f"verdict_wakers.py {mode}") for mode in _WAKERS_IN_PYTHON.split()),
+    *(slow(f"verdict_callbacks.c {mode}", [0]) for mode in _CALLBACKS.split()),
+    awaits_outsider("verdict_wakers.c usr1_from_outside", "handler"),
+    awaits_outsider("verdict_wakers.c term_from_outside", "SIGTERM"),
+    awaits_outsider("verdict_wakers.c shared_semaphore", "waits for input"),
+    awaits_outsider("verdict_wakers.c socket_from_outside", "waits for input"),
+    awaits_outsider("verdict_wakers.c unasked_sleeper", "timed sleep"),
+    awaits_outsider("verdict_wakers.py interrupt_raises", "signal handler"),
+]
+
+# Threads, handlers and children that cannot end a wait.
+ORDINARY = [
+    hung("verdict_ordinary.c openmp_pool", ALL, flags=_OPENMP),
+    hung("verdict_ordinary.c openmp_barrier", ALL, flags=_OPENMP, wrapper=_SPINNING_THREADS),
+    hung("verdict_ordinary.c thread_pool", ALL, flags=_OPENMP),
+    hung("verdict_ordinary.c crash_handlers", ALL, flags=_OPENMP),
+    hung("verdict_ordinary.c idle_child", ALL, flags=_OPENMP),
+    hung("verdict_python.py idle_pool", ALL),
+    hung("verdict_python.py polled_ring", ALL),
+]
+
+CASES = {case.name: case for case in BASIC + FURTHER + DECEPTIVE + ORDINARY}
 
 
 def matrix(names, by_default):
@@ -177,19 +242,21 @@ def matrix(names, by_default):
         )
         for name in names
         for mpi in MPIS
+        if CASES[name].only in (None, mpi)
     ]
 
 
 @contextlib.contextmanager
-def started(case, mpi, ranks=RANKS, idle=True):
+def started(case, mpi, ranks=None, idle=True, environ=None):
     """The case's job on this machine, in a folder of its own."""
+    ranks = ranks if ranks and case.ranks == RANKS else case.ranks
     with tempfile.TemporaryDirectory(prefix="padbpy-tests-") as folder:
-        command = case.command(case.program(mpi), python_on(mpi, folder))
+        command = case.command(case.program(mpi), case.is_python and python_on(mpi, folder))
         if case.cuda:
             library = build("verdict_cuda.c", flags=("-shared", "-fPIC"))
             command.append(shutil.copy(library, f"{folder}/libcuda.so.1"))
         argv = [mpi.tool("mpirun"), *mpi.flags, "-n", ranks, *command]
-        with running(argv, ranks, cwd=folder) as job:
+        with running(argv, ranks, environ, cwd=folder) as job:
             if idle:
                 for pid in family(job):
                     make_idle(pid)
@@ -212,17 +279,20 @@ def check(case, ask, seconds=20):
         nonlocal result
         result = ask()
         assert "Traceback" not in result.err and result.out, result.err
-        diagnosis = result.document["diagnosis"]
-        if diagnosis["verdict"] == "hung" and "hung" not in case.verdicts:
-            pytest.fail(f"a job that is not hung was called hung: {diagnosis}")
+        diagnosis = result.documents[0]["diagnosis"]
+        for one in (document["diagnosis"] for document in result.documents):
+            if one["verdict"] == "hung" and "hung" not in case.verdicts:
+                pytest.fail(f"a job that is not hung was called hung: {one}")
+            if one["permanent"] and case.permanent is False:
+                pytest.fail(f"a wait that can end was called permanent: {one}")
         return diagnosis["verdict"] in case.verdicts
 
     try:
         wait_for(settled, " or ".join(case.verdicts), seconds)
     except AssertionError as error:
-        last = result.document["diagnosis"] if result and result.out else None
+        last = result.documents[0]["diagnosis"] if result and result.out else None
         raise AssertionError(f"{error}; the last diagnosis was {last}") from None
-    diagnosis = result.document["diagnosis"]
+    diagnosis = result.documents[0]["diagnosis"]
     suspects = set(diagnosis["suspects"])
     assert set(case.must_name) <= suspects <= {*case.must_name, *case.may_name}, diagnosis
     assert suspects or diagnosis["verdict"] not in ("hung", "slow"), diagnosis

@@ -34,6 +34,11 @@ def wheel(version="5.0.2"):
     return Mpi(f"mpich-wheel-{version}", f"{folder}/bin/", "")
 
 
+def mpich_over_udp():
+    """One with libfabric, which Debian's lacks."""
+    return wheel("4.3.2")
+
+
 @functools.cache
 def conda_forge(version):
     """Its compiler needs MPICH_CC, as it names the one that the package was built with."""

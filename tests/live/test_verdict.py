@@ -1,10 +1,15 @@
 """The verdict and its suspects, for real jobs on one node."""
 
+import dataclasses
+import socket
+
+import psutil
 import pytest
 
 from tests.command import Result, padbpy_argv
-from tests.hangs.cases import BASIC, CASES, SHORT_WINDOW, check, matrix, started
+from tests.hangs.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, check, matrix, started
 from tests.jobs import MPICH, OPEN_MPI
+from tests.live.mpich_builds import mpich_over_udp
 
 BY_DEFAULT = [
     *(case.name for case in BASIC),
@@ -18,12 +23,33 @@ BY_DEFAULT = [
     "threads-late_sender",
     "fortran-ring",
     "healthy-ping_pong",
+    "healthy_finalize_flush",
+    "wakers-usr1_from_outside",
+    "python-wakers-alarm_raises",
+    "ordinary-crash_handlers",
 ]
 
 
 @pytest.mark.parametrize(("case", "mpi"), matrix(CASES, BY_DEFAULT))
 def test_the_verdict(case, mpi):
     with started(case, mpi) as job:
+        check(case, lambda: Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
+
+
+@pytest.mark.parametrize(
+    ("name", "build_of"),
+    [
+        pytest.param(name, build_of, id=f"{name}-{mpi}", marks=pytest.mark.wide if wide else ())
+        for name in ("healthy_token_ring", "healthy_long_exchange", "healthy-ping_pong")
+        for mpi, build_of in (("openmpi", lambda: OPEN_MPI), ("mpich", mpich_over_udp))
+        for wide in [(name, mpi) != ("healthy_token_ring", "openmpi")]
+    ],
+)
+def test_a_healthy_loop_over_udp_is_not_hung(name, build_of):
+    case = dataclasses.replace(CASES[name], verdicts=("progressing", "unknown"), may_name=ALL)
+    with started(case, build_of(), environ=OVER_UDP) as job:
+        kinds = {one.type for one in psutil.Process(job.pids[0]).net_connections()}
+        assert socket.SOCK_DGRAM in kinds
         check(case, lambda: Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
 
 

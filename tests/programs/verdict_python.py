@@ -1,5 +1,6 @@
 """Modes as in verdict_modes.h, through mpi4py."""
 
+import concurrent.futures
 import os
 import socket
 import subprocess
@@ -15,6 +16,18 @@ def ring():
     world.recv(source=(world.rank - 1) % world.size)
 
 
+def idle_pool():
+    """The same, beside threads that have done their work."""
+    pool = concurrent.futures.ThreadPoolExecutor(2)
+    pool.submit(sum, ()).result()
+    ring()
+
+
+def polled_ring():
+    while not world.iprobe(source=(world.rank - 1) % world.size):
+        pass
+
+
 def straggler():
     """Rank 2 computes in the interpreter."""
     total = 0
@@ -28,7 +41,7 @@ def sleeping_child():
         subprocess.run(["sleep", "3600"], capture_output=True)
 
 
-mode = {"ring": ring, "straggler": straggler, "sleeping_child": sleeping_child}[sys.argv[1]]
+mode = globals()[sys.argv[1]]
 world.Barrier()
 os.write(1, f"ready {world.rank} {os.getpid()} {socket.gethostname()}\n".encode())
 mode()

@@ -2,11 +2,16 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
-from padbpy.agent.progress import network, traces
+from padbpy.agent.images import Images
+from padbpy.agent.progress import channels, network, traces
+from padbpy.agent.progress.signals import Signals
+from padbpy.agent.target import Target
 from padbpy.model.job import Marks
+from tests.jobs import running
 from tests.support import wait_for
 
 
@@ -15,10 +20,31 @@ def test_a_connection_counts_its_bytes():
         client = socket.create_connection(server.getsockname())
         with client, server.accept()[0] as accepted:
             inode = os.fstat(accepted.fileno()).st_ino
-            assert inode in network.endpoints(os.getpid()).sockets
             assert network.connections()[inode].received == 0
             client.sendall(b"x" * 123)
             wait_for(lambda: network.connections()[inode].received == 123, "the bytes to arrive")
+
+
+OPENERS = {
+    "pipe = os.pipe(); pair = socket.socketpair(); file = open('/dev/urandom')": set(),
+    "one = socket.create_server(('127.0.0.1', 0))": set(),
+    "one = socket.socket(type=socket.SOCK_DGRAM)": {"UDP"},
+    "one = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM); one.bind('')": {"UNIX"},
+}
+
+
+@pytest.mark.parametrize(("opener", "uncounted"), OPENERS.items())
+def test_what_is_not_known_to_be_harmless_may_carry_messages(opener, uncounted):
+    script = f"import os, socket; {opener}; print('ready 0', os.getpid(), flush=True); input()"
+    with running([sys.executable, "-c", script]) as job:
+        target = Target(job.pids[0], Images())
+        signals = Signals({target.pid: target}, lambda _: None)
+        signals.read()
+        signals.read()
+        assert channels.Survey(()).channels(target).uncounted == uncounted
+        assert signals.motion(target.pid) == ("unseen" if uncounted else "still")
+        assert (signals.totals(target.pid) is None) == bool(uncounted)
+        target.close()
 
 
 @pytest.mark.parametrize(("counts", "total"), [((3, 4), 7), ((0, 0), None), ((2**32 - 1, 4), None)])

@@ -52,9 +52,18 @@ def sample():
 def test_version_1_opens_whole(name):
     path = FOLDER / f"v1-{name}.json"
     assert VERSION_1[name].lower() in padbpy("-i", path).out.lower()
-    assert json.loads("".join(writer.chunks(reader.load(str(path))))) == json.loads(
-        path.read_text()
-    )
+    expected = {**json.loads(path.read_text()), "schema": form.SCHEMA, "columns": form.COLUMNS}
+    for one in (one for report in expected["reports"] for one in report["snapshots"]):
+        for row in one["ranks"]:
+            row[form.ACTIVITY] = row[form.ACTIVITY] and [*row[form.ACTIVITY], None]
+    assert json.loads("".join(writer.chunks(reader.load(str(path))))) == expected
+
+
+def test_version_2_opens_whole():
+    path = FOLDER / "v2-deadlock.json"
+    assert "a timer that sends it SIGALRM" in " ".join(padbpy("-i", path).out.split())
+    written = "".join(writer.chunks(reader.load(str(path))))
+    assert json.loads(written) == json.loads(path.read_text())
 
 
 def test_version_1_gives_its_verdict():
@@ -97,7 +106,7 @@ def test_a_truncated_file_is_called_so():
         ([1, 2], "JSON, but not a padbpy snapshot"),
         ({"schema": 1, "job": {}}, "output of --json"),
         (b'{"schema": 1}\n{"schema": 1}\n', "output of --json"),
-        ({"format": form.FORMAT, "schema": 2}, "newer padbpy"),
+        ({"format": form.FORMAT, "schema": form.SCHEMA + 1}, "newer padbpy"),
         (b'{"format": "padbpy snapshot", "schema": 9, "rank_count": 1, ?', "newer padbpy"),
         (b'{"format": "padbpy snapshot", "schema": 1, "rank_count": 2000001, ?', "2,000,000 ranks"),
         (b"[" * 100_000, "nested too deeply"),

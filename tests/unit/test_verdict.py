@@ -83,6 +83,12 @@ def test_waiting_for_a_finalized_rank_needs_no_signal():
     assert verdict(job(FINALIZE, BARRIER, BARRIER, activity=unseen)) == ("hung", [0])
 
 
+def test_a_finalized_rank_may_still_be_sending_unseen():
+    snapshot = job(FINALIZE, receive(0), activity=Activity("mpi", "unseen"))
+    ranks = tuple(replace(rank, queues=None) for rank in snapshot.ranks)
+    assert diagnose(replace(snapshot, ranks=ranks)).verdict == "unknown"
+
+
 def test_an_unseen_exchange_beside_a_finalized_rank_may_be_healthy():
     snapshot = job(receive("any"), receive(0), FINALIZE, activity=Activity("mpi", "unseen"))
     assert diagnose(snapshot).verdict == "unknown"
@@ -146,11 +152,33 @@ def test_another_launch_may_answer_a_wildcard():
     assert diagnose(job(receive("any"), receive(0), foreign=True)).verdict == "unknown"
 
 
+def test_a_loop_may_poll_another_launch_too():
+    polling = Activity("polling", "still")
+    assert diagnose(job(receive(1), receive(0), activity=polling)).verdict == "hung"
+    assert diagnose(job(receive(1), receive(0), activity=polling, foreign=True)).verdict != "hung"
+
+
 def test_other_threads_weaken_a_deadlock():
     ticking = diagnose(job(receive(1), receive(0), activity=replace(STILL, ticking=True)))
     assert (ticking.verdict, ticking.suspects) == ("unknown", (0, 1))
     listening = diagnose(job(receive(1), receive(0), activity=replace(STILL, listening=True)))
     assert (listening.verdict, listening.permanent) == ("hung", False)
+
+
+def test_the_report_names_what_could_end_the_wait():
+    woken = replace(STILL, listening=True, waker="its handler for SIGTERM")
+    shown = text(job(receive(1), receive(0), activity=woken))
+    assert "could still be ended by its handler for SIGTERM" in shown
+    assert "progress-window" not in shown
+
+
+def test_a_timer_may_end_a_wait_outside_mpi():
+    assert verdict(job(BARRIER, Activity("blocked", "still", ticking=True))) == ("unknown", [1])
+
+
+def test_ranks_that_may_work_beside_a_hang_are_listed():
+    found = diagnose(job(receive(1), receive(0), COMPUTING, BARRIER, None))
+    assert (found.verdict, found.active) == ("hung", (2, 4))
 
 
 def test_a_blocked_rank_is_only_slow_while_others_work():

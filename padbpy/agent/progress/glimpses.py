@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -13,21 +14,30 @@ from padbpy.agent.calls.entry import entries
 from padbpy.agent.examine import Examination
 from padbpy.agent.memory import PAGE
 from padbpy.agent.stacks.naming import Namer
-from padbpy.agent.stacks.unwind import Step
+from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.agent.target import Target
 from padbpy.model.calls import family
 from padbpy.model.stack import is_c_library, is_gpu, is_runtime
 
 _POLL = re.compile(r"MPI_(Test(all|any|some)?|Im?probe|Request_get_status|Win_test|Parrived)")
 _COPYING = re.compile(r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|MPIR_Typerep)")
+# What MPI runs while it waits, besides its runtime: drivers, and what intercepts the C library.
+_BENEATH_MPI = re.compile(
+    r"lib(mlx\d|efa|rdmacm|cxi|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|sharp"
+    r"|mxm|open_mpi|open-orte|pals|slurm|flux|numa|uring|[ath]san|\w+-fi\.|\w+-rdmav\d).*"
+)
+_MOST_FRAME_PAGES = 16
 
 
 class Glimpse(NamedTuple):
     steps: list[Step]
-    call: str | None  # the MPI function, unless it is one that cannot wait
+    whole: bool  # the outer frames were reached
+    # The MPI function, unless it is one that cannot wait or it is running the program's code.
+    call: str | None
     place: tuple[int, ...]  # return addresses, outside MPI
-    data: int | None  # in an MPI call, a checksum of the program's own frames
-    copying: bool  # MPI is moving or reducing data, not waiting
+    # In an MPI call: the program's registers by name, and its frames' checksums by address.
+    data: dict[str | int, int]
+    copying: bool = False  # MPI is moving or reducing data, not waiting
 
     @property
     def polling(self) -> bool:
@@ -37,6 +47,11 @@ class Glimpse(NamedTuple):
     def in_c_library(self) -> bool:
         image = self.steps[0].image
         return bool(image and is_c_library(image.name))
+
+    @property
+    def in_program(self) -> tuple[int, ...]:
+        """The addresses of the program's own frames."""
+        return tuple(one.pc for one in self.steps if one.image and is_programs(one.image.name))
 
     @property
     def gpu(self) -> str | None:
@@ -49,47 +64,68 @@ class Glimpse(NamedTuple):
         """The outermost signal frame."""
         return next((step for step in reversed(self.steps) if step.signal), None)
 
+    def is_like(self, other: Glimpse) -> bool:
+        """Whether all that both show is the same. A thread that was left asleep shows less."""
+        depth = None if self.whole and other.whole else min(len(self.place), len(other.place))
+        same_data = all(other.data.get(key, value) == value for key, value in self.data.items())
+        return (self.call, self.place[:depth]) == (other.call, other.place[:depth]) and same_data
+
 
 def glimpses(target: Target, seen: Examination, namer: Namer) -> dict[int, Glimpse]:
     """By tid, for the threads that have a stack."""
     return {
-        thread.tid: _glimpse(target, walk.steps, seen.capture.pages, namer)
+        thread.tid: _glimpse(target, walk, seen.capture.pages, namer)
         for thread, walk in zip(seen.capture.threads, seen.walks)
         if walk.steps
     }
 
 
-def _glimpse(target: Target, steps: list[Step], pages: dict[int, bytes], namer: Namer) -> Glimpse:
-    found = None
+def _glimpse(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -> Glimpse:
+    steps, whole, found = walk.steps, not walk.incomplete, None
     with suppress(ImportError):
         found = entries(target, steps)
-    if not found or family(found[0].function.name) == "local":
-        return Glimpse(steps, None, tuple(step.pc for step in steps), None, False)
-    inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
-    place = tuple(step.pc for step in outer)
-    return Glimpse(steps, found[0].function.name, place, _data(outer, pages), _copies(inner, namer))
+    if found and family(found[0].function.name) != "local":
+        inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
+        if not _calls_back(inner):
+            place, data = tuple(step.pc for step in outer), dict(_data(outer, pages))
+            return Glimpse(steps, whole, found[0].function.name, place, data, _copies(inner, namer))
+    return Glimpse(steps, whole, None, tuple(step.pc for step in steps), {})
 
 
-def _data(steps: Sequence[Step], pages: dict[int, bytes]) -> int | None:
+def _calls_back(inner: Sequence[Step]) -> bool:
+    """Whether MPI's frames lie under a signal handler, a hook or the program's own reduction."""
+    library = inner[-1].image  # which is the program, if that is linked statically
+    others = (step.image.name for step in inner if step.image and step.image is not library)
+    return any(step.signal for step in inner) or any(map(is_programs, others))
+
+
+@cache
+def is_programs(library: str | None) -> bool:
+    """Whether an executable or library is the program's, as against a runtime's or a driver's."""
+    if library is None:
+        return False
+    return not (is_runtime(library) or is_gpu(library) or _BENEATH_MPI.fullmatch(library))
+
+
+def _data(steps: Sequence[Step], pages: dict[int, bytes]) -> Iterator[tuple[str | int, int]]:
     assert NATIVE
     if not steps:
-        return None
-    low, high = steps[0].registers[NATIVE.sp], steps[-1].registers[NATIVE.sp]
-    total = zlib.crc32(repr([steps[0].registers.get(name) for name in NATIVE.preserved]).encode())
-    for start in range(low - low % PAGE, min(high, low + 16 * PAGE), PAGE):
-        if start not in pages:
-            return None
-        total = zlib.crc32(pages[start][max(0, low - start) : high - start], total)
-    return total
+        return
+    registers = steps[0].registers
+    yield from ((name, registers[name]) for name in NATIVE.preserved if name in registers)
+    bounds = [step.registers[NATIVE.sp] for step in steps]
+    room = _MOST_FRAME_PAGES * PAGE
+    for low, high in zip(bounds, bounds[1:]):
+        starts = range(low - low % PAGE, min(high, bounds[0] + room), PAGE)
+        if starts and all(start in pages for start in starts):
+            frame = b"".join(pages[start][max(0, low - start) : high - start] for start in starts)
+            yield low, zlib.crc32(frame)
 
 
 def _copies(inner: list[Step], namer: Namer) -> bool:
     top = inner[0]
     if top.image is None:
         return False
-    shared = inner[-1].image and is_runtime(inner[-1].image.name)
-    if shared and ".so" not in top.image.name and not is_runtime(top.image.name):
-        return True  # the program's own reduction
     namer.learn([top])
     name = namer.frames(top)[-1].function
     # The variants of memcpy have no names in a stripped C library. Its system calls have.

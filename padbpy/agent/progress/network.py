@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -18,31 +17,12 @@ _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2
 _ESTABLISHED, _SYN_SENT = 1, 2
 _HEADER, _INODE, _ATTRIBUTES = 16, 84, 88
 _UNACKED, _BYTES_ACKED = 24, 120  # in tcp_info. bytes_received follows, since Linux 4.1
-# Network cards that a process drives itself, out of the kernel's sight.
-_FABRIC = re.compile(r"/dev/(infiniband/|hfi|ipath|cxi|kgni|bxi|tofu)")
 
 
 class Connection(NamedTuple):
     sent: int
     received: int
     waiting: bool  # for the other end to accept it, or to acknowledge data
-
-
-class Endpoints(NamedTuple):
-    """What one process has open."""
-
-    sockets: frozenset[int]  # inodes
-    fabrics: frozenset[str]
-    visible: bool  # it is in the agent's network namespace
-
-
-def endpoints(pid: int) -> Endpoints:
-    files = procfs.descriptors(pid).values()
-    return Endpoints(
-        frozenset(int(file[8:-1]) for file in files if file.startswith("socket:[")),
-        frozenset(match[1] for file in files if (match := _FABRIC.match(file))),
-        os.readlink(f"/proc/{pid}/ns/net") == os.readlink("/proc/self/ns/net"),
-    )
 
 
 def connections() -> dict[int, Connection] | None:
@@ -53,6 +33,16 @@ def connections() -> dict[int, Connection] | None:
         return None
     with contextlib.suppress(OSError, struct.error):  # IPv6 may be turned off
         found.update(_dump(socket.AF_INET6))
+    return found
+
+
+def unread_datagrams() -> dict[int, int]:
+    """The bytes that wait in each UDP socket, by inode. Nothing counts those that were read."""
+    found = {}
+    for name in ("udp", "udp6"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            for row in map(bytes.split, procfs.read(f"/proc/net/{name}").splitlines()[1:]):
+                found[int(row[9])] = int(row[4].partition(b":")[2], 16)
     return found
 
 

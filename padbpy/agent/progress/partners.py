@@ -27,7 +27,7 @@ class Partners(NamedTuple):
 
 
 class Neighbourhood:
-    """The node's processes, read at most once and only if some thread is blocked."""
+    """The node's processes, read at most once and only if some rank waits."""
 
     def __init__(self, ranks: Mapping[int, int]) -> None:
         self._ranks = ranks  # by pid
@@ -52,6 +52,14 @@ class Neighbourhood:
         others = [one for one in near or family if one not in own and one not in self._ranks]
         meters = {one: usage.meters(one) for one in (*own, *others[:_MOST])}
         return Partners(tuple(direct), tuple(own), tuple(others[:_MOST]), meters)
+
+    def lively_descendant(self, pid: int) -> int | None:
+        """One that could act before the rank does, as a worker that awaits its orders cannot."""
+        for one in self._descendants(pid):
+            meters = usage.meters(one).items()
+            if not all(_awaits_family(one, tid, meter) for tid, meter in meters):
+                return one
+        return None
 
     def name(self, pid: int) -> str:
         if pid in self._ranks:
@@ -113,6 +121,16 @@ def at_work(partners: Partners) -> int | None:
         if pid in partners.own and (stirred or timed):
             return pid
     return None
+
+
+def _awaits_family(pid: int, tid: int, meter: usage.Meter) -> bool:
+    sleep = meter.sleep
+    if meter.state != "S" or sleep is None or usage.is_timed(sleep):
+        return False
+    if sleep.syscall in ("read", "readv"):
+        wait = syscalls.wait_of(pid, tid, sleep, None)
+        return bool(wait and wait.file and wait.file.startswith("pipe:"))
+    return sleep.syscall in ("futex", "wait4", "waitid")
 
 
 def _pipes(pid: int) -> list[int]:

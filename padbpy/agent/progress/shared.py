@@ -42,8 +42,12 @@ class SharedMemory:
         self._runs: dict[Segment, list[_Run]] = defaultdict(list)
         self._taken: dict[Segment, int] = defaultdict(int)  # a bit for each page of the file
         self._unread: set[Segment] = set()
+        self._users: dict[Segment, set[int]] = defaultdict(set)  # of files that are not read
         for target in targets:
             self._plan(target)
+        for segment, pids in self._users.items():
+            for pid in pids if len(pids) > 1 else ():
+                self.segments[pid].add(segment)
         room = _MOST_BYTES
         sizes = {segment: sum(run.size for run in runs) for segment, runs in self._runs.items()}
         for segment in sorted(sizes, key=sizes.__getitem__):
@@ -63,7 +67,10 @@ class SharedMemory:
         return sums
 
     def _plan(self, target: Target) -> None:
-        mappings = [one for one in target.maps.matching(" rw-s ") if _carries_messages(one)]
+        every = [m for m in target.maps.matching(" rw-s ") if not _NOT_MESSAGES.search(m.path)]
+        mappings = [one for one in every if _may_be_read(one)]
+        for one in set(every).difference(mappings):
+            self._users[(*one.file, one.path)].add(target.pid)
         self.segments[target.pid] = {(*one.file, one.path) for one in mappings}
         try:
             with open(f"/proc/{target.pid}/pagemap", "rb", buffering=0) as pagemap:
@@ -87,9 +94,8 @@ class SharedMemory:
         runs += (_Run(target, mapping.start + at * _PAGE, n * _PAGE) for at, n in _ones(fresh))
 
 
-def _carries_messages(mapping: Mapping) -> bool:
-    known = _IN_MEMORY.match(mapping.path) or _LIBRARY_FILE.match(mapping.path)
-    return bool(known) and not _NOT_MESSAGES.search(mapping.path)
+def _may_be_read(mapping: Mapping) -> bool:
+    return bool(_IN_MEMORY.match(mapping.path) or _LIBRARY_FILE.match(mapping.path))
 
 
 def _ones(bits: int) -> Iterator[tuple[int, int]]:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Hashable, Mapping
 from typing import Callable, NamedTuple
 
-from padbpy.agent.progress import network
+from padbpy.agent.progress import channels, network
 from padbpy.agent.progress.shared import Segment, SharedMemory
 from padbpy.agent.target import Target
 from padbpy.model.activity import Motion
@@ -16,8 +16,15 @@ class _Reading(NamedTuple):
     segments: dict[Segment, int]
     connections: dict[int, network.Connection] | None
     packets: int | None
-    endpoints: dict[int, network.Endpoints]  # by pid
+    datagrams: dict[int, int]
+    channels: dict[int, channels.Channels]  # by pid
     sequences: dict[int, Hashable | None]  # by pid
+
+    def tcp(self, pid: int) -> dict[int, network.Connection] | None:
+        own, every = self.channels.get(pid), self.connections
+        if own is None or not own.visible or every is None:
+            return None
+        return {inode: every[inode] for inode in sorted(own.sockets) if inode in every}
 
 
 class Signals:
@@ -30,53 +37,74 @@ class Signals:
         self._readings: list[_Reading] = []
 
     def read(self) -> None:
-        endpoints = {}
-        for pid in self._targets:
+        connections = network.connections()
+        survey, found = channels.Survey(connections or ()), {}
+        for pid, target in self._targets.items():
             with contextlib.suppress(OSError):
-                endpoints[pid] = network.endpoints(pid)
+                found[pid] = survey.channels(target)
+        uncounted = {name for one in found.values() for name in one.uncounted}
         self._readings.append(
             _Reading(
                 self._shared.read(),
-                network.connections(),
-                network.infiniband() if any(one.fabrics for one in endpoints.values()) else None,
-                endpoints,
+                connections,
+                network.infiniband() if channels.INFINIBAND in uncounted else None,
+                network.unread_datagrams() if uncounted & {"UDP", "UDPv6"} else {},
+                found,
                 {pid: self._sequence(target) for pid, target in self._targets.items()},
             )
         )
 
-    def sequence(self, pid: int) -> Motion:
-        """By the library's own count of this rank's messages."""
-        return _compare([reading.sequences[pid] for reading in self._readings])
-
-    def transport(self, pid: int) -> Motion:
-        """By all that could carry them. Shared memory carries other ranks' messages too."""
-        motions = {
+    def motion(self, pid: int) -> Motion:
+        """Any movement of the rank's own outweighs silence. Shared memory moves for others too."""
+        counted = _compare([reading.sequences[pid] for reading in self._readings])
+        own = {self._tcp(pid), self._uncounted(pid)}
+        if "moved" in (counted, *own):
+            return "moved"
+        shared = {
             _compare([reading.segments.get(segment) for reading in self._readings])
             for segment in self._shared.segments[pid]
         }
-        motions |= {self._tcp(pid), self._fabric(pid)}
         order: tuple[Motion, ...] = ("moved", "undelivered", "unseen")
-        return next((motion for motion in order if motion in motions), "still")
+        found: Motion = next((motion for motion in order if motion in own | shared), "still")
+        return "apart" if counted == "still" and found in ("moved", "unseen") else found
+
+    def totals(self, pid: int) -> object | None:
+        """From the latest reading, what changes with any message. None if some would not show."""
+        reading = self._readings[-1]
+        own, tcp, sequence = reading.channels.get(pid), reading.tcp(pid), reading.sequences[pid]
+        segments = {one: reading.segments.get(one) for one in sorted(self._shared.segments[pid])}
+        totals = (sequence, segments, _bytes(tcp))
+        if sequence is not None:
+            return totals
+        if own is None or tcp is None or None in segments.values():
+            return None
+        if own.uncounted == {channels.INFINIBAND} and reading.packets is not None:
+            return totals, reading.packets
+        return None if own.uncounted else totals
 
     def _tcp(self, pid: int) -> Motion:
-        seen = []
-        for reading in self._readings:
-            own, every = reading.endpoints.get(pid), reading.connections
-            if own is None or not own.visible or every is None:
-                return "unseen"
-            seen.append({inode: every[inode] for inode in own.sockets if inode in every})
-        motion = _compare([{inode: one[:2] for inode, one in each.items()} for each in seen])
-        waiting = all(any(one.waiting for one in each.values()) for each in seen)
+        seen = [reading.tcp(pid) for reading in self._readings]
+        motion = _compare([_bytes(each) for each in seen])
+        waiting = all(each and any(one.waiting for one in each.values()) for each in seen)
         return "undelivered" if motion == "still" and waiting else motion
 
-    def _fabric(self, pid: int) -> Motion:
-        own = (reading.endpoints.get(pid) for reading in self._readings)
-        fabrics = {name for one in own if one for name in one.fabrics}
-        if not fabrics:
+    def _uncounted(self, pid: int) -> Motion:
+        own = [one for reading in self._readings if (one := reading.channels.get(pid))]
+        uncounted = {name for one in own for name in one.uncounted}
+        if not uncounted:
             return "still"
-        # The ports' counters take in other jobs and the file system, so only silence says anything.
-        silent = _compare([reading.packets for reading in self._readings]) == "still"
-        return "still" if silent and fabrics == {"infiniband/"} else "unseen"
+        if uncounted == {channels.INFINIBAND}:
+            # The ports count for other jobs and the file system too, so only silence says anything.
+            silent = _compare([reading.packets for reading in self._readings]) == "still"
+            return "still" if silent else "unseen"
+        # A library that sends datagrams may be waiting to send a lost one again: only life shows.
+        sockets = frozenset.intersection(*(one.sockets for one in own))
+        unread = [{n: one.datagrams.get(n) for n in sockets} for one in self._readings]
+        return "moved" if any(each != unread[0] for each in unread) else "unseen"
+
+
+def _bytes(connections: dict[int, network.Connection] | None) -> object | None:
+    return connections and {inode: (one.sent, one.received) for inode, one in connections.items()}
 
 
 def _compare(values: list[object]) -> Motion:

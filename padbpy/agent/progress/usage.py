@@ -33,7 +33,7 @@ class Meter(NamedTuple):
 
 
 class Use(NamedTuple):
-    """The difference between two readings, and the sleep at the second."""
+    """The difference between two readings, and the sleep at the last that found one."""
 
     states: str
     seconds: float
@@ -46,6 +46,11 @@ class Use(NamedTuple):
     def had_its_turn(self) -> bool:
         """Whether a thread that waits for a message would have noticed one."""
         return self.states[-1] != "R" or self.seconds >= 0.002 or self.turns + self.wakes >= 50
+
+    @property
+    def slight(self) -> bool:
+        """Whether it used no more of a processor than its wakings cost."""
+        return self.seconds < 0.02 + self.wakes * 50e-6
 
     @property
     def dormant(self) -> bool:
@@ -63,6 +68,12 @@ def meters(pid: int) -> dict[int, Meter]:
     return {tid: meter for tid, meter in found.items() if meter.state not in "ZX"}
 
 
+def characters(pid: int) -> tuple[int, int]:
+    """The bytes that a process has read and written, with its ended threads and children."""
+    read, written = map(int, _CHARACTERS.findall(procfs.read(f"/proc/{pid}/io")))
+    return read, written
+
+
 def between(first: Meter, last: Meter) -> Use:
     return Use(
         first.state + last.state,
@@ -70,7 +81,7 @@ def between(first: Meter, last: Meter) -> Use:
         last.wakes - first.wakes,
         last.turns - first.turns,
         last.characters - first.characters,
-        last.sleep,
+        last.sleep or first.sleep,
     )
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from padbpy.agent import bounded
 from padbpy.agent.examine import examine
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.progress import judge, partners, usage
-from padbpy.agent.progress.glimpses import Glimpse, glimpses
+from padbpy.agent.progress.glimpses import glimpses
+from padbpy.agent.progress.record import Record, runs_program
 from padbpy.agent.progress.signals import Signals
+from padbpy.agent.progress.wakers import Wakers
 from padbpy.agent.taken import Taken
 from padbpy.model.activity import Activity, Motion
 from padbpy.model.protocol import ActingAlike
@@ -28,8 +29,9 @@ class Watch:
         self._readers = readers
         self._targets = {pid: taken.targets[pid] for pid in taken.threads}
         self._signals: Signals | None = None
-        self._records: dict[int, list[judge.Record]] = {}
+        self._records: dict[int, list[Record]] = {}
         self._spawned: set[int] = set()
+        self._near = partners.Neighbourhood({pid: one.rank for pid, one in self._targets.items()})
 
     def observe(self, seconds: float, deadline: float) -> None:
         """If reading the ranks blocks, what they are doing stays unknown."""
@@ -62,8 +64,7 @@ class Watch:
         signals.read()
         first = {pid: usage.meters(pid) for pid in self._targets}
         start = time.monotonic()
-        near = partners.Neighbourhood({pid: one.rank for pid, one in self._targets.items()})
-        waits = self._partners(near, first)
+        waits = self._partners(first)
         # An uneven split, so that no rhythm of the job's gives equal readings.
         time.sleep(max(0, start + seconds * 0.37 - time.monotonic()))
         signals.read()
@@ -74,30 +75,38 @@ class Watch:
                 pid
                 for pid, own in uses.items()
                 if not all(use.had_its_turn for use in own.values())
-                if signals.transport(pid) != "moved"
+                if signals.motion(pid) != "moved"
             ]
             if not starved:
                 break
             time.sleep(0.1)
             uses.update({pid: self._uses(pid, first[pid]) for pid in starved})
         for pid, own in uses.items():
-            records = [judge.Record(one, own.get(one.tid), []) for one in self._taken.threads[pid]]
+            records = [Record(one, own.get(one.tid)) for one in self._taken.threads[pid]]
+            for record in records:
+                self._name_partners(record, waits.get(record.thread.tid))
             if own:
-                self._records[pid] = [_with_partners(one, near, waits) for one in records]
+                self._records[pid] = records
         self._signals = signals
 
     def _partners(
-        self, near: partners.Neighbourhood, meters: Mapping[int, Mapping[int, usage.Meter]]
+        self, meters: Mapping[int, Mapping[int, usage.Meter]]
     ) -> dict[int, partners.Partners]:
         """By tid."""
         found = {}
         for pid, threads in self._taken.threads.items():
             for thread in threads:
                 meter = meters[pid].get(thread.tid)
-                own = thread is threads[0] or judge.runs_program(thread)
-                if own and meter and meter.sleep and meter.state == "S" and not thread.mpi_call:
-                    found[thread.tid] = near.partners(pid, thread.tid, meter.sleep)
+                own = thread is threads[0] or runs_program(thread)
+                if own and meter and meter.sleep and meter.state == "S":
+                    found[thread.tid] = self._near.partners(pid, thread.tid, meter.sleep)
         return found
+
+    def _name_partners(self, record: Record, found: partners.Partners | None) -> None:
+        if found and (pid := partners.at_work(found)):
+            record.helper = self._near.name(pid)
+        elif found and found.direct:
+            record.holder = self._near.name(found.direct[0])
 
     def _uses(self, pid: int, first: Mapping[int, usage.Meter]) -> dict[int, usage.Use]:
         now = usage.meters(pid)
@@ -111,39 +120,26 @@ class Watch:
         if pid not in taken.seen or not taken.unwinder:
             return False
         looks = [examine(target, taken.holder, taken.unwinder, None, None)]
-        if not any(record.glimpses for record in records):
+        if not records[0].looks:
             looks.insert(0, taken.seen[pid])
         for seen in looks:
             found = glimpses(target, seen, taken.namer)
             for record in records:
+                record.looks += 1
                 record.glimpses.extend(filter(None, [found.get(record.thread.tid)]))
         motion = self._motion(pid)
-        return any(r.glimpses and judge.wants_another_look(r, motion) for r in records)
+        return any(judge.wants_another_look(record, motion) for record in records)
 
     def _judge(self, pid: int) -> Activity:
         target, records = self._targets[pid], self._records[pid]
         multiple = self._readers.threads_may_call(target) is not False
-        activity = judge.activity(
-            target, records, self._motion(pid), multiple=multiple, spawned=pid in self._spawned
-        )
-        seen: list[Glimpse] = records[activity.thread].glimpses
-        if activity.messages == "unseen" and activity.doing == "mpi":
-            changed = len({one.data for one in seen} - {None}) > 1  # a loop's counter, perhaps
-            return replace(activity, messages="moved") if changed else activity
-        return activity
+        queues = self._taken.seen[pid].queues if pid in self._taken.seen else None
+        own = [one for one in records if one is records[0] or one.is_programs]
+        listed = bool(queues and queues.communicators)
+        wakers = Wakers(target, own, self._near, listed=listed)
+        motion, spawned = self._motion(pid), pid in self._spawned
+        return judge.activity(target, records, motion, wakers, multiple=multiple, spawned=spawned)
 
     def _motion(self, pid: int) -> Motion:
         assert self._signals
-        own, around = self._signals.sequence(pid), self._signals.transport(pid)
-        if own == "moved":
-            return own
-        return "apart" if own == "still" and around in ("moved", "unseen") else around
-
-
-def _with_partners(
-    record: judge.Record, near: partners.Neighbourhood, waits: Mapping[int, partners.Partners]
-) -> judge.Record:
-    found = waits.get(record.thread.tid)
-    if found and (pid := partners.at_work(found)):
-        return record._replace(helper=near.name(pid))
-    return record._replace(holder=near.name(found.direct[0])) if found and found.direct else record
+        return self._signals.motion(pid)
