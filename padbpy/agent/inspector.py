@@ -15,6 +15,7 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Reading, confirm, examine, read_running
 from padbpy.agent.images import Image, Images
+from padbpy.agent.ranks.roles import Roles
 from padbpy.agent.ranks.survey import Chosen
 from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.naming import Namer
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
     from padbpy.agent.progress.watch import Watch
     from padbpy.model.sources import Quoted, SourceFile
+    from padbpy.model.vitals import NodeVitals
 
 Result = TypeVar("Result")
 
@@ -114,6 +116,13 @@ class Inspector:
 
         return Watch(self._taken, self._queue_readers())
 
+    def vitals(self, chosen: list[Chosen], deadline: float) -> NodeVitals:
+        from padbpy.agent.progress import vitals
+
+        roles = Roles(self._options.scripts, self._options.launchers)
+        ranks = [one.process for one in chosen]
+        return vitals.take(self._taken, self._queue_readers(), ranks, roles, deadline)
+
     def _find_python(self, deadline: float) -> None:
         if not self._roomy:
             return
@@ -145,7 +154,7 @@ class Inspector:
         # The owner may not be able to read root's installation.
         self._queue_readers().preload()
         finder.preload()
-        for name in ("progress.watch", "progress.traces", "excerpts"):
+        for name in ("progress.watch", "progress.traces", "progress.vitals", "excerpts"):
             importlib.import_module(f"padbpy.agent.{name}")
         importlib.import_module("padbpy.agent.polling.loops").preload()
         with contextlib.suppress(ImportError):

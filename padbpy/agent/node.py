@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from padbpy.model.commands import ListCommands, NodeCommands
     from padbpy.model.sources import Quote, Quoted
     from padbpy.model.usage import Measure, Measured
+    from padbpy.model.vitals import NodeVitals, TakeVitals
 
 
 class Node:
@@ -83,6 +84,13 @@ class Node:
         watch, self._watch = self._watch, None
         alike = watch.revisit(deadline) if watch else ()
         return Activities(alike, *traces.of_job(self._members, self._marks, deadline))
+
+    def vitals(self, request: TakeVitals, deadline: float) -> NodeVitals:
+        from padbpy.model.vitals import NodeVitals
+
+        if not (self._inspector and self._inspected):
+            return NodeVitals()
+        return self._inspector.vitals(self._chosen, deadline)
 
     def deepen(self, request: Deepen, deadline: float) -> Depth:
         pids = request.pids.get(machine_id(), ())

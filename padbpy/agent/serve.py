@@ -76,6 +76,10 @@ def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
         from padbpy.model.sources import Quote
 
         return Quote, node.quote
+    if name == "TakeVitals":
+        from padbpy.model.vitals import TakeVitals
+
+        return TakeVitals, node.vitals
     from padbpy.model.commands import ListCommands
     from padbpy.model.usage import Measure
 

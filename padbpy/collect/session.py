@@ -22,6 +22,7 @@ from padbpy.rmgr import Job, ResourceManager, Settings
 
 if TYPE_CHECKING:
     from padbpy.collect.whole_job import WholeJob
+    from padbpy.model.vitals import Vitals
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
@@ -103,6 +104,14 @@ class Session:
             pids[self._fleet.machines.get(rank.host, "")].append(rank.pid)
         request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
         return self._fleet.ask(request, Signalled)
+
+    def vitals(self, ranks: Iterable[Rank]) -> dict[int, Vitals]:
+        """By rank, for those of the latest look that could be read."""
+        from padbpy.model.vitals import NodeVitals, TakeVitals
+
+        answers = self._fleet.ask(TakeVitals(), NodeVitals)
+        found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
+        return {r.rank: found[r.host, r.pid] for r in ranks if (r.host, r.pid) in found}
 
     @cached_property
     def _whole(self) -> WholeJob:

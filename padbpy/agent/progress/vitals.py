@@ -1,0 +1,132 @@
+"""Reading each rank's counters for the guard of `--run`. Nothing here judges a rank."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import NamedTuple
+
+from padbpy.agent import bounded, procfs
+from padbpy.agent.examine import examine
+from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.polling import loops
+from padbpy.agent.progress import usage
+from padbpy.agent.progress.glimpses import Glimpse, glimpses
+from padbpy.agent.progress.record import runs_program
+from padbpy.agent.progress.signals import Signals
+from padbpy.agent.ranks.processes import Process
+from padbpy.agent.ranks.roles import Roles, is_padbpy
+from padbpy.agent.taken import Taken
+from padbpy.model.vitals import Effort, NodeVitals, Vitals
+
+_PATIENCE = 5.0
+# A loop that only polls is caught in MPI at one look in this many, at the least.
+_LOOKS_TO_A_POLL = 8
+_MOST_LOOKS = 48
+_BETWEEN_LOOKS = 0.001
+
+
+def take(
+    taken: Taken, readers: QueueReaders, ranks: Iterable[Process], roles: Roles, deadline: float
+) -> NodeVitals:
+    processes = {one.pid: one for one in ranks if one.pid in taken.seen}
+
+    def read_signals(_: None) -> Signals:
+        signals = Signals({pid: taken.targets[pid] for pid in processes}, readers.sequence)
+        signals.read()
+        return signals
+
+    (signals,) = bounded.each(read_signals, [None], patience=2 * _PATIENCE, deadline=deadline)
+    if isinstance(signals, Exception):
+        return NodeVitals()
+    totals = signals.totals
+    found = bounded.by_key(
+        lambda pid: _vitals(taken, processes[pid], roles, totals(pid)),
+        processes,
+        deadline,
+        _PATIENCE,
+    )
+    return NodeVitals(tuple(one for one in found.values() if isinstance(one, Vitals)))
+
+
+def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) -> Vitals:
+    of_libraries = {one.tid for one in taken.threads[rank.pid][1:] if not runs_program(one)}
+    in_mpi, running, latest = _whereabouts(taken, rank.pid, of_libraries)
+    meters = {
+        tid: meter
+        for process in (rank, *rank.descendants())
+        for tid, meter in usage.meters(process.pid).items()
+        if tid not in of_libraries
+    }
+    efforts = [
+        Effort(tid, meter.seconds, meter.wakes, tid in in_mpi, tid in running)
+        for tid, meter in meters.items()
+    ]
+    main, look = meters.get(rank.pid), latest.get(rank.pid)
+    timed = bool(main and main.sleep and usage.is_timed(main.sleep))
+    stays = in_mpi or (look and (look.handler or _only_polls(taken, rank.pid, rank.pid, look)))
+    characters = sum(usage.characters(rank.pid))
+    family = set(rank.descendants())
+    for process in {*family, *_wrappers(rank, roles)} - {rank}:
+        with contextlib.suppress(OSError):  # one that has ended is counted in its parent
+            read, written = usage.characters(process.pid)
+            characters += written + (read if process in family else 0)
+    # A loop that polls counts its turns, and is caught at different places.
+    frames = sorted((tid, one.place, one.data) for tid, one in in_mpi.items() if not one.polling)
+    checksum = None if messages is None else _checksum(messages)
+    return Vitals(
+        rank.pid, characters, checksum, _checksum(frames), tuple(efforts), timed and not stays
+    )
+
+
+class _Whereabouts(NamedTuple):
+    """By tid."""
+
+    in_mpi: dict[int, Glimpse]
+    running: set[int]  # outside MPI, at every look
+    latest: dict[int, Glimpse]
+
+
+def _whereabouts(taken: Taken, pid: int, skipped: set[int]) -> _Whereabouts:
+    target, in_mpi = taken.targets[pid], {}
+    running, hits = set(procfs.threads(pid)) - skipped, Counter[int]()
+    for looks in range(1, _MOST_LOOKS + 1):
+        seen = examine(target, taken.holder, taken.unwinder, None, None)
+        latest = glimpses(target, seen, taken.namer)
+        for tid in running.intersection(latest):
+            look = latest[tid]
+            hits[tid] += _only_polls(taken, pid, tid, look) if look.polling else bool(look.call)
+            if look.call and hits[tid] * _LOOKS_TO_A_POLL >= looks:
+                in_mpi[tid] = look
+        running &= {one.tid for one in seen.capture.threads if one.state == "R"} - in_mpi.keys()
+        if not running:
+            break
+        time.sleep(_BETWEEN_LOOKS)
+    return _Whereabouts(in_mpi, running, latest)
+
+
+def _only_polls(taken: Taken, pid: int, tid: int, look: Glimpse) -> bool:
+    """Looks alone cannot tell: a thread that yields in its polls is nearly always caught there."""
+    target = taken.targets[pid]
+    frames = next((one.frames or () for one in taken.threads[pid] if one.tid == tid), ())
+    loop = loops.python_loop(target, frames) or loops.native_loop(target, look.steps)
+    return bool(loop and loop.idle)
+
+
+def _wrappers(rank: Process, roles: Roles) -> list[Process]:
+    """The processes between the launcher and a rank, and all that they have started."""
+    above = list(
+        takewhile(
+            lambda one: one.owned and not (roles.launcher(one) or is_padbpy(one)), rank.ancestors()
+        )
+    )
+    launched = above and above[-1].parent and roles.launcher(above[-1].parent)
+    return [above[-1], *above[-1].descendants()] if launched else []
+
+
+def _checksum(value: object) -> int:
+    return zlib.crc32(repr(value).encode())

@@ -1,0 +1,36 @@
+"""Counters that only grow while a rank lives its life, for the guard of `--run` to compare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TakeVitals:
+    """Read the counters of the ranks that `Inspect` took. Answered by `NodeVitals`."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """One thread of a rank's program, or of a process that the rank started."""
+
+    tid: int
+    seconds: float  # on a processor
+    wakes: int
+    in_mpi: bool = False  # where waiting takes processor time too
+    running: bool = False  # outside MPI, at look after look
+
+
+@dataclass(frozen=True)
+class Vitals:
+    pid: int
+    characters: int  # read and written, with what its children and wrappers did
+    messages: int | None  # a checksum of all counts of them; None if some would not be counted
+    frames: int  # a checksum of the program's frames, in the threads that wait in MPI
+    efforts: tuple[Effort, ...]
+    sleeping: bool = False  # for a set time, outside MPI, after which it will go on
+
+
+@dataclass(frozen=True)
+class NodeVitals:
+    ranks: tuple[Vitals, ...] = ()  # without those that could not be read
