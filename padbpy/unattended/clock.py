@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from padbpy.model.diagnosis import Diagnosis
+from padbpy.unattended.guard import Guard
 
 _FEWEST_CHECKS = 3  # so that two glimpses either side of a long gap are never enough
 
@@ -37,13 +38,17 @@ class HangClock:
         # Those of every check so far. A rank that polls shows its peer at some checks only.
         self._suspects: set[int] = set()
         self._reported: set[int] = set()
+        self.guard = Guard()
+        self._now = 0.0
         self.interrupt()
 
     def interrupt(self) -> None:
         """Nothing is known of some time. The hang, if it is still there, is not a new one."""
-        self._hung, self._permanent = _Streak(), _Streak()
+        self._hung, self._endable = _Streak(), _Streak()
+        self.guard.interrupt()
 
     def record(self, diagnosis: Diagnosis, now: float) -> None:
+        self._now = now
         suspects = set(diagnosis.suspects if diagnosis.verdict == "hung" else ())
         if suspects.isdisjoint(self._suspects):
             self.interrupt()
@@ -52,10 +57,16 @@ class HangClock:
             self._reported = set()
         if suspects:
             self._hung.extend(now)
-            if diagnosis.permanent:
-                self._permanent.extend(now)
+            if self.would_end(diagnosis):
+                self._endable.extend(now)
             else:
-                self._permanent = _Streak()
+                self._endable = _Streak()
+                self.guard.interrupt()
+
+    def would_end(self, diagnosis: Diagnosis) -> bool:
+        """Whether hang-kill ends a job with this verdict, once it has lasted."""
+        wanted = self._kill == "always" or (self._kill == "auto" and diagnosis.permanent)
+        return wanted and diagnosis.verdict == "hung" and not diagnosis.active
 
     def mark_reported(self) -> None:
         self._reported = self._suspects
@@ -70,5 +81,4 @@ class HangClock:
 
     @property
     def end_due(self) -> bool:
-        streak = self._hung if self._kill == "always" else self._permanent
-        return self._kill != "never" and streak.lasted(self._timeout)
+        return self._endable.lasted(self._timeout) and self.guard.allows(self._timeout, self._now)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,8 +43,11 @@ class Launchers:
         self._sessions: dict[tuple[ResourceManager, str], Session] = {}
         self.any_seen = False
 
-    def look(self, wants: Wants) -> list[Sighted]:
-        """Every launch that has ranks. Raises if one of them could not be looked at."""
+    def look(self, wants: Wants) -> Iterator[Sighted]:
+        """Every launch that has ranks. Raises if one of them could not be looked at.
+
+        Launches may share a session, whose agents hold each one only until the next is taken.
+        """
         running = self._outermost()
         self._started = {one: started for one, started in self._started.items() if one in running}
         for launcher in running:
@@ -54,7 +58,6 @@ class Launchers:
         if used := {started[:2] for started in self._started.values()}:
             for key in set(self._sessions) - used:
                 self._sessions.pop(key).close()
-        sighted = []
         for launcher, started in self._started.items():
             with contextlib.suppress(NoRanks, UnknownJob, psutil.NoSuchProcess):
                 job = started.manager.job(started.job_id)
@@ -63,10 +66,9 @@ class Launchers:
                 if job.state == "running":
                     session = self._session(launcher, started.manager, job)
                     snapshots = session.look(replace(wants, step=started.step))
-                    sighted += [Sighted(launcher, session, one) for one in snapshots]
+                    yield from (Sighted(launcher, session, one) for one in snapshots)
         if not used:
             self.keep_alive()
-        return sighted
 
     def keep_alive(self) -> None:
         for session in self._sessions.values():

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import psutil
 
@@ -17,16 +18,24 @@ from padbpy.collect.collect import Wants
 from padbpy.errors import PadbError
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Snapshot
+from padbpy.model.vitals import Vitals
 from padbpy.store import atomic
 from padbpy.unattended import ending
 from padbpy.unattended.clock import HangClock, period, relaxed
 from padbpy.unattended.launchers import Launchers, Sighted, Suspended
+from padbpy.unattended.output import Output
 from padbpy.unattended.pulse import Pulse
 from padbpy.unattended.supervisor import warn
 from padbpy.views import document, report, terminal, words
 
 _CHECK = Wants(True, True, progress=True)
 _REPORT = replace(_CHECK, variables="some")
+
+
+class _Seen(NamedTuple):
+    sighted: Sighted
+    diagnosis: Diagnosis
+    clock: HangClock
 
 
 class Monitor:
@@ -37,6 +46,7 @@ class Monitor:
         self._keeper, self._settings = keeper, keeper.settings
         self._news, self._as_json = news, as_json
         self._pulse = Pulse(life)
+        self._output = Output(self._command)
         self._clocks: dict[object, HangClock] = {}
         self._warned = False
         self._troubled = False
@@ -70,10 +80,10 @@ class Monitor:
         self._well = False
         try:
             seen = self._look(_CHECK)
-            if any(clock.report_due for _, clock in seen) or _all_due(seen):
+            if any(one.clock.report_due for one in seen) or _all_due(seen):
                 seen = self._look(self._keeper.enrich(_REPORT))  # which must bear the others out
                 self._report(seen)
-                return [one for one, _ in seen] if _all_due(seen) else []
+                return [one.sighted for one in seen] if _all_due(seen) else []
             self._note_trouble(_blindness(seen))
             return []
         except Suspended:
@@ -86,33 +96,40 @@ class Monitor:
             clock.interrupt()
         return []
 
-    def _look(self, wants: Wants) -> list[tuple[Sighted, HangClock]]:
-        from padbpy.analysis.verdict import diagnose
-
+    def _look(self, wants: Wants) -> list[_Seen]:
         if _stopped([psutil.Process(os.getppid()), self._command]):
             raise Suspended
-        sighted = self._launchers.look(wants)
-        diagnoses = [
-            diagnose(one.snapshot) if one.snapshot.launch else Diagnosis("unknown")
-            for one in sighted
-        ]
-        if self._pulse.stalled() or any(map(_suspended, sighted)):
+        found = [self._examine(one) for one in self._launchers.look(wants)]
+        if self._pulse.stalled() or any(_suspended(one.sighted) for one, _ in found):
             raise Suspended
-        self._well = all(one.verdict in ("progressing", "slow") for one in diagnoses)
-        before, self._clocks, seen = self._clocks, {}, []
-        for one, diagnosis in zip(sighted, diagnoses):
-            key = (one.launcher, one.snapshot.launch)
-            fresh = HangClock(self._settings.hang_timeout, self._settings.hang_kill)
-            self._clocks[key] = clock = before.get(key, fresh)
-            clock.record(diagnosis, time.monotonic())
-            seen.append((one, clock))
-        return seen
+        self._well = all(one.diagnosis.verdict in ("progressing", "slow") for one, _ in found)
+        self._clocks = {_key(one.sighted): one.clock for one, _ in found}
+        guarded = any(vitals is not None for _, vitals in found)
+        launchers = {one.sighted.launcher for one, _ in found}
+        outside = self._output.change(launchers) if guarded else None
+        now = time.monotonic()
+        for one, vitals in found:
+            one.clock.record(one.diagnosis, now)
+            if vitals is not None:
+                one.clock.guard.record(vitals, outside, now)
+        return [one for one, _ in found]
 
-    def _report(self, seen: list[tuple[Sighted, HangClock]]) -> None:
-        due = [(one, clock) for one, clock in seen if clock.report_due]
-        shown = self._keep([one.snapshot for one, _ in due], several=len(seen) > 1)
+    def _examine(self, sighted: Sighted) -> tuple[_Seen, dict[int, Vitals | None] | None]:
+        """With the ranks' counters if it may come to ending them: a healthy job pays for none."""
+        from padbpy.analysis.verdict import diagnose
+
+        settings, snapshot = self._settings, sighted.snapshot
+        fresh = HangClock(settings.hang_timeout, settings.hang_kill)
+        clock = self._clocks.get(_key(sighted), fresh)
+        diagnosis = diagnose(snapshot) if snapshot.launch else Diagnosis("unknown")
+        vitals = _vitals(sighted) if clock.would_end(diagnosis) else None
+        return _Seen(sighted, diagnosis, clock), vitals
+
+    def _report(self, seen: list[_Seen]) -> None:
+        due = [one for one in seen if one.clock.report_due]
+        shown = self._keep([one.sighted.snapshot for one in due], several=len(seen) > 1)
         with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
-            for snapshot, (_, clock) in zip(shown, due):
+            for snapshot, (_, _, clock) in zip(shown, due):
                 clock.mark_reported()
                 _say(f"the job has been hung for {words.duration(int(clock.seconds))}")
                 if self._as_json:
@@ -122,12 +139,21 @@ class Monitor:
                     terminal.write(lines, sys.stderr)
             if _all_due(seen):
                 _say("ending the command and its ranks")
-            elif due and self._settings.hang_kill == "never":
-                _say("leaving the command running, as hang-kill is never")
-            elif any(clock.end_due for _, clock in due):
-                _say("leaving the command running, for the sake of its other launches")
             elif due:
-                _say("leaving the command running, as the wait may yet end; see hang-kill")
+                _say(f"leaving the command running, {self._why_not_ended(due[0])}")
+        self._output.overlook_own()
+
+    def _why_not_ended(self, seen: _Seen) -> str:
+        _, diagnosis, clock = seen
+        if self._settings.hang_kill == "never":
+            return "as hang-kill is never"
+        if clock.end_due:
+            return "for the sake of its other launches"
+        if diagnosis.active:
+            return f"while {words.ranks(diagnosis.active)} may be at work"
+        if not clock.would_end(diagnosis):
+            return "as the wait may yet end; see hang-kill"
+        return f"until it has been quiet for the whole hang-timeout: {clock.guard.objection}"
 
     def _keep(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
         self._keeper.forget()
@@ -148,13 +174,26 @@ class Monitor:
         self._warned = True
 
 
-def _all_due(seen: list[tuple[Sighted, HangClock]]) -> bool:
+def _key(sighted: Sighted) -> object:
+    return sighted.launcher, sighted.snapshot.launch
+
+
+def _vitals(sighted: Sighted) -> dict[int, Vitals | None]:
+    """For every rank that is not known to have gone."""
+    snapshot = sighted.snapshot
+    read = sighted.session.vitals(snapshot.ranks)
+    every = {*range((snapshot.launch and snapshot.launch.size) or 0), *snapshot.numbers()}
+    gone = {rank for one in snapshot.missing if one.gone for rank in one.ranks or ()}
+    return {rank: read.get(rank) for rank in sorted(every - gone)}
+
+
+def _all_due(seen: list[_Seen]) -> bool:
     """Ending the command ends all its launches, so one that is healthy saves it."""
-    return bool(seen) and all(clock.end_due for _, clock in seen)
+    return bool(seen) and all(one.clock.end_due for one in seen)
 
 
-def _blindness(seen: list[tuple[Sighted, HangClock]]) -> str | None:
-    unread = (m for one, _ in seen for m in one.snapshot.missing if m.host and not m.gone)
+def _blindness(seen: list[_Seen]) -> str | None:
+    unread = (m for one in seen for m in one.sighted.snapshot.missing if m.host and not m.gone)
     return next((f"on {missing.host}, {missing.reason}" for missing in unread), None)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.command import padbpy_argv
+from tests.command import PADBPY, padbpy_argv
 from tests.jobs import OPEN_MPI_ENVIRON, make_nice, ready_pids
 from tests.support import wait_for
 
@@ -67,13 +67,13 @@ class Background:
 
 
 @contextlib.contextmanager
-def background(*arguments, rmgr="mpirun", **popen):
+def background(*arguments, rmgr="mpirun", program=(PADBPY,), environ=None, **popen):
     with tempfile.TemporaryDirectory() as folder:
         with open(f"{folder}/out", "w") as out, open(f"{folder}/err", "w") as err:
             options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **popen}
             process = subprocess.Popen(
-                padbpy_argv(*arguments, rmgr=rmgr),
-                env={**os.environ, **OPEN_MPI_ENVIRON},
+                [*program, *padbpy_argv(*arguments, rmgr=rmgr)[1:]],
+                env={**os.environ, **OPEN_MPI_ENVIRON, **(environ or {})},
                 start_new_session=True,
                 **options,
             )

@@ -15,8 +15,10 @@ from padbpy.agent import procfs, signalling
 from padbpy.model.protocol import machine_id
 from padbpy.model.signals import Signal
 from tests.command import padbpy, padbpy_argv
+from tests.hangs.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
 from tests.jobs import MPICH, OPEN_MPI, build, running
 from tests.live.background import background
+from tests.live.mpich_builds import mpich_over_udp
 from tests.support import runs_untraced, state, wait_for
 
 QUICK = ("-Ohang-timeout=500ms", "-Oprogress-window=300ms", "-Ogdb-budget=0")
@@ -161,6 +163,63 @@ def test_a_job_that_is_not_hung_is_left_alone(program):
         run.ranks(4)
         await_checks(run, 3)
         assert run.err == ""
+
+
+def command_of(name, mpi, folder):
+    case = CASES[name]
+    program = case.command(case.program(mpi), python_on(mpi, folder))
+    return [mpi.tool("mpirun"), *mpi.flags, "-n", str(case.ranks), *program]
+
+
+@pytest.mark.parametrize(
+    ("case", "mpi"),
+    matrix(
+        [
+            *("healthy_signal_thread", "healthy_finalize_flush", "healthy_spawned_pool"),
+            *("wakers-term_from_outside", "wakers-unasked_sleeper", "python-wakers-alarm_raises"),
+        ],
+        ["healthy_signal_thread"],
+    ),
+)
+def test_a_job_that_only_looks_hung_finishes(case, mpi, tmp_path):
+    command = [*command_of(case.name, mpi, tmp_path), "5"]
+    with background(*QUICK, "--run", "--", *command, cwd=tmp_path) as run:
+        assert run.status() == 0, run.err
+
+
+@wide
+@pytest.mark.parametrize("build_of", [lambda: OPEN_MPI, mpich_over_udp], ids=["openmpi", "mpich"])
+def test_a_ring_over_udp_finishes(build_of):
+    command = [*mpirun("healthy_token_ring.c", build_of()), "8"]
+    with background(*QUICK, "--run", "--", *command, environ=OVER_UDP) as run:
+        assert (run.status(), run.err) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("case", "mpi"),
+    matrix(
+        [
+            *(case.name for case in ORDINARY),
+            *("python-ring", "fortran-ring", "early_finalize"),
+            *("polling-test_spinning", "polling-iprobe_sleeping", "outside-crashed"),
+        ],
+        ["python-idle_pool"],
+    ),
+)
+def test_an_ordinary_deadlock_is_ended(case, mpi, tmp_path):
+    with background(*QUICK, "--run", "--", *command_of(case.name, mpi, tmp_path)) as run:
+        run.ranks(case.ranks)
+        assert run.status() == 124
+
+
+@pytest.mark.parametrize("name", ["half_computing", pytest.param("half_ping_pong", marks=wide)])
+def test_a_deadlock_beside_work_is_reported_and_left(name, tmp_path):
+    command = command_of(f"messages-{name}", OPEN_MPI, tmp_path)
+    with background(*QUICK, "-Ohang-kill=always", "--run", "--", *command) as run:
+        run.ranks(4)
+        wait_for(lambda: "the command" in run.err, "the report")
+        await_checks(run, 2)
+        assert run.err.count("HUNG") == 1 and "while ranks [2-3] may be at work" in run.err
 
 
 @wide

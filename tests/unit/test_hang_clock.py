@@ -1,20 +1,26 @@
 """When --run reports on a hang, and when it ends one."""
 
+from dataclasses import replace
+
 import pytest
 
 from padbpy.model.diagnosis import Diagnosis
+from padbpy.model.vitals import Effort, Vitals
 from padbpy.unattended.clock import HangClock, period, relaxed
 from padbpy_plugins.slurm_steps import own_step
 
 CYCLE = Diagnosis("hung", (0, 1), permanent=True)
 PIPE = Diagnosis("hung", (0, 1))
+QUIET = Vitals(7, 100, 1, 1, (Effort(7, 5.0, 3),))
 
 
-def after(diagnoses, kill="auto", clock=None, start=0):
+def after(diagnoses, kill="auto", clock=None, start=0, vitals=lambda now: {0: QUIET}):
     """A clock with a timeout of 3, after a check each second."""
     clock = clock or HangClock(3, kill)
     for now, diagnosis in enumerate(diagnoses, start):
         clock.record(diagnosis, now)
+        if clock.would_end(diagnosis):
+            clock.guard.record(vitals(now), None, now)
     return clock
 
 
@@ -52,6 +58,57 @@ def test_hang_kill(kill, cycle, pipe):
 def test_the_wait_must_be_permanent_for_the_whole_timeout():
     assert due(after([PIPE] * 3 + [CYCLE] * 3)) == (True, False)
     assert after([PIPE] * 3 + [CYCLE] * 4).end_due
+
+
+@pytest.mark.parametrize("kill", ["auto", "always"])
+def test_a_hang_beside_work_is_only_reported(kill):
+    beside = replace(CYCLE, active=(2,))
+    assert due(after([beside] * 5 + [CYCLE] * 3, kill)) == (True, False)
+    assert after([beside] * 5 + [CYCLE] * 4, kill).end_due
+
+
+@pytest.mark.parametrize(
+    ("change", "objection"),
+    [
+        ({"characters": 101}, "read or written"),
+        ({"messages": 2}, "exchanged"),
+        ({"frames": 2}, "worked"),
+        ({"efforts": (Effort(7, 5.1, 3),)}, "worked"),
+        ({"efforts": (Effort(7, 5.1, 3, in_mpi=True),)}, "worked"),
+        ({"efforts": (*QUIET.efforts, Effort(8, 0, 0))}, "started"),
+    ],
+)
+def test_one_change_between_two_checks_starts_the_guard_again(change, objection):
+    def vitals(now):
+        return {0: QUIET, 1: QUIET if now < 2 else replace(QUIET, **change)}
+
+    clock = after([CYCLE] * 5, "always", vitals=vitals)
+    assert due(clock) == (True, False)
+    assert clock.guard.objection.startswith("rank 1") and objection in clock.guard.objection
+    assert after([CYCLE] * 6, vitals=vitals).end_due
+
+
+@pytest.mark.parametrize(
+    "unsure",
+    [
+        None,
+        replace(QUIET, messages=None),
+        replace(QUIET, sleeping=True),
+        replace(QUIET, efforts=(Effort(7, 5.0, 3, running=True),)),
+    ],
+    ids=["unread", "uncounted", "sleeping", "starved"],
+)
+def test_what_the_guard_cannot_see_is_not_quiet(unsure):
+    assert not after([CYCLE] * 9, "always", vitals=lambda now: {0: QUIET, 1: unsure}).end_due
+
+
+@pytest.mark.parametrize(
+    "effort",
+    [lambda now: Effort(7, now, 3, in_mpi=True), lambda now: Effort(7, now / 20, now * 1000)],
+    ids=["spinning", "dozing"],
+)
+def test_waiting_takes_processor_time_too(effort):
+    assert after([CYCLE] * 4, vitals=lambda n: {0: replace(QUIET, efforts=(effort(n),))}).end_due
 
 
 def test_a_suspect_in_common_keeps_the_clock_running():

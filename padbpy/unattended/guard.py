@@ -1,0 +1,76 @@
+"""The last word before a job is ended: has anything at all happened in it?
+
+The guard knows nothing of the verdict, so that one wrong rule cannot end a job. It compares
+counters from one check to the next, which covers the time between the checks too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from padbpy.model.vitals import Effort, Vitals
+
+# What a thread may use without having worked. Waking from a sleep costs something, and so does
+# being looked at.
+_SECONDS_A_CHECK = 0.01
+_SECONDS_A_WAKE = 250e-6
+
+
+class Guard:
+    """For one launch."""
+
+    def __init__(self) -> None:
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Nothing is known of some time."""
+        self._ranks: Mapping[int, Vitals | None] | None = None
+        self.quiet_since: float | None = None
+        self.objection = "its counters have not been watched for the whole hang-timeout"
+
+    def record(self, ranks: Mapping[int, Vitals | None], outside: str | None, now: float) -> None:
+        """`ranks` has each that may be alive. `outside` is what the command's other parts did."""
+        before, self._ranks = self._ranks, ranks
+        if before is None:
+            self.quiet_since = now
+        elif objection := _sign_of_life(before, ranks) or outside:
+            self.quiet_since, self.objection = now, objection
+
+    def allows(self, timeout: float, now: float) -> bool:
+        """`now` is the time of the latest record."""
+        return self.quiet_since is not None and now - self.quiet_since >= timeout
+
+
+def _sign_of_life(
+    before: Mapping[int, Vitals | None], after: Mapping[int, Vitals | None]
+) -> str | None:
+    if not after or before.keys() != after.keys():
+        return "its ranks have changed"
+    for rank, now in after.items():
+        if sign := _change(before[rank], now):
+            return f"rank {rank} {sign}"
+    return None
+
+
+def _change(then: Vitals | None, now: Vitals | None) -> str | None:
+    if then is None or now is None:
+        return "could not be read, and may be at work"
+    if now.characters != then.characters:
+        return "has read or written"
+    earlier = {one.tid: one for one in then.efforts}
+    if earlier.keys() != {one.tid for one in now.efforts}:
+        return "has started or ended a thread or process"
+    if now.frames != then.frames or any(_worked(earlier[one.tid], one) for one in now.efforts):
+        return "has worked"
+    if now.sleeping:
+        return "is in a timed sleep"
+    if now.messages is None:
+        return "may be exchanging messages that padbpy cannot count"
+    return "has exchanged messages" if now.messages != then.messages else None
+
+
+def _worked(then: Effort, now: Effort) -> bool:
+    if then.in_mpi and now.in_mpi:
+        return False
+    allowance = _SECONDS_A_CHECK + (now.wakes - then.wakes) * _SECONDS_A_WAKE
+    return now.running or now.seconds - then.seconds > allowance
