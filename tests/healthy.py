@@ -10,12 +10,17 @@ import random
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import Callable
 
 from tests.command import Result, padbpy_argv
-from tests.hangs.cases import CASES, MPIS, RANKS, family, started
+from tests.hangs.cases import CASES, DECEPTIVE, OVER_UDP, RANKS, family, started
+from tests.jobs import MPICH, OPEN_MPI, Mpi
+from tests.live.mpich_builds import mpich_over_udp
 
-REPORTS_PER_JOB = 4
-COLUMNS = ("progressing", "slow", "unknown", "hung", "failed")
+REPORTS_PER_JOB = 2
+ALSO_OVER_UDP = ("healthy_finalize_flush", "healthy_signal_thread", "long_computation")
+# "outsider" is hung but not permanent, of a job that waits for another process to wake it.
+COLUMNS = ("progressing", "slow", "unknown", "outsider", "hung", "failed")
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -37,19 +42,39 @@ OVERLOADS = (
 )
 
 
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    mpi: Callable[[], Mpi]
+    udp: bool = False
+
+
+USUAL = (Setting("openmpi", lambda: OPEN_MPI), Setting("mpich", lambda: MPICH))
+UDP = (Setting("openmpi", lambda: OPEN_MPI, udp=True), Setting("mpich", mpich_over_udp, udp=True))
+
+
 def plan(reports):
-    """(case, MPI, load, reports) for each job. Every other one is overloaded."""
-    cases = [case for case in CASES.values() if "hung" not in case.verdicts]
+    """(case, setting, load, reports) for each job. Every other one is overloaded."""
+    # One that waits for an outsider may be called hung, but never for good.
+    cases = [case for case in CASES.values() if "hung" not in case.verdicts or case in DECEPTIVE]
     random.Random(1).shuffle(cases)
     # Jobs that move are the easiest to mistake under load, so a short run starts with them.
-    cases.sort(key=lambda case: "progressing" not in case.verdicts)
+    cases.sort(key=lambda case: case.verdicts != ("progressing",))
+    runs = [
+        (case, settings)
+        for case in cases
+        for settings in (USUAL, UDP)
+        if settings is USUAL or case.verdicts == ("progressing",) or case.name in ALSO_OVER_UDP
+    ]
     overloads, left = itertools.cycle(OVERLOADS), [reports // 2, reports - reports // 2]
     for number in range(math.ceil(left[1] / REPORTS_PER_JOB)):
-        lap, index = divmod(number, len(cases))
+        lap, index = divmod(number, len(runs))
+        case, settings = runs[index]
+        settings = [one for one in settings if not case.only or one.name == case.only.name]
         for side, load in enumerate((QUIET, next(overloads))):
             if count := min(REPORTS_PER_JOB, left[side]):
                 left[side] -= count
-                yield cases[index], MPIS[(lap + index + side) % 2], load, count
+                yield case, settings[(lap + index + side) % len(settings)], load, count
 
 
 def set_priority(pid, load):
@@ -72,32 +97,37 @@ def busy_loops(count):
             loop.wait()
 
 
-def report(job):
-    """The verdict, and the words behind it."""
+def report(case, job):
+    """The verdict, and the words behind it. The worst, if the job has spawned another launch."""
     result = Result.of(padbpy_argv("--json", "-j", job.id))
     if not result.out or "Traceback" in result.err:
         return "failed", result.err
-    diagnosis = result.document["diagnosis"]
-    return diagnosis["verdict"], diagnosis["summary"]
+    found = (document["diagnosis"] for document in result.documents)
+    diagnosis = max(found, key=lambda one: COLUMNS.index(one["verdict"]))
+    excused = diagnosis["verdict"] == "hung" and "hung" in case.verdicts
+    verdict = "outsider" if excused and not diagnosis["permanent"] else diagnosis["verdict"]
+    return verdict, diagnosis["summary"]
 
 
 def survey(reports):
     counts = collections.defaultdict(collections.Counter)
-    for case, mpi, load, count in plan(reports):
-        with started(case, mpi, load.ranks, idle=False) as job, busy_loops(load.busy_loops):
+    for case, setting, load, count in plan(reports):
+        name, environ = (f"{case.name}, UDP", OVER_UDP) if setting.udp else (case.name, None)
+        starting = started(case, setting.mpi(), load.ranks, idle=False, environ=environ)
+        with starting as job, busy_loops(load.busy_loops):
             for pid in family(job):
                 set_priority(pid, load)
             for _ in range(count):
-                verdict, words = report(job)
-                counts[case.name, load is not QUIET][verdict] += 1
+                verdict, words = report(case, job)
+                counts[name, load is not QUIET][verdict] += 1
                 if verdict in ("hung", "failed"):
-                    print(f"{case.name}, {mpi.name}, {load.name}: {verdict}: {words}", flush=True)
+                    print(f"{name}, {setting.name}, {load.name}: {verdict}: {words}", flush=True)
     return counts
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/healthy-reports", description=__doc__)
-    parser.add_argument("reports", nargs="?", type=int, default=200)
+    parser.add_argument("reports", nargs="?", type=int, default=316)
     reports = parser.parse_args().reports
     if reports < 1:
         parser.error("take at least one report")
@@ -105,7 +135,7 @@ def main():
     total = sum(counts.values(), collections.Counter())
 
     def row(name, machine, cells):
-        print(f"{name:30}{machine:11}" + "".join(f"{cell:>12}" for cell in cells))
+        print(f"{name:36}{machine:11}" + "".join(f"{cell:>12}" for cell in cells))
 
     row("case", "machine", COLUMNS)
     for (name, overloaded), verdicts in sorted(counts.items()):
