@@ -40,7 +40,7 @@ _OF_ACCESS = _words(
     "api access secret private priv auth oauth license licence master account signing encryption"
     " app client session shared subscription refresh bearer hf github gitlab wandb"
 )
-# And these show that it is something else.
+# And these suggest that it is something else.
 _OF_OTHER_THINGS = _words(
     "pad eos bos unk sep cls mask start stop end special image next first second last single multi"
     " forward backward render low high band public pub host sort cache primary foreign partition"
@@ -53,16 +53,16 @@ _ABOUT = _words(
     "file files filename path dir directory folder sock socket fd stdin env var variable name names"
     " helper command cmd prompt type kind mode method format scheme algorithm provider backend"
     " policy len length size count limit max min timeout ttl lifetime expiry expires expiration"
-    " enabled disabled required user username host server port endpoint url uri header field"
+    " enabled disabled required user username host server port endpoint url uri header field ids"
 )
 
-_SETTINGS = _words("true false yes no on off none null nil auto default unset password secret")
-_NUMBER = r"[-+]?(\d{1,5}|\d*\.\d+(e[-+]?\d+)?)"
+_SETTINGS = _words("true false yes no on off none null nil auto default unset")
+_NUMBER = r"[-+]?(\d{1,3}|\d*\.\d+(e[-+]?\d+)?)"
 _PATH = r"(~|\.\.?|\$\w+|\$\{\w+\})/\S*|/[\w.@+-]*[/.][\w./@+-]*|[\w./-]+\.(pem|key|json|txt|ya?ml)"
 # What a script, a format or gdb has in place of a value.
 _STAND_IN = (
     r"(\$([A-Z_][A-Z_0-9]*|[a-z_]+|\d|\{\w+\})|\{[\w.\[\]'\"!:()]*\})+\W*|(\$\(|`).*"
-    r"|%[-\d.*]*[lz]*[a-z](\W.*)?|<[\w |/]*>?|0x[0-9a-f]{1,16}|[*.?]+"
+    r"|%[-\d.*]*[lz]*[a-z](\W.*)?|<[\w |/]*>?|0x([0-9a-f]{1,6}|[0-9a-f]{12})|[*.?]+"
 )
 
 
@@ -99,16 +99,14 @@ def _grade(before: str, word: str, after: list[str], in_code: bool) -> Grade:
     noun = next((noun for noun in ("token", "key", "cookie") if word.endswith(noun)), None)
     if noun and (word.removesuffix(noun) or before) in _OF_ACCESS:
         return Grade.KEY if after else Grade.TOKEN
-    if before in _OF_OTHER_THINGS:
-        return Grade.NONE
     grade = Grade.KEY if word in _KEYS else Grade.NONE
     grade = Grade.TOKEN if noun in ("token", "cookie") or word in _TOKENS else grade
-    return grade.lowered() if after or in_code else grade
+    return grade.lowered() if after or in_code or before in _OF_OTHER_THINGS else grade
 
 
 def _looks_generated(value: str) -> bool:
     mixed = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
-    return " " not in value and len(value) >= (8 if mixed else 20)
+    return " " not in value and len(value) >= (6 if mixed else 20)
 
 
 def _is_path(value: str) -> bool:

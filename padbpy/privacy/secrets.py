@@ -61,6 +61,8 @@ class Secrets:
         shortest = _SHORTEST_NUMBER if value.isdigit() else _SHORTEST
         if len(value) < shortest or MASKED in value or REDACTED in value:
             return
+        if value.lower() == "password":  # masking the word everywhere would give it away
+            return
         as_bytes = value.encode(errors="surrogateescape" if _is_raw(value) else "replace")
         for form in {value[:_LONGEST], as_bytes.decode("latin-1")[:_LONGEST]} - self._values:
             self._values.add(form)

@@ -57,6 +57,7 @@ def sides(case):
     SECRET_KEY_BASE MY_SERVICE_KEY GPG_PASSPHRASE AZURE_CLIENT_SECRET PBS_JOBCOOKIE SECRET_FIRST
     npm_config__authToken GH_PAT TOKEN_GITHUB API_KEY_2 DB_CREDENTIALS VAULT_SECRET_ID
     SLACK_WEBHOOK_URL APPTAINERENV_HF_TOKEN REGISTRY_AUTH MODEL_API_KEY X_AMZ_SECURITY_TOKEN
+    INPUT_TOKEN
     """.split(),  # noqa: SIM905
 )
 def test_names_that_mark_a_secret(variable):
@@ -68,7 +69,7 @@ def test_names_that_mark_a_secret(variable):
     """
     TOKENIZERS_PARALLELISM=false PWD=/home/alice/run1 OLDPWD=/scratch SSH_AUTH_SOCK=/tmp/ssh-X1/a.77
     MAX_TOKENS=4096 EOS_TOKEN=128001 PAD_TOKEN=<|pad|> USE_TOKEN=always HF_TOKEN=1 API_KEY=true
-    TOKEN=4096 TOKEN_FILE=tokens2024 SORT_KEY=timestamp MODEL_KEY=resnet50v2 KEYBOARD=de105nodead
+    TOKEN=512 TOKEN_FILE=tokens2024 SORT_KEY=timestamp MODEL_KEY=resnet50v2 KEYBOARD=de105nodead
     GOOGLE_APPLICATION_CREDENTIALS=/home/alice/sa.json XAUTHORITY=abcd1234efgh AUTHOR=alice1234
     GIT_ASKPASS=helper22x SECRET_NAME=prod-db-1 UCX_IB_PKEY=0x8001abcd TOKENIZER=llama3bpe128k
     PASSWORD_STORE_DIR=store2024 RENDER_PASS=forward TOKEN_RING_ORDER=reverse PATH=bin123456
@@ -84,7 +85,8 @@ def test_harmless_variables(entry):
     "case",
     [
         "train --token=«abc» --lr 3",
-        "train --password «1234» data",
+        "train --password «1234» data --token «12345» --key=«hunter2»",
+        "train --password «password» --token=«secret» --api-key «0xdeadbeef»",
         "train -password «x» --hf-token «abcd» --api_key=«k» --clientSecret «s»",
         'train --password \'«two words»\' --token="«a \\" b»" in',
         "train --password \\\n  «abc» in",
