@@ -58,7 +58,8 @@ def _json(data: bytes, name: str) -> Any:
     declared = _DECLARED.match(head)
     if declared and declared[1]:
         _check_head(int(declared[1]), int(declared[2]), name)
-    if data.count(b"[") + data.count(b"{") > form.MOST_CONTAINERS:
+    roomy = len(data) > 2 * form.MOST_CONTAINERS  # each takes two bytes
+    if roomy and data.count(b"[") + data.count(b"{") > form.MOST_CONTAINERS:
         _too_many(name, f"more than {form.MOST_CONTAINERS:,} lists and objects")
     # Checking every integer would double the time, and is needed only if some may be long.
     integer = _integer if b"0" * 19 in data.translate(_DIGITS) else int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from padbpy.model.codec import Malformed
@@ -9,6 +10,8 @@ from padbpy.model.ranges import spans
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.store import form
+
+_ONE_RANK = re.compile("[0-9]{1,6}")
 
 
 class TooMany(Exception):
@@ -46,14 +49,17 @@ def _size(snapshot: Snapshot) -> int:
 
 
 def _members(snapshot: Snapshot) -> Iterator[int]:
-    """The size of each distinct group."""
+    """The sizes of the distinct groups."""
     known = (rank.queues.communicators for rank in snapshot.ranks if rank.queues)
     every = [one for some in known for one in some or ()]
-    for text in {one.members for one in every} | {one.remote_members for one in every}:
+    texts = {one.members or "" for one in every} | {one.remote_members or "" for one in every}
+    lone = set(filter(_ONE_RANK.fullmatch, texts))  # every rank has an MPI_COMM_SELF
+    yield len(lone)
+    for text in texts - lone:
         try:
-            found = spans(text or "")
+            found = spans(text)
         except ValueError:
-            raise Malformed(f"{str(text)[:40]!r} is not a list of ranks") from None
+            raise Malformed(f"{text[:40]!r} is not a list of ranks") from None
         if any(span.stop > form.MOST_RANKS for span in found):
             raise TooMany(f"more than {form.MOST_RANKS:,} ranks")
         yield sum(map(len, found))
