@@ -1,9 +1,11 @@
 """The measurements of scripts/bench. It exits 1 if one misses its target."""
 
+import argparse
 import compileall
 import contextlib
 import os
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -11,11 +13,14 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import psutil
 
 from tests import bench_fanout, bench_page, bench_snapshot, bench_trace, simulation
-from tests.command import padbpy, padbpy_argv
+from tests.bench_timing import Timing, in_turns
+from tests.command import PADBPY, Result, padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import ROOT, wait_for
 
@@ -31,17 +36,33 @@ missed = []
 
 
 def show(label, value, unit, *, least=None, most=None):
+    value, cpu = value if isinstance(value, Timing) else (value, None)
     met = (least is None or value >= least) and (most is None or value <= most)
     target = f"at least {least:g}" if least else f"at most {most:.4g}" if most else ""
+    used = "" if cpu is None else f"  {cpu:7.2f} s of CPU"
     verdict = f"  ({target}: {'met' if met else 'MISSED'})" if target else ""
-    print(f"  {label:<52}{value:9.2f} {unit}{verdict}", flush=True)
+    print(f"  {label:<52}{value:9.2f} {unit}{used}{verdict}", flush=True)
     missed.extend([] if met else [label])
 
 
-def timed(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def programs(options):
+    """The padbpy commands to time, by the names to show them under."""
+    compileall.compile_dir(ROOT / "padbpy", quiet=1)  # as installing does
+    compileall.compile_dir(ROOT / "plugins", quiet=1)
+    return {"padbpy": PADBPY, **({"the other padbpy": options.against} if options.against else {})}
+
+
+def run_padbpy(program, *arguments, expected=""):
+    assert expected in Result.of([program, *padbpy_argv(*arguments)[1:]]).expect().out
+
+
+def give_up_the_cores(job):
+    """The kernel shares the cores equally among sessions, however idle their processes are.
+
+    Only for the peers, which need every core. On a busy machine the ranks starve after this.
+    """
+    with contextlib.suppress(FileNotFoundError):  # unless it was built without autogroups
+        Path(f"/proc/{job.id}/autogroup").write_text("19")
 
 
 def on_every_core(command, pids):
@@ -54,37 +75,45 @@ def on_every_core(command, pids):
         list(pool.map(one, pids))
 
 
-def speed():
-    compileall.compile_dir(ROOT / "padbpy", quiet=1)  # as installing does
+def speed(options):
     print(f"{RANKS} hung Open MPI ranks, {len(CORES)} cores")
+    timing = programs(options)
     with mpi_job(OPEN_MPI, RANKS, build("receive_ring.c", OPEN_MPI)) as job:
 
-        def ours(expected, *flags):
-            assert expected in padbpy(*flags, job.id).out
+        def ours(flags, expected, repeats):
+            arguments = (*flags.split(), job.id)
+            works = [partial(run_padbpy, p, *arguments, expected=expected) for p in timing.values()]
+            own, *others = timings = in_turns(works, repeats)
+            for name, one in zip(timing, timings):
+                show(f"{name} {flags}", one, "s")
+            for other in others:
+                show("  this one's time against the other's", own.wall / other.wall, "x")
+            return own.wall
 
-        pids = job.pids.values()
-        gdb = ["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"]
-        works = {
-            "padbpy -x -t": (9, lambda: ours(f"{RANKS} processes, 100%", "-x", "-t")),
-            "padbpy --full-report": (5, lambda: ours("int argc = 1", "--full-report")),
-            "eu-stack -s -i": (3, lambda: on_every_core(["eu-stack", "-s", "-i", "-p"], pids)),
-            "gdb -batch": (1, lambda: on_every_core(gdb, pids)),
-        }
-        seconds = []
-        for label, (repeats, work) in works.items():
-            seconds.append(statistics.median(timed(work) for _ in range(repeats)))
-            show(label, seconds[-1], "s")
-        tree, report, eu_stack, by_gdb = seconds
-        show("-x -t against gdb", by_gdb / tree, "x", least=25)
-        show("-x -t against eu-stack", eu_stack / tree, "x", least=4)
-        show("--full-report against gdb", by_gdb / report, "x", least=6)
+        def peer(command, repeats):
+            (one,) = in_turns([partial(on_every_core, command, job.pids.values())], repeats)
+            show(" ".join(command[:3]), one, "s")
+            # Any fewer, and the comparison flatters padbpy.
+            show("  cores that it had", one.cpu / one.wall, "", least=0.8 * min(len(CORES), RANKS))
+            return one.wall
+
+        tree = ours("-x -t", f"{RANKS} processes, 100%", 9)
+        report = ours("--full-report", "int argc = 1", 5)
         for mode, label in (("-x", "the agent"), ("--full-report", "the agent or its gdb")):
             command = [sys.executable, "-c", AGENT_PEAK, *padbpy_argv(mode, job.id)[1:]]
             peak = int(subprocess.run(command, capture_output=True).stderr.split()[-1])
             show(f"peak memory of {label}, {mode}", peak / 1024, "MB", most=150)
+        if not options.no_peers:
+            give_up_the_cores(job)
+            eu_stack = peer(["eu-stack", "-s", "-i", "-p"], 3)
+            gdb = peer(["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"], 1)
+            show("-x -t against gdb", gdb / tree, "x", least=25)
+            show("-x -t against eu-stack", eu_stack / tree, "x", least=4)
+            show("--full-report against gdb", gdb / report, "x", least=6)
 
 
-def pause():
+def pause(options):
+    timing = programs(options)
     print("The longest gap in a rank's own clock, median of 21 runs")
     launcher = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", 1]
     with running([*launcher, build("pause_meter.c", OPEN_MPI)]) as job:
@@ -98,14 +127,16 @@ def pause():
             wait_for(lambda: job.output().count("gap") > before, "the rank's answer")
             return 1000 * float(re.findall(r"gap (\S+)", job.output())[-1])
 
+        def gap_under(program, mode):
+            gap()
+            run_padbpy(program, mode, job.id)
+            return gap()
+
         for mode, most in (("--job-info", None), ("-x", 5), ("--full-report", None)):
-            gaps = []
-            for _ in range(21):
-                gap()
-                padbpy(mode, job.id)
-                gaps.append(gap())
-            label = mode + (" (no pause: the machine's noise)" if mode == "--job-info" else "")
-            show(label, statistics.median(gaps), "ms", most=most)
+            rounds = [[gap_under(program, mode) for program in timing.values()] for _ in range(21)]
+            label = mode + (" (no pause: only noise)" if mode == "--job-info" else "")
+            for name, gaps in zip(timing, zip(*rounds)):
+                show(f"{name} {label}", statistics.median(gaps), "ms", most=most)
         os.sched_setaffinity(0, CORES)
 
 
@@ -125,7 +156,8 @@ def scale():
                 _, status, usage = os.wait4(run.pid, 0)
                 seconds, memory = time.perf_counter() - start, usage.ru_maxrss / 1024
                 assert status == 0
-                show(f"{100 * nodes:,} ranks, {mode}", seconds, "s", most=most_seconds)
+                taken = Timing(seconds, usage.ru_utime + usage.ru_stime)
+                show(f"{100 * nodes:,} ranks, {mode}", taken, "s", most=most_seconds)
                 show("  peak memory", memory, "MB", most=most_memory)
                 limits[mode] = (12 * seconds, 12 * memory)  # about ten times as much
 
@@ -163,27 +195,34 @@ def unattended(seconds=60, pairs=3):
     show("CPU time of padbpy and its agents, against the job's", statistics.median(shares), "%")
 
 
-def fanout():
-    bench_fanout.measure(show, timed)
+SECTIONS = {
+    "speed": speed,
+    "pause": pause,
+    "scale": lambda _: scale(),
+    "unattended": lambda _: unattended(),
+    "fanout": lambda _: bench_fanout.measure(show),
+    "trace": lambda _: bench_trace.measure(show),
+    "page": lambda _: bench_page.measure(show),
+    "snapshot": lambda _: bench_snapshot.measure(show),
+}
 
 
-def trace():
-    bench_trace.measure(show, timed)
-
-
-def page():
-    bench_page.measure(show, timed)
-
-
-def snapshot():
-    bench_snapshot.measure(show)
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument(
+        "--against", metavar="PADBPY", help="in speed and pause, take turns with another padbpy"
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave gdb and eu-stack out")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
+    if options.against and not shutil.which(options.against):
+        parser.error(f"{options.against} is not a command; give the full path of a padbpy")
+    for name in options.sections or SECTIONS:
+        SECTIONS[name](options)
+    return bool(missed)
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "pause": pause, "scale": scale, "unattended": unattended}
-    parts.update(fanout=fanout, trace=trace, page=page, snapshot=snapshot)
-    if not set(sys.argv[1:]) <= set(parts):
-        sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in parts)}")
-    for name in sys.argv[1:] or parts:
-        parts[name]()
-    sys.exit(bool(missed))
+    sys.exit(main())

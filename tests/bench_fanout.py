@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.bench_timing import in_turns, machine_cpu
 from tests.cluster.cluster import VENV, Cluster
 from tests.support import ROOT, wait_for
 
@@ -79,7 +79,7 @@ def agents_cpu(cluster, padbpy):
                         process.terminate()
 
 
-def measure(show, timed):
+def measure(show):
     print(f"{HOSTS} hosts with one rank each, sharing {CORES} cores; medians of {REPEATS} runs")
     if os.geteuid() != 0:
         print("  skipped: the test cluster needs root")
@@ -100,8 +100,7 @@ def measure(show, timed):
             assert f"{HOSTS} processes" in out, out
 
         works = (clush, lambda: ours("ssh"), lambda: ours("clush"))
-        rounds = [[timed(work) for work in works] for _ in range(REPEATS)]
-        bare, by_ssh, by_clush = map(statistics.median, zip(*rounds))
+        bare, by_ssh, by_clush = in_turns(works, REPEATS, machine_cpu)
 
         wait_for(lambda: not named(cluster, "padbpy/agent"), "the agents to exit")
         (agent,) = cluster.outside(VENV).glob("lib/*/site-packages/padbpy/agent/__main__.py")
@@ -118,5 +117,5 @@ def measure(show, timed):
     show("  of which to start and greet", 1000 * start, "ms")
     show("CPU time of python3 -c pass", 1000 * empty, "ms")
     show("the agents' own work: the difference, on these cores", work, "s")
-    show("padbpy -x -t by ssh", by_ssh, "s", most=1.5 * bare + work)
-    show("padbpy -x -t by clush", by_clush, "s", most=1.5 * bare + work)
+    show("padbpy -x -t by ssh", by_ssh, "s", most=1.5 * bare.wall + work)
+    show("padbpy -x -t by clush", by_clush, "s", most=1.5 * bare.wall + work)

@@ -41,7 +41,7 @@ def visit(browser, path):
         return page.evaluate(DRAWN) / 1000, page.evaluate(CHOOSE_LAST) / 1000
 
 
-def measure(show, timed):
+def measure(show):
     print(f"The page for {RANKS:,} made-up ranks, {EACH} a node; medians of {REPEATS} openings")
     with tempfile.TemporaryDirectory(prefix="padbpy-page-") as folder, chromium() as browser:
         path = Path(folder) / "page.html"

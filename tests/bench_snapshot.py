@@ -2,14 +2,19 @@
 
 import os
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 from padbpy import api
 from tests import page_samples
+from tests.bench_timing import timed
 from tests.command import padbpy
 
 RANKS = int(os.environ.get("BENCH_RANKS", 100_000))
+
+
+def report(path):
+    assert "HUNG" in padbpy("-i", path).out
 
 
 def measure(show):
@@ -17,10 +22,7 @@ def measure(show):
     snapshot = page_samples.ring(RANKS, 128)
     with tempfile.TemporaryDirectory(prefix="padbpy-snapshot-") as folder:
         for path in (Path(folder) / "ring.json", Path(folder) / "ring.json.gz"):
-            start = time.monotonic()
-            api.save(snapshot, path)
-            saved = time.monotonic()
-            assert "HUNG" in padbpy("-i", path).out
+            saving = timed(partial(api.save, snapshot, path))
             show(f"{path.name}: size", path.stat().st_size / 1e6, "MB")
-            show("  to save", saved - start, "s")
-            show("  to open and report", time.monotonic() - saved, "s")
+            show("  to save", saving, "s")
+            show("  to open and report", timed(partial(report, path)), "s")

@@ -2,12 +2,12 @@
 
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from tests.bench_timing import in_turns
 from tests.command import padbpy_argv
 
 SIZE = int(os.environ.get("BENCH_LOG_BYTES", 1 << 30))
@@ -53,7 +53,7 @@ def fill(path, lines):
         file.write(lines(1, chance) + lines(1_234_567, chance))
 
 
-def measure(show, timed):
+def measure(show):
     print(f"{SIZE / (1 << 30):g} GB of log; medians of {REPEATS} runs")
 
     def compare(label, path, job, expected, *flags):
@@ -68,10 +68,10 @@ def measure(show, timed):
         def zgrep():
             subprocess.run(["zgrep", "-F", "1234567.head", path], capture_output=True, check=True)
 
-        rounds = [(timed(ours), timed(zgrep)) for _ in range(REPEATS)]
-        own, other = map(statistics.median, zip(*rounds))
+        own, other = in_turns((ours, zgrep), REPEATS)
         show(label, own, "s")
-        show("  against zgrep", own / other, "x", most=3)
+        show("  zgrep", other, "s")
+        show("  against zgrep", own.wall / other.wall, "x", most=3)
         show("  peak memory", max(peaks), "MB", most=60)
 
     for name, lines in (("20240301", server_lines), ("gatekeeper.log", gatekeeper_lines)):
