@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from padbpy.model.details import Details
     from padbpy.model.history import History
     from padbpy.model.job_list import JobList
+    from padbpy.model.memory import MemoryRules
     from padbpy.model.usage import Allotment
 
 __all__ = [
@@ -97,8 +98,12 @@ class ResourceManager(ABC):
         """
         return None
 
-    # The next seven are for padbpy's own plugins: they and their types are private, and may change.
+    # The next eight are for padbpy's own plugins: they and their types are private, and may change.
     # None means that the manager cannot answer.
+
+    def memory_rules(self, job: Job) -> MemoryRules | None:
+        """Before agents start: what counts against the job's memory, and where that is short."""
+        return None
 
     def details(self, job: Job) -> Details | None:
         """For --job-info: what else the manager knows of a job."""

@@ -13,6 +13,7 @@ from padbpy.rmgr import Job, Marks, Output, RemoteCommand, ResourceManager, Sett
 
 from .slurm_arrays import refusal
 from .slurm_client import is_usable, query_environ
+from .slurm_config import config
 from .slurm_records import (
     LIVELIEST,
     SACCT_FORMAT,
@@ -23,7 +24,7 @@ from .slurm_records import (
     read_rows,
     read_scontrol,
 )
-from .slurm_srun import srun_command
+from .slurm_srun import srun_commands
 from .slurm_steps import step_of
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from padbpy.model.details import Details
     from padbpy.model.history import History
     from padbpy.model.job_list import JobList
+    from padbpy.model.memory import MemoryRules
     from padbpy.model.usage import Allotment
 
 # Never 0, for which scontrol shows every job.
@@ -49,6 +51,7 @@ class Slurm(ResourceManager):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._seen: dict[str, list[Record]] = {}
+        self._details: dict[str, tuple[list[Record], str]] = {}
 
     def detect(self) -> bool:
         return is_usable("scontrol")
@@ -102,7 +105,7 @@ class Slurm(ResourceManager):
         numbers = "|".join(dict.fromkeys(raw_ids))
         cgroups = [rf"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd[^/]*\.scope)/job_(?:{numbers})(?:/|$)"]
         # From 26.05 a cgroup is named after the job's SLUID, which only -d shows.
-        details = read_scontrol(self.ask("scontrol", "-d", "show", "job", job.id).stdout)
+        details = read_scontrol(self._details_of(job))
         cgroups += [rf"/{r.sluid}(?:/|$)" for r in details if r.sluid and r.raw_id in raw_ids]
         return Marks(cgroups=tuple(cgroups), variable="SLURM_JOB_ID", value=f"(?:{numbers})")
 
@@ -114,8 +117,15 @@ class Slurm(ResourceManager):
         for record in self._records_of(job):
             if reached := [host for host in _hosts(record) if host in left]:
                 left.difference_update(reached)
-                commands.append(srun_command(record, reached, self.settings.connect_timeout))
+                commands += srun_commands(record, reached, self.settings, config(self))
         return commands
+
+    def memory_rules(self, job: Job) -> MemoryRules | None:
+        from .slurm_memory import memory_rules
+
+        if not job.id or job.state not in ("running", "suspended"):
+            return None
+        return memory_rules(self, self._records_of(job), self._details_of(job))
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
         return step_of(pid, self.ask)
@@ -157,6 +167,16 @@ class Slurm(ResourceManager):
 
     def _records_of(self, job: Job) -> list[Record]:
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]
+
+    def _details_of(self, job: Job) -> str:
+        """`scontrol -d show job`, asked again only when the job's records have been."""
+        records = self._records_of(job)
+        if job.id not in self._details or self._details[job.id][0] is not records:
+            self._details[job.id] = (
+                records,
+                self.ask("scontrol", "-d", "show", "job", job.id).stdout,
+            )
+        return self._details[job.id][1]
 
     def _records(self, job_id: str) -> list[Record]:
         output = self.ask("scontrol", "show", "job", job_id)

@@ -1,4 +1,4 @@
-"""The srun command that puts one task on each of some of a running job's nodes."""
+"""The srun commands that put one task on each of some of a running job's nodes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,32 @@ import os
 from collections.abc import Sequence
 
 from padbpy import hostlist
-from padbpy.rmgr import RemoteCommand
+from padbpy.rmgr import RemoteCommand, Settings
 
+from .slurm_config import Config
 from .slurm_records import Record
 
 # What a client needs to find its cluster and prove who it is.
 _NEEDED = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_SACK_SOCKET")
+_FIRST_WITH_NO_VNI = (23, 2, 1)
 
 
-def srun_command(record: Record, hosts: Sequence[str], patience: float) -> RemoteCommand:
+def srun_commands(
+    record: Record, hosts: Sequence[str], settings: Settings, site: Config
+) -> list[RemoteCommand]:
+    """On Slingshot a step with a VNI takes one of a node's few network slots from the job."""
+    patience = settings.connect_timeout
+    if site.known and not site.has("SwitchType", "slingshot"):
+        return [_srun(record, hosts, patience)]
+    if not site.known or site.version >= _FIRST_WITH_NO_VNI:  # other switch plugins ignore it
+        return [_srun(record, hosts, patience, "--network=no_vni")]
+    # Older versions refuse that option, but by default give no VNI to a step on one node.
+    if site.has("SwitchParameters", "_vni") or len(hosts) > settings.fanout:
+        return []
+    return [_srun(record, [host], patience) for host in hosts]
+
+
+def _srun(record: Record, hosts: Sequence[str], patience: float, *options: str) -> RemoteCommand:
     # srun refuses a component's own id, and refuses the first one's without --het-group.
     allocation = (
         (f"--jobid={record.raw_id}",)
@@ -34,6 +51,7 @@ def srun_command(record: Record, hosts: Sequence[str], patience: float) -> Remot
         "--overlap",
         "--mem=0",
         "--gres=none",
+        *options,
         # Otherwise srun retries for ever while it cannot create the step.
         f"--immediate={math.ceil(patience)}",
         # The rest undo defaults that a site may have set in slurm.conf or the job inherited.

@@ -1,18 +1,33 @@
-"""Staying within the job's memory: under srun, what the agent and gdb use counts against it."""
+"""Staying within the job's memory: what padbpy uses in a job's cgroup counts against it."""
 
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import resource
+import threading
+import time
 from collections.abc import Iterator
+from functools import cache, partial
+from typing import Callable
 
 from padbpy.agent import procfs
 from padbpy.agent.cgroups import Hierarchies
 
 MB = 1 << 20
-# The limit, the use and the key in memory.stat of the page cache that can be dropped.
-_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
-_V2 = ("memory.max", "memory.current", "inactive_file")
+RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
+ROOM_TO_START = 2 * RESERVE
+# The files with the limit and the use, and the keys in memory.stat of what can be reclaimed.
+V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file|total_inactive_file")
+V2 = ("memory.max", "memory.current", "active_file|inactive_file|slab_reclaimable")
+_V1_WITH_SWAP = ("memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", V1[2])
+_UNLIMITED = 1 << 62
+_FASTEST_GROWTH = 2000 * MB * (os.cpu_count() or 1)  # a second, with every core touching new pages
+_SECONDS_TO_LEAVE = 0.05
+
+_polled: list[Callable[[], int]] = []
+_leave: Callable[[], object] | None = None
 
 
 def yield_to_the_job() -> None:
@@ -25,11 +40,34 @@ def yield_to_the_job() -> None:
 
 
 def headroom(proc: str = "/proc") -> int | None:
-    """The bytes that this process can take before its cgroups, or the node, run out."""
-    rooms = [_room(folder, files) for folder, files in memory_cgroups("self", proc)]
-    with contextlib.suppress(OSError, KeyError):
-        rooms.append(table(f"{proc}/meminfo")["MemAvailable:"] * 1024)
-    return min((room for room in rooms if room is not None), default=None)
+    """The bytes that this process can take before it meets a limit, or the node runs out."""
+    return _least([*_gauges(proc), *_polled])
+
+
+def has_room(wanted: int) -> bool:
+    room = headroom()
+    return room is None or room >= wanted
+
+
+def leave_when_short(leave: Callable[[], object]) -> None:
+    """Call `leave` before the job needs this process's memory: now, or later from a thread.
+
+    Being killed first is not enough, as Slurm then marks the step OUT_OF_MEMORY.
+    """
+
+    global _leave
+    _leave = leave
+    _guard(partial(_least, _gauges("/proc")))
+
+
+def add_polled_limit(room: Callable[[], int]) -> None:
+    """Also keep within a limit that no cgroup shows."""
+    _polled.append(room)
+    _guard(room)
+
+
+def is_polled() -> bool:
+    return bool(_polled)
 
 
 def cap(pid: int, more: int) -> None:
@@ -44,17 +82,61 @@ def memory_cgroups(pid: int | str, proc: str) -> Iterator[tuple[str, tuple[str, 
     """The folders of a process's memory cgroup and its ancestors, and their files' names."""
     for own in Hierarchies(proc).of(pid, "memory"):
         for cgroup in own.lineage():  # an ancestor's limit binds too
-            yield cgroup.folder, _V1 if cgroup.v1 else _V2
-
-
-def _room(folder: str, files: tuple[str, str, str]) -> int | None:
-    try:
-        limit, used = (int(procfs.read(f"{folder}/{name}")) for name in files[:2])
-        return max(0, limit - used + table(f"{folder}/memory.stat").get(files[2], 0))
-    except (OSError, ValueError):  # cgroup v2 writes "max" for no limit
-        return None
+            yield cgroup.folder, V1 if cgroup.v1 else V2
 
 
 def table(path: str) -> dict[str, int]:
     rows = (line.split() for line in procfs.read(path).decode().splitlines())
     return {row[0]: int(row[1]) for row in rows}
+
+
+def _least(gauges: list[Callable[[], int]]) -> int | None:
+    rooms = []
+    for gauge in gauges:
+        with contextlib.suppress(OSError, ValueError):
+            rooms.append(gauge())
+    return max(0, min(rooms)) if rooms else None
+
+
+def _guard(gauge: Callable[[], int | None]) -> None:
+    def watch(room: int, leave: Callable[[], object]) -> None:
+        rate = 0.0
+        while room >= RESERVE + max(0, rate) * _SECONDS_TO_LEAVE:
+            before, start = room, time.monotonic()
+            time.sleep(min(1, max(0.01, (room - RESERVE) / _FASTEST_GROWTH)))
+            room = before if (now := gauge()) is None else now
+            rate = (before - room) / (time.monotonic() - start)
+        leave()
+
+    if _leave is None or (room := gauge()) is None:
+        return
+    if room < RESERVE:
+        _leave()
+    else:
+        threading.Thread(target=watch, args=(room, _leave), daemon=True).start()
+
+
+@cache
+def _gauges(proc: str) -> list[Callable[[], int]]:
+    """One for the node, and one for each limit that is lower than all those above it."""
+    gauges: list[Callable[[], int]] = [partial(_available, proc)]
+    lowest: dict[str, int] = {}
+    for folder, files in memory_cgroups("self", proc):
+        for kind in (V1, _V1_WITH_SWAP) if files is V1 else (V2,):
+            with contextlib.suppress(OSError, ValueError):  # cgroup v2 writes "max" for no limit
+                limit = int(procfs.read(f"{folder}/{kind[0]}"))
+                if limit < lowest.get(kind[0], _UNLIMITED):
+                    lowest[kind[0]] = limit
+                    gauges.append(partial(_room, folder, kind))
+    return gauges
+
+
+def _available(proc: str) -> int:
+    rest = procfs.read(f"{proc}/meminfo").partition(b"MemAvailable:")[2]
+    return int(rest.partition(b"kB")[0]) * 1024
+
+
+def _room(folder: str, files: tuple[str, str, str]) -> int:
+    limit, used = (int(procfs.read(f"{folder}/{name}")) for name in files[:2])
+    stat = procfs.read(f"{folder}/memory.stat").decode()
+    return limit - used + sum(map(int, re.findall(rf"\n(?:{files[2]}) (\d+)", "\n" + stat)))

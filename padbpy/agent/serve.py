@@ -7,6 +7,7 @@ import gc
 import json
 import os
 import queue
+import select
 import signal
 import threading
 import time
@@ -39,6 +40,7 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
     host = os.environ.get(host_variable) if host_variable else None
+    limits.leave_when_short(lambda: _leave(wire.full_line(sender, host)))
     _send(sender, {"host": host, "body": pack(Greeting(machine_id()))})
     node = Node()
     operations: dict[str, tuple[type, Any]] = {
@@ -80,6 +82,11 @@ def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
         from padbpy.model.vitals import TakeVitals
 
         return TakeVitals, node.vitals
+    if name == "Polled":
+        from padbpy.agent import polled_limit
+        from padbpy.model.polled import Polled
+
+        return Polled, polled_limit.answer
     from padbpy.model.commands import ListCommands
     from padbpy.model.usage import Measure
 
@@ -109,7 +116,10 @@ def _send(sender: str, message: Any) -> None:
         _leave()
 
 
-def _leave() -> NoReturn:
+def _leave(farewell: bytes = b"") -> NoReturn:
+    with contextlib.suppress(OSError):
+        if farewell and select.select([], [1], [], 0)[1]:  # memory cannot wait for a slow reader
+            os.write(1, farewell)
     # The kernel releases a rank that is held at this moment, with nothing left pending.
     children.end_all()
     os._exit(0)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from padbpy.launch import room
 from padbpy.model.protocol import Found, LaunchHere, Survey
 from padbpy.model.snapshot import Launch, Missing, Sighting
 
@@ -83,7 +84,10 @@ def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
 
 def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list[Missing]:
     """Hosts and processes that could not be read, so may hold ranks of any launch."""
-    return [Missing(host, None, reason, _UNREACHED) for host, reason in failures.items()] + [
+    return [
+        Missing(host, None, reason, room.REMEDY if room.LEFT_ALONE in reason else _UNREACHED)
+        for host, reason in failures.items()
+    ] + [
         Missing(host, None, refusal.reason, refusal.remedy, processes=refusal.processes)
         for host, survey in surveys.items()
         for refusal in survey.refusals

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import padbpy
+from padbpy.launch import room
 from padbpy.launch.identity import SG, Wrapper, is_needed_here
 from padbpy.model.protocol import AGENT_VARIABLE
 
@@ -51,7 +52,7 @@ def launcher_command(launcher: Sequence[str], variable: str, wrapper: Wrapper | 
     """A scheduler's launcher is itself wrapped, and its tasks take its user and group."""
     # A site's wrapper may join its arguments with spaces, which only plain words survive.
     plain = wrapper and wrapper.template != SG
-    task = _installed() if plain else ["/bin/sh", "-c", _choice(None), "padbpy"]
+    task = _installed() if plain else ["/bin/sh", "-c", _choice(None, variable), "padbpy"]
     return _here(wrapper, [*launcher, *task, variable])
 
 
@@ -97,7 +98,7 @@ def _here(wrapper: Wrapper | None, argv: list[str]) -> list[str]:
     return wrapper.around(_marked(argv)) if wrapper and is_needed_here(wrapper) else argv
 
 
-def _choice(wrapper: Wrapper | None) -> str:
+def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
     """A script for sh. Its arguments go to the agent."""
 
     def start(argv: list[str]) -> str:
@@ -117,4 +118,5 @@ def _choice(wrapper: Wrapper | None) -> str:
         f'for p in {_PYTHONS}; do "$p" -I -S -c {shlex.quote(_NEW_ENOUGH)} 2>/dev/null </dev/null'
         f' && exec "$p" -I -S -c {shlex.quote(loader)} "$@"; done; echo {shlex.quote(_ABSENT)} >&2'
     )
-    return f"if {found}; then {start(_installed())}; fi; {start(['sh', '-c', search, 'padbpy'])}"
+    sent = start(["sh", "-c", search, "padbpy"])
+    return f"{room.gate(host_variable)}; if {found}; then {start(_installed())}; fi; {sent}"

@@ -11,13 +11,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
+from padbpy.agent import limits
 from padbpy.errors import PadbError
-from padbpy.launch import bootstrap
+from padbpy.launch import bootstrap, room
 from padbpy.launch.identity import wrapper_for
-from padbpy.launch.link import Event, Link, Lost, body_of, close_all
+from padbpy.launch.link import Event, Link, Lost, Message, body_of, close_all
 from padbpy.launch.progress import Progress
-from padbpy.launch.transports import TRANSPORTS, Route, modes_for
+from padbpy.launch.transports import TRANSPORTS, Route, is_local, modes_for
 from padbpy.model.codec import pack
+from padbpy.model.memory import MemoryRules
 from padbpy.model.protocol import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -36,6 +38,7 @@ class Fleet:
         self._modes: dict[str, str] = {}  # by host: how its agent was started
         self._carriers: dict[str, Link] = {}  # by host, even once its agent has been dropped
         self._ended: dict[tuple[Link, str], str] = {}  # losses that came while none was awaited
+        self._crowded: set[str] = set()  # hosts that have been left alone for lack of memory
         self.groups: dict[str, str] = {}  # by host, where not the one that the scheduler gave
         self.entered: str | None = None  # a group that agents had to enter
         self.tried: dict[str, None] = {}
@@ -48,6 +51,7 @@ class Fleet:
     def restart(self, hosts: Iterable[str]) -> None:
         """Give hosts new agents, whether they have one or have failed."""
         again = set(hosts)
+        self._crowded.update(h for h, why in self.failures.items() if room.LEFT_ALONE in why)
         # An agent that was dropped may yet be alive, and would obey all that its link carries.
         ended = {self._carriers[host] for host in again if host in self._carriers}
         ended.update(set(self._links) - set(self._agents.values()))
@@ -71,27 +75,50 @@ class Fleet:
         self._reach(wanted)
 
     def _reach(self, wanted: list[str]) -> None:
+        if not wanted:
+            return
         job, by_group = self._route.job, defaultdict(list)
+        rules = self._route.manager.memory_rules(job) or MemoryRules()
+        for host in filter(is_local, rules.polled):  # under --run, this process is in the job too
+            from padbpy.agent.polled_limit import heed
+
+            heed(rules.polled[host])
         for host in wanted:
             by_group[self.groups.get(host, job.group)].append(host)
         for group, hosts in by_group.items():
             wrapper = wrapper_for(job, group, self._settings)
             self.entered = wrapper.group if wrapper else self.entered
-            self._reach_by(self._route._replace(wrapper=wrapper), hosts)
+            self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
+        if known := rules.polled.keys() & self.machines.keys():
+            from padbpy.model.polled import Polled
 
-    def _reach_by(self, route: Route, wanted: list[str]) -> None:
+            self.ask(Polled({self.machines[host]: rules.polled[host] for host in known}), Polled)
+
+    def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
+        """Where memory is tight, first try the modes that the job is not charged for."""
+        modes = modes_for(route)
+        charged = {m for m in modes if room.is_charged(m, rules, route.manager, route.settings)}
+        full, tight = set(rules.full), self._crowded | rules.tight
+        if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
+            full.update(filter(is_local, wanted))
+            charged.add("local")
+        turns = [(mode, [h for h in wanted if h in tight]) for mode in modes if mode not in charged]
+        turns += [(m, [h for h in wanted if m in charged or h not in tight]) for m in modes]
         reasons: dict[str, list[str]] = defaultdict(list)
-        for mode in modes_for(route):
-            left = tuple(host for host in wanted if host not in self.machines)
+        for mode, hosts in turns:
+            barred = full if mode in charged else ()
+            left = tuple(h for h in hosts if h not in self.machines and h not in barred)
             for host, reason in self._start(route, mode, left).items() if left else ():
-                named = reason.startswith(("ssh:", "srun", f"{mode}:"))
-                reasons[host].append(reason if named else f"{mode}: {reason}")
-        modes = ",".join(self._settings.launch_mode)
+                if reason == room.LEFT_ALONE:
+                    full.add(host)
+                else:
+                    named = reason.startswith(("ssh:", "srun", f"{mode}:"))
+                    reasons[host].append(reason if named else f"{mode}: {reason}")
+        no_way = f"launch-mode {','.join(self._settings.launch_mode)} has no way in"
         for host in wanted:
             if host not in self.machines:
-                self.failures[host] = (
-                    "; ".join(reasons[host]) or f"launch-mode {modes} has no way in"
-                )
+                said = [room.LEFT_ALONE] * (host in full) + reasons[host]
+                self.failures[host] = "; ".join(said) or no_way
 
     def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
         """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
@@ -132,7 +159,8 @@ class Fleet:
         seconds = max([seconds, *(link.patience for link in set(waiting.values()))])
         greetings = self._greet(waiting, seconds, reasons)
         # srun ends the whole step once it gives up on one node, so start afresh without that one.
-        doomed = {waiting[h] for h in reasons if h in waiting and waiting[h].all_or_nothing}
+        failed = (host for host, why in reasons.items() if why != room.LEFT_ALONE)
+        doomed = {waiting[h] for h in failed if h in waiting and waiting[h].all_or_nothing}
         for link in doomed:
             link.hang_up()
             link.wait(0)
@@ -201,7 +229,14 @@ class Fleet:
             now = time.monotonic()
             until = min(deadline, progress.update(now))
             try:
-                return self._inbox.get(timeout=max(0, until - now))
+                return _as_heard(self._inbox.get(timeout=max(0, until - now)))
             except queue.Empty:
                 if until == deadline:
                     return None
+
+
+def _as_heard(event: Event) -> Event:
+    """An agent that says `full`, at any time, has left."""
+    if isinstance(event, Message) and isinstance(event.content, dict) and "full" in event.content:
+        return Lost(event.link, event.host, room.LEFT_ALONE)
+    return event

@@ -2,6 +2,7 @@
 
 The stream is shared with login banners and, under srun, with every other agent. srun keeps only
 short lines whole, so a message is compressed and sent as short lines that name their sender.
+One message is plain, so that sh can say it too: `full`, that the node has no memory for an agent.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from padbpy.model.codec import Malformed
 
 LARGEST_MESSAGE = 256 << 20
 _CHUNK = 720  # 960 in base64: a whole line stays under srun's 1,024 bytes
-_LINE = re.compile(rb"@padbpy ([0-9a-f]{12}) ([+.]) ([A-Za-z0-9+/=]*) @")
+_LINE = re.compile(rb"@padbpy ([0-9a-f]{12}) (?:([+.]) ([A-Za-z0-9+/=]*)|full ([!-~]*)) @")
 
 
 def lines(sender: str, message: Any) -> Iterator[bytes]:
@@ -26,6 +27,10 @@ def lines(sender: str, message: Any) -> Iterator[bytes]:
         more = b"+" if start + _CHUNK < len(data) else b"."
         chunk = binascii.b2a_base64(data[start : start + _CHUNK], newline=False)
         yield b"@padbpy %s %s %s @\n" % (sender.encode(), more, chunk)
+
+
+def full_line(sender: str, host: str | None) -> bytes:
+    return f"\n@padbpy {sender} full {host or ''} @\n".encode()
 
 
 def sender_of(line: bytes) -> str | None:
@@ -45,6 +50,8 @@ class Reassembler:
         match = _LINE.search(line)
         if not match:
             return None
+        if match[4] is not None:
+            return {"host": match[4].decode(), "full": True}
         self._chunks.append(match[3])
         if match[2] == b"+" and len(self._chunks) * _CHUNK < LARGEST_MESSAGE:
             return None

@@ -36,11 +36,26 @@ def running_cluster(request):
     yield from started(request)
 
 
-@pytest.fixture(scope="package")
-def running_accounted(request):
+def started_with_accounting(request, suffix, **variables):
     for command in ("/usr/sbin/slurmdbd", "/usr/sbin/mariadbd"):
         require_command(command)
-    yield from started(request, "-accounted", TESTCLUSTER_ACCOUNTING="1")
+    yield from started(request, suffix, TESTCLUSTER_ACCOUNTING="1", **variables)
+
+
+@pytest.fixture(scope="package")
+def running_accounted(request):
+    yield from started_with_accounting(request, "-accounted")
+
+
+@pytest.fixture(scope="module")
+def running_adopting(request):
+    require(Path("/lib/security/pam_slurm_adopt.so").exists(), "libpam-slurm-adopt")
+    yield from started_with_accounting(request, "-adopting", TESTCLUSTER_ADOPT="1")
+
+
+@pytest.fixture(scope="module")
+def running_polling(request):
+    yield from started_with_accounting(request, "-polling", TESTCLUSTER_MEMORY="polled")
 
 
 @pytest.fixture

@@ -53,11 +53,11 @@ def test_an_item_that_blocks_costs_only_itself():
 @pytest.mark.parametrize(
     ("mount", "membership", "files"),
     [
-        ("cgroup2 none rw", "0::/job/step", ("memory.max", "memory.current", "inactive_file")),
+        ("cgroup2 none rw", "0::/job/step", ("memory.max", "memory.current", "")),
         (
             "cgroup none rw,memory",
             "4:memory:/job/step",
-            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
         ),
     ],
 )
@@ -70,7 +70,9 @@ def test_headroom_is_that_of_the_tightest_ancestor(tmp_path, mount, membership, 
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / files[0]).write_text(f"{limit}\n")
         (tmp_path / folder / files[1]).write_text("900\n")
-        (tmp_path / folder / "memory.stat").write_text(f"{files[2]} 50\n")
+        (tmp_path / folder / "memory.stat").write_text(
+            f"{files[2]}inactive_file 30\n{files[2]}active_file 20\n{files[2]}shmem 400\n"
+        )
     assert limits.headroom(str(tmp_path)) == 150
 
 
