@@ -18,12 +18,16 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from padbpy.agent import limits
 from padbpy.cli.keeper import Keeper
 from padbpy.errors import PadbError
 from padbpy.unattended.relay import PASSED_ON, Relay
 from padbpy.views import terminal
 
 HUNG = 124  # as timeout(1) has it
+_GAVE_WAY = os.EX_TEMPFAIL  # the monitor's status when it has left its memory to the job
+_ROOM_FOR_A_MONITOR = 2 * limits.ROOM_TO_START
+_ROOM_SECONDS = 2  # between looks for that room
 _AWAITED = {*PASSED_ON, signal.SIGCHLD}
 
 
@@ -38,7 +42,15 @@ def run(command: Sequence[str], keeper: Keeper, *, as_json: bool) -> int:
     # The command is reaped last, so that its pid means nothing else while the monitor lives.
     while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         monitor.poll()
-        received = signal.sigwaitinfo(_AWAITED)
+        if not monitor.gave_way:
+            received = signal.sigwaitinfo(_AWAITED)
+        elif early := signal.sigtimedwait(_AWAITED, _ROOM_SECONDS):
+            received = early
+        else:
+            if limits.has_room(_ROOM_FOR_A_MONITOR):
+                monitor.close()
+                monitor = _Monitor(child.pid, keeper, as_json)
+            continue
         if received.si_signo == signal.SIGCONT:
             monitor.signal(signal.SIGCONT)
         if received.si_signo != signal.SIGCHLD:
@@ -56,17 +68,18 @@ def warn(text: str) -> None:
 
 class _Monitor:
     def __init__(self, command: int, keeper: Keeper, as_json: bool) -> None:
-        self._pid = self._news = -1
+        self._pid = self._news = self._held = -1
+        self.gave_way = False
         try:
             # The monitor writes to `news` before it ends the command, and exits once `life` closes.
-            (self._news, news), (life, held) = os.pipe(), os.pipe()
+            (self._news, news), (life, self._held) = os.pipe(), os.pipe()
             os.set_blocking(self._news, False)
             self._pid = os.fork()
         except OSError as error:
             warn(f"cannot watch for hangs: {error.strerror}")
             return
         if self._pid == 0:
-            os.close(held)
+            os.close(self._held)
             _monitor(command, keeper, as_json, life, news)
         os.close(news)
         os.close(life)
@@ -74,9 +87,15 @@ class _Monitor:
     def poll(self) -> None:
         if self._pid > 0 and (done := os.waitpid(self._pid, os.WNOHANG))[0]:
             self._pid = -1
-            if status := os.waitstatus_to_exitcode(done[1]):
+            status = os.waitstatus_to_exitcode(done[1])
+            self.gave_way = status == _GAVE_WAY
+            if status and not self.gave_way:
                 how = f"signal {-status}" if status < 0 else f"status {status}"
                 warn(f"no longer watching for hangs: the monitor ended with {how}")
+
+    def close(self) -> None:
+        os.close(self._news)
+        os.close(self._held)
 
     def signal(self, number: int) -> None:
         if self._pid > 0:
@@ -104,6 +123,8 @@ def _monitor(command: int, keeper: Keeper, as_json: bool, life: int, news: int) 
         for number in PASSED_ON:  # and so are those that a scheduler sends to the whole job
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        limits.yield_to_the_job()
+        limits.leave_when_short(_give_way)
         from padbpy.unattended.monitor import Monitor
 
         Monitor(command, keeper, life, news, as_json=as_json).run()
@@ -113,6 +134,14 @@ def _monitor(command: int, keeper: Keeper, as_json: bool, life: int, news: int) 
         status = 0
     finally:
         os._exit(status)
+
+
+def _give_way() -> NoReturn:
+    if limits.is_polled():  # the supervisor cannot tell when there is room again
+        warn("no longer watching for hangs: memory is too near its limit")
+        os._exit(0)
+    warn("not watching for hangs while memory is so near its limit")
+    os._exit(_GAVE_WAY)
 
 
 def _start(command: list[str], mask: set[int]) -> subprocess.Popen[bytes]:
