@@ -111,8 +111,8 @@ def running(argv, ranks=1, environ=None, **popen):
 
 
 @contextlib.contextmanager
-def mpi_job(mpi, ranks, *command, flags=(), environ=None, **popen):
-    argv = [mpi.tool("mpirun"), *mpi.flags, *flags, "-n", ranks, *command]
+def mpi_job(mpi, ranks, *command, flags=(), environ=None, wrapper=(), **popen):
+    argv = [*wrapper, mpi.tool("mpirun"), *mpi.flags, *flags, "-n", ranks, *command]
     with running(argv, ranks, environ, **popen) as job:
         for pid in job.pids.values():
             make_idle(pid)

@@ -1,4 +1,4 @@
-"""All that depends on the processor. On any other, gdb attaches and does the work."""
+"""All that depends on the processor. On any other, only gdb can read a stack."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ class Architecture(NamedTuple):
     elf_machine: int
     kernel_registers: tuple[str, ...]  # the order of NT_PRSTATUS
     dwarf_registers: tuple[str, ...]  # by DWARF number
+    perf_registers: tuple[str | None, ...]  # by their bit in perf's mask
+    perf_event_open: int  # its system call's number
     preserved: tuple[str, ...]  # across a call
     sp: str
     pc: str
@@ -22,10 +24,6 @@ class Architecture(NamedTuple):
     syscalls: dict[int, str]  # those that a thread may wait in
     # Where a stopped thread's system call can be made to restart: its number and its result.
     syscall_registers: tuple[str, str] | None
-    # From a function's first bytes, how far its frame pointer lies above its stack pointer.
-    frame_size: Callable[[bytes], int | None]
-    # From the bytes before a return address, how far from it the callee is, if called directly.
-    call_distance: Callable[[bytes], int | None]
     # From a reader of integers and a signal frame's address, the signal of the fault behind it.
     fault: Callable[[Callable[[int], int], int], str | None] | None = None
 
@@ -34,34 +32,9 @@ def _numbered(text: str) -> dict[int, str]:
     return {int(number): name for name, number in re.findall(r"(\w+)=(\d+)", text)}
 
 
-def _x86_frame_size(code: bytes) -> int | None:
-    # [endbr64]; push rbp; mov rbp, rsp; any pushes of preserved registers; [sub rsp, N]
-    match = re.match(
-        rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5((?:\x53|\x41[\x54-\x57])*)"
-        rb"(?:\x48\x83\xec(.)|\x48\x81\xec(....))?",
-        code,
-        re.DOTALL,
-    )
-    if not match:
-        return None
-    pushes = len(match[1]) - match[1].count(0x41)
-    return 8 * pushes + int.from_bytes(match[2] or match[3] or b"", "little")
-
-
-def _x86_call_distance(code: bytes) -> int | None:
-    return int.from_bytes(code[-4:], "little", signed=True) if code[-5] == 0xE8 else None
-
-
 def _x86_fault(integer: Callable[[int], int], context: int) -> str | None:
     traps = {6: "SIGILL", 13: "SIGSEGV", 14: "SIGSEGV", 16: "SIGFPE", 17: "SIGBUS", 19: "SIGFPE"}
     return traps.get(integer(context + 200))  # uc_mcontext's trapno
-
-
-def _arm_call_distance(code: bytes) -> int | None:
-    word = int.from_bytes(code[-4:], "little")
-    if word >> 26 != 0b100101:  # bl
-        return None
-    return ((word & 0x1FFFFFF) - (word & 0x2000000)) * 4 - 4
 
 
 _R8_TO_R15 = tuple(f"r{number}" for number in range(8, 16))
@@ -73,6 +46,12 @@ X86_64 = Architecture(
         *("ds", "es", "fs", "gs"),
     ),
     dwarf_registers=("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *_R8_TO_R15, "rip"),
+    perf_registers=(
+        *("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip", "eflags"),
+        *[None] * 6,
+        *_R8_TO_R15,
+    ),
+    perf_event_open=298,
     preserved=("rbx", "rbp", "r12", "r13", "r14", "r15"),
     sp="rsp",
     pc="rip",
@@ -95,12 +74,11 @@ X86_64 = Architecture(
         io_getevents=208 getdents64=217 restart_syscall=219 semtimedop=220 clock_nanosleep=230
         epoll_wait=232 waitid=247 openat=257 mkdirat=258 newfstatat=262 unlinkat=263 pselect6=270
         ppoll=271 splice=275 epoll_pwait=281 fallocate=285 accept4=288 preadv=295 pwritev=296
-        recvmmsg=299 sendmmsg=307 statx=332 io_pgetevents=333 io_uring_enter=426 clone3=435
+        recvmmsg=299 sendmmsg=307 copy_file_range=326 preadv2=327
+        pwritev2=328 statx=332 io_pgetevents=333 io_uring_enter=426 clone3=435
         epoll_pwait2=441"""
     ),
     syscall_registers=("orig_rax", "rax"),
-    frame_size=_x86_frame_size,
-    call_distance=_x86_call_distance,
     fault=_x86_fault,
 )
 
@@ -109,6 +87,8 @@ AARCH64 = Architecture(
     elf_machine=183,
     kernel_registers=(*_X0_TO_X30, "sp", "pc", "pstate"),
     dwarf_registers=(*_X0_TO_X30, "sp", "pc"),
+    perf_registers=(*_X0_TO_X30, "sp", "pc"),
+    perf_event_open=241,
     preserved=_X0_TO_X30[19:30],
     sp="sp",
     pc="pc",
@@ -126,12 +106,11 @@ AARCH64 = Architecture(
         rt_sigsuspend=133 rt_sigtimedwait=137 msgrcv=188 msgsnd=189 semtimedop=192 semop=193
         accept=202 connect=203 sendto=206 recvfrom=207 sendmsg=211 recvmsg=212 munmap=215
         clone=220 execve=221 mmap=222 msync=227 accept4=242 recvmmsg=243 wait4=260 sendmmsg=269
+        copy_file_range=285 preadv2=286 pwritev2=287
         statx=291 io_pgetevents=292 io_uring_enter=426 clone3=435 epoll_pwait2=441"""
     ),
     # The kernel has overwritten the first argument with the result by the time of the stop.
     syscall_registers=None,
-    frame_size=lambda code: None,
-    call_distance=_arm_call_distance,
 )
 
 NATIVE = {"x86_64": X86_64, "aarch64": AARCH64}.get(os.uname().machine)

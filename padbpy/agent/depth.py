@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from padbpy.agent import bounded, failures
 from padbpy.agent.calls import finder
+from padbpy.agent.examine import Examination, examine
 from padbpy.agent.gdb import ranks
 from padbpy.agent.gdb.sessions import allowance
 from padbpy.agent.taken import Taken
@@ -23,12 +24,20 @@ def variables(
     if isinstance(allowed, Note):
         return Depth(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
     deadline = min(deadline, time.monotonic() + budget)
+    force = options.unwinder == "gdb-attach"
 
     def deepen(pid: int) -> tuple[Thread, ...]:
         target, seen = taken.targets[pid], taken.seen.get(pid)
         if seen and seen.walks:
-            return ranks.with_variables(allowed, deadline, target, seen, taken.namer)
-        return ranks.unwound(allowed, deadline, target, seen and seen.capture, variables=True)
+            threads = ranks.with_variables(allowed, deadline, target, seen, taken.namer)
+            if not (second := _from_registers(taken, pid, threads)):
+                return threads
+            again, unmoved = second
+            fuller = ranks.with_variables(allowed, deadline, target, again, taken.namer)
+            better = {thread.tid: thread for thread in fuller if thread.tid in unmoved}
+            return tuple(better.get(thread.tid, thread) for thread in threads)
+        capture = seen and seen.capture
+        return ranks.unwound(allowed, deadline, target, capture, variables=True, force=force)
 
     # The margin lets each gdb meet the deadline itself, and so be cleaned up.
     outcomes = bounded.by_key(deepen, pids, deadline + 1, budget + 1, allowed.width)
@@ -41,6 +50,34 @@ def variables(
         failures.gdb_problem(o, deadline) for o in outcomes.values() if isinstance(o, Exception)
     }
     return Depth(tuple(deep), tuple(sorted(problems, key=str)))
+
+
+def _from_registers(
+    taken: Taken, pid: int, threads: Sequence[Thread]
+) -> tuple[Examination, set[int]] | None:
+    """Another look, which stops the sleepers whose unknown values may lie in their registers.
+
+    With it come the threads that were stopped, and found where they had been.
+    """
+    seen = taken.seen[pid]
+    insist = {
+        thread.tid
+        for thread, copy in zip(threads, seen.capture.threads)
+        for frame in (thread.frames or () if copy.may_insist else ())
+        if any(one.value is None for one in (*(frame.params or ()), *(frame.locals or ())))
+    }
+    if not insist:
+        return None
+    again = examine(taken.targets[pid], taken.holder, taken.unwinder, None, None, insist)
+    before, now = _places(seen), _places(again)
+    stopped = {copy.tid for copy in again.capture.threads if not copy.spared} & insist
+    unmoved = {tid for tid in stopped if before[tid] == now[tid]}
+    return (again, unmoved) if unmoved else None
+
+
+def _places(seen: Examination) -> dict[int, list[int]]:
+    pairs = zip(seen.capture.threads, seen.walks)
+    return {copy.tid: [step.pc for step in walk.steps] for copy, walk in pairs}
 
 
 def stacks(taken: Taken, options: Options, tally: Tally, pids: list[int], deadline: float) -> None:
@@ -62,7 +99,8 @@ def stacks(taken: Taken, options: Options, tally: Tally, pids: list[int], deadli
         capture = taken.seen[pid].capture if pid in taken.seen else None
         if capture and capture.refusal:
             raise PermissionError(pid)
-        return ranks.unwound(allowed, deadline, taken.targets[pid], capture, variables=False)
+        target, force = taken.targets[pid], options.unwinder == "gdb-attach"
+        return ranks.unwound(allowed, deadline, target, capture, variables=False, force=force)
 
     seconds = deadline + 1 - time.monotonic()
     for pid, outcome in bounded.by_key(unwind, pids, deadline + 1, seconds, allowed.width).items():

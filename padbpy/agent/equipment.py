@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -75,6 +76,11 @@ def _pause_a_child() -> str | None:
             target = Target(child.pid, Images())
         except OSError:
             return denial.explain(child.pid)[0]
-        refusal = hold.hold(target).refusal
+        child.send_signal(signal.SIGSTOP)  # so that it is safe to take hold of at once
+        os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+        try:
+            refusal = hold.hold(target).refusal
+        finally:
+            child.kill()
         target.close()
         return refusal[0] if refusal else None

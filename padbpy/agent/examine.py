@@ -1,17 +1,20 @@
 """One rank's stacks, queues and MPI calls, as they were at one instant.
 
 Which pages matter is only known by reading. So a read that strays outside the copy is followed
-by another pause, which copies those pages too.
+by another look, which copies those pages too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
+from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls.finder import CallFinder
-from padbpy.agent.hold import STARVED, Capture
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture import STACK_BYTES, Capture
+from padbpy.agent.look import STARVED
+from padbpy.agent.memory import PAGE
 from padbpy.agent.stacks.unwind import Unwinder, Walk
 from padbpy.agent.target import Target
 from padbpy.model.calls import MpiCall
@@ -46,7 +49,7 @@ def read_running(target: Target, readers: QueueReaders) -> Reading:
 
 
 def confirm(target: Target, readers: QueueReaders, reading: Reading) -> Queues:
-    """For a process that cannot be paused: believe what reads the same twice running."""
+    """For a process with no capture to read: believe what reads the same twice running."""
     queues = reading.queues
     for _ in range(_MOST_PAUSES):
         previous, queues = queues, read_running(target, readers).queues
@@ -70,24 +73,22 @@ def examine(
     for _ in range(_MOST_PAUSES):
         capture = holder(target, pages, insist)
         queues, walks, again = None, [], False
-        if readers and copy_queues and capture.still:
-            memory = Memory(target.memory_fd, capture.pages)
-            queues = readers.read(target, memory)
-            if memory.live:
-                queues, again = None, True
-                pages |= memory.live
+        if readers and copy_queues:
+            memory = capture.memory(target)
+            queues = memory.steadily(partial(readers.read, target))
+            again = queues is None
+            pages |= memory.live
         for thread in capture.threads if unwinder else ():
             assert unwinder
-            memory = Memory(target.memory_fd, capture.pages)
+            memory = capture.memory(target)
             walks.append(walk := unwinder.walk(target, thread, memory))
             if walk.copied is not None:
                 again = True
-                pages |= memory.used
+                pages |= memory.used | _stack_pages(walk)
             if walk.lacks_registers and thread.may_insist:
                 again = True
                 insist.add(thread.tid)
-            woke = not thread.registers and thread.state in "SD" and not capture.refusal
-            again |= woke or thread.spared == STARVED
+            again |= thread.spared == STARVED
         finder.look(capture, walks, queues)
         again |= finder.again
         pages |= finder.pages
@@ -98,6 +99,13 @@ def examine(
     if readers and reading and queues is None:
         queues = confirm(target, readers, reading)
     return Examination(capture, [_only_copied(walk) for walk in walks], queues, finder.calls)
+
+
+def _stack_pages(walk: Walk) -> set[int]:
+    """Those that hold the frames' variables, of which a sample has only the nearest."""
+    assert NATIVE
+    low, high = (walk.steps[index].registers[NATIVE.sp] for index in (0, -1))
+    return set(range(low - low % PAGE, min(high, low + STACK_BYTES), PAGE))
 
 
 def _only_copied(walk: Walk) -> Walk:

@@ -8,15 +8,18 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Callable, TypeVar
 
 from padbpy.agent import SENT, bounded, failures, limits, procfs, python
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.calls import finder
 from padbpy.agent.examine import Examination, Reading, confirm, examine, read_running
+from padbpy.agent.hold import hold
 from padbpy.agent.images import Image, Images
 from padbpy.agent.ranks.roles import Roles
 from padbpy.agent.ranks.survey import Chosen
+from padbpy.agent.safety import History
 from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
@@ -36,7 +39,8 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_RANK_SECONDS = 5.0  # more than four pauses of a starved rank take
+_RANK_SECONDS = 5.0  # more than four looks at a starved rank take
+_NO_STOP = "look again; where kernel.perf_event_paranoid is 1 or less, no stop is needed"
 _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
 
 
@@ -52,7 +56,8 @@ class Inspector:
         self._handles = handles = libdw.Handles(debug_files=self._roomy)
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
-        self._taken = Taken(Namer(handles), unwinder)
+        history = History(lambda: list(self._taken.targets))
+        self._taken: Taken = Taken(Namer(handles), unwinder, partial(hold, history=history))
 
     def inspect(self, chosen: list[Chosen], request: Inspect, deadline: float) -> Inspection:
         tally = Tally()
@@ -191,7 +196,7 @@ class Inspector:
         if not (worth_a_pause and self._can_pause(target)):
             return confirm(target, self._queue_readers(), reading) if reading else None
         unwinder = self._taken.unwinder  # with the queues alone, for the MPI call
-        # gdb cannot make do with a sleeping thread's sp and pc.
+        # gdb often cannot make do with a sleeping thread's sp and pc.
         insist = procfs.threads(target.pid) if stacks and not unwinder else ()
         return examine(target, self._taken.holder, unwinder, self._readers, reading, insist)
 
@@ -244,7 +249,8 @@ class Inspector:
                 reason, remedy = seen.capture.refusal
                 tally.fail(pid, reason, remedy, "stacks")
             elif not threads[0].frames:
-                tally.fail(pid, threads[0].incomplete or "", None, "stacks")
+                advice = _NO_STOP if threads[0].state == "R" else None
+                tally.fail(pid, threads[0].incomplete or "", advice, "stacks")
 
 
 def _each(

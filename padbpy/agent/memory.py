@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable, TypeVar
+
+Result = TypeVar("Result")
 
 PAGE = 4096  # the unit of copying, whatever the machine's page size
 _MOST_PAGES = 16384  # that one Memory keeps: 64 MB
@@ -18,15 +20,45 @@ class Unreadable(Exception):
 class Memory:
     """A view of a process through an open /proc/PID/mem.
 
-    `copied` holds pages that were taken at one instant, while the process was paused. Any other
-    page is read from the running process on first use, and its address is added to `live`.
+    `copied` holds the pages of a capture. Any other page is read from the running process on first
+    use, and its address is added to `live`. `earlier` holds the first copy of those pages that
+    changed during the capture. A read of bytes that differ there adds its address to `changed`.
     """
 
-    def __init__(self, fd: int, copied: Mapping[int, bytes] | None = None) -> None:
+    def __init__(
+        self,
+        fd: int,
+        copied: Mapping[int, bytes] | None = None,
+        earlier: Mapping[int, bytes] | None = None,
+    ) -> None:
         self._fd = fd
         self._pages = dict(copied or {})
+        self._earlier = earlier or {}
         self.used: set[int] = set()
         self.live: set[int] = set()
+        self.changed: set[int] = set()
+
+    def fresh(self) -> Memory:
+        """The same copy, with no record of what was read."""
+        copied = {at: page for at, page in self._pages.items() if at not in self.live}
+        return Memory(self._fd, copied, self._earlier)
+
+    def steadily(self, read: Callable[[Memory], Result]) -> Result | None:
+        """What `read` finds, if that held throughout the capture."""
+        found = read(self)
+        if self.changed and not self.live:
+            before = Memory(self._fd, {**self._pages, **self._earlier})
+            return found if read(before) == found and not before.live else None
+        return None if self.live else found
+
+    def is_steady(self, address: int, size: int) -> bool:
+        """Whether these bytes are the same in both copies."""
+        for start in range(address - address % PAGE, address + size, PAGE):
+            if start in self._earlier:
+                part = slice(max(0, address - start), address + size - start)
+                if self._earlier[start][part] != self.page(start)[part]:
+                    return False
+        return True
 
     def page(self, start: int) -> bytes:
         page = self._pages.get(start)
@@ -42,6 +74,8 @@ class Memory:
     def read(self, address: int, size: int) -> bytes:
         offset = address % PAGE
         start = address - offset
+        if self._earlier and not self.is_steady(address, size):
+            self.changed.add(address)
         if offset + size <= PAGE:
             return self.page(start)[offset : offset + size]
         pages = b"".join(self.page(at) for at in range(start, address + size, PAGE))

@@ -1,6 +1,6 @@
 """Run by root, the agent becomes the job's owner before it parses the job's files or memory.
 
-Where Yama lets only root attach, someone must still do the pausing. A child stays root for that
+Where Yama lets only root attach, someone must still do the copying. A child stays root for that
 alone: it copies bytes from the chosen ranks and interprets none of them.
 """
 
@@ -15,7 +15,9 @@ from collections.abc import Collection, Iterable
 from typing import IO, NoReturn
 
 from padbpy.agent import children
-from padbpy.agent.hold import Capture, ThreadCopy, hold
+from padbpy.agent.capture import Capture, ThreadCopy
+from padbpy.agent.hold import hold
+from padbpy.agent.safety import History
 from padbpy.agent.target import Target
 from padbpy.model.codec import pack, unpack
 
@@ -59,12 +61,13 @@ def become_owner_of(target: Target) -> None:
 def _serve(stream: IO[bytes], targets: dict[int, Target]) -> NoReturn:
     try:
         os.closerange(0, 3)
+        history = History(targets.keys)
         for line in stream:
             pid, pages, insist = json.loads(line)
             try:
                 targets[pid].refresh()
-                capture = hold(targets[pid], map(int, pages), set(insist))
-                reply = (pack(capture.threads), capture.pages, capture.still, capture.refusal)
+                capture = hold(targets[pid], map(int, pages), set(insist), history)
+                reply = (pack(capture.threads), capture.pages, capture.earlier, capture.refusal)
             except OSError:
                 reply = None
             stream.write(marshal.dumps(reply))

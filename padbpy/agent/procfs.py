@@ -17,6 +17,15 @@ class Stat(NamedTuple):
     threads: int
     started: int  # in clock ticks since boot; with the pid, it names one process for good
     ticks: int  # on a processor
+    reaped: int  # the page faults of the children that it has collected
+
+
+class Switches(NamedTuple):
+    """A thread's state, and how often it has left a processor."""
+
+    state: str
+    voluntary: int
+    involuntary: int
 
 
 def read(path: str) -> bytes:
@@ -44,7 +53,7 @@ def stat(pid: int, tid: int | None = None) -> Stat:
     forked = bool(int(fields[6]) & _PF_FORKNOEXEC)
     parent, threads, started = int(fields[1]), int(fields[17]), int(fields[19])
     ticks = int(fields[11]) + int(fields[12])
-    return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks)
+    return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks, int(fields[8]))
 
 
 def every_stat() -> dict[int, Stat]:
@@ -60,6 +69,28 @@ def status(pid: int, tid: int | None = None) -> dict[str, str]:
     text = read(f"/proc/{pid}/task/{tid}/status" if tid else f"/proc/{pid}/status")
     pairs = (line.partition(":") for line in os.fsdecode(text).split("\n"))
     return {key: value.strip() for key, _, value in pairs}
+
+
+def switches(pid: int, tid: int) -> Switches:
+    text = read(f"/proc/{pid}/task/{tid}/status")
+    state = text.index(b"\nState:\t") + 8
+    voluntary, _, involuntary = text[text.rindex(b"\nvoluntary") :].split()[1:4]
+    return Switches(chr(text[state]), int(voluntary), int(involuntary))
+
+
+def runtime(pid: int, tid: int) -> float:
+    """A thread's seconds on a processor, finer than ticks where the kernel keeps them so."""
+    with contextlib.suppress(FileNotFoundError):
+        if nanoseconds := int(read(f"/proc/{pid}/task/{tid}/schedstat").split()[0]):
+            return nanoseconds / 1e9
+    return stat(pid, tid).ticks / os.sysconf("SC_CLK_TCK")
+
+
+def children(pid: int, tid: int) -> list[int]:
+    """Those that one thread forked; all the process's, if the kernel does not tell them apart."""
+    with contextlib.suppress(FileNotFoundError):
+        return list(map(int, read(f"/proc/{pid}/task/{tid}/children").split()))
+    return [child for child, one in every_stat().items() if one.parent == pid]
 
 
 def threads(pid: int) -> list[int]:

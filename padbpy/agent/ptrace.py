@@ -14,7 +14,6 @@ import struct
 from typing import NamedTuple
 
 from padbpy.agent.arch import Architecture
-from padbpy.agent.syscalls import RESTARTABLE
 
 _POKEUSER, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 6, 17, 0x4204, 0x4206, 0x4207
 _NT_PRSTATUS = 1
@@ -22,6 +21,13 @@ _EVENT_STOP = 128
 _WALL = 0x40000000
 _ERESTARTNOHAND = 514
 _WORD = (1 << 64) - 1
+# signal(7): these fail with EINTR after any stop, the socket calls if a timeout is set.
+# They have done nothing by then, so they can be started again.
+_RESTARTABLE = frozenset(
+    {"epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "semop", "semtimedop"}
+    | {"io_getevents", "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "read", "readv"}
+    | {"write", "writev", "sendto", "sendmsg"}
+)
 
 _ptrace = ctypes.CDLL(None, use_errno=True).ptrace
 _ptrace.restype = ctypes.c_long
@@ -70,14 +76,14 @@ def registers(tid: int, architecture: Architecture) -> dict[str, int]:
 
 
 def undo_interruption(tid: int, values: dict[str, int], architecture: Architecture) -> None:
-    """Have the kernel restart a call that our stop made fail with EINTR, as it does most calls.
+    """Have the kernel restart a call that began just as our stop came, and failed with EINTR.
 
     If a signal handler runs first, ERESTARTNOHAND turns back into EINTR, as the program expects.
     """
     if architecture.syscall_registers:
         number, result = architecture.syscall_registers
         name = architecture.syscalls.get(values[number])
-        if values[result] == -errno.EINTR & _WORD and name in RESTARTABLE:
+        if values[result] == -errno.EINTR & _WORD and name in _RESTARTABLE:
             offset = 8 * architecture.kernel_registers.index(result)
             _call(_POKEUSER, tid, offset, -_ERESTARTNOHAND & _WORD)
 

@@ -1,8 +1,7 @@
 """Python's frames in place of the interpreter's, read by pystack.
 
-pystack opens the job's files, so it cannot run while a rank is held. It reads the running process
-instead, before and after the pause. A thread that is in the same place both times was waiting
-there, and keeps the native frames of the pause within its Python ones.
+pystack reads the running process, before and after the capture. A thread that is in the same place
+both times was waiting there, and keeps the native frames of the capture within its Python ones.
 """
 
 from __future__ import annotations

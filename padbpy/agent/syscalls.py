@@ -1,4 +1,4 @@
-"""What a sleeping thread is doing, from /proc alone, and whether a stop would disturb it."""
+"""What a sleeping thread is doing, from /proc alone."""
 
 from __future__ import annotations
 
@@ -11,23 +11,11 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.memory import Memory, Unreadable
 from padbpy.model.stack import Wait
 
-# signal(7): these fail with EINTR after any stop, the socket calls if a timeout is set.
-# They have done nothing by then, so they can be started again.
-RESTARTABLE = frozenset(
-    {"epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "semop", "semtimedop"}
-    | {"io_getevents", "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "read", "readv"}
-)
-# These may be half done, and would return a short count.
-_PARTIAL = frozenset(
-    {"write", "writev", "sendto", "sendmsg", "sendmmsg", "sendfile", "splice", "connect"}
-    | {"io_uring_enter", "io_pgetevents", "recvmmsg"}
-)
-_RECEIVE_FLAGS = {"recvfrom": 3, "recvmsg": 2}
-_MSG_WAITALL = 0x100
 _ON_A_DESCRIPTOR = frozenset(
     {"read", "readv", "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "sendfile"}
     | {"fsync", "fdatasync", "flock", "fcntl", "ioctl", "fstat", "lseek", "ftruncate", "fallocate"}
     | {"getdents64", "accept", "accept4", "connect", "recvfrom", "recvmsg", "sendto", "sendmsg"}
+    | {"preadv2", "pwritev2"}
 )
 _PATH_ARGUMENT = {
     **dict.fromkeys(("open", "stat", "lstat", "access", "mkdir", "unlink", "rename", "statfs"), 0),
@@ -67,16 +55,3 @@ def wait_of(pid: int, tid: int, sleep: Sleep | None, memory_fd: int | None) -> W
         elif sleep and name in _PATH_ARGUMENT and memory_fd is not None:
             file = Memory(memory_fd).string(sleep.arguments[_PATH_ARGUMENT[name]], 4096) or None
     return Wait(name, channel, file) if name or channel else None
-
-
-def would_be_cut_short(sleep: Sleep) -> bool:
-    """Whether a stop could change the call's result in a way that cannot be undone."""
-    if sleep.syscall in _RECEIVE_FLAGS:
-        return bool(sleep.arguments[_RECEIVE_FLAGS[sleep.syscall]] & _MSG_WAITALL)
-    return sleep.syscall in _PARTIAL
-
-
-def would_be_interrupted(sleep: Sleep, wait: Wait | None) -> bool:
-    if sleep.syscall in ("read", "readv"):
-        return bool(wait and wait.file and wait.file.startswith("socket:"))
-    return sleep.syscall in RESTARTABLE

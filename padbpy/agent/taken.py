@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from padbpy.agent import hold
 from padbpy.agent.examine import Examination, Holder
 from padbpy.agent.python import PythonStacks
 from padbpy.agent.stacks.naming import Namer
@@ -17,7 +16,7 @@ from padbpy.model.stack import Thread
 class Taken:
     namer: Namer
     unwinder: Unwinder | None
-    holder: Holder = hold.hold
+    holder: Holder
     python: PythonStacks = field(default_factory=lambda: PythonStacks(()))
     # By pid.
     targets: dict[int, Target] = field(default_factory=dict)

@@ -118,7 +118,8 @@ def equipment(has: Equipment) -> Iterator[Check]:
         yield Check("gdb", "limited" if fast else "failed", f"{has.gdb_problem}: no {lost}", remedy)
     slower = "gdb must take the stacks, which is slower and gives no verdict"
     if has.processor:
-        yield Check("libdw", "limited", f"padbpy does not know {has.processor}: {slower}")
+        attach = "most stacks need -Ounwinder=gdb-attach, which can disturb a job"
+        yield Check("libdw", "limited", f"padbpy does not know {has.processor}: {attach}")
     elif not has.libdw:
         remedy = "install libdw1 (Debian) or elfutils-libs (Red Hat) on the nodes"
         yield Check("libdw", "limited", f"libdw.so.1 was not found: {slower}", remedy)

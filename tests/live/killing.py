@@ -11,7 +11,7 @@ import time
 import psutil
 
 from tests.command import padbpy_argv
-from tests.live.subjects import subject
+from tests.live.subjects import subject, without_perf
 from tests.support import runs_untraced, state, wait_for
 
 VICTIMS = ("padbpy", "group", "agent", "tracer", "agent and gdb")
@@ -22,33 +22,43 @@ def tracer_of(pid):
         return int(file.read().partition("TracerPid:")[2].split()[0])
 
 
-def kill_while_held(pid, unwinder, victim, delay):
-    """SIGKILL the victim `delay` seconds after a hold begins. Gives the pids that must end."""
-    argv = padbpy_argv("-X", f"-Ounwinder={unwinder}", pid, rmgr="local")
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    for _ in range(100):
-        with subprocess.Popen(argv, start_new_session=True, **quiet) as run:
-            agents = []
-            while run.poll() is None and not agents:
-                agents = psutil.Process(run.pid).children()
-            tracer = 0
-            while run.poll() is None and not (tracer := tracer_of(pid)):
-                continue
-            time.sleep(delay)
-            if not tracer or not tracer_of(pid):
-                continue  # the hold was over too soon
-            agent = agents[0].pid
-            target = {
-                "padbpy": run.pid,
-                "group": -run.pid,
-                "agent": agent,
-                "tracer": tracer if unwinder == "gdb-attach" else agent,
-                "agent and gdb": -agent,
-            }[victim]
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(target, signal.SIGKILL)
-            return [tracer] if victim == "tracer" else [agent, tracer]
+def catch_holding(pid, run):
+    """Stop the agent of a run at a moment when it or its gdb holds the rank. Gives both pids."""
+    (agent,) = wait_for(psutil.Process(run.pid).children, "the agent")
+    while run.poll() is None:
+        if tracer_of(pid):
+            agent.send_signal(signal.SIGSTOP)
+            wait_for(lambda: state(agent.pid) == "T", "the agent to stop")
+            if tracer := tracer_of(pid):
+                return agent.pid, tracer
+            agent.send_signal(signal.SIGCONT)
     raise AssertionError("never caught padbpy holding the rank")
+
+
+def watching(pid, *flags, **popen):
+    """padbpy, looking again and again where only a stop can read a rank that runs."""
+    argv = padbpy_argv("--watch", "-Ointerval=0.01s", *flags, pid, rmgr="local")
+    return subprocess.Popen([*without_perf(), *argv], start_new_session=True, **popen)
+
+
+def kill_while_held(pid, unwinder, victim, delay):
+    """SIGKILL the victim during a hold, `delay` seconds into one of gdb's. Gives what must end."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with watching(pid, "-x", f"-Ounwinder={unwinder}", **quiet) as run:
+        agent, tracer = catch_holding(pid, run)
+        time.sleep(delay)
+        target = {
+            "padbpy": run.pid,
+            "group": -run.pid,
+            "agent": agent,
+            "tracer": tracer if unwinder == "gdb-attach" else agent,
+            "agent and gdb": -agent,
+        }[victim]
+        os.kill(target, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(agent, signal.SIGCONT)
+        run.kill()
+    return [agent, tracer]
 
 
 def await_recovery(pid, doomed, seconds):
@@ -60,9 +70,9 @@ def await_recovery(pid, doomed, seconds):
 
 def storm(kills=200, seed=1):
     chance, slowest, harmed = random.Random(seed), 0, 0
-    with subject("crowd") as job:
+    with subject("spin") as job:
         for number in range(kills):
-            unwinder, longest = chance.choice([("auto", 0.004), ("gdb-attach", 0.2)])
+            unwinder, longest = chance.choice([("auto", 0), ("gdb-attach", 0.2)])
             # Cubed, to favour the first instants, when gdb's SIGSTOP is on its way.
             victim, delay = chance.choice(VICTIMS), longest * chance.random() ** 3
             own = kill_while_held(job.process.pid, unwinder, victim, delay)

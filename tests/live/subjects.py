@@ -1,21 +1,30 @@
 """Single processes to point padbpy at."""
 
 import contextlib
+import os
 from pathlib import Path
 
 from tests.jobs import build, running
 from tests.support import state, wait_for
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"}
+# Before a command. Root with no capabilities has an ordinary user's rights to perf and ptrace, and
+# can still read the checkout.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.geteuid() == 0)
+
+
+def without_perf():
+    """Before a command."""
+    return [str(build("without_perf.c"))]
 
 
 @contextlib.contextmanager
-def subject(situation, *more, flags=("-g", "-O0"), **popen):
+def subject(situation, *more, flags=("-g", "-O0"), wrapper=(), **popen):
     """tests/programs/subject.c, once it has reached the situation."""
-    with running([build("subject.c", flags=flags), situation, *more], **popen) as job:
+    with running([*wrapper, build("subject.c", flags=flags), situation, *more], **popen) as job:
         if situation == "stall":
             wait_for(lambda: state(job.id) == "D", "state D")
-        elif situation not in ("spin", "signals", "large", "churn"):
+        elif situation not in ("spin", "signals", "large", "churn", "leaf"):
             await_sleep(job.id)
         yield job
 

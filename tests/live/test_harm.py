@@ -6,33 +6,43 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from padbpy.agent import perf
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.examine import examine
 from padbpy.agent.hold import hold
 from padbpy.agent.images import Images
+from padbpy.agent.safety import History
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
 from padbpy.agent.target import Target
-from tests.command import frame_of, functions, only_rank, padbpy, padbpy_argv, values_of
+from tests.command import Result, frame_of, functions, only_rank, padbpy, padbpy_argv, values_of
 from tests.jobs import build, require_root, running
-from tests.live.killing import VICTIMS, await_recovery, kill_while_held
-from tests.live.subjects import NOBODY, await_sleep, give_input, subject
+from tests.live.killing import VICTIMS, await_recovery, catch_holding, kill_while_held, watching
+from tests.live.subjects import NOBODY, await_sleep, give_input, subject, without_perf
 from tests.support import require, require_command, runs_untraced, state, status, wait_for
 
 UNWINDERS = ["auto", "gdb", "gdb-attach"]
 
 
+@pytest.fixture
+def no_perf(monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(perf, "Sampler", refuse)
+
+
 @pytest.mark.parametrize("unwinder", ["auto", "gdb-attach"])
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_killed_while_holding_a_rank(unwinder, victim):
-    with subject("crowd") as job:
-        for delay in (0, 0.002):
+    with subject("spin") as job:
+        for delay in (0, 0.002) if unwinder == "gdb-attach" else (0,):
             own = kill_while_held(job.process.pid, unwinder, victim, delay)
             await_recovery(job.id, own, seconds=20)
             assert runs_untraced(job.id)
@@ -50,13 +60,16 @@ def test_a_stopped_rank_stays_stopped(unwinder):
         wait_for(lambda: runs_untraced(job.id), "it to continue")
 
 
-def test_every_signal_that_arrives_during_pauses_is_delivered():
+def test_every_signal_that_arrives_during_pauses_is_delivered(no_perf):
     with subject("signals") as job, contextlib.closing(Target(int(job.id), Images())) as target:
         # Real-time signals queue, so each one counts.
-        send = f"import os\nfor _ in range(5000): os.kill({job.id}, {int(signal.SIGRTMIN)})"
+        kill = f"os.kill({job.id}, {int(signal.SIGRTMIN)})"
+        send = f"import os, time\nfor _ in range(5000): {kill}; time.sleep(0.0001)"
+        history = History()
+        wait_for(lambda: hold(target, history=history).threads[0].registers, "a first stop")
         with subprocess.Popen(["python3", "-c", send]) as sender:
             while sender.poll() is None:
-                hold(target)
+                hold(target, history=history)
         assert sender.returncode == 0
         wait_for(lambda: int(status(job.id)["ShdPnd"], 16) == 0, "the signals to be taken")
         job.process.send_signal(signal.SIGRTMIN + 1)
@@ -145,20 +158,19 @@ def test_a_zombie():
 
 
 def test_a_rank_that_exits_while_it_is_held():
-    with subject("crowd") as job:
-        for _ in range(50):
-            with subprocess.Popen(
-                padbpy_argv("--json", "-X", job.id, rmgr="local"), stdout=-1, stderr=-1
-            ) as run:
-                while run.poll() is None and status(job.id)["TracerPid"] == "0":
-                    continue
-                if run.poll() is None:
-                    job.process.kill()
-                    out, err = run.communicate()
-                    break
+    with (
+        subject("spin") as job,
+        watching(job.id, "--json", "-X", stdout=-1, stderr=-1) as run,
+        ThreadPoolExecutor() as pool,
+    ):
+        printed = pool.submit(run.communicate)
+        agent, _ = catch_holding(job.id, run)
+        job.process.kill()
+        os.kill(agent, signal.SIGCONT)
+        out, err = printed.result()
     assert b"Traceback" not in err
-    document = json.loads(out)
-    assert document["ranks"] or "exited" in document["missing"][0]["reason"]
+    last = json.loads(out.splitlines()[-1])
+    assert not last["ranks"] and "exited" in last["missing"][0]["reason"]
 
 
 def test_a_rank_that_has_a_tracer_already():
@@ -171,13 +183,16 @@ def test_a_rank_that_has_a_tracer_already():
     assert "Rank 0 is stopped by a debugger" in result.out and "main at subject.c" in result.out
 
 
-def test_a_running_rank_that_has_a_tracer_gives_what_proc_knows():
+def test_a_running_rank_that_has_a_tracer_is_sampled_or_else_gives_what_proc_knows():
     with subject("spin") as job:
         seize = f"import ctypes; ctypes.CDLL(None).ptrace(0x4206, {job.id}, 0, 0); input()"
         with subprocess.Popen(["python3", "-c", seize], stdin=subprocess.PIPE) as tracer:
             wait_for(lambda: status(job.id)["TracerPid"] != "0", "the tracer")
-            document = padbpy("--json", "-x", job.id, rmgr="local", status=3).document
+            sampled = only_rank(job.id, "-x")
+            argv = padbpy_argv("--json", "-x", job.id, rmgr="local")
+            document = Result.of([*without_perf(), *argv]).expect(3).document
             tracer.communicate(b"\n")
+    assert functions(sampled)[:2] == ["spin", "main"]
     assert document["ranks"][0]["threads"] == [
         {**document["ranks"][0]["threads"][0], "tid": int(job.id), "state": "R", "frames": None}
     ]
@@ -185,16 +200,10 @@ def test_a_running_rank_that_has_a_tracer_gives_what_proc_knows():
 
 
 def test_several_runs_at_once():
-    with subject("crowd") as job:
-        ranks = []
-        runs = [
-            threading.Thread(target=lambda: ranks.append(only_rank(job.id, "-x"))) for _ in range(4)
-        ]
-        for run in runs:
-            run.start()
-        for run in runs:
-            run.join()
-        assert ["main" in functions(rank) for rank in ranks] == [True] * 4
+    with subject("spin") as job, ThreadPoolExecutor(4) as pool:
+        argv = padbpy_argv("--json", "-x", job.id, rmgr="local")
+        for result in pool.map(Result.of, [argv, [*without_perf(), *argv]] * 2):
+            assert "main" in functions(result.expect().document["ranks"][0])
         assert runs_untraced(job.id)
 
 

@@ -161,6 +161,23 @@ SEPARATE static void with_values(int count, const char *label, double scale)
     counter = point.x + small[0] + label[0] + scale;
 }
 
+/* Optimised, this keeps the value in a register that no call on the way to the kernel saves. */
+SEPARATE static void in_register(void)
+{
+    long kept = 3L * getpid();
+    ready();
+    pause();
+    counter = kept;
+}
+
+/* Unoptimised, a function that calls no other keeps its variables below the stack pointer. */
+SEPARATE static void leaf(int given)
+{
+    int doubled = 2 * given;
+    for (;;)
+        counter += doubled;
+}
+
 #define IS(name) (strcmp(argv[1], name) == 0)
 
 int main(int argc, char **argv)
@@ -194,9 +211,13 @@ int main(int argc, char **argv)
         churn();
     else if (IS("values"))
         with_values(42, argc > 2 ? argv[2] : "halo", 0.5);
+    else if (IS("register"))
+        in_register();
+    else if (IS("leaf"))
+        ready(), leaf(7);
     else if (IS("undumpable"))
         prctl(PR_SET_DUMPABLE, 0);
-    else if (IS("crowd")) /* so many threads that a pause lasts long enough to be caught */
+    else if (IS("crowd"))
         for (int i = 0; i < 200; i++)
             pthread_create(&thread, NULL, quiet_thread, NULL);
     else if (IS("headless")) {

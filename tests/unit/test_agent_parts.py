@@ -8,8 +8,8 @@ import time
 import pytest
 
 from padbpy.agent import bounded, limits
-from padbpy.agent.arch import AARCH64, X86_64
 from padbpy.agent.stacks.demangle import demangle
+from padbpy.agent.stacks.frame_pointer import frame_size
 from padbpy.model.daemons import daemon_hosts
 
 
@@ -32,11 +32,11 @@ def test_demangling(symbol, name):
     assert demangle(symbol) == name
 
 
-def test_prologues_and_calls():
-    assert X86_64.frame_size(bytes.fromhex("f30f1efa 55 4889e5 4154 53 4883ec20")) == 48
-    assert X86_64.frame_size(bytes.fromhex("4883ec20")) is None
-    assert X86_64.call_distance(bytes.fromhex("909090 e8f0ffffff")) == -16
-    assert AARCH64.call_distance(bytes.fromhex("00000000 fdffff97")) == -16
+def test_prologues():
+    assert frame_size(bytes.fromhex("f30f1efa 55 4889e5 4154 4989fc 53 4883ec20"), 2) == 48
+    assert frame_size(bytes.fromhex("55 4889e5 4883c480"), 0) == 128
+    assert frame_size(bytes.fromhex("55 4889e5 4881ec00100000"), 0) == 4096
+    assert frame_size(bytes.fromhex("55 4889e5 53 51"), 1) == 8
 
 
 def test_an_item_that_blocks_costs_only_itself():

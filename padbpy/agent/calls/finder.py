@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from padbpy.agent.calls import pending
 from padbpy.agent.calls.entry import Entry, entries, is_decodable, name_in
 from padbpy.agent.calls.signatures import SIGNATURES
-from padbpy.agent.hold import Capture
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture import Capture
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.agent.target import Target
 from padbpy.model.calls import MpiCall
@@ -85,9 +84,11 @@ class CallFinder:
         dialect = dialect_of(self._readers.libraries(self._target))
         if dialect is None:
             return call
-        memory = Memory(self._target.memory_fd, capture.pages)
-        detailed = Details(self._target, steps, found, memory, self._readers, dialect).call()
-        if memory.live and len(memory.used) <= _MOST_PAGES:
+        memory, readers = capture.memory(self._target), self._readers
+        detailed = memory.steadily(
+            lambda copy: Details(self._target, steps, found, copy, readers, dialect).call()
+        )
+        if not detailed and len(memory.used) <= _MOST_PAGES:
             self.pages |= memory.used
             self.again = True
-        return call if memory.live else detailed
+        return detailed or call

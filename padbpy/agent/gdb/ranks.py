@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
+from padbpy.agent.capture import Capture, ThreadCopy
 from padbpy.agent.examine import Examination
 from padbpy.agent.gdb import backtrace, environment, sessions
 from padbpy.agent.gdb.backtrace import GdbFrame
 from padbpy.agent.gdb.mi import Gdb
-from padbpy.agent.hold import Capture, ThreadCopy, observe
+from padbpy.agent.hold import observe
 from padbpy.agent.images import Module
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import MOST_FRAMES
@@ -45,8 +46,9 @@ def unwound(
     capture: Capture | None,
     *,
     variables: bool,
+    force: bool,
 ) -> tuple[Thread, ...]:
-    """Stacks by gdb alone: from a capture, or with none, by attaching."""
+    """Stacks by gdb alone: from a capture, or with none, by attaching if that is safe or forced."""
 
     def library_at(pc: int) -> str | None:
         mapping = target.maps.at(pc)
@@ -59,7 +61,7 @@ def unwound(
         session = sessions.served(allowed, deadline, target, capture, modules)
     else:
         copies = observe(target.pid, target.memory_fd)
-        session = sessions.attached(allowed, deadline, target.pid)
+        session = sessions.attached(allowed, deadline, target.pid, force=force)
     with session as gdb:
         stacks = backtrace.backtraces(gdb, library_at)
         if variables:

@@ -8,12 +8,13 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from padbpy.agent import limits, procfs
+from padbpy.agent import limits, procfs, safety
 from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture import Capture
 from padbpy.agent.gdb.guardian import guarding
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.gdb.stub import Stub
-from padbpy.agent.hold import Capture, observe
+from padbpy.agent.hold import observe
 from padbpy.agent.images import Module
 from padbpy.agent.target import Target
 from padbpy.model.snapshot import Note
@@ -22,6 +23,10 @@ from padbpy.model.stack import is_runtime
 _LEAST_MEMORY = 96 * limits.MB  # for one gdb, and as much again is left to the job
 _MOST_MEMORY = 4096 * limits.MB
 _MOST_AT_ONCE = 8
+_UNSAFE = (
+    "on this architecture gdb would have to stop it, which could cut its system calls short;"
+    " -Ounwinder=gdb-attach takes that risk"
+)
 
 
 class Allowance(NamedTuple):
@@ -75,7 +80,10 @@ def served(
 
 
 @contextlib.contextmanager
-def attached(allowed: Allowance, deadline: float, pid: int) -> Iterator[Gdb]:
+def attached(allowed: Allowance, deadline: float, pid: int, *, force: bool) -> Iterator[Gdb]:
+    before = safety.harmless_sleeps(pid)
+    if not (force or before):
+        raise GdbFailed(_UNSAFE)
     with contextlib.closing(Gdb(allowed.program, deadline, allowed.memory)) as gdb:
         states = {thread.state for thread in observe(pid)}
         if "D" in states:  # gdb would never return, and its SIGSTOP would stay pending
@@ -84,6 +92,8 @@ def attached(allowed: Allowance, deadline: float, pid: int) -> Iterator[Gdb]:
             raise PermissionError(pid)
         gdb.ask_all([console("set libthread-db-search-path /dev/null")])
         with guarding(gdb.pid, pid, was_stopped="T" in states):
+            if not force and safety.harmless_sleeps(pid) != before:
+                raise GdbFailed(_UNSAFE)
             gdb.ask(f"-target-attach {pid}")
             yield gdb
             gdb.ask("-target-detach")

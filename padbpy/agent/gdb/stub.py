@@ -13,8 +13,8 @@ import threading
 import tty
 
 from padbpy.agent.arch import Architecture
-from padbpy.agent.hold import Capture
-from padbpy.agent.memory import PAGE, Memory, Unreadable
+from padbpy.agent.capture import Capture
+from padbpy.agent.memory import PAGE, Unreadable
 from padbpy.agent.target import Target
 
 _PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
@@ -28,7 +28,7 @@ class Stub:
         self._target = target
         self._capture = capture
         self._architecture = architecture
-        self._memory = Memory(target.memory_fd, capture.pages)
+        self._memory = capture.memory(target)
         self._threads = {thread.tid: thread for thread in capture.threads if thread.registers}
         self._current = next(iter(self._threads.values()))
         self._stacks = {
@@ -89,8 +89,17 @@ class Stub:
         data = b""
         with contextlib.suppress(Unreadable):
             while len(data) < size and self._may_read(at := address + len(data)):
-                data += self._memory.read(at, min(size - len(data), PAGE - at % PAGE))
+                count = min(size - len(data), PAGE - at % PAGE)
+                # What changed in a stack may be another frame's by now.
+                if not self._memory.is_steady(at, count) and self._is_stack(at):
+                    count = next(n for n in range(count) if not self._memory.is_steady(at + n, 1))
+                    data += self._memory.read(at, count)
+                    break
+                data += self._memory.read(at, count)
         return data.hex() or "E0e"
+
+    def _is_stack(self, address: int) -> bool:
+        return self._target.maps.at(address) in self._stacks
 
     def _may_read(self, address: int) -> bool:
         if address - address % PAGE in self._capture.pages:

@@ -92,7 +92,10 @@ def step(
             caller.pop(name, None)
             continue
         is_value = expression[-1][0] in (_STACK_VALUE, _REGX)
-        caller[name] = value if is_value else memory.pointer(value)
+        # A function that is about to return has restored the register, and a sample lacks the slot.
+        restored = value < registers[architecture.sp] and not memory.is_steady(value, 8)
+        if is_value or not (restored and name in caller):
+            caller[name] = value if is_value else memory.pointer(value)
     holder = rule.return_register or ""
     address = (caller if holder in rule.saved else registers).get(holder)
     if address is None:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
-from padbpy.agent.arch import Architecture
-from padbpy.agent.hold import ThreadCopy
+from padbpy.agent.arch import X86_64, Architecture
+from padbpy.agent.calls.code import code_of
+from padbpy.agent.capture import ThreadCopy
 from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import Memory, Unreadable, read_now
-from padbpy.agent.stacks import cfi
+from padbpy.agent.memory import Memory, Unreadable
+from padbpy.agent.stacks import cfi, frame_pointer
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.target import Target
-from padbpy.model.stack import is_c_library
 
 MOST_FRAMES = 1024
+# x86-64's mov eax, clone or clone3; syscall; and what may follow it before the threads part.
+_CLONE = re.compile(rb"\xb8(?:\x38\0|\xb3\x01)\0\0(\x0f\x05.{0,8})\Z", re.DOTALL)
 _CORRUPT = "the stack is corrupt beyond this frame"
 
 
@@ -33,7 +36,7 @@ class Walk(NamedTuple):
     steps: list[Step]
     incomplete: str | None = None
     lacks_registers: bool = False  # stopping the thread would let the walk go on
-    copied: int | None = None  # how many steps were found before a page that was not in the copy
+    copied: int | None = None  # how many steps were found before bytes that the copy lacks
 
 
 class Unwinder:
@@ -48,18 +51,23 @@ class Unwinder:
         walk = self._walk(target, thread.registers, memory)
         if not (walk.lacks_registers and thread.spared):
             return walk
-        frame_pointer = self._frame_pointer(target, walk.steps[-1], memory)
-        if frame_pointer:
-            # No inner frame saved it, so none changed it.
-            again = self._walk(target, {**thread.registers, self._arch.fp: frame_pointer}, memory)
-            if not again.incomplete:
-                return again
+        last, fp = walk.steps[-1], self._arch.fp
+        rule = self._rules.get((last.image, last.address)) if last.image else None
+        if self._arch is X86_64 and rule and fp not in last.registers:
+            saved = len(rule.saved.keys() & set(self._arch.preserved) - {fp})
+            for guess in frame_pointer.candidates(target, last, saved, memory.fresh()):
+                # No inner frame saved it, so none changed it.
+                trial = memory.fresh()
+                again = self._walk(target, {**thread.registers, fp: guess}, trial)
+                if not again.incomplete or len(again.steps) == MOST_FRAMES:
+                    memory.used |= trial.used
+                    return again
         return walk._replace(incomplete=f"not stopped, because {thread.spared}")
 
     def _walk(self, target: Target, registers: dict[str, int], memory: Memory) -> Walk:
         arch = self._arch
         steps: list[Step] = []
-        exact, copied, live = True, None, len(memory.live)
+        exact, copied = True, None
         while len(steps) < MOST_FRAMES:
             pc = registers[arch.pc]
             within = pc if exact else pc - 1
@@ -82,7 +90,7 @@ class Unwinder:
                 return Walk(steps, "a register could not be recovered", True, copied)
             except Unreadable:
                 return Walk(steps, _CORRUPT, copied=copied)
-            if copied is None and len(memory.live) > live:
+            if copied is None and (memory.live or memory.changed):
                 copied = len(steps)
             # Only a signal handler may run on another stack.
             if caller[arch.sp] < registers[arch.sp] + (not exact) and not rule.signal:
@@ -100,38 +108,10 @@ class Unwinder:
         self, module: Module, address: int, registers: dict[str, int]
     ) -> cfi.Rule | None:
         """glibc ends clone's unwind information at the system call, where two threads part ways."""
-        number, result = self._arch.syscall_registers or ("", "")
-        if self._arch.syscalls.get(registers.get(number, -1)) not in ("clone", "clone3"):
-            return None
-        rule = self._rule(module, address - 3)  # just before the two-byte instruction
-        is_child = registers[result] == 0
+        found = _CLONE.search(code_of(module.image).read(address - 15, 15))
+        rule = found and self._rule(module, address - len(found[1]) - 1)
+        is_child = registers.get("rax") == 0
         return rule._replace(return_register=None) if rule and is_child else rule
-
-    def _frame_pointer(self, target: Target, step: Step, memory: Memory) -> int | None:
-        """/proc gives a sleeping thread's sp and pc alone, and unoptimised code needs this too.
-
-        The function's prologue says where it points, unless the frame has grown since. So it is
-        accepted only if the return address there follows a call to this very function.
-        """
-        symbol = step.image and self._handles[step.image].symbol(step.address)
-        if not symbol:
-            return None
-        start = step.bias + symbol[1]
-        try:
-            size = self._arch.frame_size(read_now(target.memory_fd, start, 32))
-            if size is None:
-                return None
-            frame_pointer = step.registers[self._arch.sp] + size
-            back = memory.pointer(frame_pointer + 8)
-            distance = self._arch.call_distance(read_now(target.memory_fd, back - 8, 8))
-        except Unreadable:
-            return None
-        if distance is not None and back + distance == start:
-            return frame_pointer
-        # The C library calls main and a thread's first function through a pointer.
-        caller = target.module_at(back) if distance is None else None
-        starts_it = caller and is_c_library(caller.image.name)
-        return frame_pointer if starts_it else None
 
 
 def _is_code(target: Target, address: int) -> bool:

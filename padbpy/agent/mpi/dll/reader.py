@@ -43,18 +43,19 @@ class DllReader:
                 answer: Any = Driver(path, modules, memory, structs, target.rank).read()
             except (RuntimeError, OSError, AttributeError) as error:
                 answer = str(error)
-            return answer, structs.known, list(memory.used), list(memory.live)
+            return answer, structs.known, *map(list, (memory.used, memory.live, memory.changed))
 
         try:
             if self._failures.get(path, 0) >= 2:
                 raise isolated.Failed("it crashed or hung on other ranks")
-            answer, layouts, used, live = isolated.call(run, _SECONDS)
+            answer, layouts, used, live, changed = isolated.call(run, _SECONDS)
         except isolated.Failed as error:
             self._failures[path] = self._failures.get(path, 0) + 1
             return Queues.unknown(f"its message-queue DLL {name} failed: {error}", library)
         known.update(layouts)
         memory.used.update(used)
         memory.live.update(live)
+        memory.changed.update(changed)
         if isinstance(answer, str) or not answer:
             why = answer or "it found no communicators"
             return Queues.unknown(f"its message-queue DLL {name} cannot read them: {why}", library)

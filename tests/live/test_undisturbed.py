@@ -1,0 +1,100 @@
+"""A look changes nothing that the program can notice, and still gives stacks."""
+
+import pytest
+
+from padbpy.agent import procfs
+from tests.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
+from tests.jobs import MPICH, OPEN_MPI, build, mpi_job, running
+from tests.live import undisturbed
+from tests.live.subjects import UNPRIVILEGED, await_sleep, subject, without_perf
+
+PERF = pytest.mark.parametrize("perf", [True, False], ids=["perf", "no perf"])
+# These sleep for long enough to be read at every look.
+ASLEEP = ("timeout", "select", "socket_timeout", "sigtimedwait", "nanosleep", "aio", "io_uring")
+
+
+def as_a_user(*arguments, perf, rmgr="local"):
+    argv = padbpy_argv("--json", *arguments, rmgr=rmgr)
+    return Result.of([*UNPRIVILEGED, *([] if perf else without_perf()), *argv]).expect().document
+
+
+@PERF
+@pytest.mark.parametrize("call", undisturbed.CALLS)
+def test_no_call_gets_a_wrong_result(call, perf):
+    found = undisturbed.watch(call, 8, perf=perf)
+    assert found.wrong == 0
+    assert found.stacks or call not in ASLEEP
+
+
+def sleeps(pid):
+    return {tid: procfs.switches(pid, tid).voluntary for tid in procfs.threads(pid)}
+
+
+@pytest.mark.parametrize("situation", ["spin", "large", "epoll", "crowd", "values"])
+def test_with_perf_no_thread_is_stopped_or_woken(situation):
+    with subject(situation, wrapper=UNPRIVILEGED) as job:
+        before = sleeps(job.process.pid)
+        (rank,) = as_a_user("-X", job.id, perf=True)["ranks"]
+        assert sleeps(job.process.pid) == before
+    assert "main" in functions(rank)
+    assert not any("incomplete" in thread for thread in rank["threads"])
+
+
+TCP = ("--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo")
+
+
+@PERF
+@pytest.mark.parametrize(
+    ("mpi", "flags"),
+    [
+        pytest.param(OPEN_MPI, (), id="sched_yield"),
+        pytest.param(OPEN_MPI, (*TCP, "--mca", "mpi_yield_when_idle", "0"), id="poll"),
+        pytest.param(MPICH, (), id="spin"),
+    ],
+)
+def test_ranks_that_spin_give_whole_stacks_and_a_verdict(mpi, flags, perf):
+    with mpi_job(mpi, 2, build("receive_ring.c", mpi), flags=flags, wrapper=UNPRIVILEGED) as job:
+        document = as_a_user("--full-report", job.id, perf=perf, rmgr="mpirun")
+    assert document["diagnosis"]["verdict"] == "hung"
+    for rank in document["ranks"]:
+        assert rank["mpi_call"]["peer"] == 1 - rank["rank"]
+        assert "main" in functions(rank)
+        assert not any("incomplete" in thread for thread in rank["threads"])
+
+
+@pytest.mark.parametrize("flags", [("-O0",), ("-O2",), ("-O2", "-fno-omit-frame-pointer")])
+@pytest.mark.parametrize(
+    ("shape", "callers", "always"),
+    [
+        ("varying", ["varying", "main"], True),
+        ("aligned", ["aligned", "main"], True),
+        ("nested", ["nested", "nested", "nested", "main"], True),
+        ("main", ["main"], True),
+        ("plain by pointer", ["plain", "main"], True),
+        ("pushing by pointer", ["pushing", "main"], False),
+        ("varying by pointer", ["varying", "main"], False),
+    ],
+)
+def test_a_sleepers_frames_are_right_or_said_to_be_missing(shape, callers, always, flags):
+    with running([build("sleepers.c", flags=("-g", "-w", *flags)), shape]) as job:
+        await_sleep(job.id)
+        (thread,) = only_rank(job.id, "-x")["threads"]
+    own = [frame["function"] for frame in thread["frames"] if frame["file"] == "sleepers.c"]
+    if "incomplete" in thread:
+        assert thread["incomplete"] == "not stopped, because a stop could disturb its write"
+        assert own == callers[:1] and not always
+    else:
+        assert own == callers
+
+
+def test_a_value_in_a_sleepers_register_is_fetched_where_a_stop_is_safe():
+    with subject("register", flags=("-g", "-O2")) as job:
+        rank = only_rank(job.id, "-X")
+    assert values_of(frame_of(rank, "in_register"))["kept"] == str(3 * job.process.pid)
+
+
+@PERF
+def test_a_running_leaf_function_has_its_variables(perf):
+    with subject("leaf", wrapper=UNPRIVILEGED) as job:
+        (rank,) = as_a_user("-X", job.id, perf=perf)["ranks"]
+    assert values_of(frame_of(rank, "leaf")) == {"given": "7", "doubled": "14"}
