@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from padbpy.agent import denial, perf, procfs, safety, syscalls
 from padbpy.agent.arch import Architecture
 from padbpy.agent.capture import Copier, ThreadCopy
+from padbpy.agent.memory import PAGE
 from padbpy.agent.target import Target
 
 PROCESSOR_SECONDS = 1.0  # for a thread to get a processor
@@ -17,7 +20,14 @@ STARVED = "it got no processor in time"
 _KERNEL_SECONDS = 0.03  # of its own processor time, for a thread to come out of the kernel
 _POLL_SECONDS = 0.001
 _MOST_SAMPLERS = 64
+_TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
 _DEVICE = r" /dev/(?!shm/|zero)"
+
+
+class _Rest(NamedTuple):
+    state: str
+    sleep: syscalls.Sleep | None = None
+    stack: tuple[int, bytes] | None = None
 
 
 class Look:
@@ -31,23 +41,20 @@ class Look:
     def spare(self, tid: int, reason: str) -> None:
         self.threads[tid] = ThreadCopy(tid, "R", None, {}, reason)
 
-    def read_asleep(self, tid: int) -> bool:
-        """False if the thread runs, or ran while its stack was copied."""
+    def read_asleep(self, tid: int, seconds: float = 0) -> bool:
+        """False if the thread runs, or ran while its stack was copied, for all of `seconds`."""
         pid = self.target.pid
         try:
-            while (before := procfs.switches(pid, tid)).state == "t":
+            while (state := procfs.switches(pid, tid).state) == "t":
                 if time.monotonic() > self._began + OTHER_TRACER_SECONDS:
                     break
                 time.sleep(_POLL_SECONDS)
-            if before.state in "RZX":
-                return before.state != "R"
-            sleep = syscalls.sleep_of(pid, tid)
-            stack = self.copier.read_stack(sleep.sp) if sleep else None
-            if (syscalls.sleep_of(pid, tid), procfs.switches(pid, tid)) != (sleep, before):
-                return False
+            rest = self._catch(tid, seconds) if seconds or state not in "RZX" else _Rest(state)
         except OSError:
             return True
-        state = before.state
+        state, sleep, stack = rest
+        if state in "RZX":
+            return state != "R"
         wait = syscalls.wait_of(pid, tid, sleep, self.target.memory_fd) if state in "SD" else None
         if not (sleep and stack):
             reason = "the kernel does not say what it waits in"
@@ -64,6 +71,29 @@ class Look:
             safe = state == "T" or safety.resumes_unchanged(sleep, wait)
         self.threads[tid] = ThreadCopy(tid, state, wait, registers, reason, safe)
         return True
+
+    def _catch(self, tid: int, seconds: float) -> _Rest:
+        """The shortest sleeps last 50 microseconds, so little is opened or parsed within one."""
+        folder, end = f"/proc/{self.target.pid}/task/{tid}", time.monotonic() + seconds
+        with contextlib.ExitStack() as files:
+            status = files.enter_context(open(f"{folder}/status", "rb", 0)).fileno()
+            try:
+                call = files.enter_context(open(f"{folder}/syscall", "rb", 0)).fileno()
+                os.pread(call, PAGE, 0)
+            except OSError:
+                return _Rest(procfs.switches(self.target.pid, tid).state)
+            while True:
+                before = os.pread(status, _TEXT_BYTES, 0)
+                if (text := os.pread(call, PAGE, 0)) != b"running\n":
+                    stack = self.copier.read_stack(int(text.rsplit(None, 2)[1], 16))
+                    # This answers only once the thread is off the processor, and so is counted.
+                    if os.pread(call, PAGE, 0) == text:
+                        after = procfs.Switches.parse(os.pread(status, _TEXT_BYTES, 0))
+                        first = procfs.Switches.parse(before)
+                        if first.state != "R" and first[1:] == after[1:]:
+                            return _Rest(first.state, syscalls.Sleep.parse(text), stack)
+                if time.monotonic() >= end:
+                    return _Rest("R")
 
     def sample(self, tids: list[int]) -> list[int]:
         """Gives back those for which perf is refused."""

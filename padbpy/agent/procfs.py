@@ -27,6 +27,12 @@ class Switches(NamedTuple):
     voluntary: int
     involuntary: int
 
+    @classmethod
+    def parse(cls, status: bytes) -> Switches:
+        state = status.index(b"\nState:\t") + 8
+        voluntary, _, involuntary = status[status.rindex(b"\nvoluntary") :].split()[1:4]
+        return cls(chr(status[state]), int(voluntary), int(involuntary))
+
 
 def read(path: str) -> bytes:
     fd = os.open(path, os.O_RDONLY)
@@ -72,10 +78,7 @@ def status(pid: int, tid: int | None = None) -> dict[str, str]:
 
 
 def switches(pid: int, tid: int) -> Switches:
-    text = read(f"/proc/{pid}/task/{tid}/status")
-    state = text.index(b"\nState:\t") + 8
-    voluntary, _, involuntary = text[text.rindex(b"\nvoluntary") :].split()[1:4]
-    return Switches(chr(text[state]), int(voluntary), int(involuntary))
+    return Switches.parse(read(f"/proc/{pid}/task/{tid}/status"))
 
 
 def runtime(pid: int, tid: int) -> float:

@@ -127,6 +127,11 @@ class History:
             self._read_all(pid)
         return None
 
+    def naps(self, pid: int, tid: int) -> bool:
+        """Whether it has slept since the latest reading."""
+        then = self._readings[-1][1].get(tid) if self._readings else None
+        return bool(then and procfs.switches(pid, tid).voluntary - self._own[tid] > then.sleeps)
+
     def has_had_its_chance(self) -> bool:
         """Whether two spans have just gone by, so that waiting for a quiet one is not worth it."""
         ages = [(time.monotonic() - at) / QUIET_SECONDS for at, _ in list(self._readings)]

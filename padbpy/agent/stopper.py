@@ -13,6 +13,7 @@ from padbpy.agent.look import OTHER_TRACER_SECONDS, PROCESSOR_SECONDS, STARVED, 
 
 _KERNEL_SECONDS = 0.2  # of its own processor time, for a timer tick to find it in user mode
 _POLL_SECONDS = 0.001
+_NAP_SECONDS = 0.002  # at a time, to catch a thread in one of its short sleeps
 _UNINTERRUPTIBLE_SECONDS = 0.02  # for one that went into state D as it was being stopped
 
 
@@ -105,6 +106,8 @@ class Stopper:
             return True
         quiet = self._history.quiet(self._pid, tid)
         if not quiet:
+            if self._history.naps(self._pid, tid) and self._look.read_asleep(tid, _NAP_SECONDS):
+                return True
             reason = "it keeps making system calls that a stop could disturb"
             if not self._history.has_had_its_chance():
                 return False

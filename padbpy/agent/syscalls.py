@@ -31,17 +31,23 @@ class Sleep(NamedTuple):
     sp: int
     pc: int
 
+    @classmethod
+    def parse(cls, text: bytes) -> Sleep | None:
+        number, *fields = text.split() or [b""]
+        if len(fields) < 2:
+            return None
+        *arguments, sp, pc = (int(field, 16) for field in fields)
+        names = NATIVE.syscalls if NATIVE else {}
+        name = names.get(int(number), f"system call {int(number)}") if arguments else None
+        return cls(name, tuple(arguments), sp, pc)
+
 
 def sleep_of(pid: int, tid: int) -> Sleep | None:
     """None if the thread is running, or if the kernel will not say."""
     try:
-        number, *fields = procfs.read(f"/proc/{pid}/task/{tid}/syscall").split()
-        *arguments, sp, pc = (int(field, 16) for field in fields)
-    except (OSError, ValueError):
+        return Sleep.parse(procfs.read(f"/proc/{pid}/task/{tid}/syscall"))
+    except OSError:
         return None
-    names = NATIVE.syscalls if NATIVE else {}
-    name = names.get(int(number), f"system call {int(number)}") if arguments else None
-    return Sleep(name, tuple(arguments), sp, pc)
 
 
 def wait_of(pid: int, tid: int, sleep: Sleep | None, memory_fd: int | None) -> Wait | None:

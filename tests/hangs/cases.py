@@ -151,6 +151,7 @@ FURTHER = [
     hung("verdict_polling.c test_sleeping", [1], may_name=(2,), permanent=None),
     hung("verdict_polling.c iprobe_spinning", [1], may_name=(2,), permanent=None),
     hung("verdict_polling.c iprobe_sleeping", [1], may_name=(2,), permanent=None),
+    hung("verdict_polling.c iprobe_napping", [1], may_name=(2,), permanent=None),
     slow("verdict_polling.c test_computing", [1]),
     hung("verdict_outside.c dead", [1], wrapper=LIVES_ON, status=3),
     hung("verdict_outside.c stopped", [1], permanent=False, words=("stopped",)),

@@ -1,5 +1,7 @@
 """A look changes nothing that the program can notice, and still gives stacks."""
 
+import os
+
 import pytest
 
 from padbpy.agent import procfs
@@ -7,6 +9,7 @@ from tests.command import Result, frame_of, functions, only_rank, padbpy_argv, v
 from tests.jobs import MPICH, OPEN_MPI, build, mpi_job, running
 from tests.live import undisturbed
 from tests.live.subjects import UNPRIVILEGED, await_sleep, subject, without_perf
+from tests.support import wait_for
 
 PERF = pytest.mark.parametrize("perf", [True, False], ids=["perf", "no perf"])
 # These sleep for long enough to be read at every look.
@@ -60,6 +63,16 @@ def test_ranks_that_spin_give_whole_stacks_and_a_verdict(mpi, flags, perf):
         assert rank["mpi_call"]["peer"] == 1 - rank["rank"]
         assert "main" in functions(rank)
         assert not any("incomplete" in thread for thread in rank["threads"])
+
+
+@PERF
+def test_a_rank_that_naps_between_polls_gives_its_stack(perf):
+    program = build("verdict_polling.c", MPICH)
+    with mpi_job(MPICH, 3, program, "iprobe_napping", wrapper=UNPRIVILEGED) as job:
+        wait_for(lambda: sleeps(job.pids[1])[job.pids[1]] > 1000, "the loop")
+        os.sched_setscheduler(job.pids[1], os.SCHED_OTHER, os.sched_param(0))
+        document = as_a_user("-x", job.id, perf=perf, rmgr="mpirun")
+    assert "main" in functions(document["ranks"][1])
 
 
 @pytest.mark.parametrize("flags", [("-O0",), ("-O2",), ("-O2", "-fno-omit-frame-pointer")])

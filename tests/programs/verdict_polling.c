@@ -49,6 +49,13 @@ static void iprobe_sleeping(void)
         probe_until_found(1000);
 }
 
+/* With the shortest pause that there is. */
+static void iprobe_napping(void)
+{
+    if (rank == 1)
+        probe_until_found(1);
+}
+
 /* Not hung: it works between tries, and for all that can be seen may stop when the work is done. */
 static void test_computing(void)
 {
@@ -67,6 +74,7 @@ int main(int argc, char **argv)
         MODE(test_sleeping),
         MODE(iprobe_spinning),
         MODE(iprobe_sleeping),
+        MODE(iprobe_napping),
         MODE(test_computing),
         {0},
     };

@@ -29,6 +29,9 @@ class _Conduct(NamedTuple):
     detail: str | None = None
 
 
+_UNSEEN = _Conduct("unknown", "its stack could not be read again")
+
+
 def wants_another_look(record: Record, motion: Motion) -> bool:
     seen, looks = record.glimpses, record.looks
     if not seen or motion == "moved":
@@ -126,7 +129,7 @@ def _in_mpi(record: Record, use: usage.Use) -> _Conduct:
     if not record.stood_still or 2 * sum(one.copying for one in seen) > len(seen):
         return _Conduct("busy")
     if not record.well_seen:
-        return _Conduct("unknown", "it could not be paused again")
+        return _UNSEEN
     wait = record.thread.wait
     if on_file and use.dormant and wait and (wait.file or "").startswith("/"):
         return _Conduct("blocked")
@@ -143,8 +146,9 @@ def _polling(target: Target, record: Record) -> _Conduct | None:
         # Whatever its loop holds, a thread that mostly runs code of its own is at work.
         if 2 * sum(not (one.call or one.in_c_library) for one in seen) > len(seen):
             return None
-    if record.well_seen and all(loop and loop.idle for loop in found):
-        return _Conduct("polling", found[0] and found[0].poll)
+    if found and all(loop and loop.idle for loop in found):
+        polling = _Conduct("polling", found[0] and found[0].poll)
+        return polling if record.well_seen else _UNSEEN
     if any(found) or len(polls) < 0.8 * MOST_PAUSES:
         return None
     return _Conduct("unknown", f"it keeps calling {polls[0].call}, perhaps with no other work")
@@ -158,6 +162,9 @@ def _outside_mpi(record: Record, use: usage.Use, *, main: bool) -> _Conduct:
         if use.sleep is None:
             return _Conduct("unknown", "the kernel does not say what it sleeps in")
         return _Conduct("sleeping" if timed else "blocked")
+    # Ranks that wait use a processor too, or sleep between polls.
+    if not (record.glimpses or record.thread.frames or use.characters):
+        return _Conduct("unknown", "it is running, and its stack could not be read")
     # A second thread that logs a line now and then does not make a rank's wait into work.
     if (
         timed
@@ -170,8 +177,6 @@ def _outside_mpi(record: Record, use: usage.Use, *, main: bool) -> _Conduct:
         return _Conduct("starved")
     if use.characters and (use.wakes > 1 or not record.glimpses):
         return _Conduct("io")
-    if not (record.glimpses or record.thread.frames):  # ranks that wait use a processor too
-        return _Conduct("unknown", "it is running, and its stack could not be read")
     return _Conduct("computing")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import time
 from typing import NamedTuple
@@ -11,8 +10,6 @@ from typing import NamedTuple
 from padbpy.agent import procfs, syscalls
 from padbpy.agent.memory import Memory, Unreadable
 
-_TICK = 1 / os.sysconf("SC_CLK_TCK")
-_SWITCHES = re.compile(rb"voluntary_ctxt_switches:\s*(\d+)")
 _CHARACTERS = re.compile(rb"[rw]char: (\d+)")
 # The argument that holds the time limit: a pointer to it, or a number of milliseconds.
 _LIMIT_POINTER = {
@@ -86,15 +83,11 @@ def between(first: Meter, last: Meter) -> Use:
 
 
 def _meter(pid: int, tid: int) -> Meter:
-    folder, stat = f"/proc/{pid}/task/{tid}", procfs.stat(pid, tid)
-    seconds, characters = stat.ticks * _TICK, 0
-    with contextlib.suppress(FileNotFoundError):  # finer than ticks, where the kernel keeps it
-        seconds = int(procfs.read(f"{folder}/schedstat").split()[0]) / 1e9 or seconds
+    (state, wakes, turns), characters = procfs.switches(pid, tid), 0
     with contextlib.suppress(OSError):
-        characters = sum(map(int, _CHARACTERS.findall(procfs.read(f"{folder}/io"))))
-    wakes, turns = map(int, _SWITCHES.findall(procfs.read(f"{folder}/status")))
-    sleep = None if stat.state == "R" else _resumed(pid, tid)
-    return Meter(stat.state, seconds, wakes, turns, characters, sleep)
+        characters = sum(map(int, _CHARACTERS.findall(procfs.read(f"/proc/{pid}/task/{tid}/io"))))
+    sleep = None if state == "R" else _resumed(pid, tid)
+    return Meter(state, procfs.runtime(pid, tid), wakes, turns, characters, sleep)
 
 
 def _resumed(pid: int, tid: int) -> syscalls.Sleep | None:
