@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.cluster.cluster import NODES, OPEN_MPI_RUN, VENV
+from tests.cluster.test_run import RUN
 from tests.hangs.cases import BASIC, CASES, RANKS, SHORT_WINDOW, check, matrix, python_on
 from tests.jobs import MPICH, OPEN_MPI, make_nice, ready_pids
 from tests.support import wait_for
@@ -23,6 +24,10 @@ NAMES = [
     "outside-stopped",
     "healthy-ping_pong",
     "healthy-large_messages",
+    "healthy_signal_thread",
+    "healthy_finalize_flush",
+    "fortran-ring",
+    "python-idle_pool",
 ]
 BY_DEFAULT = ["unpaired_tag", "healthy_reduce", "long_computation"]
 
@@ -55,6 +60,15 @@ def check_job(cluster, case, job):
 @pytest.mark.parametrize(("case", "mpi"), matrix(NAMES, BY_DEFAULT))
 def test_the_verdict_across_nodes(cluster, case, mpi):
     check_job(cluster, case, start(cluster, case, mpi, LAUNCHERS[mpi]))
+
+
+@pytest.mark.parametrize(
+    ("case", "mpi"), matrix(["fortran-ring", "python-idle_pool", "polling-test_spinning"], [])
+)
+def test_a_deadlock_across_nodes_is_ended(cluster, case, mpi):
+    job = start(cluster, case, mpi, f"trap 'echo status $?' EXIT; {RUN} {LAUNCHERS[mpi]}")
+    wait_for(lambda: "status " in job.output(), "padbpy to exit")
+    assert "status 124" in job.output(), job.output()
 
 
 @pytest.mark.wide
