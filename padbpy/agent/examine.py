@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Holder = Callable[[Target, Iterable[int], Collection[int]], Capture]
 
-_MOST_PAUSES = 4
+_MOST_LOOKS = 4
 _MOST_QUEUE_PAGES = 2048  # 8 MB, a few milliseconds of copying
 
 
@@ -51,7 +51,7 @@ def read_running(target: Target, readers: QueueReaders) -> Reading:
 def confirm(target: Target, readers: QueueReaders, reading: Reading) -> Queues:
     """For a process with no capture to read: believe what reads the same twice running."""
     queues = reading.queues
-    for _ in range(_MOST_PAUSES):
+    for _ in range(_MOST_LOOKS):
         previous, queues = queues, read_running(target, readers).queues
         if queues == previous:
             return queues
@@ -70,7 +70,7 @@ def examine(
     pages = set(reading.pages) if reading and copy_queues else set()
     insist = set(insist)
     finder = CallFinder(target, readers if reading else None, reading.queues if reading else None)
-    for _ in range(_MOST_PAUSES):
+    for _ in range(_MOST_LOOKS):
         capture = holder(target, pages, insist)
         queues, walks, again = None, [], False
         if readers and copy_queues:

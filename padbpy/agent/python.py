@@ -35,7 +35,7 @@ Sample = dict[int, list[PythonFrame]]  # by thread id, outermost first
 
 
 class PythonStacks:
-    """Call `sample` before the ranks are paused and again after, then `splice`."""
+    """Call `sample` before the ranks are looked at and again after, then `splice`."""
 
     def __init__(self, pids: Iterable[int]) -> None:
         self.pids = list(pids)
@@ -108,7 +108,7 @@ def _splice(
 ) -> Thread:
     if not after:
         return thread
-    if before != after:  # it is running, so the pause caught it somewhere else
+    if before != after:  # it is running, so the look caught it somewhere else
         frames = tuple(map(_frame, reversed(after)))
         return replace(thread, frames=frames, incomplete=None)
     native = thread.frames or ()

@@ -13,7 +13,7 @@ from padbpy.views.words import sentence
 
 _ABOUT = (
     "padbpy asks the resource manager where a job runs, starts an agent on each of its nodes, and "
-    "pauses each rank for a moment to read it. The report begins with a verdict: hung, slow, "
+    "reads each rank without disturbing it. The report begins with a verdict: hung, slow, "
     "progressing or unknown. What could not be seen is named, with the reason."
 )
 _SETTINGS = (

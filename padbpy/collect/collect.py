@@ -32,7 +32,7 @@ class Wants:
     hosts_given: bool = False
     progress: bool = False  # which needs stacks and queues
     step: str | None = None  # only this job step, whatever the settings say
-    probe: Ping | Describe | Execute | None = None  # instead of pausing the ranks
+    probe: Ping | Describe | Execute | None = None  # instead of reading the ranks
     signal: int | None = None  # sent to the ranks that answer the probe
     commands: bool = False
     usage: bool = False

@@ -120,7 +120,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class Inspect:
-    """Pause each rank once and read it. Answered by `Inspection`."""
+    """Look at each rank and read it. Answered by `Inspection`."""
 
     ranks: dict[str, str]  # rank ranges by launch id
     stacks: bool
@@ -188,7 +188,7 @@ class Observed:
 
 @dataclass(frozen=True)
 class Revisit:
-    """Once every node has finished `Observe`, pause the ranks again. Answered by `Activities`."""
+    """Once every node has finished `Observe`, look at the ranks again. Answered by `Activities`."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def _open_mpi_type_size(handle: int, running: Memory, copy: Memory) -> int | Non
     # An opal_datatype_t starts with its class, a count, flags and size. A debug build's does not.
     layout, predefined = "<Q8xH6xQ", 2
     cls, flags, size = running.unpack(layout, handle)
-    if not flags & predefined:  # so it may have been freed since the pause
+    if not flags & predefined:  # so it may have been freed since the look
         cls, flags, size = copy.unpack(layout, handle)
     name = running.string(running.pointer(cls), 32)
     return size if name in ("opal_datatype_t", "ompi_datatype_t") else None

@@ -1,4 +1,4 @@
-"""The MPI calls of one rank's threads, over the pauses that it takes to read them."""
+"""The MPI calls of one rank's threads, over the looks that it takes to read them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from padbpy.model.stack import Thread
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
 
-_MOST_PAGES = 2048  # that the arguments may add to a pause
+_MOST_PAGES = 2048  # that the arguments may add to a look
 
 
 def preload() -> None:
@@ -41,14 +41,14 @@ class CallFinder:
     def __init__(self, target: Target, readers: QueueReaders | None, before: Queues | None) -> None:
         self._target = target
         self._readers = readers
-        self._before = before  # the queues some time before the first pause
+        self._before = before  # the queues some time before the first look
         self._blocked: dict[int, object] = {}
-        self.calls: dict[int, MpiCall] = {}  # by tid, as of the latest pause
-        self.pages: set[int] = set()  # that the next pause should copy
-        self.again = False  # another pause would tell more
+        self.calls: dict[int, MpiCall] = {}  # by tid, as of the latest look
+        self.pages: set[int] = set()  # that the next look should copy
+        self.again = False  # another look would tell more
 
     def look(self, capture: Capture, walks: Sequence[Walk], queues: Queues | None) -> None:
-        """`queues` are of the same pause, or None."""
+        """`queues` are of the same look, or None."""
         self.calls, self.again = {}, False
         blocked, self._blocked = self._blocked, {}
         for thread, walk in zip(capture.threads, walks):
@@ -63,7 +63,7 @@ class CallFinder:
             fuller = pending.completed(call, queues) if queues else call
             level = found[-1].level
             # A call that is only starting or ending has no request. One that is deep in the
-            # library at two pauses, with queues that have not moved since before them, is blocked.
+            # library at two looks, with queues that have not moved since before them, is blocked.
             if fuller != call and queues == self._before and level > 0:
                 self._blocked[thread.tid] = (fuller, [step.pc for step in steps[level + 1 :]])
                 if blocked.get(thread.tid) == self._blocked[thread.tid]:

@@ -1,4 +1,4 @@
-"""The guardian of a real gdb attach, which is used only where padbpy cannot pause a rank itself.
+"""The guardian of a real gdb attach, which is used only where padbpy cannot read a rank itself.
 
 gdb attaches with SIGSTOP. Killed at the wrong moment, it leaves that signal behind and the rank
 stops for good. The guardian is a shell in a session of its own, so it outlives the agent, and it

@@ -1,4 +1,4 @@
-"""Where a thread was at one pause, in the terms that tell waiting from working."""
+"""Where a thread was at one look, in the terms that tell waiting from working."""
 
 from __future__ import annotations
 

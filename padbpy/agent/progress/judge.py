@@ -14,8 +14,8 @@ from padbpy.agent.progress.wakers import Waker, Wakers
 from padbpy.agent.target import Target
 from padbpy.model.activity import Activity, Doing, Motion
 
-MOST_PAUSES = 24  # for a thread that polls
-_MOST_LOOKS = 4  # for any other
+MOST_POLLING_LOOKS = 24
+_MOST_LOOKS = 4  # at a thread that does not poll
 _HEARTBEAT_SECONDS = 15  # a second thread whose sleeps are longer is not just keeping time
 _ITSELF, _BLOCKED_TOO = "the same thread", "a thread that is blocked too"
 _NOT_WAITING: tuple[Doing, ...] = (
@@ -37,7 +37,7 @@ def wants_another_look(record: Record, motion: Motion) -> bool:
     if not seen or motion == "moved":
         return False
     if all(one.polling or not one.call for one in seen) and any(one.polling for one in seen):
-        return looks < MOST_PAUSES
+        return looks < MOST_POLLING_LOOKS
     if not record.in_mpi:  # one that polls is now and then caught between polls
         return bool(record.use and record.use.states[-1] == "R") and looks < _MOST_LOOKS
     plain = motion == "still" and record.well_seen and not any(one.copying for one in seen)
@@ -149,7 +149,7 @@ def _polling(target: Target, record: Record) -> _Conduct | None:
     if found and all(loop and loop.idle for loop in found):
         polling = _Conduct("polling", found[0] and found[0].poll)
         return polling if record.well_seen else _UNSEEN
-    if any(found) or len(polls) < 0.8 * MOST_PAUSES:
+    if any(found) or len(polls) < 0.8 * MOST_POLLING_LOOKS:
         return None
     return _Conduct("unknown", f"it keeps calling {polls[0].call}, perhaps with no other work")
 

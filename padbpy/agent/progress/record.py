@@ -46,7 +46,7 @@ class Record:
 
     @property
     def well_seen(self) -> bool:
-        """A thread that cannot be paused is moving data or in the kernel: it may be at work."""
+        """A thread that cannot be read is moving data or in the kernel: it may be at work."""
         return len(self.glimpses) >= max(2, 0.75 * self.looks)
 
 

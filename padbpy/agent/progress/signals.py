@@ -1,4 +1,4 @@
-"""Whether each rank's messages moved, from readings that need no pause."""
+"""Whether each rank's messages moved, from readings that need no stack."""
 
 from __future__ import annotations
 

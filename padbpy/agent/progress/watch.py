@@ -1,4 +1,4 @@
-"""One node's part in a verdict: a window with no rank held, then a few more pauses."""
+"""One node's part in a verdict: a window of time, then a few more looks."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Watch:
             return ()
         looking = time.monotonic() + (deadline - time.monotonic()) / 2
         pids = list(records)
-        for _ in range(judge.MOST_PAUSES):
+        for _ in range(judge.MOST_POLLING_LOOKS):
             outcomes = bounded.by_key(self._look, pids, looking, _PATIENCE)
             pids = [pid for pid, more in outcomes.items() if more is True]
             if not pids:

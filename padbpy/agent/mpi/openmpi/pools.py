@@ -26,7 +26,7 @@ def is_pending(request: Any) -> bool:
 class Pool:
     """A free list: blocks of requests, which are never given back.
 
-    One burst of traffic leaves a pool too large to copy while the rank is paused. Such a pool is
+    One burst of traffic leaves a pool too large to copy at every look. Such a pool is
     searched in the running process, and `confirm` checks each request that is to be listed.
     """
 
