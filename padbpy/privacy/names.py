@@ -54,11 +54,14 @@ _ABOUT = _words(
     " helper command cmd prompt type kind mode method format scheme algorithm provider backend"
     " policy len length size count limit max min timeout ttl lifetime expiry expires expiration"
     " enabled disabled required user username host server port endpoint url uri header field ids"
+    " version"
 )
 
 _SETTINGS = _words("true false yes no on off none null nil auto default unset")
-_NUMBER = r"[-+]?(\d{1,3}|\d*\.\d+(e[-+]?\d+)?)"
+_NUMBER = r"[-+]?(\d{1,3}|\d*\.\d+(e[-+]?\d+)?|\d+(\.\d+)+)"
 _PATH = r"(~|\.\.?|\$\w+|\$\{\w+\})/\S*|/[\w.@+-]*[/.][\w./@+-]*|[\w./-]+\.(pem|key|json|txt|ya?ml)"
+# A password could look like these, but far more often they are what PWD or PW names.
+_LIKELY_PATH = r"/[a-z_-]+\d*|/[\w.-]{1,16}/.*|.+\.(x|exe|bin|dat|inp?|out|log|csv|p12)( .*)?"
 # What a script, a format or gdb has in place of a value.
 _STAND_IN = (
     r"(\$([A-Z_][A-Z_0-9]*|[a-z_]+|\d|\{\w+\})|\{[\w.\[\]'\"!:()]*\})+\W*|(\$\(|`).*"
@@ -70,11 +73,11 @@ def is_secret(grade: Grade, value: str, *, expanded: bool = False) -> bool:
     """`expanded`: the value is just what a process was given, so it stands for no other."""
     if not (grade and value.strip()) or value in (MASKED, REDACTED) or value.lower() in _SETTINGS:
         return False
-    if _is_path(value) or (not expanded and re.fullmatch(_STAND_IN, value)):
+    if _is_path(value, grade) or (not expanded and re.fullmatch(_STAND_IN, value)):
         return False
-    if grade == Grade.KEY:
-        return _looks_generated(value)
-    return grade == Grade.PASSWORD or not re.fullmatch(_NUMBER, value)
+    if grade < Grade.PASSWORD and re.fullmatch(_NUMBER, value):
+        return False
+    return grade > Grade.KEY or _looks_generated(value)
 
 
 @lru_cache(maxsize=4096)
@@ -109,8 +112,11 @@ def _looks_generated(value: str) -> bool:
     return " " not in value and len(value) >= (6 if mixed else 20)
 
 
-def _is_path(value: str) -> bool:
-    """A key in base64 may begin with a slash, but has many capitals."""
-    return bool(re.fullmatch(_PATH, value)) and not (
-        re.fullmatch(r"[A-Za-z0-9+/]{16,}", value) and sum(map(str.isupper, value)) > len(value) / 5
+def _is_path(value: str, grade: Grade) -> bool:
+    """A key in base64 may begin with a slash, but has many capitals, scattered about."""
+    form = _PATH if grade == Grade.PASSWORD else f"{_PATH}|{_LIKELY_PATH}"
+    return bool(re.fullmatch(form, value)) and not (
+        re.fullmatch(r"[A-Za-z0-9+/]{16,}=*", value)
+        and sum(map(str.isupper, value)) > len(value) / 5
+        and len(re.findall(r"[a-z][A-Z]|\d[A-Za-z]", value)) > 2
     )

@@ -34,6 +34,8 @@ class Secrets:
 
     def learn_environment(self, variables: Iterable[tuple[str, str]]) -> None:
         for name, value in variables:
+            if name == "PWD" and value.startswith("/"):  # the shell's own
+                continue
             if is_secret(grade_of(name), value, expanded=True):
                 self._learn(value.strip())
             # Any variable may hold a URL with a password, or a program's options.
