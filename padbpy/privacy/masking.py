@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,9 @@ from padbpy.privacy.rewrite import Rules, rewritten
 from padbpy.privacy.secrets import Secrets
 
 T = TypeVar("T")
+
+# Views do sums with a time, and a key may well hold today's date.
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+")
 
 
 def masked(value: T, secrets: Secrets, *, labels: bool = False, also: Rules | None = None) -> T:
@@ -45,6 +49,8 @@ def masked(value: T, secrets: Secrets, *, labels: bool = False, also: Rules | No
 
 
 def _text(secrets: Secrets, text: str, *, in_name: bool = False, code: bool = False) -> str:
+    if _TIME.fullmatch(text):
+        return text
     spans = list(patterns.in_text(text, code=code))
     secrets.learn_spans(text, spans)
     spans += secrets.copies(text, in_name=in_name)

@@ -234,6 +234,15 @@ def test_values_that_an_earlier_release_redacted_read_as_such(run, tmp_path):
     assert "= <redacted>" in text and "<unknown>" not in text
 
 
+def test_a_secret_that_holds_the_date_spoils_no_time(run, monkeypatch, tmp_path):
+    time = reader.load(str(REPORT)).time
+    monkeypatch.setenv("RUN_KEY", f"exp-{time[:10]}")
+    assert run("--compare", REPORT, REPORT)[1] == 0
+    for redact in ("no", "yes"):
+        run("-i", REPORT, f"-Oredact={redact}")
+        assert reader.load(str(tmp_path / "out.json")).time == time
+
+
 def test_ranks_go_on_sharing_their_stacks():
     ring = page_samples.ring(50)
     assert released(ring) is ring
