@@ -28,6 +28,8 @@ def _words(text: str) -> frozenset[str]:
 # Each name that has a grade holds one of these.
 HINT = "pass|pw|secret|token|key|auth|cred|jwt|cookie|bearer|webhook|psk|sig|pat(?![a-z])"
 
+_WORD = r"[A-Za-z]\d[A-Za-z](?=[_-])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+"  # the first as in N8N_API_KEY
+
 # The ends of words, for PGPASSWORD and the like.
 _PASSWORDS = ("password", "passwords", "passwd", "passphrase", "passcode", "secret", "secrets")
 _PASSES = _words("sshpass pgpass dbpass keypass storepass passin passout")
@@ -35,6 +37,8 @@ _CREDENTIALS = _words("credential credentials cred creds jwt bearer authorizatio
 # These have other meanings too, which the words beside them may show.
 _TOKENS = _words("pass pwd pw pat")
 _KEYS = _words("key keys tokens auth oauth sig signature")
+# Run together with another word, as in SMTPPASS, they mark only what looks generated.
+_JOINED = r"(?!(com|by|low|high|band|multi|ask|get)pass).{2,}(pass|pwd?|key)"
 # Before `key` or `token`, these leave no doubt.
 _OF_ACCESS = _words(
     "api access secret private priv auth oauth license licence master account signing encryption"
@@ -85,7 +89,7 @@ def grade_of(name: str, *, in_code: bool = False) -> Grade:
     """`in_code`: it is a program's identifier, and programs have other tokens, keys and passes."""
     if not re.search(HINT, name.lower()):
         return Grade.NONE
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = [word.lower() for word in re.findall(_WORD, name)]
     places = enumerate(zip(["", *words], words), 1)
     grades = (_grade(before, word, words[end:], in_code) for end, (before, word) in places)
     grade = max(grades, default=Grade.NONE)
@@ -102,7 +106,7 @@ def _grade(before: str, word: str, after: list[str], in_code: bool) -> Grade:
     noun = next((noun for noun in ("token", "key", "cookie") if word.endswith(noun)), None)
     if noun and (word.removesuffix(noun) or before) in _OF_ACCESS:
         return Grade.KEY if after else Grade.TOKEN
-    grade = Grade.KEY if word in _KEYS else Grade.NONE
+    grade = Grade.KEY if word in _KEYS or re.fullmatch(_JOINED, word) else Grade.NONE
     grade = Grade.TOKEN if noun in ("token", "cookie") or word in _TOKENS else grade
     return grade.lowered() if after or in_code or before in _OF_OTHER_THINGS else grade
 

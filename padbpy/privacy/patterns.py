@@ -13,14 +13,21 @@ from padbpy.privacy.names import HINT, Grade, grade_of, is_secret
 
 Span = tuple[int, int]
 
-_PREFIX = "[LuUfrb8]{0,2}"  # of a string literal
+_PREFIX = """[LuUfrb8]{0,2}(?:""(?=")|''(?='[^']))?"""  # of a string literal
 _LITERAL = r"""(?:"((?:\\.|[^"\\])*)"?|'((?:\\.|''|[^'\\])*)'?|\\"((?:[^\\"]|\\[^"])*))"""
 _PROSE = rf"""(?<!\w){_PREFIX}{_LITERAL}|(?://|/\*|#|! ).*"""  # in code: literals and comments
 _POINTER = r"(?:0x[0-9a-f]+ (?:<[^>]*> )?)?"  # gdb puts it before a string
 # From a name to its literal: x = "", "x": "", x[9] = "", x: str = "" and environ["X"] = "".
 _ASSIGNED = rf"""(?:\[\w*\]|\\?["']\]?|: \w+)?\s*(?:=>|[:=!]?=|:)\s*{_POINTER}{_PREFIX}"""
 _LISTED = rf"""\\?["'],\s*{_POINTER}{_PREFIX}"""  # ["--token", ""] and setenv("TOKEN", "")
-_GAP = r"(?:[ \t\0]|\\\n|\\000)+"
+_DEFAULT = rf"""["'],[^()]{{0,200}}?\bdefault={_PREFIX}"""  # add_argument("--token", default="")
+# Ways that count only after certain words: strcpy(x, ""), std::string x("") and #define X "".
+_AFTER = (
+    (r"str\w?c(?:py|mp)\s*\(\s*[\w.>-]*", rf",\s*{_PREFIX}"),
+    (r"string\s+", rf"\s*[({{]\s*{_PREFIX}"),
+    (r"define\s+", r"\s+"),
+)
+_GAP = r"(?:[ \t\0\xa0]|\\\n|\\000)+"
 _SCHEME = r"(?i:(?:bearer|basic|token) +)?"
 # One with no quotes. Schedulers drop them, so a separator ends it only before more syntax.
 _WORD = r"""(?:(?!\\(?:000|n|")|["'`](?!\w)|[;,&|)]+(?:[\s"']|$|[\w.-]+=))(?:\\.|[^\s\0]))+"""
@@ -114,7 +121,9 @@ def _named(text: str, code: bool) -> Iterator[Span]:
 def _quoted_value(text: str, named: re.Match[str], around: Span | None, code: bool) -> list[Span]:
     name, ways = named[1], [_ASSIGNED]
     ways += [_LISTED] if name[0] == "-" or name.isupper() else []
-    ways += [_GAP] if name[0] == "-" or text.endswith("define ", 0, named.start()) else []
+    ways += [_GAP, _DEFAULT] if name[0] == "-" else []
+    before = text[max(named.start() - 80, 0) : named.start()]
+    ways += (way for lead, way in _AFTER if re.search(f"{lead}$", before))
     for way in ways:
         link = re.compile(way).match(text, named.end())
         # In "Password: ", the quote that follows ends the prompt.
@@ -165,8 +174,9 @@ def _group(match: re.Match[str]) -> Span:
 
 def _is_a_name(value: str) -> bool:
     """As in ["--token", "--verbose"], or TOKEN_VARIABLE = "HF_TOKEN"."""
-    return value.startswith("--") or bool(
-        re.fullmatch("[A-Z]+(_[A-Z]+)+", value) and grade_of(value)
+    return bool(
+        re.fullmatch("--.*|-[A-Za-z]", value)
+        or (re.fullmatch("[A-Z]+(_[A-Z]+)+", value) and grade_of(value))
     )
 
 

@@ -57,7 +57,7 @@ def sides(case):
     SECRET_KEY_BASE MY_SERVICE_KEY GPG_PASSPHRASE AZURE_CLIENT_SECRET PBS_JOBCOOKIE SECRET_FIRST
     npm_config__authToken GH_PAT TOKEN_GITHUB API_KEY_2 DB_CREDENTIALS VAULT_SECRET_ID
     SLACK_WEBHOOK_URL APPTAINERENV_HF_TOKEN REGISTRY_AUTH MODEL_API_KEY X_AMZ_SECURITY_TOKEN
-    INPUT_TOKEN
+    INPUT_TOKEN SMTPPASS ADMINPW MYSQLPWD OPENAIKEY N8N_API_KEY
     """.split(),  # noqa: SIM905
 )
 def test_names_that_mark_a_secret(variable):
@@ -105,6 +105,7 @@ def test_a_secret_may_look_a_little_like_a_folder(entry):
         "train --token=«abc» --lr 3",
         "train --password «1234» data --token «12345» --key=«hunter2»",
         "train --password «password» --token=«secret» --api-key «0xdeadbeef»",
+        "train\xa0--password\xa0«abc»\xa0in",
         "train -password «x» --hf-token «abcd» --api_key=«k» --clientSecret «s»",
         'train --password \'«two words»\' --token="«a \\" b»" in',
         "train --password \\\n  «abc» in",
@@ -155,6 +156,10 @@ def test_command_lines_and_messages(case):
         "os.environ['WANDB_API_KEY'] = '«abc»'",
         'connect(user="a", password="«abc»", token=token)  # or --password «def»',
         'api_key: str = "«abc»"',
+        'strcpy(password, "«abc»"); strncpy(c->api_key, "«def»", 9); strcmp(token, "while");',
+        'std::string password("«abc»"), n("x"); std::string secret{"«def»"}; get_secret("db");',
+        'password = """«abc»"""; secret = ""',
+        'p.add_argument("--token", "-t", type=str, default="«abc»"); f("--secret", help="x")',
         '{user = "a", password = "«abc\\000\\000»", port = 1}',
         '{0x7ffc10 "--password", 0x7ffc20 "«abc»", 0x7ffc30 "--token=«a b»"}',
         '0x4040 <line> "./a\\000--token\\000«abc»\\000-v\\000PASSWORD=«def»"...',
