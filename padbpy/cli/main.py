@@ -64,7 +64,7 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
         warnings.append("--group-id has an effect only on -j")
     _warn(warnings + debugging.start(arguments, settings, files))
     if any(map(asks_for_help, arguments.config_option)):
-        terminal.write(describe_settings(settings).splitlines(), sys.stdout)
+        terminal.write(released(describe_settings(settings).splitlines()), sys.stdout)
         return COMPLETE
     keeper = Keeper(arguments, settings)
     try:

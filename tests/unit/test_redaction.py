@@ -214,6 +214,11 @@ def test_text_is_masked_and_cannot_be_redacted(run, tmp_path):
         assert status == 2 and "cannot be redacted" in text and "n=3" not in text
 
 
+def test_the_list_of_settings_is_masked(run):
+    text, _ = run("-Oremote-shell=sshpass -p hunter2 ssh", "-Ohelp")
+    assert "sshpass -p <masked> ssh" in text and text.count("<masked>") == 1
+
+
 def test_saved_json_stays_json(run, tmp_path):
     def document(first, second):
         variables = (Variable("password", None, f'"{first}"'), Variable("a", None, f'"{second}"'))
