@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
+from functools import cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Callable
 
-from padbpy.model.probes import Fields
+from padbpy.model.probes import Describe, Fields
 from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Missing, Part, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 
@@ -69,17 +70,26 @@ def only_thread(snapshot: Snapshot, wanted: int) -> Snapshot:
     return _with_own_sources(_with_threads(snapshot, blank))
 
 
-def only_fields(snapshot: Snapshot, names: Collection[str]) -> Snapshot:
-    """Of what /proc says of each rank. `names` are in lower case."""
+def only_fields(snapshot: Snapshot, request: Describe) -> Snapshot:
+    """Of what /proc says of each rank."""
+
+    @cache
+    def is_wanted(name: str) -> bool:
+        if request.only is not None:
+            return name.lower() in request.only
+        kinds = {"stat.": request.stat, "fd": request.fds, "maps": request.maps}
+        return next((on for head, on in kinds.items() if name.startswith(head)), request.basics)
 
     def some(found: Fields) -> Fields:
-        pairs = [pair for pair in zip(found.names, found.values) if pair[0].lower() in names]
+        pairs = [pair for pair in zip(found.names, found.values) if is_wanted(pair[0])]
         return Fields(tuple(name for name, _ in pairs), tuple(value for _, value in pairs))
 
     def narrowed(rank: Rank) -> Rank:
         if not (probed := rank.probed):
             return rank
-        tasks = probed.tasks and (some(probed.tasks[0]),)
+        tasks = probed.tasks and tuple(
+            map(some, probed.tasks[: None if request.every_thread else 1])
+        )
         totals = probed.totals and some(probed.totals)
         return replace(rank, probed=replace(probed, tasks=tasks, totals=totals))
 

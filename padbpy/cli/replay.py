@@ -91,7 +91,9 @@ def _as_it_was_shown(saved: Saved, arguments: Namespace) -> None:
 def _settings(saved: Saved, name: str, arguments: Namespace, settings: Settings) -> Settings:
     """The file's, unless the command line says otherwise."""
     given = {key_of(option.partition("=")[0]) for option in options_of(arguments)}
-    chosen: dict[str, Any] = {}
+    # A file does not record these, but holds those fields only if they were on.
+    extras = {"proc-shows-stat", "proc-shows-fds", "proc-shows-maps"} - given
+    chosen: dict[str, Any] = {key.replace("-", "_"): True for key in extras}
     for key in set(OF_LAYOUT).intersection(saved.shown.settings) - given:
         try:
             chosen[key.replace("-", "_")] = READERS[key](saved.shown.settings[key])
@@ -120,6 +122,8 @@ def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, n
         snapshots = [_only_what_shows(one, mode) if one.collected else one for one in snapshots]
         if wanted is not None and _of_ranks(mode):
             snapshots = [one for one in (only_ranks(s, wanted) for s in snapshots) if one.numbers()]
+        elif wanted is not None:
+            snapshots = [only_ranks(one, wanted) if one.usage else one for one in snapshots]
         chosen += [(list(snapshots), report.several)] if snapshots else []
     if not chosen and wanted:
         numbers = {number for one in saved.snapshots() for number in one.numbers()}
@@ -139,8 +143,8 @@ def _only_what_shows(snapshot: Snapshot, mode: modes.Mode) -> Snapshot:
     """What the mode would have collected from the job itself, for --save."""
     wants = mode.wants and for_a_page(mode.wants)
     snapshot = only_parts(snapshot, wants.parts if wants else ())
-    if wants and isinstance(wants.probe, Describe) and wants.probe.only:
-        return only_fields(snapshot, wants.probe.only)
+    if wants and isinstance(wants.probe, Describe):
+        return only_fields(snapshot, wants.probe)
     return snapshot
 
 

@@ -352,3 +352,18 @@ def test_other_ranks_threads_and_fields_are_left_out_too(run, tmp_path):
     assert "cmdline" in (FOLDER / "v1-proc-info.json").read_text()
     text, _ = run("-i", FOLDER / "v1-proc-info.json", "--proc-format=rank,vmrss")
     assert "VmRSS" in text and "cmdline" not in text
+
+
+def test_usage_leaves_out_other_ranks_too(run, tmp_path):
+    run("-i", REPORT, "--usage", "-r", "1")
+    assert [one.rank for one in api.load(tmp_path / "out.json")[0].usage.launches[0].ranks] == [1]
+
+
+@pytest.mark.parametrize("off", ["none", "proc", "stat", "fds", "maps"])
+def test_fields_that_are_switched_off_are_left_out(off, run, tmp_path):
+    names = {"proc": "cmdline", "stat": "stat.rss", "fds": "fd3", "maps": "maps"}
+    fields = Fields(tuple(names.values()), tuple(f"of-{kind}" for kind in names))
+    saved = reader.load(str(FOLDER / "v1-proc-info.json"))
+    writer.save(rewritten(saved, {Fields: lambda _: fields}), str(tmp_path / "in.json"))
+    text, _ = run("-i", tmp_path / "in.json", *[f"-Oproc-shows-{off}=no"] * (off in names))
+    assert {kind for kind in names if f"of-{kind}" not in text} == {off} - {"none"}
