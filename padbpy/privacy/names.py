@@ -38,7 +38,7 @@ _CREDENTIALS = _words("credential credentials cred creds jwt bearer authorizatio
 _TOKENS = _words("pass pwd pw pat")
 _KEYS = _words("key keys tokens auth oauth sig signature")
 # Run together with another word, as in SMTPPASS, they mark only what looks generated.
-_JOINED = r"(?!(com|by|low|high|band|multi|ask|get)pass).{2,}(pass|pwd?|key)"
+_JOINED = r"(?!(?:com|by|ask|get)pass)(.{2,})(?:pass|pwd?|key)"
 # Before `key` or `token`, these leave no doubt.
 _OF_ACCESS = _words(
     "api access secret private priv auth oauth license licence master account signing encryption"
@@ -106,7 +106,9 @@ def _grade(before: str, word: str, after: list[str], in_code: bool) -> Grade:
     noun = next((noun for noun in ("token", "key", "cookie") if word.endswith(noun)), None)
     if noun and (word.removesuffix(noun) or before) in _OF_ACCESS:
         return Grade.KEY if after else Grade.TOKEN
-    grade = Grade.KEY if word in _KEYS or re.fullmatch(_JOINED, word) else Grade.NONE
+    if joined := re.fullmatch(_JOINED, word):
+        before = joined[1]
+    grade = Grade.KEY if joined or word in _KEYS else Grade.NONE
     grade = Grade.TOKEN if noun in ("token", "cookie") or word in _TOKENS else grade
     return grade.lowered() if after or in_code or before in _OF_OTHER_THINGS else grade
 

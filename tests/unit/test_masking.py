@@ -74,6 +74,7 @@ def test_names_that_mark_a_secret(variable):
     GIT_ASKPASS=helper22x SECRET_NAME=prod-db-1 UCX_IB_PKEY=0x8001abcd TOKENIZER=llama3bpe128k
     PASSWORD_STORE_DIR=store2024 RENDER_PASS=forward TOKEN_RING_ORDER=reverse PATH=bin123456
     DESIGN=wing2024a COMPASS=north2024 PUBLIC_KEY=AAAAB3NzaC1yc2E KEY=temperature PASSWORD=none
+    PUBKEY=AAAAB3NzaC1yc2E SORTKEY=column12 LOWPASS=butter4th
     PW=pw.x TOKEN=tokens.bin TOKENS=1.5e12 EBVERSIONTIKTOKEN=0.7.0 LIBSECRET_VERSION=0.20.5
     """.split(),  # noqa: SIM905
 )
