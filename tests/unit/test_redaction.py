@@ -38,7 +38,8 @@ from tests.support import ROOT
 
 FOLDER = ROOT / "tests/samples/snapshots"
 REPORT = FOLDER / "v1-full-report.json"
-SECRET = "Zq8xV2mK9pL4wR7t"  # the value of a secret variable, which nothing may show
+# The value of a secret variable, which nothing may show. A page's packing would split it at digits.
+SECRET = "ZqhxVbmKjpLdwRgt"
 PRIVATE = "unpublished"  # the program's data, which only redaction leaves out
 PLANTED = {
     "Label": SECRET,
