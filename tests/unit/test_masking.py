@@ -7,13 +7,14 @@ import time
 import urllib.parse
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from padbpy.model.commands import Descendant
 from padbpy.model.job import Job
 from padbpy.model.snapshot import Excerpt, Note
 from padbpy.model.stack import Variable
+from padbpy.model.text import MASKED, REDACTED
 from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
 
@@ -251,6 +252,7 @@ def test_a_password_within_any_variable_is_known():
     st.sampled_from([str, repr, json.dumps, shlex.quote, urllib.parse.quote, lambda s: s.encode()]),
 )
 def test_no_escaped_copy_is_left(middle, escape):
+    assume(MASKED not in middle and REDACTED not in middle)  # which read as hidden already
     secret = f"Qz7{middle}9Xw"
     shown = data(f"[{escape(secret)}]", API_KEY=secret)
     assert "<masked>" in shown and "Qz7" not in shown and "9Xw" not in shown
