@@ -99,6 +99,8 @@ class Stopper:
                 alone = len(running) == 1
                 if chosen and self._stop(ThreadCopy(chosen, "R", None, {}), alone=alone):
                     left.remove(chosen)
+                elif chosen:
+                    since.pop(chosen)  # it was in its own code
 
     def _judge(self, tid: int, since: dict[int, float]) -> safety.Quiet | bool:
         """Quiet if it may be stopped, True if there is no more to do, and False to ask again."""
