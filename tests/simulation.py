@@ -141,7 +141,7 @@ def replay(path, flags):
     TRANSPORTS["replay"] = lambda route, hosts: iter([Replay(hosts, route.inbox, said)])
     settings = Settings(launch_mode=("replay",), timeout=600)
     arguments = parse(flags)
-    manager = mock.Mock(marks=lambda job: Marks())
+    manager = mock.Mock(marks=lambda job: Marks(), memory_rules=lambda job: None)
     job = Job("1", "simulated", "running", str(os.geteuid()), hosts)
     showing = Showing(modes.chosen(arguments, settings), arguments, Keeper(arguments, settings))
     return showing.show(manager, job, settings, several=False)
