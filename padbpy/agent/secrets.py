@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from padbpy.agent.ranks.processes import Process
+from padbpy.privacy import patterns
 from padbpy.privacy.secrets import Secrets
 
 KNOWN = Secrets()
@@ -22,3 +23,8 @@ def learn(processes: Iterable[Process]) -> None:
     KNOWN.learn_environment({pair for environ in environments for pair in environ.items()})
     for argv in {tuple(one.argv) for one in family}:
         KNOWN.learn_arguments(argv)
+
+
+def learn_script(text: str) -> None:
+    """A variable that is not exported is in no environment, but may be an argument."""
+    KNOWN.learn_spans(text, patterns.in_text(text))

@@ -21,6 +21,7 @@ from typing import NoReturn
 from padbpy.agent import limits
 from padbpy.cli.keeper import Keeper
 from padbpy.errors import PadbError
+from padbpy.privacy.gate import released
 from padbpy.unattended.relay import PASSED_ON, Relay
 from padbpy.views import terminal
 
@@ -63,7 +64,7 @@ def run(command: Sequence[str], keeper: Keeper, *, as_json: bool) -> int:
 
 def warn(text: str) -> None:
     with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
-        terminal.write([f"padbpy: warning: {text}"], sys.stderr)
+        terminal.write([f"padbpy: warning: {released(text)}"], sys.stderr)
 
 
 class _Monitor:

@@ -107,6 +107,15 @@ def test_a_script_its_lines_and_an_exception(tmp_path):
         assert report["progress"]["exception"] == "ValueError: refused <masked>"
 
 
+def test_a_scripts_variable_that_is_not_exported(tmp_path):
+    script = tmp_path / "job.sh"
+    wait = "import os; print('ready 0', os.getpid(), flush=True); input()"
+    script.write_text(f'DB_PASSWORD={TOKEN}\n{sys.executable} -c "{wait}" "$DB_PASSWORD"\nexit\n')
+    with running(["bash", script]) as job:
+        commands = padbpy("--current-command", job.id, rmgr="local").out
+    assert "<masked>" in commands and not leaks(commands)
+
+
 def test_the_report_of_run(tmp_path):
     mpirun = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", 2]
     files = [tmp_path / "saved.json", tmp_path / "page.html"]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from padbpy.agent import bounded, procfs
+from padbpy.agent import bounded, procfs, secrets
 from padbpy.agent.commands import facts
 from padbpy.agent.commands.lines import Lines
 from padbpy.agent.commands.script import JobHere, by_age, is_daemon, is_ours, spooled
@@ -118,6 +118,7 @@ class _Look:
         data = script and commands and facts.contents(shell, script)
         if not (script and data):
             return list(named.values())
+        secrets.learn_script(os.fsdecode(data))
         bash = script.fd > 0 and "bash" in os.path.basename(shell.exe or "")
         offset = facts.offset(shell.pid, script.fd) if bash else None
         waiting = facts.call(shell.pid) in _WAITS
