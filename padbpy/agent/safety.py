@@ -23,6 +23,7 @@ QUIET_SECONDS = 0.1  # for which a thread must have given no cause for doubt
 _STALE_SECONDS = 5.0
 _WHOLE_BYTES = 4096  # no call that moves this little is cut short
 _YIELDING_SECONDS = 50e-6  # a turn on the processor that is shorter on average ends by choice
+_OWN_SHARE = 0.01  # of its time; a thread that spends less in its own code leaves it at once
 _YOUNG_SECONDS = 2.0
 _FUTEX_WAITS = (0, 9)  # plain and with a bitset
 _TIMER_ABSTIME = 1
@@ -88,6 +89,7 @@ class _Counters(NamedTuple):
     sleeps: int
     preemptions: int
     seconds: float
+    user_seconds: float  # of the whole process
     read: int
     written: int
     reads: int
@@ -100,6 +102,7 @@ class Quiet(NamedTuple):
 
     sleeps: int
     yielding: bool
+    computing: bool  # so that finding it in its own code is no fluke
     seconds: float  # on a processor, in all its life
 
 
@@ -120,9 +123,10 @@ class History:
         usable = (one for at, one in readings if QUIET_SECONDS <= moment - at <= _STALE_SECONDS)
         then = next((one[tid] for one in reversed(list(usable)) if tid in one), None)
         if then and _is_quiet(pid, then, now):
-            turns = now.preemptions - then.preemptions
-            yielding = 0 < now.seconds - then.seconds < turns * _YIELDING_SECONDS
-            return Quiet(now.sleeps + self._own[tid], yielding, now.seconds)
+            turns, ran = now.preemptions - then.preemptions, now.seconds - then.seconds
+            yielding = 0 < ran < turns * _YIELDING_SECONDS
+            computing = now.user_seconds - then.user_seconds > _OWN_SHARE * ran
+            return Quiet(now.sleeps + self._own[tid], yielding, computing, now.seconds)
         if not readings or moment - readings[-1][0] >= QUIET_SECONDS:
             self._read_all(pid)
         return None
@@ -154,6 +158,7 @@ class History:
             switches.voluntary - self._own[tid],
             switches.involuntary,
             procfs.runtime(pid, tid),
+            _cpu_seconds(pid, _USER),
             read,
             written,
             reads,
@@ -167,17 +172,17 @@ def await_own_code(
 ) -> int | None:
     """One of the quiet threads, at the instant that it is seen not to be in a long system call.
 
-    Either the timer has just found it in user mode, or it has just yielded the processor. Gives
-    None after `seconds`, or as soon as one of them sleeps.
+    Either it computes and the timer has just found it in user mode, or it has just yielded the
+    processor. Gives None after `seconds`, or as soon as one of them sleeps.
     """
-    tick, end = time.clock_getres(_clock(pid, _USER)), time.monotonic() + seconds
+    tick, end = time.clock_getres(_clock(0, _USER)), time.monotonic() + seconds
     preemptions: dict[int, int] = {}
     before = _Times.of(pid, running)
     while time.monotonic() < end:
         now = _Times.of(pid, running)
         in_user_mode = now.in_user_mode(before, tick)
         for tid, one in quiet.items():
-            ticked = tid in in_user_mode
+            ticked = one.computing and tid in in_user_mode
             if ticked or one.yielding or len(quiet) == 1:
                 switches = procfs.switches(pid, tid)
                 if switches.state != "R" or switches.voluntary != one.sleeps:
@@ -198,8 +203,8 @@ class _Times(NamedTuple):
     @classmethod
     def of(cls, pid: int, tids: Collection[int]) -> _Times:
         each = {tid: procfs.runtime(pid, tid) if len(tids) > 1 else 0 for tid in tids}
-        user = time.clock_gettime(_clock(pid, _USER))
-        return cls(user, time.clock_gettime(_clock(pid, _USER_AND_SYSTEM)) - user, each)
+        user = _cpu_seconds(pid, _USER)
+        return cls(user, _cpu_seconds(pid, _USER_AND_SYSTEM) - user, each)
 
     def in_user_mode(self, before: _Times, tick: float) -> list[int]:
         """The threads that the timer has found there since the last reading."""
@@ -216,6 +221,13 @@ class _Times(NamedTuple):
 def _clock(pid: int, kind: int) -> int:
     """A process's CPU clock. Unlike the figures in /proc, these two count the timer's ticks."""
     return ~pid << 3 | kind
+
+
+def _cpu_seconds(pid: int, kind: int) -> float:
+    try:
+        return time.clock_gettime(_clock(pid, kind))
+    except OSError as error:  # EINVAL, once the process has gone
+        raise ProcessLookupError(pid) from error
 
 
 def _is_quiet(pid: int, then: _Counters, now: _Counters) -> bool:

@@ -11,7 +11,7 @@ from padbpy.agent import denial, procfs, ptrace, safety, syscalls
 from padbpy.agent.capture import ThreadCopy
 from padbpy.agent.look import OTHER_TRACER_SECONDS, PROCESSOR_SECONDS, STARVED, Look
 
-_KERNEL_SECONDS = 0.2  # of its own processor time, for a timer tick to find it in user mode
+_KERNEL_SECONDS = 0.5  # of its own processor time, for timer ticks to find it in user mode
 _POLL_SECONDS = 0.001
 _NAP_SECONDS = 0.002  # at a time, to catch a thread in one of its short sleeps
 _UNINTERRUPTIBLE_SECONDS = 0.02  # for one that went into state D as it was being stopped

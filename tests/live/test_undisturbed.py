@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from padbpy.agent import procfs
+from padbpy.agent import procfs, safety
 from tests.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
 from tests.jobs import MPICH, OPEN_MPI, build, mpi_job, running
 from tests.live import undisturbed
@@ -27,6 +27,19 @@ def test_no_call_gets_a_wrong_result(call, perf):
     found = undisturbed.watch(call, 8, perf=perf)
     assert found.wrong == 0
     assert found.stacks or call not in ASLEEP
+
+
+@pytest.mark.parametrize(("milliseconds", "computing"), [([], False), ([100], True)])
+def test_a_thread_that_is_all_but_always_in_a_call_is_not_taken_to_compute(
+    milliseconds, computing, tmp_path
+):
+    (tmp_path / "counts").touch()
+    with running([build("whole_calls.c"), "getrandom", tmp_path / "counts", *milliseconds]) as job:
+        pid, history = job.process.pid, safety.History()
+        start = procfs.runtime(pid, pid)
+        assert not history.quiet(pid, pid)
+        wait_for(lambda: procfs.runtime(pid, pid) > start + 1, "a second's work")
+        assert wait_for(lambda: history.quiet(pid, pid), "a quiet span").computing == computing
 
 
 def sleeps(pid):
