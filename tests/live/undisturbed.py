@@ -38,9 +38,9 @@ def watch(call, looks, *, perf=True, compute=0, user=UNPRIVILEGED):
 
         program = [build("whole_calls.c"), call, file.name, *[compute] * bool(compute)]
         with running([*user, *program], cwd="/") as job:
-            command = padbpy_argv(
-                "--json", "-x", "--watch", "-Ointerval=0.003s", job.id, rmgr="local"
-            )
+            often = ("--watch", "-Ointerval=0.003s")
+            patiently = ("-Oconnect-timeout=5m", "-Otimeout=5m")  # an emulated start is slow
+            command = padbpy_argv("--json", "-x", *often, *patiently, job.id, rmgr="local")
             command = [*user, *([] if perf else without_perf()), *command]
             streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             with subprocess.Popen(command, cwd="/", **streams) as padbpy:
@@ -75,7 +75,7 @@ def main():
     with open("/proc/sys/kernel/perf_event_paranoid") as file:
         refused = ", and perf is refused" * options.without_perf
         print(f"perf_event_paranoid is {file.read().strip()}{refused}")
-    print(f"{'call':<16}{'looks':>7}{'stacks':>8}{'calls':>8}{'wrong':>7}")
+    print(f"{'call':<16}{'looks':>7}{'stacks':>8}{'calls':>8}{'wrong':>7}", flush=True)
     wrong = 0
     with ThreadPoolExecutor(options.jobs) as pool:
         for call, found in zip(options.calls, pool.map(one, options.calls)):
