@@ -202,6 +202,7 @@ DECEPTIVE = [
     progressing("healthy_token_ring.c"),
     progressing("healthy_long_exchange.c"),
     slow("healthy_finalize_flush.c", [0], words=("writing",)),
+    *(slow(f"healthy_profiler.c {mode}", [0]) for mode in ("computes", "sleeps")),
     healthy("healthy_signal_thread.c", words=("SIGALRM",)),
     healthy("healthy_timer_server.c", words=("timerfd",)),
     healthy("healthy_spawned_pool.c", only=OPEN_MPI, ranks=1),

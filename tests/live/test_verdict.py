@@ -24,6 +24,8 @@ BY_DEFAULT = [
     "fortran-ring",
     "healthy-ping_pong",
     "healthy_finalize_flush",
+    "healthy_profiler-computes",
+    "healthy_profiler-sleeps",
     "wakers-usr1_from_outside",
     "python-wakers-alarm_raises",
     "ordinary-crash_handlers",

@@ -122,7 +122,7 @@ def _by_tail_call(target: Target, steps: Sequence[Step], level: int) -> Entry | 
 
 def _linked_statically(target: Target, steps: Sequence[Step]) -> list[Entry]:
     for level in reversed(range(len(steps))):
-        entry = _entry(target, steps, level) if _holds_mpi(steps[level].image) else None
+        entry = _entry(target, steps, level) if _implements_mpi(steps[level].image) else None
         # The program's own functions are here too, and may have any name but the standard's.
         if entry and entry.function.binding == "c" and entry.function.name in SIGNATURES:
             return [entry]
@@ -137,6 +137,12 @@ def _is_mpi(image: Image | None) -> bool:
 @cache
 def _holds_mpi(image: Image | None) -> bool:
     return bool(image and not _is_runtime(image) and image.elf.symbol("MPI_Init"))
+
+
+@cache
+def _implements_mpi(image: Image | None) -> bool:
+    """A profiler defines MPI_Init too, but its functions may work or sleep rather than wait."""
+    return bool(image and _holds_mpi(image) and image.elf.symbol("PMPI_Init"))
 
 
 @cache
