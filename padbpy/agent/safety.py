@@ -43,11 +43,11 @@ def resumes_unchanged(sleep: Sleep, wait: Wait | None) -> bool:
     name, arguments = sleep.syscall, sleep.arguments
     if name == "futex":
         return arguments[1] & 0x7F in _FUTEX_WAITS
-    # The time that is left gets written, which would shorten a sleep that is used again.
+    # The time that is left gets written, which a sleep that runs its course never does.
     if name == "nanosleep":
-        return arguments[0] != arguments[1]
+        return not arguments[1]
     if name == "clock_nanosleep":
-        return bool(arguments[1] & _TIMER_ABSTIME) or arguments[2] != arguments[3]
+        return bool(arguments[1] & _TIMER_ABSTIME) or not arguments[3]
     if name in _UNTIMED:
         return not arguments[_UNTIMED[name]]
     if name in ("read", "readv"):

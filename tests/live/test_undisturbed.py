@@ -106,6 +106,14 @@ def test_a_value_in_a_sleepers_register_is_fetched_where_a_stop_is_safe():
     assert values_of(frame_of(rank, "in_register"))["kept"] == str(3 * job.process.pid)
 
 
+def test_a_sleep_that_would_write_its_remainder_is_not_stopped():
+    with subject("remainder", flags=("-g", "-O2")) as job:
+        before = sleeps(job.process.pid)
+        rank = only_rank(job.id, "-X")
+        assert sleeps(job.process.pid) == before
+    assert "with_remainder" in functions(rank)
+
+
 @PERF
 def test_a_running_leaf_function_has_its_variables(perf):
     with subject("leaf", wrapper=UNPRIVILEGED) as job:

@@ -170,6 +170,20 @@ SEPARATE static void in_register(void)
     counter = kept;
 }
 
+/* The same, in a sleep that is repeated for any time that the kernel says is left. */
+SEPARATE static void with_remainder(void)
+{
+    long kept = 3L * getpid();
+    struct timespec wanted = {3600, 0};
+    ready();
+    while (wanted.tv_sec) {
+        struct timespec left = {0, 0};
+        nanosleep(&wanted, &left);
+        wanted = left;
+    }
+    counter = kept;
+}
+
 /* Unoptimised, a function that calls no other keeps its variables below the stack pointer. */
 SEPARATE static void leaf(int given)
 {
@@ -213,6 +227,8 @@ int main(int argc, char **argv)
         with_values(42, argc > 2 ? argv[2] : "halo", 0.5);
     else if (IS("register"))
         in_register();
+    else if (IS("remainder"))
+        with_remainder();
     else if (IS("leaf"))
         ready(), leaf(7);
     else if (IS("undumpable"))
