@@ -9,10 +9,13 @@ from padbpy.model.calls import MpiCall
 from padbpy.model.compact import compact
 from padbpy.model.text import Code, Label, Name
 
-# The C library, language runtimes, and MPI with its transports and process managers.
+# The C library, language runtimes, and MPI with its transports and process managers. The first
+# kind may add only a version or a wheel's hash, since librt_model.so is a program's own.
 _RUNTIME = re.compile(
-    r"(ld|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|p?mpi|mpich|mpifort|mpicxx"
-    r"|mpichfort|open-pal|open-rte|pmix?2?|prrte|event|fabric|uc[mpst]|psm2|ibverbs|hwloc|mca))"
+    r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|event(_core|_pthreads|_extra)?"
+    r"|fabric)(-(\d|[0-9a-f]{8})[\w.-]*)?\.so[.\d]*"
+    r"|(ld|lib(p?mpi|mpich|mpifort|mpicxx|mpichfort|open-pal|open-rte|pmix?2?|prrte|uc[mpst]|psm2"
+    r"|ibverbs|hwloc|mca))"
     r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
 )
 _GPU = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)([-.].*)")

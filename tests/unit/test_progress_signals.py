@@ -8,9 +8,11 @@ import pytest
 
 from padbpy.agent.images import Images
 from padbpy.agent.progress import channels, network, traces
+from padbpy.agent.progress.record import runs_program
 from padbpy.agent.progress.signals import Signals
 from padbpy.agent.target import Target
 from padbpy.model.job import Marks
+from padbpy.model.stack import Frame, Thread
 from tests.jobs import running
 from tests.support import wait_for
 
@@ -73,3 +75,16 @@ def test_only_the_jobs_own_kills_count(tmp_path, mount, controllers, name):
     (tmp_path / "5/cgroup").write_text(f"0:{controllers}:/slurm/job_7/step_0\n")
     assert traces.oom_kills([5], Marks(cgroups=("/job_7(/|$)",)), str(tmp_path)) == 2
     assert traces.oom_kills([5], Marks(), str(tmp_path)) == 0
+
+
+PROGRAMS_OWN = "librt_model.so libc_api.so libm-solver.so libevent_sim.so libflux.so libsharpen.so"
+RUNTIMES = (
+    "libm-2.17.so libgomp-a34b3233.so.1.0.0 libevent_core-2.1.so.7 libfabric.so.1 "
+    "libmpi_cray.so.12 libflux-core.so.2 libsharp_coll.so.5 libnuma.so.1 libasan.so.8"
+)
+
+
+@pytest.mark.parametrize("library", [*PROGRAMS_OWN.split(), *RUNTIMES.split()])
+def test_a_thread_is_the_programs_though_its_library_begins_like_a_runtime(library):
+    frames = Frame("work", None, None, library), Frame("start_thread", None, None, "libc.so.6")
+    assert runs_program(Thread(1, frames)) == (library in PROGRAMS_OWN.split())

@@ -23,8 +23,9 @@ _POLL = re.compile(r"MPI_(Test(all|any|some)?|Im?probe|Request_get_status|Win_te
 _COPYING = re.compile(r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|MPIR_Typerep)")
 # What MPI runs while it waits, besides its runtime: drivers, and what intercepts the C library.
 _BENEATH_MPI = re.compile(
-    r"lib(mlx\d|efa|rdmacm|cxi|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|sharp"
-    r"|mxm|open_mpi|open-orte|pals|slurm|flux|numa|uring|[ath]san|\w+-fi\.|\w+-rdmav\d).*"
+    r"lib(mlx\d|rdmacm|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|mxm|open_mpi"
+    r"|open-orte|slurm|flux-|sharp_coll|\w+-fi\.|\w+-rdmav\d|cxi"
+    r"|(efa|sharp|pals|numa|uring|[ath]san)[-.]).*"
 )
 _MOST_FRAME_PAGES = 16
 
