@@ -10,7 +10,7 @@ from padbpy.config import Settings
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, is_runtime
 from padbpy.views import collectives, groups, overview, queues, variables, verdict, words
-from padbpy.views.stacks import marked
+from padbpy.views.stacks import marked, unread
 from padbpy.views.terminal import Prose, Styled
 
 _MOST_BRANCHES = 50  # under one frame
@@ -37,6 +37,7 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
         if root.children:
             yield from ("", _title(title))
             yield from _tree(root, settings)
+    yield from (Prose(f"  {line}") for line in unread(others))
     if background:
         hidden = words.count(background, "thread")
         yield Prose(f"  ({hidden} of the MPI library's own not shown; see -x)")

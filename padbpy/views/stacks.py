@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Callable
@@ -90,6 +90,8 @@ def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     for number, threads in by_number.items():
         yield f"Stack trace(s) for thread: {number}"
         yield from branches.draw(tree.merge(threads, shown), total, settings, describe)
+        if number > 1:  # a main thread with no stack is named as missing
+            yield from unread(threads)
 
 
 def trimmed(frames: trim.Stack, settings: Settings) -> trim.Stack:
@@ -124,8 +126,19 @@ def _by_thread(
             lines += stack(thread)
         else:
             state = words.STATES.get(thread.state or "", "in an unknown state")
-            lines.append(f"(no stack: {state}{words.wait(thread.wait)})")
+            why = f"; {thread.incomplete}" if thread.incomplete else ""
+            lines.append(f"(no stack: {state}{words.wait(thread.wait)}{why})")
     return lines
+
+
+def unread(threads: Iterable[tuple[int, Thread]]) -> Iterator[str]:
+    """For the threads, each with its rank, that a tree leaves out for want of frames."""
+    by_reason: dict[str, set[int]] = defaultdict(set)
+    for rank, thread in threads:
+        if thread.incomplete and not thread.frames:
+            by_reason[thread.incomplete].add(rank)
+    for why, ranks in by_reason.items():
+        yield f"(no stack for a thread of {words.ranks(ranks)}: {why})"
 
 
 def kinds_of_variables(settings: Settings) -> tuple[str, ...]:

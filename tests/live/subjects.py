@@ -24,7 +24,7 @@ def subject(situation, *more, flags=("-g", "-O0"), wrapper=(), **popen):
     with running([*wrapper, build("subject.c", flags=flags), situation, *more], **popen) as job:
         if situation == "stall":
             wait_for(lambda: state(job.id) == "D", "state D")
-        elif situation not in ("spin", "signals", "large", "churn", "leaf"):
+        elif situation not in ("spin", "signals", "large", "churn", "leaf", "drawing"):
             await_sleep(job.id)
         yield job
 

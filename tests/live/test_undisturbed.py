@@ -1,6 +1,7 @@
 """A look changes nothing that the program can notice, and still gives stacks."""
 
 import os
+import re
 
 import pytest
 
@@ -119,3 +120,14 @@ def test_a_running_leaf_function_has_its_variables(perf):
     with subject("leaf", wrapper=UNPRIVILEGED) as job:
         (rank,) = as_a_user("-X", job.id, perf=perf)["ranks"]
     assert values_of(frame_of(rank, "leaf")) == {"given": "7", "doubled": "14"}
+
+
+@pytest.mark.parametrize("mode", ["-x", "-X", "-xt", "--full-report"])
+def test_a_second_thread_with_no_stack_is_shown_with_the_reason(mode):
+    with subject("drawing", wrapper=UNPRIVILEGED) as job:
+        argv = [*UNPRIVILEGED, *without_perf(), *padbpy_argv(mode, job.id, rmgr="local")]
+
+        def explained():
+            return re.search(r"\(no stack.*not stopped, because", Result.of(argv).expect().out)
+
+        wait_for(explained, "the reason")

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -192,6 +193,14 @@ SEPARATE static void leaf(int given)
         counter += doubled;
 }
 
+/* Hardly ever out of a call that a stop would cut short. */
+static void *drawing_thread(void *unused)
+{
+    static char drawn[64 << 20];
+    for (;;)
+        counter += getrandom(drawn, sizeof drawn, 0);
+}
+
 #define IS(name) (strcmp(argv[1], name) == 0)
 
 int main(int argc, char **argv)
@@ -229,6 +238,8 @@ int main(int argc, char **argv)
         in_register();
     else if (IS("remainder"))
         with_remainder();
+    else if (IS("drawing"))
+        pthread_create(&thread, NULL, drawing_thread, NULL);
     else if (IS("leaf"))
         ready(), leaf(7);
     else if (IS("undumpable"))
