@@ -203,6 +203,7 @@ DECEPTIVE = [
     progressing("healthy_long_exchange.c"),
     slow("healthy_finalize_flush.c", [0], words=("writing",)),
     *(slow(f"healthy_profiler.c {mode}", [0]) for mode in ("computes", "sleeps")),
+    slow("healthy_local_copy.c", [0], only=OPEN_MPI),  # Debian's MPICH has no names within
     healthy("healthy_signal_thread.c", words=("SIGALRM",)),
     healthy("healthy_timer_server.c", words=("timerfd",)),
     healthy("healthy_spawned_pool.c", only=OPEN_MPI, ranks=1),

@@ -29,6 +29,7 @@ BY_DEFAULT = [
     "wakers-usr1_from_outside",
     "python-wakers-alarm_raises",
     "ordinary-crash_handlers",
+    "healthy_local_copy",
 ]
 
 

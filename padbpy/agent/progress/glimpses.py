@@ -20,7 +20,10 @@ from padbpy.model.calls import family
 from padbpy.model.stack import is_c_library, is_gpu, is_runtime
 
 _POLL = re.compile(r"MPI_(Test(all|any|some)?|Im?probe|Request_get_status|Win_test|Parrived)")
-_COPYING = re.compile(r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|MPIR_Typerep)")
+_COPYING = re.compile(
+    r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|o(mpi|pal)_datatype_(sndrcv|copy)"
+    r"|MPIR_(Typerep|Localcopy))"
+)
 # What MPI runs while it waits, besides its runtime: drivers, and what intercepts the C library.
 _BENEATH_MPI = re.compile(
     r"lib(mlx\d|rdmacm|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|mxm|open_mpi"
@@ -127,7 +130,8 @@ def _copies(inner: list[Step], namer: Namer) -> bool:
     top = inner[0]
     if top.image is None:
         return False
-    namer.learn([top])
-    name = namer.frames(top)[-1].function
+    namer.learn(inner)
+    # The innermost functions are often static, and so nameless, beneath one that is exported.
+    names = [namer.frames(step)[-1].function or "" for step in inner]
     # The variants of memcpy have no names in a stripped C library. Its system calls have.
-    return bool(_COPYING.match(name)) if name else is_c_library(top.image.name)
+    return any(map(_COPYING.match, names)) or (not names[0] and is_c_library(top.image.name))
