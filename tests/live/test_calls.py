@@ -197,6 +197,16 @@ def test_init(observer, mpi):
         assert observer.look(job.pids[1]).calls == {}
 
 
+def test_a_static_link_that_has_only_init_thread(observer):
+    program = build("verdict_threads.c", MPICH, ("-g", "-static-mpi", "-lm"))
+    with mpi_job(MPICH, 2, program, "heartbeat") as job:
+
+        def names():
+            return [call.name for call in observer.look(job.pids[0]).calls.values()]
+
+        wait_for(lambda: names() == ["MPI_Recv"], "the receive", 10)
+
+
 def test_a_call_from_a_callback_is_the_one_that_blocks(observer):
     with mpi_job(MPICH, 1, build("calls_places.c", MPICH), "callback") as job:
         observer.expect(job.pids[0], receive("MPI_Recv", WORLD, 0, 5, 4))

@@ -18,6 +18,7 @@ from padbpy.model.stack import Frame, is_runtime
 # The library, its bindings, and what it may reach by a tail call.
 _MPI = re.compile(r"lib(p?mpi|open_mpi|mpich|mpifort|mpichfort|mpicxx|open-pal)([-_.].*)|mca_.*")
 _BINDING = re.compile(r"fort|mpif|usempi|cxx")
+_INITS = ("MPI_Init", "MPI_Init_thread")  # a static link takes only the one that is called
 _MOST_LAYERS = 4  # of bindings, above the C function
 
 
@@ -136,13 +137,13 @@ def _is_mpi(image: Image | None) -> bool:
 
 @cache
 def _holds_mpi(image: Image | None) -> bool:
-    return bool(image and not _is_runtime(image) and image.elf.symbol("MPI_Init"))
+    return bool(image and not _is_runtime(image) and any(map(image.elf.symbol, _INITS)))
 
 
 @cache
 def _implements_mpi(image: Image | None) -> bool:
     """A profiler defines MPI_Init too, but its functions may work or sleep rather than wait."""
-    return bool(image and _holds_mpi(image) and image.elf.symbol("PMPI_Init"))
+    return bool(image and _holds_mpi(image) and any(image.elf.symbol(f"P{n}") for n in _INITS))
 
 
 @cache
