@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -170,12 +171,34 @@ SEPARATE static void in_register(void)
     counter = kept;
 }
 
+/* The same, in a sleep that is repeated for any time that the kernel says is left. */
+SEPARATE static void with_remainder(void)
+{
+    long kept = 3L * getpid();
+    struct timespec wanted = {3600, 0};
+    ready();
+    while (wanted.tv_sec) {
+        struct timespec left = {0, 0};
+        nanosleep(&wanted, &left);
+        wanted = left;
+    }
+    counter = kept;
+}
+
 /* Unoptimised, a function that calls no other keeps its variables below the stack pointer. */
 SEPARATE static void leaf(int given)
 {
     int doubled = 2 * given;
     for (;;)
         counter += doubled;
+}
+
+/* Hardly ever out of a call that a stop would cut short. */
+static void *drawing_thread(void *unused)
+{
+    static char drawn[64 << 20];
+    for (;;)
+        counter += getrandom(drawn, sizeof drawn, 0);
 }
 
 #define IS(name) (strcmp(argv[1], name) == 0)
@@ -213,6 +236,10 @@ int main(int argc, char **argv)
         with_values(42, argc > 2 ? argv[2] : "halo", 0.5);
     else if (IS("register"))
         in_register();
+    else if (IS("remainder"))
+        with_remainder();
+    else if (IS("drawing"))
+        pthread_create(&thread, NULL, drawing_thread, NULL);
     else if (IS("leaf"))
         ready(), leaf(7);
     else if (IS("undumpable"))
