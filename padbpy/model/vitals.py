@@ -29,6 +29,7 @@ class Vitals:
     frames: int  # a checksum of the program's frames, in the threads that wait in MPI
     efforts: tuple[Effort, ...]
     sleeping: bool = False  # for a set time, outside MPI, after which it will go on
+    sleeping_in_handler: bool = False  # which it may do over and over, having crashed
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Guard:
         """Nothing is known of some time."""
         self._ranks: Mapping[int, Vitals | None] | None = None
         self.quiet_since: float | None = None
+        self._dozing = False
         self.objection = "its counters have not been watched for the whole hang-timeout"
 
     def record(self, ranks: Mapping[int, Vitals | None], outside: str | None, now: float) -> None:
@@ -35,10 +36,16 @@ class Guard:
             self.quiet_since = now
         elif objection := _sign_of_life(before, ranks) or outside:
             self.quiet_since, self.objection = now, objection
+        else:
+            dozing = [rank for rank, one in ranks.items() if _in_one_sleep(before[rank], one)]
+            self._dozing = bool(dozing)
+            if dozing:
+                self.objection = f"rank {dozing[0]} is in a timed sleep"
 
     def allows(self, timeout: float, now: float) -> bool:
         """`now` is the time of the latest record."""
-        return self.quiet_since is not None and now - self.quiet_since >= timeout
+        lasted = self.quiet_since is not None and now - self.quiet_since >= timeout
+        return lasted and not self._dozing
 
 
 def _sign_of_life(
@@ -67,6 +74,13 @@ def _change(then: Vitals | None, now: Vitals | None) -> str | None:
     if now.messages is None:
         return "may be exchanging messages that padbpy cannot count"
     return "has exchanged messages" if now.messages != then.messages else None
+
+
+def _in_one_sleep(then: Vitals | None, now: Vitals | None) -> bool:
+    """A handler may return after a sleep. Only one that is seen to sleep again is taken to stay."""
+    if not (then and now and now.sleeping_in_handler):
+        return False
+    return len({one.wakes for one in then.efforts + now.efforts if one.tid == now.pid}) == 1
 
 
 def _worked(then: Effort, now: Effort) -> bool:

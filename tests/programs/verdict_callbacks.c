@@ -88,11 +88,22 @@ static void signal_handler(void)
         MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+static void pause_for_debugger(int unused) { sleep(seconds); }
+
+/* The signal is one that kills, but this handler returns. */
+static void fatal_handler(void)
+{
+    signal(SIGFPE, pause_for_debugger);
+    if (rank == 0)
+        raise(SIGFPE);
+    MPI_Barrier(WORLD);
+}
+
 int main(int argc, char **argv)
 {
     static const struct mode modes[] = {
         MODE(finalize_computes), MODE(finalize_sleeps), MODE(free_computes), MODE(reduction),
-        MODE(error_handler),     MODE(signal_handler),  {0},
+        MODE(error_handler),     MODE(signal_handler),  MODE(fatal_handler), {0},
     };
     seconds = argc > 2 ? atoi(argv[2]) : 3600;
     return run_mode(modes, argc, argv);

@@ -68,7 +68,8 @@ def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) 
     ]
     main, look = meters.get(rank.pid), latest.get(rank.pid)
     timed = bool(main and main.sleep and usage.is_timed(main.sleep))
-    stays = in_mpi or (look and (look.handler or _only_polls(taken, rank.pid, rank.pid, look)))
+    asleep = timed and not in_mpi and not (look and _only_polls(taken, rank.pid, rank.pid, look))
+    in_handler = bool(look and look.handler)
     characters = sum(usage.characters(rank.pid))
     family = set(rank.descendants())
     for process in {*family, *_wrappers(rank, roles)} - {rank}:
@@ -79,7 +80,13 @@ def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) 
     frames = sorted((tid, one.place, one.data) for tid, one in in_mpi.items() if not one.polling)
     checksum = None if messages is None else _checksum(messages)
     return Vitals(
-        rank.pid, characters, checksum, _checksum(frames), tuple(efforts), timed and not stays
+        rank.pid,
+        characters,
+        checksum,
+        _checksum(frames),
+        tuple(efforts),
+        sleeping=asleep and not in_handler,
+        sleeping_in_handler=asleep and in_handler,
     )
 
 
