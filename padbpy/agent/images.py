@@ -11,6 +11,7 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Callable
 
 from padbpy.agent import procfs
@@ -30,6 +31,11 @@ class Image:
     elf: ElfFile
     bias: int  # where that process loaded it; a rebuilt image's pointers are relocated to here
     replaced: bool  # the file has changed or gone, so this was rebuilt from memory
+
+    @cached_property
+    def implements_mpi(self) -> bool:
+        """Bindings and profilers define MPI_Init too. A static link takes only what is called."""
+        return any(map(self.elf.symbol, ("PMPI_Init", "PMPI_Init_thread")))
 
 
 @dataclass(frozen=True)

@@ -205,6 +205,7 @@ def test_a_static_link_that_has_only_init_thread(observer):
             return [call.name for call in observer.look(job.pids[0]).calls.values()]
 
         wait_for(lambda: names() == ["MPI_Recv"], "the receive", 10)
+        assert "no reader for the MPI linked into" in padbpy("-Q", job.id).out
 
 
 def test_a_call_from_a_callback_is_the_one_that_blocks(observer):

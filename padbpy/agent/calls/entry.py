@@ -143,7 +143,7 @@ def _holds_mpi(image: Image | None) -> bool:
 @cache
 def _implements_mpi(image: Image | None) -> bool:
     """A profiler defines MPI_Init too, but its functions may work or sleep rather than wait."""
-    return bool(image and _holds_mpi(image) and any(image.elf.symbol(f"P{n}") for n in _INITS))
+    return bool(image and _holds_mpi(image) and image.implements_mpi)
 
 
 @cache

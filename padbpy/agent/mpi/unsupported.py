@@ -34,8 +34,7 @@ class UnsupportedReader:
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         for module in modules:
-            # Bindings and profilers define MPI_Init too, but only the library has PMPI_Init.
-            if module.symbol("PMPI_Init"):
+            if module.image.implements_mpi:
                 library = _describe(module, memory)
                 return Queues.unknown(f"padbpy has no reader for {library}", library)
         for module in modules:
@@ -56,4 +55,4 @@ def _describe(module: Module, memory: Memory) -> str:
             return f"MPICH {memory.string(address, 32)}"
     if name is None and module.symbol("MPIR_Dup_fn"):
         return f"MPICH or a derivative ({image.name})"
-    return name or image.name
+    return name or (image.name if ".so" in image.name else f"the MPI linked into {image.name}")

@@ -115,7 +115,7 @@ class MpichReader:
     def _recognise(self, modules: Sequence[Module]) -> tuple[Library, Module] | None:
         for module in modules:
             if module.image not in self._libraries:
-                ours = module.symbol("PMPI_Init") and module.symbol("MPIR_Dup_fn")
+                ours = module.image.implements_mpi and module.symbol("MPIR_Dup_fn")
                 self._libraries[module.image] = Library.recognise(module) if ours else None
             if library := self._libraries[module.image]:
                 return library, module
