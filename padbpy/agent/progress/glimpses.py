@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.calls.entry import entries
+from padbpy.agent.calls.entry import called, entries
 from padbpy.agent.examine import Examination
 from padbpy.agent.memory import PAGE
 from padbpy.agent.stacks.naming import Namer
@@ -30,6 +30,7 @@ _BENEATH_MPI = re.compile(
     r"|open-orte|slurm|flux-|sharp_coll|\w+-fi\.|\w+-rdmav\d|cxi"
     r"|(efa|sharp|pals|numa|uring|[ath]san)[-.]).*"
 )
+_OPENMP_BARRIERS = ("GOMP_barrier", "GOMP_loop_end", "GOMP_sections_end", "__kmpc_barrier")
 _MOST_FRAME_PAGES = 16
 
 
@@ -42,6 +43,7 @@ class Glimpse(NamedTuple):
     # In an MPI call: the program's registers by name, and its frames' checksums by address.
     data: dict[str | int, int]
     copying: bool = False  # MPI is moving or reducing data, not waiting
+    at_barrier: bool = False  # of OpenMP, where a thread only awaits the rest of its team
 
     @property
     def polling(self) -> bool:
@@ -93,7 +95,17 @@ def _glimpse(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) 
         if not _calls_back(inner):
             place, data = tuple(step.pc for step in outer), dict(_data(outer, pages))
             return Glimpse(steps, whole, found[0].function.name, place, data, _copies(inner, namer))
-    return Glimpse(steps, whole, None, tuple(step.pc for step in steps), {})
+    place = tuple(step.pc for step in steps)
+    return Glimpse(steps, whole, None, place, {}, at_barrier=_at_barrier(target, steps))
+
+
+def _at_barrier(target: Target, steps: Sequence[Step]) -> bool:
+    """By what the program called, since libgomp jumps on to a function that has no name."""
+    own = (at for at, step in enumerate(steps) if not step.image or is_programs(step.image.name))
+    level = next(own, 0) - 1
+    address = called(target, steps, level) if level >= 0 else None
+    module = target.module_at(address) if address else None
+    return bool(module and address in map(module.symbol, _OPENMP_BARRIERS))
 
 
 def _calls_back(inner: Sequence[Step]) -> bool:

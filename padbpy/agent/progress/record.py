@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from padbpy.agent import syscalls
 from padbpy.agent.progress import usage
 from padbpy.agent.progress.glimpses import Glimpse, is_programs
 from padbpy.model.stack import Frame, Thread, is_c_library
 
-_OPENMP_BARRIER = re.compile(r"GOMP_(barrier|loop_end|sections_end)|__kmpc_barrier")
 _LEAST_DATA = 1024  # bytes; a word from the launcher is shorter
 
 
@@ -33,7 +30,8 @@ class Record:
         """Whether it ran the program's code at any look, or moved data on its behalf."""
         went_on = len({one.in_program for one in self.glimpses}) > 1
         moved_data = bool(self.use and self.use.characters >= _LEAST_DATA)
-        return runs_program(self.thread) or went_on or moved_data
+        at_barrier = bool(self.glimpses) and all(one.at_barrier for one in self.glimpses)
+        return (runs_program(self.thread) and not at_barrier) or went_on or moved_data
 
     @property
     def in_mpi(self) -> bool:
@@ -51,12 +49,9 @@ class Record:
 
 
 def runs_program(thread: Thread) -> bool:
-    """False for MPI's own threads, a GPU driver's, and OpenMP's while they await the others."""
+    """False for MPI's own threads, a GPU driver's, and OpenMP's between parallel regions."""
     frames = thread.frames or ()
-    inner = list(takewhile(lambda frame: not _is_own(frame), frames))
-    if any(_OPENMP_BARRIER.fullmatch(frame.function or "") for frame in inner):
-        return False
-    if thread.incomplete or thread.mpi_call or len(inner) < len(frames):
+    if thread.incomplete or thread.mpi_call or any(map(_is_own, frames)):
         return True
     # The C library starts threads of its own only on the program's behalf, as for a timer.
     return all(is_c_library(frame.library) for frame in frames)
