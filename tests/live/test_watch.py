@@ -1,8 +1,10 @@
 """--watch and --mpi-watch, on jobs on this machine."""
 
+import contextlib
 import os
 import pty
 import signal
+from collections import Counter
 
 import psutil
 import pytest
@@ -44,12 +46,24 @@ def test_the_legend_is_printed_once_and_ctrl_c_ends_it(job):
     assert all(map(runs_untraced, job.pids.values()))
 
 
+def open_files(pid):
+    found = Counter()
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            found[os.readlink(f"/proc/{pid}/fd/{descriptor}")] += 1
+    return found
+
+
 def test_the_agent_is_kept_leaks_nothing_and_is_replaced_if_it_dies(job):
+    # The agent keeps two for a library from the refresh in which a rank is first found inside it.
+    libraries = Counter({mapped.path: 2 for mapped in psutil.Process(job.pids[0]).memory_maps()})
+
     def descriptors(agent):
         counts = []
         for _ in range(5):  # some are open for a moment in each refresh
             watching.refreshed()
-            counts.append((psutil.Process(watching.process.pid).num_fds(), agent.num_fds()))
+            held = open_files(watching.process.pid), open_files(agent.pid) - libraries
+            counts.append([sum(files.values()) for files in held])
         return tuple(map(min, zip(*counts)))
 
     with background("-Q", "--json", *WATCH, job.id) as watching:
