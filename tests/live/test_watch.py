@@ -1,6 +1,5 @@
 """--watch and --mpi-watch, on jobs on this machine."""
 
-import contextlib
 import os
 import pty
 import signal
@@ -9,6 +8,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from padbpy.agent import procfs
 from padbpy.cli import watch
 from padbpy.cli.managers import Managers
 from padbpy.collect.collect import Wants
@@ -47,11 +47,7 @@ def test_the_legend_is_printed_once_and_ctrl_c_ends_it(job):
 
 
 def open_files(pid):
-    found = Counter()
-    for descriptor in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(FileNotFoundError):
-            found[os.readlink(f"/proc/{pid}/fd/{descriptor}")] += 1
-    return found
+    return Counter(procfs.descriptors(pid).values())
 
 
 def test_the_agent_is_kept_leaks_nothing_and_is_replaced_if_it_dies(job):

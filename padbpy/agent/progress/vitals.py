@@ -56,7 +56,7 @@ def take(
 def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) -> Vitals:
     of_libraries = {one.tid for one in taken.threads[rank.pid][1:] if not runs_program(one)}
     in_mpi, running, latest = _whereabouts(taken, rank.pid, of_libraries)
-    of_libraries |= {tid for tid, one in latest.items() if one.at_barrier} - {rank.pid}
+    of_libraries |= _at_barriers(latest, rank.pid)
     meters = {
         tid: meter
         for process in (rank, *rank.descendants())
@@ -111,11 +111,16 @@ def _whereabouts(taken: Taken, pid: int, skipped: set[int]) -> _Whereabouts:
             if look.call and hits[tid] * _LOOKS_TO_A_POLL >= looks:
                 in_mpi[tid] = look
         running &= {one.tid for one in seen.capture.threads if one.state == "R"} - in_mpi.keys()
-        running -= {tid for tid, one in latest.items() if one.at_barrier} - {pid}
+        running -= _at_barriers(latest, pid)
         if not running:
             break
         time.sleep(_BETWEEN_LOOKS)
     return _Whereabouts(in_mpi, running, latest)
+
+
+def _at_barriers(latest: dict[int, Glimpse], pid: int) -> set[int]:
+    """The threads, other than the main one, that only await their OpenMP team."""
+    return {tid for tid, one in latest.items() if one.at_barrier} - {pid}
 
 
 def _only_polls(taken: Taken, pid: int, tid: int, look: Glimpse) -> bool:
