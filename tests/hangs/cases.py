@@ -12,6 +12,7 @@ from typing import Optional
 import psutil
 import pytest
 
+from tests.hangs.settling import await_turns
 from tests.jobs import MPICH, OPEN_MPI, Mpi, build, make_idle, running
 from tests.support import PROGRAMS, wait_for
 
@@ -48,6 +49,7 @@ class Case:
     cuda: bool = False  # the stand-in library's path is a further argument
     only: Optional[Mpi] = None
     ranks: int = RANKS
+    prepares: bool = False  # it calls say_prepared()
 
     @property
     def name(self):
@@ -88,8 +90,8 @@ def slow(program, must_name, **more):
     return _case(program, ("slow",), must_name, permanent=False, **more)
 
 
-def progressing(program):
-    return _case(program, ("progressing",), (), permanent=False)
+def progressing(program, **more):
+    return _case(program, ("progressing",), (), permanent=False, **more)
 
 
 def healthy(program, **more):
@@ -115,7 +117,7 @@ BASIC = [
     hung("receive_ring.c", ALL),
     hung("send_ring.c", ALL),
     hung("early_finalize.c", [0], words=("MPI_Finalize",)),
-    hung("extra_step.c", [1], words=("MPI_Allreduce", "MPI_Barrier")),
+    hung("extra_step.c", [1], words=("MPI_Allreduce", "MPI_Barrier"), prepares=True),
     hung("unpaired_tag.c", [2], may_name=(1,), words=("tag 7", "tag 8")),
     hung("skipped_exchange.c", [1], may_name=(2,)),
     hung("blocked_read.c", [1], permanent=False, words=("pipe",)),
@@ -125,12 +127,18 @@ BASIC = [
 ]
 
 FURTHER = [
-    hung("verdict_messages.c half_waiting", [0, 1]),
-    hung("verdict_messages.c half_computing", [0, 1]),
-    hung("verdict_messages.c half_ping_pong", [0, 1]),
+    hung("verdict_messages.c half_waiting", [0, 1], prepares=True),
+    hung("verdict_messages.c half_computing", [0, 1], prepares=True),
+    hung("verdict_messages.c half_ping_pong", [0, 1], prepares=True),
     hung("verdict_messages.c chain", [2, 3]),
     hung("verdict_messages.c ssend_ring", ALL),
-    hung("verdict_messages.c wrong_communicator", [2], may_name=(1,), words=("solver",)),
+    hung(
+        "verdict_messages.c wrong_communicator",
+        [2],
+        may_name=(1,),
+        words=("solver",),
+        prepares=True,
+    ),
     hung("verdict_messages.c wrong_tag", [2], may_name=(1,), words=("tag 41", "tag 42")),
     hung("verdict_messages.c probe", [1, 3]),
     hung("verdict_messages.c waitany_blocked", [0, 1, 2]),
@@ -140,7 +148,7 @@ FURTHER = [
     # Either the master counted wrongly or a worker left early.
     hung("verdict_messages.c workers_finished", [], may_name=ALL, words=("MPI_Finalize",)),
     hung("verdict_collectives.c wrong_root", [2], words=("root",)),
-    hung("verdict_collectives.c crossed_order", [3], words=("fluid", "solid")),
+    hung("verdict_collectives.c crossed_order", [3], words=("fluid", "solid"), prepares=True),
     hung("verdict_collectives.c skipped_bcast", [1], words=("MPI_Bcast",)),
     hung("verdict_collectives.c lone_reduce", [0], words=("MPI_Reduce",)),
     hung("verdict_collectives.c other_count", [1]),
@@ -153,11 +161,18 @@ FURTHER = [
     hung("verdict_polling.c iprobe_sleeping", [1], may_name=(2,), permanent=None),
     hung("verdict_polling.c iprobe_napping", [1], may_name=(2,), permanent=None),
     slow("verdict_polling.c test_computing", [1]),
-    hung("verdict_outside.c dead", [1], wrapper=LIVES_ON, status=3),
+    hung("verdict_outside.c dead", [1], wrapper=LIVES_ON, status=3, prepares=True),
     hung("verdict_outside.c stopped", [1], permanent=False, words=("stopped",)),
     hung("verdict_outside.c crashed", [1], permanent=None),
     hung("verdict_outside.c mutexes", [1], permanent=False, words=("lock",)),
-    hung("verdict_outside.c file_lock", [1], False, may_name=(0,), words=("results.lock",)),
+    hung(
+        "verdict_outside.c file_lock",
+        [1],
+        False,
+        may_name=(0,),
+        words=("results.lock",),
+        prepares=True,
+    ),
     hung("verdict_outside.c fifo", [1], permanent=False, words=("input.fifo",)),
     hung("verdict_outside.c uninterruptible", [1], permanent=False),
     in_cuda("verdict_outside.c gpu_blocking"),
@@ -168,7 +183,7 @@ FURTHER = [
     slow("verdict_stragglers.c in_system", [2], flags=_OPENMP),
     slow("verdict_stragglers.c in_popen", [2], flags=_OPENMP),
     slow("verdict_stragglers.c writing", [2], flags=_OPENMP),
-    slow("verdict_stragglers.c in_local_call", [2], flags=_OPENMP),
+    slow("verdict_stragglers.c in_local_call", [2], flags=_OPENMP, prepares=True),
     slow("verdict_threads.c late_sender", [1]),
     hung("verdict_threads.c heartbeat", [0, 1], permanent=False, words=("timed sleep",)),
     hung("verdict_fortran.f90 ring", ALL),
@@ -183,7 +198,7 @@ FURTHER = [
     progressing("verdict_healthy.c large_messages"),
     progressing("verdict_healthy.c compute_only"),
     progressing("verdict_healthy.c sleep_and_barrier"),
-    progressing("verdict_healthy.c fences"),
+    progressing("verdict_healthy.c fences", prepares=True),
 ]
 
 _WAKERS_IN_C = (
@@ -194,9 +209,7 @@ _WAKERS_IN_PYTHON = (
     "timer daemon_thread event_loop child_with_answer alarm_raises alarm_sets_flag "
     "alarm_beside_thread flag_from_outside finalize_hook"
 )
-_CALLBACKS = (
-    "finalize_computes finalize_sleeps free_computes reduction error_handler signal_handler"
-)
+_CALLBACKS = "finalize_computes finalize_sleeps reduction error_handler"
 
 DECEPTIVE = [
     progressing("healthy_token_ring.c"),
@@ -206,10 +219,12 @@ DECEPTIVE = [
     slow("healthy_local_copy.c", [0], only=OPEN_MPI),  # Debian's MPICH has no names within
     healthy("healthy_signal_thread.c", words=("SIGALRM",)),
     healthy("healthy_timer_server.c", words=("timerfd",)),
-    healthy("healthy_spawned_pool.c", only=OPEN_MPI, ranks=1),
+    healthy("healthy_spawned_pool.c", only=OPEN_MPI, ranks=1, prepares=True),
     *(healthy(f"verdict_wakers.c {mode}") for mode in _WAKERS_IN_C.split()),
     *(healthy(f"verdict_wakers.py {mode}") for mode in _WAKERS_IN_PYTHON.split()),
     *(slow(f"verdict_callbacks.c {mode}", [0]) for mode in _CALLBACKS.split()),
+    slow("verdict_callbacks.c free_computes", [0], prepares=True),
+    slow("verdict_callbacks.c signal_handler", [0], prepares=True),
     awaits_outsider("verdict_wakers.c usr1_from_outside", "handler"),
     awaits_outsider("verdict_wakers.c term_from_outside", "SIGTERM"),
     awaits_outsider("verdict_wakers.c shared_semaphore", "waits for input"),
@@ -251,7 +266,7 @@ def matrix(names, by_default):
 
 @contextlib.contextmanager
 def started(case, mpi, ranks=None, idle=True, environ=None):
-    """The case's job on this machine, in a folder of its own."""
+    """The case's job on this machine, in a folder of its own, once it has settled."""
     ranks = ranks if ranks and case.ranks == RANKS else case.ranks
     with tempfile.TemporaryDirectory(prefix="padbpy-tests-") as folder:
         command = case.command(case.program(mpi), case.is_python and python_on(mpi, folder))
@@ -260,10 +275,25 @@ def started(case, mpi, ranks=None, idle=True, environ=None):
             command.append(shutil.copy(library, f"{folder}/libcuda.so.1"))
         argv = [mpi.tool("mpirun"), *mpi.flags, "-n", ranks, *command]
         with running(argv, ranks, environ, cwd=folder) as job:
+            settle(case, job.output, lambda: [one.pid for one in launched(job)])
             if idle:
                 for pid in family(job):
                     make_idle(pid)
             yield job
+
+
+def settle(case, output, pids):
+    """Wait until a job whose ranks are ready has reached the state that its case describes.
+
+    The program says when only a few steps are left, and /proc shows that it has taken them.
+    """
+    if case.prepares:
+        wait_for(lambda: "prepared" in output(), "the program to be prepared")
+    await_turns(pids)
+
+
+def launched(job):
+    return psutil.Process(job.process.pid).children(recursive=True)
 
 
 def family(job):
@@ -296,6 +326,24 @@ def check(case, ask, seconds=20):
         last = result.documents[0]["diagnosis"] if result and result.out else None
         raise AssertionError(f"{error}; the last diagnosis was {last}") from None
     diagnosis = result.documents[0]["diagnosis"]
+    suspects = set(diagnosis["suspects"])
+    assert set(case.must_name) <= suspects <= {*case.must_name, *case.may_name}, diagnosis
+    assert suspects or diagnosis["verdict"] not in ("hung", "slow"), diagnosis
+    assert case.permanent in (None, diagnosis["permanent"]), diagnosis
+    for word in case.words:
+        assert word.lower() in diagnosis["summary"].lower(), diagnosis
+    result.expect(case.status)
+
+
+def judge(case, result):
+    """Compare padbpy's Result, in JSON, with the case's known answer."""
+    assert "Traceback" not in result.err and result.out, result.err
+    diagnoses = [document["diagnosis"] for document in result.documents]
+    for one in diagnoses:
+        assert one["verdict"] != "hung" or "hung" in case.verdicts, f"it is not hung: {one}"
+        assert not (one["permanent"] and case.permanent is False), f"the wait can end: {one}"
+    diagnosis = diagnoses[0]
+    assert diagnosis["verdict"] in case.verdicts, diagnosis
     suspects = set(diagnosis["suspects"])
     assert set(case.must_name) <= suspects <= {*case.must_name, *case.may_name}, diagnosis
     assert suspects or diagnosis["verdict"] not in ("hung", "slow"), diagnosis

@@ -39,6 +39,7 @@ static void free_computes(void)
 {
     MPI_Comm comm = copy_of_world("files");
     hook(comm, work_on_delete);
+    say_prepared();
     MPI_Comm_free(&comm);
 }
 
@@ -81,6 +82,7 @@ static void signal_handler(void)
     if (rank == 1) {
         usleep(100000);
         kill(pid, SIGXCPU);
+        say_prepared();
         MPI_Send(out, LARGE, MPI_INT, 0, 0, WORLD);
     }
     MPI_Barrier(WORLD);

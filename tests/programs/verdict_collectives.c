@@ -11,6 +11,7 @@ static void wrong_root(void)
 static void crossed_order(void)
 {
     MPI_Comm fluid = copy_of_world("fluid"), solid = copy_of_world("solid");
+    say_prepared();
     MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, rank == 3 ? solid : fluid);
     MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, rank == 3 ? fluid : solid);
 }

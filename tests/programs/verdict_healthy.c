@@ -79,6 +79,7 @@ static void fences(void)
     int *memory;
     MPI_Win window;
     MPI_Win_allocate(64, sizeof(int), MPI_INFO_NULL, WORLD, &memory, &window);
+    say_prepared();
     for (;;) {
         MPI_Win_fence(0, window);
         MPI_Put(out, 1, MPI_INT, right, 0, 1, MPI_INT, window);

@@ -5,6 +5,7 @@ static MPI_Comm deadlock_the_lower_half(void)
 {
     MPI_Comm half;
     MPI_Comm_split(WORLD, rank / 2, -rank, &half); /* reversed: a peer's number is rank % 2 */
+    say_prepared();
     if (rank < 2)
         receive_from(rank % 2, 0, half);
     return half;
@@ -46,6 +47,7 @@ static void ssend_ring(void)
 static void wrong_communicator(void)
 {
     MPI_Comm solver = copy_of_world("solver");
+    say_prepared();
     if (rank == 1)
         send_to(2, 5, solver);
     if (rank == 2)

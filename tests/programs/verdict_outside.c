@@ -14,6 +14,7 @@ static const char *library;
 static void dead(void)
 {
     MPI_Barrier(WORLD); /* so that the other ranks have printed their lines */
+    say_prepared();
     if (rank == 1)
         raise(SIGKILL);
 }
@@ -70,6 +71,7 @@ static void file_lock(void)
     if (rank == 0)
         flock(file, LOCK_EX);
     MPI_Barrier(WORLD);
+    say_prepared();
     if (rank == 1)
         flock(file, LOCK_EX);
 }

@@ -67,6 +67,7 @@ static void in_local_call(void)
     int *flag;
     MPI_Win_allocate(sizeof *flag, 1, MPI_INFO_NULL, WORLD, &flag, &window);
     MPI_Win_lock_all(0, window);
+    say_prepared();
     for (*flag = 0; rank == 2 && !*flag;)
         MPI_Win_sync(window);
 }
