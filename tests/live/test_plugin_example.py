@@ -1,4 +1,4 @@
-"""The plugin in docs/plugins.md, installed just as the page gives it."""
+"""The plugin in docs/reference/plugins.md, installed just as the page gives it."""
 
 import getpass
 import re
@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 
 def test_the_example_is_installed_and_used(tmp_path):
-    page = (ROOT / "docs/plugins.md").read_text()
+    page = (ROOT / "docs/reference/plugins.md").read_text()
     files = re.findall(r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
     assert [name for name, _ in files] == ["site_padbpy.py", "pyproject.toml"]
     source, target = tmp_path / "source", tmp_path / "installed"

@@ -203,7 +203,7 @@ def test_help_reads_back_as_a_file(read):
 
 
 def test_every_setting_is_documented():
-    manual = (ROOT / "docs" / "settings.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "settings.md").read_text()
     assert [f.name for f in fields(Settings) if f"`{f.name.replace('_', '-')}`" not in manual] == []
 
 
