@@ -12,20 +12,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from padbpy.analysis import verdict as _rules
-from padbpy.cli.managers import Managers, for_step
 from padbpy.collect import session
-from padbpy.collect.collect import Wants
-from padbpy.config import Settings, load_settings
+from padbpy.collect.rounds import Parts
+from padbpy.config.load import load_settings
+from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
+from padbpy.managers import Managers, for_step
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.saved import Report, Shown
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released, released_live
+from padbpy.report import document, full, verdict
 from padbpy.store import reader, writer
-from padbpy.views import document, terminal
-from padbpy.views import report as _report
-from padbpy.views import verdict as _verdict
+from padbpy.text import terminal
+from padbpy.verdict import rules
 
 __all__ = ["Diagnosis", "Snapshot", "as_dict", "collect", "diagnose", "load", "report", "save"]
 
@@ -47,7 +47,7 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     manager, job = Managers(chosen).find(str(job_id))
-    wants = Wants(True, True, "some", progress=True, sources=not chosen.redact)
+    wants = Parts(True, True, "some", progress=True, sources=not chosen.redact)
     snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), wants)
     return released_live(snapshots, redact=chosen.redact)
 
@@ -74,14 +74,14 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
     """The verdict, which is `unknown` if the ranks were not watched for progress."""
     if "progress" not in snapshot.collected:
         return Diagnosis("unknown", (), "The ranks were not watched for progress.", False)
-    found = _rules.diagnose(snapshot)
-    summary = terminal.printable(_verdict.summary(snapshot, found))
+    found = rules.diagnose(snapshot)
+    summary = terminal.printable(verdict.summary(snapshot, found))
     return Diagnosis(found.verdict, found.suspects, summary, found.permanent)
 
 
 def report(snapshot: Snapshot) -> str:
     """The text of --full-report."""
-    lines = _report.full_report(snapshot, Settings(), several=False)
+    lines = full.full_report(snapshot, Settings(), several=False)
     return "".join(f"{terminal.printable(line)}\n" for line in lines)
 
 

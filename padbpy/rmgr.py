@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from padbpy.config import Settings
+from padbpy.agent.ranks.daemons import daemon_hosts
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError
-from padbpy.model.daemons import daemon_hosts
 from padbpy.model.job import Job, Marks, State
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from padbpy.model.details import Details
     from padbpy.model.history import History
     from padbpy.model.job_list import JobList
-    from padbpy.model.memory import MemoryRules
     from padbpy.model.usage import Allotment
+    from padbpy.protocol.memory import MemoryRules
 
 __all__ = [
     "Job",

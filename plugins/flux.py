@@ -10,8 +10,40 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from . import flux_ids
-from .complaints import failed
+from .common.errors import failed
+
+_DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+
+
+def decode(text: str) -> int | None:
+    """Read F58 (with either prefix), decimal, hexadecimal or dotted hexadecimal."""
+    if re.fullmatch(r"[0-9]{1,20}", text):
+        number = int(text)
+    elif re.fullmatch(r"0x[0-9a-fA-F]{1,16}|[0-9a-fA-F]{4}(\.[0-9a-fA-F]{4}){3}", text):
+        number = int(text.replace(".", ""), 16)
+    elif re.fullmatch(rf"[ƒf][{_DIGITS}]{{1,11}}", text):
+        number = 0
+        for digit in text[1:]:
+            number = number * len(_DIGITS) + _DIGITS.index(digit)
+    else:
+        return None
+    return number if number < 1 << 64 else None
+
+
+def f58(number: int) -> str:
+    """With the ASCII prefix, which anyone can type."""
+    digits = ""
+    while number or not digits:
+        number, digit = divmod(number, len(_DIGITS))
+        digits = _DIGITS[digit] + digits
+    return f"f{digits}"
+
+
+def pattern(number: int) -> str:
+    """Matches the id in a variable, where the prefix depends on the locale of whoever set it."""
+    # An agent in another locale reads the two bytes of ƒ as two characters.
+    return rf"(?:(?:f|[^\x00-\x7f]{{1,2}}){f58(number)[1:]}|{number})"
+
 
 SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")
 _STATES: dict[str, State] = {
@@ -42,7 +74,7 @@ class Flux(ResourceManager):
         return bool(instance) and shutil.which("flux") is not None
 
     def job(self, job_id: str) -> Job:
-        number = flux_ids.decode(job_id)
+        number = decode(job_id)
         if number is None:
             raise UnknownJob(
                 f"{job_id!r} is not a Flux job id",
@@ -92,10 +124,10 @@ class Flux(ResourceManager):
         rows = [line.split() for line in output.stdout.splitlines() if line.strip()]
         if output.status or not all(len(row) == 2 and row[0].isdecimal() for row in rows):
             raise failed("flux jobs", output, "flux jobs")
-        return [flux_ids.f58(int(number)) for number, word in rows if word == "RUN"]
+        return [f58(int(number)) for number, word in rows if word == "RUN"]
 
     def marks(self, job: Job) -> Marks:
-        own = flux_ids.pattern(flux_ids.decode(job.id) or 0)
+        own = pattern(decode(job.id) or 0)
         # Each instance numbers its jobs by its own age, so only the whole path is unique.
         # Older versions set no path.
         value = rf"{own} |\S* {self._instance_path()}/{own}(?:/\S+)?"
@@ -111,7 +143,7 @@ class Flux(ResourceManager):
             return []
         chosen = ",".join(str(places[host]) for host in reached)
         argv = (
-            *("flux", "exec", f"--jobid={flux_ids.decode(job.id)}", "--dir=/"),
+            *("flux", "exec", f"--jobid={decode(job.id)}", "--dir=/"),
             *([f"--rank={chosen}"] if len(reached) < len(places) else []),
             # flux exec sets no variable that names the node. Flux knows nodes by their hostnames.
             *("/bin/sh", "-c", f'export {_HOST_VARIABLE}="$(uname -n)"; exec "$@"', "sh"),
@@ -122,7 +154,7 @@ class Flux(ResourceManager):
         """A pattern for the ids of the jobs that this instance is nested in."""
         output = self.run("flux", "getattr", "jobid-path")
         path = output.stdout.strip()
-        numbers = [flux_ids.decode(part) for part in path.split("/") if part]
+        numbers = [decode(part) for part in path.split("/") if part]
         if output.status or not path.startswith("/") or None in numbers:
             return r"\S*"
-        return "".join(f"/{flux_ids.pattern(number or 0)}" for number in numbers)
+        return "".join(f"/{pattern(number or 0)}" for number in numbers)

@@ -1,4 +1,8 @@
-"""Grid Engine: Sun's, Son of Grid Engine, Open Grid Scheduler, and Univa's or Altair's."""
+"""Grid Engine: Sun's, Son of Grid Engine, Open Grid Scheduler, and Univa's or Altair's.
+
+No XML parser is used, because qstat's XML is often not well-formed: it has nameless elements, and
+passes on whatever bytes are in a name. No name can hold a `/`, so none can close an element.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +10,127 @@ import contextlib
 import os
 import re
 import time
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from . import qstat
-from .complaints import failed, whole_array
+from .common import qstat
+from .common.errors import failed, whole_array
 
-if TYPE_CHECKING:
-    from .gridengine_records import Row
+# With -f, which a site's sge_qstat file may add, a job's queue is named above it instead.
+_PARTS = re.compile(
+    r"<Queue-List>\s*<name>([^<]*)</name>|</Queue-List>|<job_list\b([^>]*)>(.*?)</job_list>",
+    re.DOTALL,
+)
+_FIELD = re.compile(r"<(\w+)(?: [^>]*)?>([^/]*?)</\1>")
+_TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One job or task in one queue. A parallel job has a row for each slot or queue."""
+
+    number: str
+    tasks: str  # empty outside an array; else 3, or for tasks that wait, 4-10:2,15
+    state: str
+    owner: str | None
+    name: str | None
+    host: str | None
+    master: bool = False
+    started: str | None = None
+    group: str | None = None
+    seconds: int | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.number}.{self.tasks}" if self.tasks else self.number
+
+    def has_task(self, task: int) -> bool:
+        return any(
+            task in range(int(first), int(last or first) + 1, int(step or 1))
+            for first, last, step in _TASKS.findall(self.tasks)
+        )
+
+
+def read_listing(text: str) -> list[Row] | None:
+    """None unless the text is a whole answer."""
+    if is_unknown(text):
+        return []
+    opened = len(re.findall(r"<job_info\b[^>]*(?<!/)>", text))
+    if not re.search(r"<job_info\b", text) or text.count("</job_info>") < opened:
+        return None
+    rows, queue = [], ""
+    for part in _PARTS.finditer(text):
+        if part[3] is None:
+            queue = part[1] or ""
+            continue
+        fields = _fields(part[3])
+        if "JB_job_number" not in fields:
+            return None
+        tasks = fields.get("tasks", "")
+        rows.append(
+            Row(
+                number=fields["JB_job_number"],
+                tasks=tasks if _TASKS.match(tasks) else "",
+                state="z" if "zombie" in part[2] else fields.get("state", ""),
+                owner=fields.get("JB_owner"),
+                name=fields.get("JB_name"),
+                host=fields.get("queue_name", queue).partition("@")[2] or None,
+                master=fields.get("master") == "MASTER",
+                started=fields.get("JAT_start_time"),
+            )
+        )
+    return rows
+
+
+def is_unknown(text: str) -> bool:
+    return re.match(r"\s*(?:<\?xml[^>]*>\s*)?<unknown_jobs\b", text) is not None
+
+
+def owner_in_details(text: str) -> str | None:
+    match = re.search(r"<JB_owner>(\w[^<,\s]*)</JB_owner>", text)
+    return match[1] if match else None
+
+
+def read_accounting(text: str) -> list[Row]:
+    """Oldest first."""
+    rows = []
+    for block in re.split(r"^=+\s*$", text, flags=re.MULTILINE):
+        fields = dict(re.findall(r"^(\w+) +(\S.*?)\s*$", block, re.MULTILINE))
+        seconds = re.match(r"[0-9]{1,10}", fields.get("ru_wallclock", ""))
+        task = fields.get("taskid", "")
+        if "jobnumber" in fields:
+            rows.append(
+                Row(
+                    number=fields["jobnumber"],
+                    tasks=task if _TASKS.fullmatch(task) and int(task.split("-")[0]) else "",
+                    state="z",
+                    owner=fields.get("owner"),
+                    name=fields.get("jobname"),
+                    # Of a parallel job, this is only one host among several.
+                    host=fields.get("hostname") if fields.get("granted_pe") == "NONE" else None,
+                    group=fields.get("group"),
+                    seconds=int(seconds[0]) if seconds else None,
+                )
+            )
+    return rows
+
+
+def _fields(text: str) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    for name, value in _FIELD.findall(text):
+        if value := value.strip():
+            fields.setdefault(name, _unescaped(value) if ";" in value else value)
+    return fields
+
+
+def _unescaped(text: str) -> str:
+    import html
+
+    return html.unescape(text.replace("%lt;", "&lt;"))  # as version 8.1.9 misspells it
+
 
 _JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:\.0*([1-9][0-9]{0,9}))?")
 # A state is several letters, and the first group with one of them decides. The other letters (held,
@@ -85,8 +198,6 @@ class GridEngine(ResourceManager):
         """qstat lists hosts by user and not by job, and everyone's slots would be a long list."""
         import pwd
 
-        from .gridengine_records import is_unknown, owner_in_details
-
         with contextlib.suppress(KeyError):
             rows = self._listing(pwd.getpwuid(os.geteuid()).pw_name, "prs")
             if any(row.number == number for row in rows):
@@ -97,7 +208,6 @@ class GridEngine(ResourceManager):
         return self._listing(owner_in_details(details.stdout) or "*", "prs")
 
     def _finished(self, number: str, task: str | None) -> list[Row]:
-        from .gridengine_records import read_accounting
 
         # Not every version keeps a list of the latest, and not every host has the accounting file.
         with contextlib.suppress(SchedulerError):
@@ -112,7 +222,6 @@ class GridEngine(ResourceManager):
         return []
 
     def _listing(self, user: str, states: str) -> list[Row]:
-        from .gridengine_records import read_listing
 
         output = self.run("qstat", "-xml", "-g", "t", "-s", states, "-u", user)
         rows = read_listing(output.stdout)

@@ -7,7 +7,7 @@ import os
 from padbpy.errors import UsageError
 from padbpy.rmgr import Job, Marks, ResourceManager
 
-from .processes import describe, process_named
+from .common.processes import describe, process_named
 
 
 class Local(ResourceManager):

@@ -10,7 +10,7 @@ from padbpy import hostlist
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.rmgr import Job, Marks, ResourceManager, daemon_hosts
 
-from .processes import describe, process_named
+from .common.processes import describe, process_named
 
 if TYPE_CHECKING:
     import psutil

@@ -7,8 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from padbpy.config import Settings
-from padbpy.html.page import render
+from padbpy.config.settings import Settings
+from padbpy.page.document import render
 from tests import page_samples
 from tests.browser import chromium, opened
 

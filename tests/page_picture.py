@@ -4,10 +4,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from padbpy.collect.collect import Wants
+from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
-from padbpy.config import Settings
-from padbpy.html.page import render
+from padbpy.config.settings import Settings
+from padbpy.page.document import render
 from padbpy_plugins.mpirun import Mpirun
 from tests.browser import chromium, opened
 from tests.jobs import OPEN_MPI, build, mpi_job
@@ -19,7 +19,7 @@ HOST, PROGRAM = "node1", "/home/alice/unpaired_tag"
 def main():
     settings = Settings()
     manager = Mpirun(settings)
-    wants = Wants(True, True, "some", progress=True, usage=True, sources=True)
+    wants = Parts(True, True, "some", progress=True, usage=True, sources=True)
     with mpi_job(OPEN_MPI, 8, build("unpaired_tag.c", OPEN_MPI)) as job:
         (seen,) = collect(manager.job(job.id), manager, settings, wants)
     seen = replace(

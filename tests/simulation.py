@@ -12,19 +12,19 @@ from dataclasses import replace
 from unittest import mock
 
 from padbpy.cli import modes
-from padbpy.cli.keeper import Keeper
+from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import parse
 from padbpy.cli.show import Showing
-from padbpy.collect.collect import Wants
+from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.link import Link, Message
 from padbpy.launch.transports import TRANSPORTS
-from padbpy.model import wire
-from padbpy.model.calls import MpiCall
-from padbpy.model.codec import pack, unpack
-from padbpy.model.protocol import Alike, Depth, Greeting, Inspect, RankQueues
+from padbpy.model.queues import MpiCall
+from padbpy.protocol import framing
+from padbpy.protocol.codec import pack, unpack
+from padbpy.protocol.requests import Alike, Greeting, Inspect, RankQueues, Variables
 from padbpy.rmgr import Job, Marks
 from padbpy_plugins.mpirun import Mpirun
 
@@ -41,7 +41,7 @@ def record(pid):
     manager = Mpirun(Settings())
     with mock.patch.object(Fleet, "ask", ask):
         collect(
-            manager.job(str(pid)), manager, Settings(), Wants(True, True, "some", progress=True)
+            manager.job(str(pid)), manager, Settings(), Parts(True, True, "some", progress=True)
         )
     return answers
 
@@ -51,7 +51,7 @@ def enlarge(answers, nodes, each, path):
     with open(path, "wb") as file:
         for node in range(nodes):
             for kind, body in _node(answers, node, nodes * each, each).items():
-                lines = b"".join(wire.lines(f"{node:012x}", {"body": pack(body)}))
+                lines = b"".join(framing.lines(f"{node:012x}", {"body": pack(body)}))
                 file.write(f"{kind} n{node} {len(lines)}\n".encode() + lines)
 
 
@@ -91,7 +91,7 @@ def _node(answers, node, size, each):
         "Inspect+queues": inspection,
         "Observe": answers["Observe"],
         "Revisit": replace(watched, alike=(replace(watched.alike[0], pids=tuple(pids)),)),
-        "Deepen": Depth((deep,) if node == 0 else ()),
+        "Deepen": Variables((deep,) if node == 0 else ()),
     }
 
 
@@ -121,7 +121,7 @@ class Replay(Link):
     def _say(self, kind):
         for host in self.hosts:
             for line in self._said[kind, host].splitlines():
-                if content := self._assemble(wire.sender_of(line), line):
+                if content := self._assemble(framing.sender_of(line), line):
                     self._inbox.put(Message(self, host, content))
 
     def hang_up(self):
@@ -143,7 +143,7 @@ def replay(path, flags):
     arguments = parse(flags)
     manager = mock.Mock(marks=lambda job: Marks(), memory_rules=lambda job: None)
     job = Job("1", "simulated", "running", str(os.geteuid()), hosts)
-    showing = Showing(modes.chosen(arguments, settings), arguments, Keeper(arguments, settings))
+    showing = Showing(modes.chosen(arguments, settings), arguments, OutputGate(arguments, settings))
     return showing.show(manager, job, settings, several=False)
 
 

@@ -9,19 +9,153 @@ import os
 import queue
 import select
 import signal
+import sys
 import threading
 import time
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from padbpy.agent import children, limits, secrets
-from padbpy.agent.node import Node
-from padbpy.model import wire
-from padbpy.model.codec import pack, unpack
-from padbpy.model.equipment import Equipment, Examine
-from padbpy.model.probes import Describe, Execute, Ping
-from padbpy.model.protocol import Deepen, Find, Greeting, Inspect, Observe, Revisit, machine_id
-from padbpy.model.signals import Signal
+from padbpy.agent.linux import children, limits, secrets
+from padbpy.agent.probes import describe
+from padbpy.agent.ranks.survey import Chosen, survey
+from padbpy.model.job import Marks
+from padbpy.model.ranges import spans
 from padbpy.privacy.masking import masked
+from padbpy.protocol import framing
+from padbpy.protocol.codec import pack, unpack
+from padbpy.protocol.requests import (
+    Activities,
+    Capabilities,
+    CheckNode,
+    Describe,
+    Execute,
+    Find,
+    Greeting,
+    Inspect,
+    Inspection,
+    Observe,
+    Observed,
+    Options,
+    Ping,
+    Probes,
+    ReadVariables,
+    Revisit,
+    Signal,
+    Signalled,
+    Survey,
+    Variables,
+    machine_id,
+)
+
+if TYPE_CHECKING:
+    from padbpy.agent.inspect.inspector import Inspector
+    from padbpy.agent.progress.watch import Watch
+    from padbpy.agent.usage.meter import Meter
+    from padbpy.protocol.followups import NodeVitals, Quote, Quoted, TakeVitals
+    from padbpy.protocol.reports import ListCommands, Measure, Measured, NodeCommands
+
+
+class Node:
+    _options: Options
+    _marks: Marks
+    _chosen: list[Chosen]
+    _members: list[int]  # the pids of all the job's processes
+    _inspector: Inspector | None = None
+    _inspected = False  # since the latest `Find`
+    _watch: Watch | None = None
+    _meter: Meter | None = None
+
+    def find(self, request: Find, deadline: float) -> Survey:
+        if self._inspector:
+            gc.collect()  # each look leaves cycles that hold whole maps and pages
+        self._options = options = request.options
+        sys.path += [folder for folder in options.python_path if folder not in sys.path]
+        # libdw and gdb go to the network for debug information whenever this is set.
+        os.environ.pop("DEBUGINFOD_URLS", None)
+        if options.debuginfod_urls:
+            os.environ["DEBUGINFOD_URLS"] = options.debuginfod_urls
+        answer, self._chosen, self._members = survey(request, deadline)
+        self._marks, self._inspected = request.marks, False
+        return answer
+
+    def inspect(self, request: Inspect, deadline: float) -> Inspection:
+        chosen = self._among(request.ranks)
+        if not chosen:
+            return Inspection()
+        if self._inspector is None:
+            from padbpy.agent.inspect.inspector import Inspector
+
+            self._inspector = Inspector(self._options)
+        self._inspected = True
+        return self._inspector.inspect(chosen, request, deadline)
+
+    def observe(self, request: Observe, deadline: float) -> Observed:
+        self._watch = self._inspector.watch() if self._inspector and self._inspected else None
+        if self._watch:
+            self._watch.observe(request.seconds, deadline)
+        return Observed()
+
+    def revisit(self, request: Revisit, deadline: float) -> Activities:
+        from padbpy.agent.progress import traces
+
+        watch, self._watch = self._watch, None
+        alike = watch.revisit(deadline) if watch else ()
+        return Activities(alike, *traces.of_job(self._members, self._marks, deadline))
+
+    def vitals(self, request: TakeVitals, deadline: float) -> NodeVitals:
+        from padbpy.protocol.followups import NodeVitals
+
+        if not (self._inspector and self._inspected):
+            return NodeVitals()
+        return self._inspector.vitals(self._chosen, deadline)
+
+    def deepen(self, request: ReadVariables, deadline: float) -> Variables:
+        pids = request.pids.get(machine_id(), ())
+        if not pids or self._inspector is None:
+            return Variables()
+        return self._inspector.deepen(pids, request.budget, deadline)
+
+    def quote(self, request: Quote, deadline: float) -> Quoted:
+        from padbpy.protocol.followups import Quoted
+
+        files = request.files.get(machine_id(), ())
+        return self._inspector.quote(files, deadline) if files and self._inspector else Quoted()
+
+    def signal(self, request: Signal, deadline: float) -> Signalled:
+        started = {one.process.pid: one.process.stat.started for one in self._chosen}
+        return describe.answer(request, started)
+
+    def probe(self, request: Ping | Describe, deadline: float) -> Probes:
+        from padbpy.agent.probes import describe
+
+        started = {one.process.pid: one.process.stat.started for one in self._among(request.ranks)}
+        if isinstance(request, Ping):
+            return describe.ping(request, started, deadline)
+        return describe.describe(request, started, deadline) if started else Probes()
+
+    def execute(self, request: Execute, deadline: float) -> Probes:
+        from padbpy.agent.probes.execute import execute
+
+        return execute(request, self._among(request.ranks), self._options.path, deadline)
+
+    def commands(self, request: ListCommands, deadline: float) -> NodeCommands:
+        from padbpy.agent.commands.listing import list_commands
+
+        return list_commands(request, self._marks, deadline)
+
+    def measure(self, request: Measure, deadline: float) -> Measured:
+        from padbpy.agent.usage.meter import Meter
+
+        self._meter = self._meter or Meter()
+        return self._meter.measure(request, self._marks, self._members, self._chosen, deadline)
+
+    def _among(self, ranks: dict[str, str]) -> list[Chosen]:
+        wanted = {launch: spans(text) for launch, text in ranks.items()}
+        return [
+            one
+            for one in self._chosen
+            if any(one.rank in span for span in wanted.get(one.launch, ()))
+        ]
+
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
 _IDLE_SECONDS = 600
@@ -40,7 +174,7 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
 
     host = os.environ.get(host_variable) if host_variable else None
-    limits.leave_when_short(lambda: _leave(wire.full_line(sender, host)))
+    limits.leave_when_short(lambda: _leave(framing.full_line(sender, host)))
     _send(sender, {"host": host, "body": pack(Greeting(machine_id()))})
     node = Node()
     operations: dict[str, tuple[type, Any]] = {
@@ -48,8 +182,8 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
         "Inspect": (Inspect, node.inspect),
         "Observe": (Observe, node.observe),
         "Revisit": (Revisit, node.revisit),
-        "Examine": (Examine, _examine),
-        "Deepen": (Deepen, node.deepen),
+        "CheckNode": (CheckNode, _examine),
+        "ReadVariables": (ReadVariables, node.deepen),
         "Signal": (Signal, node.signal),
         "Ping": (Ping, node.probe),
         "Describe": (Describe, node.probe),
@@ -75,28 +209,27 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
 def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
     """One whose types would only slow every agent's start."""
     if name == "Quote":  # root's agent is the owner by now, and can import only what it preloaded
-        from padbpy.model.sources import Quote
+        from padbpy.protocol.followups import Quote
 
         return Quote, node.quote
     if name == "TakeVitals":
-        from padbpy.model.vitals import TakeVitals
+        from padbpy.protocol.followups import TakeVitals
 
         return TakeVitals, node.vitals
     if name == "Polled":
-        from padbpy.agent import polled_limit
-        from padbpy.model.polled import Polled
+        from padbpy.agent.linux import limits
+        from padbpy.protocol.memory import Polled
 
-        return Polled, polled_limit.answer
-    from padbpy.model.commands import ListCommands
-    from padbpy.model.usage import Measure
+        return Polled, limits.answer
+    from padbpy.protocol.reports import ListCommands, Measure
 
     return {"ListCommands": (ListCommands, node.commands), "Measure": (Measure, node.measure)}[name]
 
 
-def _examine(request: Examine, deadline: float) -> Equipment:
-    from padbpy.agent import equipment
+def _examine(request: CheckNode, deadline: float) -> Capabilities:
+    from padbpy.agent.probes import capabilities
 
-    return equipment.examine(request, deadline)
+    return capabilities.examine(request, deadline)
 
 
 def _listen(requests: queue.SimpleQueue[bytes]) -> None:
@@ -110,7 +243,7 @@ def _listen(requests: queue.SimpleQueue[bytes]) -> None:
 def _send(sender: str, message: Any) -> None:
     try:
         os.write(1, b"\n")  # ends whatever a start-up file printed
-        for line in wire.lines(sender, message):
+        for line in framing.lines(sender, message):
             os.write(1, line)
     except OSError:
         _leave()

@@ -7,8 +7,9 @@ import shlex
 from argparse import Action, ArgumentParser
 from dataclasses import fields
 
-from padbpy.cli import helping
-from padbpy.config import Settings, values
+from padbpy.cli import help
+from padbpy.config import values
+from padbpy.config.settings import Settings
 
 _FILES = ("FILE", "OLD", "NEW")
 _SETTING = "KEY=VALUE"
@@ -140,7 +141,7 @@ def bash(parser: ArgumentParser) -> str:
     cases = (
         f"    {' | '.join(flag.option_strings)}) {_bash_operand(flag)} ;;"
         for flag in _flags(parser)
-        if helping.operands(flag)
+        if help.operands_of(flag)
     )
     return _filled(
         _BASH,
@@ -166,7 +167,7 @@ SHELLS = {"bash": bash, "zsh": zsh}
 
 
 def _flags(parser: ArgumentParser) -> list[Action]:
-    return [one for _, actions in helping.groups(parser) for one in actions if one.option_strings]
+    return [one for _, actions in help.groups(parser) for one in actions if one.option_strings]
 
 
 def _written(key: str) -> str:
@@ -181,7 +182,7 @@ def _filled(script: str, parser: ArgumentParser, **parts: str) -> str:
 
 
 def _bash_operand(flag: Action) -> str:
-    name = helping.operands(flag)[0]
+    name = help.operands_of(flag)[0]
     if flag.choices:
         return "_@PROG@_offer " + " ".join(f'"$lead"{choice}' for choice in flag.choices)
     users = 'mapfile -t COMPREPLY < <(compgen -u -- "$2")'
@@ -190,10 +191,10 @@ def _bash_operand(flag: Action) -> str:
 
 
 def _zsh_spec(flag: Action, name: str) -> str:
-    operands = helping.operands(flag)
+    operands = help.operands_of(flag)
     ways = {**dict.fromkeys(_FILES, "_files"), _SETTING: "_@PROG@_setting", "USER": "_users"}
     other = f"({' '.join(flag.choices)})" if flag.choices else " "
     joined = "" if len(operands) != 1 else "=" if name.startswith("--") else "+"
-    purpose = re.sub(r"[][:\\]", r"\\\g<0>", helping.purpose(flag))
+    purpose = re.sub(r"[][:\\]", r"\\\g<0>", help.purpose(flag))
     # The star lets a flag be offered again, as -O and -r need.
     return f"*{name}{joined}[{purpose}]" + "".join(f":{o}:{ways.get(o, other)}" for o in operands)

@@ -7,45 +7,46 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 
-from padbpy.cli import modes, saved
-from padbpy.cli.keeper import Keeper
+from padbpy.cli import modes
+from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import refuse_with
 from padbpy.cli.questions import QUESTIONS
 from padbpy.cli.show import COMPLETE, PARTIAL, layout_of, wanted_ranks
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
-from padbpy.model.codec import encode
-from padbpy.views import saved as saved_view
-from padbpy.views import stacks, terminal, words
-from padbpy.views.document import SCHEMA
-from padbpy.views.layout import lay_out
+from padbpy.features import saved_text
+from padbpy.protocol.codec import encode
+from padbpy.report.document import SCHEMA
+from padbpy.report.padb import stacks
+from padbpy.report.padb.layout import lay_out
+from padbpy.text import terminal, words
 
 _JOBS = ("jobs", "all", "any", "hosts", "demo")
 _BY_RANK = ("stack_trace", "stack_trace_full", "mpi_queue", "proc_info")
 
 
-def show_saved(arguments: Namespace, keeper: Keeper) -> int:
+def show_saved(arguments: Namespace, keeper: OutputGate) -> int:
     from padbpy.cli import replay
-    from padbpy.store import reader, source
+    from padbpy.store import files, reader
 
     path = arguments.input_file
     if path == "-":
         refuse_with("-i -", arguments, ("watch",))
-    data, name = source.read(path), source.name_of(path)
+    data, name = files.read(path), files.name_of(path)
     if reader.is_meant_as_one(data) or not data:
         snapshot = reader.parse(data, name)
         del data
         keeper.forget()
         return replay.show(snapshot, name, arguments, keeper)
-    text = source.text_of(data)
+    text = files.text_of(data)
     return keeper.transcribe(name, lambda: _show_text(text, name, arguments, keeper))
 
 
-def _show_text(text: str, name: str, arguments: Namespace, keeper: Keeper) -> int:
+def _show_text(text: str, name: str, arguments: Namespace, keeper: OutputGate) -> int:
     settings = keeper.settings
     others = [name for name in modes.MODES if name not in _BY_RANK]
     wanted = wanted_ranks(arguments.rank)
-    jobs, strays = saved.parse(text)
+    jobs, strays = saved_text.parse(text)
     if not jobs:
         raise PadbError(
             f"{name} is not a padbpy snapshot, and has no RANK:line text",
@@ -59,7 +60,7 @@ def _show_text(text: str, name: str, arguments: Namespace, keeper: Keeper) -> in
     shown = False
     for job in jobs:
         ranks = {
-            rank: saved_view.stripped(lines, settings) if arguments.stack_trace else lines
+            rank: saved_text.stripped(lines, settings) if arguments.stack_trace else lines
             for rank, lines in job.ranks.items()
             if wanted is None or any(rank in span for span in wanted)
         }
@@ -80,17 +81,17 @@ def _saved_lines(
         return
     yield from ("", heading, "") if heading else ()
     if arguments.tree:
-        yield from saved_view.as_tree(ranks, settings)
+        yield from saved_text.as_tree(ranks, settings)
     else:
         yield from lay_out(ranks.items(), layout_of(arguments))
 
 
-def show_core(arguments: Namespace, keeper: Keeper) -> int:
+def show_core(arguments: Namespace, keeper: OutputGate) -> int:
     return keeper.transcribe("--core-stack", lambda: _show_core(arguments, keeper))
 
 
-def _show_core(arguments: Namespace, keeper: Keeper) -> int:
-    from padbpy.collect import core
+def _show_core(arguments: Namespace, keeper: OutputGate) -> int:
+    from padbpy.features import core_file
 
     settings = keeper.settings
     others = [name for name in modes.MODES if not name.startswith("stack_trace")]
@@ -102,7 +103,9 @@ def _show_core(arguments: Namespace, keeper: Keeper) -> int:
         )
     full = arguments.stack_trace_full
     variables = full or settings.stack_shows_params or settings.stack_shows_locals
-    seen = keeper.release(core.read(arguments.core, arguments.exe, settings, variables=variables))
+    seen = keeper.release(
+        core_file.read(arguments.core, arguments.exe, settings, variables=variables)
+    )
     origin, threads, warnings = seen.origin, seen.threads, seen.warnings
     if number := settings.thread_id:
         if number > len(threads):

@@ -6,11 +6,11 @@ import json
 import sys
 from typing import Any
 
-from padbpy.cli.managers import Managers
 from padbpy.errors import PadbError
+from padbpy.managers import Managers
 from padbpy.privacy.gate import released
-from padbpy.views import terminal
-from padbpy.views.document import SCHEMA
+from padbpy.report.document import SCHEMA
+from padbpy.text import terminal
 
 
 def show_jobs(managers: Managers, user: str, *, as_json: bool) -> None:

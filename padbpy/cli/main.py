@@ -11,17 +11,46 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import debugging, jobs, listings, questions, streams
-from padbpy.cli.keeper import Keeper
-from padbpy.cli.managers import Managers, own_name
+from padbpy.cli import jobs, listings, questions, streams
+from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import flag_of, options_of, parse
 from padbpy.cli.show import COMPLETE, complain, write_files
 from padbpy.cli.watch import Subject, watch
-from padbpy.config import describe_settings, load_settings
-from padbpy.config.load import asks_for_help
+from padbpy.collect import debug
+from padbpy.config.load import asks_for_help, load_settings
+from padbpy.config.settings import Settings, describe_settings
 from padbpy.errors import PadbError, UsageError
+from padbpy.managers import Managers, own_name
 from padbpy.privacy.gate import released
-from padbpy.views import terminal
+from padbpy.text import terminal
+
+_BY_LEVEL = {2: ("rmgr", "signon", "verbose"), 3: debug.TOPICS}
+
+
+def start(arguments: Namespace, settings: Settings, files: ExitStack) -> list[str]:
+    """Warnings to show."""
+    topics = set(_BY_LEVEL.get(min(3, max(arguments.verbose, settings.verbose)), ()))
+    warnings = []
+    for item in filter(None, ",".join(arguments.debug or ()).split(",")):
+        name = item.partition("=")[0].strip().lower().replace("-", "_")
+        if name in ("all", *debug.TOPICS):
+            topics.update(debug.TOPICS if name == "all" else [name])
+        else:
+            warnings.append(f"--debug has no topic {name}, only {', '.join(debug.TOPICS)} and all")
+    stream = sys.stderr
+    if arguments.debug_file is not None:
+        try:
+            stream = files.enter_context(open(arguments.debug_file, "w"))  # noqa: SIM115
+        except OSError as error:
+            raise UsageError(
+                f"cannot write to {arguments.debug_file}: {error.strerror}",
+                remedy="give --debug-file another path",
+            ) from None
+    debug.enable(topics, lambda line: terminal.write([released(line)], stream))
+    for line in describe_settings(settings).split("\n") if debug.is_on("config") else ():
+        if line and not line.startswith("#"):
+            debug.log("config", line)
+    return warnings
 
 
 class _Ended(BaseException):
@@ -62,11 +91,11 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     )
     if arguments.group_id and not arguments.deadlock:
         warnings.append("--group-id has an effect only on -j")
-    _warn(warnings + debugging.start(arguments, settings, files))
+    _warn(warnings + start(arguments, settings, files))
     if any(map(asks_for_help, arguments.config_option)):
         terminal.write(released(describe_settings(settings).splitlines()), sys.stdout)
         return COMPLETE
-    keeper = Keeper(arguments, settings)
+    keeper = OutputGate(arguments, settings)
     try:
         status = _dispatch(arguments, keeper)
     except OSError:  # the report could not be printed
@@ -75,13 +104,13 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     return write_files(keeper) or status
 
 
-def _dispatch(arguments: Namespace, keeper: Keeper) -> int:
+def _dispatch(arguments: Namespace, keeper: OutputGate) -> int:
     settings, question = keeper.settings, questions.named(arguments)
     if arguments.run:
         return _supervise(arguments, keeper)
     streams.show_progress()
     if arguments.check:
-        from padbpy.check import command
+        from padbpy.cli.check import command
 
         return keeper.transcribe("--check", partial(command.run, arguments, settings))
     if arguments.create_secret_file:
@@ -105,11 +134,11 @@ def _dispatch(arguments: Namespace, keeper: Keeper) -> int:
         _warn(managers.warnings)
 
 
-def _repeat(subject: Subject, arguments: Namespace, keeper: Keeper) -> int:
+def _repeat(subject: Subject, arguments: Namespace, keeper: OutputGate) -> int:
     return watch(subject, keeper, as_json=arguments.json) if arguments.watch else subject.once()
 
 
-def _answer(name: str, arguments: Namespace, keeper: Keeper, managers: Managers) -> int:
+def _answer(name: str, arguments: Namespace, keeper: OutputGate, managers: Managers) -> int:
     found: list[object] = []
 
     def gather() -> None:
@@ -121,20 +150,18 @@ def _answer(name: str, arguments: Namespace, keeper: Keeper, managers: Managers)
     )
 
 
-def _show_file(arguments: Namespace, keeper: Keeper) -> int:
-    from padbpy.cli import files
+def _show_file(arguments: Namespace, keeper: OutputGate) -> int:
+    from padbpy.cli.files import show_core, show_saved
 
     if arguments.compare:
-        from padbpy.cli import comparing
+        from padbpy.features.compare import files
 
-        return keeper.transcribe("--compare", partial(comparing.show, arguments, keeper))
-    return (files.show_core if arguments.input_file is None else files.show_saved)(
-        arguments, keeper
-    )
+        return keeper.transcribe("--compare", partial(files.show, arguments, keeper))
+    return (show_core if arguments.input_file is None else show_saved)(arguments, keeper)
 
 
-def _supervise(arguments: Namespace, keeper: Keeper) -> int:
-    from padbpy.unattended import supervisor
+def _supervise(arguments: Namespace, keeper: OutputGate) -> int:
+    from padbpy.cli.run import supervisor
 
     fitting = ("run", "command", "json", "full_report", "save", "html")
     for name, value in vars(arguments).items():

@@ -7,23 +7,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
-from padbpy.analysis.narrow import only_thread, only_variables
-from padbpy.collect.collect import Wants
-from padbpy.config import Settings, values
+from padbpy.collect.rounds import Parts
+from padbpy.config import values
+from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
-from padbpy.model.probes import Execute, Ping
+from padbpy.features import processes
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.protocol.requests import Execute, Ping
+from padbpy.report import collectives, full
+from padbpy.report.padb import queues, stacks
+from padbpy.report.padb.layout import Layout, lay_out
 from padbpy.rmgr import Job, ResourceManager
-from padbpy.views import (
-    groups,
-    mpi_watch,
-    probes,
-    processes,
-    queue_records,
-    report,
-    stacks,
-)
-from padbpy.views.layout import Layout, lay_out
+from padbpy.store.narrow import only_thread, only_variables
 
 
 class Style(NamedTuple):
@@ -38,7 +33,7 @@ View = Callable[[Snapshot, Style], Iterable[str]]
 
 class Mode(NamedTuple):
     flag: str
-    wants: Wants | None  # None: the scheduler's answer is enough
+    wants: Parts | None  # None: the scheduler's answer is enough
     view: View
     # The view has its own heading and caveats. The others keep stdout to padb's layout.
     whole: bool = False
@@ -56,17 +51,17 @@ def _by_rank(lines: Callable[[Rank], Sequence[str]]) -> View:
 
 
 def _report(snapshot: Snapshot, style: Style) -> Iterable[str]:
-    return report.full_report(snapshot, style.settings, several=style.several)
+    return full.full_report(snapshot, style.settings, several=style.several)
 
 
 def _deadlock(arguments: Namespace, settings: Settings) -> Mode:
     only = arguments.group_id or ()
     return Mode(
         "-j",
-        Wants(True, True, progress=True),
-        lambda snapshot, style: report.deadlock_report(snapshot, several=style.several, only=only),
+        Parts(True, True, progress=True),
+        lambda snapshot, style: full.deadlock_report(snapshot, several=style.several, only=only),
         whole=True,
-        keys=(lambda snapshot: {"groups": groups.found(snapshot, only)}) if only else None,
+        keys=(lambda snapshot: {"groups": collectives.found(snapshot, only)}) if only else None,
     )
 
 
@@ -85,7 +80,7 @@ def _stacks(arguments: Namespace, settings: Settings) -> Mode:
 
     return Mode(
         "-X" if full else "-x",
-        Wants(stacks=True, variables="all" if kinds else "none"),
+        Parts(stacks=True, variables="all" if kinds else "none"),
         (lambda snapshot, _: stacks.as_tree(snapshot, settings)) if arguments.tree else listed,
         narrow=narrow,
         adjust=(lambda snapshot: stacks.one_thread(snapshot, number)) if number else None,
@@ -94,13 +89,13 @@ def _stacks(arguments: Namespace, settings: Settings) -> Mode:
 
 def _proc_info(arguments: Namespace, settings: Settings) -> Mode:
     view = _by_rank(lambda rank: processes.info(rank, settings))
-    return Mode("--proc-info", Wants(probe=processes.info_request(settings)), view)
+    return Mode("--proc-info", Parts(probe=processes.info_request(settings)), view)
 
 
 def _proc_summary(arguments: Namespace, settings: Settings) -> Mode:
     return Mode(
         "--proc-summary",
-        Wants(probe=processes.summary_request(settings)),
+        Parts(probe=processes.summary_request(settings)),
         lambda snapshot, _: processes.summary(snapshot, settings),
         adjust=lambda snapshot: processes.with_notes(snapshot, settings),
     )
@@ -108,34 +103,33 @@ def _proc_summary(arguments: Namespace, settings: Settings) -> Mode:
 
 def _running(flag: str, command: str, settings: Settings, *, must_succeed: bool = False) -> Mode:
     request = Execute({}, command, settings.timeout, must_succeed)
-    return Mode(flag, Wants(probe=request), _by_rank(probes.stdout), adjust=probes.with_statuses)
+    return Mode(
+        flag, Parts(probe=request), _by_rank(processes.stdout), adjust=processes.with_statuses
+    )
 
 
 def _kill(arguments: Namespace, settings: Settings) -> Mode:
-    wants = Wants(probe=Ping(), signal=values.signal_number(settings.signal))
+    wants = Parts(probe=Ping(), signal=values.signal_number(settings.signal))
     return Mode("--kill", wants, lambda *_: ())
 
 
 def _job_info(arguments: Namespace, settings: Settings) -> Mode:
-    from padbpy.collect import details
-    from padbpy.views import job_info
+    from padbpy.features.jobs import info
 
-    return Mode("--job-info", None, lambda s, _: job_info.lines(s), whole=True, ask=details.ask)
+    return Mode("--job-info", None, lambda s, _: info.lines(s), whole=True, ask=info.ask)
 
 
 def _current_command(arguments: Namespace, settings: Settings) -> Mode:
-    from padbpy.views.commands import lines
+    from padbpy.features.current_command import lines
 
     if arguments.rank:
         raise UsageError("-r does not go with --current-command", remedy="leave out -r")
-    wants = Wants(commands=True)
+    wants = Parts(commands=True)
     return Mode("--current-command", wants, lambda s, _: lines(s), whole=True)
 
 
 def _usage(arguments: Namespace, settings: Settings) -> Mode:
-    import padbpy.views.account as finished
-    from padbpy.collect import account
-    from padbpy.views import usage as running
+    from padbpy.features.usage import finished, running
 
     def view(snapshot: Snapshot, style: Style) -> Iterable[str]:
         return running.lines(snapshot) if snapshot.collected else finished.lines(snapshot)
@@ -143,23 +137,23 @@ def _usage(arguments: Namespace, settings: Settings) -> Mode:
     def keys(snapshot: Snapshot) -> dict[str, object]:
         return running.keys(snapshot) if snapshot.collected else finished.keys(snapshot)
 
-    return Mode("--usage", Wants(usage=True), view, whole=True, keys=keys, ask=account.ask)
+    return Mode("--usage", Parts(usage=True), view, whole=True, keys=keys, ask=finished.ask)
 
 
-FULL_REPORT = Mode("--full-report", Wants(True, True, "some", progress=True), _report, whole=True)
+FULL_REPORT = Mode("--full-report", Parts(True, True, "some", progress=True), _report, whole=True)
 # By the name of the flag's argument: a mode, or what makes one from the flags and settings.
 MODES: dict[str, Mode | Callable[[Namespace, Settings], Mode]] = {
     "full_report": FULL_REPORT,
     "deadlock": _deadlock,
     "stack_trace_full": _stacks,
     "stack_trace": _stacks,
-    "mpi_queue": Mode("-Q", Wants(queues=True), _by_rank(queue_records.per_rank)),
+    "mpi_queue": Mode("-Q", Parts(queues=True), _by_rank(queues.per_rank)),
     "mpi_watch": Mode(
         "--mpi-watch",
-        Wants(stacks=True, queues=True),
-        lambda snapshot, _: [mpi_watch.characters(snapshot)],
-        legend=mpi_watch.heading,
-        keys=lambda snapshot: {"mpi_watch": mpi_watch.characters(snapshot)},
+        Parts(stacks=True, queues=True),
+        lambda snapshot, _: [queues.characters(snapshot)],
+        legend=queues.heading,
+        keys=lambda snapshot: {"mpi_watch": queues.characters(snapshot)},
     ),
     "job_info": _job_info,
     "current_command": _current_command,
@@ -167,9 +161,9 @@ MODES: dict[str, Mode | Callable[[Namespace, Settings], Mode]] = {
     "proc_info": _proc_info,
     "proc_summary": _proc_summary,
     "list_threads": Mode(
-        "--list-threads", Wants(probe=Ping(tids=True)), _by_rank(probes.thread_numbers)
+        "--list-threads", Parts(probe=Ping(tids=True)), _by_rank(processes.thread_numbers)
     ),
-    "ping": Mode("--ping", Wants(probe=Ping()), _by_rank(probes.ping)),
+    "ping": Mode("--ping", Parts(probe=Ping()), _by_rank(processes.ping)),
     "run_command": lambda _, settings: _running("--command", settings.command, settings),
     "lstopo": lambda _, its: _running("--lstopo", its.lstopo_command, its, must_succeed=True),
     "kill": _kill,

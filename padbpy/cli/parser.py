@@ -5,12 +5,50 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NoReturn
 
 from padbpy import __version__
-from padbpy.cli import spelling
 from padbpy.errors import UsageError
+
+# Only padb's own flags may be shortened, so that a later flag can never break a script.
+_SHORTENED = """
+    all any command compress compress-long config-file config-option core core-stack
+    create-secret-file deadlock debug debug-file exe file full-report group group-id help
+    input-file list-rmgrs list-threads local-stats lstopo message-queue mpi-queue mpi-watch
+    no-strip-above-wait no-strip-below-main norc nostrip-above-wait nostrip-below-main ping
+    proc-format proc-info proc-summary rank set-debug show-jobs signal stack-trace
+    stack-trace-full statistics-total strip-above-wait strip-below-main tree user verbose version
+    watch
+""".split()  # noqa: SIM905
+_TAKE_A_JOB = ("--full-report", "--job-info", "--current-command", "--usage", "--trace")
+
+
+def standard(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
+    """`flags` are all that the parser knows."""
+    for index, word in enumerate(words):
+        if word == "--":
+            yield from words[index:]
+            return
+        written, equals, value = word.partition("=")
+        flag = _flag(written, flags) if written.startswith("--") and written[2:] else written
+        if equals and flag in _TAKE_A_JOB and not value.startswith("-"):
+            yield from (flag, value)
+        else:
+            yield flag + equals + value
+
+
+def _flag(written: str, flags: Collection[str]) -> str:
+    flag = written.lower().replace("_", "-")
+    if flag in flags:
+        return flag
+    meant = [f"--{name}" for name in _SHORTENED if name.startswith(flag[2:])]
+    if len(meant) > 1:
+        raise UsageError(f"{written} is ambiguous", remedy=f"write one of {', '.join(meant)}")
+    if "--kill".startswith(flag):
+        raise UsageError(f"{written} is not taken for --kill", remedy="write --kill in full")
+    return meant[0] if meant else written
+
 
 _QUADRICS = ("-s", "--statistics-total", "-g", "--group", "-D", "--set-debug", "--local-stats")
 _SETTINGS = ("signal", "proc_format", "strip_below_main", "strip_above_wait")
@@ -42,18 +80,18 @@ class _Generate(argparse.Action):
         values: object,
         option_string: str | None = None,
     ) -> NoReturn:
-        from padbpy.cli import completion, man_page
+        from padbpy.cli import completion, help
 
-        script = completion.SHELLS[str(values)] if values else man_page.page
+        script = completion.SHELLS[str(values)] if values else help.page
         parser._print_message(script(parser))
         parser.exit()
 
 
 class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
-        from padbpy.cli import helping
+        from padbpy.cli import help
 
-        return helping.text(self)
+        return help.text(self)
 
     def _print_message(self, message: str, file: object = None) -> None:
         """argparse's own hides a failure to write."""
@@ -221,7 +259,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
                 remedy="write padbpy --run -- mpirun -n 4 ./solver",
             )
     parser = build()
-    words = list(spelling.standard(argv, parser._option_string_actions))
+    words = list(standard(argv, parser._option_string_actions))
     arguments = parser.parse_intermixed_args(words, argparse.Namespace(command=command))
     if arguments.tree + arguments.compress + arguments.compress_long > 1:
         raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")

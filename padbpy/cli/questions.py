@@ -10,33 +10,31 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from padbpy.cli import modes
-from padbpy.cli.keeper import Keeper
-from padbpy.cli.managers import Managers
+from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import flag_of, refuse_with
 from padbpy.cli.show import COMPLETE, PARTIAL, complain, overall
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, SchedulerError, UsageError
-from padbpy.model.codec import encode
-from padbpy.views import terminal
-from padbpy.views.document import SCHEMA
+from padbpy.managers import Managers
+from padbpy.protocol.codec import encode
+from padbpy.report.document import SCHEMA
+from padbpy.text import terminal
 
 
 class Question(NamedTuple):
-    """`topic` names a module in each of three packages.
-
-    `collect` has `ask(managers, request)`, `model` has what that returns, and `views` has
-    `lines(answer, width)`. An answer lists what could not be found out in `missing`.
-    """
+    """An answer lists what could not be found out in `missing`."""
 
     topic: str
+    asker: str  # the feature's module that has `ask(managers, request)`
+    view: str  # and the one that has `lines(answer, width)`
     of_a_job: bool = False
 
 
 # By the name of the flag's argument.
 QUESTIONS = {
-    "list_jobs": Question("job_list"),
-    "node_map": Question("cluster"),
-    "trace": Question("history", of_a_job=True),
+    "list_jobs": Question("job_list", "jobs.listing", "jobs.listing"),
+    "node_map": Question("cluster", "node_map.cluster", "node_map.view"),
+    "trace": Question("history", "trace", "trace", of_a_job=True),
 }
 _OF_RANKS = ("all", "any", "rank", "hosts", "demo", "show_jobs", "list_rmgrs")
 
@@ -57,9 +55,9 @@ def answers(
     name: str, arguments: Namespace, settings: Settings, managers: Managers
 ) -> Iterator[Any]:
     """An answer or a `PadbError` for each job, or just the one answer."""
-    from padbpy.collect.request import Request
+    from padbpy.features.request import Request
 
-    ask = import_module(f"padbpy.collect.{QUESTIONS[name].topic}").ask
+    ask = import_module(f"padbpy.features.{QUESTIONS[name].asker}").ask
     request = Request(settings, arguments.user, None, arguments.finished, arguments.resolve)
     if not arguments.jobs:
         yield ask(managers, request)
@@ -79,7 +77,7 @@ def are_final(name: str, found: list[Any]) -> bool:
     return not busy and all(one.job.state == "finished" for one in answered)
 
 
-def show(name: str, found: list[Any], keeper: Keeper, *, as_json: bool) -> int:
+def show(name: str, found: list[Any], keeper: OutputGate, *, as_json: bool) -> int:
     topic, statuses = QUESTIONS[name].topic, []
     keeper.refuse_page(flag_of(name))
     keeper.mode = name
@@ -90,7 +88,9 @@ def show(name: str, found: list[Any], keeper: Keeper, *, as_json: bool) -> int:
         if as_json:
             print(json.dumps({"schema": SCHEMA, **encode(answer)}), flush=True)
         else:
-            lines = import_module(f"padbpy.views.{topic}").lines(answer, terminal.width())
+            lines = import_module(f"padbpy.features.{QUESTIONS[name].view}").lines(
+                answer, terminal.width()
+            )
             terminal.write([""] if index else [], sys.stdout)
             terminal.write(lines, sys.stdout)
         statuses.append(PARTIAL if answer.missing else COMPLETE)

@@ -11,29 +11,28 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from padbpy.analysis.narrow import only_fields, only_parts, only_ranks
 from padbpy.cli import modes, questions
-from padbpy.cli.keeper import LAYOUTS, SHAPING, Keeper, for_a_page
+from padbpy.cli.output import LAYOUTS, SHAPING, OutputGate, for_a_page
 from padbpy.cli.parser import flag_of, options_of, refuse_with
 from padbpy.cli.show import Showing, complain, overall, status_of, wanted_ranks
-from padbpy.config import Settings
 from padbpy.config.load import key_of
-from padbpy.config.settings import OF_LAYOUT, READERS
+from padbpy.config.settings import OF_LAYOUT, READERS, Settings
 from padbpy.config.values import BadValue
 from padbpy.errors import BadSnapshot, PadbError, UsageError
-from padbpy.model.codec import encode
-from padbpy.model.probes import Describe
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.privacy.gate import released
-from padbpy.store.source import AGAIN
-from padbpy.views import terminal, words
+from padbpy.protocol.codec import encode
+from padbpy.protocol.requests import Describe
+from padbpy.store.files import AGAIN
+from padbpy.store.narrow import only_fields, only_parts, only_ranks
+from padbpy.text import terminal, words
 
 _NEEDS_A_JOB = ("jobs", "all", "any", "hosts", "demo", "core_stack", "show_jobs", "list_rmgrs")
 
 
-def show(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
+def show(saved: Saved, name: str, arguments: Namespace, keeper: OutputGate) -> int:
     refuse_with("-i", arguments, _NEEDS_A_JOB)
     if not any((saved.reports, saved.transcript, saved.job_list, saved.cluster, saved.history)):
         raise BadSnapshot(f"{name} is a damaged snapshot: it holds no report", remedy=AGAIN)
@@ -102,7 +101,9 @@ def _settings(saved: Saved, name: str, arguments: Namespace, settings: Settings)
     return replace(settings, **chosen)
 
 
-def _reports(saved: Saved, name: str, arguments: Namespace, keeper: Keeper, *, narrow: bool) -> int:
+def _reports(
+    saved: Saved, name: str, arguments: Namespace, keeper: OutputGate, *, narrow: bool
+) -> int:
     mode = modes.chosen(arguments, keeper.settings)
     showing, wanted = Showing(mode, arguments, keeper), wanted_ranks(arguments.rank)
     parts = mode.wants.parts if mode.wants else ()
@@ -158,7 +159,7 @@ def _can_show(snapshot: Snapshot, mode: modes.Mode, saved: Saved) -> bool:
     return not mode.wants or set(mode.wants.parts) - {"variables"} <= set(snapshot.collected)
 
 
-def _transcript(saved: Saved, name: str, arguments: Namespace, keeper: Keeper) -> int:
+def _transcript(saved: Saved, name: str, arguments: Namespace, keeper: OutputGate) -> int:
     assert saved.transcript
     lines, is_json = list(saved.transcript.lines), "json" in saved.shown.flags
     if arguments.json and not is_json:

@@ -9,17 +9,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from padbpy import hostlist
-from padbpy.cli.keeper import Keeper
 from padbpy.cli.modes import Mode, Style, named
+from padbpy.cli.output import OutputGate
 from padbpy.collect import debug
 from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
+from padbpy.features import processes
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released
+from padbpy.report import document, overview
+from padbpy.report.padb.layout import Layout
 from padbpy.rmgr import Job, ResourceManager, Settings
-from padbpy.views import document, overview, probes, terminal
-from padbpy.views.layout import Layout
+from padbpy.text import terminal
 
 COMPLETE, NOTHING, PARTIAL = 0, 1, 3
 
@@ -27,7 +29,7 @@ COMPLETE, NOTHING, PARTIAL = 0, 1, 3
 class Showing:
     """A mode with the flags that shape it. Making one checks them, before anything is run."""
 
-    def __init__(self, mode: Mode, arguments: Namespace, keeper: Keeper) -> None:
+    def __init__(self, mode: Mode, arguments: Namespace, keeper: OutputGate) -> None:
         self._mode = mode
         self._keeper = keeper
         self._arguments = arguments
@@ -59,7 +61,7 @@ class Showing:
             return []
         seen = ask(manager, job)
         if seen.account and settings.slurm_job_step:
-            from padbpy.views.account import with_step
+            from padbpy.features.usage.finished import with_step
 
             seen = with_step(seen, settings.slurm_job_step)
         return [seen]
@@ -109,7 +111,7 @@ class Showing:
         terminal.write(self._mode.view(snapshot, style), sys.stdout)
         terminal.write([""] if several and self._mode.whole else [], sys.stdout)
         if "output" in snapshot.collected:
-            terminal.write(probes.stderr(snapshot), sys.stderr)
+            terminal.write(processes.stderr(snapshot), sys.stderr)
 
 
 def _document(snapshot: Snapshot, mode: Mode) -> Iterator[str]:
@@ -131,7 +133,7 @@ def overall(statuses: Sequence[int]) -> int:
     return statuses[0] if len(set(statuses)) == 1 else PARTIAL
 
 
-def write_files(keeper: Keeper) -> int:
+def write_files(keeper: OutputGate) -> int:
     """The status of any failure, else 0."""
     return max(map(complain, keeper.write()), default=COMPLETE)
 

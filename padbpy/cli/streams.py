@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from padbpy.launch import progress
-from padbpy.views import terminal
+from padbpy.text import terminal
 
 
 class _Stream:

@@ -7,7 +7,7 @@ import sys
 import time
 from typing import Callable
 
-from padbpy.cli.keeper import Keeper
+from padbpy.cli.output import OutputGate
 from padbpy.cli.show import complain, write_files
 from padbpy.errors import SchedulerError
 
@@ -46,7 +46,7 @@ class Subject:
         """Called now and then during a long interval."""
 
 
-def watch(subject: Subject, keeper: Keeper, *, as_json: bool) -> int:
+def watch(subject: Subject, keeper: OutputGate, *, as_json: bool) -> int:
     settings = keeper.settings
     clears = settings.watch_clears_screen and not as_json and sys.stdout.isatty()
     first = True

@@ -7,16 +7,16 @@ import sys
 from collections.abc import Sequence
 from typing import Callable
 
-from padbpy.cli.managers import Listed, Managers, for_step
 from padbpy.cli.show import COMPLETE, Showing, complain, overall, status_of
 from padbpy.cli.watch import Subject
 from padbpy.collect.session import Session
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import NoRanks, PadbError, SchedulerError, UnknownJob, UsageError
+from padbpy.managers import Listed, Managers, for_step
 from padbpy.model.snapshot import Note, Snapshot
 from padbpy.privacy.gate import released
 from padbpy.rmgr import Job, ResourceManager
-from padbpy.views import terminal
+from padbpy.text import terminal
 
 
 class _Watched:

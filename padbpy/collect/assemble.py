@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from padbpy.collect.roster import Roster
 from padbpy.model.activity import Activity
-from padbpy.model.calls import MpiCall
-from padbpy.model.codec import Malformed
-from padbpy.model.protocol import Activities, Depth, Failure, Inspection
-from padbpy.model.queues import Queues
+from padbpy.model.probes import Probed
+from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.snapshot import Missing, Note, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
+from padbpy.protocol.codec import Malformed
+from padbpy.protocol.requests import Activities, Failure, Inspection, Probes, Signalled, Variables
 
 
 class NodeFacts(NamedTuple):
@@ -86,7 +86,7 @@ def ranks_of(
     return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
 
 
-def notes_of(answers: Iterable[tuple[str, Inspection | Depth]]) -> list[Note]:
+def notes_of(answers: Iterable[tuple[str, Inspection | Variables]]) -> list[Note]:
     hosts: dict[Note, list[str]] = defaultdict(list)
     for host, answer in answers:
         for note in answer.notes:
@@ -94,7 +94,9 @@ def notes_of(answers: Iterable[tuple[str, Inspection | Depth]]) -> list[Note]:
     return [replace(note, hosts=tuple(names)) for note, names in hosts.items()]
 
 
-def deepened(snapshot: Snapshot, depths: Mapping[str, Depth], notes: Iterable[Note]) -> Snapshot:
+def deepened(
+    snapshot: Snapshot, depths: Mapping[str, Variables], notes: Iterable[Note]
+) -> Snapshot:
     deep = {(host, one.pid): one.threads for host, depth in depths.items() for one in depth.ranks}
     ranks = tuple(
         _with_threads(rank, deep[rank.host, rank.pid]) if (rank.host, rank.pid) in deep else rank
@@ -106,3 +108,44 @@ def deepened(snapshot: Snapshot, depths: Mapping[str, Depth], notes: Iterable[No
 def _with_threads(rank: Rank, threads: tuple[Thread, ...]) -> Rank:
     calls = {thread.tid: thread.mpi_call for thread in rank.threads or ()}
     return replace(rank, threads=tuple(replace(t, mpi_call=calls.get(t.tid)) for t in threads))
+
+
+ByPlace = Mapping[tuple[str, int], Probed]  # by host and pid
+
+
+def by_place(answers: Mapping[str, Probes]) -> ByPlace:
+    return {(host, one.pid): one for host, answer in answers.items() for one in answer.ranks}
+
+
+def attach(snapshot: Snapshot, found: ByPlace) -> Snapshot:
+    ranks = []
+    lacking: dict[Missing, list[int]] = defaultdict(list)
+    for rank in snapshot.ranks:
+        probed = found.get((rank.host, rank.pid))
+        if probed is None or probed.gone:
+            reason = "it has just exited" if probed else "its agent said nothing of it"
+            lacking[Missing(rank.host, None, reason, gone=bool(probed))].append(rank.rank)
+            continue
+        ranks.append(replace(rank, probed=probed))
+        if probed.problem:
+            part = snapshot.collected[0]
+            lacking[Missing(rank.host, None, probed.problem, part=part)].append(rank.rank)
+    more = (replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items())
+    return replace(snapshot, ranks=tuple(ranks), missing=(*snapshot.missing, *more))
+
+
+def signalled(
+    snapshot: Snapshot, answers: Mapping[str, Signalled], failures: Mapping[str, str]
+) -> Snapshot:
+    found = {}
+    for rank in snapshot.ranks:
+        answer, pid = answers.get(rank.host), rank.pid
+        if answer is None:
+            why = failures.get(rank.host, "its agent was lost")
+            probed = Probed(pid, problem=f"it may or may not have been sent: {why}")
+        elif pid in answer.refused:
+            probed = Probed(pid, signalled=False, problem="the kernel refused to send it")
+        else:
+            probed = Probed(pid, signalled=True, gone=pid not in answer.sent)
+        found[rank.host, pid] = probed
+    return attach(snapshot, found)

@@ -15,8 +15,8 @@ from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import changes_user, wrapper_for
 from padbpy.launch.transports import is_local
-from padbpy.model.protocol import Find, Options, Survey, machine_id
 from padbpy.model.snapshot import Note
+from padbpy.protocol.requests import Find, Options, Survey, machine_id
 from padbpy.rmgr import Job, Marks, Settings
 
 _MOST_GROUPS = 3  # to try on one node, where the user has jobs under several

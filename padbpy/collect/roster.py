@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from padbpy.launch import room
-from padbpy.model.protocol import Found, LaunchHere, Survey
+from padbpy.launch import bootstrap
 from padbpy.model.snapshot import Launch, Missing, Sighting
+from padbpy.protocol.requests import Found, LaunchHere, Survey
 
 _UNREACHED = (
     "run padbpy --check JOBID to try each way in; the settings launch-mode, connect-timeout and "
@@ -85,7 +85,9 @@ def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
 def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list[Missing]:
     """Hosts and processes that could not be read, so may hold ranks of any launch."""
     return [
-        Missing(host, None, reason, room.REMEDY if room.LEFT_ALONE in reason else _UNREACHED)
+        Missing(
+            host, None, reason, bootstrap.REMEDY if bootstrap.LEFT_ALONE in reason else _UNREACHED
+        )
         for host, reason in failures.items()
     ] + [
         Missing(host, None, refusal.reason, refusal.remedy, processes=refusal.processes)

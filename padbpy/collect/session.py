@@ -11,25 +11,24 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from padbpy.collect import debug, discover, probes
-from padbpy.collect.collect import Wants, look
+from padbpy.collect import assemble, debug, discover
+from padbpy.collect.rounds import Parts, look
 from padbpy.errors import PadbError
 from padbpy.launch.fleet import Fleet
-from padbpy.model.protocol import Inspect, Inspection
-from padbpy.model.signals import Signal, Signalled
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.protocol.requests import Inspect, Inspection, Signal, Signalled
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 if TYPE_CHECKING:
     from padbpy.collect.whole_job import WholeJob
-    from padbpy.model.vitals import Vitals
+    from padbpy.protocol.followups import Vitals
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
 _LAST_RETRY_SECONDS = 600
 
 
-def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Wants) -> list[Snapshot]:
+def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Parts) -> list[Snapshot]:
     """A snapshot of each launch that the job has running."""
     with Session(job, manager, settings) as session:
         return session.look(wants)
@@ -69,7 +68,7 @@ class Session:
             self.close()
             self._start_afresh()
 
-    def look(self, wants: Wants) -> list[Snapshot]:
+    def look(self, wants: Parts) -> list[Snapshot]:
         self._retry_lost_hosts()
         if wants.commands:
             return [self._whole.commands(self._fleet, self._job, partial(self._find, wants), wants)]
@@ -91,7 +90,7 @@ class Session:
         if wants.signal is None:
             return snapshots
         answers = self.signal((rank for one in snapshots for rank in one.ranks), wants.signal)
-        return [probes.signalled(one, answers, self._fleet.failures) for one in snapshots]
+        return [assemble.signalled(one, answers, self._fleet.failures) for one in snapshots]
 
     def keep_alive(self) -> None:
         """Ask about no ranks, so that the agents do not give up on padbpy."""
@@ -107,7 +106,7 @@ class Session:
 
     def vitals(self, ranks: Iterable[Rank]) -> dict[int, Vitals]:
         """By rank, for those of the latest look that could be read."""
-        from padbpy.model.vitals import NodeVitals, TakeVitals
+        from padbpy.protocol.followups import NodeVitals, TakeVitals
 
         answers = self._fleet.ask(TakeVitals(), NodeVitals)
         found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
@@ -125,7 +124,7 @@ class Session:
         self._retry_at = self._retry_wait = 0.0
         self._pausable: dict[str, tuple[object, set[int]]] = {}  # by host: a link, and pids
 
-    def _find(self, wants: Wants, job: Job | None = None) -> discover.Discovery:
+    def _find(self, wants: Parts, job: Job | None = None) -> discover.Discovery:
         follow = self._marks.pid is not None and not wants.hosts_given
         found = discover.find(
             self._fleet, job or self._job, self._marks, self._uid, self._settings, follow=follow
@@ -142,7 +141,7 @@ class Session:
             )
             self._retry_at = time.monotonic() + self._retry_wait
 
-    def _unable_to_pause(self, found: discover.Discovery, wants: Wants) -> list[str]:
+    def _unable_to_pause(self, found: discover.Discovery, wants: Parts) -> list[str]:
         """Root's agent gives up its rights over all but the first ranks that it inspects."""
         if os.geteuid() != 0 or self._uid == 0 or not (wants.stacks or wants.queues):
             return []

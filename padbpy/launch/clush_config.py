@@ -14,7 +14,7 @@ from typing import Any
 from ClusterShell.Defaults import DEFAULTS, config_paths
 from ClusterShell.Topology import TopologyError, TopologyParser
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.launch.ssh import Shell, remote_shell
 from padbpy.launch.tree import Branch
 

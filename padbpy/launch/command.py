@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from padbpy.launch.link import Event, Link, Lost, Message, last_words
-from padbpy.model import wire
+from padbpy.protocol import framing
 
 
 class CommandLink(Link):
@@ -92,7 +92,7 @@ class CommandLink(Link):
         assert self._process.stdout
         with self._process.stdout as stream:
             for line in stream:
-                sender = wire.sender_of(line)
+                sender = framing.sender_of(line)
                 content = self._assemble(sender, line) if sender else None
                 host = sender and content and self._host_of(sender, content)
                 if host:

@@ -11,16 +11,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from padbpy.agent import limits
+from padbpy.agent.linux import limits
 from padbpy.errors import PadbError
-from padbpy.launch import bootstrap, room
+from padbpy.launch import bootstrap
 from padbpy.launch.identity import wrapper_for
 from padbpy.launch.link import Event, Link, Lost, Message, body_of, close_all
 from padbpy.launch.progress import Progress
 from padbpy.launch.transports import TRANSPORTS, Route, is_local, modes_for
-from padbpy.model.codec import pack
-from padbpy.model.memory import MemoryRules
-from padbpy.model.protocol import Greeting
+from padbpy.protocol.codec import pack
+from padbpy.protocol.memory import MemoryRules
+from padbpy.protocol.requests import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Fleet:
     def restart(self, hosts: Iterable[str]) -> None:
         """Give hosts new agents, whether they have one or have failed."""
         again = set(hosts)
-        self._crowded.update(h for h, why in self.failures.items() if room.LEFT_ALONE in why)
+        self._crowded.update(h for h, why in self.failures.items() if bootstrap.LEFT_ALONE in why)
         # An agent that was dropped may yet be alive, and would obey all that its link carries.
         ended = {self._carriers[host] for host in again if host in self._carriers}
         ended.update(set(self._links) - set(self._agents.values()))
@@ -80,7 +80,7 @@ class Fleet:
         job, by_group = self._route.job, defaultdict(list)
         rules = self._route.manager.memory_rules(job) or MemoryRules()
         for host in filter(is_local, rules.polled):  # under --run, this process is in the job too
-            from padbpy.agent.polled_limit import heed
+            from padbpy.agent.linux.limits import heed
 
             heed(rules.polled[host])
         for host in wanted:
@@ -90,14 +90,16 @@ class Fleet:
             self.entered = wrapper.group if wrapper else self.entered
             self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
         if known := rules.polled.keys() & self.machines.keys():
-            from padbpy.model.polled import Polled
+            from padbpy.protocol.memory import Polled
 
             self.ask(Polled({self.machines[host]: rules.polled[host] for host in known}), Polled)
 
     def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
         """Where memory is tight, first try the modes that the job is not charged for."""
         modes = modes_for(route)
-        charged = {m for m in modes if room.is_charged(m, rules, route.manager, route.settings)}
+        charged = {
+            m for m in modes if bootstrap.is_charged(m, rules, route.manager, route.settings)
+        }
         full, tight = set(rules.full), self._crowded | rules.tight
         if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
             full.update(filter(is_local, wanted))
@@ -109,7 +111,7 @@ class Fleet:
             barred = full if mode in charged else ()
             left = tuple(h for h in hosts if h not in self.machines and h not in barred)
             for host, reason in self._start(route, mode, left).items() if left else ():
-                if reason == room.LEFT_ALONE:
+                if reason == bootstrap.LEFT_ALONE:
                     full.add(host)
                 else:
                     named = reason.startswith(("ssh:", "srun", f"{mode}:"))
@@ -117,7 +119,7 @@ class Fleet:
         no_way = f"launch-mode {','.join(self._settings.launch_mode)} has no way in"
         for host in wanted:
             if host not in self.machines:
-                said = [room.LEFT_ALONE] * (host in full) + reasons[host]
+                said = [bootstrap.LEFT_ALONE] * (host in full) + reasons[host]
                 self.failures[host] = "; ".join(said) or no_way
 
     def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
@@ -159,7 +161,7 @@ class Fleet:
         seconds = max([seconds, *(link.patience for link in set(waiting.values()))])
         greetings = self._greet(waiting, seconds, reasons)
         # srun ends the whole step once it gives up on one node, so start afresh without that one.
-        failed = (host for host, why in reasons.items() if why != room.LEFT_ALONE)
+        failed = (host for host, why in reasons.items() if why != bootstrap.LEFT_ALONE)
         doomed = {waiting[h] for h in failed if h in waiting and waiting[h].all_or_nothing}
         for link in doomed:
             link.hang_up()
@@ -238,5 +240,5 @@ class Fleet:
 def _as_heard(event: Event) -> Event:
     """An agent that says `full`, at any time, has left."""
     if isinstance(event, Message) and isinstance(event.content, dict) and "full" in event.content:
-        return Lost(event.link, event.host, room.LEFT_ALONE)
+        return Lost(event.link, event.host, bootstrap.LEFT_ALONE)
     return event

@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, NamedTuple, TypeVar, Union
 
-from padbpy.model import wire
-from padbpy.model.codec import Malformed, unpack
+from padbpy.protocol import framing
+from padbpy.protocol.codec import Malformed, unpack
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Link(ABC):
     def __init__(self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event]) -> None:
         self.hosts = hosts
         self._inbox = inbox
-        self._reassemblers: dict[str, wire.Reassembler] = {}
+        self._reassemblers: dict[str, framing.Reassembler] = {}
 
     @abstractmethod
     def send(self, line: bytes) -> None:
@@ -66,7 +66,7 @@ class Link(ABC):
     def _assemble(self, sender: str, line: bytes) -> Any:
         """The message that a line completes, else None. A damaged one reads as an error."""
         try:
-            return self._reassemblers.setdefault(sender, wire.Reassembler()).feed(line)
+            return self._reassemblers.setdefault(sender, framing.Reassembler()).feed(line)
         except Malformed as error:
             return {"error": str(error)}
 

@@ -1,18 +1,160 @@
-"""Agents by pdsh: one long-lived pdsh for each batch of hosts, and a short one for each request."""
+"""Agents by pdsh: one long-lived pdsh for each batch of hosts, and a short one for each request.
+
+A holder keeps the agent's input on a pipe. Each request is then a further login, which writes
+to that pipe through /proc.
+"""
 
 from __future__ import annotations
 
+import base64
+import contextlib
+import gzip
 import os
 import queue
 import re
+import shlex
+import shutil
+import subprocess
 import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Callable, NamedTuple
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.launch.link import Event, Link, Lost, Message, ending, last_words
-from padbpy.launch.pdsh_command import Line, Pdsh, Run, feeders, holder
-from padbpy.model import wire
+from padbpy.protocol import framing
+
+_PIECE = 45_000  # in base64 it stays well under the kernel's 128 kB for one argument
+_LABELLED = re.compile(rb"(pdsh@[^\s:]*: )?([^\s:]+): (.*)", re.DOTALL)
+# Ends pdsh when padbpy's end of this shell's input closes, however padbpy ends.
+_GUARD = 'exec 3<&0; "$@" </dev/null 3<&- & exec >/dev/null 2>&1; read x <&3; kill $!; wait'
+
+
+class Line(NamedTuple):
+    host: str | None
+    text: bytes
+    from_pdsh: bool  # rather than from the host
+
+
+def parse(line: bytes) -> Line:
+    match = _LABELLED.fullmatch(line)
+    if not match:
+        return Line(None, line, True)
+    return Line(match[2].decode(errors="replace"), match[3], bool(match[1]))
+
+
+# Both scripts are free of quotes and of `!` for csh, and of `%`, which some modules expand.
+def holder(token: str, command: str) -> str:
+    """Says `TOKEN holds PID`, runs the command, and says `TOKEN ended STATUS`."""
+    # Input ends with the connection, or at once under `ssh -n`. Only a failed write is proof.
+    hold = (
+        f"exec 9>&1 >&3; read p x </proc/self/stat; echo; echo {token} holds $p; "
+        "while read x; do :; done; while echo; do sleep 1; done"
+    )
+    text = base64.b64encode(os.fsencode(command)).decode()
+    run = f'/bin/sh -c "$(echo {text} | base64 -d)" 3>&-; s=$?; echo; echo {token} ended $s'
+    return f"exec /bin/sh -c 'exec 3>&1; ({hold}) | ({run})'"
+
+
+def feeders(token: str, pids: Iterable[int], line: bytes) -> Iterator[str]:
+    """Commands that each give a piece of the line to one of these holders, and say `TOKEN fed`."""
+    # The pid may be another host's, or reused. It is checked again once the pipe is open.
+    ours = f"test -O /proc/$p && test -p /proc/$p/fd/9 && grep -qs {token}.holds /proc/$p/cmdline"
+    listed = " ".join(map(str, sorted(set(pids))))
+    for start in range(0, len(line), _PIECE):
+        text = base64.b64encode(gzip.compress(line[start : start + _PIECE])).decode()
+        yield (
+            f"exec /bin/sh -c 'echo; for p in {listed}; do {ours} && exec 8>>/proc/$p/fd/9 && "
+            f"{ours} && echo {text} | base64 -d | gzip -dc >&8 && echo {token} fed && exit; "
+            f"done; echo {token} ended'"
+        )
+
+
+class Pdsh:
+    def __init__(self, settings: Settings) -> None:
+        if not shutil.which("pdsh"):
+            raise FileNotFoundError("pdsh was not found")
+        extra = f"{os.environ.get('PDSH_SSH_ARGS_APPEND', '')} -T -oBatchMode=yes"
+        self._environ = {**os.environ, "PDSH_SSH_ARGS_APPEND": extra.strip()}
+        self._shell = [os.path.expanduser(word) for word in shlex.split(settings.remote_shell)]
+        if self._shell:
+            batch = ["-T", "-oBatchMode=yes"] if os.path.basename(self._shell[0]) == "ssh" else []
+            self._shell = [*(word.replace("%", "%%") for word in self._shell), *batch, "%h"]
+        self._module = ["-R", "exec"] if self._shell else [] if _has_chosen() else ["-R", "ssh"]
+
+    def start(self, hosts: Sequence[str], command: str, hear: Callable[[Line | None], None]) -> Run:
+        # A command keeps its place in pdsh's fanout until it ends.
+        options = [*self._module, "-f", str(len(hosts)), "-w", ",".join(hosts)]
+        return Run(["pdsh", *options, "--", *self._shell, command], self._environ, hear)
+
+
+class Run:
+    """One pdsh. `hear` is given each line, and None at the end."""
+
+    def __init__(
+        self, argv: list[str], environ: dict[str, str], hear: Callable[[Line | None], None]
+    ) -> None:
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, "padbpy", *argv],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,  # apart, or an unfinished line would mislabel the next
+            env=environ,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._read, args=(hear,), daemon=True).start()
+
+    def end(self) -> None:
+        import psutil
+
+        # Each of pdsh's logins has a session of its own, and one to a stalled host would stay.
+        if self._process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        child.kill()
+        self._release()
+
+    def _release(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._process.wait()
+
+    def _read_errors(self, hear: Callable[[Line | None], None]) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            for line in stream:
+                for part in filter(None, re.split(rb"(?=pdsh@[^\s:]*: )", line)):
+                    hear(parse(part))
+
+    def _read(self, hear: Callable[[Line | None], None]) -> None:
+        assert self._process.stdout
+        errors = threading.Thread(target=self._read_errors, args=(hear,), daemon=True)
+        errors.start()
+        with self._process.stdout as stream:
+            for line in stream:
+                hear(parse(line))
+        errors.join(1)
+        hear(None)
+        self._release()
+
+
+def _has_chosen() -> bool:
+    """Whether the site has chosen a module. pdsh falls back on rsh, which hardly any site runs."""
+    if os.environ.get("PDSH_RCMD_TYPE") or os.path.exists("/etc/pdsh/rcmd_default"):
+        return True
+    try:
+        shown = subprocess.run(
+            ["pdsh", "-q", "-w", "localhost"],  # which only lists its options
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=5,
+        )
+    except subprocess.TimeoutExpired:
+        return True
+    return not re.search(rb"^Rcmd type\s+(rsh|exec|none)\s*$", shown.stdout, re.MULTILINE)
+
 
 _EXITED = re.compile(rb"exited with exit code (\d+)")
 
@@ -131,7 +273,7 @@ class PdshLink(Link):
         greeted = call.holding and host in self._greeted
         token = call.batch.token.encode()
         mark = re.search(token + rb" (holds|fed|ended) ?(\d*)", line.text)
-        if wire.sender_of(line.text):
+        if framing.sender_of(line.text):
             self._greeted.add(host)
             call.said.pop(host, None)
             if content := self._assemble(host, line.text):

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from padbpy.launch.link import Event, Lost, close_all
 from padbpy.launch.tree import Plan, TreeLink
-from padbpy.model import wire
+from padbpy.protocol import framing
 
 _IDLE_SECONDS = 3600  # a dead network closes no pipe
 _SENDER = os.urandom(6).hex()
@@ -44,5 +44,5 @@ def _forward(inbox: queue.SimpleQueue[Event]) -> None:
 
 def _say(message: Any) -> None:
     with contextlib.suppress(OSError):
-        sys.stdout.buffer.write(b"\n" + b"".join(wire.lines(_SENDER, message)))
+        sys.stdout.buffer.write(b"\n" + b"".join(framing.lines(_SENDER, message)))
         sys.stdout.buffer.flush()

@@ -16,7 +16,7 @@ from ClusterShell.Event import EventHandler
 from ClusterShell.Task import task_self, task_terminate
 from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.launch.link import (
     Event,
     Link,
@@ -26,7 +26,7 @@ from padbpy.launch.link import (
     ending,
     last_words,
 )
-from padbpy.model import wire
+from padbpy.protocol import framing
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
 
     def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
         login = self._logins.get(worker)
-        if login and wire.sender_of(msg):
+        if login and framing.sender_of(msg):
             login.said.clear()
             self._connected(worker)
             if content := self._assemble(login.host, msg):

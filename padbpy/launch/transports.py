@@ -116,7 +116,7 @@ def _pdsh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
 
 def _paramiko(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     try:
-        from padbpy.launch.paramiko_link import ParamikoLink
+        from padbpy.launch.paramiko import ParamikoLink
     except ImportError as error:
         raise OSError(f"paramiko cannot be loaded: {error}") from None
     yield ParamikoLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)

@@ -35,31 +35,3 @@ class Command:
     descendants: tuple[Descendant, ...]  # each after its parent
     pipeline: int | None = None  # the same for all the members of one
     subshell: bool = False  # a copy of the shell, which is running builtins
-
-
-@dataclass(frozen=True)
-class ListCommands:
-    uid: int
-    first_host: str
-    first_machine: str | None
-    asker_machine: str
-    asker_pid: int  # padbpy itself, which may be running in the job
-    pbs_homes: tuple[str, ...] = ()
-    scriptless: bool = False  # list whatever the job runs, since no node has a script
-
-
-@dataclass(frozen=True)
-class Shell:
-    """The shell or interpreter that runs the script."""
-
-    pid: int
-    name: Name
-    state: Label
-    folder: Name | None
-    call: Label | None  # the system call that it sleeps in
-
-
-@dataclass(frozen=True)
-class NodeCommands:
-    commands: tuple[Command, ...] | None = None  # None: the script is not on this node
-    shell: Shell | None = None

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from padbpy.model.details import Waiting
-from padbpy.model.fair_share import FairShare
+from padbpy.model.details import FairShare, Waiting
 from padbpy.model.job import State
 from padbpy.model.snapshot import Note
 from padbpy.model.text import Label, Name, Title

@@ -2,42 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Callable
 
 from padbpy.model.text import Data, Label, Name
-
-
-@dataclass(frozen=True)
-class Ping:
-    """Whether each rank still lives, and with `tids`, its threads."""
-
-    ranks: dict[str, str] = field(default_factory=dict)
-    tids: bool = False
-
-
-@dataclass(frozen=True)
-class Describe:
-    """What /proc says of each rank."""
-
-    ranks: dict[str, str] = field(default_factory=dict)
-    every_thread: bool = False
-    basics: bool = True
-    stat: bool = False
-    fds: bool = False
-    maps: bool = False
-    only: tuple[str, ...] | None = None  # field names, in lower case
-    seconds: float = 0.0  # over which to measure the use of processors; 0 for not at all
-
-
-@dataclass(frozen=True)
-class Execute:
-    """Run a shell command for each rank, with %p for its pid and %r for its rank."""
-
-    ranks: dict[str, str] = field(default_factory=dict)
-    command: str = ""
-    seconds: float = 0.0
-    must_succeed: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,8 +40,3 @@ class Probed:
     signalled: bool | None = None
     problem: Name | None = None  # why something here is unknown
     gone: bool = False
-
-
-@dataclass(frozen=True)
-class Probes:
-    ranks: tuple[Probed, ...] = ()

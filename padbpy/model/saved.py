@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from padbpy.model import codec
 from padbpy.model.accounting import Account
 from padbpy.model.cluster import Cluster
 from padbpy.model.commands import Command
@@ -14,6 +13,7 @@ from padbpy.model.job_list import JobList
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import Usage
+from padbpy.protocol import codec
 
 codec.LATE_NAMES.update({kind.__name__: kind for kind in (Account, Command, Details, Usage)})
 

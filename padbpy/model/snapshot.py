@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from padbpy.model.activity import Activity, Progress
-from padbpy.model.calls import MpiCall
 from padbpy.model.compact import compact
 from padbpy.model.job import Job
 from padbpy.model.probes import Probed
-from padbpy.model.queues import Queues
+from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
 from padbpy.model.text import Code, Label, Name
 

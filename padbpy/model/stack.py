@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from padbpy.model.calls import MpiCall
 from padbpy.model.compact import compact
+from padbpy.model.queues import MpiCall
 from padbpy.model.text import Code, Label, Name
 
 # The C library, language runtimes, and MPI with its transports and process managers. The first

@@ -112,19 +112,3 @@ class Usage:
     def by_rank(self) -> dict[tuple[str, int], RankUsage]:
         """By launch id and rank."""
         return {(launch.id, one.rank): one for launch in self.launches for one in launch.ranks}
-
-
-@dataclass(frozen=True)
-class Measure:
-    """Measure since the last `Measure`, or else for `seconds`. Answered by `Measured`."""
-
-    seconds: float
-    launches: dict[str, bool]  # the job's, by id: whether a launcher started it
-
-
-@dataclass(frozen=True)
-class Measured:
-    window_seconds: float
-    node: NodeUsage  # less what only padbpy knows: its name, the request and the history
-    ranks: tuple[ProcessUsage, ...]
-    outside_cgroup: bool = False  # the job has a cgroup here, but much of it runs elsewhere

@@ -3,13 +3,65 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from typing import TypeVar
 
-from padbpy.model.snapshot import Snapshot
+from padbpy.model.probes import Fields, Output
+from padbpy.model.snapshot import Note, Snapshot
+from padbpy.model.stack import Variable
+from padbpy.model.text import MARKS, REDACTED
 from padbpy.privacy.masking import masked
-from padbpy.privacy.redaction import NOTE, redacted
+from padbpy.privacy.rewrite import Rules, rewritten
 from padbpy.privacy.secrets import Secrets
+
+NOTE = Note("redact is set, so values, arguments, source lines and output are left out")
+_KEPT = ("Label", "Name")
+
+
+def redacted(value: T) -> T:
+    return rewritten(value, _RULES)
+
+
+def _command_line(line: str) -> str:
+    """Only the program. Where an assignment comes first, there is no telling where that ends."""
+    program, *rest = line.split(None, 1) or [""]
+    return REDACTED if "=" in program else f"{program} {REDACTED}" if rest else program
+
+
+def _arguments(argv: tuple[str, ...]) -> tuple[str, ...]:
+    program, *rest = _command_line(argv[0]).split() or [""]  # which may be a process's whole title
+    return (program, REDACTED) if rest or argv[1:] else (program,)
+
+
+def _title(name: str) -> str:
+    is_command = re.search(r"\s", name) and re.search(r"\s-+\w|[/=;|&$\n]|\w\.[a-z]", name)
+    return _command_line(name) if is_command else name
+
+
+def _error_line(line: str) -> str:
+    """Only the exception's class."""
+    if kind := re.match(r"[\w.]+(?=: )", line):
+        return f"{kind[0]}: {REDACTED}"
+    return line if re.fullmatch(r"[\w.]*(Error|Exception|Interrupt|Exit)", line) else REDACTED
+
+
+def _snapshot(snapshot: Snapshot) -> Snapshot:
+    notes = snapshot.notes if NOTE in snapshot.notes else (*snapshot.notes, NOTE)
+    return replace(snapshot, notes=notes, sources=())
+
+
+_RULES: Rules = {
+    **{mark: lambda _: REDACTED for mark in MARKS if mark not in _KEPT},
+    "Title": _title,
+    "CommandLine": _command_line,
+    "Argument": _arguments,
+    "ErrorLine": _error_line,
+    Variable: lambda one: replace(one, value=REDACTED),  # whether or not it could be read
+    Output: lambda one: replace(one, stdout=one.stdout[:1], stderr=one.stderr[:1]),
+    Fields: lambda fields: fields.with_command_line(_command_line),
+    Snapshot: _snapshot,
+}
 
 T = TypeVar("T")
 

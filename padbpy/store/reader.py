@@ -6,18 +6,75 @@ import contextlib
 import json
 import re
 import reprlib
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot
-from padbpy.model.codec import Malformed, unpack
+from padbpy.model.ranges import spans
 from padbpy.model.saved import Saved
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
-from padbpy.store import form, sense, source
-from padbpy.store.source import AGAIN, SMALLER
+from padbpy.protocol.codec import Malformed, unpack
+from padbpy.store import files, format
+from padbpy.store.files import AGAIN, SMALLER
+
+_ONE_RANK = re.compile("[0-9]{1,6}")
+
+
+class TooMany(Exception):
+    """The argument says of what."""
+
+
+def check(saved: Saved) -> None:
+    """Raises `Malformed` or `TooMany`."""
+    snapshots = saved.snapshots()
+    if not all(report.snapshots for report in saved.reports):
+        raise Malformed("a report is empty")
+    # Analyses visit every rank of a launch and member of a communicator, whether seen or not.
+    if sum(map(_size, snapshots)) > format.MOST_RANKS:
+        raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
+    if sum(count for snapshot in snapshots for count in _members(snapshot)) > format.MOST_MEMBERS:
+        raise TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
+    statuses = [one.status for one in (*saved.problems, saved.transcript) if one]
+    if not set(statuses) <= {0, 1, 2, 3}:
+        raise Malformed("it has an exit status that padbpy does not give")
+
+
+def _size(snapshot: Snapshot) -> int:
+    last = -1
+    for rank in snapshot.ranks:
+        if rank.rank <= last:
+            raise Malformed(f"rank {rank.rank} is out of order")
+        last = rank.rank
+        if rank.activity and not 0 <= rank.activity.thread < max(1, len(rank.threads or ())):
+            raise Malformed(f"the activity of rank {last} is of a thread that it does not have")
+    absent = [number for one in snapshot.missing for number in one.ranks or ()]
+    size = (snapshot.launch and snapshot.launch.size) or 0
+    if min([size, *absent]) < 0:
+        raise Malformed("it has a negative rank or size")
+    return max(size, last + 1, max(absent, default=-1) + 1)
+
+
+def _members(snapshot: Snapshot) -> Iterator[int]:
+    """The sizes of the distinct groups."""
+    known = (rank.queues.communicators for rank in snapshot.ranks if rank.queues)
+    every = [one for some in known for one in some or ()]
+    texts = {one.members or "" for one in every} | {one.remote_members or "" for one in every}
+    lone = set(filter(_ONE_RANK.fullmatch, texts))  # every rank has an MPI_COMM_SELF
+    yield len(lone)
+    for text in texts - lone:
+        try:
+            found = spans(text)
+        except ValueError:
+            raise Malformed(f"{text[:40]!r} is not a list of ranks") from None
+        if any(span.stop > format.MOST_RANKS for span in found):
+            raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
+        yield sum(map(len, found))
+
 
 _HEAD = 4096
 _DECLARED = re.compile(
-    rf'\s*{{\s*"format":\s*"{form.FORMAT}"'
+    rf'\s*{{\s*"format":\s*"{format.FORMAT}"'
     r'(?:,\s*"schema":\s*([0-9]{1,18}),\s*"rank_count":\s*([0-9]{1,18}))?'
 )
 _LARGEST_NUMBER = 1 << 64
@@ -26,20 +83,20 @@ _FROM_SAVE = "give a file that padbpy --save wrote"
 
 
 def load(path: str) -> Saved:
-    return parse(source.read(path), source.name_of(path))
+    return parse(files.read(path), files.name_of(path))
 
 
 def is_meant_as_one(data: bytes) -> bool:
     """As against RANK:line text."""
-    return source.is_compressed(data) or source.text_of(data[:_HEAD]).lstrip()[:1] in ("{", "[")
+    return files.is_compressed(data) or files.text_of(data[:_HEAD]).lstrip()[:1] in ("{", "[")
 
 
 def parse(data: bytes, name: str) -> Saved:
     """Raises `BadSnapshot`."""
     try:
-        document = _json(source.expanded(data, name) if source.is_compressed(data) else data, name)
+        document = _json(files.expanded(data, name) if files.is_compressed(data) else data, name)
         return _saved(document, name)
-    except sense.TooMany as error:
+    except TooMany as error:
         _too_many(name, str(error))
     except Malformed as error:
         raise BadSnapshot(f"{name} is a damaged snapshot: {error}", remedy=AGAIN) from None
@@ -51,24 +108,24 @@ def parse(data: bytes, name: str) -> Saved:
 
 
 def _json(data: bytes, name: str) -> Any:
-    head = source.text_of(data[:_HEAD])
+    head = files.text_of(data[:_HEAD])
     if head.lstrip()[:1] not in ("{", "["):
         what = "is not a padbpy snapshot: it does not begin as JSON" if data else "is empty"
         raise BadSnapshot(f"{name} {what}", remedy=_FROM_SAVE)
     declared = _DECLARED.match(head)
     if declared and declared[1]:
         _check_head(int(declared[1]), int(declared[2]), name)
-    roomy = len(data) > 2 * form.MOST_CONTAINERS  # each takes two bytes
-    if roomy and data.count(b"[") + data.count(b"{") > form.MOST_CONTAINERS:
-        _too_many(name, f"more than {form.MOST_CONTAINERS:,} lists and objects")
+    roomy = len(data) > 2 * format.MOST_CONTAINERS  # each takes two bytes
+    if roomy and data.count(b"[") + data.count(b"{") > format.MOST_CONTAINERS:
+        _too_many(name, f"more than {format.MOST_CONTAINERS:,} lists and objects")
     # Checking every integer would double the time, and is needed only if some may be long.
     integer = _integer if b"0" * 19 in data.translate(_DIGITS) else int
-    text = source.text_of(data)
+    text = files.text_of(data)
     try:
         return json.loads(text, parse_int=integer, parse_float=_real, parse_constant=_real)
     except json.JSONDecodeError as error:
         _unreadable(
-            error, name, ours=bool(declared) or f'{{"format": "{form.FORMAT}"'.startswith(head)
+            error, name, ours=bool(declared) or f'{{"format": "{format.FORMAT}"'.startswith(head)
         )
 
 
@@ -100,7 +157,7 @@ def _unreadable(error: json.JSONDecodeError, name: str, *, ours: bool) -> NoRetu
 def _saved(document: Any, name: str) -> Saved:
     if _is_too_deep(document):
         _too_deep(name)
-    if type(document) is not dict or document.pop("format", None) != form.FORMAT:
+    if type(document) is not dict or document.pop("format", None) != format.FORMAT:
         _foreign(document, name)
     schema, count = document.pop("schema", None), document.pop("rank_count", None)
     if type(schema) is int:
@@ -110,11 +167,11 @@ def _saved(document: Any, name: str) -> Saved:
     _check_head(schema, count, name)
     if schema == 1:
         _from_version_1(document)
-    if document.pop("columns", None) != form.COLUMNS:
+    if document.pop("columns", None) != format.COLUMNS:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
     saved = unpack(Saved, document)
-    sense.check(saved)
+    check(saved)
     if (listed := sum(len(one.ranks) for one in saved.snapshots())) != count:
         raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
@@ -126,19 +183,19 @@ def _from_version_1(document: dict[str, Any]) -> None:
         document["columns"]["Activity"].append("waker")
         for snapshot in (one for report in document["reports"] for one in report["snapshots"]):
             for row in snapshot["ranks"]:
-                if row[form.ACTIVITY] is not None:
-                    row[form.ACTIVITY].append(None)
+                if row[format.ACTIVITY] is not None:
+                    row[format.ACTIVITY].append(None)
 
 
 def _check_head(schema: int, ranks: int, name: str) -> None:
-    if schema > form.SCHEMA:
+    if schema > format.SCHEMA:
         raise BadSnapshot(
             f"{name} was saved by a newer padbpy: its format is version {schema}, "
-            f"and this one reads up to version {form.SCHEMA}",
+            f"and this one reads up to version {format.SCHEMA}",
             remedy="upgrade padbpy",
         )
-    if ranks > form.MOST_RANKS:
-        _too_many(name, f"more than {form.MOST_RANKS:,} ranks")
+    if ranks > format.MOST_RANKS:
+        _too_many(name, f"more than {format.MOST_RANKS:,} ranks")
 
 
 def _share_stacks(document: dict[str, Any]) -> None:
@@ -148,12 +205,12 @@ def _share_stacks(document: dict[str, Any]) -> None:
         stacks = {n: tuple(unpack(Frame, one) for one in stack) for n, stack in enumerate(listed)}
         reports = document["reports"]
         ranks = [one["ranks"] for report in reports for one in report["snapshots"]]
-        if sum(map(len, ranks)) > form.MOST_RANKS:
-            raise sense.TooMany(f"more than {form.MOST_RANKS:,} ranks")
+        if sum(map(len, ranks)) > format.MOST_RANKS:
+            raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
         for row in (row for rows in ranks for row in rows):
-            for thread in row[form.THREADS] or ():
-                if thread[form.FRAMES] is not None:
-                    thread[form.FRAMES] = stacks[thread[form.FRAMES]]
+            for thread in row[format.THREADS] or ():
+                if thread[format.FRAMES] is not None:
+                    thread[format.FRAMES] = stacks[thread[format.FRAMES]]
     except (KeyError, IndexError, TypeError) as error:
         lacking = f" (no {reprlib.repr(error.args[0])})" if isinstance(error, KeyError) else ""
         raise Malformed(f"its reports and stacks do not fit together{lacking}") from None
@@ -162,7 +219,7 @@ def _share_stacks(document: dict[str, Any]) -> None:
 def _is_too_deep(document: Any) -> bool:
     """Only a sample of a long list is looked at: the types of the rest bound their depth."""
     level = [document]
-    for _ in range(form.MOST_NESTING + 1):
+    for _ in range(format.MOST_NESTING + 1):
         inner = (
             one.values() if type(one) is dict else one[:100]
             for one in level[:10_000]
@@ -185,7 +242,7 @@ def _foreign(document: Any, name: str) -> NoReturn:
 
 def _too_deep(name: str) -> NoReturn:
     raise BadSnapshot(
-        f"{name} is nested too deeply: the limit is {form.MOST_NESTING} levels", remedy=_FROM_SAVE
+        f"{name} is nested too deeply: the limit is {format.MOST_NESTING} levels", remedy=_FROM_SAVE
     ) from None
 
 

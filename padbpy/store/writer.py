@@ -8,11 +8,11 @@ from datetime import datetime, timezone
 from typing import Any
 
 from padbpy import __version__
-from padbpy.model.codec import encode, pack
 from padbpy.model.saved import Saved, Shown
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.store import atomic, form
+from padbpy.protocol.codec import encode, pack
+from padbpy.store import files, format
 
 _RANKS_A_CHUNK = 500
 _text = json.JSONEncoder(separators=(",", ":")).encode
@@ -24,15 +24,15 @@ def begin(shown: Shown) -> Saved:
 
 
 def save(saved: Saved, path: str) -> None:
-    atomic.write(path, chunks(saved))
+    files.write(path, chunks(saved))
 
 
 def chunks(saved: Saved) -> Iterator[str]:
     """In pieces, since the text of a large job should never be whole in memory."""
     count = sum(len(snapshot.ranks) for snapshot in saved.snapshots())
     # These come first, so that a reader can refuse the file from its first bytes.
-    head = {"format": form.FORMAT, "schema": form.SCHEMA, "rank_count": count}
-    head.update(encode(saved, omit=("reports",)), columns=form.COLUMNS)
+    head = {"format": format.FORMAT, "schema": format.SCHEMA, "rank_count": count}
+    head.update(encode(saved, omit=("reports",)), columns=format.COLUMNS)
     yield json.dumps(head)[:-1] + ',\n"reports": ['
     stacks = _Stacks()
     for index, report in enumerate(saved.reports):
@@ -72,12 +72,12 @@ def _snapshot(snapshot: Snapshot, stacks: _Stacks) -> Iterator[str]:
 def _rank(rank: Rank, stacks: _Stacks) -> list[Any]:
     row = _row(rank, "Rank", "threads")
     if rank.threads is not None:
-        row[form.THREADS] = [_row(thread, "Thread", "frames") for thread in rank.threads]
-        for cells, thread in zip(row[form.THREADS], rank.threads):
-            cells[form.FRAMES] = stacks.number(thread.frames)
+        row[format.THREADS] = [_row(thread, "Thread", "frames") for thread in rank.threads]
+        for cells, thread in zip(row[format.THREADS], rank.threads):
+            cells[format.FRAMES] = stacks.number(thread.frames)
     return row
 
 
 def _row(item: Rank | Thread, kind: str, blank: str) -> list[Any]:
-    values = [None if name == blank else getattr(item, name) for name in form.COLUMNS[kind]]
+    values = [None if name == blank else getattr(item, name) for name in format.COLUMNS[kind]]
     return list(pack(tuple(values)))

@@ -10,22 +10,23 @@ import zlib
 from argparse import Namespace
 
 from padbpy import hostlist
-from padbpy.analysis.compare import compare
 from padbpy.cli import replay
-from padbpy.cli.keeper import Keeper
+from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import parse
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
-from padbpy.html.page import render
+from padbpy.features.compare import view
+from padbpy.features.compare.moves import compare
 from padbpy.launch.link import body_of
-from padbpy.model import protocol, wire
-from padbpy.model.codec import Malformed, pack
-from padbpy.model.commands import NodeCommands
-from padbpy.model.probes import Probed, Probes
+from padbpy.model.probes import Probed
 from padbpy.model.stack import Frame
-from padbpy.model.usage import Measured
+from padbpy.page.document import render
+from padbpy.protocol import requests
+from padbpy.protocol.codec import Malformed, pack
+from padbpy.protocol.framing import Reassembler, lines, sender_of
+from padbpy.protocol.reports import Measured, NodeCommands
+from padbpy.protocol.requests import Probes
 from padbpy.store import reader
-from padbpy.views import compare as comparison
 from tests.support import ROOT
 
 SAMPLES = [path.read_bytes() for path in sorted(ROOT.glob("tests/samples/snapshots/*.json"))]
@@ -35,7 +36,13 @@ VALUES = [None, 0, 1, -1, 2, 7, 99, 5000, 1 << 40, 1 << 63, -(1 << 63), 0.0, 1e-
 VALUES += [True, False, [], {}, "", "any", "0-3", "3,3,1", "9-1", "0-999999999999", "\udc80\x1b["]
 VALUES += ["MPI_Recv", "MPI_Finalize", "MPI_Barrier", "MPI_Waitall", "stopped", "polling", "moved"]
 ANSWERS = (
-    *(protocol.Greeting, protocol.Survey, protocol.Inspection, protocol.Activities, protocol.Depth),
+    *(
+        requests.Greeting,
+        requests.Survey,
+        requests.Inspection,
+        requests.Activities,
+        requests.Variables,
+    ),
     *(Probes, NodeCommands, Measured),
 )
 
@@ -47,14 +54,14 @@ def snapshot_bytes(data, choice=0):
         return
     for flags in (ARGUMENTS[0], ARGUMENTS[choice % len(ARGUMENTS)]):
         arguments = Namespace(**flags)
-        keeper = Keeper(arguments, Settings(redact=choice % 7 == 6))
+        keeper = OutputGate(arguments, Settings(redact=choice % 7 == 6))
         out, err = contextlib.redirect_stdout(_sink()), contextlib.redirect_stderr(_sink())
         with out, err, contextlib.suppress(PadbError):
             replay.show(saved, "fuzzed", arguments, keeper)
     with contextlib.suppress(PadbError), replay.trusting("fuzzed"):
         if drawn := [one for one in saved.snapshots() if one.ranks]:
             render(drawn, Settings())
-            list(comparison.lines(compare(drawn[0], drawn[-1])))
+            list(view.lines(compare(drawn[0], drawn[-1])))
 
 
 def snapshot(data):
@@ -94,10 +101,10 @@ def framing(data):
     """As lines from an agent, and as the content of a sound frame."""
     framed = b"@padbpy 0123456789ab . %s @" % base64.b64encode(zlib.compress(data))
     for stream in (data, framed):
-        assembler = wire.Reassembler()
+        assembler = Reassembler()
         for line in stream.split(b"\n"):
             with contextlib.suppress(Malformed):
-                if wire.sender_of(line) and (content := assembler.feed(line)) is not None:
+                if sender_of(line) and (content := assembler.feed(line)) is not None:
                     for kind in ANSWERS:
                         assert isinstance(
                             body_of(kind, json.loads(json.dumps(content))), (kind, str)
@@ -117,10 +124,10 @@ def _places(value):
 
 
 def _frames():
-    inspection = protocol.Inspection(frames=(Frame("main", "a.c", 3, "a"),))
-    for answer in (protocol.Greeting("m"), inspection, Probes((Probed(1, (1, 2)),))):
+    inspection = requests.Inspection(frames=(Frame("main", "a.c", 3, "a"),))
+    for answer in (requests.Greeting("m"), inspection, Probes((Probed(1, (1, 2)),))):
         message = {"body": pack(answer), "host": random.Random(1).randbytes(900).hex()}
-        yield b"banner\n" + b"".join(wire.lines("0123456789ab", message))
+        yield b"banner\n" + b"".join(lines("0123456789ab", message))
         yield json.dumps({"body": pack(answer)}).encode()
 
 

@@ -2,7 +2,7 @@
 
 import struct
 
-from padbpy.agent.memory import PAGE, Memory
+from padbpy.agent.capture.memory import PAGE, Memory
 
 
 def damaged(target, memory, changes):

@@ -9,15 +9,15 @@ from dataclasses import asdict
 
 import pytest
 
-from padbpy.agent import hold
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.examine import examine, read_running
-from padbpy.agent.images import Images
+from padbpy.agent.capture import hold
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
+from padbpy.agent.inspect.examine import examine, read_running
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
-from padbpy.agent.target import Target
-from padbpy.model.calls import MpiCall
+from padbpy.model.queues import MpiCall
 from tests.command import padbpy
 from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
 from tests.live import mpich_builds

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from padbpy.check.nodes import equipment
-from padbpy.model.equipment import Equipment
+from padbpy.cli.check.checks import equipment
+from padbpy.protocol.requests import Capabilities
 from tests.command import padbpy
 from tests.jobs import build, running
 
@@ -46,7 +46,7 @@ def test_a_process_that_is_not_dumpable_fails_it():
     [(0, False, "ok"), (1, False, "failed"), (2, True, "limited"), (3, True, "failed")],
 )
 def test_yama(yama, root, status):
-    has = Equipment("3.9.0", False, (), None, True, "gdb", None, yama, root, None)
+    has = Capabilities("3.9.0", False, (), None, True, "gdb", None, yama, root, None)
     (check,) = (one for one in equipment(has) if one.name == "ptrace")
     assert check.status == status
     assert status == "ok" or "ptrace_scope = 0" in check.remedy

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from padbpy.agent import perf
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.examine import examine
-from padbpy.agent.hold import hold
-from padbpy.agent.images import Images
-from padbpy.agent.safety import History
+from padbpy.agent.capture import passive
+from padbpy.agent.capture.hold import hold
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.safety import History
+from padbpy.agent.capture.target import Target
+from padbpy.agent.inspect.examine import examine
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
-from padbpy.agent.target import Target
 from tests.command import Result, frame_of, functions, only_rank, padbpy, padbpy_argv, values_of
 from tests.jobs import build, require_root, running
 from tests.live.killing import VICTIMS, await_recovery, catch_holding, kill_while_held, watching
@@ -35,7 +35,7 @@ def no_perf(monkeypatch):
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr(perf, "Sampler", refuse)
+    monkeypatch.setattr(passive, "Sampler", refuse)
 
 
 @pytest.mark.parametrize("unwinder", ["auto", "gdb-attach"])

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from padbpy.agent import describe, procfs, signalling
-from padbpy.model.probes import Describe
-from padbpy.model.protocol import machine_id
-from padbpy.model.signals import Signal
+from padbpy.agent.linux import procfs
+from padbpy.agent.probes import describe
+from padbpy.protocol.requests import Describe, Signal, machine_id
 from tests.command import PADBPY, Result, only_rank, padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, build, mpi_job, require_root, running
 from tests.live.background import background
@@ -187,7 +186,7 @@ def test_kill_never_takes_every_process_for_a_job():
 def test_a_reused_pid_is_neither_signalled_nor_described(single):
     pid = int(single.id)
     earlier = {pid: procfs.stat(pid).started - 1}
-    assert signalling.answer(Signal({machine_id(): (pid,)}, signal.SIGKILL), earlier).sent == ()
+    assert describe.answer(Signal({machine_id(): (pid,)}, signal.SIGKILL), earlier).sent == ()
     assert describe.describe(Describe(), earlier, float("inf")).ranks[0].gone
     assert runs_untraced(pid)
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from padbpy.config import Settings
-from padbpy.html.page import render
+from padbpy.config.settings import Settings
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.page.document import render
 from tests.browser import chromium, opened
 from tests.command import padbpy
 from tests.hangs.cases import SHORT_WINDOW

@@ -10,14 +10,15 @@ import sys
 import psutil
 import pytest
 
-from padbpy.agent import hold, python
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.examine import examine
-from padbpy.agent.images import Images
-from padbpy.agent.polling.loops import Loop, native_loop, python_loop
+from padbpy.agent.capture import hold
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
+from padbpy.agent.inspect.examine import examine
+from padbpy.agent.mpi.polling.loops import Loop, native_loop, python_loop
+from padbpy.agent.stacks import python
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
-from padbpy.agent.target import Target
 from padbpy.model.stack import Frame
 from tests.jobs import MPICH, OPEN_MPI, build, running
 from tests.support import PROGRAMS, require, wait_for

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from padbpy.agent.images import Images
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.memory import Memory
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
-from padbpy.model.codec import pack, unpack
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from padbpy.protocol.codec import pack, unpack
 from tests.jobs import OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
 from tests.support import PROGRAMS, runs_untraced, wait_for
 
@@ -136,9 +136,9 @@ class TestKnownOperations:
     def test_stock_builds_import_nothing_heavy(self, known):
         script = (
             "import sys\n"
-            "from padbpy.agent.images import Images\n"
+            "from padbpy.agent.capture.images import Images\n"
             "from padbpy.agent.mpi.readers import QueueReaders\n"
-            "from padbpy.agent.target import Target\n"
+            "from padbpy.agent.capture.target import Target\n"
             f"target = Target({known.pids[0]}, Images())\n"
             "assert QueueReaders().read(target, target.memory()).communicators\n"
             "assert not {'elftools', 'subprocess', 'tempfile'} & sys.modules.keys()\n"

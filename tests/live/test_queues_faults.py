@@ -8,17 +8,16 @@ import signal
 
 import pytest
 
-from padbpy.agent.images import Images
-from padbpy.agent.memory import PAGE, Memory
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.memory import PAGE, Memory
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.findings import Findings
-from padbpy.agent.mpi.openmpi import matching, sources
+from padbpy.agent.mpi.openmpi import library, ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, label
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects
-from padbpy.agent.mpi.openmpi.pools import REQUEST, Pool
-from padbpy.agent.mpi.openmpi.requests import SEND_CLASS
+from padbpy.agent.mpi.openmpi.requests import REQUEST, SEND_CLASS, Pool
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
 from padbpy.model.queues import Queues
 from tests.jobs import OPEN_MPI, build, mpi_job
 from tests.live.damage import damaged
@@ -62,7 +61,7 @@ class Insides:
         self.target.close()
 
     def peer(self, name, rank):
-        peers = matching.peers(self.objects, self.communicators)
+        peers = ob1.peers(self.objects, self.communicators)
         return next(peer for peer in peers if (peer.comm.name, peer.rank) == (name, rank))
 
     def items(self, address):
@@ -207,7 +206,7 @@ def test_a_layout_with_the_right_sizes_and_its_fields_astray(rank, monkeypatch):
             name: [offset + 8 * name.startswith(f"{struct_name}."), width]
             for name, (offset, width) in layout.places.items()
         }
-        monkeypatch.setattr(sources, "choose", lambda *_, m=moved: type(layout)(layout.sizes, m))
+        monkeypatch.setattr(library, "choose", lambda *_, m=moved: type(layout)(layout.sizes, m))
         queues = read(rank.target.pid)
         assert (queues.receives, queues.sends) == (None, None)
 
@@ -222,11 +221,11 @@ def pid():
 class TestWithoutTheTable:
     def test_the_headers_serve(self, pid, monkeypatch):
         expected = read(pid)
-        monkeypatch.setattr(sources, "known_builds", list)
+        monkeypatch.setattr(library, "known_builds", list)
         assert read(pid) == expected
 
     def test_with_no_compiler_either(self, pid, monkeypatch):
-        monkeypatch.setattr(sources, "known_builds", list)
+        monkeypatch.setattr(library, "known_builds", list)
         monkeypatch.setenv("PATH", "/nonexistent")
         queues = read(pid)
         assert queues.communicators is None
@@ -234,10 +233,10 @@ class TestWithoutTheTable:
 
     def test_nothing_is_imported_after_preload(self, pid):
         script = (
-            "from padbpy.agent.images import Images\n"
+            "from padbpy.agent.capture.images import Images\n"
             "from padbpy.agent.mpi.openmpi import layout\n"
             "from padbpy.agent.mpi.readers import QueueReaders\n"
-            "from padbpy.agent.target import Target\n"
+            "from padbpy.agent.capture.target import Target\n"
             "readers = QueueReaders()\n"
             "readers.preload()\n"
             "sys.meta_path.clear()\n"

@@ -7,10 +7,10 @@ from collections import Counter
 
 import pytest
 
-from padbpy.agent.images import Images
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.memory import Memory
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
 from padbpy.model.queues import Communicator, Queues
 from padbpy.model.ranges import fold
 from tests.command import padbpy

@@ -5,15 +5,14 @@ import random
 
 import pytest
 
-from padbpy.agent.images import Images
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.findings import Findings
 from padbpy.agent.mpi.mpich import library, ucx
 from padbpy.agent.mpi.mpich.communicators import Communicators
-from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library
-from padbpy.agent.mpi.mpich.pools import Pool
+from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
 from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
 from tests.jobs import MPICH
 from tests.live.damage import damaged
 from tests.live.mpich_builds import ONE_NODE, wheel

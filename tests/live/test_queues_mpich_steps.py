@@ -6,11 +6,10 @@ from collections import Counter
 
 import pytest
 
-from padbpy.agent.images import Images
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
-from padbpy.model.calls import Awaited
-from padbpy.model.queues import Communicator, Message, Queues
+from padbpy.model.queues import Awaited, Communicator, Message, Queues
 from tests.jobs import MPICH, build, mpi_job, running
 from tests.live.mpich_builds import APART, ONE_NODE, wheel
 from tests.live.test_queues import WORLD, read, settled

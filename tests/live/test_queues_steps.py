@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from padbpy.agent.images import Images
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
 from padbpy.model.queues import Queues
 from tests.jobs import OPEN_MPI, build, mpi_job
 from tests.live.test_queues import BUILDS, NOTHING, OB1, WORLD, brief, own, read

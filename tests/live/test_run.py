@@ -11,9 +11,9 @@ import termios
 import psutil
 import pytest
 
-from padbpy.agent import procfs, signalling
-from padbpy.model.protocol import machine_id
-from padbpy.model.signals import Signal
+from padbpy.agent.linux import procfs
+from padbpy.agent.probes import describe
+from padbpy.protocol.requests import Signal, machine_id
 from tests.command import padbpy, padbpy_argv
 from tests.hangs.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
 from tests.jobs import MPICH, OPEN_MPI, build, running
@@ -266,5 +266,5 @@ def test_a_process_that_has_taken_a_ranks_pid_is_not_signalled():
     with running(["sh", "-c", "echo ready 0 $$; exec sleep 300"]) as other:
         pid = other.pids[0]
         request = Signal({machine_id(): (pid,)}, signal.SIGKILL)
-        assert signalling.answer(request, {pid: procfs.stat(pid).started - 1}).sent == ()
+        assert describe.answer(request, {pid: procfs.stat(pid).started - 1}).sent == ()
         assert runs_untraced(pid)

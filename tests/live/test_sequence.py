@@ -8,9 +8,9 @@ import sys
 import psutil
 import pytest
 
-from padbpy.agent.images import Images
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.target import Target
 from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, Mpi, build, mpi_job
 from tests.live.mpich_builds import APART, ONE_NODE, wheel
 from tests.support import require_command, wait_for

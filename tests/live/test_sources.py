@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from padbpy.agent.excerpts import cut
-from padbpy.collect.collect import Wants
+from padbpy.agent.inspect.sources import cut
+from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy_plugins.local import Local
 from tests.jobs import require_root, running
 from tests.live.subjects import NOBODY, await_sleep
@@ -29,7 +29,7 @@ def look(job, sources=True, **settings):
     await_sleep(job.id)
     settings = Settings(**settings)
     manager = Local(settings)
-    (snapshot,) = collect(manager.job(job.id), manager, settings, Wants(True, sources=sources))
+    (snapshot,) = collect(manager.job(job.id), manager, settings, Parts(True, sources=sources))
     assert snapshot.ranks[0].threads and not snapshot.missing
     return snapshot
 

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from padbpy.agent import procfs, safety
+from padbpy.agent.capture import safety
+from padbpy.agent.linux import procfs
 from tests.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
 from tests.jobs import MPICH, OPEN_MPI, build, mpi_job, running
 from tests.live import undisturbed

@@ -8,12 +8,12 @@ from collections import Counter
 import psutil
 import pytest
 
-from padbpy.agent import procfs
+from padbpy.agent.linux import procfs
 from padbpy.cli import watch
-from padbpy.cli.managers import Managers
-from padbpy.collect.collect import Wants
+from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
+from padbpy.managers import Managers
 from padbpy.model.snapshot import Rank
 from tests.command import padbpy, pids_of
 from tests.jobs import OPEN_MPI, build, mpi_job, ready_pids, require_root, running
@@ -143,7 +143,7 @@ def test_only_ranks_are_signalled():
     with running(sleeper) as job, running(sleeper) as bystander:
         manager, found = Managers(settings).find(job.id)
         with Session(found, manager, settings) as session:
-            (rank,) = session.look(Wants(stacks=True))[0].ranks
+            (rank,) = session.look(Parts(stacks=True))[0].ranks
             session.keep_alive()
             both = [rank, Rank(1, rank.host, bystander.pids[0], None)]
             assert session.signal(both, signal.SIGKILL)[rank.host].sent == (rank.pid,)

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.collect.account import ask
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UnknownJob
-from padbpy.views import account as view
-from padbpy_plugins import pbs_end_record, pbs_values
-from padbpy_plugins.pbs import Pbs
+from padbpy.features.usage import finished
+from padbpy.features.usage.finished import ask
+from padbpy_plugins.pbs import account, records
+from padbpy_plugins.pbs.manager import Pbs
 from tests.samples.standin import StandIns
 
 GB = 1 << 30
@@ -71,20 +71,20 @@ def usage(job_id="77", logs=""):
 
 def test_readers():
     sizes = {"812344kb": 812344 << 10, "2GB": 2 * GB, "10mw": 80 << 20, "7": 7, "x": None}
-    assert {text: pbs_values.size(text) for text in sizes} == sizes
+    assert {text: records.size(text) for text in sizes} == sizes
     durations = {"100:02:03": 360123, "5400": 5400, "01:02.5": 62, "--": None}
-    assert {text: pbs_values.seconds(text) for text in durations} == durations
+    assert {text: records.seconds(text) for text in durations} == durations
 
 
 @given(st.text("0123456789:.-kgbw٣ "))
 def test_readers_take_any_text(text):
-    assert (pbs_values.size(text) or 0) >= 0 <= (pbs_values.seconds(text) or 0)
+    assert (records.size(text) or 0) >= 0 <= (records.seconds(text) or 0)
 
 
 def test_the_history_of_pbs_pro(qstat):
     qstat.answer("qstat", stderr="qstat: 77.head Job has finished, use -x or -H\n", status=35)
     qstat.answer("qstat", PRO, when="-x*")
-    keys = view.keys(usage())
+    keys = finished.keys(usage())
     assert (keys["cpu_efficiency"], keys["memory_efficiency"]) == (0.5, 0.125)
     flags = "-l select=1:ncpus=5:mem=2600mb:ngpus=1 -l walltime=01:30:00"
     assert keys["advice"][-1]["text"].endswith(flags)
@@ -92,7 +92,11 @@ def test_the_history_of_pbs_pro(qstat):
 
 def test_a_completed_job_of_torque(qstat):
     qstat.answer("qstat", TORQUE)
-    assert view.keys(usage()) == {"cpu_efficiency": 0.9375, "memory_efficiency": 0.5, "advice": []}
+    assert finished.keys(usage()) == {
+        "cpu_efficiency": 0.9375,
+        "memory_efficiency": 0.5,
+        "advice": [],
+    }
     assert not any("-x" in call for call in qstat.calls)
 
 
@@ -115,7 +119,7 @@ def test_endings(qstat, text, status, ending):
 
 def test_a_job_deleted_in_the_queue(qstat):
     qstat.answer("qstat", "Job Id: 77.head\n    job_state = C\n    Resource_List.ncpus = 4\n")
-    assert "never started" in "".join(view.lines(usage()))
+    assert "never started" in "".join(finished.lines(usage()))
 
 
 def test_a_forgotten_job_is_in_the_accounting_log(logs):
@@ -128,7 +132,10 @@ def test_a_forgotten_job_is_in_the_accounting_log(logs):
     seen = usage(logs=logs)
     assert (seen.job.id, seen.job.owner, seen.job.hosts) == ("77.head", "ada", ("n1",))
     assert (seen.account.exit_status, seen.account.ending) == (2, "failed")
-    assert (view.keys(seen)["cpu_efficiency"], view.keys(seen)["memory_efficiency"]) == (0.75, 0.5)
+    assert (finished.keys(seen)["cpu_efficiency"], finished.keys(seen)["memory_efficiency"]) == (
+        0.75,
+        0.5,
+    )
     for other in ("7", "77.elsewhere"):
         with pytest.raises(UnknownJob):
             usage(other, logs)
@@ -139,7 +146,7 @@ def test_figures_that_are_not_credible_give_no_advice(logs):
         "08/31/2019 10:26:46;0010;PBS_Server;Job;77.head;Exit_status=0 resources_used.cput=00:00:00"
         " resources_used.mem=0kb resources_used.walltime=21:01:22\n"
     )
-    keys = view.keys(usage(logs=logs))
+    keys = finished.keys(usage(logs=logs))
     assert (keys["cpu_efficiency"], keys["memory_efficiency"]) == (None, None)
     assert [one["kind"] for one in keys["advice"]] == ["not_credible"]
 
@@ -147,9 +154,9 @@ def test_figures_that_are_not_credible_give_no_advice(logs):
 def test_logs_that_were_not_named_get_only_a_glance(logs, monkeypatch):
     (logs.parent / "server_priv/accounting/20190304").write_text(END.format("77.head", 0))
     monkeypatch.setenv("PBS_HOME", str(logs.parent))
-    monkeypatch.setattr(pbs_end_record, "GLANCE_SECONDS", 60)
+    monkeypatch.setattr(account, "GLANCE_SECONDS", 60)
     assert usage().account.source == "the accounting log"
-    monkeypatch.setattr(pbs_end_record, "GLANCE_SECONDS", -1)
+    monkeypatch.setattr(account, "GLANCE_SECONDS", -1)
     with pytest.raises(UnknownJob):
         usage()
 

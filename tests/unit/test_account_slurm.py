@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.collect.account import ask
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError
+from padbpy.features.usage import finished
+from padbpy.features.usage.finished import ask
 from padbpy.rmgr import Output
-from padbpy.views import account as view
-from padbpy_plugins import slurm_account, slurm_job_list, slurm_sacct
-from padbpy_plugins.slurm import Slurm
+from padbpy_plugins.slurm import account, job_list, sacct
+from padbpy_plugins.slurm.manager import Slurm
 from tests.samples.standin import StandIns
 
 MB, GB = 1 << 20, 1 << 30
@@ -81,26 +81,26 @@ def sacct_on_path(tmp_path_factory):
 
 
 def advice(*table):
-    return {one["kind"]: one["text"] for one in view.keys(Recorded(table).usage())["advice"]}
+    return {one["kind"]: one["text"] for one in finished.keys(Recorded(table).usage())["advice"]}
 
 
 @given(st.lists(st.tuples(st.text("|\n\r7 a"), st.text("|\n\r7 a")), max_size=4))
 def test_no_text_can_forge_a_row(texts):
     table = [{"JobID": "7", "JobName": name, "Comment": comment} for name, comment in texts]
-    assert slurm_sacct.rows(Recorded(table), ["JobName", "Comment"]) == table
+    assert sacct.rows(Recorded(table), ["JobName", "Comment"]) == table
 
 
 @given(st.text("0123456789:-.KMGTn٣ "))
 def test_readers_take_any_text(text):
-    for read in (slurm_sacct.seconds, slurm_sacct.size, slurm_sacct.epoch):
+    for read in (sacct.seconds, sacct.size, sacct.epoch):
         assert (read(text) or 0) >= 0
 
 
 def test_readers():
     durations = {"1-02:03:04": 93784, "03:04.500": 184.5, "UNLIMITED": None, "": None}
-    assert {text: slurm_sacct.exact_seconds(text) for text in durations} == durations
+    assert {text: sacct.exact_seconds(text) for text in durations} == durations
     sizes = {"1.50G": 1536 * MB, "12K": 12288, "100": 100, "16?": None}
-    assert {text: slurm_sacct.size(text) for text in sizes} == sizes
+    assert {text: sacct.size(text) for text in sizes} == sizes
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_readers():
 def test_without_sacct_scontrol_still_answers(refusal, said):
     slurm = Recorded(refusal=refusal)
     with pytest.raises(SchedulerError, match=said):
-        slurm_sacct.rows(slurm, ["State"])
+        sacct.rows(slurm, ["State"])
     seen = slurm.usage()
     assert said in seen.notes[0].text
     assert seen.missing
@@ -124,7 +124,7 @@ def test_without_sacct_scontrol_still_answers(refusal, said):
 
 def test_efficiencies_are_those_of_seff():
     batch = step("batch", NTasks="1", TotalCPU="06:00.000", MaxRSS="5M", TRESUsageInTot="mem=5M")
-    keys = view.keys(Recorded([JOB, batch, step()]).usage())
+    keys = finished.keys(Recorded([JOB, batch, step()]).usage())
     assert keys == {"cpu_efficiency": 0.95, "memory_efficiency": 0.625, "advice": []}
 
 
@@ -142,7 +142,7 @@ def test_a_requeued_job_shows_its_last_run():
 
 
 def test_a_record_that_lags_is_waited_for(monkeypatch):
-    monkeypatch.setattr(slurm_account.time, "sleep", lambda _: None)
+    monkeypatch.setattr(account.time, "sleep", lambda _: None)
     tables = [], [{**JOB, "State": "RUNNING"}], [JOB], [JOB, step(State="RUNNING")], [JOB, step()]
     assert Recorded(*tables, ended=time.time()).usage().account.cpu_seconds == 27000
 
@@ -160,7 +160,7 @@ def test_a_record_that_lags_is_waited_for(monkeypatch):
 def test_an_incomplete_record_gives_no_efficiency(table):
     seen = Recorded(table).usage()
     assert seen.missing
-    assert view.keys(seen) == {"cpu_efficiency": None, "memory_efficiency": None, "advice": []}
+    assert finished.keys(seen) == {"cpu_efficiency": None, "memory_efficiency": None, "advice": []}
 
 
 def test_too_much_of_everything():
@@ -196,7 +196,7 @@ def test_a_job_that_was_cut_short_is_not_told_to_ask_for_less():
     used = step(TotalCPU="01:00.0", MaxRSS="1M", TRESUsageInTot="")
     seen = Recorded([{**JOB, "State": "CANCELLED by 5", "Timelimit": "9-00:00:00"}, used]).usage()
     assert (seen.account.state, seen.account.exit_status) == ("CANCELLED", None)
-    assert [one["kind"] for one in view.keys(seen)["advice"]] == ["idle_cores"]
+    assert [one["kind"] for one in finished.keys(seen)["advice"]] == ["idle_cores"]
 
 
 def test_a_job_shorter_than_its_samples():
@@ -207,10 +207,10 @@ def test_a_job_shorter_than_its_samples():
 def test_thousands_of_steps_fit_a_screen():
     steps = [step(number) for number in range(3000)] + [step(3000, State="FAILED")]
     seen = Recorded([JOB, *steps]).usage()
-    lines = list(view.lines(seen))
+    lines = list(finished.lines(seen))
     assert len(lines) < 24
     assert any(line.startswith("7.3000") for line in lines)
-    json.dumps(view.keys(seen))
+    json.dumps(finished.keys(seen))
 
 
 LOOK = {"JobName": "padbpy", "NTasks": "1", "TotalCPU": "10:00.0", "MaxRSS": "9M"}
@@ -221,7 +221,7 @@ UNSAMPLED = {"MaxRSS": "0", "TRESUsageInTot": "mem=0"}
 def everywhere(*table):
     """--usage, then the resources of --trace and the row of --jobs."""
     slurm = Recorded(table)
-    (listed,) = slurm_job_list._past(slurm, "ada", 86400)
+    (listed,) = job_list._past(slurm, "ada", 86400)
     return slurm.usage(), slurm.history("7").resources, listed
 
 
@@ -238,10 +238,10 @@ def everywhere(*table):
 def test_part_of_the_memory_is_not_the_peak(used, said):
     seen, traced, listed = everywhere(JOB, SCRIPT, step(**used), step(1, **LOOK, TRESUsageInTot=""))
     assert [one.peak_memory_bytes for one in (seen.account, traced, listed)] == [None] * 3
-    keys = view.keys(seen)
+    keys = finished.keys(seen)
     assert keys["memory_efficiency"] is None
     assert not [one for one in keys["advice"] if one["kind"].startswith("memory_")]
-    assert re.search(f"Memory: +unknown .*{said}", "\n".join(view.lines(seen)))
+    assert re.search(f"Memory: +unknown .*{said}", "\n".join(finished.lines(seen)))
 
 
 def test_padbpy_s_steps_are_left_out():
@@ -249,16 +249,16 @@ def test_padbpy_s_steps_are_left_out():
     seen, traced, listed = everywhere({**JOB, "TotalCPU": "10:00.026"}, SCRIPT, look)
     assert {one.peak_memory_bytes for one in (seen.account, traced, listed)} == {208 << 10}
     assert seen.account.cpu_seconds == traced.cpu_seconds == 0.026
-    assert "out_of_memory" not in str(view.keys(seen))
+    assert "out_of_memory" not in str(finished.keys(seen))
 
 
 def test_a_trifling_step_does_not_hide_the_peak():
     trifle = step(1, **UNSAMPLED, TotalCPU="00:00.020")
     seen = Recorded([JOB, step(), trifle, step("extern", **UNSAMPLED)]).usage()
-    assert view.keys(seen)["memory_efficiency"] == 0.625
+    assert finished.keys(seen)["memory_efficiency"] == 0.625
 
 
 def test_a_step_s_id_is_not_ignored():
     seen = Recorded([JOB, step()]).usage()
-    assert "step 7.0 alone: COMPLETED" in view.with_step(seen, "0").notes[0].text
-    assert "no step 4" in view.with_step(seen, "4").notes[0].text
+    assert "step 7.0 alone: COMPLETED" in finished.with_step(seen, "0").notes[0].text
+    assert "no step 4" in finished.with_step(seen, "4").notes[0].text

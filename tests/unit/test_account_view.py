@@ -3,10 +3,10 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from padbpy.features.usage import finished
 from padbpy.model.accounting import Account, Step
 from padbpy.model.job import Job
 from padbpy.model.snapshot import Snapshot
-from padbpy.views import account as view
 
 WHOLE = st.sampled_from([None, 0, 1, 2, 100, 86400, 1 << 30, 1 << 69, -1, 10**400])
 REAL = st.none() | st.floats() | WHOLE
@@ -30,6 +30,6 @@ ACCOUNTS = st.builds(
 @given(st.none() | ACCOUNTS, st.sampled_from(["slurm", "pbs", "other"]))
 def test_any_saved_figures_can_be_shown(account, rmgr):
     snapshot = Snapshot(Job("7", rmgr, "finished", None, ()), account=account)
-    assert next(view.lines(snapshot)).startswith("Job 7")
-    assert len(list(view.lines(snapshot))) < 40
-    json.dumps(view.keys(snapshot), allow_nan=False)
+    assert next(finished.lines(snapshot)).startswith("Job 7")
+    assert len(list(finished.lines(snapshot))) < 40
+    json.dumps(finished.keys(snapshot), allow_nan=False)

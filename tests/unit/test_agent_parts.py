@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from padbpy.agent import bounded, limits
-from padbpy.agent.stacks.demangle import demangle
+from padbpy.agent.linux import limits, timeout
+from padbpy.agent.ranks.daemons import daemon_hosts
 from padbpy.agent.stacks.frame_pointer import frame_size
-from padbpy.model.daemons import daemon_hosts
+from padbpy.agent.stacks.naming import demangle
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_an_item_that_blocks_costs_only_itself():
     def work(item):
         return never.wait() if item == "stuck" else 1 // item
 
-    results = bounded.each(work, [1, "stuck", 0, 2], patience=0.5, deadline=time.monotonic() + 60)
+    results = timeout.each(work, [1, "stuck", 0, 2], patience=0.5, deadline=time.monotonic() + 60)
     never.set()
-    assert [type(result) for result in results] == [int, bounded.Overdue, ZeroDivisionError, int]
+    assert [type(result) for result in results] == [int, timeout.Overdue, ZeroDivisionError, int]
 
 
 @pytest.mark.parametrize(
@@ -89,9 +89,9 @@ def test_where_daemons_were_started(command, hosts):
     assert daemon_hosts(command.split(), {"SLURM_JOB_NODELIST": "n[1-4]"}) == hosts
 
 
-def test_the_agent_imports_only_the_model_and_privacy():
-    code = "import sys, padbpy.agent.serve, padbpy.agent.inspector, padbpy.agent.gdb.ranks"
+def test_the_agent_imports_only_the_layers_below_it():
+    code = "import sys, padbpy.agent.serve, padbpy.agent.inspect.inspector, padbpy.agent.gdb.ranks"
     code += ", padbpy.agent.mpi.readers; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     ours = {name.split(".")[1] for name in loaded.split() if name.startswith("padbpy.")}
-    assert ours == {"agent", "model", "privacy"}
+    assert ours == {"agent", "model", "privacy", "protocol"}

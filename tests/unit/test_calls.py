@@ -5,19 +5,19 @@ import subprocess
 
 import pytest
 
-from padbpy.agent.calls.code import Code
-from padbpy.agent.calls.details import member
-from padbpy.agent.calls.pending import completed
-from padbpy.agent.calls.signatures import function_of
-from padbpy.agent.calls.x86_flow import flow_from
-from padbpy.agent.elf import ElfFile
+from padbpy.agent.arch.x86_64.flow import flow_from
+from padbpy.agent.capture.elf import ElfFile
+from padbpy.agent.mpi.calls.code import Code
+from padbpy.agent.mpi.calls.details import member
+from padbpy.agent.mpi.calls.finder import completed
+from padbpy.agent.mpi.calls.signatures import function_of
 from padbpy.collect.assemble import facts_of
-from padbpy.model.calls import MpiCall
-from padbpy.model.codec import Malformed
-from padbpy.model.protocol import Inspection
-from padbpy.model.queues import Message, Queues
+from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.snapshot import Rank
-from padbpy.views import calls, queue_records, queues
+from padbpy.protocol.codec import Malformed
+from padbpy.protocol.requests import Inspection
+from padbpy.report import queues
+from padbpy.report.padb.queues import per_rank
 from tests.support import require, require_command
 
 
@@ -135,13 +135,15 @@ def test_the_queues_complete_a_call_only_if_one_request_can_be_its_own():
 
 
 def test_text_leaves_out_what_is_unknown():
-    assert calls.describe(MpiCall.named("MPI_Finalize")) == "in MPI_Finalize"
+    assert queues.describe_call(MpiCall.named("MPI_Finalize")) == "in MPI_Finalize"
     assert (
-        calls.describe(MpiCall("MPI_Bcast", "rows", None, None, 0, 1))
+        queues.describe_call(MpiCall("MPI_Bcast", "rows", None, None, 0, 1))
         == "in MPI_Bcast on rows, root rank 0, 1 byte"
     )
     assert (
-        calls.describe(MpiCall("MPI_Sendrecv", None, "any", "any", None, send_peer=0, send_tag=0))
+        queues.describe_call(
+            MpiCall("MPI_Sendrecv", None, "any", "any", None, send_peer=0, send_tag=0)
+        )
         == "in MPI_Sendrecv, from any rank, any tag, and to rank 0 with tag 0"
     )
 
@@ -150,7 +152,7 @@ def test_the_call_is_shown_though_the_queues_are_unknown():
     call = MpiCall("MPI_Ssend", "rows", 3, 8, None, 4, direction="send")
     rank = Rank(0, "n", 1, None, queues=Queues.unknown("no reader"), mpi_call=call)
     lines = ["in MPI_Ssend on rows, to rank 3, tag 8, 4 bytes", "queues unknown: no reader"]
-    assert queue_records.per_rank(rank) == lines
+    assert per_rank(rank) == lines
     assert [line[8:] for line in queues.summary([rank])] == lines
 
 

@@ -10,16 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.agent.commands import torque
-from padbpy.agent.commands.lines import Lines
+from padbpy.agent.commands import script
+from padbpy.agent.commands.listing import Lines
 from padbpy.agent.commands.syntax import parse
-from padbpy.collect.commands import look, reconciled
 from padbpy.collect.discover import Discovery
-from padbpy.config import Settings
-from padbpy.model.commands import Command, Descendant, NodeCommands
+from padbpy.config.settings import Settings
+from padbpy.features import current_command
+from padbpy.features.current_command import look, reconciled
+from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Job
 from padbpy.model.snapshot import Snapshot
-from padbpy.views import commands as view
+from padbpy.protocol.reports import NodeCommands
 
 JOB = Job("7", "slurm", "running", "ada", ("v5",))
 
@@ -108,13 +109,13 @@ def test_a_session_id_is_four_bytes_and_the_job_id_is_whole(tmp_path):
     for job, session in ((b"188.head", 5), (b"88.head", 70211)):
         data = bytes(1136) + job.ljust(1064, b"\0") + struct.pack("=i", session) + bytes(68)
         (folder / f"{job.decode()}.TK").write_bytes(data)
-    assert torque.session_of(r"88\.head", ["/absent", str(tmp_path)]) == 70211
-    assert torque.session_of(r"8\.head", [str(tmp_path)]) is None
+    assert script.session_of(r"88\.head", ["/absent", str(tmp_path)]) == 70211
+    assert script.session_of(r"8\.head", [str(tmp_path)]) is None
 
 
 def test_quoting_survives_bash():
     argv = ["a b", "", "it's", "x\n'\\y", "\udcffa", "é", "\x1b[0m", "$HOME", "*", "\u202e"]
-    script = f"printf '%s\\0' {view.quoted(argv)}".encode()
+    script = f"printf '%s\\0' {current_command.quoted(argv)}".encode()
     printed = subprocess.check_output([shutil.which("bash"), "-c", script], timeout=60)
     assert printed.decode("utf-8", "surrogateescape").split("\0")[:-1] == argv
 
@@ -130,7 +131,7 @@ def test_only_the_scripts_host_is_needed(up, down, commands):
 
 
 def shown(commands):
-    return list(view.lines(Snapshot(JOB, collected=("commands",), commands=commands)))
+    return list(current_command.lines(Snapshot(JOB, collected=("commands",), commands=commands)))
 
 
 SRUN = Command("v5", 5, "srun", ("srun", "a"), "S", 10, None, None, None, None, False, ())

@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.analysis.compare import compare
+from padbpy.features.compare.moves import compare
+from padbpy.features.compare.view import lines
 from padbpy.model.activity import Activity
-from padbpy.model.calls import MpiCall
-from padbpy.model.codec import encode
 from padbpy.model.job import Job
-from padbpy.model.queues import Message, Queues
+from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.snapshot import Missing, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
-from padbpy.views.compare import lines
+from padbpy.protocol.codec import encode
 
 JOB = Job("1", "slurm", "running", "alice", ("v1",))
 RECV = MpiCall("MPI_Recv", "MPI_COMM_WORLD", 1, 7, None)

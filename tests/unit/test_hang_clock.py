@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from padbpy.cli.run.clock import HangClock, period, relaxed
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.model.vitals import Effort, Vitals
-from padbpy.unattended.clock import HangClock, period, relaxed
-from padbpy_plugins.slurm_steps import own_step
+from padbpy.protocol.followups import Effort, Vitals
+from padbpy_plugins.slurm.srun import own_step
 
 CYCLE = Diagnosis("hung", (0, 1), permanent=True)
 PIPE = Diagnosis("hung", (0, 1))

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from padbpy.cli import completion, helping, parser
+from padbpy.cli import completion, help, parser
 from padbpy.config.settings import READERS
 from tests.command import padbpy, padbpy_argv
 from tests.screen import on_terminal, shown
@@ -16,7 +16,7 @@ from tests.support import require_command
 
 FLAGS = [
     name
-    for _, actions in helping.groups(parser.build())
+    for _, actions in help.groups(parser.build())
     for action in actions
     for name in action.option_strings
 ]
@@ -32,7 +32,7 @@ def test_help_has_every_flag_after_the_examples():
     assert text.index("padbpy --full-report 4711") < text.index("--mpi-watch")
 
 
-@pytest.mark.parametrize("example", [words for words, _ in helping.EXAMPLES])
+@pytest.mark.parametrize("example", [words for words, _ in help.EXAMPLES])
 def test_examples_parse(example):
     parser.parse(shlex.split(example))
 

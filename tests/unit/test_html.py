@@ -10,17 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.analysis.standing import Standings
-from padbpy.analysis.verdict import diagnose
-from padbpy.config import Settings
-from padbpy.html import graph, packing
-from padbpy.html.page import render
-from padbpy.html.places import Places
-from padbpy.model.calls import MpiCall
+from padbpy.config.settings import Settings
+from padbpy.model.queues import MpiCall
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.views import overview, verdict
+from padbpy.page import graph, markup
+from padbpy.page.document import render
+from padbpy.page.places import Places
+from padbpy.report import overview, verdict
+from padbpy.verdict.rules import diagnose
+from padbpy.verdict.states import RankStates
 from tests.page_samples import ALLREDUCE, hub, launch, named, receive, ring, scattered
 
 FINALIZE, BARRIER = MpiCall.named("MPI_Finalize"), replace(ALLREDUCE, name="MPI_Barrier")
@@ -40,7 +40,7 @@ def tables(text):
 
 def merged(snapshot):
     diagnosis = diagnose(snapshot)
-    return graph.merged(Standings(snapshot), diagnosis, Places(snapshot, diagnosis.suspects))
+    return graph.merged(RankStates(snapshot), diagnosis, Places(snapshot, diagnosis.suspects))
 
 
 def arrows(snapshot):
@@ -128,7 +128,7 @@ def test_a_rank_adds_little_to_the_page():
 
 @given(st.lists(st.text("0019 x\u0663", max_size=30)))
 def test_a_column_reads_back(texts):
-    column, last, read = packing.column(texts), {}, []
+    column, last, read = markup.column(texts), {}, []
     pairs = zip(column["rows"][::2], column["rows"][1::2])
     for row in accumulate(step for step, times in pairs for _ in range(times)):
         form, *steps = column["changes"][row]

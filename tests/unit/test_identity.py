@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from padbpy.config import load_settings
+from padbpy.config.load import load_settings
 from padbpy.errors import UsageError
 from padbpy.launch.identity import Wrapper
 

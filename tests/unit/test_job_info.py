@@ -5,16 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.collect.details import ask
-from padbpy.config import Settings
-from padbpy.model import codec
+from padbpy.config.settings import Settings
+from padbpy.features.jobs import info
+from padbpy.features.jobs.info import ask
 from padbpy.model.details import Details
-from padbpy.views import job_info
-from padbpy_plugins import pbs_details, pbs_reasons, slurm_fair_share, slurm_reasons
-from padbpy_plugins.pbs import Pbs
-from padbpy_plugins.pbs_records import Record
-from padbpy_plugins.slurm import Slurm
-from padbpy_plugins.slurm_fields import Fields
+from padbpy.protocol import codec
+from padbpy_plugins.pbs import details
+from padbpy_plugins.pbs.manager import Pbs
+from padbpy_plugins.pbs.reasons import waiting
+from padbpy_plugins.pbs.records import PbsJob
+from padbpy_plugins.slurm import fair_share, reasons
+from padbpy_plugins.slurm.manager import Slurm
+from padbpy_plugins.slurm.records import Fields
 from tests.samples.standin import StandIns, sample
 
 
@@ -33,7 +35,7 @@ def seen(commands, text, job_id):
 
 
 def shown(snapshot):
-    return " ".join(" ".join(job_info.lines(snapshot)).split())
+    return " ".join(" ".join(info.lines(snapshot)).split())
 
 
 def qstat(state, *lines):
@@ -68,7 +70,7 @@ def test_five_thousand_nodes_fit_a_screen(commands):
     nodes = "".join(f"     Nodes=c{n} CPU_IDs={n % 64} Mem=9\n" for n in range(1, 5001))
     snapshot = seen(commands, head + nodes, "7301")
     assert len(snapshot.details.placement) == 64
-    lines = list(job_info.lines(snapshot))
+    lines = list(info.lines(snapshot))
     assert len(lines) < 24 and max(map(len, lines)) < 120
 
 
@@ -109,7 +111,7 @@ def test_the_job_is_shown_without_its_details(commands):
     ],
 )
 def test_slurm_reasons(reason, dependency, said):
-    assert said in slurm_reasons.waiting("9", "PENDING", reason, dependency, 5).explanation
+    assert said in reasons.waiting("9", "PENDING", reason, dependency, 5).explanation
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def test_slurm_reasons(reason, dependency, said):
 def test_the_algorithm(commands, config, level, algorithm):
     commands.answer("scontrol", config)
     commands.answer("sshare", f"Account|User|FairShare|LevelFS\n  geo|ada|0.25|{level}\n")
-    (share,) = slurm_fair_share.shares(Slurm(Settings()), "ada").found
+    (share,) = fair_share.shares(Slurm(Settings()), "ada").found
     assert (share.account, share.factor, share.algorithm) == ("geo", 0.25, algorithm)
 
 
@@ -196,11 +198,11 @@ def test_a_copy_of_a_secret_variable_is_masked_in_the_command(commands):
 @given(st.text("abcn019/+*,-:=@[] \n\\"), st.sampled_from("QHWT"))
 def test_any_text_is_read(text, letter):
     keys = ("exec_host", "depend", "hold_types", "comment", "execution_time", "submit_args")
-    record = Record("7", [(key, text) for key in keys])
-    assert pbs_reasons.waiting(record, letter).explanation
-    pbs_details._placement(record), pbs_details._command(record, None)
-    assert slurm_reasons.waiting("7", "PENDING", "Dependency", text, 0).held
-    assert slurm_reasons.waiting("7", "PENDING", text, None, 1).explanation
+    record = PbsJob("7", [(key, text) for key in keys])
+    assert waiting(record, letter).explanation
+    details._placement(record), details._command(record, None)
+    assert reasons.waiting("7", "PENDING", "Dependency", text, 0).held
+    assert reasons.waiting("7", "PENDING", text, None, 1).explanation
     Fields(f" Nodes={text} CPU_IDs={text}").placement({"n1"}, None)
 
 

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UsageError
-from padbpy.views import job_list
-from padbpy_plugins.pbs import Pbs
-from padbpy_plugins.slurm import Slurm
+from padbpy.features.jobs import listing
+from padbpy_plugins.pbs.manager import Pbs
+from padbpy_plugins.slurm.manager import Slurm
 from tests.command import padbpy
 from tests.samples.standin import StandIns
 
@@ -65,7 +65,7 @@ def test_an_array_is_folded(commands):
     elements = "".join(record(f"5[{n}].h", "R" if n < 10 else "Q") for n in range(200))
     commands.answer("qstat", parent)
     commands.answer("qstat", parent + elements, when="*-t*")
-    text = "\n".join(job_list.lines(listed(), 100))
+    text = "\n".join(listing.lines(listed(), 100))
     assert "10 running, 190 pending" in text and "5[10-199].h" in text
     assert text.count("\n") < 10
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.launch.known_hosts import about, judge, matches, name_of, parse
+from padbpy.launch.ssh_config import about, judge, matches, name_of, parse
 from tests.support import require_command
 
 KEY = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(range(32))

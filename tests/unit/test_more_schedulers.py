@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
-from padbpy_plugins import flux, flux_ids, gridengine
-from padbpy_plugins.gridengine_records import read_accounting, read_listing
-from padbpy_plugins.lsf import Lsf
-from padbpy_plugins.lsf_records import read_bjobs
-from padbpy_plugins.pbs import Pbs
+from padbpy_plugins import flux, gridengine
+from padbpy_plugins.gridengine import read_accounting, read_listing
+from padbpy_plugins.lsf import Lsf, read_bjobs
+from padbpy_plugins.pbs.manager import Pbs
 from tests.samples.standin import EXPECTED, StandIns, belongs, sample
 
 LSF, GRID, FLUX = Lsf(Settings()), gridengine.GridEngine(Settings()), flux.Flux(Settings())
@@ -131,9 +130,9 @@ def test_grid_engine_arrays_of_parallel_tasks(commands):
 
 @given(st.integers(0, 2**64 - 1))
 def test_flux_ids(number):
-    short = flux_ids.f58(number)
+    short = flux.f58(number)
     spellings = (short, "ƒ" + short[1:], str(number), hex(number))
-    assert {flux_ids.decode(text) for text in spellings} == {number}
+    assert {flux.decode(text) for text in spellings} == {number}
 
 
 def test_a_flux_job(commands):

@@ -2,12 +2,11 @@
 
 import pytest
 
-from padbpy.model.calls import MpiCall
 from padbpy.model.job import Job
-from padbpy.model.queues import Message, Queues
+from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.snapshot import Missing, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.views.mpi_watch import LEGEND, character, characters
+from padbpy.report.padb.queues import LEGEND, character, characters
 
 ONE = (Message("MPI_COMM_WORLD", 1, 7, 4),)
 EMPTY = Queues((), (), (), ())

@@ -2,13 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.cli.managers import Managers
-from padbpy.collect.cluster import ask
-from padbpy.collect.request import Request
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError
+from padbpy.features.node_map.cluster import ask
+from padbpy.features.request import Request
+from padbpy.managers import Managers
 from padbpy.model.cluster import Limits
-from padbpy_plugins import pbs_nodes, pbs_queues, slurm_cluster, slurm_nodes
+from padbpy_plugins.pbs.cluster import partition, read_nodes, read_queues
+from padbpy_plugins.slurm import cluster
 from tests.command import padbpy
 from tests.samples.standin import StandIns
 
@@ -131,20 +132,20 @@ def refresher(**more):
     ],
 )
 def test_slurm_states(said, allocated, state):
-    (node,) = slurm_nodes.read_nodes(SLURM.format(allocated, "N/A", said))
+    (node,) = cluster.read_nodes(SLURM.format(allocated, "N/A", said))
     assert (node.state, node.load, node.memory_free_bytes) == (state, None, None)
     assert node.cpus_free == (8 - allocated if state in ("idle", "mixed") else 0)
 
 
 def test_a_reason_is_only_text_and_a_dead_node_has_no_load():
     reason = "   Reason=a State=IDLE [root@1700000000]\n          NodeName=n2 State=IDLE\n"
-    (node,) = slurm_nodes.read_nodes(SLURM.format(0, "3.00", "DOWN") + reason)
+    (node,) = cluster.read_nodes(SLURM.format(0, "3.00", "DOWN") + reason)
     assert (node.state, node.load, node.reason_by) == ("down", None, "root")
     assert node.reason == "a State=IDLE NodeName=n2 State=IDLE"
 
 
 def test_waiting_array_elements_are_counted():
-    counts = map(slurm_cluster._elements, ["7", "7_3", "7+1", "7_[1-9:2,20%4]"])
+    counts = map(cluster._elements, ["7", "7_3", "7+1", "7_[1-9:2,20%4]"])
     assert list(counts) == [1, 1, 1, 6]
 
 
@@ -220,8 +221,8 @@ def test_damaged_output_is_read(at, lost, noise):
     def damaged(text):
         return text[: at % len(text)] + noise + text[at % len(text) + lost :]
 
-    slurm_nodes.read_nodes(damaged(SLURM.format(1, "1.0", "MIXED") + "   Reason=x [a@1]\n"))
-    slurm_nodes.read_partitions(damaged("PartitionName=a\n   MaxNodes=2 MaxTime=1-00:00:00\n"))
-    pbs_nodes.read_nodes(damaged(TORQUE))
-    for queue in pbs_queues.read_queues(damaged(QUEUES)).items():
-        pbs_queues.partition(*queue)
+    cluster.read_nodes(damaged(SLURM.format(1, "1.0", "MIXED") + "   Reason=x [a@1]\n"))
+    cluster.read_partitions(damaged("PartitionName=a\n   MaxNodes=2 MaxTime=1-00:00:00\n"))
+    read_nodes(damaged(TORQUE))
+    for queue in read_queues(damaged(QUEUES)).items():
+        partition(*queue)

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from padbpy import hostlist
-from padbpy.collect.cluster import arranged
-from padbpy.model import codec
+from padbpy.features.node_map import view
+from padbpy.features.node_map.cluster import arranged
+from padbpy.features.node_map.grid import STATES, Cells
 from padbpy.model.cluster import Cluster, Limits, Node, Partition, PlacedJob
 from padbpy.model.job_list import Gap
-from padbpy.views import cluster as view
-from padbpy.views.cluster_cells import STATES, Cells
+from padbpy.protocol import codec
 
 GB = 1 << 30
 

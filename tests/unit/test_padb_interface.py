@@ -6,17 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.cli import saved
 from padbpy.cli.parser import options_of, parse
-from padbpy.config import Settings, load_settings
+from padbpy.config.load import load_settings
+from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
+from padbpy.features import saved_text
 from padbpy.model.job import Job
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Missing, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
-from padbpy.views import mpi_watch, queue_records, stacks
-from padbpy.views import saved as saved_view
-from padbpy.views.layout import lay_out
+from padbpy.report.padb import stacks
+from padbpy.report.padb.layout import lay_out
+from padbpy.report.padb.queues import heading, per_rank
 from tests.command import padbpy, padbpy_argv
 
 JOB = Job("1", "slurm", "running", None, ())
@@ -109,7 +110,7 @@ def test_saved_text(tmp_path):
 
 def test_saved_jobs_stay_apart():
     text = "".join(f"\nCollecting information for job '{job}'\n\n0:{job}\n" for job in "ab")
-    assert [job.ranks for job in saved.parse(text).jobs] == [{0: ["a"]}, {0: ["b"]}]
+    assert [job.ranks for job in saved_text.parse(text).jobs] == [{0: ["a"]}, {0: ["b"]}]
 
 
 LINES = st.lists(st.text("0: a()t\x0c", max_size=8), min_size=1, max_size=4)
@@ -117,10 +118,10 @@ LINES = st.lists(st.text("0: a()t\x0c", max_size=8), min_size=1, max_size=4)
 
 @given(st.dictionaries(st.integers(0, 99), LINES, min_size=1))
 def test_saved_text_reads_back(ranks):
-    (job,), strays = saved.parse("\n".join(lay_out(ranks.items(), "prefix")))
+    (job,), strays = saved_text.parse("\n".join(lay_out(ranks.items(), "prefix")))
     assert (job.ranks, strays) == (ranks, [])
-    assert list(saved_view.as_tree(job.ranks, Settings()))
-    assert all(saved_view.stripped(lines, Settings()) == lines for lines in ranks.values())
+    assert list(saved_text.as_tree(job.ranks, Settings()))
+    assert all(saved_text.stripped(lines, Settings()) == lines for lines in ranks.values())
 
 
 def rank(number, inner, value=None):
@@ -157,14 +158,14 @@ def test_distinct_values():
 
 def test_the_ruler():
     snapshot = Snapshot(JOB, ranks=tuple(rank(n, "f") for n in range(22)))
-    assert mpi_watch.heading(snapshot)[-1] == "0....5....1....5....2."
+    assert heading(snapshot)[-1] == "0....5....1....5....2."
 
 
 def test_queue_records_say_what_is_unknown():
     rows = Communicator("rows", 12, 100, 0, "200-298,7")
     messages = (Message("rows", 7, "any", None, 12), Message(None, None, None, 4))
     queues = Queues((rows,), messages, (), None)
-    shown = queue_records.per_rank(Rank(0, "v5", 1, None, queues=queues))
+    shown = per_rank(Rank(0, "v5", 1, None, queues=queues))
     assert shown[3:5] == ["comm0: id: '0xc'", "comm0: Ranks: local [0-99] global [200-298,7]"]
     assert shown[6:9] == [
         "msg0: Rank local 99 global 7",

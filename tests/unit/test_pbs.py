@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Output
-from padbpy_plugins.pbs import Pbs
+from padbpy_plugins.pbs.manager import Pbs
 from tests.samples.standin import EXPECTED, StandIns, belongs, sample
 
 FULL = [e for e in EXPECTED if e["command"].startswith("qstat -f") and "error" not in e]

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from padbpy.agent.images import Images
-from padbpy.agent.progress import channels, network, traces
-from padbpy.agent.progress.record import runs_program
-from padbpy.agent.progress.signals import Signals
-from padbpy.agent.target import Target
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
+from padbpy.agent.progress import network, traces
+from padbpy.agent.progress.threads import runs_program
+from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.model.job import Marks
 from padbpy.model.stack import Frame, Thread
 from tests.jobs import running
@@ -40,10 +40,10 @@ def test_what_is_not_known_to_be_harmless_may_carry_messages(opener, uncounted):
     script = f"import os, socket; {opener}; print('ready 0', os.getpid(), flush=True); input()"
     with running([sys.executable, "-c", script]) as job:
         target = Target(job.pids[0], Images())
-        signals = Signals({target.pid: target}, lambda _: None)
+        signals = TrafficMonitor({target.pid: target}, lambda _: None)
         signals.read()
         signals.read()
-        assert channels.Survey(()).channels(target).uncounted == uncounted
+        assert network.Survey(()).channels(target).uncounted == uncounted
         assert signals.motion(target.pid) == ("unseen" if uncounted else "still")
         assert (signals.totals(target.pid) is None) == bool(uncounted)
         target.close()

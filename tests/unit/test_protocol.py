@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.model import wire
-from padbpy.model.codec import Malformed, encode, pack, unpack
-from padbpy.model.protocol import Inspection, RankQueues, Shape, Survey
 from padbpy.model.queues import Message, Queues
 from padbpy.model.ranges import fold, spans, unfold
 from padbpy.model.stack import Frame, Wait
+from padbpy.protocol import framing
+from padbpy.protocol.codec import Malformed, encode, pack, unpack
+from padbpy.protocol.requests import Inspection, RankQueues, Shape, Survey
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
@@ -30,16 +30,16 @@ INSPECTION = Inspection(
 
 @given(st.binary(max_size=4000), st.binary(max_size=30))
 def test_a_message_survives_banners_and_prefixes(payload, noise):
-    reassembler, received = wire.Reassembler(), []
-    for line in wire.lines(SENDER, [payload.hex()]):
-        assert len(line) < 1024 and wire.sender_of(noise + line) == SENDER
+    reassembler, received = framing.Reassembler(), []
+    for line in framing.lines(SENDER, [payload.hex()]):
+        assert len(line) < 1024 and framing.sender_of(noise + line) == SENDER
         received += [reassembler.feed(noise), reassembler.feed(noise + line)]
     assert [message for message in received if message] == [[payload.hex()]]
 
 
 def test_a_lost_line_is_noticed():
-    lines = list(wire.lines(SENDER, list(range(5000))))
-    reassembler = wire.Reassembler()
+    lines = list(framing.lines(SENDER, list(range(5000))))
+    reassembler = framing.Reassembler()
     with pytest.raises(Malformed):
         for line in lines[:2] + lines[3:]:
             reassembler.feed(line)

@@ -10,29 +10,26 @@ from dataclasses import replace
 import pytest
 
 from padbpy import api
-from padbpy.analysis import narrow
-from padbpy.analysis.compare import Comparison
-from padbpy.check.results import Check
 from padbpy.cli import modes, questions
+from padbpy.cli.check.checks import Check
 from padbpy.cli.main import main
 from padbpy.cli.parser import flag_of, parse
-from padbpy.cli.saved import SavedJob
-from padbpy.collect.core import Core
-from padbpy.config import Settings
-from padbpy.model import codec, protocol
-from padbpy.model.commands import NodeCommands
-from padbpy.model.equipment import Equipment
-from padbpy.model.probes import Fields, Probes
+from padbpy.config.settings import Settings
+from padbpy.features.compare.moves import Comparison
+from padbpy.features.core_file import Core
+from padbpy.features.saved_text import SavedJob
+from padbpy.model.probes import Fields
 from padbpy.model.saved import Report, Saved, Shown, Transcript
 from padbpy.model.snapshot import Excerpt, Rank, Snapshot
-from padbpy.model.sources import Quoted
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS
-from padbpy.model.usage import Measured
-from padbpy.privacy.gate import released
-from padbpy.privacy.redaction import NOTE
+from padbpy.privacy.gate import NOTE, released
 from padbpy.privacy.rewrite import rewritten
-from padbpy.store import reader, writer
+from padbpy.protocol import codec, requests
+from padbpy.protocol.followups import Quoted
+from padbpy.protocol.reports import Measured, NodeCommands
+from padbpy.protocol.requests import Capabilities, Probes
+from padbpy.store import narrow, reader, writer
 from tests import page_samples
 from tests.support import ROOT
 
@@ -57,7 +54,7 @@ FORMATTED = {
     ),
 }
 WANTS = {mode: modes.chosen(parse([flag_of(mode)]), Settings()).wants for mode in modes.MODES}
-ANSWERS = (protocol.Survey, protocol.Inspection, protocol.Activities, protocol.Depth)
+ANSWERS = (requests.Survey, requests.Inspection, requests.Activities, requests.Variables)
 OUTPUTS = (
     Saved,
     Core,
@@ -68,7 +65,7 @@ OUTPUTS = (
     NodeCommands,
     Measured,
     Quoted,
-    Equipment,
+    Capabilities,
 )
 
 

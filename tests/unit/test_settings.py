@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.config import Settings, describe_settings, load, load_settings
-from padbpy.config.settings import READERS, WITHOUT_EFFECT
+from padbpy.config import load
+from padbpy.config.load import load_settings
+from padbpy.config.settings import READERS, WITHOUT_EFFECT, Settings, describe_settings
 from padbpy.errors import UsageError
 from tests.support import ROOT
 
@@ -208,7 +209,7 @@ def test_every_setting_is_documented():
 
 
 def test_difflib_is_imported_only_for_a_mistake():
-    code = "import sys, padbpy.config; print('difflib' in sys.modules)"
+    code = "import sys, padbpy.config.load; print('difflib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

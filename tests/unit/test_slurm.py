@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
-from padbpy_plugins import slurm_client
-from padbpy_plugins.slurm import Slurm
-from padbpy_plugins.slurm_records import read_scontrol
+from padbpy_plugins.slurm import client
+from padbpy_plugins.slurm.manager import Slurm
+from padbpy_plugins.slurm.records import read_scontrol
 from tests.samples.standin import EXPECTED, StandIns, belongs, sample
 
 SCONTROL = [entry for entry in EXPECTED if entry["command"].startswith("scontrol")]
@@ -249,13 +249,13 @@ def test_one_srun_for_each_component(slurm, commands, monkeypatch):
 
 
 def test_detection(slurm, commands, monkeypatch, tmp_path):
-    monkeypatch.setattr(slurm_client, "SIGNS", (str(tmp_path / "slurm.conf"),))
+    monkeypatch.setattr(client, "SIGNS", (str(tmp_path / "slurm.conf"),))
     monkeypatch.delenv("SLURM_CONF", raising=False)
     monkeypatch.delenv("SLURM_CONF_SERVER", raising=False)
     assert not slurm.detect()
     commands.answer("scontrol")
     assert slurm.detect()
-    monkeypatch.setattr(slurm_client, "_PACKAGED", (str(tmp_path.resolve()),))
+    monkeypatch.setattr(client, "_PACKAGED", (str(tmp_path.resolve()),))
     assert not slurm.detect()
     (tmp_path / "slurm.conf").touch()
     assert slurm.detect()

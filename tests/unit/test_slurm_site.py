@@ -2,8 +2,8 @@
 
 import pytest
 
-from padbpy.config import Settings
-from padbpy_plugins.slurm import Slurm
+from padbpy.config.settings import Settings
+from padbpy_plugins.slurm.manager import Slurm
 from tests.samples.standin import StandIns
 
 JOB = """JobId=7 JobName=ring

@@ -12,10 +12,10 @@ import pytest
 
 from padbpy import api
 from padbpy.errors import BadSnapshot
-from padbpy.model import codec
 from padbpy.model.saved import Saved
 from padbpy.model.text import MARKS
-from padbpy.store import form, reader, writer
+from padbpy.protocol import codec
+from padbpy.store import format, reader, writer
 from tests.command import padbpy
 from tests.fuzz.targets import TARGETS
 from tests.support import ROOT
@@ -52,10 +52,10 @@ def sample():
 def test_version_1_opens_whole(name):
     path = FOLDER / f"v1-{name}.json"
     assert VERSION_1[name].lower() in padbpy("-i", path).out.lower()
-    expected = {**json.loads(path.read_text()), "schema": form.SCHEMA, "columns": form.COLUMNS}
+    expected = {**json.loads(path.read_text()), "schema": format.SCHEMA, "columns": format.COLUMNS}
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
         for row in one["ranks"]:
-            row[form.ACTIVITY] = row[form.ACTIVITY] and [*row[form.ACTIVITY], None]
+            row[format.ACTIVITY] = row[format.ACTIVITY] and [*row[format.ACTIVITY], None]
     assert json.loads("".join(writer.chunks(reader.load(str(path))))) == expected
 
 
@@ -87,7 +87,7 @@ def saved_fields():
 
 
 def test_a_change_to_what_is_saved_needs_a_new_version():
-    assert saved_fields() == (FOLDER / f"v{form.SCHEMA}-fields.txt").read_text().splitlines()
+    assert saved_fields() == (FOLDER / f"v{format.SCHEMA}-fields.txt").read_text().splitlines()
 
 
 def test_a_truncated_file_is_called_so():
@@ -106,7 +106,7 @@ def test_a_truncated_file_is_called_so():
         ([1, 2], "JSON, but not a padbpy snapshot"),
         ({"schema": 1, "job": {}}, "output of --json"),
         (b'{"schema": 1}\n{"schema": 1}\n', "output of --json"),
-        ({"format": form.FORMAT, "schema": form.SCHEMA + 1}, "newer padbpy"),
+        ({"format": format.FORMAT, "schema": format.SCHEMA + 1}, "newer padbpy"),
         (b'{"format": "padbpy snapshot", "schema": 9, "rank_count": 1, ?', "newer padbpy"),
         (b'{"format": "padbpy snapshot", "schema": 1, "rank_count": 2000001, ?', "2,000,000 ranks"),
         (b"[" * 100_000, "nested too deeply"),
@@ -123,9 +123,9 @@ def test_the_cause_is_named(data, cause):
 
 def test_size_counts_what_gzip_expands_to(monkeypatch, tmp_path):
     with open(tmp_path / "sparse.json", "wb") as file:
-        file.truncate(form.MOST_BYTES + 1)
+        file.truncate(format.MOST_BYTES + 1)
     assert "limit of 1 GB" in padbpy("-i", tmp_path / "sparse.json", status=1).err
-    monkeypatch.setattr(form, "MOST_BYTES", 3 << 20)
+    monkeypatch.setattr(format, "MOST_BYTES", 3 << 20)
     assert "expands to over the limit" in refusal(gzip.compress(b" " * (1 << 20)) * 4)
 
 
@@ -133,7 +133,7 @@ def test_ranks_count_whether_they_are_listed_or_only_named():
     for edit in (
         lambda one: one["launch"].update(size=10**12),
         lambda one: one.update(missing=[{"host": None, "ranks": [10**9], "reason": ""}]),
-        lambda one: one["ranks"][-1].__setitem__(0, form.MOST_RANKS),
+        lambda one: one["ranks"][-1].__setitem__(0, format.MOST_RANKS),
     ):
         document, snapshot = sample()
         edit(snapshot)
@@ -146,7 +146,7 @@ def test_data_that_makes_no_sense_is_called_damaged():
     for edit in (
         lambda one: one["ranks"].reverse(),
         lambda one: one["ranks"].pop(),
-        lambda one: one["ranks"][0][form.THREADS][0].__setitem__(form.FRAMES, 999),
+        lambda one: one["ranks"][0][format.THREADS][0].__setitem__(format.FRAMES, 999),
         lambda one: one["job"].update(state="asleep"),
         lambda one: one["job"].pop("id"),
         lambda one: one.update(environment={}),
@@ -225,7 +225,7 @@ def test_a_million_ranks_are_within_the_limits():
     )
     each = (len("".join(writer.chunks(saved))) - len("".join(writer.chunks(bare)))) / 8
     stacks = len(json.dumps(sample()[0]["stacks"])) / 8
-    assert (each - stacks) * 1_000_000 < form.MOST_BYTES * 0.8
+    assert (each - stacks) * 1_000_000 < format.MOST_BYTES * 0.8
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from padbpy.launch import progress
 from padbpy.model.stack import Frame
-from padbpy.views import stacks, terminal
-from padbpy.views.wrapping import spans
+from padbpy.report.padb import stacks
+from padbpy.text import terminal
+from padbpy.text.layout import spans
 from tests.command import Result, padbpy_argv
 from tests.screen import shown
 
@@ -23,7 +24,7 @@ def wrapped(text, columns):
 
 
 def writing(lines):
-    code = f"import sys; from padbpy.views.terminal import *; write({lines}, sys.stdout)"
+    code = f"import sys; from padbpy.text.terminal import *; write({lines}, sys.stdout)"
     return [sys.executable, "-c", code]
 
 

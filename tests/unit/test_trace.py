@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.analysis.credibility import implausible
-from padbpy.cli.managers import Managers
-from padbpy.collect.history import ask
-from padbpy.collect.request import Request
-from padbpy.config import Settings
+from padbpy.config.settings import Settings
+from padbpy.efficiency import implausible
 from padbpy.errors import UnknownJob
+from padbpy.features.request import Request
+from padbpy.features.trace import ask, lines
+from padbpy.managers import Managers
 from padbpy.model import history as model
-from padbpy.model.codec import pack, unpack
-from padbpy.views.history import lines
+from padbpy.protocol.codec import pack, unpack
 from tests.command import padbpy
 
 GRID_ID = "https://broker.invalid:9000/a-B_c"

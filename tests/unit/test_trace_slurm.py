@@ -3,7 +3,7 @@
 import pytest
 
 from padbpy.errors import UnknownJob
-from padbpy_plugins import slurm_history
+from padbpy_plugins.slurm import history
 
 START = 1_700_000_000
 
@@ -11,7 +11,7 @@ START = 1_700_000_000
 def row(job_id="88", at=0, **fields):
     times = {"Submit": at, "Start": at + 10, "End": at + 7210}
     return {
-        **dict.fromkeys(slurm_history.FIELDS, ""),
+        **dict.fromkeys(history.FIELDS, ""),
         **{name: str(START + offset) for name, offset in times.items()},
         **{"JobID": job_id, "User": "ann", "State": "COMPLETED", "ExitCode": "0:0"},
         **{"NodeList": "n1", "Elapsed": "02:00:00", "TotalCPU": "00:00:00", **fields},
@@ -21,8 +21,8 @@ def row(job_id="88", at=0, **fields):
 @pytest.fixture
 def trace(monkeypatch):
     def run(job_id, *table):
-        monkeypatch.setattr(slurm_history, "rows", lambda *_: list(table))
-        return slurm_history.history(None, job_id)
+        monkeypatch.setattr(history, "rows", lambda *_: list(table))
+        return history.history(None, job_id)
 
     return run
 
@@ -67,12 +67,12 @@ def test_array_elements(trace):
 def test_elements_that_never_started(monkeypatch):
     never = {"State": "CANCELLED", "NodeList": "None assigned", "Start": "", "Elapsed": "00:00:00"}
     table = [row("88_1", State="CANCELLED"), row("88_[3-9:2,20%2]", JobIDRaw="88", **never)]
-    monkeypatch.setattr(slurm_history, "rows", lambda *asked: table if asked[-1] == "88" else [])
-    job = slurm_history.history(None, "88_7").job
+    monkeypatch.setattr(history, "rows", lambda *asked: table if asked[-1] == "88" else [])
+    job = history.history(None, "88_7").job
     assert (job.id, job.state, job.hosts) == ("88_7", "finished", ())
-    assert "6 CANCELLED" in slurm_history.history(None, "88").notes[0].text
+    assert "6 CANCELLED" in history.history(None, "88").notes[0].text
     with pytest.raises(UnknownJob):
-        slurm_history.history(None, "88_4")
+        history.history(None, "88_4")
 
 
 def test_events_are_in_order_when_steps_outlast_the_job(trace):

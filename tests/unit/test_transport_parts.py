@@ -4,7 +4,7 @@ import subprocess
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.launch import pdsh_command
+from padbpy.launch import pdsh
 from padbpy.launch.link import ending
 from padbpy.launch.ssh_config import Config
 
@@ -14,22 +14,22 @@ HOSTS = st.from_regex(r"[a-z][a-z0-9.-]{0,9}", fullmatch=True)
 @given(HOSTS, st.binary(), st.booleans())
 def test_pdsh_lines_keep_their_host_and_text(host, text, own):
     line = b"pdsh@login: " * own + host.encode() + b": " + text
-    assert pdsh_command.parse(line) == (host, text, own)
+    assert pdsh.parse(line) == (host, text, own)
 
 
 @given(st.binary())
 def test_any_pdsh_line_is_read(line):
-    assert line.endswith(pdsh_command.parse(line).text)
+    assert line.endswith(pdsh.parse(line).text)
 
 
 def feed(token, pid, line):
-    commands = pdsh_command.feeders(token, [pid], line)
+    commands = pdsh.feeders(token, [pid], line)
     return b"".join(subprocess.check_output(command, shell=True) for command in commands)
 
 
 def test_a_long_line_reaches_its_holder_and_no_other_process():
     line = os.urandom(200_000).hex().encode() + b"\n"
-    command = pdsh_command.holder("mine", "exec wc -L")
+    command = pdsh.holder("mine", "exec wc -L")
     with subprocess.Popen(command, shell=True, stdin=-1, stdout=-1) as held:
         pid = int(next(one for one in held.stdout if b"holds" in one).split()[-1])
         assert b"fed" not in feed("other", pid, line + line[:9])

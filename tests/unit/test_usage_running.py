@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.collect import named_hosts
+from padbpy.collect import whole_job
 from padbpy.collect.discover import Discovery
 from padbpy.errors import NoRanks
-from padbpy.model.codec import pack, unpack
+from padbpy.features.usage import running
 from padbpy.model.job import Job
-from padbpy.model.protocol import Survey
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import Crowd, LaunchUsage, NodeUsage, ProcessUsage, RankUsage, Usage
-from padbpy.views import usage as view
+from padbpy.protocol.codec import pack, unpack
+from padbpy.protocol.requests import Survey
 
 MB = 1 << 20
 V2 = "cgroup v2"
@@ -35,7 +35,7 @@ def seen(*nodes, ranks=(), hosts=None, elapsed=600, state="running", **changes):
 
 
 def advice(snapshot):
-    return {one["kind"]: one["text"] for one in view.keys(snapshot)["advice"]}
+    return {one["kind"]: one["text"] for one in running.keys(snapshot)["advice"]}
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_what_matters(snapshot, kind, text):
 def looked_at(named, used, own):
     surveys = {host: Survey(programs=("one",) * (host in used)) for host in named.split()}
     job = Job("7", "slurm", "running", "ada", tuple(surveys))
-    return named_hosts.checked(Discovery(job, surveys, []), own and tuple(own.split()))[0]
+    return whole_job.checked(Discovery(job, surveys, []), own and tuple(own.split()))[0]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_large_job_fits_one_screen_and_shows_what_stands_out():
     ranks = [rank(number, host=f"n{number // 4}") for number in range(2000)]
     ranks[1285] = rank(1285, 0.0, 3.0, host="n321")
     snapshot = seen(*nodes, ranks=ranks)
-    lines = list(view.lines(snapshot))
+    lines = list(running.lines(snapshot))
     assert len(lines) <= 25
     assert max(map(len, lines)) <= 100
     assert {"n321", "1285"} <= {line.split()[0] for line in lines if line}
@@ -166,5 +166,5 @@ LAUNCHES = some(st.builds(LaunchUsage, TEXT, TEXT, MAYBE, st.booleans(), RANKS))
 def test_any_saved_usage_can_be_shown(usage, elapsed):
     usage = unpack(Usage, json.loads(json.dumps(pack(usage))))
     snapshot = replace(seen(elapsed=elapsed), usage=usage)
-    assert list(view.lines(snapshot))
-    json.dumps(view.keys(snapshot))
+    assert list(running.lines(snapshot))
+    json.dumps(running.keys(snapshot))

@@ -2,15 +2,14 @@
 
 import pytest
 
-from padbpy.agent.cgroups import Hierarchies
-from padbpy.agent.usage import counters, totals
-from padbpy.agent.usage.resident import Resident
-from padbpy.agent.usage.sample import Sample, Times
-from padbpy.config import Settings
+from padbpy.agent.linux.cgroups import Hierarchies
+from padbpy.agent.usage import cgroups
+from padbpy.agent.usage.processes import Resident, Sample, Times
+from padbpy.config.settings import Settings
 from padbpy.rmgr import Job
 from padbpy_plugins.lsf import Lsf
-from padbpy_plugins.pbs import Pbs
-from padbpy_plugins.slurm import Slurm
+from padbpy_plugins.pbs.manager import Pbs
+from padbpy_plugins.slurm.manager import Slurm
 from tests.samples.standin import StandIns
 
 MB = 1 << 20
@@ -75,7 +74,7 @@ class Tree:
 
     def locate(self, controller, patterns, members=(RANK,), own=()):
         hierarchies = Hierarchies(str(self.folder / "proc"))
-        return counters.locate(hierarchies, controller, patterns, members, own)
+        return cgroups.locate(hierarchies, controller, patterns, members, own)
 
 
 @pytest.fixture
@@ -103,12 +102,12 @@ def test_each_layout(tmp_path, patterns, manager, version, job, within):
     tree.count(job, 42, anon=300, shared=20, cache=500, peak=900, limit=1000)
     tree.put(RANK, job + within)
     place = tree.locate("memory", patterns(manager))
-    memory = totals.memory(place, {})
+    memory = cgroups.job_memory(place, {})
     assert place.source == f"cgroup v{version}"
     assert (memory.needed, memory.cache) == (320 * MB, 500 * MB)
     assert (memory.peak, memory.limit) == (900 * MB, 1000 * MB)
     assert memory.oom_kills == (2 if version == 2 else None)
-    assert totals.Clock.read(tree.locate("cpuacct", patterns(manager))).total == 42
+    assert cgroups.Clock.read(tree.locate("cpuacct", patterns(manager))).total == 42
 
 
 @pytest.mark.parametrize(("version", "job"), [(1, "/slurm/uid_1/job_88"), (2, f"{SCOPE}/job_88")])
@@ -119,9 +118,9 @@ def test_the_agents_step_is_taken_off(tmp_path, patterns, version, job, mark, pe
     tree.count(f"{job}/step_1", 2, anon=20, peak=20)
     tree.put(RANK, f"{job}/step_0/task_0")
     tree.put(AGENT, f"{job}/step_1/task_0")
-    memory = totals.memory(tree.locate("memory", patterns("slurm"), own=[AGENT]), {})
+    memory = cgroups.job_memory(tree.locate("memory", patterns("slurm"), own=[AGENT]), {})
     assert (memory.needed, memory.peak, memory.limit) == (300 * MB, peak * MB, None)
-    assert totals.Clock.read(tree.locate("cpuacct", patterns("slurm"), own=[AGENT])).total == 40
+    assert cgroups.Clock.read(tree.locate("cpuacct", patterns("slurm"), own=[AGENT])).total == 40
 
 
 def test_padbpy_within_the_jobs_own_cgroup_is_taken_off(tmp_path, patterns):
@@ -130,7 +129,7 @@ def test_padbpy_within_the_jobs_own_cgroup_is_taken_off(tmp_path, patterns):
     tree.put(RANK, "/torque/88.head")
     tree.put(AGENT, "/torque/88.head")
     place = tree.locate("memory", patterns("pbs"), own=[AGENT])
-    assert totals.memory(place, {AGENT: Resident(0, 0, 20 * MB, 0)}).needed == 300 * MB
+    assert cgroups.job_memory(place, {AGENT: Resident(0, 0, 20 * MB, 0)}).needed == 300 * MB
 
 
 def test_a_cgroup_that_is_not_the_jobs_alone_is_never_read(tmp_path, patterns):
@@ -154,7 +153,7 @@ def test_files_that_are_absent_or_damaged(tmp_path, patterns):
     tree.count(job, 42, anon=300)
     tree.put(RANK, f"{job}/step_0")
     (tmp_path / f"unified{job}/memory.peak").unlink()
-    assert totals.memory(tree.locate("memory", patterns("slurm")), {}).peak is None
+    assert cgroups.job_memory(tree.locate("memory", patterns("slurm")), {}).peak is None
     tree.write(f"unified{job}", {"memory.stat": "anon"})
     assert tree.locate("memory", patterns("slurm")) is None
     assert tree.locate("cpuacct", patterns("slurm"))
@@ -166,8 +165,8 @@ def test_a_cgroup_that_ranks_have_escaped_does_not_have_it_all(tmp_path, pattern
     tree.put(RANK, "/torque/88.head")
     tree.put(11, "/user.slice")
     place = tree.locate("memory", patterns("pbs"), members=[RANK, 11])
-    assert totals.has_it_all(place, {RANK: 100, 11: 1})
-    assert not totals.has_it_all(place, {RANK: 1, 11: 100})
+    assert cgroups.has_it_all(place, {RANK: 100, 11: 1})
+    assert not cgroups.has_it_all(place, {RANK: 1, 11: 100})
 
 
 def test_a_child_that_ends_adds_only_its_time_within_the_window():

@@ -4,28 +4,29 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.cli.own_job import own_job
-from padbpy.config import Settings
+from padbpy.cli.jobs import own_job
+from padbpy.config.settings import Settings
 from padbpy.model.usage import Share
-from padbpy_plugins import pbs_allotment, slurm_allotment
 from padbpy_plugins.gridengine import GridEngine
 from padbpy_plugins.lsf import Lsf
-from padbpy_plugins.pbs import Pbs
-from padbpy_plugins.pbs_records import read_qstat
-from padbpy_plugins.slurm import Slurm
-from padbpy_plugins.slurm_records import read_scontrol
+from padbpy_plugins.pbs.allotment import read_allotment
+from padbpy_plugins.pbs.manager import Pbs
+from padbpy_plugins.pbs.records import read_qstat
+from padbpy_plugins.slurm import allotment
+from padbpy_plugins.slurm.manager import Slurm
+from padbpy_plugins.slurm.records import read_scontrol
 from tests.samples.standin import sample
 
 MB, GB = 1 << 20, 1 << 30
 
 
 def slurm(text):
-    return slurm_allotment.read_allotment(text, read_scontrol(text))
+    return allotment.read_allotment(text, read_scontrol(text))
 
 
 def pbs(*lines):
     (record,) = read_qstat("\n    ".join(["Job Id: 7.head", "job_state = R", *lines]) + "\n")
-    return pbs_allotment.read_allotment(record)
+    return read_allotment(record)
 
 
 def test_slurm_samples():

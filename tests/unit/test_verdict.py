@@ -6,15 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.analysis import graph
-from padbpy.analysis.verdict import diagnose
+from padbpy import graphs
 from padbpy.model.activity import Activity, Progress
-from padbpy.model.calls import MpiCall
 from padbpy.model.job import Job
-from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Launch, Missing, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.views import report
+from padbpy.report import full
+from padbpy.verdict.rules import diagnose
 
 WORLD = "MPI_COMM_WORLD"
 FRAMES = (Frame("main", "a.c", 9, "a"),)
@@ -63,7 +62,7 @@ def verdict(snapshot):
 
 
 def text(snapshot):
-    return "\n".join(report.deadlock_report(snapshot, several=False))
+    return "\n".join(full.deadlock_report(snapshot, several=False))
 
 
 def test_silence_is_no_evidence_where_the_transport_gives_no_signal():
@@ -255,8 +254,8 @@ def test_any_state_has_a_verdict_and_a_hang_has_suspects(states):
 @given(st.dictionaries(st.integers(0, 7), st.lists(st.integers(0, 7), max_size=3)))
 def test_components_agree_with_reachability(edges):
     nodes = {*edges, *(other for others in edges.values() for other in others)}
-    reaching = {node: graph.freed(edges, {}, [node]) for node in nodes}
-    found = list(graph.components(edges))
+    reaching = {node: graphs.freed(edges, {}, [node]) for node in nodes}
+    found = list(graphs.components(edges))
     assert sorted(node for members, _ in found for node in members) == sorted(nodes)
     for members, closed in found:
         reached = {node for node in nodes if members[0] in reaching[node]}

@@ -15,7 +15,7 @@ from typing import Any
 
 from pygdbmi.gdbmiparser import parse_response
 
-from padbpy.agent import children, limits
+from padbpy.agent.linux import children, limits
 
 # Before anything is loaded: run no script from the job's files, and call nothing in the job.
 _FIRST = ("set auto-load off", "set may-call-functions off", "maint set worker-threads 0")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from padbpy.agent.capture import Capture, ThreadCopy
-from padbpy.agent.examine import Examination
-from padbpy.agent.gdb import backtrace, environment, sessions
+from padbpy.agent.capture.copies import Capture, ThreadCopy
+from padbpy.agent.capture.hold import observe
+from padbpy.agent.capture.images import Module
+from padbpy.agent.capture.target import Target
+from padbpy.agent.gdb import backtrace, sessions
 from padbpy.agent.gdb.backtrace import GdbFrame
 from padbpy.agent.gdb.mi import Gdb
-from padbpy.agent.hold import observe
-from padbpy.agent.images import Module
+from padbpy.agent.inspect.examine import Examination
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import MOST_FRAMES
-from padbpy.agent.target import Target
 from padbpy.model.stack import Frame, Thread, is_c_library, is_own_code
 
 _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start", "main"}
@@ -27,10 +27,10 @@ def with_variables(
     steps = [step for walk in seen.walks for step in walk.steps]
     modules = {Module(step.image, step.bias) for step in steps if step.image}
     capture = _with_recovered_registers(seen)
-    hidden = environment.of_process(target)
+    hidden = backtrace.of_process(target)
     with sessions.served(allowed, deadline, target, capture, modules) as gdb:
         stacks = backtrace.backtraces(gdb, lambda _: None)
-        environment.hide(gdb, hidden)
+        backtrace.hide(gdb, hidden)
         threads = []
         for copy, walk in zip(capture.threads, seen.walks):
             ours = [(step.pc, frame) for step in walk.steps for frame in namer.frames(step)]
@@ -54,7 +54,7 @@ def unwound(
         mapping = target.maps.at(pc)
         return os.path.basename(mapping.path) or None if mapping else None
 
-    hidden = environment.of_process(target) if variables else []
+    hidden = backtrace.of_process(target) if variables else []
     if capture:
         modules: set[Module] = set(target.modules(" r-xp "))
         copies = list(capture.threads)
@@ -65,7 +65,7 @@ def unwound(
     with session as gdb:
         stacks = backtrace.backtraces(gdb, library_at)
         if variables:
-            environment.hide(gdb, hidden)
+            backtrace.hide(gdb, hidden)
         return tuple(_thread(gdb, copy, stacks.get(copy.tid, []), variables) for copy in copies)
 
 

@@ -13,9 +13,9 @@ import threading
 import tty
 
 from padbpy.agent.arch import Architecture
-from padbpy.agent.capture import Capture
-from padbpy.agent.memory import PAGE, Unreadable
-from padbpy.agent.target import Target
+from padbpy.agent.capture.copies import Capture
+from padbpy.agent.capture.memory import PAGE, Unreadable
+from padbpy.agent.capture.target import Target
 
 _PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
 _LARGEST_READ = 0x4000

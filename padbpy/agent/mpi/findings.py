@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from padbpy.agent.memory import Unreadable
+from padbpy.agent.capture.memory import Unreadable
 from padbpy.model.queues import Communicator, Message, Queues, Traffic
 
 MOST_LISTED = 1000  # of a long queue

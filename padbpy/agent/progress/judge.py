@@ -2,17 +2,52 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from padbpy.agent import syscalls
-from padbpy.agent.polling import loops
-from padbpy.agent.progress import causes, usage
-from padbpy.agent.progress.record import Record
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture.memory import Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.linux import procfs, syscalls
+from padbpy.agent.linux.syscalls import Sleep
+from padbpy.agent.mpi.polling import loops
+from padbpy.agent.progress import threads
+from padbpy.agent.progress.threads import ThreadHistory
 from padbpy.agent.progress.wakers import Waker, Wakers
-from padbpy.agent.target import Target
+from padbpy.agent.stacks.unwind import Step
 from padbpy.model.activity import Activity, Doing, Motion
+from padbpy.model.stack import Frame, Thread, is_c_library
+
+_FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+_OWNER = 8  # in glibc's pthread_mutex_t
+
+
+def crash(target: Target, thread: Thread, handler: Step) -> str | None:
+    """The name of the fatal signal that a thread is handling, if it is one."""
+    with suppress(OSError, KeyError, Unreadable):
+        # The kernel blocks a signal while its handler runs, but the program may block more or none.
+        mask = int(procfs.status(target.pid, thread.tid)["SigBlk"], 16)
+        blocked = [number for number in _FATAL if mask >> number - 1 & 1]
+        if len(blocked) == 1:
+            return blocked[0].name
+        if any(f.function == "abort" and is_c_library(f.library) for f in thread.frames or ()):
+            return "SIGABRT"
+        if NATIVE and NATIVE.fault:
+            return NATIVE.fault(target.memory().integer, handler.registers[NATIVE.sp])
+    return None
+
+
+def mutex_owner(target: Target, sleep: Sleep, frames: Sequence[Frame]) -> int | None:
+    """The tid that holds the mutex for which a thread waits."""
+    names = [frame.function or "" for frame in frames[:4] if is_c_library(frame.library)]
+    if sleep.syscall == "futex" and any("pthread_mutex_lock" in name for name in names):
+        with suppress(Unreadable):
+            return target.memory().integer(sleep.arguments[0] + _OWNER) or None
+    return None
+
 
 MOST_POLLING_LOOKS = 24
 _MOST_LOOKS = 4  # at a thread that does not poll
@@ -32,7 +67,7 @@ class _Conduct(NamedTuple):
 _UNSEEN = _Conduct("unknown", "its stack could not be read again")
 
 
-def wants_another_look(record: Record, motion: Motion) -> bool:
+def wants_another_look(record: ThreadHistory, motion: Motion) -> bool:
     seen, looks = record.glimpses, record.looks
     if not seen or motion == "moved":
         return False
@@ -46,7 +81,7 @@ def wants_another_look(record: Record, motion: Motion) -> bool:
 
 def activity(
     target: Target,
-    records: Sequence[Record],
+    records: Sequence[ThreadHistory],
     motion: Motion,
     wakers: Wakers,
     *,
@@ -101,14 +136,14 @@ def _with_waker(activity: Activity, wakers: Iterable[Waker]) -> Activity:
     return replace(activity, ticking=waker.timed, listening=not waker.timed, waker=waker.what)
 
 
-def _conduct(target: Target, record: Record) -> _Conduct:
+def _conduct(target: Target, record: ThreadHistory) -> _Conduct:
     use, seen = record.use, record.glimpses
     if use is None:
         return _Conduct("computing")
     if set(use.states) <= {"T", "t"} and use.seconds < 0.005:
         return _Conduct("stopped", "a debugger" if "t" in use.states else None)
     handler = seen[-1].handler if seen and all(one.handler for one in seen) else None
-    if handler and not use.characters and (name := causes.crash(target, record.thread, handler)):
+    if handler and not use.characters and (name := crash(target, record.thread, handler)):
         return _Conduct("crashed", name)
     if seen and all(one.gpu for one in seen):
         return _Conduct("device", seen[0].gpu)
@@ -121,7 +156,7 @@ def _conduct(target: Target, record: Record) -> _Conduct:
     return _outside_mpi(record, use, main=record.thread.tid == target.pid)
 
 
-def _in_mpi(record: Record, use: usage.Use) -> _Conduct:
+def _in_mpi(record: ThreadHistory, use: threads.Use) -> _Conduct:
     seen = record.glimpses
     on_file = any((one.call or "").startswith("MPI_File_") for one in seen)
     if use.characters:
@@ -136,7 +171,7 @@ def _in_mpi(record: Record, use: usage.Use) -> _Conduct:
     return _Conduct("mpi" if use.had_its_turn else "starved")
 
 
-def _polling(target: Target, record: Record) -> _Conduct | None:
+def _polling(target: Target, record: ThreadHistory) -> _Conduct | None:
     seen, frames = record.glimpses, record.thread.frames or ()
     polls = [one for one in seen if one.polling]
     if any(frame.language for frame in frames):
@@ -154,8 +189,8 @@ def _polling(target: Target, record: Record) -> _Conduct | None:
     return _Conduct("unknown", f"it keeps calling {polls[0].call}, perhaps with no other work")
 
 
-def _outside_mpi(record: Record, use: usage.Use, *, main: bool) -> _Conduct:
-    timed = bool(use.sleep and usage.is_timed(use.sleep))
+def _outside_mpi(record: ThreadHistory, use: threads.Use, *, main: bool) -> _Conduct:
+    timed = bool(use.sleep and threads.is_timed(use.sleep))
     if use.dormant and record.stood_still:
         if record.helper:
             return _Conduct("helper", record.helper)
@@ -181,14 +216,14 @@ def _outside_mpi(record: Record, use: usage.Use, *, main: bool) -> _Conduct:
 
 
 def _blocked(
-    target: Target, records: Sequence[Record], conduct: dict[int, _Conduct], motion: Motion
+    target: Target, records: Sequence[ThreadHistory], conduct: dict[int, _Conduct], motion: Motion
 ) -> Activity | None:
     """The blocked thread that says the most: any that waits only for another thread comes last."""
     blocked = [index for index, one in conduct.items() if one.doing == "blocked"]
     owners = {}
     for index in blocked:
         thread, sleep = records[index].thread, records[index].sleep
-        if owner := sleep and causes.mutex_owner(target, sleep, thread.frames or ()):
+        if owner := sleep and mutex_owner(target, sleep, thread.frames or ()):
             owners[thread.tid] = owner
     # Only the main thread's deadlock outweighs work in other threads.
     chain = [records[0].thread.tid]
@@ -217,7 +252,7 @@ def _blocked(
     return Activity(doing, motion, index, wait=wait, holder=record.holder)
 
 
-def _keeps_time(target: Target, record: Record) -> bool:
+def _keeps_time(target: Target, record: ThreadHistory) -> bool:
     sleep = record.sleep
-    limit = sleep and usage.time_limit(sleep, target.memory())
+    limit = sleep and threads.time_limit(sleep, target.memory())
     return limit is not None and limit <= _HEARTBEAT_SECONDS

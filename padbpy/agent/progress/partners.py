@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from padbpy.agent import procfs, syscalls
-from padbpy.agent.progress import usage
+from padbpy.agent.linux import procfs, syscalls
+from padbpy.agent.progress import threads
 
 _MOST = 256  # for one thread
 _ON_SEVERAL = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait")
@@ -23,7 +23,7 @@ class Partners(NamedTuple):
     direct: tuple[int, ...]  # what it is known to wait for
     own: tuple[int, ...]  # those of them, and of their descendants, that the rank started
     others: tuple[int, ...]  # any more whose work could end the wait
-    meters: dict[int, dict[int, usage.Meter]]  # by pid and tid
+    meters: dict[int, dict[int, threads.Meter]]  # by pid and tid
 
 
 class Neighbourhood:
@@ -50,13 +50,13 @@ class Neighbourhood:
         ]
         own = [one for one in near if one in family][:_MOST]
         others = [one for one in near or family if one not in own and one not in self._ranks]
-        meters = {one: usage.meters(one) for one in (*own, *others[:_MOST])}
+        meters = {one: threads.meters(one) for one in (*own, *others[:_MOST])}
         return Partners(tuple(direct), tuple(own), tuple(others[:_MOST]), meters)
 
     def lively_descendant(self, pid: int) -> int | None:
         """One that could act before the rank does, as a worker that awaits its orders cannot."""
         for one in self._descendants(pid):
-            meters = usage.meters(one).items()
+            meters = threads.meters(one).items()
             if not all(_awaits_family(one, tid, meter) for tid, meter in meters):
                 return one
         return None
@@ -110,22 +110,22 @@ class Neighbourhood:
 def at_work(partners: Partners) -> int | None:
     """One that has run since it was found, or is a child that sleeps for a set time."""
     for pid in (*reversed(partners.own), *partners.others):
-        before, now = partners.meters[pid], usage.meters(pid)
-        uses = [usage.between(before[tid], now[tid]) for tid in now if tid in before]
+        before, now = partners.meters[pid], threads.meters(pid)
+        uses = [threads.between(before[tid], now[tid]) for tid in now if tid in before]
         if any(use.seconds > 0.02 or use.states == "RR" for use in uses):
             return pid
         stirred = now.keys() != before.keys() or not all(u.dormant or "T" in u.states for u in uses)
         timed = any(
-            use.states[-1] == "S" and use.sleep and usage.is_timed(use.sleep) for use in uses
+            use.states[-1] == "S" and use.sleep and threads.is_timed(use.sleep) for use in uses
         )
         if pid in partners.own and (stirred or timed):
             return pid
     return None
 
 
-def _awaits_family(pid: int, tid: int, meter: usage.Meter) -> bool:
+def _awaits_family(pid: int, tid: int, meter: threads.Meter) -> bool:
     sleep = meter.sleep
-    if meter.state != "S" or sleep is None or usage.is_timed(sleep):
+    if meter.state != "S" or sleep is None or threads.is_timed(sleep):
         return False
     if sleep.syscall in ("read", "readv"):
         wait = syscalls.wait_of(pid, tid, sleep, None)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from padbpy.agent import bounded, limits
+from padbpy.agent.linux import limits, timeout
 from padbpy.model.job import Marks
 
 _MOST_PROCESSES = 1024
@@ -27,7 +27,7 @@ class Traces(NamedTuple):
 def of_job(pids: Sequence[int], marks: Marks, deadline: float) -> Traces:
     pids = pids[:_MOST_PROCESSES]
     # The output is often on a network file system, which may be the very thing that is stuck.
-    (output,) = bounded.each(_output, [pids], patience=1, deadline=deadline)
+    (output,) = timeout.each(_output, [pids], patience=1, deadline=deadline)
     found = Traces() if isinstance(output, Exception) else output
     return found._replace(oom_kills=oom_kills(pids, marks))
 

@@ -10,18 +10,15 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
-from padbpy.agent import bounded, procfs
-from padbpy.agent.examine import examine
+from padbpy.agent.inspect.examine import InspectedRank, examine
+from padbpy.agent.linux import procfs, timeout
+from padbpy.agent.mpi.polling import loops
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.polling import loops
-from padbpy.agent.progress import usage
-from padbpy.agent.progress.glimpses import Glimpse, glimpses
-from padbpy.agent.progress.record import runs_program
-from padbpy.agent.progress.signals import Signals
-from padbpy.agent.ranks.processes import Process
-from padbpy.agent.ranks.roles import Roles, is_padbpy
-from padbpy.agent.taken import Taken
-from padbpy.model.vitals import Effort, NodeVitals, Vitals
+from padbpy.agent.progress import threads
+from padbpy.agent.progress.threads import ThreadSample, glimpses, runs_program
+from padbpy.agent.progress.traffic import TrafficMonitor
+from padbpy.agent.ranks.processes import Process, Roles, is_padbpy
+from padbpy.protocol.followups import Effort, NodeVitals, Vitals
 
 _PATIENCE = 5.0
 # A loop that only polls is caught in MPI at one look in this many, at the least.
@@ -31,20 +28,24 @@ _BETWEEN_LOOKS = 0.001
 
 
 def take(
-    taken: Taken, readers: QueueReaders, ranks: Iterable[Process], roles: Roles, deadline: float
+    taken: InspectedRank,
+    readers: QueueReaders,
+    ranks: Iterable[Process],
+    roles: Roles,
+    deadline: float,
 ) -> NodeVitals:
     processes = {one.pid: one for one in ranks if one.pid in taken.seen}
 
-    def read_signals(_: None) -> Signals:
-        signals = Signals({pid: taken.targets[pid] for pid in processes}, readers.sequence)
+    def read_signals(_: None) -> TrafficMonitor:
+        signals = TrafficMonitor({pid: taken.targets[pid] for pid in processes}, readers.sequence)
         signals.read()
         return signals
 
-    (signals,) = bounded.each(read_signals, [None], patience=2 * _PATIENCE, deadline=deadline)
+    (signals,) = timeout.each(read_signals, [None], patience=2 * _PATIENCE, deadline=deadline)
     if isinstance(signals, Exception):
         return NodeVitals()
     totals = signals.totals
-    found = bounded.by_key(
+    found = timeout.by_key(
         lambda pid: _vitals(taken, processes[pid], roles, totals(pid)),
         processes,
         deadline,
@@ -53,14 +54,14 @@ def take(
     return NodeVitals(tuple(one for one in found.values() if isinstance(one, Vitals)))
 
 
-def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) -> Vitals:
+def _vitals(taken: InspectedRank, rank: Process, roles: Roles, messages: object | None) -> Vitals:
     of_libraries = {one.tid for one in taken.threads[rank.pid][1:] if not runs_program(one)}
     in_mpi, running, latest = _whereabouts(taken, rank.pid, of_libraries)
     of_libraries |= _at_barriers(latest, rank.pid)
     meters = {
         tid: meter
         for process in (rank, *rank.descendants())
-        for tid, meter in usage.meters(process.pid).items()
+        for tid, meter in threads.meters(process.pid).items()
         if tid not in of_libraries
     }
     efforts = [
@@ -68,14 +69,14 @@ def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) 
         for tid, meter in meters.items()
     ]
     main, look = meters.get(rank.pid), latest.get(rank.pid)
-    timed = bool(main and main.sleep and usage.is_timed(main.sleep))
+    timed = bool(main and main.sleep and threads.is_timed(main.sleep))
     asleep = timed and not in_mpi and not (look and _only_polls(taken, rank.pid, rank.pid, look))
     in_handler = bool(look and look.handler)
-    characters = sum(usage.characters(rank.pid))
+    characters = sum(threads.characters(rank.pid))
     family = set(rank.descendants())
     for process in {*family, *_wrappers(rank, roles)} - {rank}:
         with contextlib.suppress(OSError):  # one that has ended is counted in its parent
-            read, written = usage.characters(process.pid)
+            read, written = threads.characters(process.pid)
             characters += written + (read if process in family else 0)
     # A loop that polls counts its turns, and is caught at different places.
     frames = sorted((tid, one.place, one.data) for tid, one in in_mpi.items() if not one.polling)
@@ -94,12 +95,12 @@ def _vitals(taken: Taken, rank: Process, roles: Roles, messages: object | None) 
 class _Whereabouts(NamedTuple):
     """By tid."""
 
-    in_mpi: dict[int, Glimpse]
+    in_mpi: dict[int, ThreadSample]
     running: set[int]  # outside MPI, at every look
-    latest: dict[int, Glimpse]
+    latest: dict[int, ThreadSample]
 
 
-def _whereabouts(taken: Taken, pid: int, skipped: set[int]) -> _Whereabouts:
+def _whereabouts(taken: InspectedRank, pid: int, skipped: set[int]) -> _Whereabouts:
     target, in_mpi = taken.targets[pid], {}
     running, hits = set(procfs.threads(pid)) - skipped, Counter[int]()
     for looks in range(1, _MOST_LOOKS + 1):
@@ -118,12 +119,12 @@ def _whereabouts(taken: Taken, pid: int, skipped: set[int]) -> _Whereabouts:
     return _Whereabouts(in_mpi, running, latest)
 
 
-def _at_barriers(latest: dict[int, Glimpse], pid: int) -> set[int]:
+def _at_barriers(latest: dict[int, ThreadSample], pid: int) -> set[int]:
     """The threads, other than the main one, that only await their OpenMP team."""
     return {tid for tid, one in latest.items() if one.at_barrier} - {pid}
 
 
-def _only_polls(taken: Taken, pid: int, tid: int, look: Glimpse) -> bool:
+def _only_polls(taken: InspectedRank, pid: int, tid: int, look: ThreadSample) -> bool:
     """Looks alone cannot tell: a thread that yields in its polls is nearly always caught there."""
     target = taken.targets[pid]
     frames = next((one.frames or () for one in taken.threads[pid] if one.tid == tid), ())

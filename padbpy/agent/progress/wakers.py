@@ -1,20 +1,122 @@
-"""What could end a rank's wait, other than another rank: a timer, signal, thread or process."""
+"""What could end a rank's wait, other than another rank: a timer, signal, thread or process.
+
+/proc says which signals are caught, but not by whom. Libraries catch a few in every program, and
+those count only if the program's own code may have taken them over.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+import signal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from padbpy.agent import procfs, unchanged
-from padbpy.agent.images import Image
-from padbpy.agent.memory import Unreadable
-from padbpy.agent.progress import handlers
+from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.capture.images import Image
+from padbpy.agent.capture.memory import Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.linux import files, procfs
+from padbpy.agent.mpi.calls.code import code_of
+from padbpy.agent.mpi.calls.entry import is_decodable
 from padbpy.agent.progress.partners import Neighbourhood
-from padbpy.agent.progress.record import Record
-from padbpy.agent.target import Target
+from padbpy.agent.progress.threads import ThreadHistory
 from padbpy.model.stack import is_runtime
+
+
+def _numbers(names: str) -> frozenset[int]:
+    return frozenset(signal.Signals[f"SIG{name}"] for name in names.split())
+
+
+OF_TIMERS = _numbers("ALRM VTALRM PROF")
+_EVERY = frozenset(range(1, 65))
+# A process brings the first kind on itself, which one that waits cannot. The second only tell of
+# a child or the terminal, and two are the C library's own.
+_NO_WAKING = _numbers("ILL TRAP ABRT BUS FPE SEGV SYS XFSZ PIPE")
+_NO_WAKING |= _numbers("CHLD CONT TSTP TTIN TTOU WINCH") | {32, 33}
+_OF_LIBRARIES = {
+    r"/(lib)?python[\d.]*\w?(\.so[.\d]*)?$": _numbers("INT"),
+    r"/lib(gfortran|ifcore)": _numbers("QUIT XCPU"),
+    r"/libucs[-.]": _numbers("HUP"),
+    r"/lib(mpich|mpi\.so\.12|mpi_(cray|gnu|intel|nvidia|aocc))": _numbers("USR1"),
+    r"/lib(fabric|infinipath|psm|ifcore)": _numbers("INT TERM"),
+}
+_SETTERS = ("signal", "sigaction", "sigset", "bsd_signal", "sysv_signal", "__sysv_signal")
+_FORTRAN_SETTERS = tuple(f"_gfortran_signal_{kind}" for kind in ("sub", "func"))
+_LARGEST_CODE = 16 << 20
+_PF_X = 1
+# mov edi, NUMBER; [mov eax, 0 or xor eax, eax]; and then the call
+_FIRST_ARGUMENT = re.compile(rb"\xbf(.)\0\0\0(?:\xb8\0\0\0\0|\x31\xc0)?$", re.DOTALL)
+_CALL = re.compile(rb"(?=([\xe8\xe9]|\xff[\x15\x25])(....))", re.DOTALL)
+
+
+def caught(target: Target) -> tuple[frozenset[int], frozenset[int]]:
+    """Those that no library accounts for, and those that one does."""
+    numbers = in_mask(int(procfs.status(target.pid)["SigCgt"], 16))
+    shared = {
+        number
+        for pattern, usual in _OF_LIBRARIES.items()
+        if usual & numbers and any(target.maps.matching(pattern))
+        for number in usual & numbers
+    }
+    return numbers - shared, frozenset(shared)
+
+
+def in_mask(mask: int) -> frozenset[int]:
+    """The signals of a kernel's set that could wake a program."""
+    return frozenset(number for number in _EVERY if mask >> number - 1 & 1) - _NO_WAKING
+
+
+def name(number: int) -> str:
+    real_time = number >= signal.SIGRTMIN
+    return f"SIGRTMIN+{number - signal.SIGRTMIN}" if real_time else signal.Signals(number).name
+
+
+def may_be_set(target: Target, images: Iterable[tuple[Image, int]]) -> set[int]:
+    """The signals whose handlers these images, each with its bias, may have set."""
+    found: set[int] = set()
+    for image, bias in images:
+        if any(map(image.elf.symbol, _SETTERS)):
+            return set(_EVERY)  # it is linked statically
+        for slot, (function, _) in image.elf.imports.items():
+            if function in _SETTERS + _FORTRAN_SETTERS and not _never_called(target, slot + bias):
+                known = function in _SETTERS and is_decodable(image)
+                found |= _first_arguments(image, slot) if known else _EVERY
+    return found
+
+
+def _never_called(target: Target, slot: int) -> bool:
+    address = linkage.pointer(target, slot)
+    return bool(address and linkage.is_unbound(target, address))
+
+
+@cache
+def _first_arguments(image: Image, slot: int) -> frozenset[int]:
+    """Of the calls through a GOT slot. Every signal, unless each call plainly names one."""
+    numbers = set()
+    for before in _calls_through(image, slot):
+        if not (given := _FIRST_ARGUMENT.search(before)):
+            return _EVERY
+        numbers.add(given[1][0])
+    return frozenset(numbers) or _EVERY
+
+
+def _calls_through(image: Image, slot: int) -> Iterator[bytes]:
+    """The bytes before each."""
+    code, sections = code_of(image), map(image.elf.section, (".plt", ".plt.sec", ".plt.got"))
+    tables = [range(one.address, one.address + one.size) for one in sections if one]
+    stubs = {at for table in tables for at in table[::8] if linkage.slot_of(code, at) == slot}
+    for segment in image.elf.header.loads:
+        if segment.flags & _PF_X and segment.file_size <= _LARGEST_CODE:
+            text = code.read(segment.address, segment.file_size)
+            for call in _CALL.finditer(text):
+                end = segment.address + call.end(2)
+                there = end + int.from_bytes(call[2], "little", signed=True)
+                reaches = there in stubs if len(call[1]) == 1 else there == slot
+                if reaches and not any(end - 1 in table for table in tables):
+                    yield text[max(0, call.start() - 10) : call.start()]
+
 
 _CONNECTING = ("spawn", "spawn_multiple", "connect", "accept", "join", "get_parent")
 _PYTHON_CONNECTS = re.compile(rb"\.(Spawn\w*|Connect|Accept|Join|Get_parent)\b")
@@ -33,12 +135,12 @@ class Wakers:
     """For one rank. `records` are its program's own threads, the main one first."""
 
     def __init__(
-        self, target: Target, records: Sequence[Record], near: Neighbourhood, *, listed: bool
+        self, target: Target, records: Sequence[ThreadHistory], near: Neighbourhood, *, listed: bool
     ) -> None:
         """`listed`: its communicators were read, so the verdict sees any to another launch."""
         self._target, self._records, self._near, self._listed = target, records, near, listed
 
-    def of_wait_in_mpi(self, blocked: Sequence[Record]) -> Iterator[Waker]:
+    def of_wait_in_mpi(self, blocked: Sequence[ThreadHistory]) -> Iterator[Waker]:
         """`blocked` are the threads that sleep with no time limit."""
         yield from self.timers(blocked)
         tids = [record.thread.tid for record in blocked if not self._parked(record)]
@@ -54,26 +156,26 @@ class Wakers:
         if child := self._near.lively_descendant(self._target.pid):
             yield Waker(f"its child {self._near.name(child)}")
 
-    def timers(self, blocked: Sequence[Record]) -> Iterator[Waker]:
+    def timers(self, blocked: Sequence[ThreadHistory]) -> Iterator[Waker]:
         """alarm and setitimer leave no trace but the program's heed of their signal."""
         with contextlib.suppress(FileNotFoundError):
             if re.search(rb"notify: (?!none)", procfs.read(f"/proc/{self._target.pid}/timers")):
                 yield Waker("a POSIX timer", timed=True)
-        heeded = set() if self._holds_python_up() else set(handlers.caught(self._target)[0])
+        heeded = set() if self._holds_python_up() else set(caught(self._target)[0])
         for record in blocked:
             if record.sleep and record.sleep.syscall == "rt_sigtimedwait":
                 with contextlib.suppress(Unreadable):
                     mask = self._target.memory().pointer(record.sleep.arguments[0])
-                    heeded |= handlers.in_mask(mask)
+                    heeded |= in_mask(mask)
         if not all(map(self._parked, blocked)):
             if any(map(_ARMED.search, self._descriptions("timerfd"))):
                 yield Waker("a timerfd", timed=True)
             for mask_text in _SIGNAL_MASK.findall(b"".join(self._descriptions("signalfd"))):
-                heeded |= handlers.in_mask(int(mask_text, 16))
-        for number in sorted(heeded & handlers.OF_TIMERS):
-            yield Waker(f"a timer that sends it {handlers.name(number)}", timed=True)
+                heeded |= in_mask(int(mask_text, 16))
+        for number in sorted(heeded & OF_TIMERS):
+            yield Waker(f"a timer that sends it {name(number)}", timed=True)
 
-    def _parked(self, record: Record) -> bool:
+    def _parked(self, record: ThreadHistory) -> bool:
         """Whether only another thread or a handler can wake it, as in an idle pool."""
         sleep = record.sleep
         if not sleep or sleep.syscall != "futex":
@@ -82,11 +184,11 @@ class Wakers:
         return bool(mapping and "s" not in mapping.permissions)
 
     def _handlers(self) -> list[str]:
-        own, shared = handlers.caught(self._target)
+        own, shared = caught(self._target)
         if own or not shared:
-            return [f"its handler for {handlers.name(number)}" for number in sorted(own)]
+            return [f"its handler for {name(number)}" for number in sorted(own)]
         in_python = not self._holds_python_up() and self._script_has(_PYTHON_SETS_HANDLERS)
-        taken_over = in_python or shared & handlers.may_be_set(self._target, self._images())
+        taken_over = in_python or shared & may_be_set(self._target, self._images())
         return ["a signal handler that the program may have set"] if taken_over else []
 
     def _holds_python_up(self) -> bool:
@@ -113,7 +215,7 @@ class Wakers:
         paths = {frame.path for frame in frames if frame.language and frame.path}
         for path in paths:
             if not re.search(r"/lib(64)?/python[\d.]+/(?!\w+-packages/)|^<frozen", path):
-                text = unchanged.read(self._target, path, _LARGEST_SCRIPT)
+                text = files.read(self._target, path, _LARGEST_SCRIPT)
                 if text is None or pattern.search(text):
                     return True
         return False

@@ -6,17 +6,15 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from padbpy.agent import bounded
-from padbpy.agent.examine import examine
+from padbpy.agent.inspect.examine import InspectedRank, examine
+from padbpy.agent.linux import timeout
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.progress import judge, partners, usage
-from padbpy.agent.progress.glimpses import glimpses
-from padbpy.agent.progress.record import Record, runs_program
-from padbpy.agent.progress.signals import Signals
+from padbpy.agent.progress import judge, partners, threads
+from padbpy.agent.progress.threads import ThreadHistory, glimpses, runs_program
+from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.progress.wakers import Wakers
-from padbpy.agent.taken import Taken
 from padbpy.model.activity import Activity, Motion
-from padbpy.model.protocol import ActingAlike
+from padbpy.protocol.requests import ActingAlike
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
@@ -24,19 +22,19 @@ _BETWEEN_LOOKS = 0.003
 
 
 class Watch:
-    def __init__(self, taken: Taken, readers: QueueReaders) -> None:
+    def __init__(self, taken: InspectedRank, readers: QueueReaders) -> None:
         self._taken = taken
         self._readers = readers
         self._targets = {pid: taken.targets[pid] for pid in taken.threads}
-        self._signals: Signals | None = None
-        self._records: dict[int, list[Record]] = {}
+        self._signals: TrafficMonitor | None = None
+        self._records: dict[int, list[ThreadHistory]] = {}
         self._spawned: set[int] = set()
         self._near = partners.Neighbourhood({pid: one.rank for pid, one in self._targets.items()})
 
     def observe(self, seconds: float, deadline: float) -> None:
         """If reading the ranks blocks, what they are doing stays unknown."""
         patience = seconds + _LONGEST_OVERTIME + 2 * _PATIENCE
-        bounded.each(self._observe, [seconds], patience=patience, deadline=deadline)
+        timeout.each(self._observe, [seconds], patience=patience, deadline=deadline)
 
     def revisit(self, deadline: float) -> tuple[ActingAlike, ...]:
         signals, records = self._signals, self._records
@@ -45,24 +43,24 @@ class Watch:
         looking = time.monotonic() + (deadline - time.monotonic()) / 2
         pids = list(records)
         for _ in range(judge.MOST_POLLING_LOOKS):
-            outcomes = bounded.by_key(self._look, pids, looking, _PATIENCE)
+            outcomes = timeout.by_key(self._look, pids, looking, _PATIENCE)
             pids = [pid for pid, more in outcomes.items() if more is True]
             if not pids:
                 break
             time.sleep(_BETWEEN_LOOKS)
-        if any(bounded.each(Signals.read, [signals], patience=_PATIENCE, deadline=deadline)):
+        if any(timeout.each(TrafficMonitor.read, [signals], patience=_PATIENCE, deadline=deadline)):
             return ()
         alike: dict[Activity, list[int]] = defaultdict(list)
-        for pid, outcome in bounded.by_key(self._judge, records, deadline, _PATIENCE).items():
+        for pid, outcome in timeout.by_key(self._judge, records, deadline, _PATIENCE).items():
             if isinstance(outcome, Exception):
                 outcome = Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
             alike[outcome].append(pid)
         return tuple(ActingAlike(one, tuple(pids)) for one, pids in alike.items())
 
     def _observe(self, seconds: float) -> None:
-        signals = Signals(self._targets, self._readers.sequence)
+        signals = TrafficMonitor(self._targets, self._readers.sequence)
         signals.read()
-        first = {pid: usage.meters(pid) for pid in self._targets}
+        first = {pid: threads.meters(pid) for pid in self._targets}
         start = time.monotonic()
         waits = self._partners(first)
         # An uneven split, so that no rhythm of the job's gives equal readings.
@@ -82,7 +80,7 @@ class Watch:
             time.sleep(0.1)
             uses.update({pid: self._uses(pid, first[pid]) for pid in starved})
         for pid, own in uses.items():
-            records = [Record(one, own.get(one.tid)) for one in self._taken.threads[pid]]
+            records = [ThreadHistory(one, own.get(one.tid)) for one in self._taken.threads[pid]]
             for record in records:
                 self._name_partners(record, waits.get(record.thread.tid))
             if own:
@@ -90,29 +88,29 @@ class Watch:
         self._signals = signals
 
     def _partners(
-        self, meters: Mapping[int, Mapping[int, usage.Meter]]
+        self, meters: Mapping[int, Mapping[int, threads.Meter]]
     ) -> dict[int, partners.Partners]:
         """By tid."""
         found = {}
-        for pid, threads in self._taken.threads.items():
-            for thread in threads:
+        for pid, seen in self._taken.threads.items():
+            for thread in seen:
                 meter = meters[pid].get(thread.tid)
-                own = thread is threads[0] or runs_program(thread)
+                own = thread is seen[0] or runs_program(thread)
                 if own and meter and meter.sleep and meter.state == "S":
                     found[thread.tid] = self._near.partners(pid, thread.tid, meter.sleep)
         return found
 
-    def _name_partners(self, record: Record, found: partners.Partners | None) -> None:
+    def _name_partners(self, record: ThreadHistory, found: partners.Partners | None) -> None:
         if found and (pid := partners.at_work(found)):
             record.helper = self._near.name(pid)
         elif found and found.direct:
             record.holder = self._near.name(found.direct[0])
 
-    def _uses(self, pid: int, first: Mapping[int, usage.Meter]) -> dict[int, usage.Use]:
-        now = usage.meters(pid)
+    def _uses(self, pid: int, first: Mapping[int, threads.Meter]) -> dict[int, threads.Use]:
+        now = threads.meters(pid)
         if now.keys() - {thread.tid for thread in self._taken.threads[pid]}:
             self._spawned.add(pid)
-        return {tid: usage.between(first[tid], now[tid]) for tid in now if tid in first}
+        return {tid: threads.between(first[tid], now[tid]) for tid in now if tid in first}
 
     def _look(self, pid: int) -> bool:
         """Whether another look would tell more."""

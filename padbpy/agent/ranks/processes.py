@@ -1,16 +1,18 @@
-"""The node's processes, as far as choosing ranks needs them."""
+"""The node's processes: what each is for, and whether it is the job's."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from padbpy.agent import bounded, procfs
+from padbpy.agent.linux import procfs, timeout
+from padbpy.model.job import Marks
 from padbpy.model.snapshot import Sighting
+from padbpy.protocol.requests import AGENT_VARIABLE
 
 # libmpi, libmpich, libmpi_cray, libmpifort, libmpi_ibm and the like, but not libmpir (bignums).
 _MPI_LIBRARY = re.compile(rb"/lib(?:p?mpi|mpich|mvapich|mpifort|mpicxx)(?:[-_][\w-]*)?\.so\b")
@@ -104,9 +106,9 @@ def scan(uid: int, deadline: float) -> list[Process]:
     processes = [process for root in roots for process in (root, *root.descendants())]
 
     # Reading a process's memory map waits for a lock that it may hold while its I/O is stuck.
-    results = bounded.each(lambda p: _read(p, uid), processes, patience=2, deadline=deadline)
+    results = timeout.each(lambda p: _read(p, uid), processes, patience=2, deadline=deadline)
     for process, result in zip(processes, results):
-        process.stalled = isinstance(result, bounded.Overdue)
+        process.stalled = isinstance(result, timeout.Overdue)
     gone = {p for p, result in zip(processes, results) if isinstance(result, OSError)}
     return [process for process in processes if process not in gone]
 
@@ -132,3 +134,109 @@ def _read(process: Process, uid: int) -> None:
         process.maps = maps = procfs.read(f"{folder}/maps")
         process.mpi_library = bool(_MPI_LIBRARY.search(maps))
         process.mpi_started = bool(_MPI_STARTED.search(maps))
+
+
+_LAUNCHERS = re.compile(
+    r"(mpirun|mpiexec)(\..*|_rsh)?|orterun|prterun|prun|prte|srun|aprun|jsrun|pbsdsh|blaunch"
+    r"|orted|prted|(hydra_)?pmi_proxy|hydra_bstrap_proxy|mpispawn|slurmstepd|palsd|flux-shell"
+    r"|jsmd|apinit|apshepherd|qrsh|qrsh_starter|flux-job"
+)
+_PYTHON_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+_FLUX_BROKER = re.compile(r"flux-broker(-\d*)?")
+# Programs that start another and wait for it.
+_WRAPPERS = re.compile(
+    r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
+    r"|bwrap|starter(-suid)?|(z|k|c|tc|fi)sh|sshd(-session)?|slurm_script"
+)
+# Programs that scripts run on the side.
+_HELPERS = re.compile(
+    r"sleep|tee|cat|tail|head|[ef]?grep|sed|[gm]?awk|cut|sort|tr|ts|date|logger|gzip|xz|zstd|watch"
+    r"|ps|top|vmstat|iostat|sar|nvidia-smi|ssh|rsh|ssh-agent|pbs_demux|squeue|sstat|qstat"
+)
+
+
+class Roles:
+    def __init__(self, scripts: Iterable[str], launchers: Iterable[str]) -> None:
+        self._scripts = set(scripts)
+        self._launchers = set(launchers)
+
+    def script(self, process: Process) -> bool:
+        names = process.names | {process.script}
+        return not self._scripts.isdisjoint(names)
+
+    def launcher(self, process: Process) -> bool:
+        if process.script in _PYTHON_LAUNCHERS:
+            return True
+        named = _named(process, _LAUNCHERS) or not self._launchers.isdisjoint(process.names)
+        return named and not process.mpi_library
+
+    def wrapper(self, process: Process) -> bool:
+        return self.script(process) or _named(process, _WRAPPERS) or is_flux_broker(process)
+
+    def helper(self, process: Process) -> bool:
+        return _named(process, _HELPERS) or _is_flux_command(process)
+
+
+def is_flux_broker(process: Process) -> bool:
+    return _named(process, _FLUX_BROKER)
+
+
+def is_python_worker(process: Process) -> bool:
+    """A child that `multiprocessing` started afresh, such as a data loader."""
+    return process.interpreter and any(
+        word.startswith("from multiprocessing.") for word in process.argv[1:6]
+    )
+
+
+def _is_flux_command(process: Process) -> bool:
+    return process.interpreter and any("/flux/cmd/" in word for word in process.argv[1:3])
+
+
+def is_agent(process: Process) -> bool:
+    return AGENT_VARIABLE in (process.environ or ())
+
+
+def is_padbpy(process: Process) -> bool:
+    return is_agent(process) or (process.interpreter and process.script in ("padbpy", "padb"))
+
+
+def _named(process: Process, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.fullmatch(name) for name in process.names)
+
+
+def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[Process, bool]:
+    """True for the job's processes, False for another job's; those with no sign are left out.
+
+    Parents must come before their children. `root` is `marks.pid`, if that is on this node.
+    `marks.variable` may hold several names. Their values are then matched with spaces between.
+    """
+    cgroup = re.compile("|".join(f"(?:{pattern})" for pattern in marks.cgroups) or "(?!)")
+    value = re.compile(marks.value or "(?!)")
+    names = (marks.variable or "").split()
+    verdicts: dict[Process, bool] = {}
+    # Under a Flux instance that the job started, jobs have that instance's ids.
+    nested: set[Process] = set()
+    for process in processes:
+        if not process.owned:
+            continue
+        environ = process.environ or _from_parent(process)
+        named = " ".join(environ.get(name, "") for name in names)
+        parent = process.parent
+        if parent and (parent in nested or (verdicts.get(parent) and is_flux_broker(parent))):
+            nested.add(process)
+        if is_agent(process):
+            verdicts[process] = False
+        elif process.pid == root or process in nested or any(map(cgroup.search, process.cgroups)):
+            verdicts[process] = True
+        elif named.strip():
+            verdicts[process] = bool(value.fullmatch(named))
+        elif parent and parent in verdicts:
+            verdicts[process] = verdicts[parent]
+    return verdicts
+
+
+def _from_parent(process: Process) -> dict[str, str]:
+    """Where its environment cannot be read, slurmstepd's title still names the job."""
+    title = " ".join(process.parent.argv) if process.parent else ""
+    step = re.match(r"slurmstepd: \[(\d+)\.", title)
+    return {"SLURM_JOB_ID": step[1]} if step else {}

@@ -2,20 +2,104 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from padbpy.agent import denial, secrets
-from padbpy.agent.ranks import origins
-from padbpy.agent.ranks.choice import Choice, choose
-from padbpy.agent.ranks.membership import sort_out
-from padbpy.agent.ranks.placement import Placement, place
-from padbpy.agent.ranks.processes import Process, scan
-from padbpy.agent.ranks.roles import Roles, is_padbpy
-from padbpy.model.protocol import Find, Found, LaunchHere, Refusal, Remains, Survey, machine_id
+from padbpy.agent.linux import permissions, procfs, secrets
+from padbpy.agent.ranks import placement as ranks_placement
+from padbpy.agent.ranks.placement import Placement, callers, of_launchers, place, reaches
+from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, is_python_worker, scan, sort_out
 from padbpy.model.snapshot import Launch
+from padbpy.protocol.requests import Find, Found, LaunchHere, Refusal, Remains, Survey, machine_id
+
+
+class Choice(NamedTuple):
+    process: Process
+    because: str
+
+
+def choose(group: list[Process], roles: Roles) -> Choice | None:
+    """`group` has parents before their children. None if only wrappers and helpers are left."""
+    members = set(group)
+    living = [process for process in group if not _excluded(process, members, roles)]
+    candidates = [process for process in living if process.environ is not None]
+    closed = [p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))]
+    process = _mpi_program(candidates, roles)
+    if process:
+        evidence = "has started MPI" if process.mpi_started else "has an MPI library loaded"
+    elif any(roles.launcher(member) for member in group):
+        return None
+    elif closed:
+        process, evidence = closed[0], "cannot be read, but is no wrapper or helper"
+    else:
+        process = next((p for p in candidates if _may_be_program(p, members, roles)), None)
+        evidence = "is no wrapper or helper"
+    if not process:
+        return None
+    skipped = [
+        f"{other.name} ({_why_not(other, process, roles)})" for other in group if other != process
+    ]
+    passed_over = f"; passed over {', '.join(dict.fromkeys(skipped))}" if skipped else ""
+    return Choice(process, f"{process.name} {evidence}{passed_over}")
+
+
+def _excluded(process: Process, members: set[Process], roles: Roles) -> bool:
+    if process.dead or is_padbpy(process) or roles.launcher(process):
+        return True
+    if any(roles.launcher(above) for above in process.ancestors() if above in members):
+        return True
+    # A child forked by the program maps all that the program does, and may outlive it.
+    parent = process.parent
+    return process.mpi and process.stat.forked and (parent not in members or parent.mpi_started)
+
+
+def _mpi_program(candidates: list[Process], roles: Roles) -> Process | None:
+    # LD_PRELOAD, or an import, loads the library into wrappers too. They never start MPI.
+    started = [process for process in candidates if process.mpi_started]
+    if started:
+        return next((process for process in started if not roles.script(process)), started[0])
+    linked = [p for p in candidates if p.mpi and not (roles.wrapper(p) or roles.helper(p))]
+    for process in linked:
+        if not (_waits_for_child(process) and any(p in linked for p in process.descendants())):
+            return process
+    return None
+
+
+def _may_be_program(process: Process, members: set[Process], roles: Roles) -> bool:
+    if roles.wrapper(process):
+        return False
+    if roles.helper(process):
+        return process.parent not in members and len(members) == 1  # `srun sleep 60`
+    # PyTorch's ranks have children of their own, and wait on sockets and pipes.
+    if b"/libtorch" in (process.maps or b"") and "TORCHELASTIC_RUN_ID" in (process.environ or ()):
+        return True
+    inner = [
+        below
+        for below in process.descendants()
+        if below in members and not (below.dead or below.stat.forked)
+        if not (roles.wrapper(below) or roles.helper(below) or is_python_worker(below))
+    ]
+    return not (inner and _waits_for_child(process))
+
+
+def _waits_for_child(process: Process) -> bool:
+    with contextlib.suppress(OSError):
+        return b"wait" in (channel := procfs.read(f"/proc/{process.pid}/wchan")) and (
+            b"futex" not in channel
+        )
+    return False
+
+
+def _why_not(other: Process, chosen: Process, roles: Roles) -> str:
+    if roles.script(other):
+        return "listed in scripts"
+    if other in chosen.ancestors():
+        return "a wrapper"
+    return "its child" if chosen in other.ancestors() else "a helper"
+
 
 _MOST_PROGRAMS = 8
 
@@ -74,9 +158,9 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
     secrets.learn(one.process for one in chosen if not verdicts.get(one.process))
     complete = _complete(launches, chosen)
     launchers = [process for process in members if roles.launcher(process)]
-    reaches = [hosts for launcher in launchers for hosts in origins.reaches(launcher)]
+    reaches = [hosts for launcher in launchers for hosts in ranks_placement.reaches(launcher)]
     if root is not None and not reaches and not complete:
-        reaches = [host for launcher in launchers for host in origins.callers(launcher)]
+        reaches = [host for launcher in launchers for host in callers(launcher)]
     # A daemon's child that cannot be read may be one of the job's ranks, with no way to show it.
     unmarked = [p for p in processes if p.owned and p not in verdicts and _under_daemon(p, roles)]
     taken = {one.process for one in chosen}
@@ -87,7 +171,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
         refusals=_refusals(
             [p for p in members + unmarked if not (p in taken or roles.launcher(p))]
         ),
-        origins=tuple(origins.of_launchers(launchers) if not complete else ()),
+        origins=tuple(of_launchers(launchers) if not complete else ()),
         reaches=tuple(dict.fromkeys(reaches)),
         programs=tuple(p.sighting() for p in members[-_MOST_PROGRAMS:] if not is_padbpy(p)),
         groups=_groups([*members, *(p for p in processes if p.owned and p not in verdicts)]),
@@ -97,7 +181,7 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
 
 def _groups(processes: list[Process]) -> tuple[str, ...]:
     closed = (p for p in processes if p.environ is None and not (p.dead or p.stalled))
-    return tuple(dict.fromkeys(filter(None, (denial.other_group(p.pid) for p in closed))))
+    return tuple(dict.fromkeys(filter(None, (permissions.other_group(p.pid) for p in closed))))
 
 
 def _under_daemon(process: Process, roles: Roles) -> bool:
@@ -126,7 +210,7 @@ def _describe(
         origins=first.origins,
         local_size=first.local_size,
         local_ranks=first.local_ranks,
-        reaches=tuple(origins.reaches(daemon)) if daemon else (),
+        reaches=tuple(reaches(daemon)) if daemon else (),
         step=(first.root.environ or {}).get("SLURM_STEP_ID", "batch"),
     )
 
@@ -176,7 +260,7 @@ def _refusals(members: list[Process]) -> tuple[Refusal, ...]:
         if process.stalled:
             refused["reading it from /proc blocks", "check the node's file systems"].append(process)
         elif process.environ is None and not process.dead and not process.name.startswith("sshd"):
-            refused[denial.explain(process.pid)].append(process)
+            refused[permissions.explain(process.pid)].append(process)
     return tuple(
         Refusal(reason, remedy, tuple(process.sighting() for process in processes))
         for (reason, remedy), processes in refused.items()

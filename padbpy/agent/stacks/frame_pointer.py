@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from padbpy.agent.calls import x86_linkage
-from padbpy.agent.calls.code import code_of
-from padbpy.agent.memory import PAGE, Memory, Unreadable
-from padbpy.agent.target import Target
+from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.mpi.calls.code import code_of
 from padbpy.model.stack import is_c_library
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def frame_size(code: bytes, saved: int) -> int:
 
 def _callee(target: Target, return_address: int) -> int | None:
     module = target.module_at(return_address)
-    return x86_linkage.callee(target, module, return_address) if module else None
+    return linkage.callee(target, module, return_address) if module else None
 
 
 def _return_addresses(target: Target, start: int, memory: Memory) -> Iterator[int]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterator
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
-from padbpy.agent.images import Image
+from padbpy.agent.capture.images import Image
 
 
 class Die(ctypes.Structure):
@@ -121,3 +122,33 @@ class Handles:
         if image not in self._handles:
             self._handles[image] = Handle(image, debug_files=self._debug_files)
         return self._handles[image]
+
+
+def children(lib: Any, parent: Die) -> Iterator[Die]:
+    child = Die()
+    status = lib.dwarf_child(byref(parent), byref(child))
+    while status == 0:
+        yield child
+        previous, child = child, Die()
+        status = lib.dwarf_siblingof(byref(previous), byref(child))
+
+
+def string(lib: Any, die: Die, name: int) -> str | None:
+    space = Attribute()
+    return text(lib.dwarf_formstring(lib.dwarf_attr_integrate(byref(die), name, space)))
+
+
+def number(lib: Any, die: Die, name: int) -> int | None:
+    space, value = Attribute(), c_uint64()
+    attribute = lib.dwarf_attr_integrate(byref(die), name, space)
+    return value.value if lib.dwarf_formudata(attribute, byref(value)) == 0 else None
+
+
+def referent(lib: Any, die: Die, name: int) -> Die | None:
+    space, other = Attribute(), Die()
+    attribute = lib.dwarf_attr_integrate(byref(die), name, space)
+    return other if lib.dwarf_formref_die(attribute, byref(other)) else None
+
+
+def text(data: bytes | None) -> str | None:
+    return data.decode(errors="replace") if data else None

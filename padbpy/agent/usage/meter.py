@@ -6,14 +6,14 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from padbpy.agent.cgroups import Hierarchies
+from padbpy.agent.linux.cgroups import Hierarchies
 from padbpy.agent.ranks.survey import Chosen
-from padbpy.agent.usage import counters, crowding, resident, totals
-from padbpy.agent.usage.counters import Place
-from padbpy.agent.usage.resident import Resident
-from padbpy.agent.usage.sample import TICKS, Sample, padbpy_pids
+from padbpy.agent.usage import cgroups, processes
+from padbpy.agent.usage.cgroups import Place
+from padbpy.agent.usage.processes import TICKS, Resident, Sample, padbpy_pids
 from padbpy.model.job import Marks
-from padbpy.model.usage import Measure, Measured, NodeUsage, ProcessUsage, Source
+from padbpy.model.usage import NodeUsage, ProcessUsage, Source
+from padbpy.protocol.reports import Measure, Measured
 
 _SHORTEST_SECONDS = 0.25  # /proc counts in hundredths of a second
 _MOST_BUSY, _MOST_LARGE = 6, 2
@@ -24,9 +24,9 @@ class _Reading(NamedTuple):
     job: set[int]
     own: set[int]  # padbpy's
     place: Place | None  # for CPU time
-    clock: totals.Clock | None
+    clock: cgroups.Clock | None
     clocked: float  # when that was read
-    runnable: set[crowding.Thread]
+    runnable: set[processes.Thread]
 
 
 class Meter:
@@ -56,7 +56,7 @@ class Meter:
 
         window = now.sample.moment - then.sample.moment
         used = now.sample.ticks_since(then.sample, now.job | now.own)
-        sizes = resident.of_each(now.job | now.own, deadline)
+        sizes = processes.of_each(now.job | now.own, deadline)
         ours = {pid: sizes.pop(pid) for pid in now.own if pid in sizes}
         ranks = {one.process.pid for one in chosen} & now.job
         launched = {one.process.pid for one in chosen if request.launches[one.launch]} & ranks
@@ -70,16 +70,16 @@ class Meter:
                 sum(now.sample.table[one].ticks for one in family) / TICKS,
                 size.now if size else None,
                 size.peak if size else None,
-                crowding.cpu_ids(pid),
+                processes.cpu_ids(pid),
             )
 
         busy, cpu_seconds, cpu_source = self._cpu(then, now, used)
-        place = counters.locate(self._hierarchies, "memory", marks.cgroups, now.job, now.own)
-        counted = totals.memory(place, ours) if place else None
+        place = cgroups.locate(self._hierarchies, "memory", marks.cgroups, now.job, now.own)
+        counted = cgroups.job_memory(place, ours) if place else None
         anonymous = {pid: one.anonymous for pid, one in sizes.items()}
-        whole = counted if place and totals.has_it_all(place, anonymous) else None
+        whole = counted if place and cgroups.has_it_all(place, anonymous) else None
         source: Source = place.source if place and whole else "/proc"
-        needed = whole.needed if whole else resident.together(sizes, deadline)
+        needed = whole.needed if whole else processes.together(sizes, deadline)
         peak = whole.peak if whole else None
         wanting = now.runnable & then.runnable
         node = NodeUsage(
@@ -98,8 +98,8 @@ class Meter:
             oom_kills=counted.oom_kills if counted else None,
             rank_count=len(launched),
             runnable_threads=len(wanting),
-            threads_per_core=crowding.threads_per_core(),
-            crowds=crowding.crowds(wanting, launched),
+            threads_per_core=processes.threads_per_core(),
+            crowds=processes.crowds(wanting, launched),
             processes=tuple(described(pid, (pid,)) for pid in _notable(sizes, used, launched)),
         )
         families = {
@@ -119,9 +119,9 @@ class Meter:
         own = padbpy_pids(sample, roots, marks.pid, deadline)
         # Under --run, padbpy stands between the job's script and its launcher.
         job = sample.families(known - own, without=own)
-        place = counters.locate(self._hierarchies, "cpuacct", marks.cgroups, job, own)
-        clock, clocked = totals.Clock.read(place) if place else None, time.monotonic()
-        runnable = crowding.runnable(sample, job, deadline)
+        place = cgroups.locate(self._hierarchies, "cpuacct", marks.cgroups, job, own)
+        clock, clocked = cgroups.Clock.read(place) if place else None, time.monotonic()
+        runnable = processes.runnable(sample, job, deadline)
         return _Reading(sample, job, own, place, clock, clocked, runnable)
 
     def _cpu(
@@ -132,7 +132,7 @@ class Meter:
         lately = sum(used[pid] for pid in now.job)
         self._ticks = max(sum(ticks.values()), self._ticks + lately)
         seconds = now.clock.since(then.clock) if now.clock and then.clock else None
-        if now.place and now.clock and seconds is not None and totals.has_it_all(now.place, ticks):
+        if now.place and now.clock and seconds is not None and cgroups.has_it_all(now.place, ticks):
             ours = now.place.own_pids
             seconds -= sum(used[pid] for pid in ours) / TICKS
             total = now.clock.total - sum(now.sample.table[pid].ticks for pid in ours) / TICKS

@@ -6,13 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from padbpy.agent import isolated
-from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import Memory, Unreadable
-from padbpy.agent.mpi.dll.driver import QUEUES, Driver
-from padbpy.agent.mpi.dll.structs import Layout, Structs
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import Memory, Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.linux import children
+from padbpy.agent.mpi.dll.driver import QUEUES, Driver, Layout, Structs
 from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Queue, Untrusted
-from padbpy.agent.target import Target
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.ranges import fold
 
@@ -47,9 +46,9 @@ class DllReader:
 
         try:
             if self._failures.get(path, 0) >= 2:
-                raise isolated.Failed("it crashed or hung on other ranks")
-            answer, layouts, used, live, changed = isolated.call(run, _SECONDS)
-        except isolated.Failed as error:
+                raise children.Failed("it crashed or hung on other ranks")
+            answer, layouts, used, live, changed = children.call(run, _SECONDS)
+        except children.Failed as error:
             self._failures[path] = self._failures.get(path, 0) + 1
             return Queues.unknown(f"its message-queue DLL {name} failed: {error}", library)
         known.update(layouts)

@@ -3,15 +3,59 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Optional
 
+from padbpy.agent.capture.memory import Memory
 from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
-from padbpy.agent.mpi.mpich import groups
-from padbpy.agent.mpi.mpich.groups import Members
-from padbpy.agent.mpi.mpich.library import COMM, SELF, WORLD, Globals
-from padbpy.agent.mpi.mpich.pools import Pool
+from padbpy.agent.mpi.mpich.library import COMM, SELF, WORLD, Globals, Pool
 from padbpy.model.queues import Communicator
 from padbpy.model.ranges import fold
+
+Members = Sequence[Optional[int]]
+
+_GROUP = 2  # the kind in a handle
+# MPIDI_rank_map_mode, halved: each of the first five has a twin for MPI_COMM_WORLD's own table.
+_DIRECT, _OFFSET, _STRIDE, _BLOCKS, _TABLE, _MIXED = range(6)
+
+
+def from_rank_map(memory: Memory, address: int, size: int) -> Members:
+    """MPICH 4 keeps a formula or a table in the communicator."""
+    mode, launch, count, offset, stride, block, table = memory.unpack("<6i8xQ", address)
+    if count != size or not 0 <= mode <= 2 * _MIXED:
+        raise Untrusted(f"the map of ranks at {address:#x} does not fit its communicator")
+    form = mode // 2
+    if form == _MIXED:
+        pairs = memory.unpack(f"<{2 * size}i", table)
+        return [None if other else rank for other, rank in zip(pairs[::2], pairs[1::2])]
+    if launch:
+        return [None] * size
+    if form == _TABLE:
+        return memory.unpack(f"<{size}i", table)
+    if form == _BLOCKS:
+        if block <= 0:
+            raise Untrusted(f"the map of ranks at {address:#x} has blocks of {block}")
+        return [offset + rank // block * stride + rank % block for rank in range(size)]
+    return _strided(0 if form == _DIRECT else offset, stride if form == _STRIDE else 1, size)
+
+
+def from_group(memory: Memory, address: int, size: int) -> Members:
+    """MPICH 5 keeps them in a group, with the number of the launch above bit 32."""
+    handle, references, count, listed, first, stride = memory.unpack("<Iii4x?7xqq", address)
+    if handle >> 26 & 15 != _GROUP or references <= 0 or count != size:
+        raise Untrusted(f"the group at {address:#x} does not fit its communicator")
+    ids = memory.unpack(f"<{size}q", first) if listed else _strided(first, stride, size)
+    if not listed and max(ids[0], ids[-1]) < 1 << 32:
+        return ids
+    return [None if id >= 1 << 32 else id for id in ids]
+
+
+def _strided(first: int, stride: int, size: int) -> range:
+    if size > 1 and not stride:
+        raise Untrusted("a communicator has a member twice")
+    return range(first, first + size * (stride or 1), stride or 1)
+
 
 # The low bits of a context id. Bit 0 marks a collective's message. The next three mark the
 # helpers that a communicator has for its node, its nodes' leaders and its local group.
@@ -86,9 +130,9 @@ class Comm:
             raise Untrusted(f"communicator {self.id} has {size} members")
         if state.layout.major == 4:
             place = _LOCAL_MAP if self.inter and not remote else _MAP
-            members = groups.from_rank_map(state.memory, self._address + place, size)
+            members = from_rank_map(state.memory, self._address + place, size)
         else:
-            members = groups.from_group(state.memory, self._remote if remote else self._group, size)
+            members = from_group(state.memory, self._remote if remote else self._group, size)
         if isinstance(members, range):
             known = list({members[0], members[-1]})
         else:

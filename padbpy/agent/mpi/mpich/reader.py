@@ -6,21 +6,79 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import Memory, Unreadable
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import Memory, Unreadable
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.findings import Findings, Untrusted
-from padbpy.agent.mpi.mpich.awaited import only_pending
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
 from padbpy.agent.mpi.mpich.layouts import UcxLayout
-from padbpy.agent.mpi.mpich.library import Globals, Library
+from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
+from padbpy.agent.mpi.mpich.messages import QUEUES, SENDS, UNEXPECTED, QueueBuilder
 from padbpy.agent.mpi.mpich.requests import Requests
-from padbpy.agent.mpi.mpich.sequence import read_sequence
-from padbpy.agent.mpi.mpich.tally import QUEUES, UNEXPECTED, Tally
-from padbpy.agent.mpi.mpich.ucx import Ucx
-from padbpy.agent.mpi.mpich.unexpected import read_unexpected
-from padbpy.agent.target import Target
-from padbpy.model.calls import Awaited
-from padbpy.model.queues import Communicator, Queues
+from padbpy.agent.mpi.mpich.ucx import Ucx, read_unexpected
+from padbpy.model.queues import Awaited, Communicator, Message, Queues
+
+_PERSISTENT = (3, 4)  # kinds: a send and a receive
+
+
+def only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:
+    addresses = _incomplete(state, handles)
+    if len(addresses) != 1:
+        return None
+    (address,), layout, memory = addresses, state.layout, state.memory
+    findings = Findings("MPICH")
+    communicators = Communicators(state, findings)
+    comm = communicators.by_address.get(memory.pointer(address + layout.request_comm))
+    owner = comm and communicators.owner(comm)
+    vague = Message(owner.name if owner else None, None, None, None, owner.id if owner else None)
+    if memory.integer(address + 8) == layout.collective_kind:
+        return Awaited(None, vague)
+    tally = QueueBuilder(state, communicators, findings)
+    requests = Requests(state, communicators, ucx, tally)
+    request = requests.pending(address, memory.read(address, layout.request_size))
+    if request is None:
+        return None
+    if request.queue == SENDS and request.active_message:
+        return Awaited("send", vague)
+    if (pending := requests.decode(request)) is None:
+        return None
+    tally.add(pending)  # which checks it
+    return Awaited("send" if request.queue == SENDS else "receive", tally.message(pending))
+
+
+def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
+    layout, memory = state.layout, state.memory
+    size = layout.request_size
+    pool = Pool(memory, layout, state.pool(REQUEST, size), REQUEST, size)
+    addresses = []
+    for handle in handles:
+        if handle >> 26 & 15 == REQUEST and handle >> 30 < 2:
+            continue  # MPI_REQUEST_NULL, or one of the shared requests that are always complete
+        if (address := pool.at(handle)) is None:
+            raise Untrusted(f"{handle:#x} is not a live request")
+        if memory.integer(address + 8) in _PERSISTENT:
+            address = memory.pointer(address + layout.request_started)
+        if address and memory.integer(memory.pointer(address + 16)):
+            addresses.append(address)
+    return addresses
+
+
+_POSTED_BEFORE_UNEXPECTED = 16  # from tm.expected.sn to tm.unexpected, in ucp_worker
+
+
+def read_sequence(state: Globals, ucx: Ucx, freed_at: int) -> tuple[int, ...]:
+    """The number of requests that MPICH has freed, and of receives that UCX has had to wait for.
+
+    UCX's number would not do alone. It misses a receive whose message is already there, as it is
+    after every probe.
+    """
+    manager = state.address_manager()
+    if manager is None:
+        raise Untrusted("MPICH's table of addresses was not found")
+    posted_at = ucx.layout.worker_unexpected - _POSTED_BEFORE_UNEXPECTED
+    posted = (state.memory.pointer(worker + posted_at) for worker in ucx.workers)
+    return (state.memory.integer(manager + freed_at), *posted)
+
 
 _SINGLE, _MULTIPLE = 0, 3  # the lowest and highest thread levels
 
@@ -103,7 +161,7 @@ class MpichReader:
             if state.layout.major == 4 or state.nodes > 1 or communicators.foreign:
                 findings.explain(f"queues are unknown: {error}")
                 return
-        tally = Tally(state, communicators, findings)
+        tally = QueueBuilder(state, communicators, findings)
         with tally.attempt(*QUEUES):
             Requests(state, communicators, ucx, tally).read()
         if ucx:

@@ -8,18 +8,17 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import NamedTuple
 
-from padbpy.agent.memory import Unreadable
+from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.mpi.findings import Untrusted
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm, Communicators
-from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals
-from padbpy.agent.mpi.mpich.pools import Pool
-from padbpy.agent.mpi.mpich.tally import (
+from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, Pool
+from padbpy.agent.mpi.mpich.messages import (
     MOST_COUNTED,
     RECEIVES,
     SENDS,
     UNEXPECTED,
     Pending,
-    Tally,
+    QueueBuilder,
 )
 from padbpy.agent.mpi.mpich.ucx import Ucx
 
@@ -49,7 +48,7 @@ class Request(NamedTuple):
 
 class Requests:
     def __init__(
-        self, state: Globals, communicators: Communicators, ucx: Ucx | None, tally: Tally
+        self, state: Globals, communicators: Communicators, ucx: Ucx | None, tally: QueueBuilder
     ) -> None:
         self._state = state
         self._layout = state.layout

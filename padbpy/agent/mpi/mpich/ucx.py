@@ -1,16 +1,23 @@
-"""The requests that MPICH hands to UCX, which then keeps their peer, tag and size."""
+"""What MPICH hands to UCX: its requests, and the messages that no receive has matched."""
 
 from __future__ import annotations
 
+import struct
 from typing import NamedTuple
 
-from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import read_now
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import PAGE, Memory, read_now
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.findings import Untrusted
 from padbpy.agent.mpi.mpich.layouts import UCX_LAYOUTS, UcxLayout
 from padbpy.agent.mpi.mpich.library import Globals, version_in
-from padbpy.agent.mpi.mpich.tally import ANY_SOURCE, ANY_TAG
-from padbpy.agent.target import Target
+from padbpy.agent.mpi.mpich.messages import (
+    ANY_SOURCE,
+    ANY_TAG,
+    MOST_COUNTED,
+    UNEXPECTED,
+    QueueBuilder,
+)
 
 _COMPLETED, _RELEASED, _NEW_PROTOCOL, _CALLBACK, _RECEIVE = 1, 2, 4, 0x40, 0x20000
 _USER_DATA, _ENDPOINT, _OLD_LENGTH, _PROTOCOL = 16, 24, 48, 80  # in ucp_request
@@ -134,3 +141,70 @@ class Ucx:
         if flags & (_COMPLETED | _RELEASED | _CALLBACK) != _CALLBACK:
             raise Untrusted(f"the UCX request at {start:#x} may be stale")
         return start, flags
+
+
+# From the link in a ucp_recv_desc: previous, next, length, header's length, flags, match word.
+_DESCRIPTOR = struct.Struct("<QQIIH6xQ")
+_SIZE = _DESCRIPTOR.size
+_HEADER = 32  # where the match word is
+_EAGER, _WHOLE, _OFFLOADED, _RENDEZVOUS = 2, 4, 0x10, 0x40
+
+
+def read_unexpected(state: Globals, ucx: Ucx, tally: QueueBuilder) -> None:
+    routes: dict[int, str | None] = {}
+    for worker in ucx.workers:
+        _walk(state, ucx, tally, worker + ucx.layout.worker_unexpected, routes)
+
+
+def _walk(
+    state: Globals, ucx: Ucx, tally: QueueBuilder, head: int, routes: dict[int, str | None]
+) -> None:
+    memory = state.memory
+    last, item, buckets = memory.unpack("<3Q", head)
+    # Any empty list looks like any other, but this one is followed by a table of more lists.
+    if memory.pointer(memory.pointer(buckets + 8)) != buckets:
+        raise Untrusted("UCX's list is not where its layout has it")
+    previous, start, page = head, -PAGE, b""
+    full, unlisted, unpack = tally.full, tally.unlisted, _DESCRIPTOR.unpack_from
+    for count in range(MOST_COUNTED):
+        if item == head:
+            if previous != last:
+                raise Untrusted("UCX's list is broken")
+            return
+        if not full:
+            fields = unpack(memory.read(item, _SIZE))
+        else:  # the rest of a long list is counted in the running process, a page at a time
+            if not 0 <= item - start <= len(page) - _SIZE:
+                start = item - item % PAGE
+                page = read_now(state.fd, start, max(PAGE, item - start + _SIZE))
+            fields = unpack(page, item - start)
+        back, following, length, header, flags, word = fields
+        if back != previous:
+            raise Untrusted("UCX's list is broken or loops")
+        # A flood from one peer must not hide the only message from another.
+        name = routes.get(word >> 30, "")
+        if name in full:
+            unlisted[name] += 1
+        elif name is not None:
+            if unpack(memory.read(item, _SIZE)) != fields:
+                raise Untrusted("they changed while they were being read")
+            match = ucx.match(word)
+            routes[word >> 30] = None
+            if not match.internal:
+                size = _size(memory, item + _HEADER, length, header, flags)
+                pending = tally.incoming(UNEXPECTED, match.context, match.source, match.tag, size)
+                tally.add(pending._replace(sequence=count))
+                routes[word >> 30] = pending.name
+        previous, item = item, following
+    raise Untrusted(f"there are over {MOST_COUNTED:,}")
+
+
+def _size(memory: Memory, address: int, length: int, header: int, flags: int) -> int | None:
+    if flags & (_EAGER | _RENDEZVOUS) not in (_EAGER, _RENDEZVOUS) or not 8 <= header <= length:
+        raise Untrusted(f"the message at {address:#x} is not as its layout has it")
+    if flags & _RENDEZVOUS:
+        return memory.pointer(address + 32)
+    if flags & _WHOLE:
+        return length - header
+    # The first of several fragments gives the total, unless the network card has matched it.
+    return None if flags & _OFFLOADED else memory.pointer(address + 8)

@@ -112,7 +112,7 @@ class Layout:
         return tuple(self.sizes[name] for name in SIZED)
 
 
-class Record:
+class Struct:
     """Reads all the wanted fields of one struct in one step, as a named tuple."""
 
     def __init__(self, layout: Layout, name: str) -> None:

@@ -2,15 +2,77 @@
 
 from __future__ import annotations
 
+import os
 import re
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
+from importlib import import_module
 
-from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture.elf import ElfFile
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import Memory
 from padbpy.agent.mpi.findings import Untrusted
-from padbpy.agent.mpi.openmpi import sources
-from padbpy.agent.mpi.openmpi.layout import SIZED, NoLayout
+from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Types
+
+
+def preload() -> None:
+    known_builds()
+    import_module("atexit")  # a temporary folder imports it when it is first made
+    with suppress(ImportError):
+        import_module("padbpy.agent.mpi.openmpi.headers")
+
+
+def choose(image: Image, version: str, signature: tuple[int, ...]) -> Layout:
+    """A layout whose structs have the sizes that the running library gives. Raises NoLayout."""
+    fitting = [row for row in known_builds() if row[1].signature == signature]
+    for versions, layout in fitting:
+        if version in versions:
+            return layout
+    series = version.rpartition(".")[0] + "."
+    related = [layout for versions, layout in fitting if versions[0].startswith(series)]
+    failures = []
+    for source in (
+        partial(of_library, image.elf),
+        partial(_only, related),
+        partial(of_headers, image.path, version),
+    ):
+        try:
+            layout = source()
+        except NoLayout as error:
+            failures.append(str(error))
+            continue
+        if layout.signature == signature:
+            return layout
+        failures.append("the types that it comes with do not have the sizes that it runs with")
+    raise NoLayout(", ".join(failures))
+
+
+def of_library(elf: ElfFile) -> Layout:
+    if elf.section(".debug_info") is None:
+        raise NoLayout("it has no debug information")
+    try:
+        from padbpy.agent.mpi.openmpi.dwarf import from_dwarf
+    except ImportError:
+        raise NoLayout("pyelftools is needed to read its debug information") from None
+    with open(os.dup(elf.fd), "rb") as file:
+        return from_dwarf(file)
+
+
+def of_headers(library_path: str, version: str) -> Layout:
+    try:
+        from padbpy.agent.mpi.openmpi.headers import from_headers
+    except ImportError:
+        raise NoLayout("pyelftools is needed to read its headers") from None
+    return from_headers(library_path, version)
+
+
+def _only(related: list[Layout]) -> Layout:
+    # Within a series, the only changes to these structs have been ones that alter their sizes.
+    if len(related) != 1:
+        raise NoLayout("it is not in padbpy's table")
+    return related[0]
+
 
 _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 
@@ -44,7 +106,7 @@ class Library:
         if (version, signature) not in self._types:
             found: Types | str
             try:
-                found = Types(sources.choose(self._image, version, signature))
+                found = Types(choose(self._image, version, signature))
             except NoLayout as error:
                 found = f"the layout of this build is unknown: {error}"
             self._types[version, signature] = found

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from padbpy.agent.memory import Memory
+from padbpy.agent.capture.memory import Memory
 from padbpy.agent.mpi.findings import Untrusted
-from padbpy.agent.mpi.openmpi.layout import FIELDS, Layout, Record
+from padbpy.agent.mpi.openmpi.layout import FIELDS, Layout, Struct
 
 CLASS_SIZE_AT = 56  # cls_sizeof in opal_class_t, which starts with cls_name in every build
 
@@ -20,7 +20,7 @@ class Types:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.records = {name: Record(layout, name) for name in FIELDS if FIELDS[name]}
+        self.records = {name: Struct(layout, name) for name in FIELDS if FIELDS[name]}
 
 
 class Class(NamedTuple):

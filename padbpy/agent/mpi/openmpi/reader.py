@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
-from padbpy.agent.images import Image, Module
-from padbpy.agent.memory import Memory, Unreadable
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import Memory, Unreadable
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.findings import Findings, Untrusted
-from padbpy.agent.mpi.openmpi import matching, sources
-from padbpy.agent.mpi.openmpi.awaited import only_pending
+from padbpy.agent.mpi.openmpi import library, ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, address_of, label
+from padbpy.agent.mpi.openmpi.ob1 import Unexpected, read_sequence, stray_list
 from padbpy.agent.mpi.openmpi.objects import Objects
-from padbpy.agent.mpi.openmpi.pools import Pool
-from padbpy.agent.mpi.openmpi.requests import RECEIVE_CLASS, SEND_CLASS, Requests
-from padbpy.agent.mpi.openmpi.sequence import read_sequence
-from padbpy.agent.mpi.openmpi.unexpected import Unexpected, stray_list
-from padbpy.agent.target import Target
-from padbpy.model.calls import Awaited
-from padbpy.model.queues import Communicator, Queues
+from padbpy.agent.mpi.openmpi.requests import (
+    RECEIVE_CLASS,
+    SEND_CLASS,
+    Pool,
+    Requests,
+    only_pending,
+)
+from padbpy.model.queues import Awaited, Communicator, Queues
 
 # ompi_mpi_state. MPI_Finalize waits for the other ranks in states 3 and 4, with all intact.
 _NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
@@ -33,7 +35,7 @@ class OpenMpiReader:
         self._libraries: dict[Image, Library] = {}
 
     def preload(self) -> None:
-        sources.preload()
+        library.preload()
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
@@ -157,7 +159,7 @@ class _Rank:
         with findings.attempt("sends"):
             requests.read_sends(self._pool("mca_pml_base_send_requests", SEND_CLASS))
         with findings.attempt("receives and unexpected messages"):
-            peers = matching.peers(objects, communicators)
+            peers = ob1.peers(objects, communicators)
             with findings.attempt("receives"):
                 pool = self._pool("mca_pml_base_recv_requests", RECEIVE_CLASS)
                 requests.read_receives(pool, peers)

@@ -1,1 +1,0 @@
-"""The MPI call that each thread is in, and its arguments."""

@@ -1,0 +1,1 @@
+"""Reading a process without harming it: its memory, images, registers and stacks."""

@@ -1,0 +1,243 @@
+"""The two ways to read a thread that it cannot notice: /proc if it sleeps, perf if it runs.
+
+The thread is not stopped, traced or sent anything, so no system call of its own is disturbed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import mmap
+import os
+import select
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from padbpy.agent.arch import Architecture
+from padbpy.agent.capture import safety
+from padbpy.agent.capture.copies import Copier, ThreadCopy
+from padbpy.agent.capture.memory import PAGE
+from padbpy.agent.capture.target import Target
+from padbpy.agent.linux import permissions, procfs, syscalls
+
+STACK_BYTES = 63 << 10  # a record must be under 64 kB
+
+# linux/perf_event.h
+_SOFTWARE, _CPU_CLOCK = 1, 0
+_REGS_USER, _STACK_USER = 1 << 12, 1 << 13
+_DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HV = 1, 1 << 5, 1 << 6
+_CLOEXEC, _REFRESH = 8, 0x2402
+_DATA_HEAD, _RECORD_SAMPLE, _ABI_64 = 1024, 9, 2
+_ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
+_PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel allows
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+
+
+class Sample(NamedTuple):
+    registers: dict[str, int]
+    stack: bytes  # from the stack pointer up
+
+
+class Sampler:
+    """One sample of one thread. Raises OSError where perf is refused."""
+
+    def __init__(self, tid: int, stack_bytes: int, architecture: Architecture) -> None:
+        self._names = [name for name in architecture.perf_registers if name]
+        try:
+            # Within a system call this gives the registers that the thread entered it with.
+            self.fd = _open(tid, 0, stack_bytes, architecture)
+        except PermissionError:  # perf_event_paranoid is 2, so wait for it to run its own code
+            self.fd = _open(tid, _EXCLUDE_KERNEL, stack_bytes, architecture)
+        try:
+            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + max(mmap.PAGESIZE, 64 << 10))
+        except OSError:
+            os.close(self.fd)
+            raise
+        fcntl.ioctl(self.fd, _REFRESH, 1)  # it turns itself off after one sample
+
+    def seconds(self) -> float:
+        """For how long the thread has run since the start."""
+        return int.from_bytes(os.read(self.fd, 8), "little") / 1e9
+
+    def sample(self) -> Sample | None:
+        ring, at = self._ring, mmap.PAGESIZE
+        if not struct.unpack_from("=Q", ring, _DATA_HEAD)[0]:
+            return None
+        kind, abi = struct.unpack_from("=I4xQ", ring, at)
+        if (kind, abi) != (_RECORD_SAMPLE, _ABI_64):
+            return None
+        *values, room = struct.unpack_from(f"={len(self._names) + 1}Q", ring, at + 16)
+        at += 24 + 8 * len(values)
+        filled = struct.unpack_from("=Q", ring, at + room)[0] if room else 0
+        return Sample(dict(zip(self._names, values)), ring[at : at + filled])
+
+    def close(self) -> None:
+        self._ring.close()
+        os.close(self.fd)
+
+
+def wait(samplers: Iterable[Sampler], seconds: float) -> None:
+    """Until any has its sample."""
+    poller = select.poll()
+    for sampler in samplers:
+        poller.register(sampler.fd, select.POLLIN)
+    poller.poll(1000 * seconds)
+
+
+def _open(tid: int, exclude: int, stack_bytes: int, architecture: Architecture) -> int:
+    attributes = _ATTRIBUTES.pack(
+        _SOFTWARE,
+        _ATTRIBUTES.size,
+        _CPU_CLOCK,
+        _PERIOD_NANOSECONDS,
+        _REGS_USER | _STACK_USER,
+        _DISABLED | _EXCLUDE_HV | exclude,
+        1,  # wake the reader at the first sample
+        sum(1 << bit for bit, name in enumerate(architecture.perf_registers) if name),
+        stack_bytes,
+    )
+    any_processor = no_group = ctypes.c_long(-1)
+    fd: int = _syscall(
+        ctypes.c_long(architecture.perf_event_open),
+        attributes,
+        ctypes.c_long(tid),
+        any_processor,
+        no_group,
+        ctypes.c_long(_CLOEXEC),
+    )
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+PROCESSOR_SECONDS = 1.0  # for a thread to get a processor
+OTHER_TRACER_SECONDS = 0.25  # another padbpy lets go well within this
+STARVED = "it got no processor in time"
+_KERNEL_SECONDS = 0.03  # of its own processor time, for a thread to come out of the kernel
+_POLL_SECONDS = 0.001
+_MOST_SAMPLERS = 64
+_TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
+_DEVICE = r" /dev/(?!shm/|zero)"
+
+
+class _Rest(NamedTuple):
+    state: str
+    sleep: syscalls.Sleep | None = None
+    stack: tuple[int, bytes] | None = None
+
+
+class Look:
+    """The threads of one process, as each is read. One that exits is left out."""
+
+    def __init__(self, target: Target, copier: Copier, architecture: Architecture) -> None:
+        self.target, self.copier, self.arch = target, copier, architecture
+        self.threads: dict[int, ThreadCopy] = {}
+        self._began = time.monotonic()
+
+    def spare(self, tid: int, reason: str) -> None:
+        self.threads[tid] = ThreadCopy(tid, "R", None, {}, reason)
+
+    def read_asleep(self, tid: int, seconds: float = 0) -> bool:
+        """False if the thread runs, or ran while its stack was copied, for all of `seconds`."""
+        pid = self.target.pid
+        try:
+            while (state := procfs.switches(pid, tid).state) == "t":
+                if time.monotonic() > self._began + OTHER_TRACER_SECONDS:
+                    break
+                time.sleep(_POLL_SECONDS)
+            rest = self._catch(tid, seconds) if seconds or state not in "RZX" else _Rest(state)
+        except OSError:
+            return True
+        state, sleep, stack = rest
+        if state in "RZX":
+            return state != "R"
+        wait = syscalls.wait_of(pid, tid, sleep, self.target.memory_fd) if state in "SD" else None
+        if not (sleep and stack):
+            reason = "the kernel does not say what it waits in"
+            self.threads[tid] = ThreadCopy(tid, state, wait, {}, reason)
+            return True
+        self.copier.keep(*stack)
+        registers = {self.arch.sp: sleep.sp, self.arch.pc: sleep.pc}
+        if state == "D":
+            reason, safe = "it is in uninterruptible sleep (state D)", False
+        elif state == "t":
+            reason, safe = permissions.explain(pid)[0], False
+        else:
+            reason = f"a stop could disturb its {sleep.syscall or 'wait'}"
+            safe = state == "T" or safety.resumes_unchanged(sleep, wait)
+        self.threads[tid] = ThreadCopy(tid, state, wait, registers, reason, safe)
+        return True
+
+    def _catch(self, tid: int, seconds: float) -> _Rest:
+        """The shortest sleeps last 50 microseconds, so little is opened or parsed within one."""
+        folder, end = f"/proc/{self.target.pid}/task/{tid}", time.monotonic() + seconds
+        with contextlib.ExitStack() as files:
+            status = files.enter_context(open(f"{folder}/status", "rb", 0)).fileno()
+            try:
+                call = files.enter_context(open(f"{folder}/syscall", "rb", 0)).fileno()
+                os.pread(call, PAGE, 0)
+            except OSError:
+                return _Rest(procfs.switches(self.target.pid, tid).state)
+            while True:
+                before = os.pread(status, _TEXT_BYTES, 0)
+                if (text := os.pread(call, PAGE, 0)) != b"running\n":
+                    stack = self.copier.read_stack(int(text.rsplit(None, 2)[1], 16))
+                    # This answers only once the thread is off the processor, and so is counted.
+                    if os.pread(call, PAGE, 0) == text:
+                        after = procfs.Switches.parse(os.pread(status, _TEXT_BYTES, 0))
+                        first = procfs.Switches.parse(before)
+                        if first.state != "R" and first[1:] == after[1:]:
+                            return _Rest(first.state, syscalls.Sleep.parse(text), stack)
+                if time.monotonic() >= end:
+                    return _Rest("R")
+
+    def sample(self, tids: list[int]) -> list[int]:
+        """Gives back those for which perf is refused."""
+        # A sample takes a fixed amount, and a device may be mapped just after a thread's stack.
+        beside_device = set(tids) - {self.target.pid}
+        if beside_device and any(self.target.maps.matching(_DEVICE)):
+            sizes = {tid: STACK_BYTES for tid in tids if tid not in beside_device}
+            refused: list[int] = []
+            for tid, found in self._samples(dict.fromkeys(beside_device, 0), refused):
+                sp = found.registers[self.arch.sp]
+                stack = self.target.maps.at(sp)
+                sizes[tid] = min(STACK_BYTES, stack.end - sp & ~7) if stack else 0
+        else:
+            sizes, refused = dict.fromkeys(tids, STACK_BYTES), []
+        for tid, found in self._samples(sizes, refused):
+            self.copier.keep_sampled(found.registers[self.arch.sp], found.stack)
+            self.threads[tid] = ThreadCopy(tid, "R", None, found.registers)
+        return refused
+
+    def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, Sample]]:
+        waiting, end = list(sizes)[::-1], time.monotonic() + PROCESSOR_SECONDS
+        armed: dict[int, Sampler] = {}
+        try:
+            while waiting or armed:
+                # Each takes locked memory and a descriptor, so some may have to wait their turn.
+                with contextlib.suppress(OSError):
+                    while waiting and len(armed) < _MOST_SAMPLERS:
+                        armed[waiting[-1]] = Sampler(waiting[-1], sizes[waiting[-1]], self.arch)
+                        waiting.pop()
+                if not armed:
+                    tid = waiting.pop()
+                    refused += [] if self.read_asleep(tid) else [tid]
+                    continue
+                wait(armed.values(), _POLL_SECONDS)
+                for tid, sampler in list(armed.items()):
+                    if found := sampler.sample():
+                        yield tid, found
+                    elif sampler.seconds() > _KERNEL_SECONDS:
+                        self.spare(tid, safety.BUSY_IN_KERNEL)
+                    elif time.monotonic() > end:
+                        self.spare(tid, STARVED)
+                    elif not self.read_asleep(tid):
+                        continue
+                    armed.pop(tid).close()
+        finally:
+            for sampler in armed.values():
+                sampler.close()

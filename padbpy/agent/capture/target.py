@@ -1,0 +1,79 @@
+"""A rank's process, opened for reading."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from padbpy.agent.capture.images import Images, Module
+from padbpy.agent.capture.memory import Memory, Unreadable, read_now
+from padbpy.agent.linux import procfs
+from padbpy.agent.linux.procfs import Maps
+
+
+class Target:
+    """Raises OSError if the process has gone or may not be read."""
+
+    def __init__(self, pid: int, images: Images, maps: bytes | None = None) -> None:
+        """`maps` is the text of its maps, if that was read a moment ago."""
+        self.pid = pid
+        self.rank = -1  # in MPI_COMM_WORLD, once whoever chose the process has said
+        self._images = images
+        self.started = procfs.stat(pid).started
+        self.status = procfs.status(pid)
+        self._tid = procfs.living_thread(pid)
+        self.exe = procfs.executable(self._tid)
+        # The descriptors stay bound to this process, even if another later takes its pid.
+        self.memory_fd = os.open(f"/proc/{self._tid}/mem", os.O_RDONLY)
+        self._maps_fd = os.open(f"/proc/{self._tid}/maps", os.O_RDONLY)
+        self.maps = Maps(maps or procfs.read_all(self._maps_fd))
+        self._modules: dict[int, Module | None] = {}
+
+    def refresh(self) -> bool:
+        """Read the maps again, and say whether they changed, as when a library is loaded."""
+        os.lseek(self._maps_fd, 0, os.SEEK_SET)
+        text = procfs.read_all(self._maps_fd)
+        if text == self.maps.text:
+            return False
+        self.maps, self._modules = Maps(text), {}
+        return True
+
+    def close(self) -> None:
+        os.close(self.memory_fd)
+        os.close(self._maps_fd)
+
+    def memory(self) -> Memory:
+        """A fresh view of the running process."""
+        return Memory(self.memory_fd)
+
+    def module_at(self, address: int) -> Module | None:
+        mapping = self.maps.at(address)
+        if mapping is None or not mapping.path:
+            return None
+        if mapping.start not in self._modules:
+            first = mapping if mapping.path == "[vdso]" else self.maps.file_start(mapping)
+            self._modules[mapping.start] = first and self._images.module(
+                self._tid, self.memory_fd, first
+            )
+        return self._modules[mapping.start]
+
+    def modules(self, pattern: str) -> Iterator[Module]:
+        """The loaded modules in whose path a regular expression is found."""
+        for mapping in self.maps.matching(pattern):
+            module = self.module_at(mapping.start) if "x" in mapping.permissions else None
+            if module:
+                yield module
+
+    def elf_machine(self) -> int | None:
+        """What the process's code is for; 0 if it is not 64-bit and little-endian."""
+        for mapping in self.maps.matching(r" r.[-x]p 00000000 .* /"):
+            with contextlib.suppress(Unreadable):
+                header = read_now(self.memory_fd, mapping.start, 20)
+                if header.startswith(b"\x7fELF"):
+                    return int.from_bytes(header[18:], "little") if header[4:6] == b"\2\1" else 0
+        return None
+
+    def executable(self) -> Module | None:
+        first = next((mapping for mapping in self.maps if mapping.path == self.exe), None)
+        return first and self.module_at(first.start)

@@ -1,0 +1,1 @@
+"""Reading a node's ranks: stacks, queues and calls, then variables and source lines."""

@@ -1,0 +1,99 @@
+"""Building an `Inspection`, in which each distinct frame, stack and failure stands once."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from padbpy.agent.capture import hold
+from padbpy.agent.linux import permissions, timeout
+from padbpy.model.queues import MpiCall, Queues
+from padbpy.model.snapshot import Note, Part
+from padbpy.model.stack import Frame, Thread
+from padbpy.protocol.requests import Alike, Failure, Inspection, RankQueues, Shape
+
+
+class InspectionBuilder:
+    def __init__(self) -> None:
+        self._frames: dict[Frame, int] = {}
+        self._shapes: dict[Shape, int] = {}
+        self._alike: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
+        self._queues: list[RankQueues] = []
+        self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
+        self._notes: dict[Note, None] = {}
+        self._calls: dict[MpiCall, int] = {}
+        self._callers: list[int] = []
+        self.reported: dict[int, tuple[Thread, ...]] = {}  # by pid
+
+    def threads(self, pid: int, threads: Iterable[Thread]) -> None:
+        shapes, tids = [], []
+        self.reported[pid] = tuple(threads)
+        for thread in self.reported[pid]:
+            frames = tuple(
+                self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
+            )
+            shape = Shape(frames or None, thread.state, thread.wait, thread.incomplete)
+            shapes.append(self._shapes.setdefault(shape, len(self._shapes)))
+            tids.append(thread.tid)
+        self._alike[tuple(shapes)][pid] = tids
+
+    def queues(self, pid: int, queues: Queues) -> None:
+        self._queues.append(RankQueues(pid, queues))
+
+    def calls(self, pid: int, by_tid: Mapping[int, MpiCall]) -> None:
+        for tid, call in by_tid.items():
+            self._callers += (pid, tid, self._calls.setdefault(call, len(self._calls)))
+
+    def fail(self, pid: int, reason: str, remedy: str | None, part: Part | None) -> None:
+        self._failures[reason, remedy, part].append(pid)
+
+    def note(self, note: Note) -> None:
+        self._notes[note] = None
+
+    def inspection(self) -> Inspection:
+        return Inspection(
+            tuple(self._frames),
+            tuple(self._shapes),
+            tuple(
+                Alike(shapes, tuple(tids), tuple(tid for some in tids.values() for tid in some))
+                for shapes, tids in self._alike.items()
+            ),
+            tuple(self._queues),
+            tuple(Failure(tuple(pids), *why) for why, pids in self._failures.items()),
+            tuple(self._notes),
+            tuple(self._calls),
+            tuple(self._callers),
+        )
+
+
+LONGER = "allow longer with -Otimeout="
+
+
+def report(tally: InspectionBuilder, pid: int, error: Exception, part: Part) -> None:
+    if isinstance(error, (ProcessLookupError, FileNotFoundError)) or not from_proc(tally, pid):
+        tally.fail(pid, "it exited while padbpy was looking", None, None)
+    elif isinstance(error, PermissionError) or "ptrace" in str(error):
+        tally.fail(pid, *permissions.explain(pid), part)
+    elif isinstance(error, timeout.Overdue):
+        tally.fail(pid, str(error), f"check the node's file systems, or {LONGER}", part)
+    else:
+        tally.fail(pid, str(error) or type(error).__name__, None, part)
+
+
+def from_proc(tally: InspectionBuilder, pid: int) -> bool:
+    """Report what /proc gives of a rank that has no stacks. False if it has gone."""
+    try:
+        threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in hold.observe(pid)]
+    except OSError:
+        return False
+    if threads:
+        tally.threads(pid, threads)
+    return bool(threads)
+
+
+def gdb_problem(error: Exception, deadline: float) -> Note:
+    text = "some ranks have no parameters or locals"
+    if time.monotonic() >= deadline and "time" in str(error):
+        return Note(f"{text}: the time for gdb ran out", "allow longer with -Ogdb-budget=")
+    return Note(f"{text}: {error}")

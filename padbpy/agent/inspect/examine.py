@@ -1,0 +1,129 @@
+"""One rank's stacks, queues and MPI calls, as they were at one instant.
+
+Which pages matter is only known by reading. So a read that strays outside the copy is followed
+by another look, which copies those pages too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Callable, NamedTuple
+
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture.copies import STACK_BYTES, Capture
+from padbpy.agent.capture.memory import PAGE
+from padbpy.agent.capture.passive import STARVED
+from padbpy.agent.capture.target import Target
+from padbpy.agent.mpi.calls.finder import CallFinder
+from padbpy.agent.stacks.naming import Namer
+from padbpy.agent.stacks.python import PythonStacks
+from padbpy.agent.stacks.unwind import Unwinder, Walk
+from padbpy.model.queues import MpiCall, Queues
+from padbpy.model.stack import Thread
+
+if TYPE_CHECKING:
+    from padbpy.agent.mpi.readers import QueueReaders
+
+Holder = Callable[[Target, Iterable[int], Collection[int]], Capture]
+
+_MOST_LOOKS = 4
+_MOST_QUEUE_PAGES = 2048  # 8 MB, a few milliseconds of copying
+
+
+class Reading(NamedTuple):
+    """Queues as read from the running process, and the pages that it took."""
+
+    queues: Queues
+    pages: set[int]
+
+
+class Examination(NamedTuple):
+    capture: Capture
+    walks: list[Walk]  # one for each thread of the capture, if there was an unwinder
+    queues: Queues | None
+    calls: dict[int, MpiCall]  # by tid
+
+
+def read_running(target: Target, readers: QueueReaders) -> Reading:
+    memory = target.memory()
+    return Reading(readers.read(target, memory), memory.used)
+
+
+def confirm(target: Target, readers: QueueReaders, reading: Reading) -> Queues:
+    """For a process with no capture to read: believe what reads the same twice running."""
+    queues = reading.queues
+    for _ in range(_MOST_LOOKS):
+        previous, queues = queues, read_running(target, readers).queues
+        if queues == previous:
+            return queues
+    return Queues.unknown("they changed each time that they were read", queues.library)
+
+
+def examine(
+    target: Target,
+    holder: Holder,
+    unwinder: Unwinder | None,
+    readers: QueueReaders | None,
+    reading: Reading | None,
+    insist: Collection[int] = (),
+) -> Examination:
+    copy_queues = reading is not None and 0 < len(reading.pages) <= _MOST_QUEUE_PAGES
+    pages = set(reading.pages) if reading and copy_queues else set()
+    insist = set(insist)
+    finder = CallFinder(target, readers if reading else None, reading.queues if reading else None)
+    for _ in range(_MOST_LOOKS):
+        capture = holder(target, pages, insist)
+        queues, walks, again = None, [], False
+        if readers and copy_queues:
+            memory = capture.memory(target)
+            queues = memory.steadily(partial(readers.read, target))
+            again = queues is None
+            pages |= memory.live
+        for thread in capture.threads if unwinder else ():
+            assert unwinder
+            memory = capture.memory(target)
+            walks.append(walk := unwinder.walk(target, thread, memory))
+            if walk.copied is not None:
+                again = True
+                pages |= memory.used | _stack_pages(walk)
+            if walk.lacks_registers and thread.may_insist:
+                again = True
+                insist.add(thread.tid)
+            again |= thread.spared == STARVED
+        finder.look(capture, walks, queues)
+        again |= finder.again
+        pages |= finder.pages
+        # A stack that seems corrupt may only have entered a library that was loaded just now.
+        stale = (again or any(walk.incomplete for walk in walks)) and target.refresh()
+        if not (again or stale):
+            break
+    if readers and reading and queues is None:
+        queues = confirm(target, readers, reading)
+    return Examination(capture, [_only_copied(walk) for walk in walks], queues, finder.calls)
+
+
+def _stack_pages(walk: Walk) -> set[int]:
+    """Those that hold the frames' variables, of which a sample has only the nearest."""
+    assert NATIVE
+    low, high = (walk.steps[index].registers[NATIVE.sp] for index in (0, -1))
+    return set(range(low - low % PAGE, min(high, low + STACK_BYTES), PAGE))
+
+
+def _only_copied(walk: Walk) -> Walk:
+    if walk.copied is None:
+        return walk
+    return Walk(walk.steps[: walk.copied], "the outer frames changed each time they were read")
+
+
+@dataclass
+class InspectedRank:
+    namer: Namer
+    unwinder: Unwinder | None
+    holder: Holder
+    python: PythonStacks = field(default_factory=lambda: PythonStacks(()))
+    # By pid.
+    targets: dict[int, Target] = field(default_factory=dict)
+    seen: dict[int, Examination] = field(default_factory=dict)
+    threads: dict[int, tuple[Thread, ...]] = field(default_factory=dict)  # as they were reported

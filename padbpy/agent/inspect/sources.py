@@ -1,0 +1,102 @@
+"""The source lines around frames. A wrong line is worse than none, so any doubt leaves them out."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from ctypes import byref, c_uint64
+
+from padbpy.agent.capture.images import Image
+from padbpy.agent.inspect.examine import InspectedRank
+from padbpy.agent.linux import files, timeout
+from padbpy.agent.stacks.libdw import Handle, Handles, string
+from padbpy.model.snapshot import LINES_AROUND, Excerpt
+from padbpy.protocol.followups import Quoted, SourceFile
+
+_LONGEST_LINE = 200
+_MOST_BYTES = 4 << 20
+_PATIENCE_SECONDS = 1.0
+_COMP_DIR = 0x1B
+
+
+def quote(
+    taken: InspectedRank, handles: Handles, files: Iterable[SourceFile], deadline: float
+) -> Quoted:
+    outcomes = timeout.each(
+        lambda file: _of_file(taken, handles, file),
+        files,
+        patience=_PATIENCE_SECONDS,
+        deadline=deadline,
+    )
+    return Quoted(tuple(one for some in outcomes if isinstance(some, list) for one in some))
+
+
+def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
+    """Nothing unless the file is text and has all those lines."""
+    lines, numbers = data.removeprefix(b"\xef\xbb\xbf").splitlines(), sorted(numbers)
+    if b"\0" in data or not all(0 < number <= len(lines) for number in numbers):
+        return []
+    spans: list[range] = []
+    for number in numbers:
+        start = max(0, number - 1 - LINES_AROUND)
+        start = spans.pop().start if spans and start <= spans[-1].stop else start
+        spans.append(range(start, number + LINES_AROUND))
+    return [Excerpt(path, s.start + 1, tuple(map(_text, lines[s.start : s.stop]))) for s in spans]
+
+
+def _text(line: bytes) -> str:
+    text = line.decode(errors="replace")
+    return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
+
+
+def _of_file(taken: InspectedRank, handles: Handles, file: SourceFile) -> list[Excerpt]:
+    built, paths = math.inf, set()
+    numbers: set[int] = set()
+    for mention in file.mentions:
+        if mention.library is None:
+            paths.add(file.path)
+        elif images := _images(taken, mention.library):
+            if any(image.replaced for image in images):
+                return []
+            built = min(built, *(os.fstat(image.elf.fd).st_mtime for image in images))
+            paths.update(_as_compiled(taken, handles, images, file.path))
+        else:
+            continue  # only other nodes run it, so when it was built is not known here
+        numbers.update(mention.lines)
+    if len({os.path.normpath(path) for path in paths}) != 1:
+        return []
+    data = files.read(taken.targets[file.pid], min(paths), _MOST_BYTES, built)
+    return cut(file.path, data, numbers) if data else []
+
+
+def _images(taken: InspectedRank, name: str) -> set[Image]:
+    pattern = f"/{re.escape(name)}( \\(deleted\\))?$"
+    targets = taken.targets.values()
+    steps = (step for seen in taken.seen.values() for walk in seen.walks for step in walk.steps)
+    walked = {step.image for step in steps if step.image and step.image.name == name}
+    return walked or {module.image for target in targets for module in target.modules(pattern)}
+
+
+def _as_compiled(
+    taken: InspectedRank, handles: Handles, images: set[Image], path: str
+) -> Iterator[str]:
+    """A relative path is from where the compiler ran. The job's folder may have a namesake."""
+    if path.startswith("/"):
+        yield path
+        return
+    steps = (step for seen in taken.seen.values() for walk in seen.walks for step in walk.steps)
+    for step in {(s.image, s.address): s for s in steps if s.image in images}.values():
+        if step.image and any(frame.path == path for frame in taken.namer.frames(step)):
+            folder = _compilers_folder(handles[step.image], step.address) or ""
+            if folder.startswith("/"):
+                yield os.path.join(folder, path)
+
+
+def _compilers_folder(handle: Handle, address: int) -> str | None:
+    lib, bias, unit = handle.lib, c_uint64(), None
+    while unit := lib.dwfl_module_nextcu(handle.module, unit, byref(bias)):
+        if lib.dwarf_haspc(unit, address + handle.base - bias.value) == 1:
+            return string(lib, unit.contents, _COMP_DIR)
+    return None

@@ -1,0 +1,1 @@
+"""What the kernel offers: /proc, cgroups, system calls, permissions and limits."""

@@ -1,0 +1,197 @@
+"""Small readers of /proc. They raise OSError when the process has gone or may not be read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_PF_FORKNOEXEC = 0x40
+
+
+class Stat(NamedTuple):
+    name: str  # cut at 15 characters
+    state: str
+    parent: int
+    forked: bool  # it has not called exec since it was forked
+    threads: int
+    started: int  # in clock ticks since boot; with the pid, it names one process for good
+    ticks: int  # on a processor
+    reaped: int  # the page faults of the children that it has collected
+
+
+class Switches(NamedTuple):
+    """A thread's state, and how often it has left a processor."""
+
+    state: str
+    voluntary: int
+    involuntary: int
+
+    @classmethod
+    def parse(cls, status: bytes) -> Switches:
+        state = status.index(b"\nState:\t") + 8
+        voluntary, _, involuntary = status[status.rindex(b"\nvoluntary") :].split()[1:4]
+        return cls(chr(status[state]), int(voluntary), int(involuntary))
+
+
+def read(path: str) -> bytes:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return read_all(fd)
+    finally:
+        os.close(fd)
+
+
+def read_all(fd: int) -> bytes:
+    chunks = []
+    while chunk := os.read(fd, 65536):
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    text = read(f"/proc/{pid}/task/{tid}/stat" if tid else f"/proc/{pid}/stat")
+    head, _, tail = text.rpartition(b") ")
+    fields = tail.split()
+    if len(fields) < 20:
+        raise ProcessLookupError(pid)
+    name = os.fsdecode(head.partition(b"(")[2])
+    forked = bool(int(fields[6]) & _PF_FORKNOEXEC)
+    parent, threads, started = int(fields[1]), int(fields[17]), int(fields[19])
+    ticks = int(fields[11]) + int(fields[12])
+    return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks, int(fields[8]))
+
+
+def every_stat() -> dict[int, Stat]:
+    """By pid, for all the processes that can be seen."""
+    stats = {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            stats[int(entry)] = stat(int(entry))
+    return stats
+
+
+def status(pid: int, tid: int | None = None) -> dict[str, str]:
+    text = read(f"/proc/{pid}/task/{tid}/status" if tid else f"/proc/{pid}/status")
+    pairs = (line.partition(":") for line in os.fsdecode(text).split("\n"))
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def switches(pid: int, tid: int) -> Switches:
+    return Switches.parse(read(f"/proc/{pid}/task/{tid}/status"))
+
+
+def runtime(pid: int, tid: int) -> float:
+    """A thread's seconds on a processor, finer than ticks where the kernel keeps them so."""
+    with contextlib.suppress(FileNotFoundError):
+        if nanoseconds := int(read(f"/proc/{pid}/task/{tid}/schedstat").split()[0]):
+            return nanoseconds / 1e9
+    return stat(pid, tid).ticks / os.sysconf("SC_CLK_TCK")
+
+
+def children(pid: int, tid: int) -> list[int]:
+    """Those that one thread forked; all the process's, if the kernel does not tell them apart."""
+    with contextlib.suppress(FileNotFoundError):
+        return list(map(int, read(f"/proc/{pid}/task/{tid}/children").split()))
+    return [child for child, one in every_stat().items() if one.parent == pid]
+
+
+def threads(pid: int) -> list[int]:
+    """The main thread first."""
+    return sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
+
+
+def living_thread(pid: int) -> int:
+    """The id under which /proc shows a process's memory: the main thread may have exited."""
+    return pid if stat(pid).state != "Z" else threads(pid)[-1]
+
+
+def executable(pid: int) -> str | None:
+    try:
+        return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+    except OSError:
+        return None
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """What each open descriptor leads to."""
+    files = {}
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            files[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
+    return files
+
+
+def words(path: str) -> list[str]:
+    """A file of NUL-terminated strings, such as cmdline or environ."""
+    text = os.fsdecode(read(path)).rstrip("\0")
+    return text.split("\0") if text else []
+
+
+def cgroups(pid: int | str, proc: str = "/proc") -> list[tuple[str, str]]:
+    """(controllers, path) pairs. Under cgroup v2 the controllers are the empty string."""
+    lines = os.fsdecode(read(f"{proc}/{pid}/cgroup")).splitlines()
+    return [(parts[1], parts[2]) for line in lines if len(parts := line.split(":", 2)) == 3]
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    file: tuple[str, int]  # device and inode
+    path: str  # as the process sees it, or a label such as [stack], or empty
+    deleted: bool
+
+
+class Maps:
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self._lines = text.splitlines()
+
+    def __iter__(self) -> Iterator[Mapping]:
+        return map(_parse, self._lines)
+
+    def at(self, address: int) -> Mapping | None:
+        index = self._index(address)
+        if index < 0:
+            return None
+        mapping = _parse(self._lines[index])
+        return mapping if address < mapping.end else None
+
+    def file_start(self, mapping: Mapping) -> Mapping | None:
+        """The mapping of the first page of the file that `mapping` is a part of."""
+        for index in range(self._index(mapping.start), -1, -1):
+            candidate = _parse(self._lines[index])
+            if candidate.file == mapping.file and candidate.offset == 0:
+                return candidate
+        return None
+
+    def matching(self, pattern: str) -> Iterator[Mapping]:
+        """The mappings in whose line a regular expression is found, lowest first."""
+        for match in re.finditer(f"(?:{pattern}).*".encode(), self.text, re.MULTILINE):
+            yield _parse(self.text[self.text.rfind(b"\n", 0, match.start()) + 1 : match.end()])
+
+    def _index(self, address: int) -> int:
+        low, high = 0, len(self._lines)
+        while low < high:
+            middle = (low + high) // 2
+            line = self._lines[middle]
+            if int(line[: line.index(b"-")], 16) <= address:
+                low = middle + 1
+            else:
+                high = middle
+        return low - 1
+
+
+def _parse(line: bytes) -> Mapping:
+    span, permissions, offset, device, inode, *rest = os.fsdecode(line).split(None, 5)
+    start, _, end = span.partition("-")
+    label = rest[0] if rest else ""
+    path = label.removesuffix(" (deleted)")
+    file = (device, int(inode))
+    return Mapping(
+        int(start, 16), int(end, 16), permissions, int(offset, 16), file, path, path != label
+    )

@@ -1,0 +1,1 @@
+"""The MPI call that a thread is in, and its arguments."""

@@ -1,0 +1,124 @@
+"""The MPI calls of one rank's threads, over the looks that it takes to read them."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from padbpy.agent.capture.copies import Capture
+from padbpy.agent.capture.target import Target
+from padbpy.agent.mpi.calls.entry import Entry, entries, is_decodable, name_in
+from padbpy.agent.mpi.calls.signatures import SIGNATURES
+from padbpy.agent.stacks.unwind import Step, Walk
+from padbpy.model.queues import MpiCall, Queues
+from padbpy.model.stack import Thread
+
+if TYPE_CHECKING:
+    from padbpy.agent.mpi.readers import QueueReaders
+
+# While one of these blocks, it has an entry in this queue.
+_QUEUES = {
+    "MPI_Recv": "receives",
+    "MPI_Probe": "probes",
+    "MPI_Mprobe": "probes",
+    "MPI_Send": "sends",
+    "MPI_Ssend": "sends",
+    "MPI_Rsend": "sends",
+}
+_FIELDS = ("communicator", "communicator_id", "peer", "tag", "bytes")
+
+
+def completed(call: MpiCall, queues: Queues) -> MpiCall:
+    """Only for a call that is blocked: just before or after that, the entry may be another's."""
+    name = _QUEUES.get(call.name)
+    if name is None or name in (queues.totals or ()):
+        return call
+    known = {field: value for field in _FIELDS if (value := getattr(call, field)) is not None}
+    # A large message that has begun to arrive has put its own source and tag for the wildcards.
+    firm = {field: value for field, value in known.items() if value != "any"}
+    candidates = {
+        message
+        for message in getattr(queues, name) or ()
+        if all(getattr(message, field) in (value, None) for field, value in firm.items())
+    }
+    if len(candidates) != 1:
+        return call
+    (message,) = candidates
+    found = {field: getattr(message, field) for field in _FIELDS if field not in known}
+    return replace(call, direction="send" if name == "sends" else "receive", **found)
+
+
+_MOST_PAGES = 2048  # that the arguments may add to a look
+
+
+def preload() -> None:
+    """For an agent that is about to lose the right to read its own installation."""
+    with suppress(ImportError):
+        importlib.import_module("padbpy.agent.mpi.calls.details")
+
+
+def by_frames(threads: Iterable[Thread]) -> dict[int, MpiCall]:
+    """Names alone, by tid, for stacks that gdb took."""
+    names = ((thread.tid, name_in(thread.frames or ())) for thread in threads)
+    return {tid: MpiCall.named(name) for tid, name in names if name}
+
+
+class CallFinder:
+    """Without `readers` it gives only names, which need no disassembler."""
+
+    def __init__(self, target: Target, readers: QueueReaders | None, before: Queues | None) -> None:
+        self._target = target
+        self._readers = readers
+        self._before = before  # the queues some time before the first look
+        self._blocked: dict[int, object] = {}
+        self.calls: dict[int, MpiCall] = {}  # by tid, as of the latest look
+        self.pages: set[int] = set()  # that the next look should copy
+        self.again = False  # another look would tell more
+
+    def look(self, capture: Capture, walks: Sequence[Walk], queues: Queues | None) -> None:
+        """`queues` are of the same look, or None."""
+        self.calls, self.again = {}, False
+        blocked, self._blocked = self._blocked, {}
+        for thread, walk in zip(capture.threads, walks):
+            steps = walk.steps[: walk.copied]
+            try:
+                found = entries(self._target, steps)
+            except ImportError:
+                continue
+            if not found:
+                continue
+            call = self._detailed(capture, steps, found)
+            fuller = completed(call, queues) if queues else call
+            level = found[-1].level
+            # A call that is only starting or ending has no request. One that is deep in the
+            # library at two looks, with queues that have not moved since before them, is blocked.
+            if fuller != call and queues == self._before and level > 0:
+                self._blocked[thread.tid] = (fuller, [step.pc for step in steps[level + 1 :]])
+                if blocked.get(thread.tid) == self._blocked[thread.tid]:
+                    call = fuller
+                else:
+                    self.again = True
+            self.calls[thread.tid] = call
+
+    def _detailed(self, capture: Capture, steps: list[Step], found: list[Entry]) -> MpiCall:
+        call, image = MpiCall.named(found[0].function.name), steps[found[0].level].image
+        if not (self._readers and SIGNATURES.get(call.name) and image and is_decodable(image)):
+            return call
+        try:
+            from padbpy.agent.mpi.calls.details import Details, dialect_of
+        except ImportError:  # capstone has a native library, which may not load on a node
+            return call
+        dialect = dialect_of(self._readers.libraries(self._target))
+        if dialect is None:
+            return call
+        memory, readers = capture.memory(self._target), self._readers
+        detailed = memory.steadily(
+            lambda copy: Details(self._target, steps, found, copy, readers, dialect).call()
+        )
+        if not detailed and len(memory.used) <= _MOST_PAGES:
+            self.pages |= memory.used
+            self.again = True
+        return detailed or call

@@ -1,0 +1,1 @@
+"""Whether a thread is in a loop that only polls MPI."""

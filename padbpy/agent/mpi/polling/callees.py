@@ -1,0 +1,135 @@
+"""What an image's calls lead to. Imports are named by their relocations, bound yet or not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal, NamedTuple
+
+from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.arch.x86_64.blocks import Block, Graph, Instruction, Opaque
+from padbpy.agent.capture.images import Image
+from padbpy.agent.mpi.calls.code import code_of
+from padbpy.agent.mpi.calls.signatures import Function, function_of
+from padbpy.agent.mpi.polling.polls import POLLS
+
+_DEEPEST = 6
+_LARGEST_CALLEE = 4096  # bytes
+_MOST_CALLEES = 200  # read for one question
+_UNKNOWN_SIZE = 1 << 20
+
+# "plain" functions use the pointers that they are given, but pass them to no other thread.
+Kind = Literal["poll", "sleep", "errno", "fatal", "plain", "own", "unknown"]
+_KINDS: dict[Kind, str] = {
+    "sleep": r"_*(u|nano|clock_nano|thrd_)?sleep|_*(sched|pthread|thrd)_yield"
+    r"|_gfortran_sleep_i[48]_sub|_ZNSt11this_thread11__sleep_for.*",
+    "errno": r"__errno_location",
+    "fatal": r"abort|_?exit|__assert_fail|__stack_chk_fail|_Unwind_Resume|__cxa_throw"
+    r"|_ZSt\d+__throw_.*|_gfortran_(runtime_error|os_error|(error_)?stop_).*",
+    "plain": r"(__|__isoc\d+_)?(v?[fs]?n?printf|[fs]?scanf|f?puts|putchar|fflush|fwrite|str\w+"
+    r"|mem(set|cpy|move|cmp)|ato[ifl]|[mc]alloc|free|time|clock_gettime|gettimeofday|getpid"
+    r"|gethostname)(_chk)?|_gfortran_\w+|_Z(nw|na|dl|da)\w+",
+}
+_SHARES_MEMORY = ("MPI_Win_create", "MPI_Win_attach", "MPI_Grequest_start")
+
+
+class Callee(NamedTuple):
+    kind: Kind
+    start: int = 0  # of the program's own
+    function: Function | None = None
+
+
+class Summary(NamedTuple):
+    poll: str | None
+    size: int  # in instructions, with all that it calls
+
+
+class Program:
+    def __init__(self, image: Image) -> None:
+        self.code = code_of(image)
+        self._imports = image.elf.imports
+        self._static = any(map(image.elf.symbol, ("MPI_Init", "nanosleep")))
+        self._blocks: dict[int, dict[int, Block]] = {}
+        self._callees: dict[int, Callee] = {}
+        self._summaries: dict[tuple[int, int], Summary] = {}
+        self._allowance = _MOST_CALLEES
+        sections = (image.elf.section(name) for name in (".plt", ".plt.sec", ".plt.got"))
+        self.stubs = [range(one.address, one.address + one.size) for one in sections if one]
+
+    def blocks(self, start: int) -> dict[int, Block]:
+        """Empty if the function cannot be followed."""
+        if start not in self._blocks:
+            try:
+                self._blocks[start] = Graph(self.code, start).blocks
+            except Opaque:
+                self._blocks[start] = {}
+        return self._blocks[start]
+
+    def callee(self, one: Instruction) -> Callee | None:
+        """For a call, or a jump through a pointer."""
+        direct = one.operands[:1].isdigit()
+        if not (one.mnemonic == "call" or (one.mnemonic == "jmp" and not direct)):
+            return None
+        if direct:
+            return self._at(int(one.operands, 0))
+        if slot := re.fullmatch(r"qword ptr \[rip ([-+]) (\w+)\]", one.operands):
+            return self._imported(one.end + int(slot[1] + slot[2], 0))
+        return Callee("unknown") if one.mnemonic == "call" else None
+
+    def renew(self) -> None:
+        """Allow more callees to be read, for a new question."""
+        self._allowance = _MOST_CALLEES
+
+    def poll_in(self, blocks: Iterable[Block]) -> str | None:
+        return self._summarise(blocks, 0).poll
+
+    def summary(self, start: int, depth: int = 1) -> Summary:
+        if (start, depth) not in self._summaries:
+            small = 0 < len(self.code.bounds(start) or ()) <= _LARGEST_CALLEE
+            if not small or depth > _DEEPEST or self._allowance <= 0:
+                return Summary(None, _UNKNOWN_SIZE)
+            self._allowance -= 1
+            blocks = self.blocks(start).values()
+            found = self._summarise(blocks, depth) if blocks else Summary(None, _UNKNOWN_SIZE)
+            self._summaries[start, depth] = found
+        return self._summaries[start, depth]
+
+    def _summarise(self, blocks: Iterable[Block], depth: int) -> Summary:
+        instructions = sorted(one for block in blocks for one in block.instructions)
+        callees = [callee for one in instructions if (callee := self.callee(one))]
+        inner = [self.summary(one.start, depth + 1) for one in callees if one.kind == "own"]
+        polls = [one.function.name for one in callees if one.kind == "poll" and one.function]
+        polls += [one.poll for one in inner if one.poll]
+        return Summary(polls[0] if polls else None, len(instructions) + sum(s.size for s in inner))
+
+    def _at(self, address: int) -> Callee:
+        if address not in self._callees:
+            slot = linkage.slot_of(self.code, address)
+            if slot is not None:
+                self._callees[address] = self._imported(slot)
+            elif not self._static:
+                self._callees[address] = Callee("own", address)
+            else:
+                known = [one for one in map(_named, self.code.names(address)) if one]
+                known = [one for one in known if one.kind != "plain" or one.function]
+                self._callees[address] = known[0] if known else Callee("own", address)
+        return self._callees[address]
+
+    def _imported(self, slot: int) -> Callee:
+        name, address = self._imports.get(slot, ("", 0))
+        return _named(name) or Callee("own" if address else "unknown", address)
+
+
+@cache
+def _named(name: str) -> Callee | None:
+    if function := function_of(name):
+        if function.name in _SHARES_MEMORY:
+            return Callee("unknown")
+        return Callee("poll" if function.name in POLLS else "plain", function=function)
+    return next((Callee(kind) for kind, names in _KINDS.items() if re.fullmatch(names, name)), None)
+
+
+@cache
+def program_of(image: Image) -> Program:
+    return Program(image)

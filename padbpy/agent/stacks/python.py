@@ -1,0 +1,148 @@
+"""Python's frames in place of the interpreter's, read by pystack.
+
+pystack reads the running process, before and after the capture. A thread that is in the same place
+both times was waiting there, and keeps the native frames of the capture within its Python ones.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from padbpy.agent.capture.target import Target
+from padbpy.agent.linux import children, timeout
+from padbpy.agent.stacks.unwind import MOST_FRAMES
+from padbpy.model.stack import Frame, Thread, is_runtime
+
+_EVALUATOR = "_PyEval_EvalFrameDefault"
+_INTERPRETER = re.compile(r"(lib)?python[\d.]*\w?(\.so[.\d]*)?")
+_SECONDS = 5
+_MOST_AT_ONCE = 8
+
+
+class PythonFrame(NamedTuple):
+    function: str
+    path: str
+    line: int
+    entry: bool  # C called it, so it starts a new call of the evaluator
+
+
+Sample = dict[int, list[PythonFrame]]  # by thread id, outermost first
+
+
+class PythonStacks:
+    """Call `sample` before the ranks are looked at and again after, then `splice`."""
+
+    def __init__(self, pids: Iterable[int]) -> None:
+        self.pids = list(pids)
+        self._problems: dict[int, str] = {}  # by pid
+        self._samples: list[dict[int, Sample]] = []
+
+    def sample(self, deadline: float) -> None:
+        if not self.pids:
+            return
+        try:
+            engine = load()
+        except ImportError:
+            self._problems = dict.fromkeys(self.pids, "pystack is not installed")
+            return
+        width = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
+        results = timeout.each(
+            lambda pid: _sample(engine, pid),
+            self.pids,
+            patience=_SECONDS + 1,
+            deadline=deadline,
+            width=width,
+        )
+        failed = ((pid, r) for pid, r in zip(self.pids, results) if isinstance(r, Exception))
+        self._problems.update({pid: f"pystack failed: {error}"[:200] for pid, error in failed})
+        self._samples.append({p: r for p, r in zip(self.pids, results) if isinstance(r, dict)})
+
+    def problems(self, threads: Mapping[int, Iterable[Thread]]) -> set[str]:
+        """Why some of these processes lack Python frames. One that is exiting has none to lack."""
+        return {
+            problem
+            for pid, problem in self._problems.items()
+            if any(f.function == _EVALUATOR for t in threads.get(pid, ()) for f in t.frames or ())
+        }
+
+    def splice(self, pid: int, threads: Iterable[Thread]) -> tuple[Thread, ...]:
+        seen = [samples[pid] for samples in self._samples if pid in samples]
+        if len(seen) < 2:
+            return tuple(threads)
+        before, after = seen
+        return tuple(_splice(one, before.get(one.tid), after.get(one.tid)) for one in threads)
+
+
+def load() -> Any:
+    """Raises ImportError where pystack has no wheel."""
+    return importlib.import_module("pystack.engine")
+
+
+def is_python(target: Target) -> bool:
+    modules = [*target.modules("/libpython"), target.executable()]
+    return any(module and module.symbol(_EVALUATOR) for module in modules)
+
+
+def _sample(engine: Any, pid: int) -> Sample:
+    def read() -> list[Any]:
+        return [
+            (thread.tid, [_row(frame) for frame in thread.frames][-MOST_FRAMES:])
+            for thread in engine.get_process_threads(pid, stop_process=False)
+        ]
+
+    threads = children.call(read, _SECONDS)
+    return {tid: [PythonFrame(*row) for row in rows] for tid, rows in threads if rows}
+
+
+def _row(frame: Any) -> tuple[str, str, int, bool]:
+    return frame.code.scope, frame.code.filename, frame.code.location.lineno, frame.is_entry
+
+
+def _splice(
+    thread: Thread, before: list[PythonFrame] | None, after: list[PythonFrame] | None
+) -> Thread:
+    if not after:
+        return thread
+    if before != after:  # it is running, so the look caught it somewhere else
+        frames = tuple(map(_frame, reversed(after)))
+        return replace(thread, frames=frames, incomplete=None)
+    native = thread.frames or ()
+    evaluators = [index for index, frame in enumerate(native) if frame.function == _EVALUATOR]
+    calls: list[list[PythonFrame]] = []
+    for frame in after:
+        if frame.entry or not calls:
+            calls.append([])
+        calls[-1].append(frame)
+    if len(evaluators) != len(calls):
+        # Which C frames lie between the Python ones cannot be told, so leave those out.
+        inside = [index for index, frame in enumerate(native) if _is_interpreter(frame)]
+        evaluators, calls = (evaluators or inside or [len(native)])[:1], [after]
+        native = (*native[: evaluators[0]], _frame(after[0]))
+    spliced: list[Frame] = []
+    for index, inner in enumerate(native):
+        start_up = not calls and is_runtime(inner.library)
+        if index in evaluators:
+            spliced += map(_frame, reversed(calls.pop()))
+        elif not (_is_interpreter(inner) or _is_binding(inner) or start_up):
+            spliced.append(inner)
+    return replace(thread, frames=tuple(spliced))
+
+
+def _frame(frame: PythonFrame) -> Frame:
+    file, line = os.path.basename(frame.path), frame.line if frame.line > 0 else None
+    return Frame(frame.function, file, line, None, frame.path, language="python")
+
+
+def _is_interpreter(frame: Frame) -> bool:
+    named = (frame.function or "").startswith(("Py", "_Py"))
+    return named or bool(_INTERPRETER.fullmatch(frame.library or ""))
+
+
+def _is_binding(frame: Frame) -> bool:
+    """mpi4py's own frames, such as __pyx_pw_6mpi4py_3MPI_4Comm_143Allreduce."""
+    return (frame.library or "").startswith("MPI.")

@@ -1,1 +1,0 @@
-"""Pure functions that draw conclusions from a snapshot."""

@@ -1,1 +1,0 @@
-"""--check: what works at this site, and how to fix what does not."""

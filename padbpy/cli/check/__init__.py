@@ -1,0 +1,1 @@
+"""--check: whether padbpy can work here, and what to change if not."""

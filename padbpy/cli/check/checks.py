@@ -1,0 +1,257 @@
+"""The checks of each way onto the nodes, of what an agent finds there, and of a job's ranks."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from padbpy.collect.discover import options_of
+from padbpy.collect.rounds import Parts
+from padbpy.collect.session import collect
+from padbpy.errors import PadbError
+from padbpy.launch.fleet import Fleet
+from padbpy.launch.transports import is_local
+from padbpy.model.snapshot import Snapshot
+from padbpy.model.text import Label, Name
+from padbpy.protocol.requests import Capabilities, CheckNode
+from padbpy.rmgr import Job, ResourceManager, Settings
+from padbpy.text import words
+
+# "limited": padbpy works, with less to show or fewer ways in. "untried": nothing is known.
+Status = Literal["ok", "limited", "failed", "untried"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: Label
+    status: Status
+    detail: Name
+    remedy: Name | None = None
+    hosts: tuple[Label, ...] = ()
+
+    @classmethod
+    def failed(cls, name: str, error: PadbError) -> Check:
+        return cls(name, "failed", error.message, error.remedy)
+
+
+_LOGIN = (
+    "check that `ssh HOST true` works and asks nothing: keys, known hosts, the site's PAM rules"
+)
+_REMEDIES = {
+    "local": "check that padbpy's Python and files can be run and read by this user",
+    "rmgr": "check that the scheduler lets you add a step to the job, and that its nodes are up",
+    "ssh": _LOGIN,
+    "pdsh": "check that `pdsh -w HOST true` works; PDSH_RCMD_TYPE chooses its way in",
+    "clush": "check that `clush -w HOST true` works, and ClusterShell's topology.conf",
+    "paramiko": "check for a key with no passphrase or an ssh agent, and the node's known host key",
+}
+_NEEDS_A_JOB = "give a job id or --hosts to try it"
+
+
+def untried(settings: Settings) -> Iterator[Check]:
+    """With no node to go to, only what this host lacks can be told."""
+    for mode in list(_REMEDIES)[1:]:
+        yield _absent(mode, settings) or Check(
+            f"transport {mode}",
+            "untried",
+            "give a job id to try it" if mode == "rmgr" else _NEEDS_A_JOB,
+        )
+
+
+def transports(job: Job, manager: ResourceManager, settings: Settings) -> Iterator[Check]:
+    """Try each on its own. It is a failure only if those in `launch-mode` all miss some host."""
+    found: dict[str, Capabilities] = {}
+    reached: set[str] = set()
+    remote = not all(map(is_local, job.hosts))
+    for mode, remedy in _REMEDIES.items():
+        name, hosts = f"transport {mode}", job.hosts
+        if mode == "local":
+            hosts = tuple(filter(is_local, hosts))
+        elif not remote:
+            continue
+        elif absent := _absent(mode, settings):
+            yield absent
+            continue
+        elif mode == "rmgr" and not _has_way_in(job, manager):
+            yield Check(
+                name,
+                "untried",
+                f"{job.rmgr} has no way in" if job.id else "give a job id to try it",
+            )
+            continue
+        if not hosts:
+            continue
+        with closing(Fleet(job, manager, replace(settings, launch_mode=(mode,)))) as fleet:
+            fleet.add(hosts)
+            answers = fleet.ask(CheckNode(options_of(settings)), Capabilities)
+        good = tuple(host for host in hosts if host not in fleet.failures)
+        found = {**answers, **found}
+        reached.update(good if mode in settings.launch_mode else ())
+        unused = "" if mode in settings.launch_mode else " (it is not in launch-mode)"
+        if good:
+            yield Check(name, "ok", f"an agent answered{unused}", hosts=good)
+        reasons = {
+            h: why.removeprefix(f"{mode}: ").replace(h, "the node")
+            for h, why in fleet.failures.items()
+        }
+        yield from _merged(
+            {
+                h: [Check(name, "limited", why + unused, _remedy(why, remedy, settings))]
+                for h, why in reasons.items()
+            }
+        )
+    if not remote:
+        yield from untried(settings)
+    if missed := tuple(host for host in job.hosts if host not in reached):
+        modes = ",".join(settings.launch_mode)
+        remedy = "mend what is said above, or put a transport that works in launch-mode"
+        yield Check("launch-mode", "failed", f"{modes} has no way in", remedy, missed)
+    yield from _merged({host: list(equipment(one)) for host, one in found.items()})
+
+
+def _remedy(reason: str, usual: str, settings: Settings) -> str:
+    if re.search(r"No route to host|unreachable|timed out|within [\d.]+ s", reason):
+        return "check that the node is up and reachable; if it is only slow, raise connect-timeout"
+    wrapper = shlex.split(settings.group_wrapper)[0]
+    if re.search(rf"(?<![\w-]){re.escape(wrapper)}:", reason):
+        return "check group-wrapper: it must run on this host and the nodes, and ask nothing"
+    return usual
+
+
+def equipment(has: Capabilities) -> Iterator[Check]:
+    if has.sent or has.lacking:
+        how = "was sent over the connection" if has.sent else "lacks Python packages"
+        lost = f"; unavailable: {', '.join(has.lacking)}" if has.lacking else ""
+        remedy = "install padbpy, with its dependencies, on a file system that the nodes share"
+        yield Check("agent", "limited", f"it {how}{lost}", remedy)
+    else:
+        yield Check("agent", "ok", f"Python {has.python}")
+    fast = has.libdw and not has.processor
+    if has.gdb:
+        yield Check("gdb", "ok", has.gdb)
+    else:
+        lost = "variables" if fast else "stacks"
+        remedy = "install gdb on the nodes, or name it in the gdb setting"
+        yield Check("gdb", "limited" if fast else "failed", f"{has.gdb_problem}: no {lost}", remedy)
+    slower = "gdb must take the stacks, which is slower and gives no verdict"
+    if has.processor:
+        attach = "most stacks need -Ounwinder=gdb-attach, which can disturb a job"
+        yield Check("libdw", "limited", f"padbpy does not know {has.processor}: {attach}")
+    elif not has.libdw:
+        remedy = "install libdw1 (Debian) or elfutils-libs (Red Hat) on the nodes"
+        yield Check("libdw", "limited", f"libdw.so.1 was not found: {slower}", remedy)
+    else:
+        yield Check("libdw", "ok", "libdw.so.1 loads")
+    yield _ptrace(has)
+
+
+def _ptrace(has: Capabilities) -> Check:
+    scope = f"kernel.yama.ptrace_scope = {has.yama}"
+    if has.yama:
+        remedy = "set kernel.yama.ptrace_scope = 0 on the nodes, in /etc/sysctl.d"
+        if has.yama == 3:
+            return Check("ptrace", "failed", f"{scope}: nobody may attach", f"{remedy}, and reboot")
+        return Check(
+            "ptrace", "limited" if has.root else "failed", f"{scope}: only root may attach", remedy
+        )
+    if has.ptrace_problem:
+        remedy = "allow ptrace in the node's seccomp or SELinux rules; a container needs SYS_PTRACE"
+        return Check("ptrace", "failed", has.ptrace_problem, remedy)
+    if has.processor:
+        return Check("ptrace", "untried", "Yama allows it; give a job id to try attaching")
+    return Check("ptrace", "ok", "Yama does not restrict it, and a process could be paused")
+
+
+def _absent(mode: str, settings: Settings) -> Check | None:
+    shell = (settings.remote_shell.split() or ["ssh"])[0]
+    program = {"ssh": shell, "pdsh": "pdsh"}.get(mode)
+    if program is None or shutil.which(program):
+        return None
+    if mode not in settings.launch_mode:
+        return Check(f"transport {mode}", "untried", f"{program} is not installed")
+    remedy = f"install it, or take {mode} out of launch-mode"
+    return Check(f"transport {mode}", "limited", f"{program} was not found", remedy)
+
+
+def _has_way_in(job: Job, manager: ResourceManager) -> bool:
+    return type(manager).remote_commands is not ResourceManager.remote_commands and bool(job.id)
+
+
+def _merged(by_host: Mapping[str, list[Check]]) -> Iterator[Check]:
+    alike: dict[Check, list[str]] = defaultdict(list)
+    for host, checks in by_host.items():
+        for check in checks:
+            alike[check].append(host)
+    names = list(dict.fromkeys(check.name for check in alike))
+    for check in sorted(alike, key=lambda check: names.index(check.name)):
+        yield replace(check, hosts=tuple(alike[check]))
+
+
+_QUEUES = (
+    "stacks and calls need no queues; for the queues, see Builds in docs/queues.md, or set mpi-dll"
+)
+_VERSIONS = (
+    (r"\(Open(?: MPI|RTE)\) (\S+)", "Open MPI", r"[45]\..*"),
+    (r"HYDRA build details:\s+Version:\s+(\S+)", "MPICH", r"4\.0\.2|5\.0\..*"),
+)
+
+
+def of_job(job: Job, manager: ResourceManager, settings: Settings, wants: Parts) -> Iterator[Check]:
+    try:
+        snapshots = collect(job, manager, settings, wants)
+    except PadbError as error:
+        yield Check.failed("ranks", error)
+        return
+    for snapshot in snapshots:
+        yield from _attaching(snapshot)
+        yield from _library(snapshot)
+
+
+def on_path(manager: ResourceManager) -> Check:
+    """With no job, the version of the MPI that this login has loaded is all there is to go by."""
+    advice = "give a job id to try it"
+    if not shutil.which("mpirun"):
+        return Check("MPI library", "untried", f"there is no mpirun on PATH; {advice}")
+    try:
+        text = manager.run("mpirun", "--version").stdout
+    except PadbError as error:
+        return Check("MPI library", "untried", f"{error.message}; {advice}")
+    for pattern, name, readable in _VERSIONS:
+        if match := re.search(pattern, text):
+            found = f"mpirun is {name} {match[1]}"
+            if re.fullmatch(readable, match[1]):
+                return Check("MPI library", "untried", f"{found}, which has a reader; {advice}")
+            return Check("MPI library", "limited", f"{found}, which has no reader", _QUEUES)
+    return Check("MPI library", "untried", f"mpirun is neither Open MPI nor MPICH; {advice}")
+
+
+def _attaching(snapshot: Snapshot) -> Iterator[Check]:
+    lacking = {rank for one in snapshot.missing for rank in one.ranks or ()}
+    if read := [rank.rank for rank in snapshot.ranks if rank.rank not in lacking]:
+        yield Check("ranks", "ok", f"read the stacks of {words.ranks(read)}")
+    alike: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
+    for one in snapshot.missing:
+        alike[one.reason, one.remedy].update({one.host: None} if one.host else {})
+    for (reason, remedy), hosts in alike.items():
+        fix = remedy or "see which ranks with padbpy -x JOBID"
+        yield Check("ranks", "failed", f"some could not be read: {reason}", fix, tuple(hosts))
+
+
+def _library(snapshot: Snapshot) -> Iterator[Check]:
+    checks: dict[Check, None] = {}
+    for queues in (rank.queues for rank in snapshot.ranks if rank.queues):
+        name = queues.library or "an unknown library"
+        if None in (queues.receives, queues.sends, queues.unexpected):
+            check = Check("MPI library", "limited", f"{name}: {queues.reason}", _QUEUES)
+        else:
+            check = Check("MPI library", "ok", f"read the message queues of {name}")
+        checks[check] = None
+    yield from list(checks)[:6] or [
+        Check("MPI library", "untried", "no rank's queues were reached")
+    ]

@@ -1,0 +1,1 @@
+"""--run: a command, watched for hangs."""

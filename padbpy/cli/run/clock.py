@@ -1,0 +1,170 @@
+"""How long one launch has been hung, and what is due.
+
+The guard knows nothing of the verdict, so that one wrong rule cannot end a job. It compares
+counters from one check to the next, which covers the time between the checks too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from padbpy.model.diagnosis import Diagnosis
+from padbpy.protocol.followups import Effort, Vitals
+
+# What a thread may use without having worked. Waking from a sleep costs something, and so does
+# being looked at.
+_SECONDS_A_CHECK = 0.01
+_SECONDS_A_WAKE = 250e-6
+
+
+class Guard:
+    """For one launch."""
+
+    def __init__(self) -> None:
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Nothing is known of some time."""
+        self._ranks: Mapping[int, Vitals | None] | None = None
+        self.quiet_since: float | None = None
+        self._dozing = False
+        self.objection = "its counters have not been watched for the whole hang-timeout"
+
+    def record(self, ranks: Mapping[int, Vitals | None], outside: str | None, now: float) -> None:
+        """`ranks` has each that may be alive. `outside` is what the command's other parts did."""
+        before, self._ranks = self._ranks, ranks
+        if before is None:
+            self.quiet_since = now
+        elif objection := _sign_of_life(before, ranks) or outside:
+            self.quiet_since, self.objection = now, objection
+        else:
+            dozing = [rank for rank, one in ranks.items() if _in_one_sleep(before[rank], one)]
+            self._dozing = bool(dozing)
+            if dozing:
+                self.objection = f"rank {dozing[0]} is in a timed sleep"
+
+    def allows(self, timeout: float, now: float) -> bool:
+        """`now` is the time of the latest record."""
+        lasted = self.quiet_since is not None and now - self.quiet_since >= timeout
+        return lasted and not self._dozing
+
+
+def _sign_of_life(
+    before: Mapping[int, Vitals | None], after: Mapping[int, Vitals | None]
+) -> str | None:
+    if not after or before.keys() != after.keys():
+        return "its ranks have changed"
+    for rank, now in after.items():
+        if sign := _change(before[rank], now):
+            return f"rank {rank} {sign}"
+    return None
+
+
+def _change(then: Vitals | None, now: Vitals | None) -> str | None:
+    if then is None or now is None:
+        return "could not be read, and may be at work"
+    if now.characters != then.characters:
+        return "has read or written"
+    earlier = {one.tid: one for one in then.efforts}
+    if earlier.keys() != {one.tid for one in now.efforts}:
+        return "has started or ended a thread or process"
+    if now.frames != then.frames or any(_worked(earlier[one.tid], one) for one in now.efforts):
+        return "has worked"
+    if now.sleeping:
+        return "is in a timed sleep"
+    if now.messages is None:
+        return "may be exchanging messages that padbpy cannot count"
+    return "has exchanged messages" if now.messages != then.messages else None
+
+
+def _in_one_sleep(then: Vitals | None, now: Vitals | None) -> bool:
+    """A handler may return after a sleep. Only one that is seen to sleep again is taken to stay."""
+    if not (then and now and now.sleeping_in_handler):
+        return False
+    return len({one.wakes for one in then.efforts + now.efforts if one.tid == now.pid}) == 1
+
+
+def _worked(then: Effort, now: Effort) -> bool:
+    if then.in_mpi and now.in_mpi:
+        return False
+    allowance = _SECONDS_A_CHECK + (now.wakes - then.wakes) * _SECONDS_A_WAKE
+    return now.running or now.seconds - then.seconds > allowance
+
+
+_FEWEST_CHECKS = 3  # so that two glimpses either side of a long gap are never enough
+
+
+def period(interval: float, timeout: float) -> float:
+    """The time between checks."""
+    return min(interval, max(timeout / 5, 0.1))
+
+
+def relaxed(seconds: float, interval: float, timeout: float) -> float:
+    """The next wait after a check that found the job well: each costs it a little time."""
+    return max(period(interval, timeout), min(2 * seconds, timeout / 10))
+
+
+class _Streak:
+    def __init__(self) -> None:
+        self.since = self.seconds = 0.0
+        self.checks = 0
+
+    def extend(self, now: float) -> None:
+        self.since = self.since if self.checks else now
+        self.seconds = now - self.since
+        self.checks += 1
+
+    def lasted(self, timeout: float) -> bool:
+        return self.checks >= _FEWEST_CHECKS and self.seconds >= timeout
+
+
+class HangClock:
+    def __init__(self, timeout: float, kill: str) -> None:
+        self._timeout, self._kill = timeout, kill
+        # Those of every check so far. A rank that polls shows its peer at some checks only.
+        self._suspects: set[int] = set()
+        self._reported: set[int] = set()
+        self.guard = Guard()
+        self._now = 0.0
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Nothing is known of some time. The hang, if it is still there, is not a new one."""
+        self._hung, self._endable = _Streak(), _Streak()
+        self.guard.interrupt()
+
+    def record(self, diagnosis: Diagnosis, now: float) -> None:
+        self._now = now
+        suspects = set(diagnosis.suspects if diagnosis.verdict == "hung" else ())
+        if suspects.isdisjoint(self._suspects):
+            self.interrupt()
+        self._suspects = suspects & self._suspects or suspects
+        if diagnosis.verdict in ("progressing", "slow"):
+            self._reported = set()
+        if suspects:
+            self._hung.extend(now)
+            if self.would_end(diagnosis):
+                self._endable.extend(now)
+            else:
+                self._endable = _Streak()
+                self.guard.interrupt()
+
+    def would_end(self, diagnosis: Diagnosis) -> bool:
+        """Whether hang-kill ends a job with this verdict, once it has lasted."""
+        wanted = self._kill == "always" or (self._kill == "auto" and diagnosis.permanent)
+        return wanted and diagnosis.verdict == "hung" and not diagnosis.active
+
+    def mark_reported(self) -> None:
+        self._reported = self._suspects
+
+    @property
+    def seconds(self) -> float:
+        return self._hung.seconds
+
+    @property
+    def report_due(self) -> bool:
+        return self._hung.lasted(self._timeout) and self._reported.isdisjoint(self._suspects)
+
+    @property
+    def end_due(self) -> bool:
+        return self._endable.lasted(self._timeout) and self.guard.allows(self._timeout, self._now)

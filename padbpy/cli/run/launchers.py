@@ -1,0 +1,200 @@
+"""The launchers that the command is running: finding their ranks, and ending them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Callable, NamedTuple
+
+import psutil
+
+from padbpy.collect.rounds import Parts
+from padbpy.collect.session import Session
+from padbpy.config.settings import Settings
+from padbpy.errors import NoRanks, PadbError, UnknownJob
+from padbpy.managers import Managers
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.rmgr import Job, ResourceManager
+
+
+class Sighted(NamedTuple):
+    launcher: psutil.Process
+    session: Session
+    snapshot: Snapshot
+
+
+class _Started(NamedTuple):
+    manager: ResourceManager
+    job_id: str
+    step: str | None
+
+
+class Launchers:
+    def __init__(self, command: psutil.Process, settings: Settings) -> None:
+        self._command = command
+        self._settings = settings = replace(settings, slurm_job_step=None)
+        managers = Managers(settings)
+        self._managers = managers.in_use()
+        if not any(manager.name == "mpirun" for manager in self._managers):
+            self._managers.append(managers.load("mpirun"))
+        self._started: dict[psutil.Process, _Started] = {}
+        self._sessions: dict[tuple[ResourceManager, str], Session] = {}
+        self.any_seen = False
+
+    def look(self, wants: Parts) -> Iterator[Sighted]:
+        """Every launch that has ranks. Raises if one of them could not be looked at.
+
+        Launches may share a session, whose agents hold each one only until the next is taken.
+        """
+        running = self._outermost()
+        self._started = {one: started for one, started in self._started.items() if one in running}
+        for launcher in running:
+            if launcher not in self._started and (started := self._identify(launcher)):
+                self._started[launcher] = started
+        self.any_seen = self.any_seen or bool(self._started)
+        # One that is not in use may be again, by a script's next srun.
+        if used := {started[:2] for started in self._started.values()}:
+            for key in set(self._sessions) - used:
+                self._sessions.pop(key).close()
+        for launcher, started in self._started.items():
+            with contextlib.suppress(NoRanks, UnknownJob, psutil.NoSuchProcess):
+                job = started.manager.job(started.job_id)
+                if job.state == "suspended":
+                    raise Suspended
+                if job.state == "running":
+                    session = self._session(launcher, started.manager, job)
+                    snapshots = session.look(replace(wants, step=started.step))
+                    yield from (Sighted(launcher, session, one) for one in snapshots)
+        if not used:
+            self.keep_alive()
+
+    def keep_alive(self) -> None:
+        for session in self._sessions.values():
+            session.keep_alive()
+
+    def close(self) -> None:
+        while self._sessions:
+            self._sessions.popitem()[1].close()
+
+    def _outermost(self) -> list[psutil.Process]:
+        """Not those that launchers start in turn, as mpirun does srun."""
+        if self._is_launcher(self._command):
+            return [self._command]
+        found = [one for one in self._command.children(recursive=True) if self._is_launcher(one)]
+        outermost = []
+        for one in found:
+            with contextlib.suppress(psutil.Error):
+                outermost += [one] if set(found).isdisjoint(one.parents()) else []
+        return outermost
+
+    def _is_launcher(self, process: psutil.Process) -> bool:
+        try:
+            names = {process.name(), *map(os.path.basename, process.cmdline()[:1])}
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return False
+        except psutil.Error:
+            return False
+        names |= {name.partition(".")[0] for name in names}
+        return not names.isdisjoint(self._settings.mpirun)
+
+    def _identify(self, launcher: psutil.Process) -> _Started | None:
+        for manager in self._managers:
+            if found := manager.started_by(launcher.pid):
+                return _Started(manager, *found)
+        return None
+
+    def _session(self, launcher: psutil.Process, manager: ResourceManager, job: Job) -> Session:
+        key = (manager, self._started[launcher].job_id)
+        if key not in self._sessions:
+            within = self._allocation(launcher) if manager.name == "mpirun" else None
+            self._sessions[key] = Session(job, manager, self._settings, within)
+        self._sessions[key].update(job)
+        return self._sessions[key]
+
+    def _allocation(self, launcher: psutil.Process) -> tuple[Job, ResourceManager] | None:
+        """Many clusters allow no ssh between nodes."""
+        for manager in self._managers:
+            with contextlib.suppress(PadbError, psutil.Error):
+                if job_id := manager.job_variable and launcher.environ().get(manager.job_variable):
+                    return manager.job(job_id), manager
+        return None
+
+
+class Suspended(Exception):
+    """The job is not being allowed to run, so its stillness means nothing."""
+
+
+_GRACE_SECONDS = 5  # for a launcher to end its ranks and remove their files
+_KILL_SECONDS = 3
+
+
+def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
+    """The ranks that may live on: in state D, say, or on a host that no longer answers."""
+    family = _family([command])
+    launchers = {one.launcher for one in launches}
+    above = set()
+    for launcher in launchers:
+        with contextlib.suppress(psutil.Error):
+            above.update(launcher.parents())
+    # The scripts are told first, so that none goes on to its next line.
+    asked = [process for process in family if process in above or process in launchers]
+    _send(asked, signal.SIGTERM)
+    _wait(lambda: not any(map(_lives, asked)), _GRACE_SECONDS)
+
+    def survivors(number: int, *, or_unseen: bool = False) -> list[Rank]:
+        left = []
+        for one in launches:
+            answers = one.session.signal(one.snapshot.ranks, number)
+            alive = {(host, p) for host, a in answers.items() for p in (*a.sent, *a.refused)}
+            left += [rank for rank in one.snapshot.ranks if (rank.host, rank.pid) in alive]
+            # A scheduler ends its own ranks, and the agents with them if the job is over.
+            if or_unseen and one.snapshot.job.rmgr == "mpirun":
+                left += [rank for rank in one.snapshot.ranks if rank.host not in answers]
+        return left
+
+    try:
+        if survivors(signal.SIGKILL):  # which may be all that the launcher was waiting for
+            _wait(lambda: not any(map(_lives, asked)), 1)
+    finally:
+        # Another srun of the script's would leave its step running if it were only killed.
+        family = _family(family)
+        _send([process for process in family if process not in asked], signal.SIGTERM)
+        _wait(lambda: not any(map(_lives, family)), 1)
+        _send(_family(family), signal.SIGKILL)
+    _wait(lambda: not any(map(_lives, family)) and not survivors(0), _KILL_SECONDS)
+    return survivors(0, or_unseen=True)
+
+
+def _family(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
+    """Those that live and their descendants, parents first."""
+    found: dict[psutil.Process, None] = {}
+    for root in roots:
+        if root not in found and _lives(root):
+            found[root] = None
+            with contextlib.suppress(psutil.Error):
+                found.update(dict.fromkeys(root.children(recursive=True)))
+    return list(found)
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        dead = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        return bool(process.is_running() and not dead)
+    except psutil.Error:
+        return False
+
+
+def _send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)  # psutil checks that the pid has not been reused
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)

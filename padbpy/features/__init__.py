@@ -1,0 +1,1 @@
+"""The modes, each with its own asking, analysis and view."""

@@ -1,0 +1,1 @@
+"""--compare: which ranks moved between two snapshot files."""

@@ -1,0 +1,1 @@
+"""--jobs and --job-info: jobs as their scheduler sees them."""

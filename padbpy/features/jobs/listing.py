@@ -1,0 +1,196 @@
+"""--jobs: a user's jobs under each scheduler, with a count and the user's fair share."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from padbpy.errors import PadbError, UnknownJob, UsageError
+from padbpy.features.jobs import info
+from padbpy.features.jobs.info import clock, outcome, prose, size
+from padbpy.features.request import Managers, Request
+from padbpy.model.job_list import Gap, JobList, ListedJob
+from padbpy.model.ranges import fold
+from padbpy.model.snapshot import Note
+from padbpy.rmgr import ResourceManager
+from padbpy.text import words
+from padbpy.text.terminal import printable
+
+_ORDER = ("running", "suspended", "pending", "finished")
+
+
+def ask(managers: Managers, request: Request) -> JobList:
+    from padbpy.managers import own_name
+
+    user = request.user or own_name()
+    in_use = managers.in_use()
+    # An mpirun that runs within a scheduler's job is not another job.
+    chosen = [manager for manager in in_use if manager.order <= ResourceManager.order]
+    chosen = chosen or [one for one in in_use if len(in_use) == 1 or not one.last_resort]
+    lists, errors = [], []
+    for manager in chosen:
+        try:
+            found = manager.job_list(user, finished=request.finished)
+            lists.append(found or _running(manager, user, finished=request.finished))
+        except UsageError:
+            raise
+        except PadbError as error:
+            errors.append(error)
+    if errors and not lists:
+        raise errors[0]
+    if not lists:
+        raise PadbError("no scheduler was detected", remedy="put its commands on PATH; see --check")
+    jobs = sorted((job for one in lists for job in one.jobs), key=lambda j: _ORDER.index(j.state))
+    gaps = [gap for one in lists for gap in one.missing]
+    return replace(
+        lists[0],
+        jobs=tuple(jobs),
+        fair_share=next((one.fair_share for one in lists if one.fair_share), None),
+        missing=(*gaps, *(Gap(error.message, error.remedy) for error in errors)),
+        notes=tuple(note for one in lists for note in one.notes),
+        finished_within_seconds=int(request.settings.recent) if request.finished else None,
+    )
+
+
+def _running(manager: ResourceManager, user: str, *, finished: bool) -> JobList:
+    jobs, gaps = [], []
+    for job_id in manager.running_jobs(user):
+        try:
+            with suppress(UnknownJob):  # it has just ended
+                job = manager.job(job_id)
+                basics = (job.id, job.rmgr, job.state, job.owner, job.name, job.hosts)
+                jobs.append(ListedJob(*basics, job.elapsed_seconds, job.scheduler_state))
+        except PadbError as error:
+            gaps.append(Gap(f"job {job_id}: {error.message}", error.remedy))
+    if finished:
+        gaps.append(Gap(f"padbpy cannot list finished jobs under {manager.name}"))
+    note = Note(f"under {manager.name}, padbpy lists only running jobs, and no fair share")
+    return JobList(user, tuple(jobs), None, tuple(gaps), (note,))
+
+
+_UNFOLDED = 3  # elements of an array in one state
+_LONGEST_NAME = 20
+_LEAST_LAST, _LONGEST_LAST = 22, 200
+_NUMBERS = ("NODES", "CPUS", "ELAPSED", "LIMIT", "PEAK MEM")
+
+
+def lines(answer: JobList, width: int) -> Iterator[str]:
+    yield _headline(answer)
+    for gap in answer.missing:
+        yield f"MISSING: {gap.reason}"
+        yield from [f"  {words.sentence(gap.remedy)}."] if gap.remedy else []
+    for share in answer.fair_share or ():
+        yield f"Fair share: {info.figure(share)}"
+        yield from (
+            f"  {line}" for line in prose(info.use_against_share(share, answer.user), width - 2)
+        )
+    if answer.fair_share:
+        meaning = info.meaning(answer.fair_share[0])
+        yield from (f"  {line}" for line in prose(meaning, width - 2))
+    for note in answer.notes:
+        yield f"Note: {note.text}."
+        yield from [f"  {words.sentence(note.remedy)}."] if note.remedy else []
+    for over in (False, True):
+        if jobs := _folded([job for job in answer.jobs if (job.state == "finished") == over]):
+            yield ""
+            yield from _table([(_past if over else _present)(job) for job in jobs], width)
+
+
+def _headline(answer: JobList) -> str:
+    counts: Counter[str] = Counter()
+    for job in answer.jobs:
+        counts[job.state] += job.elements or 1
+    listed = ", ".join(f"{number:,} {state}" for state, number in counts.items())
+    text = f"Jobs of {answer.user}: {listed or ('none found' if answer.missing else 'none')}"
+    if answer.finished_within_seconds is None:
+        return text
+    return f"{text} (looking back {words.duration(answer.finished_within_seconds)})"
+
+
+def _folded(jobs: Sequence[ListedJob]) -> list[ListedJob]:
+    groups: dict[object, list[ListedJob]] = {}
+    for index, job in enumerate(jobs):
+        why = job.waiting and job.waiting.explanation
+        alike = (job.rmgr, job.array, job.state, job.scheduler_state, why, job.exit_status)
+        groups.setdefault(alike if job.array and not job.elements else index, []).append(job)
+    return [
+        job
+        for group in groups.values()
+        for job in (group if len(group) <= _UNFOLDED else [_merged(group)])
+    ]
+
+
+def _merged(group: Sequence[ListedJob]) -> ListedJob:
+    """Elements of an array as one row, with the greatest of their times and memory."""
+    matches = (re.match(r"(\d+_?)\[?(\d{1,18})\]?(.*)", job.id) for job in group)
+    found = [match for match in matches if match]
+    indices = words.cut_ranges(fold(sorted(int(match[2]) for match in found)), None)
+    indices = indices if len(indices) <= 24 else indices[:20].rpartition(",")[0] + ",...]"
+    return replace(
+        group[0],
+        id=f"{found[0][1]}{indices}{found[0][3]}" if found else group[0].id,
+        elements=len(group),
+        hosts=tuple(dict.fromkeys(host for job in group for host in job.hosts or ())),
+        elapsed_seconds=max((job.elapsed_seconds for job in group), key=lambda n: n or 0),
+        peak_memory_bytes=max((job.peak_memory_bytes for job in group), key=lambda n: n or 0),
+        ended=max(job.ended or "" for job in group),
+    )
+
+
+def _common(job: ListedJob) -> dict[str, str]:
+    name = printable(job.name or "")
+    own = (job.scheduler_state or "").lower().replace("_", " ")
+    state = own if job.state == "finished" and len(own) > 1 else job.state
+    state = "held" if job.waiting and job.waiting.held else state
+    limit = "none" if job.no_time_limit else ""
+    return {
+        "JOB": job.id,
+        "NAME": name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
+        "QUEUE": job.queue or "",
+        "STATE": state + (f" x{job.elements:,}" if job.elements else ""),
+        "NODES": "" if job.nodes is None else f"{job.nodes:,}",
+        "CPUS": "" if job.cpus is None else f"{job.cpus:,}",
+        "ELAPSED": "" if job.elapsed_seconds is None else words.duration(job.elapsed_seconds),
+        "LIMIT": limit
+        if job.time_limit_seconds is None
+        else words.duration(job.time_limit_seconds),
+    }
+
+
+def _present(job: ListedJob) -> dict[str, str]:
+    last = words.hosts(job.hosts or ())
+    if job.waiting:
+        last = re.sub(r"^it (is )?", "", job.waiting.explanation)
+        if start := job.waiting.estimated_start:
+            last = f"may start {clock(start)[5:]}; {last}"
+    return {**_common(job), "WHERE OR WHY": last}
+
+
+def _past(job: ListedJob) -> dict[str, str]:
+    return {
+        **_common(job),
+        "PEAK MEM": "" if job.peak_memory_bytes is None else size(job.peak_memory_bytes),
+        "ENDED": clock(job.ended or ""),
+        "EXIT": outcome(job.exit_status, job.signal).removeprefix("exit status "),
+    }
+
+
+def _table(rows: Sequence[dict[str, str]], width: int) -> Iterator[str]:
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    table = [headings, *([printable(row[heading]) or "-" for heading in headings] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    said = set()
+    for *cells, last in table:
+        start = "".join(
+            (cell.rjust(wide) if heading in _NUMBERS else cell.ljust(wide)) + "  "
+            for cell, wide, heading in zip(cells, widths, headings)
+        )
+        room = max(width - len(start), _LEAST_LAST)
+        # A long reason is given in full once, and cut short when it comes again.
+        first, *rest = (prose(last[:_LONGEST_LAST], room) if last not in said else []) or [last]
+        said.add(last)
+        yield start + (first if len(first) <= room else first[: room - 3] + "...")
+        yield from (" " * len(start) + line for line in rest)

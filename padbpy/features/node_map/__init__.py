@@ -1,0 +1,1 @@
+"""--node-map: the cluster, a cell for each node."""

@@ -1,0 +1,180 @@
+"""The modes that pause no rank: --proc-info, --proc-summary, --ping, --command and their like."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from padbpy.config.settings import Settings
+from padbpy.model.probes import Fields, Output, Probed
+from padbpy.model.snapshot import Note, Part, Rank, Snapshot
+from padbpy.protocol.codec import encode
+from padbpy.protocol.requests import Describe
+from padbpy.text import words
+
+_USAGE = {"pcpu", "pucpu", "pscpu"}
+_NUMBER = re.compile(r"(-?[0-9]{1,30}(?:\.[0-9]+)?)(?: kB)?")
+
+
+def columns(settings: Settings) -> list[tuple[str, str]]:
+    """(field, heading) pairs."""
+    parts = (column.partition("=") for column in settings.proc_format.split(",") if column.strip())
+    return [(name.strip().lower(), heading or name.strip()) for name, _, heading in parts]
+
+
+def sort_field(settings: Settings) -> str:
+    """The setting may give a heading."""
+    key = settings.proc_sort_key.lower()
+    return next((name for name, heading in columns(settings) if heading.lower() == key), key)
+
+
+def info_request(settings: Settings) -> Describe:
+    return Describe(
+        every_thread=True,
+        basics=settings.proc_shows_proc,
+        stat=settings.proc_shows_stat,
+        fds=settings.proc_shows_fds,
+        maps=settings.proc_shows_maps,
+        seconds=settings.progress_window if settings.proc_shows_proc else 0,
+    )
+
+
+def summary_request(settings: Settings) -> Describe:
+    names = {sort_field(settings), *(name for name, _ in columns(settings))}
+    if "fields" in names:
+        return replace(
+            info_request(settings), every_thread=False, basics=True, stat=True, seconds=0.01
+        )
+    return Describe(
+        stat=True,
+        fds=any(re.fullmatch(r"fd\d+", name) for name in names),
+        maps="maps" in names,
+        only=tuple(sorted(names)),
+        seconds=settings.progress_window if names & _USAGE else 0,
+    )
+
+
+def info(rank: Rank, settings: Settings) -> list[str]:
+    probed = rank.probed
+    if not probed or probed.tasks is None or probed.totals is None:
+        return []
+    lines = [f"hostname: {rank.host}"] if settings.proc_shows_proc else []
+    for part in (*probed.tasks, probed.totals):
+        lines += (f"{name}: {value}" for name, value in zip(part.names, part.values))
+    return lines
+
+
+def fields_of(rank: Rank) -> dict[str, Any] | None:
+    """The main thread's, with the process's. Names are in lower case."""
+    probed = rank.probed
+    if not probed or not probed.tasks or probed.totals is None:
+        return None
+    return {"hostname": rank.host, **by_name(probed.tasks[0]), **by_name(probed.totals)}
+
+
+def by_name(fields: Fields) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in zip(fields.names, fields.values):
+        if name == "maps":
+            found.setdefault(name, []).append(value)
+        else:
+            found[name.lower()] = value
+    return found
+
+
+def with_notes(snapshot: Snapshot, settings: Settings) -> Snapshot:
+    """Name the fields that no rank has."""
+    known = {name for rank in snapshot.ranks for name in fields_of(rank) or ()}
+    asked = dict.fromkeys([*(name for name, _ in columns(settings)), sort_field(settings)])
+    absent = [name for name in asked if name not in (*known, "rank", "fields")]
+    if not absent or not known:
+        return snapshot
+    note = Note(f"no rank has the field {', '.join(absent)}", "use --proc-format=fields for a list")
+    return replace(snapshot, notes=(*snapshot.notes, note))
+
+
+def summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
+    rows = [_row(rank) for rank in snapshot.ranks]
+    if not rows:
+        return
+    shown = columns(settings)
+    if any(name == "fields" for name, _ in shown):
+        yield " ".join(sorted({name for row in rows for name in row}))
+        return
+    widths = [
+        max(len(heading), *(len(row.get(name, "??")) for row in rows)) for name, heading in shown
+    ]
+    join = settings.column_seperator.join
+    if settings.proc_show_header:
+        yield join(heading.ljust(width) for (_, heading), width in zip(shown, widths))
+    for row in _sorted(rows, settings)[: settings.nprocs_output or None]:
+        yield join(row.get(name, "??").rjust(width) for (name, _), width in zip(shown, widths))
+
+
+def _row(rank: Rank) -> dict[str, str]:
+    row = {"rank": str(rank.rank), "hostname": rank.host, "pid": str(rank.pid)}
+    row.update(fields_of(rank) or {})
+    if "maps" in row:
+        row["maps"] = row["maps"][-1]
+    return row
+
+
+def _sorted(rows: Sequence[dict[str, str]], settings: Settings) -> list[dict[str, str]]:
+    """Rows that lack the field come last, in either order."""
+    name = sort_field(settings)
+    known = [row for row in rows if name in row]
+    numeric = all(_NUMBER.fullmatch(row[name]) for row in known)
+    known.sort(key=lambda row: float(row[name].split()[0]) if numeric else row[name])
+    if settings.reverse_sort_order:
+        known.reverse()
+    return known + [row for row in rows if name not in row]
+
+
+def ping(rank: Rank) -> list[str]:
+    return ["ACK"] if rank.probed and not rank.probed.problem else []
+
+
+def thread_numbers(rank: Rank) -> list[str]:
+    tids = rank.probed and rank.probed.tids
+    return [",".join(map(str, range(1, len(tids) + 1)))] if tids else []
+
+
+def stdout(rank: Rank) -> Sequence[str]:
+    return _output(rank).stdout
+
+
+def stderr(snapshot: Snapshot) -> Iterator[str]:
+    return (f"{rank.rank}:{line}" for rank in snapshot.ranks for line in _output(rank).stderr)
+
+
+def with_statuses(snapshot: Snapshot) -> Snapshot:
+    """Note the commands that did not exit with 0, where that is not already said."""
+    alike = defaultdict(list)
+    for rank in snapshot.ranks:
+        if (status := _output(rank).status) and rank.probed and not rank.probed.problem:
+            end = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+            alike[end].append(rank.rank)
+    notes = (Note(f"the command {end} for {words.ranks(ranks)}") for end, ranks in alike.items())
+    return replace(snapshot, notes=(*snapshot.notes, *notes))
+
+
+def keys(rank: Rank, part: Part) -> dict[str, Any]:
+    probed = rank.probed or Probed(rank.pid)
+    if part == "process":
+        others = (probed.tasks or ())[1:]
+        more = {"other_threads": [by_name(one) for one in others]} if others else {}
+        return {"process": fields_of(rank), **more}
+    known = {
+        "tids": probed.tids,
+        "output": encode(probed.output),
+        "signal": probed.signalled,
+        "ping": None if probed.problem else True,
+    }
+    return {part: known[part]}
+
+
+def _output(rank: Rank) -> Output:
+    return (rank.probed and rank.probed.output) or Output((), (), None)

@@ -1,0 +1,1 @@
+"""--usage: what a running or finished job uses of what it was given."""

@@ -1,0 +1,241 @@
+"""What matters in a finished job's figures, and what to ask for next time."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from padbpy.efficiency import cpu_efficiency, doubts, exceeds_cores, is_figure, memory_efficiency
+from padbpy.model.accounting import Account, Step
+from padbpy.text import words
+
+_CHUNKS = re.compile(r"(?:([1-9][0-9]{0,5}):)?(\w+=[\w.-]+(?::\w+=[\w.-]+)*)", re.ASCII)
+_NODES = re.compile(r"1:ppn=[0-9]+((?::[\w=.-]+)*)", re.ASCII)
+
+
+@dataclass
+class Needs:
+    """Totals for the job. None leaves that part of the request as it was."""
+
+    cpus: int | None = None
+    memory_bytes: float | None = None
+    seconds: float | None = None
+
+
+def submit_flags(account: Account, needs: Needs, rmgr: str) -> str:
+    write = {"slurm": _sbatch, "pbs": _qsub}.get(rmgr)
+    return " ".join(write(account, needs)) if write else ""
+
+
+def is_launched(step: Step) -> bool:
+    """Whether the job's srun started it, unlike the batch script and the extern step."""
+    return step.id.rpartition(".")[2][:1].isdigit() and not step.is_padbpy
+
+
+def _sbatch(account: Account, needs: Needs) -> list[str]:
+    cores = _slurm_cores(account, needs.cpus) if needs.cpus else []
+    # Memory that was given by the core would shrink along with the cores.
+    memory = needs.memory_bytes or (account.memory_limit_bytes if cores else None)
+    found = (
+        [*cores, f"--mem={_size(memory / account.nodes)}"] if memory and account.nodes else cores
+    )
+    if needs.seconds:
+        hours, minutes = divmod(_minutes(needs.seconds), 60)
+        days = f"{hours // 24}-" if hours >= 24 else ""
+        found.append(f"--time={days}{hours % 24:02}:{minutes:02}:00")
+    return found
+
+
+def _slurm_cores(account: Account, cpus: int) -> list[str]:
+    """Fewer cores for each task. How many tasks there are is the program's own business."""
+    launched = list(filter(is_launched, account.steps))
+    nodes, tasks = account.nodes or 1, max((step.tasks or 1 for step in launched), default=1)
+    if not launched:
+        # Several busy cores may be threads or mpirun's ranks, which are asked for differently.
+        return ["--ntasks=1", "--cpus-per-task=1"] if cpus == 1 < (account.cpus or 0) else []
+    side_by_side = sum(step.elapsed_seconds or 0 for step in launched) > (
+        (account.elapsed_seconds or 0) + len(launched)
+    )
+    # mpirun starts one daemon a node as a step, and its ranks are not tasks.
+    daemons = any(re.match(r"[op]rted|hydra_", step.name or "") for step in launched)
+    if side_by_side or daemons or tasks < nodes:
+        return []
+    each = -(-cpus // tasks)
+    if tasks * each >= (account.cpus or 0):
+        return []
+    return [f"--ntasks={tasks}", f"--cpus-per-task={each}"]
+
+
+def _qsub(account: Account, needs: Needs) -> list[str]:
+    request, memory, cpus = account.request, needs.memory_bytes, needs.cpus
+    if cpus and cpus >= (account.cpus or 0):
+        cpus = None
+    found = []
+    if "select" in request:
+        found += _select(request["select"], cpus, memory)
+    else:
+        if cpus and (node := _NODES.fullmatch(request.get("nodes", ""))):
+            found.append(f"nodes=1:ppn={cpus}{node[1]}")
+        if "pmem" in request and "mem" not in request and account.cpus:
+            if found:
+                memory = memory or account.memory_limit_bytes
+            each = cpus if found and cpus else account.cpus
+            found += [f"pmem={_size(memory / each).lower()}b"] if memory else []
+        elif memory:
+            found.append(f"mem={_size(memory).lower()}b")
+    if needs.seconds:
+        found.append("walltime={:02}:{:02}:00".format(*divmod(_minutes(needs.seconds), 60)))
+    return [f"-l {resource}" for resource in found]
+
+
+def _select(select: str, cpus: int | None, memory: float | None) -> list[str]:
+    """Only chunks that are all alike can be given a share of the totals."""
+    match = _CHUNKS.fullmatch(select)
+    if not match:
+        return []
+    chunks = int(match[1] or 1)
+    before = {key: value for key, _, value in (t.partition("=") for t in match[2].split(":"))}
+    after = dict(before)
+    if cpus and "ncpus" in before and not before.keys() & {"mpiprocs", "ompthreads"}:
+        after["ncpus"] = str(-(-cpus // chunks))
+    if memory:
+        after["mem"] = f"{_size(memory / chunks).lower()}b"
+    terms = ":".join(f"{key}={value}" for key, value in after.items())
+    return [f"select={chunks}:{terms}"] if after != before else []
+
+
+def _size(number: float) -> str:
+    megabytes = number / (1 << 20)
+    if megabytes > 4000 or (megabytes and megabytes % 1024 == 0):
+        return f"{math.ceil(megabytes / 1024)}G"
+    return f"{max(1, math.ceil(megabytes / 50)) * 50}M"
+
+
+def _minutes(seconds: float) -> int:
+    step = 5 if seconds <= 3600 else 30
+    return max(1, math.ceil(seconds / 60 / step)) * step
+
+
+_SHORTEST_SECONDS = 3  # wall time is kept in whole seconds
+_USUAL_SAMPLE_SECONDS = 30  # Slurm's default
+_IDLE, _NEAR, _WASTED = 0.7, 0.9, 0.5
+_MEMORY_MARGIN, _TIME_MARGIN = 1.25, 1.5
+_SMALL_BYTES = 200 << 20
+_LEAST_SPARE_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str
+    text: str
+
+
+def advise(account: Account, rmgr: str) -> list[Advice]:
+    if reasons := doubts(account).values():
+        said = " ".join(f"{words.sentence(why)}." for why in reasons)
+        zero = 0 in (account.cpu_seconds, account.peak_memory_bytes)
+        return [Advice("not_credible", said + (" The node may have gone down." if zero else ""))]
+    if account.cpus == 0:
+        return []
+    needs = Needs()
+    found = [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, rmgr)]
+    # The components of a heterogeneous job each have a request of their own.
+    if not account.components and (flags := submit_flags(account, needs, rmgr)):
+        found.append(Advice("better_request", f"For another run like this one, try: {flags}"))
+    return found
+
+
+def _memory(account: Account, needs: Needs) -> Iterator[Advice]:
+    limit, share = account.memory_limit_bytes, memory_efficiency(account)
+    killed = [s.id for s in account.steps if s.state == "OUT_OF_MEMORY" and not s.is_padbpy]
+    if account.ending == "out_of_memory" or killed:
+        who = "It was" if account.ending == "out_of_memory" else f"Step {killed[0]} was"
+        text = f"{who} killed for lack of memory: it needed more than it could have."
+        yield Advice("out_of_memory", text)
+        needs.memory_bytes = 2 * limit if limit else None
+        return
+    if not limit or share is None:
+        return
+    nodes = account.nodes or 1
+    fullest = share if account.components else max(share, _fullest_node(account) * nodes / limit)
+    if fullest >= _NEAR:
+        of = "the limit" if fullest == share else "one node's share of the limit"
+        yield Advice("memory_near_limit", f"Memory reached {fullest:.0%} of {of}.")
+        needs.memory_bytes = fullest * limit * _MEMORY_MARGIN
+        return
+    sampled = 2 * (account.sample_seconds or _USUAL_SAMPLE_SECONDS)
+    if (account.elapsed_seconds or 0) < sampled:
+        text = "It ran for so short a time that the samples of its memory may have missed the peak."
+        yield Advice("short_job", text)
+        return
+    most = max(share * limit, (account.node_memory_bound_bytes or 0) * nodes)
+    # A job that was cut short might have gone on to need more.
+    if account.ending == "completed" and most < _WASTED * limit and limit > _SMALL_BYTES:
+        spare = words.size(limit - share * limit)
+        yield Advice("memory_unused", f"{spare} of its {words.size(limit)} of memory went unused.")
+        if not _may_have_escaped(account):
+            needs.memory_bytes = most * _MEMORY_MARGIN
+
+
+def _fullest_node(account: Account) -> float:
+    """What one node is known to have held."""
+    sizes = [step.largest_task_bytes or 0 for step in account.steps if not step.is_padbpy]
+    return max(filter(is_figure, sizes), default=0)
+
+
+def _time(account: Account, needs: Needs) -> Iterator[Advice]:
+    elapsed, limit = account.elapsed_seconds, account.time_limit_seconds
+    if account.ending == "out_of_time":
+        of = f" of {words.duration(limit)}" if limit else ""
+        text = f"It was killed at its time limit{of}: it needs longer, or it had hung."
+        yield Advice("out_of_time", text)
+        needs.seconds = 2 * limit if limit else None
+    elif elapsed is None or not limit:
+        return
+    elif elapsed >= _NEAR * limit:
+        yield Advice("time_near_limit", f"It took {elapsed / limit:.0%} of its time limit.")
+        needs.seconds = elapsed * _TIME_MARGIN
+    elif account.ending == "completed" and elapsed and limit - 3 * elapsed > _LEAST_SPARE_SECONDS:
+        took = f"It took {words.duration(elapsed)} of the {words.duration(limit)} allowed"
+        yield Advice("time_unused", f"{took}; a job with a shorter limit can start sooner.")
+        needs.seconds = elapsed * _TIME_MARGIN
+
+
+def _cores(account: Account, needs: Needs, rmgr: str) -> Iterator[Advice]:
+    share, cpus, elapsed = cpu_efficiency(account), account.cpus, account.elapsed_seconds or 0
+    if share is None or not cpus or elapsed < _SHORTEST_SECONDS:
+        return
+    busy = share * cpus
+    if exceeds_cores(account.cpu_seconds, elapsed, cpus):
+        text = f"On average {busy:,.1f} cores were busy, but it was given {cpus:,}"
+        yield Advice("cores_exceeded", f"{text}: it ran on others too, or the record is wrong.")
+    at_most = busy * elapsed / (elapsed - 1)
+    if at_most >= (_IDLE if cpus > 1 else _WASTED) * cpus:
+        return
+    if cpus == 1:
+        text = f"Its core was idle {1 - share:.0%} of the time: it slept, or waited for something."
+    else:
+        text = f"Cores were idle: on average {busy:,.1f} of {cpus:,} were busy."
+    asked = account.requested_cpus or cpus
+    if asked < cpus and at_most >= _IDLE * asked:
+        text += f" It asked for {asked:,}, and was given whole cores or nodes."
+    elif _may_have_escaped(account):
+        text += " Either only its first node worked, or the scheduler did not start, and so did"
+        text += " not count, the processes on the others."
+    elif account.ending == "completed":
+        needs.cpus = max(1, math.ceil(busy * 1.1 - 0.2))
+    elif rmgr == "slurm" and any(step.signal and not step.is_padbpy for step in account.steps):
+        text += " Slurm can miss the CPU time of a step that is killed."
+    yield Advice("idle_cores", text)
+
+
+def _may_have_escaped(account: Account) -> bool:
+    """Whether the job may have reached its other nodes by ssh, where nothing is measured."""
+    nodes = account.nodes or 1
+    if nodes == 1:
+        return False
+    if account.steps:
+        return not any(map(is_launched, account.steps))
+    return (cpu_efficiency(account) or 0) * nodes <= 1.05

@@ -1,0 +1,267 @@
+"""What is known of each rank and its stacks, as tables for the page's scripts.
+
+A rank has a text in each of a few columns: lines of fields, which control characters separate.
+`printable` leaves none of those in a field.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Callable
+
+from padbpy import stacks
+from padbpy.config.settings import Settings
+from padbpy.features.usage.advice import percent
+from padbpy.features.usage.running import cpu_time
+from padbpy.features.usage.totals import credible
+from padbpy.model.queues import Communicator, Message, Queues
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.stack import Frame, Thread, is_own_code, is_runtime
+from padbpy.model.usage import RankUsage
+from padbpy.page import markup
+from padbpy.page.places import Places
+from padbpy.report import evidence, queues
+from padbpy.report.padb.stacks import lines
+from padbpy.text import words
+from padbpy.text.terminal import printable
+
+_MANY_BRANCHES = 20
+_CONTEXT = 2  # lines of source on each side of a frame's
+
+
+class Stacks:
+    """Each distinct frame and stack once. A stack is a list of frames, the outermost first."""
+
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings = snapshot, settings
+        self._text: dict[str | None, dict[int, str]] = defaultdict(dict)
+        for excerpt in snapshot.sources:
+            self._text[excerpt.path].update(enumerate(excerpt.lines, excerpt.first_line))
+        self._sources: dict[tuple[int, int, tuple[str, ...]], int] = {}
+        self._frames: dict[Frame, int] = {}
+        self._stacks: dict[tuple[int, ...], int] = {}
+        self._by_identity: dict[int, int] = {}
+        self._background: dict[int, bool] = {}
+
+    def number(self, thread: Thread) -> int:
+        key = id(thread.frames)
+        if key not in self._by_identity:
+            frames = stacks.from_main((thread.frames or ())[::-1], self._settings.stack_strip_below)
+            stack = tuple(map(self._frame, frames))
+            self._by_identity[key] = self._stacks.setdefault(stack, len(self._stacks))
+        return self._by_identity[key]
+
+    def is_background(self, thread: Thread) -> bool:
+        key = id(thread.frames)
+        if key not in self._background:
+            self._background[key] = stacks.is_background_thread(thread.frames or ())
+        return self._background[key]
+
+    def tables(self) -> dict[str, object]:
+        """Call this last: it has the stacks that `number` was asked for."""
+        rows: list[list[object]] = []
+        main, others, _ = stacks.sort_threads(
+            self._snapshot.ranks, self._settings.stack_strip_below
+        )
+        for title, threads in (("", main), ("other thread", others)):
+            self._add(rows, title, stacks.merge(threads, lambda frames: frames))
+        frames = [self._described(frame) for frame in self._frames]
+        return {
+            "tree": rows,
+            "frames": frames,
+            "stacks": list(self._stacks),
+            "sources": list(self._sources),
+        }
+
+    def _frame(self, frame: Frame) -> int:
+        return self._frames.setdefault(frame, len(self._frames))
+
+    def _add(self, rows: list[list[object]], title: str, root: stacks.Branch) -> None:
+        """A row comes after its parent's, and names its ranks only where they differ from those."""
+        pending = [(child, -1, 0) for child in reversed(_ordered(root))]
+        while pending:
+            branch, parent, above = pending.pop()
+            notes = [f"callers unknown: {why}" for why in sorted(branch.incomplete)]
+            branch, repeats = stacks.past_recursion(branch)
+            assert branch.frame
+            notes += lines(branch, max(1, self._settings.max_distinct_values))
+            ranks = "" if len(branch.ranks) == above else words.rank_set(branch.ranks)
+            remark = (title if parent < 0 else "", f"{repeats:,} times" if repeats > 1 else "")
+            frame = self._frame(replace(branch.frame, params=None, locals=None))
+            own = [frame, ranks, len(branch.ranks), min(branch.ranks)]
+            rows.append([parent, *own, ", ".join(filter(None, remark)), [*map(printable, notes)]])
+            children = _ordered(branch)
+            shared = len(branch.ranks) if len(children) == 1 else 0
+            pending += [(child, len(rows) - 1, shared) for child in reversed(children)]
+
+    def _described(self, frame: Frame) -> list[object]:
+        name = frame.function or f"?? in {words.address(frame)}"
+        plain = not frame.function or not frame.library or name.startswith("MPI_")
+        where = "" if plain else f"in {frame.library}"
+        if frame.file and frame.line:
+            where = f"at {frame.file}:{frame.line}"
+        kind = "own" if is_own_code(frame) else "runtime" if is_runtime(frame.library) else ""
+        values = [*map(printable, _values(frame))]
+        return [printable(name), printable(where), kind, self._source(frame), values]
+
+    def _source(self, frame: Frame) -> int | None:
+        """The number of (a first line, the frame's place among the lines, the lines)."""
+        text, line = self._text.get(frame.path, {}), frame.line
+        if line is None or line not in text:
+            return None
+        first = last = line
+        while first > line - _CONTEXT and first - 1 in text:
+            first -= 1
+        while last < line + _CONTEXT and last + 1 in text:
+            last += 1
+        lines = tuple(printable(text[number]) for number in range(first, last + 1))
+        return self._sources.setdefault((first, line - first, lines), len(self._sources))
+
+
+def _ordered(branch: stacks.Branch) -> list[stacks.Branch]:
+    """The rarest first, unless that would put the commonest out of sight."""
+    children = branch.ordered()
+    return children if len(children) <= _MANY_BRANCHES else children[-1:] + children[:-1]
+
+
+def _values(frame: Frame) -> Iterator[str]:
+    for one in (*(frame.params or ()), *(frame.locals or ())):
+        yield f"{words.declaration(one)} = {'<unknown>' if one.value is None else one.value}"
+
+
+Facts = Iterable[tuple[str, str]]  # a label and a value
+
+_MOST_LINES = 100  # of one queue, or of a rank's communicators
+_QUEUES = {"receives": "Receives", "sends": "Sends", "unexpected": "Unexpected"}
+_FIELD = "\x1f"
+
+
+def tables(
+    snapshot: Snapshot, places: Places, stacks: Stacks, suspects: Collection[int]
+) -> dict[str, object]:
+    seen, numbers = {rank.rank: rank for rank in snapshot.ranks}, list(places.of)
+    lacking: dict[int, list[tuple[str, str]]] = defaultdict(list)
+    hosts: dict[int, str | None] = {}
+    for one in snapshot.missing:
+        why = (f"{one.part}: " if one.part else "") + one.reason
+        why += f". {words.sentence(one.remedy)}." if one.remedy else ""
+        for number in one.ranks or ():
+            lacking[number].append(("Missing", why))
+            hosts[number] = hosts.get(number) or one.host
+    hosts.update((rank.rank, rank.host) for rank in snapshot.ranks)
+    silent = {one.host for one in snapshot.missing if one.ranks is None and not one.part} - {None}
+    used = silent.union(hosts.values())
+    names = [*snapshot.job.hosts, *map(hosts.get, numbers), *sorted(map(str, silent))]
+    nodes = {name: index for index, name in enumerate(dict.fromkeys(n for n in names if n in used))}
+    usage = credible(snapshot.usage).by_rank() if snapshot.usage else {}
+    launch = snapshot.launch.id if snapshot.launch else ""
+
+    def column(facts: Callable[[Rank], Facts]) -> dict[str, object]:
+        return markup.column(_text(facts(seen[n])) if n in seen else "" for n in numbers)
+
+    suspected = set(suspects)
+    return {
+        "numbers": markup.runs(numbers),
+        "hosts": [None if name is None else printable(name) for name in nodes],
+        "hostOf": markup.runs([nodes[hosts[number]] for number in numbers]),
+        "keys": [(key.letter, key.colour, printable(key.label)) for key in places.keys],
+        "keyOf": markup.runs([places.index[place] for place in places.of.values()]),
+        "suspect": markup.runs([int(number in suspected) for number in numbers]),
+        "collected": snapshot.collected,
+        "missing": markup.column(_text(lacking.get(number, ())) for number in numbers),
+        "process": column(_process),
+        "doing": column(_doing),
+        "queues": column(lambda rank: _queues(rank.queues) if rank.queues else ()),
+        "usage": column(lambda rank: _usage(usage.get((launch, rank.rank)))),
+        "threads": markup.column(_threads(seen[n], stacks) if n in seen else "" for n in numbers),
+    }
+
+
+def _text(facts: Facts) -> str:
+    return "\n".join([f"{label}{_FIELD}{printable(value)}" for label, value in facts])
+
+
+def _process(rank: Rank) -> Facts:
+    state = f", {words.STATES.get(rank.state, rank.state)}" if rank.state else ""
+    yield "Process", f"pid {rank.pid}{state}"
+    yield "Program", rank.exe or "unknown"
+
+
+def _doing(rank: Rank) -> Facts:
+    activity = rank.activity
+    if activity and (activity.doing != "mpi" or activity.messages == "undelivered"):
+        yield "Doing", evidence.doing(rank)
+    for line in queues.of_rank(rank):
+        yield "Call", line
+
+
+def _threads(rank: Rank, stacks: Stacks) -> str:
+    """For each: its stack, its id, whether it is the MPI library's, its state, what is lacking."""
+    lines = []
+    for index, thread in enumerate(rank.threads or ()):
+        state = words.STATES.get(thread.state or "", "in an unknown state")
+        fields = (
+            str(stacks.number(thread)),
+            str(thread.tid),
+            "library" if index and stacks.is_background(thread) else "",
+            printable(state + words.wait(thread.wait) if thread.wait else state),
+            printable(thread.incomplete or ""),
+        )
+        lines.append(_FIELD.join(fields))
+    return "\n".join(lines)
+
+
+def _queues(held: Queues) -> Facts:
+    totals = held.totals or {}
+    for kind, label in _QUEUES.items():
+        messages = getattr(held, kind)
+        if messages is None or not (messages or totals.get(kind)):
+            yield label, "unknown" if messages is None else "none"
+        else:
+            yield from _messages(label, kind, messages, totals.get(kind, 0))
+    if held.probes:
+        yield from _messages("Probes", "probes", held.probes, totals.get("probes", 0))
+    for kind in _QUEUES:
+        if messages := getattr(held.collective, kind, None):
+            yield from _messages("Collective", kind, messages, totals.get(f"collective.{kind}", 0))
+    if held.reason:
+        yield "Why", held.reason
+    known = (held.communicators or ())[:_MOST_LINES]
+    if held.communicators is None:
+        yield "Member of", "unknown"
+    for one in known:
+        yield "Member of", _communicator(one)
+    total = max(totals.get("communicators", 0), len(held.communicators or ()))
+    if total > len(known):
+        yield "Member of", f"and {total - len(known):,} more"
+
+
+def _messages(
+    label: str, kind: str, messages: tuple[Message, ...], total: int
+) -> Iterator[tuple[str, str]]:
+    shown = messages[:_MOST_LINES]
+    for message in shown:
+        yield label, queues.describe_message(kind, message)
+    if left := max(total, len(messages)) - len(shown):
+        yield label, f"and {left:,} more"
+
+
+def _communicator(one: Communicator) -> str:
+    text = f"{one.name}: size {'unknown' if one.size is None else one.size}"
+    if one.members is not None:
+        text += f", world ranks {words.cut_ranges(one.members, None)}"
+    if one.remote_members is not None:
+        text += f", remote group {words.cut_ranges(one.remote_members, None)}"
+    return text
+
+
+def _usage(one: RankUsage | None) -> Facts:
+    if one is None:
+        return
+    yield "CPU", "unknown" if one.cpus_busy is None else percent(one.cpus_busy, 1)
+    yield "CPU time", "unknown" if one.cpu_seconds is None else cpu_time(one.cpu_seconds)
+    for label, size in (("Memory", one.memory_bytes), ("Peak", one.peak_memory_bytes)):
+        yield label, "unknown" if size is None else words.size(size)
+    yield "On CPUs", one.cpu_ids or "unknown"

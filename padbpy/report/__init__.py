@@ -1,0 +1,1 @@
+"""The hang report, as text and as JSON."""

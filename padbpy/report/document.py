@@ -1,0 +1,85 @@
+"""--json: a snapshot as one line. docs/json.md describes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from padbpy.features import processes
+from padbpy.model.queues import Queues
+from padbpy.model.snapshot import OF_THE_JOB, Rank, Snapshot
+from padbpy.protocol.codec import encode
+from padbpy.report import verdict
+from padbpy.verdict.rules import diagnose
+
+SCHEMA = 1
+
+
+def chunks(snapshot: Snapshot) -> Iterator[str]:
+    """The document in pieces, since that of a large job should never be whole in memory."""
+    head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job)}
+    head.update(_of_the_job(snapshot))
+    if set(snapshot.collected) <= set(OF_THE_JOB):
+        keys = ("collected", "missing", "notes") if snapshot.collected else ("missing", "notes")
+        yield json.dumps({**head, **{key: encode(getattr(snapshot, key)) for key in keys}}) + "\n"
+        return
+    for key in ("launch", "collected", "missing", "notes"):
+        head[key] = encode(getattr(snapshot, key))
+    if "progress" in snapshot.collected:
+        head["progress"], head["diagnosis"] = encode(snapshot.progress), _diagnosis(snapshot)
+    yield json.dumps(head)[:-1] + ', "ranks": ['
+    stacks: dict[int, str] = {}
+    for index, rank in enumerate(snapshot.ranks):
+        yield (", " if index else "") + _rank(rank, snapshot, stacks)
+    yield "]}\n"
+
+
+def _of_the_job(snapshot: Snapshot) -> dict[str, Any]:
+    found = {part: getattr(snapshot, part) for part in OF_THE_JOB if part in snapshot.collected}
+    given = {"account": snapshot.account, "details": snapshot.details}
+    return dict(encode({**found, **{key: value for key, value in given.items() if value}}))
+
+
+def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
+    found = diagnose(snapshot)
+    return {
+        "verdict": found.verdict,
+        "suspects": found.suspects,
+        "summary": verdict.summary(snapshot, found),
+        "permanent": found.permanent,
+    }
+
+
+def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
+    data = {
+        "rank": rank.rank,
+        "host": rank.host,
+        "pid": rank.pid,
+        "exe": rank.exe,
+        "state": rank.state,
+        "chosen_because": rank.chosen_because,
+    }
+    if rank.probed:
+        return json.dumps({**data, **processes.keys(rank, snapshot.collected[0])})
+    if "progress" in snapshot.collected:
+        data["activity"] = encode(rank.activity)
+    if "queues" in snapshot.collected:
+        data["queues"] = encode(rank.queues or Queues.unknown("the process could not be read"))
+    call = json.dumps(encode(rank.mpi_call))
+    text = f'{json.dumps(data)[:-1]}, "mpi_call": {call}}}'
+    if "stacks" not in snapshot.collected:
+        return text
+    threads = []
+    for thread in rank.threads or ():
+        # Ranks share their stacks, which are most of the text: write each out once.
+        key = id(thread.frames)
+        if key not in stacks:
+            stacks[key] = json.dumps(encode(thread.frames))
+        rest = json.dumps(encode(thread, omit=("frames", "mpi_call")))
+        own = thread.mpi_call and (
+            call if thread.mpi_call is rank.mpi_call else json.dumps(encode(thread.mpi_call))
+        )
+        threads.append(f'{rest[:-1]}, "mpi_call": {own or "null"}, "frames": {stacks[key]}}}')
+    listed = "null" if rank.threads is None else f"[{', '.join(threads)}]"
+    return f'{text[:-1]}, "threads": {listed}}}'

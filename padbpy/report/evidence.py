@@ -1,0 +1,221 @@
+"""A diagnosis's findings as sentences."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from padbpy.model.activity import Activity
+from padbpy.model.diagnosis import Finding
+from padbpy.model.queues import Message, MpiCall, family
+from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.stack import Thread
+from padbpy.stacks import own_frame
+from padbpy.text import words
+from padbpy.verdict import waits
+
+_LONGEST_CYCLE = 6
+_PYTHON_EXIT = re.compile(r"Py_(FinalizeEx|Finalize|Exit|RunMain)|_shutdown")
+_ENDINGS = {
+    "collective": "Every member must make the same collective calls, in the same order.",
+    "absent": "The collective waits for every member, and those in it send nothing until it ends.",
+    "split": "Every member must make the same collective calls, in the same order.",
+    "skipped": "The first went past that collective without taking part in it.",
+    "ahead": "The collective cannot end without the waiting ranks: a message was skipped.",
+    "crossed": "They wait for each other: one side skipped a call, or has one too many.",
+    "hub": "Each side waits for the other to send first.",
+    "unanswered": "One skipped a message, or the other expects one too many.",
+    "left": "Most ranks have finished, so this call will never be answered.",
+}
+
+
+class Evidence:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._sites: dict[int, str] = {}  # by the identity of a stack, which ranks share
+        self.ranks = {rank.rank: rank for rank in snapshot.ranks}
+
+    def sentences(self, finding: Finding) -> Iterator[str]:
+        kind, ranks = finding.kind, finding.ranks
+        if kind in ("dead", "missing"):
+            have, be = ("has", "was") if len(ranks) == 1 else ("have", "were")
+            what = f"{have} exited or died" if kind == "dead" else f"{be} not watched"
+            yield f"{words.sentence(words.ranks(ranks))} {what}."
+            return
+        yield self.about(ranks, located=kind != "entered")
+        first = self.ranks[ranks[0]]
+        if _is_leaving_python(first):
+            yield "Python has left its script, which ended or raised an exception."
+        if kind == "cycle":
+            yield self._cycle(ranks)
+        elif kind == "mismatch":
+            yield _mismatch(*finding.messages)
+            senders = [n for n in sorted(set(finding.others).difference(ranks)) if n in self.ranks]
+            yield from [self.about(senders, located=False)] if senders else ()
+        elif kind == "entered":
+            yield "No rank is seen to hold that up: it may be a lock, the library or the network."
+        elif finding.others:
+            yield self.about(finding.others, located=kind in ("crossed", "unanswered"))
+        if kind in _ENDINGS:
+            yield _ENDINGS[kind]
+
+    def about(self, numbers: Sequence[int], *, located: bool) -> str:
+        """What the first is doing, and which of the others do the same."""
+        first = self.ranks[numbers[0]]
+        own = doing(first)
+        who = f"Rank {first.rank}" + (f" ({first.host}, pid {first.pid})" if located else "")
+        if len(numbers) == 1:
+            return f"{who} is {own}."
+        ranks = [self.ranks[number] for number in numbers]
+        alike = len(set(map(self._place, ranks))) == 1
+        if alike and all(doing(rank) == own for rank in _distinct(ranks)):
+            return f"Ranks {words.rank_set(numbers)} are {own}."
+        if not alike and len(numbers) == 2:
+            return f"{who} is {own}. {self.about(numbers[1:], located=False)}"
+        rest, verb = words.ranks(numbers[1:]), "are" if numbers[2:] else "is"
+        return f"{who} is {own}; " + (
+            f"{rest} {verb} at the same place." if alike else f"see also {rest}."
+        )
+
+    def _place(self, rank: Rank) -> tuple[str, object]:
+        thread = thread_of(rank)
+        if thread is None:
+            return "", None
+        if id(thread.frames) not in self._sites:
+            self._sites[id(thread.frames)] = site(thread)
+        return self._sites[id(thread.frames)], thread.mpi_call and thread.mpi_call.name
+
+    def _cycle(self, numbers: Sequence[int]) -> str:
+        members, path = set(numbers), [numbers[0]]
+        while len(path) <= _LONGEST_CYCLE and path[-1] not in path[:-1]:
+            peers = [p for p in waits.waiting(self.ranks[path[-1]]).peers if p in members]
+            if not peers:
+                return "Every rank that could answer is waiting too."
+            path.append(peers[0])
+        closed = path[-1] in path[:-1]
+        shown = path[path.index(path[-1]) :] if closed else [*path[:-1], "and so on"]
+        text = f"The waits form a cycle: {' -> '.join(map(str, shown))}."
+        calls = [call for rank in path for call in waits.calls_of(self.ranks[rank])]
+        if all(call.name == "MPI_Send" for call in calls):
+            text += " A send too large to buffer waits for its receive."
+        return text
+
+
+def _distinct(ranks: list[Rank]) -> Iterator[Rank]:
+    """Of ranks in one place, those that `doing` may describe differently."""
+    seen = set()
+    for rank in ranks:
+        key = (
+            rank.mpi_call,
+            rank.activity,
+            rank.queues and (rank.queues.receives, rank.queues.sends),
+        )
+        if key not in seen:
+            seen.add(key)
+            yield rank
+
+
+def thread_of(rank: Rank) -> Thread | None:
+    index = rank.activity.thread if rank.activity else 0
+    return rank.threads[index] if rank.threads and index < len(rank.threads) else None
+
+
+def doing(rank: Rank) -> str:
+    """What follows `Rank 2 is`."""
+    activity, thread = rank.activity, thread_of(rank)
+    if activity is None or thread is None:
+        return "in an unknown state"
+    at, detail = site(thread), activity.detail
+    if activity.thread:
+        at += f" in thread {thread.tid}"
+    calls = [thread.mpi_call] if thread.mpi_call else waits.calls_of(rank)
+    if activity.doing in ("mpi", "polling") and calls:
+        loop = "polling {} in a loop" if activity.doing == "polling" else "in {}"
+        text = loop.format(calls[0].name) + at + _arguments(rank, calls[0])
+        stalled = activity.messages == "undelivered"
+        return text + (", with data that the network does not deliver" if stalled else "")
+    if activity.doing == "blocked":
+        return _blocked(activity, at)
+    inside = f" in {calls[0].name}" if calls else ""
+    return {
+        "computing": f"computing{at}",
+        "io": f"reading or writing{at}",
+        "sleeping": f"in a timed sleep{at}",
+        "helper": f"waiting{at} for {detail}, which is running or in a timed sleep",
+        "device": f"waiting for a GPU{at}, in {_gpu(detail or '')}",
+        "uninterruptible": words.STATES["D"] + words.wait(activity.wait) + at,
+        "stopped": f"stopped by {detail or 'a signal'}{inside}{at}",
+        "crashed": f"in a handler for {detail}, after a crash{site(thread, interrupted=True)}",
+        "starved": f"getting no processor time{inside}{at}",
+        "busy": f"at work{inside}{at}",
+    }.get(activity.doing, f"in an unknown state{inside}{at}" + (f": {detail}" if detail else ""))
+
+
+def site(thread: Thread, *, interrupted: bool = False) -> str:
+    """Such as ` at halo.c:41`."""
+    frames = thread.frames or ()
+    if interrupted:
+        frames = frames[max((i for i, frame in enumerate(frames) if frame.signal), default=0) :]
+    frame = own_frame(frames)
+    if frame and frame.line:
+        return f" at {frame.file}:{frame.line}"
+    return f" under {frame.function or words.address(frame)}" if frame else ""
+
+
+def _arguments(rank: Rank, call: MpiCall) -> str:
+    if family(call.name) not in ("receive", "send", "both", "request"):
+        parts = [
+            call.communicator and f" on {call.communicator}",
+            call.root is not None and f" with root {call.root}",
+            call.bytes is not None and f" ({words.count(call.bytes, 'byte')})",
+        ]
+        return "".join(part for part in parts if part)
+    if call.direction and call.peer is not None and family(call.name) != "both":
+        pending = [(call.direction, waits.message_of(call))]
+    else:
+        pending = [(way, one) for way in ("receive", "send") for one in waits.wanted(rank, way)]
+    if not pending:
+        what = "" if call.direction else ", for a non-blocking collective"
+        return f"{what} on {call.communicator}" if call.communicator else ""
+    more = f" and {len(pending) - 1:,} more" if pending[1:] else ""
+    way, message = pending[0]
+    verb, preposition = ("sending", "to") if way == "send" else ("receiving", "from")
+    tag = "" if message.tag is None else f" {words.term(message.tag, 'tag')}"
+    other = message.communicator not in (None, "MPI_COMM_WORLD")
+    where = f" on {message.communicator}" if other else ""
+    return f", {verb}{tag} {preposition} {words.term(message.peer, 'rank')}{where}{more}"
+
+
+def _blocked(activity: Activity, at: str) -> str:
+    wait, holder = activity.wait, activity.holder
+    call, file = (wait.syscall, wait.file) if wait else (None, None)
+    if activity.detail:
+        return f"blocked{at} on {activity.detail}, locked by {holder}"
+    if call in ("flock", "fcntl"):
+        return f"blocked{at} on a lock on {file}" + (f", which {holder} holds" if holder else "")
+    if call in ("wait4", "waitid"):
+        return f"waiting{at} for {holder or 'a child'}, which is not running"
+    if call == "futex":
+        return f"blocked{at} on a lock or condition"
+    kind = re.fullmatch(r"(pipe|socket):\[\d+\]", file or "")
+    what = f" on a {kind[1]} ({file})" if kind else f" on {file}" if file else ""
+    shared = f", shared with {holder}" if holder else ""
+    return f"blocked{at} in {call or 'the kernel'}{what}{shared}"
+
+
+def _gpu(library: str) -> str:
+    return "CUDA" if "cuda" in library else "NCCL" if "nccl" in library else library
+
+
+def _mismatch(wanted: Message, sent: Message) -> str:
+    text = f"An unmatched message from {words.term(sent.peer, 'rank')} waits for it"
+    if wanted.communicator_id == sent.communicator_id:
+        return f"{text}, with tag {sent.tag}: check the tags."
+    return f"{text} on {sent.communicator}, not {wanted.communicator}: check the communicators."
+
+
+def _is_leaving_python(rank: Rank) -> bool:
+    frames = (rank.threads[0].frames or ()) if rank.threads else ()
+    script = [frame.function for frame in frames if frame.language]
+    if script:
+        return script[-1] == "_shutdown"
+    return any(_PYTHON_EXIT.fullmatch(frame.function or "") for frame in frames)

@@ -1,0 +1,109 @@
+"""What heads a report: the job, what is missing from it, and what stands out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.report.padb.layout import JOB_HEADING
+from padbpy.text import words
+from padbpy.text.terminal import Prose
+
+_MOST_ITEMS = 6  # of each kind, so that the head of a report fits one screen
+
+
+def headline(snapshot: Snapshot, *, several: bool) -> str:
+    job, launch = snapshot.job, snapshot.launch
+    text = f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr})"
+    if several and launch:
+        text += f", {launch.launcher} launch {launch.id}" if launch.launcher != "none" else ""
+    size = launch.size if launch else None
+    found = words.count(len(snapshot.ranks), "rank")
+    if size and size != len(snapshot.ranks):
+        found = f"{len(snapshot.ranks):,} of {words.count(size, 'rank')}"
+    used = {rank.host for rank in snapshot.ranks}
+    hosts = [host for host in job.hosts if host in used] or sorted(used) or job.hosts
+    text += f": {found} on {words.hosts(hosts)}, {job.state}"
+    if job.state == "running" and job.elapsed_seconds is not None:
+        text += f" for {words.duration(job.elapsed_seconds)}"
+    return Prose(text)
+
+
+def job_heading(snapshot: Snapshot, *, launches: int) -> tuple[str, ...]:
+    """What padb puts between the output of several jobs."""
+    launch = snapshot.launch
+    which = f", {launch.launcher} launch {launch.id}" if launch and launches > 1 else ""
+    return "", f"{JOB_HEADING}'{snapshot.job.id}'{which}", ""
+
+
+def caveats(snapshot: Snapshot) -> Iterator[str]:
+    yield from _limited(_missing(snapshot), "reasons")
+    yield from _limited(_unusual_states(snapshot), "like these")
+    for note in snapshot.notes:
+        where = f" (on {words.hosts(note.hosts)})" if note.hosts else ""
+        yield Prose(("Note:", "bold"), f" {note.text}{where}.")
+        if note.remedy:
+            yield Prose(f"  {words.sentence(note.remedy)}.")
+
+
+def choices(snapshot: Snapshot) -> Iterator[str]:
+    """Why each process was taken for its rank."""
+    for rank in snapshot.ranks:
+        yield f"Rank {rank.rank} is pid {rank.pid} on {rank.host}: {rank.chosen_because}"
+
+
+def _limited(items: list[list[str]], noun: str) -> Iterator[str]:
+    yield from (Prose(line) for item in items[:_MOST_ITEMS] for line in item)
+    if len(items) > _MOST_ITEMS:
+        yield Prose(f"And {len(items) - _MOST_ITEMS:,} more {noun}; --json lists all.")
+
+
+def _missing(snapshot: Snapshot) -> list[list[str]]:
+    alike: dict[tuple[object, ...], list[Missing]] = defaultdict(list)
+    for one in snapshot.missing:
+        alike[one.reason, one.remedy, one.part, one.ranks is None].append(one)
+    items = []
+    for group in alike.values():
+        first = group[0]
+        ranks = [rank for one in group for rank in one.ranks or ()]
+        hosts = list(dict.fromkeys(one.host for one in group if one.host))
+        who = ([words.ranks(ranks)] if ranks else []) + ([words.hosts(hosts)] if hosts else [])
+        what = f"{first.part} of " if first.part else "" if ranks else "any ranks on "
+        text = f" {what}{' on '.join(who)}: {first.reason}"
+        lines: list[str] = [Prose(("MISSING:", "bold yellow"), text)]
+        seen = [(one.host, process) for one in group for process in one.processes]
+        if seen:
+            shown = [
+                f"{p.name} (pid {p.pid} on {host}, {words.STATES.get(p.state, p.state)})"
+                for host, p in seen[:4]
+            ]
+            more = f" and {len(seen) - 4:,} more" if len(seen) > 4 else ""
+            lines.append(f"  /proc shows {', '.join(shown)}{more}.")
+        if first.remedy:
+            lines.append(f"  {words.sentence(first.remedy)}.")
+        items.append(lines)
+    return items
+
+
+def _unusual_states(snapshot: Snapshot) -> list[list[str]]:
+    alike: dict[str, list[int]] = defaultdict(list)
+    for rank in snapshot.ranks:
+        if snapshot.job.state == "suspended" and rank.state in ("D", "T"):
+            alike["frozen, because the job is suspended"].append(rank.rank)
+            continue
+        if rank.state in ("T", "t"):
+            alike[words.STATES[rank.state]].append(rank.rank)
+            continue
+        # For a rank with no stack, this is all that there is to say.
+        odd = (
+            t for t in rank.threads or () if t.state == "D" or (t.tid == rank.pid and not t.frames)
+        )
+        for thread in islice(odd, 1):
+            state = words.STATES.get(thread.state or "", "in an unknown state")
+            alike[state + words.wait(thread.wait)].append(rank.rank)
+    return [
+        [f"{words.sentence(words.ranks(ranks))} {'is' if len(ranks) == 1 else 'are'} {state}."]
+        for state, ranks in alike.items()
+    ]

@@ -1,0 +1,1 @@
+"""padb's own layouts."""

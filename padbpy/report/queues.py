@@ -1,0 +1,164 @@
+"""MPI calls, communicators and message queues as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
+from padbpy.model.snapshot import Rank
+from padbpy.text import words
+
+
+def made_by(rank: Rank) -> list[MpiCall]:
+    """The calls of its threads, in their order."""
+    if rank.threads is None:
+        return [rank.mpi_call] if rank.mpi_call else []
+    return [thread.mpi_call for thread in rank.threads if thread.mpi_call]
+
+
+def of_rank(rank: Rank) -> list[str]:
+    """A line for each distinct call."""
+    return list(dict.fromkeys(map(describe_call, made_by(rank))))
+
+
+def describe_call(call: MpiCall) -> str:
+    """Such as `in MPI_Recv on rows, from rank 3, tag 8, 4 bytes`. What is unknown is left out."""
+    parts = [f"in {call.name}" + (f" on {call.communicator}" if call.communicator else "")]
+    if call.peer is not None:
+        parts.append(
+            f"{'to' if call.direction == 'send' else 'from'} {words.term(call.peer, 'rank')}"
+        )
+    if call.tag is not None:
+        parts.append(words.term(call.tag, "tag"))
+    if call.root is not None:
+        parts.append(f"root rank {call.root}")
+    if call.bytes is not None:
+        parts.append(words.count(call.bytes, "byte"))
+    if call.send_peer is not None:
+        tag = "" if call.send_tag is None else f" with tag {call.send_tag}"
+        parts.append(f"and to rank {call.send_peer}{tag}")
+    return ", ".join(parts)
+
+
+# The report shows only so much. -Q shows all.
+_MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 50, 8, 20
+_KINDS = {
+    "receives": ("receive from", "pending receives"),
+    "probes": ("probe for a message from", None),
+    "sends": ("send to", "pending sends"),
+    "unexpected": ("unexpected message from", "unexpected messages"),
+}
+
+
+def beyond_messages(rank: Rank) -> list[str]:
+    """What padb's records of communicators and messages have no place for."""
+    queues = rank.queues
+    if queues is None or _all_unknown(queues):
+        return [*of_rank(rank), _unknown(queues)]
+    recorded = {
+        describe_message(kind, message)
+        for kind in ("receives", "sends", "unexpected")
+        for message in getattr(queues, kind) or ()
+    }
+    lines = of_rank(rank) + [line for line in _pending(queues, None) if line not in recorded]
+    for line in _messages(queues.collective, queues, "collective.", None):
+        lines.append(f"within a collective: {line}")
+    return lines
+
+
+def describe_message(kind: str, message: Message) -> str:
+    return f"{_KINDS[kind][0]} {_message(message)}"
+
+
+def summary(ranks: Sequence[Rank]) -> Iterator[str]:
+    """The report's section: each communicator once, and ranks with the same messages together."""
+    communicators: dict[tuple[object, ...], Communicator] = {}
+    alike: dict[tuple[object, ...], list[Rank]] = {}
+    for rank in ranks:
+        queues = rank.queues
+        for one in (queues and queues.communicators) or ():
+            if one.size != 1 or one.remote_members or one.name == "MPI_COMM_WORLD":
+                communicators.setdefault((one.name, one.id, one.members), one)
+        messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
+        caveats = queues and (queues.reason, queues.totals and str(queues.totals))
+        collectives = queues and _collectives(queues)
+        alike.setdefault((messages, caveats, collectives, *made_by(rank)), []).append(rank)
+    for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
+        yield f"Communicator {_communicator(one)}"
+    if len(communicators) > _MOST_COMMUNICATORS:
+        yield f"and {len(communicators) - _MOST_COMMUNICATORS:,} more communicators; -Q lists all"
+    groups = sorted(alike.values(), key=len)
+    for group in groups[:_MOST_GROUPS]:
+        queues = group[0].queues
+        known = queues is not None and not _all_unknown(queues)
+        lines = _pending(queues, _MOST_MESSAGES) if queues and known else [_unknown(queues)]
+        lines = of_rank(group[0]) + lines
+        label = words.sentence(words.ranks([rank.rank for rank in group])) + ":"
+        yield f"{label} {lines[0]}"
+        yield from (f"{' ' * min(len(label), 16)} {line}" for line in lines[1:])
+    if left := sum(map(len, groups[_MOST_GROUPS:])):
+        yield f"and {words.count(left, 'more rank')}; -Q lists all"
+
+
+def _all_unknown(queues: Queues) -> bool:
+    return queues.communicators is None and all(getattr(queues, kind) is None for kind in _KINDS)
+
+
+def _unknown(queues: Queues | None) -> str:
+    return "queues unknown" + (f": {queues.reason}" if queues and queues.reason else "")
+
+
+def _communicator(one: Communicator) -> str:
+    parts = ["size unknown" if one.size is None else f"size {one.size}"]
+    if one.members is not None:
+        parts.append(f"world ranks {words.cut_ranges(one.members, None)}")
+    if one.remote_members is not None:
+        parts.append(f"remote group {words.cut_ranges(one.remote_members, None)}")
+    return f"{one.name}: {', '.join(parts)}"
+
+
+def _pending(queues: Queues, most: int | None) -> list[str]:
+    lines = list(_messages(queues, queues, "", most))
+    waiting = [f"a collective is under way on {name}" for name in _collectives(queues)]
+    other = queues.collective
+    named = {name: getattr(queues, kind) for kind, (_, name) in _KINDS.items() if name}
+    unknown = [name for name, messages in named.items() if messages is None]
+    if not lines and len(unknown) < len(named):
+        lines.append("no " + _listed([name for name in named if name not in unknown], "or"))
+        lines[0] += " of the program's own" if waiting or (other and other.unexpected) else ""
+    if unknown:
+        lines.append(f"{_listed(unknown, 'and')} unknown")
+    if queues.reason:
+        lines.append(f"({queues.reason})")
+    return waiting + lines
+
+
+def _collectives(queues: Queues) -> tuple[str, ...]:
+    """The communicators on which the library waits for a message of its own."""
+    traffic = queues.collective
+    if not traffic or not (traffic.receives or traffic.sends):
+        return ()
+    messages = (*(traffic.receives or ()), *(traffic.sends or ()))
+    return tuple(dict.fromkeys(one.communicator for one in messages if one.communicator))
+
+
+def _messages(
+    traffic: Queues | Traffic | None, queues: Queues, prefix: str, most: int | None
+) -> Iterator[str]:
+    for kind, (_, name) in _KINDS.items():
+        messages: tuple[Message, ...] = getattr(traffic, kind, None) or ()
+        yield from (describe_message(kind, message) for message in messages[:most])
+        total = (queues.totals or {}).get(prefix + kind, len(messages))
+        if total > len(messages[:most]):
+            yield f"and {total - len(messages[:most]):,} more {name or kind}"
+
+
+def _message(message: Message) -> str:
+    peer = words.term(message.peer, "rank")
+    tag = words.term(message.tag, "tag")
+    size = "" if message.bytes is None else f", {words.count(message.bytes, 'byte')}"
+    return f"{peer}, {tag}{size}, on {message.communicator or 'an unknown communicator'}"
+
+
+def _listed(names: list[str], conjunction: str) -> str:
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else names[0]

@@ -1,0 +1,151 @@
+"""A snapshot as it would be if less had been asked for. What is left out is gone, not hidden."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import cache
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, Callable
+
+from padbpy.model.probes import Fields
+from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Missing, Part, Rank, Snapshot
+from padbpy.model.stack import Frame, Thread
+from padbpy.protocol.requests import Describe
+
+VARIABLES = ("params", "locals")
+# The fields that only some modes fill, with the parts that each belongs to.
+OF_A_RANK: dict[str, set[Part]] = {
+    "threads": {"stacks"},
+    "queues": {"queues"},
+    "mpi_call": {"stacks", "queues"},
+    "activity": {"progress"},
+    "probed": {"process", "output", "tids", "ping", "signal"},
+}
+OF_A_SNAPSHOT: dict[str, set[Part]] = {
+    "sources": {"stacks"},
+    "progress": {"progress"},
+    "commands": {"commands"},
+    "usage": {"usage"},
+}
+
+
+def only_parts(snapshot: Snapshot, parts: Collection[Part]) -> Snapshot:
+    kept = tuple(part for part in snapshot.collected if part in parts)
+    if not kept:
+        return Snapshot(snapshot.job, details=snapshot.details)
+    missing = tuple(one for one in snapshot.missing if one.part is None or one.part in kept)
+    ranks = () if set(kept) <= set(OF_THE_JOB) else snapshot.ranks
+    blanks = _blanks(Rank, OF_A_RANK, kept)
+    if any(any(map(attrgetter(name), ranks)) for name in blanks):
+        ranks = tuple(replace(rank, **blanks) for rank in ranks)
+    blanks = _blanks(Snapshot, OF_A_SNAPSHOT, kept)
+    snapshot = replace(snapshot, collected=kept, ranks=ranks, missing=missing, **blanks)
+    return snapshot if "variables" in kept else only_variables(snapshot, ())
+
+
+def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
+    """`kinds` are among `VARIABLES`."""
+    blanks: dict[str, Any] = {kind: None for kind in VARIABLES if kind not in kinds}
+    bare = {
+        key: tuple(replace(frame, **blanks) for frame in frames)
+        for key, frames in (_stacks(snapshot) if blanks else {}).items()
+        if any(getattr(frame, kind) is not None for frame in frames for kind in blanks)
+    }
+
+    def strip(number: int, thread: Thread) -> Thread:
+        return replace(thread, frames=bare[key]) if (key := id(thread.frames)) in bare else thread
+
+    return _with_threads(snapshot, strip) if bare else snapshot
+
+
+def only_thread(snapshot: Snapshot, wanted: int) -> Snapshot:
+    """The others lose their stacks but keep their places, since threads go by number, from 1."""
+
+    def blank(number: int, thread: Thread) -> Thread:
+        why = f"thread-id was {wanted}"
+        return thread if number == wanted else Thread(thread.tid, None, thread.state, None, why)
+
+    return _with_own_sources(_with_threads(snapshot, blank))
+
+
+def only_fields(snapshot: Snapshot, request: Describe) -> Snapshot:
+    """Of what /proc says of each rank."""
+
+    @cache
+    def is_wanted(name: str) -> bool:
+        if request.only is not None:
+            return name.lower() in request.only
+        kinds = {"stat.": request.stat, "fd": request.fds, "maps": request.maps}
+        return next((on for head, on in kinds.items() if name.startswith(head)), request.basics)
+
+    def some(found: Fields) -> Fields:
+        pairs = [pair for pair in zip(found.names, found.values) if is_wanted(pair[0])]
+        return Fields(tuple(name for name, _ in pairs), tuple(value for _, value in pairs))
+
+    def narrowed(rank: Rank) -> Rank:
+        if not (probed := rank.probed):
+            return rank
+        tasks = probed.tasks and tuple(
+            map(some, probed.tasks[: None if request.every_thread else 1])
+        )
+        totals = probed.totals and some(probed.totals)
+        return replace(rank, probed=replace(probed, tasks=tasks, totals=totals))
+
+    return replace(snapshot, ranks=tuple(map(narrowed, snapshot.ranks)))
+
+
+def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
+    def is_wanted(number: int) -> bool:
+        return any(number in span for span in wanted)
+
+    missing: list[Missing] = []
+    for one in snapshot.missing:
+        numbers = one.ranks and tuple(filter(is_wanted, one.ranks))
+        missing += [replace(one, ranks=numbers)] if numbers or not one.ranks else []
+    ranks = tuple(rank for rank in snapshot.ranks if is_wanted(rank.rank))
+    if usage := snapshot.usage:
+        launches = (
+            replace(launch, ranks=tuple(one for one in launch.ranks if is_wanted(one.rank)))
+            for launch in usage.launches
+        )
+        usage = replace(usage, launches=tuple(one for one in launches if one.ranks))
+        usage = replace(usage, ranks_chosen=True)
+    return _with_own_sources(replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage))
+
+
+def _blanks(kind: type, owners: dict[str, set[Part]], kept: Collection[Part]) -> dict[str, Any]:
+    left_out = {name for name, parts in owners.items() if parts.isdisjoint(kept)}
+    return {field.name: field.default for field in fields(kind) if field.name in left_out}
+
+
+def _stacks(snapshot: Snapshot) -> dict[int, tuple[Frame, ...]]:
+    threads = (thread for rank in snapshot.ranks for thread in rank.threads or ())
+    return {id(thread.frames): thread.frames for thread in threads if thread.frames}
+
+
+def _with_threads(snapshot: Snapshot, change: Callable[[int, Thread], Thread]) -> Snapshot:
+    def changed(rank: Rank) -> Rank:
+        threads = [change(*pair) for pair in enumerate(rank.threads or (), 1)]
+        same = all(new is old for new, old in zip(threads, rank.threads or ()))
+        return rank if same else replace(rank, threads=tuple(threads))
+
+    return replace(snapshot, ranks=tuple(map(changed, snapshot.ranks)))
+
+
+def _with_own_sources(snapshot: Snapshot) -> Snapshot:
+    """Only the lines around the frames that it still has."""
+    near: dict[str | None, set[int]] = defaultdict(set)
+    for frames in _stacks(snapshot).values() if snapshot.sources else ():
+        for path, line in ((one.path, one.line) for one in frames if one.line):
+            near[path].update(range(line - LINES_AROUND, line + LINES_AROUND + 1))
+
+    def pieces(excerpt: Excerpt) -> Iterator[Excerpt]:
+        numbered = enumerate(excerpt.lines, excerpt.first_line)
+        for is_near, run in groupby(numbered, lambda pair: pair[0] in near[excerpt.path]):
+            numbers, lines = zip(*run)
+            yield from [Excerpt(excerpt.path, numbers[0], lines)] if is_near else []
+
+    return replace(snapshot, sources=tuple(p for one in snapshot.sources for p in pieces(one)))

@@ -1,0 +1,1 @@
+"""Text for a terminal: writing it safely, and one table, one wrap and one cut."""

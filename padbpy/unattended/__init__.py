@@ -1,1 +1,0 @@
-"""--run: a command, watched for hangs. See docs/unattended.md."""

@@ -1,1 +1,0 @@
-"""Snapshots as text and JSON."""

@@ -1,0 +1,1 @@
+"""Torque, PBS Pro and OpenPBS."""

@@ -1,0 +1,117 @@
+"""For --jobs: a user's jobs from `qstat -f`."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from padbpy.errors import SchedulerError
+from padbpy.model.job_list import Gap, JobList, ListedJob
+from padbpy.model.snapshot import Note
+from padbpy.rmgr import Job
+
+from ..common import times
+from . import reasons
+from .manager import JOB_ID, Pbs, owner_of
+from .records import (
+    NO_FAIR_SHARE,
+    PbsJob,
+    ending,
+    epoch,
+    only,
+    read_qstat,
+    seconds,
+    size,
+    size_of,
+)
+
+_KEPT = Note(
+    "Torque lists a finished job only for as long as its keep_completed setting says",
+    "--trace finds an older one in the logs",
+)
+
+
+def job_list(manager: Pbs, user: str, *, finished: bool) -> JobList:
+    gaps, notes = [], [NO_FAIR_SHARE]
+    records = None
+    if finished and _is_pro(manager):
+        try:
+            records = _records(manager, user, "-x")
+        except SchedulerError as error:
+            remedy = "PBS keeps them only if an administrator sets job_history_enable"
+            gaps.append(Gap(f"finished jobs: {error.message}", remedy))
+    elif finished:
+        notes.append(_KEPT)
+    records = _records(manager, user) if records is None else records
+    since = time.time() - manager.settings.recent
+    begun = {_array(record.id) for record in records if "[]" not in record.id}
+    jobs = []
+    for record in records:
+        if record.id in begun:  # its elements stand for it
+            continue
+        try:
+            job = manager.describe(record)
+        except SchedulerError as error:
+            gaps.append(Gap(error.message, error.remedy))
+            continue
+        ended = epoch(record, "obittime", "comp_time", "mtime") if job.state == "finished" else None
+        # A job in state E still holds its nodes.
+        current = job.state != "finished" or job.scheduler_state == "E"
+        if current or (finished and (ended or since) >= since):
+            jobs.append(_listed(job, record, None if current else ended))
+    return JobList(user, tuple(jobs), None, tuple(gaps), tuple(notes))
+
+
+def _is_pro(manager: Pbs) -> bool:
+    """To Torque, -x means XML."""
+    output = manager.run("qstat", "--version")
+    return "pbs_version" in output.stdout + output.stderr
+
+
+def _records(manager: Pbs, user: str, *flags: str) -> list[PbsJob]:
+    # With -u, qstat prints its table instead of the full form.
+    records = manager.all_jobs(*flags)
+    if any("[]" in record.id and owner_of(record) == user for record in records):
+        records = manager.all_jobs(*flags, "-t")
+    found = []
+    for record in records:
+        if not record.doubtful or not any(user in value for _, value in record.attributes):
+            found.append(record)
+            continue
+        # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
+        for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
+            alone = read_qstat(manager.run("qstat", *flags, "-f", job_id).stdout)[:1]
+            found += [one for one in alone if one.id == job_id]
+    own = {one.id: one for one in found if owner_of(one) == user and JOB_ID.fullmatch(one.id)}
+    return list(own.values())
+
+
+def _array(job_id: str) -> str | None:
+    return re.sub(r"\[\d+\]", "[]", job_id) if re.match(r"\d+\[\d", job_id) else None
+
+
+def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
+    nodes, cpus = size_of(record)
+    pending, over = job.state == "pending", job.state == "finished"
+    status, signal = ending(record) if over else (None, None)
+    return ListedJob(
+        id=job.id,
+        rmgr=job.rmgr,
+        state=job.state,
+        owner=job.owner,
+        name=job.name,
+        hosts=job.hosts,
+        elapsed_seconds=None if pending else job.elapsed_seconds,
+        scheduler_state=job.scheduler_state,
+        queue=record.early("queue"),
+        nodes=len(job.hosts) or nodes,
+        cpus=cpus,
+        time_limit_seconds=seconds(only(record, "resource_list.walltime")),
+        array=_array(job.id),
+        waiting=reasons.waiting(record, job.scheduler_state or "") if pending else None,
+        ended=times.iso(ended),
+        exit_status=status,
+        signal=signal,
+        # 0 means that it was never measured.
+        peak_memory_bytes=size(record.early("resources_used.mem")) or None if over else None,
+    )

@@ -1,0 +1,145 @@
+"""One job's lines in PBS's server and accounting logs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from padbpy.rmgr import Settings
+
+from ..common.logs import Line, Unread, reason_of, search
+from .records import JobId, read_id
+
+_HOMES = ("/var/spool/pbs", "/var/spool/torque", "/var/lib/torque", "/var/spool/PBS")
+# A day, then what Torque's log_file_roll_depth, logrotate or a compressor has added.
+_DAY = re.compile(r"([0-9]{8})(?:\.([0-9]{1,4})\b)?((?:[._-].*)?)")
+_STAMP = r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d{1,9})?;"
+_START = re.compile(_STAMP, re.ASCII)
+_SERVER_LINE = re.compile(rf"{_STAMP}()\w*;[^;]*;Job;([^;]*);(.*)", re.ASCII | re.DOTALL)
+_ACCOUNTING_LINE = re.compile(rf"{_STAMP}([A-Za-z]);([^;]*);(.*)", re.ASCII | re.DOTALL)
+# A job's name can imitate a line. One that is followed by its queue is known not to be cut short.
+_NAMED = re.compile(r"job name = (?:(?!job name = ).)*, queue = |jobname=(?:(?!jobname=).)* queue=")
+_PAIR = re.compile(r"""(?:^|(?<= ))([A-Za-z_][\w.-]*)=("[^"]*"(?= |$)|'[^']*'(?= |$)|[^ ]*)""")
+_CLOCK = r"\d+:\d\d:\d\d"
+_SIZE = r"(?i:\d+[kmgtp]?[bw])"
+_REMEMBERED_LINES = 20_000
+
+
+class Entry(NamedTuple):
+    """A line of either log."""
+
+    time: datetime  # by the server's clock, whose zone the log does not give
+    kind: str  # the accounting log's letter, such as E; empty in the server's log
+    job_id: str
+    message: str
+    whole: bool  # it is not known to be cut short
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """Its key=value pairs, with the keys in lower case."""
+        pairs = [(key.lower(), value) for key, value in _PAIR.findall(self.message)]
+        if pairs and self.message.lower().endswith("=".join(pairs[-1]).lower()):
+            pairs = pairs if self._is_complete(*pairs[-1]) else pairs[:-1]
+        # A job's name can imitate pairs. Only the user and the group come before it.
+        first = {key: value for key, value in reversed(pairs) if key in ("user", "group")}
+        found = {**dict(pairs), **first}
+        return {k: v[1:-1] if re.fullmatch("\".*\"|'.*'", v) else v for k, v in found.items()}
+
+    def _is_complete(self, key: str, value: str) -> bool:
+        if key.endswith("mem"):
+            return bool(re.fullmatch(_SIZE, value))
+        if key.endswith(("walltime", "cput")):
+            # Some versions of Torque give bare seconds, for CPU time first.
+            bare = self.whole and re.search(r"used\.cput=\d+ ", self.message)
+            return bool(re.fullmatch(rf"\d+|{_CLOCK}" if bare else _CLOCK, value))
+        return self.whole
+
+
+def server_folder(settings: Settings) -> str:
+    """The server's logs, or if there are none the likeliest place for them."""
+    if given := os.path.expanduser(settings.pbs_log_dir):
+        inner = os.path.join(given, "server_logs")
+        return inner if os.path.isdir(inner) else given
+    named = [os.environ.get("PBS_HOME"), _configured_home(), os.environ.get("PBS_SERVER_HOME")]
+    folders = [os.path.join(home, "server_logs") for home in (*filter(None, named), *_HOMES)]
+    return next(filter(os.path.isdir, folders), folders[0])
+
+
+def accounting_folder(server: str) -> str:
+    homes = [os.path.dirname(path(server)) for path in (os.path.abspath, os.path.realpath)]
+    # Copies of the logs are often put side by side.
+    inner = ("server_priv/accounting", "accounting")
+    folders = [os.path.join(home, name) for name in inner for home in homes]
+    return next(filter(os.path.isdir, folders), folders[0])
+
+
+def _configured_home() -> str | None:
+    try:
+        with open(os.environ.get("PBS_CONF_FILE") or "/etc/pbs.conf", errors="replace") as file:
+            homes = re.findall(r"^\s*PBS_HOME=[\"']?([^\"'\n\0]+)", file.read(1 << 16), re.M)
+    except OSError:
+        return None
+    return homes[-1].strip() if homes else None
+
+
+def log_files(folder: str, unread: list[Unread]) -> list[tuple[str, str]]:
+    """Each file's day and path, oldest first."""
+    try:
+        names = [match for match in map(_DAY.fullmatch, os.listdir(folder)) if match]
+    except (OSError, ValueError) as error:
+        unread.append(Unread(folder, reason_of(error)))
+        return []
+    if not names:
+        unread.append(Unread(folder, "it holds no logs named by their day, such as 20240131"))
+    names.sort(key=lambda name: (name[1], -int(name[2] or 0), not name[3], name[3]))
+    return [(name[1], os.path.join(folder, name[0])) for name in names]
+
+
+def entries(
+    folder: str, wanted: JobId, unread: list[Unread], *, accounting: bool
+) -> Iterator[tuple[JobId, Entry]]:
+    """The lines of the job, its array and any other job of that number, as they were written."""
+    needle = f"{';' if accounting else ';Job;'}{wanted.number}".encode()
+    own = re.escape(wanted.element).encode()
+    after = rb"(?:%s|\[\])[.;]" % own if wanted.element else rb"[.;\[-]"
+    form = _ACCOUNTING_LINE if accounting else _SERVER_LINE
+    for _, files in groupby(log_files(folder, unread), key=lambda file: file[0]):
+        # A day can be there both plain and compressed, and either copy can be the shorter.
+        earlier: Counter[int] = Counter()
+        for _, path in files:
+            here: Counter[int] = Counter()
+            for line in search(path, needle, after, unread):
+                key = hash(line.text)
+                if len(here) < _REMEMBERED_LINES or key in here:
+                    here[key] += 1
+                if 0 < here[key] <= earlier[key]:
+                    continue
+                for entry in _read(line, form):
+                    found = read_id(entry.job_id)
+                    if found and found.number == wanted.number:
+                        yield found, entry
+            earlier |= here
+
+
+def _read(line: Line, form: re.Pattern[str]) -> Iterator[Entry]:
+    """A crash or a full disk leaves part of a line, and the next is written straight after it."""
+    text = line.text
+    starts = [match.start() for match in _START.finditer(text)]
+    if len(starts) > 1:
+        names = [match.span() for match in _NAMED.finditer(text)]
+        starts = [at for at in starts if not any(begin < at < end for begin, end in names)]
+    for start, end in zip(starts, [*starts[1:], len(text)]):
+        part, hole, _ = text[start:end].partition("\0")
+        # A file holds one day, so a line of another day is only being quoted.
+        if part[:10] == text[starts[0] : starts[0] + 10] and (match := form.match(part)):
+            month, day, year, clock, kind, job_id, message = match.groups()
+            try:
+                time = datetime.fromisoformat(f"{year}-{month}-{day}T{clock}")
+            except ValueError:
+                continue
+            yield Entry(time, kind, job_id, message, line.ended and end == len(text) and not hole)

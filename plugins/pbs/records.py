@@ -1,0 +1,187 @@
+"""Reading `qstat -f`, and PBS's job ids, durations and sizes.
+
+qstat quotes nothing, not even a newline, so a path or a variable can imitate its other lines. What
+tells them apart is that the server sends a job's attributes in a fixed order.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from padbpy.model.snapshot import Note
+
+_HEADER = re.compile(r"Job Id:[ \t]*(\S+)\s*", re.IGNORECASE)
+
+# Attributes that hold a user's text, in the groups in which they come.
+_BEFORE_HOSTS = frozenset({"account_name", "error_path"})
+_AFTER_HOSTS = frozenset({"output_path", "mail_users", "variable_list", "shell_path_list"})
+_LAST = frozenset(
+    {"comment", "sched_hint", "submit_args", "submit_arguments", "init_work_dir", "jobdir"}
+    | {"argument_list", "executable", "project"}
+)
+# A full record always has more attributes after these.
+_NEVER_LAST = _BEFORE_HOSTS | _AFTER_HOSTS | {"job_name"}
+
+
+@dataclass
+class PbsJob:
+    id: str
+    attributes: list[tuple[str, str]] = field(default_factory=list)  # keys in lower case
+    # The ids on `Job Id:` lines that seem to be part of a value.
+    doubtful: list[str] = field(default_factory=list)
+
+    def early(self, key: str) -> str | None:
+        """An attribute that comes after the job's name and before the rest of a user's text."""
+        return self._before(key, _BEFORE_HOSTS | _AFTER_HOSTS | _LAST, anywhere=True)
+
+    def placement(self, key: str, *, certain: bool) -> str | None:
+        """exec_host or its like. `certain` says that the job must have one somewhere."""
+        return self._before(key, _AFTER_HOSTS | _LAST, anywhere=certain)
+
+    def late(self, key: str) -> str | None:
+        """An attribute that may come after the job's variables."""
+        return self._before(key, _LAST, anywhere=True)
+
+    def _before(self, key: str, fence: frozenset[str], *, anywhere: bool) -> str | None:
+        # The true line follows imitations in earlier attributes and precedes those in later ones.
+        found = None
+        for name, value in self.attributes:
+            if name == key:
+                found = value
+            elif name in fence and (found is not None or not anywhere):
+                break
+        return found
+
+
+def read_qstat(text: str) -> list[PbsJob]:
+    text = text.replace("\r\n", "\n")
+    first = re.search(r"^Job Id:.*\n+([ \t]*)", text, re.IGNORECASE | re.MULTILINE)
+    if not first:
+        return []
+    # A tab after a newline folds a long value, except that Slurm's wrapper indents with it.
+    indent = first[1]
+    if not indent.startswith("\t"):
+        text = text.replace("\n\t", "")
+    attribute = re.compile(re.escape(indent) + r"([A-Za-z][\w.-]*) =(?: (.*))?")
+
+    # A server gives every job an Output_Path, so no record ends between Job_Name and that.
+    has_paths = f"\n{indent}Output_Path = " in text
+
+    records: list[PbsJob] = []
+    key, previous, unfinished = "", "", False
+    for line in text.split("\n"):
+        if header := _HEADER.fullmatch(line):
+            if unfinished or key in _NEVER_LAST or (key in _LAST and previous.strip()):
+                records[-1].doubtful.append(header[1])
+            else:
+                records.append(PbsJob(header[1]))
+                key = ""
+        elif records and (match := attribute.fullmatch(line)):
+            key = match[1].lower()
+            if key == "output_path" or not records[-1].attributes:
+                unfinished = has_paths and key == "job_name"
+            records[-1].attributes.append((key, (match[2] or "").strip()))
+        previous = line
+    return records
+
+
+_SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
+_ID = re.compile(
+    rf"0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?",
+    re.ASCII,
+)
+
+
+class JobId(NamedTuple):
+    number: str
+    element: str  # such as [4] or old Torque's -4; [] for an array as a whole
+    server: str
+
+    def is_same(self, other: JobId) -> bool:
+        return self[:2] == other[:2] and self.shares_server(other)
+
+    def shares_server(self, other: JobId) -> bool:
+        """Commands and daemons differ in how much of the server's name they give."""
+        short, long = sorted((self.server, other.server), key=len)
+        return not short or f"{long}.".startswith(f"{short}.")
+
+
+def read_id(text: str) -> JobId | None:
+    match = _ID.fullmatch(text) if len(text) < 600 else None
+    return JobId(match[1], match[2] or "", (match[3] or "").lower()) if match else None
+
+
+_DURATION = re.compile(r"(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)", re.ASCII)
+_WORD_BYTES = 8
+
+
+def seconds(text: str | None) -> int | None:
+    """[[[days:]hours:]minutes:]seconds[.fraction]. Torque 5 and later log bare seconds."""
+    text = (text or "").strip()
+    if not _DURATION.fullmatch(text):
+        return None
+    parts = reversed(text.partition(".")[0].split(":"))
+    return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
+
+
+def size(text: str | None) -> int | None:
+    """Bytes, from such as 812344kb, 2gb or 10mw, where w is for words."""
+    match = _SIZE.fullmatch((text or "").strip().lower())
+    if not match:
+        return None
+    scale = 1 << 10 * " kmgtp".index(match[2] or " ")
+    return int(float(match[1]) * scale) * (_WORD_BYTES if match[3] == "w" else 1)
+
+
+def integer(text: str | None) -> int | None:
+    text = (text or "").strip()
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
+
+
+NO_FAIR_SHARE = Note(
+    "fair share is not available: PBS does not give it to ordinary users",
+    "an administrator can see it with pbsfs, or with Maui's `diagnose -f` or Moab's `mdiag -f`",
+)
+
+
+def only(record: PbsJob, key: str) -> str | None:
+    """An attribute, unless a user's text imitates it with another value."""
+    values = {value for name, value in record.attributes if name == key}
+    return values.pop() or None if len(values) == 1 else None
+
+
+def epoch(record: PbsJob, *keys: str) -> float | None:
+    """The first of these times that the job has. qstat prints them in its own time zone."""
+    for text in filter(None, (only(record, key) for key in keys)):
+        try:
+            return integer(text) or time.mktime(time.strptime(text, "%a %b %d %H:%M:%S %Y"))
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def size_of(record: PbsJob) -> tuple[int | None, int | None]:
+    """The nodes and processors that a job asks for. To PBS Pro, a node is a chunk."""
+    nodes = integer(only(record, "resource_list.nodect"))
+    cpus = integer(only(record, "resource_list.ncpus"))
+    procs = integer(only(record, "resource_list.procs"))
+    request = only(record, "resource_list.nodes")
+    if not request or only(record, "resource_list.select"):
+        return nodes, cpus or procs
+    # Torque: 2:ppn=8+n7:ppn=4:gpus=1
+    counted = slots = 0
+    for term in request.split("+"):
+        count = integer(term.partition(":")[0]) or 1
+        each = re.search(r":ppn=([0-9]{1,6})", term)
+        counted, slots = counted + count, slots + count * (int(each[1]) if each else 1)
+    return nodes or counted, max(slots + (procs or 0), cpus or 0)
+
+
+def ending(record: PbsJob) -> tuple[int | None, int | None]:
+    """The exit status, or the signal. PBS adds 256 to a signal, and its own errors are negative."""
+    status = integer(only(record, "exit_status"))
+    return (None, status - 256) if status is not None and 256 < status <= 320 else (status, None)

@@ -1,0 +1,283 @@
+"""Slurm: plain jobs, array elements and heterogeneous jobs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from padbpy import hostlist
+from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.rmgr import Job, Marks, Output, RemoteCommand, ResourceManager, Settings, State
+
+from .client import config, is_usable, query_environ
+from .records import (
+    LIVELIEST,
+    SACCT_FORMAT,
+    SQUEUE_FORMAT,
+    STATES,
+    SlurmJob,
+    could_be_forged,
+    read_rows,
+    read_scontrol,
+    refusal,
+)
+from .srun import srun_commands, step_of
+
+if TYPE_CHECKING:
+    from padbpy.model.accounting import Account
+    from padbpy.model.cluster import Cluster
+    from padbpy.model.details import Details
+    from padbpy.model.history import History
+    from padbpy.model.job_list import JobList
+    from padbpy.model.usage import Allotment
+    from padbpy.protocol.memory import MemoryRules
+
+
+# Never 0, for which scontrol shows every job.
+_JOB_ID = re.compile(
+    r"0*(?P<number>[1-9][0-9]{0,9})(?:(?P<joint>[_+])0*(?P<part>[0-9]{1,10}))?"
+    r"(?:\.(?:[0-9]+(?:\+[0-9]+)?|batch|extern|interactive))?"
+)
+
+
+class Slurm(ResourceManager):
+    name = "slurm"
+    order = 10
+    job_variable = "SLURM_JOB_ID"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._seen: dict[str, list[SlurmJob]] = {}
+        self._details: dict[str, tuple[list[SlurmJob], str]] = {}
+
+    def detect(self) -> bool:
+        return is_usable("scontrol")
+
+    def job(self, job_id: str) -> Job:
+        match = _JOB_ID.fullmatch(job_id)
+        if not match:
+            raise UnknownJob(
+                f"{job_id!r} is not a Slurm job id",
+                remedy="give an id as squeue shows it, such as 123, 123_4 or 123+1",
+            )
+        wanted = match["number"] + (match["joint"] + match["part"] if match["joint"] else "")
+        records = _select(self._records(wanted), wanted)
+        # The whole of a heterogeneous job goes by its first component's number.
+        whole = records[0].offset is not None and records[0].parent == wanted
+        state = min(map(_state, records), key=LIVELIEST.index)
+        records = [record for record in records if _state(record) == state]
+        first = records[0]
+        job = Job(
+            id=wanted if whole else first.id,
+            rmgr=self.name,
+            state=state,
+            owner=first.owner,
+            hosts=tuple(dict.fromkeys(host for record in records for host in _hosts(record))),
+            name=first.name,
+            group=first.group,
+            scheduler_state=first.state,
+            elapsed_seconds=None if state == "pending" else first.elapsed,
+        )
+        self._seen[job.id] = records
+        return job
+
+    def running_jobs(self, user: str) -> list[str]:
+        # squeue would read a comma as a list of users.
+        if not re.fullmatch(r"\w[\w.@\\$-]*", user):
+            raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
+        output = self.ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
+        if "Invalid user" in output.stderr:
+            raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
+        if output.status:
+            raise _failed("squeue", output)
+        rows = re.findall(r"^ *(\d+(?:_\d+)?)(?:\+\d+)?(?:\|(\w*)|\s|$)", output.stdout, re.M)
+        running = (job for job, state in rows if STATES.get(state, "running") == "running")
+        return list(dict.fromkeys(running))
+
+    def marks(self, job: Job) -> Marks:
+        records = self._records_of(job)
+        raw_ids = [record.raw_id for record in records]
+        # In every component of a heterogeneous job, SLURM_JOB_ID can be the first one's number.
+        raw_ids += [record.parent for record in records if record.offset is not None]
+        numbers = "|".join(dict.fromkeys(raw_ids))
+        cgroups = [rf"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd[^/]*\.scope)/job_(?:{numbers})(?:/|$)"]
+        # From 26.05 a cgroup is named after the job's SLUID, which only -d shows.
+        details = read_scontrol(self._details_of(job))
+        cgroups += [rf"/{r.sluid}(?:/|$)" for r in details if r.sluid and r.raw_id in raw_ids]
+        return Marks(cgroups=tuple(cgroups), variable="SLURM_JOB_ID", value=f"(?:{numbers})")
+
+    def remote_commands(self, job: Job, hosts: Sequence[str]) -> list[RemoteCommand]:
+        if job.state == "suspended":  # srun would wait for it to resume
+            return []
+        commands = []
+        left = set(hosts)
+        for record in self._records_of(job):
+            if reached := [host for host in _hosts(record) if host in left]:
+                left.difference_update(reached)
+                commands += srun_commands(record, reached, self.settings, config(self))
+        return commands
+
+    def memory_rules(self, job: Job) -> MemoryRules | None:
+        from .memory import memory_rules
+
+        if not job.id or job.state not in ("running", "suspended"):
+            return None
+        return memory_rules(self, self._records_of(job), self._details_of(job))
+
+    def started_by(self, pid: int) -> tuple[str, str | None] | None:
+        return step_of(pid, self.ask)
+
+    def details(self, job: Job) -> Details | None:
+        from .details import details
+
+        return details(self, job, self._records_of(job))
+
+    def allotment(self, job: Job) -> Allotment | None:
+        from .allotment import allotment
+
+        return allotment(self, job, self._records_of(job))
+
+    def account(self, job: Job) -> Account | None:
+        from .account import account
+
+        return account(self, job, self._records_of(job))
+
+    def killed_steps(self, job: Job) -> dict[str, tuple[str, ...]]:
+        from .allotment import killed_steps
+
+        return killed_steps(self, job, self._records_of(job))
+
+    def job_list(self, user: str, *, finished: bool) -> JobList | None:
+        from .job_list import job_list
+
+        return job_list(self, user, finished=finished)
+
+    def cluster(self) -> Cluster | None:
+        from .cluster import cluster
+
+        return cluster(self)
+
+    def history(self, job_id: str) -> History | None:
+        from .history import history
+
+        return history(self, job_id)
+
+    def _records_of(self, job: Job) -> list[SlurmJob]:
+        return self._seen[job.id if job.id in self._seen else self.job(job.id).id]
+
+    def _details_of(self, job: Job) -> str:
+        """`scontrol -d show job`, asked again only when the job's records have been."""
+        records = self._records_of(job)
+        if job.id not in self._details or self._details[job.id][0] is not records:
+            self._details[job.id] = (
+                records,
+                self.ask("scontrol", "-d", "show", "job", job.id).stdout,
+            )
+        return self._details[job.id][1]
+
+    def _records(self, job_id: str) -> list[SlurmJob]:
+        output = self.ask("scontrol", "show", "job", job_id)
+        records = read_scontrol(output.stdout)
+        if records:
+            return self._confirmed(records, job_id) if could_be_forged(output.stdout) else records
+        said = output.stdout + output.stderr
+        if (output.status or said.strip()) and not re.search(
+            r"Invalid job ?id|^Job \S+ not found|No jobs in the system", said, re.I | re.M
+        ):
+            raise _failed("scontrol", output)
+        # The controller forgets a job MinJobAge after its end. Accounting can go on calling a
+        # job running when the news of its end was lost.
+        past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", SACCT_FORMAT)
+        if not past and "_" in job_id:
+            from .sacct import holds
+
+            # sacct finds the elements that never started only by the array's number.
+            array = job_id.partition("_")[0]
+            shared = self._rows("sacct", "-n", "-P", "-X", "-j", array, "-o", SACCT_FORMAT)
+            past = [one for one in shared if holds(f"{one.parent}_{one.task}", job_id)]
+        if not past:
+            self._require_accounting(job_id)
+        return [record for record in past if STATES.get(record.state) == "finished"]
+
+    def _require_accounting(self, job_id: str) -> None:
+        from .sacct import NoAccounting, rows
+
+        try:
+            rows(self, (), "-X", "-j", job_id)
+        except NoAccounting as error:
+            raise UnknownJob(
+                f"Slurm knows no job {job_id}, and cannot say if it once did: {error.message}",
+                remedy="check the id with squeue; Slurm forgets a job some minutes after it ends",
+            ) from None
+        except SchedulerError:
+            return
+
+    def _confirmed(self, records: list[SlurmJob], job_id: str) -> list[SlurmJob]:
+        """The same records from squeue, whose columns no name or comment can reach."""
+        rows = self._rows("squeue", "-h", "-t", "all", "-j", job_id, "-o", SQUEUE_FORMAT)
+        if records[0].raw_id not in (row.raw_id for row in rows):
+            return records
+        names = {record.raw_id: record.name for record in records}
+        return [replace(row, name=names.get(row.raw_id)) for row in rows]
+
+    def _rows(self, *argv: str) -> list[SlurmJob]:
+        """A second opinion, which padbpy can do without."""
+        try:
+            return read_rows(self.ask(*argv).stdout) if is_usable(argv[0]) else []
+        except SchedulerError:
+            return []
+
+    def ask(self, *argv: str) -> Output:
+        return self.run(*argv, environ=query_environ())
+
+
+def _select(records: list[SlurmJob], wanted: str) -> list[SlurmJob]:
+    family = [record for record in records if record.parent == wanted]
+    # An array's id is also the raw id of its last element, but seldom meant as that.
+    if len(family) > 1 and family[0].task is not None:
+        raise refusal(family)
+    family.sort(key=lambda record: int(record.offset or 0))
+    if chosen := family or [record for record in records if wanted in (record.id, record.raw_id)]:
+        return chosen
+    # Elements that have not started share one record, and old versions print its whole range.
+    parent, _, task = wanted.partition("_")
+    for record in records:
+        if task and record.parent == parent and record.task and not record.task.isdigit():
+            return [replace(record, task=task)]
+    raise UnknownJob(
+        f"Slurm knows no job {wanted}",
+        remedy="check the id with squeue; Slurm forgets a job some minutes after it ends",
+    )
+
+
+def _state(record: SlurmJob) -> State:
+    if record.state not in STATES:
+        raise SchedulerError(
+            f"Slurm gives job {record.id} the unfamiliar state {record.state!r}",
+            remedy="try again when squeue shows the job as RUNNING",
+        )
+    return STATES[record.state]
+
+
+def _hosts(record: SlurmJob) -> tuple[str, ...]:
+    # A requeued job can still show the nodes of its last run.
+    if _state(record) == "pending":
+        return ()
+    try:
+        return hostlist.expand(record.nodes)
+    except UsageError as error:
+        raise SchedulerError(
+            f"in Slurm's record of job {record.id}, {error.message}",
+            remedy=f"check NodeList in `scontrol show job {record.id}`",
+        ) from None
+
+
+def _failed(command: str, output: Output) -> SchedulerError:
+    lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
+    what = f"failed with status {output.status}" if output.status else "printed no job record"
+    return SchedulerError(
+        f"{command} {what}" + (f": {lines[-1][:200]!r}" if lines else ""),
+        remedy="check that `scontrol ping` works here, or choose another manager with -Ormgr=",
+    )
