@@ -9,13 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Callable
 
 from padbpy.model.snapshot import Rank
-from padbpy.model.stack import Frame, Thread, is_gpu, is_own_code, is_runtime
+from padbpy.model.stack import Frame, Thread
+from padbpy.runtimes import entry_name, is_gpu, is_own_code, is_parallel, is_runtime, is_transport
 
 Stack = tuple[Frame, ...]
 
-_MPI_ENTRY = re.compile(r"P?(MPIX?_[A-Z][a-z_0-9]*)")
 _SUPPLIED = re.compile(r"^/usr/include/|/include/c\+\+/|/lib/python3[\d.]*/(?!site-|dist-)")
-_MPI_LIBRARY = re.compile(r"lib(p?mpi|mpich|mpifort|open-pal|open-rte)\b|libmpi_|mca_")
 
 
 def from_main(frames: Sequence[Frame], names: Collection[str]) -> Stack:
@@ -32,7 +31,7 @@ def from_main(frames: Sequence[Frame], names: Collection[str]) -> Stack:
 def up_to(frames: Sequence[Frame], names: Collection[str]) -> Stack:
     """Drop what one of `names` called, unless the program's own code is running under it."""
     for index, frame in enumerate(frames):
-        named = frame.function in names or (frame.function or "").replace("PMPI_", "MPI_") in names
+        named = frame.function in names or entry_name(frame.function) in names
         if named and not _interrupted(frames, index):
             return tuple(frames[: index + 1])
     return tuple(frames)
@@ -44,15 +43,11 @@ def up_to_mpi(frames: Sequence[Frame], call: str | None = None) -> Stack:
     `call` is its standard name, where that is known.
     """
     for index, frame in enumerate(frames):
-        entered = _MPI_ENTRY.fullmatch(frame.function or "") or _MPI_LIBRARY.match(
-            frame.library or ""
-        )
+        entered = entry_name(frame.function) or is_parallel(frame.library)
         if entered and not _interrupted(frames, index):
             # Fortran's bindings come first, and call the C function.
-            names = (
-                _MPI_ENTRY.fullmatch(inner.function or "") for inner in frames[index : index + 4]
-            )
-            name = next((match[1] for match in names if match), None)
+            names = (entry_name(inner.function) for inner in frames[index : index + 4])
+            name = next(filter(None, names), None)
             named = call or name or frame.function
             return (*frames[:index], Frame(named, None, None, frame.library))
     return tuple(frames)
@@ -64,21 +59,15 @@ def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
         frame
         for frame in innermost_first
         if not (frame.signal or is_runtime(frame.library) or is_gpu(frame.library))
-        if not _SUPPLIED.search(frame.path or "") and not _MPI_ENTRY.fullmatch(frame.function or "")
+        if not _SUPPLIED.search(frame.path or "") and not entry_name(frame.function)
     ]
     return next((frame for frame in own if frame.line), own[0] if own else None)
 
 
 def is_background_thread(frames: Sequence[Frame]) -> bool:
     """Whether a thread is one of MPI's own, running none of the program."""
-    inside = any(_MPI_LIBRARY.match(f.library or "") or _is_transport(f) for f in frames)
+    inside = any(is_parallel(f.library) or is_transport(f.library) for f in frames)
     return inside and all(is_runtime(frame.library) for frame in frames)
-
-
-def _is_transport(frame: Frame) -> bool:
-    return (frame.library or "").startswith(
-        ("libpmix", "libevent", "libucs", "libfabric", "libpsm")
-    )
 
 
 def _interrupted(frames: Sequence[Frame], index: int) -> bool:

@@ -15,7 +15,7 @@ from padbpy.launch.fleet import Fleet
 from padbpy.model.activity import Progress
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note, Part, Rank, Snapshot
-from padbpy.model.stack import Frame, is_own_code
+from padbpy.model.stack import Frame
 from padbpy.protocol.codec import Malformed
 from padbpy.protocol.followups import Mention, Quote, Quoted, SourceFile
 from padbpy.protocol.requests import (
@@ -34,6 +34,7 @@ from padbpy.protocol.requests import (
     Variables,
 )
 from padbpy.rmgr import Settings
+from padbpy.runtimes import is_own_code
 from padbpy.stacks import own_frame
 
 

@@ -117,7 +117,7 @@ def code_line() -> bytes:
 
     import pygdbmi
 
-    parts = ("agent", "model", "privacy", "protocol")
+    parts = ("agent", "model", "privacy", "protocol", "runtimes")
     folders = {os.path.join(_PACKAGE, part): f"padbpy/{part}" for part in parts}
     folders[os.path.dirname(pygdbmi.__file__)] = "pygdbmi"  # the one dependency that is small
     buffer = io.BytesIO()

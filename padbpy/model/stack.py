@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from padbpy.model.compact import compact
 from padbpy.model.queues import MpiCall
 from padbpy.model.text import Code, Label, Name
-
-# The C library, language runtimes, and MPI with its transports and process managers. The first
-# kind may add only a version or a wheel's hash, since librt_model.so is a program's own.
-_RUNTIME = re.compile(
-    r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|event(_core|_pthreads|_extra)?"
-    r"|fabric)(-(\d|[0-9a-f]{8})[\w.-]*)?\.so[.\d]*"
-    r"|(ld|lib(p?mpi|mpich|mpifort|mpicxx|mpichfort|open-pal|open-rte|pmix?2?|prrte|uc[mpst]|psm2"
-    r"|ibverbs|hwloc|mca))"
-    r"([-_][\w.-]*)?\.so[.\d]*|mca_\w+\.so|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
-)
-_GPU = re.compile(r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)([-.].*)")
 
 
 @dataclass(frozen=True)
@@ -61,20 +49,3 @@ class Thread:
     wait: Wait | None = None
     incomplete: Label | None = None  # why the outer frames are missing
     mpi_call: MpiCall | None = None
-
-
-def is_c_library(library: str | None) -> bool:
-    return (library or "").startswith(("libc.", "libc-", "libpthread"))
-
-
-def is_runtime(library: str | None) -> bool:
-    return bool(library and _RUNTIME.fullmatch(library))
-
-
-def is_gpu(library: str | None) -> bool:
-    return bool(library and _GPU.fullmatch(library))
-
-
-def is_own_code(frame: Frame) -> bool:
-    """Whether the frame has source, and is the program's rather than a runtime's."""
-    return frame.line is not None and not is_runtime(frame.library)

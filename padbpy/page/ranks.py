@@ -18,12 +18,13 @@ from padbpy.features.usage.running import cpu_time
 from padbpy.features.usage.totals import credible
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Frame, Thread, is_own_code, is_runtime
+from padbpy.model.stack import Frame, Thread
 from padbpy.model.usage import RankUsage
 from padbpy.page import markup
 from padbpy.page.places import Places
 from padbpy.report import evidence, queues
 from padbpy.report.padb.stacks import lines
+from padbpy.runtimes import is_own_code, is_runtime
 from padbpy.text import words
 from padbpy.text.terminal import printable
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from padbpy.model.activity import Activity
 from padbpy.model.diagnosis import Finding
-from padbpy.model.queues import Message, MpiCall, family
+from padbpy.model.queues import Message, MpiCall
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Thread
+from padbpy.runtimes import operation
+from padbpy.runtimes.mpi import WORLD
 from padbpy.stacks import own_frame
 from padbpy.text import words
 from padbpy.verdict import waits
@@ -95,7 +97,7 @@ class Evidence:
         shown = path[path.index(path[-1]) :] if closed else [*path[:-1], "and so on"]
         text = f"The waits form a cycle: {' -> '.join(map(str, shown))}."
         calls = [call for rank in path for call in waits.calls_of(self.ranks[rank])]
-        if all(call.name == "MPI_Send" for call in calls):
+        if all(operation(call.name).may_buffer for call in calls):
             text += " A send too large to buffer waits for its receive."
         return text
 
@@ -162,14 +164,14 @@ def site(thread: Thread, *, interrupted: bool = False) -> str:
 
 
 def _arguments(rank: Rank, call: MpiCall) -> str:
-    if family(call.name) not in ("receive", "send", "both", "request"):
+    if operation(call.name).kind not in ("receive", "send", "exchange", "request"):
         parts = [
             call.communicator and f" on {call.communicator}",
             call.root is not None and f" with root {call.root}",
             call.bytes is not None and f" ({words.count(call.bytes, 'byte')})",
         ]
         return "".join(part for part in parts if part)
-    if call.direction and call.peer is not None and family(call.name) != "both":
+    if call.direction and call.peer is not None and operation(call.name).kind != "exchange":
         pending = [(call.direction, waits.message_of(call))]
     else:
         pending = [(way, one) for way in ("receive", "send") for one in waits.wanted(rank, way)]
@@ -180,7 +182,7 @@ def _arguments(rank: Rank, call: MpiCall) -> str:
     way, message = pending[0]
     verb, preposition = ("sending", "to") if way == "send" else ("receiving", "from")
     tag = "" if message.tag is None else f" {words.term(message.tag, 'tag')}"
-    other = message.communicator not in (None, "MPI_COMM_WORLD")
+    other = message.communicator not in (None, WORLD)
     where = f" on {message.communicator}" if other else ""
     return f", {verb}{tag} {preposition} {words.term(message.peer, 'rank')}{where}{more}"
 

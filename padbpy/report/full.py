@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from padbpy import stacks
 from padbpy.config.settings import Settings
 from padbpy.model.snapshot import Snapshot
-from padbpy.model.stack import Frame, is_runtime
+from padbpy.model.stack import Frame
 from padbpy.report import collectives, overview, queues, verdict
 from padbpy.report.padb.stacks import lines, marked, unread
+from padbpy.runtimes import is_runtime
 from padbpy.text import words
 from padbpy.text.terminal import Prose, Styled
 from padbpy.verdict.rules import diagnose

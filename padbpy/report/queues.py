@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Rank
+from padbpy.runtimes.mpi import WORLD
 from padbpy.text import words
 
 
@@ -77,7 +78,7 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
     for rank in ranks:
         queues = rank.queues
         for one in (queues and queues.communicators) or ():
-            if one.size != 1 or one.remote_members or one.name == "MPI_COMM_WORLD":
+            if one.size != 1 or one.remote_members or one.name == WORLD:
                 communicators.setdefault((one.name, one.id, one.members), one)
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
         caveats = queues and (queues.reason, queues.totals and str(queues.totals))

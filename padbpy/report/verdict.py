@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.model.queues import family
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.report import evidence
+from padbpy.runtimes import operation
 from padbpy.text import words
 from padbpy.text.terminal import Prose
 from padbpy.verdict import waits
@@ -121,7 +121,7 @@ def _behind(ranks: list[Rank], whom: str) -> Iterator[str]:
     for rank in ranks:
         thread = evidence.thread_of(rank)
         for call in waits.calls_of(rank)[:1] if thread else ():
-            on = call.communicator if family(call.name) == "collective" else None
+            on = call.communicator if operation(call.name).kind == "collective" else None
             key = (id(thread and thread.frames), call.name, on)
             if thread and key not in places:
                 places[key] = call.name + (f" on {on}" if on else "") + evidence.site(thread)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -10,13 +9,11 @@ from padbpy import graphs
 from padbpy.model.diagnosis import Finding
 from padbpy.model.queues import Message
 from padbpy.model.snapshot import Rank
+from padbpy.runtimes import operation
 from padbpy.stacks import own_frame
 from padbpy.verdict import waits
 from padbpy.verdict.states import RankStates
 from padbpy.verdict.waits import EVERYONE, Group
-
-_FAN_OUT = re.compile(r"MPI_(Bcast|Scatterv?)")
-_FAN_IN = re.compile(r"MPI_(Reduce|Gatherv?)")
 
 
 def parties(standings: RankStates, ranks: Iterable[int]) -> list[list[int]]:
@@ -75,10 +72,10 @@ def _skippers(standings: RankStates, behind: list[int], ahead: list[int]) -> lis
     def holds_its_message(rank: int) -> bool:
         return any(one.tag in tags for one in _inner(standings.ranks[rank], "unexpected"))
 
-    if _FAN_OUT.fullmatch(name):
+    if operation(name).from_root:
         return sorted(filter(holds_its_message, awaited))
     others_took_part = len(behind) > 1 or any(map(holds_its_message, (*behind, *awaited)))
-    return sorted(awaited) if _FAN_IN.fullmatch(name) and others_took_part else []
+    return sorted(awaited) if operation(name).to_root and others_took_part else []
 
 
 def _inner(rank: Rank, queue: str) -> tuple[Message, ...]:

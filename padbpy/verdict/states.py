@@ -10,6 +10,7 @@ from padbpy.model.activity import Doing
 from padbpy.model.queues import Message
 from padbpy.model.ranges import spans, unfold
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.runtimes import operation
 from padbpy.verdict import waits
 from padbpy.verdict.waits import EVERYONE, Group, Waiting
 
@@ -73,7 +74,7 @@ class RankStates:
             return "moving"
         if activity.doing not in ("mpi", "polling"):
             return _BY_DOING.get(activity.doing, "unknown")
-        if rank.mpi_call and rank.mpi_call.name == "MPI_Finalize":
+        if rank.mpi_call and operation(rank.mpi_call.name).kind == "finalize":
             return "finalizing"
         if activity.messages in ("moved", "undelivered"):
             return "moving" if activity.messages == "moved" else "unknown"
@@ -121,4 +122,4 @@ def _matches(posted: set[tuple[object, ...]], sender: int, message: Message) -> 
 
 
 def _is_past_init(rank: Rank) -> bool:
-    return bool(rank.mpi_call and not rank.mpi_call.name.startswith("MPI_Init"))
+    return bool(rank.mpi_call and not operation(rank.mpi_call.name).starts)

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from padbpy.model.queues import Communicator, Family, Message, MpiCall, Queues, family
+from padbpy.model.queues import Communicator, Message, MpiCall, Queues
 from padbpy.model.snapshot import Rank
+from padbpy.runtimes import operation
+from padbpy.runtimes.kinds import Kind
+from padbpy.runtimes.mpi import ANY_POLL
 
-# No member can leave these until every member has entered.
-_SYNCHRONIZING = ("MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Comm_split")
 _LARGE = 16 << 20  # bytes that may keep a rank at work within a collective for a noticeable time
 _UNKNOWN = Queues.unknown("")
 
@@ -49,7 +50,7 @@ def calls_of(rank: Rank) -> list[MpiCall]:
     activity = rank.activity
     calls = [thread.mpi_call for thread in rank.threads or () if thread.mpi_call]
     if not calls and activity and activity.doing == "polling":  # caught between two polls
-        return [MpiCall.named(activity.detail or "MPI_Test")]
+        return [MpiCall.named(activity.detail or ANY_POLL)]
     return calls
 
 
@@ -60,12 +61,12 @@ def waiting(rank: Rank) -> Waiting:
     polling = bool(rank.activity and rank.activity.doing == "polling")
     found.free = not calls or (polling and _reaches_out(None, queues))
     for call in calls:
-        kind = family(call.name)
+        kind = operation(call.name).kind
         if kind == "collective":
             _collective(found, call, queues)
         elif kind == "epoch":
             _anyone(found, None, queues)
-        elif kind in ("outside", "passive", "local"):
+        elif kind in ("finalize", "outside", "passive", "local"):
             found.free, found.anyone = True, (EVERYONE,)
         else:
             _point_to_point(found, call, kind, queues)
@@ -78,16 +79,16 @@ def wanted(rank: Rank, direction: str) -> list[Message]:
     lists = (queues.sends,) if direction == "send" else (queues.receives, queues.probes)
     found = [message for messages in lists for message in messages or ()]
     for call in calls_of(rank):
-        listed = queues.probes if "robe" in call.name else lists[0] is not None
+        listed = queues.probes if operation(call.name).probes else lists[0] is not None
         if call.direction == direction and not listed:
             found.append(message_of(call))
     return found
 
 
-def _point_to_point(found: Waiting, call: MpiCall, kind: Family, queues: Queues) -> None:
+def _point_to_point(found: Waiting, call: MpiCall, kind: Kind, queues: Queues) -> None:
     receives, sends = queues.receives, queues.sends
     known = receives is not None and sends is not None
-    if kind != "both" and type(call.peer) is int:
+    if kind != "exchange" and type(call.peer) is int:
         found.peers.append(call.peer)
         found.visible = known and bool(receives or sends or queues.probes)
         return
@@ -95,15 +96,15 @@ def _point_to_point(found: Waiting, call: MpiCall, kind: Family, queues: Queues)
         _collective(found, call, queues)
         return
     messages: tuple[Message, ...] | None = None
-    if kind != "both" and call.peer == "any":
+    if kind != "exchange" and call.peer == "any":
         messages = (message_of(call),)
     elif kind == "receive":
-        messages = (queues.probes or None) if "robe" in call.name else receives
+        messages = (queues.probes or None) if operation(call.name).probes else receives
     elif kind == "send":
         messages = sends
     elif receives is not None and sends is not None:
         messages = receives + sends
-    elif kind == "both":
+    elif kind == "exchange":
         messages = (*(receives if receives is not None else [message_of(call)]), *(sends or ()))
         if sends is None:
             messages += (message_of(call, sending=True),)
@@ -144,7 +145,9 @@ def _collective(found: Waiting, call: MpiCall, queues: Queues) -> None:
         found.anyone += (group.members,)
         return
     plain = bool(communicator and communicator.members and not communicator.remote_members)
-    found.entered = Entered(group, call, plain and call.name in _SYNCHRONIZING and call.bytes != 0)
+    found.entered = Entered(
+        group, call, plain and operation(call.name).synchronizes and call.bytes != 0
+    )
 
 
 def _anyone(found: Waiting, where: MpiCall | Message | None, queues: Queues) -> None:

@@ -15,7 +15,8 @@ from padbpy.agent.gdb.mi import Gdb
 from padbpy.agent.inspect.examine import Examination
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import MOST_FRAMES
-from padbpy.model.stack import Frame, Thread, is_c_library, is_own_code
+from padbpy.model.stack import Frame, Thread
+from padbpy.runtimes import is_c_library, is_own_code
 
 _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start", "main"}
 

@@ -24,7 +24,7 @@ from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.gdb.stub import Stub
 from padbpy.agent.linux import limits, procfs
 from padbpy.model.snapshot import Note
-from padbpy.model.stack import is_runtime
+from padbpy.runtimes import is_runtime
 
 _SCRIPT = """
 trap '' HUP INT TERM PIPE

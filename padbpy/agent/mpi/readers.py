@@ -14,6 +14,7 @@ from padbpy.agent.mpi.dll.reader import DllReader
 from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.model.queues import Awaited, Communicator, Queues
+from padbpy.runtimes.mpi import MPI
 
 # By path, because the vendors' libraries derive from MPICH and share its symbols.
 _NAMES = (
@@ -62,8 +63,7 @@ def _describe(module: Module, memory: Memory) -> str:
     return name or (image.name if ".so" in image.name else f"the MPI linked into {image.name}")
 
 
-# Vendors and wheels add to the name: libmpi_cray.so, libmpich.so, libmpi-1a2b3c.so.
-_MPI_LIBRARY = r"/lib(?:open_)?mpi[^/\n]*\.so"
+_MPI_LIBRARY = f"/{MPI.libraries}"
 
 
 class Reader(Protocol):

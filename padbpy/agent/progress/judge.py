@@ -19,7 +19,8 @@ from padbpy.agent.progress.threads import ThreadHistory
 from padbpy.agent.progress.wakers import Waker, Wakers
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.activity import Activity, Doing, Motion
-from padbpy.model.stack import Frame, Thread, is_c_library
+from padbpy.model.stack import Frame, Thread
+from padbpy.runtimes import is_c_library, operation
 
 _FATAL = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _OWNER = 8  # in glibc's pthread_mutex_t
@@ -158,7 +159,7 @@ def _conduct(target: Target, record: ThreadHistory) -> _Conduct:
 
 def _in_mpi(record: ThreadHistory, use: threads.Use) -> _Conduct:
     seen = record.glimpses
-    on_file = any((one.call or "").startswith("MPI_File_") for one in seen)
+    on_file = any(operation(one.call or "").on_file for one in seen)
     if use.characters:
         return _Conduct("io" if on_file else "busy")
     if not record.stood_still or 2 * sum(one.copying for one in seen) > len(seen):

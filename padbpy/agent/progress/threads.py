@@ -20,10 +20,9 @@ from padbpy.agent.linux import procfs, syscalls
 from padbpy.agent.mpi.calls.entry import called, entries
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk
-from padbpy.model.queues import family
-from padbpy.model.stack import Frame, Thread, is_c_library, is_gpu, is_runtime
+from padbpy.model.stack import Frame, Thread
+from padbpy.runtimes import is_c_library, is_gpu, is_runtime, operation
 
-_POLL = re.compile(r"MPI_(Test(all|any|some)?|Im?probe|Request_get_status|Win_test|Parrived)")
 _COPYING = re.compile(
     r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|o(mpi|pal)_datatype_(sndrcv|copy)"
     r"|MPIR_(Typerep|Localcopy))"
@@ -51,7 +50,7 @@ class ThreadSample(NamedTuple):
 
     @property
     def polling(self) -> bool:
-        return bool(_POLL.fullmatch(self.call or ""))
+        return operation(self.call or "").polls
 
     @property
     def in_c_library(self) -> bool:
@@ -94,7 +93,7 @@ def _glimpse(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) 
     steps, whole, found = walk.steps, not walk.incomplete, None
     with suppress(ImportError):
         found = entries(target, steps)
-    if found and family(found[0].function.name) != "local":
+    if found and operation(found[0].function.name).kind != "local":
         inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
         if not _calls_back(inner):
             place, data = tuple(step.pc for step in outer), dict(_data(outer, pages))

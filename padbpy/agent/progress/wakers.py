@@ -22,7 +22,7 @@ from padbpy.agent.mpi.calls.code import code_of
 from padbpy.agent.mpi.calls.entry import is_decodable
 from padbpy.agent.progress.partners import Neighbourhood
 from padbpy.agent.progress.threads import ThreadHistory
-from padbpy.model.stack import is_runtime
+from padbpy.runtimes import is_runtime
 
 
 def _numbers(names: str) -> frozenset[int]:

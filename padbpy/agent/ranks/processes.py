@@ -13,9 +13,9 @@ from padbpy.agent.linux import procfs, timeout
 from padbpy.model.job import Marks
 from padbpy.model.snapshot import Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
+from padbpy.runtimes.mpi import MPI
 
-# libmpi, libmpich, libmpi_cray, libmpifort, libmpi_ibm and the like, but not libmpir (bignums).
-_MPI_LIBRARY = re.compile(rb"/lib(?:p?mpi|mpich|mvapich|mpifort|mpicxx)(?:[-_][\w-]*)?\.so\b")
+_MPI_LIBRARY = re.compile(f"/{MPI.libraries}".encode())
 # What MPI_Init maps: a transport's plugin, or the shared memory of a library (static ones too).
 _MPI_STARTED = re.compile(
     rb"/(?:mca_pml_|vader_segment|sm_segment|mpich_sh|ucx_shm|Intel_MPI|psm[23]_shm|pmix_dstor"

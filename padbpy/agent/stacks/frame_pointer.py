@@ -15,7 +15,7 @@ from padbpy.agent.arch.x86_64 import linkage
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.code import code_of
-from padbpy.model.stack import is_c_library
+from padbpy.runtimes import is_c_library
 
 if TYPE_CHECKING:
     from padbpy.agent.stacks.unwind import Step

@@ -23,7 +23,8 @@ from padbpy.agent.stacks.libdw import (
     text,
 )
 from padbpy.agent.stacks.unwind import Step
-from padbpy.model.stack import Frame, is_c_library
+from padbpy.model.stack import Frame
+from padbpy.runtimes import is_c_library
 
 _CLONE = re.compile(r"(\.(cold|isra|constprop|part|lto_priv|llvm)(\.\d+)?)+$")
 _FORTRAN_MODULE = (

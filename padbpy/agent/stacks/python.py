@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import children, timeout
 from padbpy.agent.stacks.unwind import MOST_FRAMES
-from padbpy.model.stack import Frame, Thread, is_runtime
+from padbpy.model.stack import Frame, Thread
+from padbpy.runtimes import is_runtime
 
 _EVALUATOR = "_PyEval_EvalFrameDefault"
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*\w?(\.so[.\d]*)?")

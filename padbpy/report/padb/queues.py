@@ -9,8 +9,8 @@ from functools import lru_cache
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.ranges import spans, unfold
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import is_runtime
 from padbpy.report import queues
+from padbpy.runtimes import is_runtime
 
 _MOST_MEMBERS = 64  # a line for each member, on each member, grows as the square of the job
 _OPERATIONS = {

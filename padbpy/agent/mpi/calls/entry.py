@@ -13,10 +13,9 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.code import code_of
 from padbpy.agent.mpi.calls.signatures import SIGNATURES, Function, function_of
 from padbpy.agent.stacks.unwind import Step
-from padbpy.model.stack import Frame, is_runtime
+from padbpy.model.stack import Frame
+from padbpy.runtimes import is_parallel, is_runtime
 
-# The library, its bindings, and what it may reach by a tail call.
-_MPI = re.compile(r"lib(p?mpi|open_mpi|mpich|mpifort|mpichfort|mpicxx|open-pal)([-_.].*)|mca_.*")
 _BINDING = re.compile(r"fort|mpif|usempi|cxx")
 _INITS = ("MPI_Init", "MPI_Init_thread")  # a static link takes only the one that is called
 _MOST_LAYERS = 4  # of bindings, above the C function
@@ -52,7 +51,7 @@ def name_in(frames: Sequence[Frame]) -> str | None:
     """The function by the frames' names, which a tail call defeats."""
     outermost = None
     for frame in frames:
-        if _MPI.fullmatch(frame.library or ""):
+        if is_parallel(frame.library):
             function = function_of(frame.function or "")
             if function or not _BINDING.search(frame.library or ""):
                 outermost = function.name if function else ""
@@ -132,7 +131,7 @@ def _linked_statically(target: Target, steps: Sequence[Step]) -> list[Entry]:
 
 @cache
 def _is_mpi(image: Image | None) -> bool:
-    return bool(image and _MPI.fullmatch(image.name))
+    return bool(image and is_parallel(image.name))
 
 
 @cache

@@ -24,7 +24,7 @@ from padbpy.agent.mpi.polling.callees import Callee, Program, program_of
 from padbpy.agent.mpi.polling.loops import Loop
 from padbpy.agent.mpi.polling.polls import POLLS, Busy
 from padbpy.agent.stacks.unwind import Step
-from padbpy.model.stack import is_runtime
+from padbpy.runtimes import is_runtime
 
 Node = TypeVar("Node", bound=Hashable)
 

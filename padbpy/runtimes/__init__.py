@@ -1,0 +1,77 @@
+"""How each library is recognised, and what kind each operation is.
+
+A library is named by its file, without the folder. An operation has its standard name.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from padbpy.model.stack import Frame
+from padbpy.runtimes.kinds import Operation
+from padbpy.runtimes.mpi import MPI
+
+RUNTIMES = (MPI,)
+
+# The C library, language runtimes, transports and process managers. The first kind may add only a
+# version or a wheel's hash, since librt_model.so is a program's own.
+_SYSTEM = (
+    r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|gfortran|gomp|i?omp5?|event(_core|_pthreads|_extra)?"
+    r"|fabric)(-(\d|[0-9a-f]{8})[\w.-]*)?\.so[.\d]*"
+    r"|(ld|lib(pmix?2?|prrte|uc[mpst]|psm2|ibverbs|hwloc|mca))([-_][\w.-]*)?\.so[.\d]*"
+    r"|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
+)
+_GPU = r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)[-.].*"
+
+
+@cache
+def operation(name: str) -> Operation:
+    """What kind of operation a function is. One that no runtime knows is local."""
+    for runtime in RUNTIMES:
+        if prefix := re.match(runtime.prefix, name):
+            short = name[prefix.end() :]
+            kinds = (kind for kind, names in runtime.kinds.items() if re.fullmatch(names, short))
+            traits = {
+                trait: True for trait, names in runtime.traits.items() if re.fullmatch(names, short)
+            }
+            return Operation(next(kinds, "local"), **traits)
+    return Operation()
+
+
+@cache
+def entry_name(function: str | None) -> str | None:
+    """The standard name of a frame's function, if a program calls a runtime by it."""
+    matches = (re.fullmatch(runtime.entry, function or "") for runtime in RUNTIMES)
+    return next((match[1] for match in matches if match), None)
+
+
+@cache
+def is_parallel(library: str | None) -> bool:
+    """Whether a library holds a parallel runtime's own code."""
+    return any(re.match(f"{r.libraries}|{r.components}", library or "") for r in RUNTIMES)
+
+
+@cache
+def is_transport(library: str | None) -> bool:
+    return any(re.match(runtime.transports, library or "") for runtime in RUNTIMES)
+
+
+@cache
+def is_runtime(library: str | None) -> bool:
+    """Whether a library is the system's, a language's or a parallel runtime's."""
+    return bool(re.fullmatch(_SYSTEM, library or "")) or is_parallel(library)
+
+
+@cache
+def is_gpu(library: str | None) -> bool:
+    return bool(re.fullmatch(_GPU, library or ""))
+
+
+def is_c_library(library: str | None) -> bool:
+    return (library or "").startswith(("libc.", "libc-", "libpthread"))
+
+
+def is_own_code(frame: Frame) -> bool:
+    """Whether a frame has source, and is the program's rather than a runtime's."""
+    return frame.line is not None and not is_runtime(frame.library)
