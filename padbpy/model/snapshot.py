@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from padbpy.model.activity import Activity, Progress
@@ -10,7 +11,7 @@ from padbpy.model.compact import compact
 from padbpy.model.job import Job
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.stack import Thread
+from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Code, Label, Name
 
 if TYPE_CHECKING:  # every agent imports this module, and should start quickly
@@ -101,6 +102,20 @@ class Excerpt:
     lines: tuple[Code, ...]
 
 
+class RankGroup:
+    """Ranks whose threads have the same stacks, are in the same functions and do the same.
+
+    Their pids, queues and calls' arguments may differ. A group can be a dictionary's key.
+    """
+
+    __slots__ = ("first", "numbers", "stacks")
+
+    def __init__(self, first: Rank, stacks: list[int]) -> None:
+        self.first = first  # the example
+        self.numbers: list[int] = []
+        self.stacks = stacks  # for each thread, an index into `Snapshot.stacks`
+
+
 @dataclass(frozen=True)
 class Snapshot:
     job: Job
@@ -124,5 +139,37 @@ class Snapshot:
 
     def numbers(self) -> list[int]:
         """The ranks that were asked for, whether they were seen or are missing."""
-        absent = {rank for one in self.missing for rank in one.ranks or ()}
+        absent = {rank for missing in self.missing for rank in missing.ranks or ()}
         return sorted(absent.union(rank.rank for rank in self.ranks))
+
+    @property
+    def groups(self) -> list[RankGroup]:
+        """Like ranks, in the order of their first. Work that is done per group scales."""
+        return self._grouped[0]
+
+    @property
+    def stacks(self) -> list[tuple[Frame, ...] | None]:
+        """Each distinct value of `Thread.frames`, in the order in which the ranks have them."""
+        return self._grouped[1]
+
+    @cached_property
+    def group_of(self) -> dict[int, RankGroup]:
+        return {number: group for group in self.groups for number in group.numbers}
+
+    @cached_property
+    def _grouped(self) -> tuple[list[RankGroup], list[tuple[Frame, ...] | None]]:
+        # Collecting and loading make equal stacks one object, which is far quicker to compare.
+        groups: dict[tuple[object, ...], RankGroup] = {}
+        stacks: dict[int, tuple[int, tuple[Frame, ...] | None]] = {}
+        for rank in self.ranks:
+            threads, activity = rank.threads or (), rank.activity
+            key = (
+                rank.mpi_call and rank.mpi_call.name,
+                activity and (activity.doing, activity.detail, activity.thread),
+                *[(id(t.frames), t.incomplete, t.mpi_call and t.mpi_call.name) for t in threads],
+            )
+            if (group := groups.get(key)) is None:
+                own = [stacks.setdefault(id(t.frames), (len(stacks), t.frames))[0] for t in threads]
+                group = groups[key] = RankGroup(rank, own)
+            group.numbers.append(rank.rank)
+        return list(groups.values()), [frames for _, frames in stacks.values()]
