@@ -24,7 +24,8 @@ from padbpy.launch.transports import TRANSPORTS
 from padbpy.model.queues import MpiCall
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack, unpack
-from padbpy.protocol.requests import Alike, Greeting, Inspect, RankQueues, Variables
+from padbpy.protocol.requests import Greeting, Inspect, RankQueues, StackGroup
+from padbpy.protocol.source import Variables
 from padbpy.rmgr import Job, Marks
 from padbpy_plugins.mpirun import Mpirun
 
@@ -61,12 +62,12 @@ def _node(answers, node, size, each):
     pids = range(5000, 5000 + 4 * each, 4)
     (here,) = (one for one in survey.launches if one.in_job)
     found = next(one for one in survey.found if one.launch == here.launch.id)
-    shapes = itertools.cycle([one.shapes for one in inspection.alike for _ in one.pids])
+    shapes = itertools.cycle([one.stacks for one in inspection.groups for _ in one.pids])
     groups = {}
     for pid, shape in zip(pids, shapes):
         groups.setdefault(shape, []).append(pid)
     alike = tuple(
-        Alike(shape, tuple(some), tuple(pid + n for pid in some for n in range(len(shape))))
+        StackGroup(shape, tuple(some), tuple(pid + n for pid in some for n in range(len(shape))))
         for shape, some in groups.items()
     )
     sample = inspection.queues[0].queues
@@ -74,7 +75,7 @@ def _node(answers, node, size, each):
     (call, *_) = inspection.calls
     calls = tuple(replace(call, peer=(rank + 1) % size) for rank in ranks)
     callers = tuple(number for index, pid in enumerate(pids) for number in (pid, pid, index))
-    inspection = replace(inspection, alike=alike, queues=queues, calls=calls, callers=callers)
+    inspection = replace(inspection, groups=alike, queues=queues, calls=calls, callers=callers)
     named = tuple(number for pid in pids for number in (pid, pid, 0))
     watched = answers["Revisit"]
     deep = answers["Deepen"].ranks[0]
@@ -90,7 +91,7 @@ def _node(answers, node, size, each):
         "Inspect": replace(inspection, queues=(), calls=(MpiCall.named(call.name),), callers=named),
         "Inspect+queues": inspection,
         "Observe": answers["Observe"],
-        "Revisit": replace(watched, alike=(replace(watched.alike[0], pids=tuple(pids)),)),
+        "Revisit": replace(watched, groups=(replace(watched.groups[0], pids=tuple(pids)),)),
         "Deepen": Variables((deep,) if node == 0 else ()),
     }
 

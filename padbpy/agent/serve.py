@@ -14,50 +14,44 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from padbpy.agent.linux import children, limits, secrets
+from padbpy.agent.linux import children, limits
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.probes import describe
-from padbpy.agent.ranks.survey import Chosen, survey
+from padbpy.agent.ranks import secrets
+from padbpy.agent.ranks.node import LocalRank
+from padbpy.agent.ranks.survey import survey
 from padbpy.model.job import Marks
 from padbpy.model.ranges import spans
 from padbpy.privacy.masking import masked
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack, unpack
-from padbpy.protocol.requests import (
-    Activities,
+from padbpy.protocol.probes import (
     Capabilities,
     CheckNode,
     Describe,
     Execute,
-    Find,
-    Greeting,
-    Inspect,
-    Inspection,
-    Observe,
-    Observed,
-    Options,
     Ping,
     Probes,
-    ReadVariables,
-    Revisit,
     Signal,
     Signalled,
-    Survey,
-    Variables,
-    machine_id,
 )
+from padbpy.protocol.progress import Activities, Observe, Observed, Revisit
+from padbpy.protocol.requests import Find, Greeting, Inspect, Inspection, Options, Survey
+from padbpy.protocol.source import ReadVariables, Variables
 
 if TYPE_CHECKING:
     from padbpy.agent.inspect.inspector import Inspector
     from padbpy.agent.progress.watch import Watch
     from padbpy.agent.usage.meter import Meter
-    from padbpy.protocol.followups import NodeVitals, Quote, Quoted, TakeVitals
-    from padbpy.protocol.reports import ListCommands, Measure, Measured, NodeCommands
+    from padbpy.protocol.progress import NodeCounters, ReadCounters
+    from padbpy.protocol.source import ReadSource, SourceLines
+    from padbpy.protocol.whole_job import ListCommands, Measure, Measured, NodeCommands
 
 
 class Node:
     _options: Options
     _marks: Marks
-    _chosen: list[Chosen]
+    _chosen: list[LocalRank]
     _members: list[int]  # the pids of all the job's processes
     _inspector: Inspector | None = None
     _inspected = False  # since the latest `Find`
@@ -101,11 +95,11 @@ class Node:
         alike = watch.revisit(deadline) if watch else ()
         return Activities(alike, *traces.of_job(self._members, self._marks, deadline))
 
-    def vitals(self, request: TakeVitals, deadline: float) -> NodeVitals:
-        from padbpy.protocol.followups import NodeVitals
+    def vitals(self, request: ReadCounters, deadline: float) -> NodeCounters:
+        from padbpy.protocol.progress import NodeCounters
 
         if not (self._inspector and self._inspected):
-            return NodeVitals()
+            return NodeCounters()
         return self._inspector.vitals(self._chosen, deadline)
 
     def deepen(self, request: ReadVariables, deadline: float) -> Variables:
@@ -114,11 +108,13 @@ class Node:
             return Variables()
         return self._inspector.deepen(pids, request.budget, deadline)
 
-    def quote(self, request: Quote, deadline: float) -> Quoted:
-        from padbpy.protocol.followups import Quoted
+    def quote(self, request: ReadSource, deadline: float) -> SourceLines:
+        from padbpy.protocol.source import SourceLines
 
         files = request.files.get(machine_id(), ())
-        return self._inspector.quote(files, deadline) if files and self._inspector else Quoted()
+        return (
+            self._inspector.quote(files, deadline) if files and self._inspector else SourceLines()
+        )
 
     def signal(self, request: Signal, deadline: float) -> Signalled:
         started = {one.process.pid: one.process.stat.started for one in self._chosen}
@@ -148,7 +144,7 @@ class Node:
         self._meter = self._meter or Meter()
         return self._meter.measure(request, self._marks, self._members, self._chosen, deadline)
 
-    def _among(self, ranks: dict[str, str]) -> list[Chosen]:
+    def _among(self, ranks: dict[str, str]) -> list[LocalRank]:
         wanted = {launch: spans(text) for launch, text in ranks.items()}
         return [
             one
@@ -208,20 +204,20 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
 
 def _rare_operation(node: Node, name: str) -> tuple[type, Any]:
     """One whose types would only slow every agent's start."""
-    if name == "Quote":  # root's agent is the owner by now, and can import only what it preloaded
-        from padbpy.protocol.followups import Quote
+    if name == "ReadSource":
+        from padbpy.protocol.source import ReadSource
 
-        return Quote, node.quote
-    if name == "TakeVitals":
-        from padbpy.protocol.followups import TakeVitals
+        return ReadSource, node.quote
+    if name == "ReadCounters":
+        from padbpy.protocol.progress import ReadCounters
 
-        return TakeVitals, node.vitals
-    if name == "Polled":
+        return ReadCounters, node.vitals
+    if name == "PolledLimits":
         from padbpy.agent.linux import limits
-        from padbpy.protocol.memory import Polled
+        from padbpy.protocol.memory import PolledLimits
 
-        return Polled, limits.answer
-    from padbpy.protocol.reports import ListCommands, Measure
+        return PolledLimits, limits.answer
+    from padbpy.protocol.whole_job import ListCommands, Measure
 
     return {"ListCommands": (ListCommands, node.commands), "Measure": (Measure, node.measure)}[name]
 

@@ -13,7 +13,7 @@ from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
 from padbpy.features import processes
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.protocol.requests import Execute, Ping
+from padbpy.protocol.probes import Execute, Ping
 from padbpy.report import collectives, full
 from padbpy.report.padb import queues, stacks
 from padbpy.report.padb.layout import Layout, lay_out

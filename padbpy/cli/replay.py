@@ -24,7 +24,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.privacy.gate import released
 from padbpy.protocol.codec import encode
-from padbpy.protocol.requests import Describe
+from padbpy.protocol.probes import Describe
 from padbpy.store.files import AGAIN
 from padbpy.store.narrow import only_fields, only_parts, only_ranks
 from padbpy.text import terminal, words

@@ -14,7 +14,10 @@ from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.snapshot import Missing, Note, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.codec import Malformed
-from padbpy.protocol.requests import Activities, Failure, Inspection, Probes, Signalled, Variables
+from padbpy.protocol.probes import Probes, Signalled
+from padbpy.protocol.progress import Activities
+from padbpy.protocol.requests import Failure, Inspection
+from padbpy.protocol.source import Variables
 
 
 class NodeFacts(NamedTuple):
@@ -37,12 +40,12 @@ def facts_of(
         calls = [inspection.calls[index] for index in inspection.callers[2::3]]
         call_of = dict(zip(callers, calls)).get
         shapes = []
-        for shape in inspection.shapes:
+        for shape in inspection.stacks:
             frames = tuple(inspection.frames[index] for index in shape.frames or ())
             shared = stacks.setdefault(frames, frames) if frames else None
             shapes.append((shared, shape.state, shape.wait, shape.incomplete))
-        for alike in inspection.alike:
-            own, tids = [shapes[index] for index in alike.shapes], iter(alike.tids)
+        for alike in inspection.groups:
+            own, tids = [shapes[index] for index in alike.stacks], iter(alike.tids)
             for pid in alike.pids:
                 threads[pid] = tuple(
                     [Thread(tid := next(tids), *shape, call_of(tid)) for shape in own]
@@ -54,7 +57,7 @@ def facts_of(
         {one.pid: one.queues for one in inspection.queues},
         {pid: failure for failure in inspection.failures for pid in failure.pids},
         dict(zip(pids[::-1], calls[::-1])),  # so that each process's first stands
-        {pid: one.activity for one in (watched.alike if watched else ()) for pid in one.pids},
+        {pid: one.activity for one in (watched.groups if watched else ()) for pid in one.pids},
     )
 
 

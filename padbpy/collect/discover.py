@@ -10,13 +10,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy import hostlist
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.collect.roster import Roster, rosters
 from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import changes_user, wrapper_for
 from padbpy.launch.transports import is_local
 from padbpy.model.snapshot import Note
-from padbpy.protocol.requests import Find, Options, Survey, machine_id
+from padbpy.protocol.requests import Find, Options, Survey
 from padbpy.rmgr import Job, Marks, Settings
 
 _MOST_GROUPS = 3  # to try on one node, where the user has jobs under several

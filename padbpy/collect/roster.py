@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from padbpy.launch import bootstrap
 from padbpy.model.snapshot import Launch, Missing, Sighting
-from padbpy.protocol.requests import Found, LaunchHere, Survey
+from padbpy.protocol.requests import FoundRanks, LocalLaunch, Survey
 
 _UNREACHED = (
     "run padbpy --check JOBID to try each way in; the settings launch-mode, connect-timeout and "
@@ -20,13 +20,13 @@ _UNREACHED = (
 class Seat(NamedTuple):
     host: str
     pid: int
-    found: Found
+    found: FoundRanks
 
 
 @dataclass
 class Roster:
     launch: Launch
-    nodes: dict[str, LaunchHere] = field(default_factory=dict)
+    nodes: dict[str, LocalLaunch] = field(default_factory=dict)
     seats: dict[int, Seat] = field(default_factory=dict)  # by rank
     absent: dict[int, Missing] = field(default_factory=dict)  # by rank: seen to have no program
     clashes: list[Missing] = field(default_factory=list)

@@ -17,20 +17,15 @@ from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note, Part, Rank, Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.codec import Malformed
-from padbpy.protocol.followups import Mention, Quote, Quoted, SourceFile
-from padbpy.protocol.requests import (
-    Activities,
-    Describe,
-    Execute,
-    Inspect,
-    Inspection,
-    Observe,
-    Observed,
-    Ping,
-    Probes,
+from padbpy.protocol.probes import Describe, Execute, Ping, Probes
+from padbpy.protocol.progress import Activities, Observe, Observed, Revisit
+from padbpy.protocol.requests import Inspect, Inspection, Survey
+from padbpy.protocol.source import (
+    LibraryLines,
+    ReadSource,
     ReadVariables,
-    Revisit,
-    Survey,
+    SourceFile,
+    SourceLines,
     Variables,
 )
 from padbpy.rmgr import Settings
@@ -88,12 +83,14 @@ def quoted(fleet: Fleet, snapshots: list[Snapshot], timeout: float) -> list[Snap
             lines[path][library].append(line)
     files = defaultdict(list)
     for path, rank in askers.items():
-        mentions = tuple(Mention(library, tuple(some)) for library, some in lines[path].items())
+        mentions = tuple(
+            LibraryLines(library, tuple(some)) for library, some in lines[path].items()
+        )
         files[fleet.machines[rank.host]].append(SourceFile(path, rank.pid, mentions))
     if not files:
         return snapshots
-    request = Quote({machine: tuple(some) for machine, some in files.items()})
-    answers = fleet.ask(request, Quoted, min(_SECONDS, timeout))
+    request = ReadSource({machine: tuple(some) for machine, some in files.items()})
+    answers = fleet.ask(request, SourceLines, min(_SECONDS, timeout))
     found = {one for answer in answers.values() for one in answer.excerpts}
     excerpts = sorted(found, key=lambda one: (one.path, one.first_line))
     paths = [{path for path, _, _ in some} for some in places]

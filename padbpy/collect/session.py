@@ -16,12 +16,13 @@ from padbpy.collect.rounds import Parts, look
 from padbpy.errors import PadbError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.protocol.requests import Inspect, Inspection, Signal, Signalled
+from padbpy.protocol.probes import Signal, Signalled
+from padbpy.protocol.requests import Inspect, Inspection
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 if TYPE_CHECKING:
     from padbpy.collect.whole_job import WholeJob
-    from padbpy.protocol.followups import Vitals
+    from padbpy.protocol.progress import RankCounters
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
@@ -104,11 +105,11 @@ class Session:
         request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
         return self._fleet.ask(request, Signalled)
 
-    def vitals(self, ranks: Iterable[Rank]) -> dict[int, Vitals]:
+    def vitals(self, ranks: Iterable[Rank]) -> dict[int, RankCounters]:
         """By rank, for those of the latest look that could be read."""
-        from padbpy.protocol.followups import NodeVitals, TakeVitals
+        from padbpy.protocol.progress import NodeCounters, ReadCounters
 
-        answers = self._fleet.ask(TakeVitals(), NodeVitals)
+        answers = self._fleet.ask(ReadCounters(), NodeCounters)
         found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
         return {r.rank: found[r.host, r.pid] for r in ranks if (r.host, r.pid) in found}
 

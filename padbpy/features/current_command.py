@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.collect import discover
 from padbpy.collect.roster import troubles
 from padbpy.launch.fleet import Fleet
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.snapshot import Missing, Note, Snapshot
 from padbpy.model.text import MASKED, REDACTED
-from padbpy.protocol.reports import ListCommands, NodeCommands, Shell
-from padbpy.protocol.requests import machine_id
+from padbpy.protocol.whole_job import ListCommands, NodeCommands, Shell
 from padbpy.report import overview
 from padbpy.rmgr import Job, Settings
 from padbpy.text import words

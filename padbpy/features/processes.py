@@ -12,7 +12,7 @@ from padbpy.config.settings import Settings
 from padbpy.model.probes import Fields, Output, Probed
 from padbpy.model.snapshot import Note, Part, Rank, Snapshot
 from padbpy.protocol.codec import encode
-from padbpy.protocol.requests import Describe
+from padbpy.protocol.probes import Describe
 from padbpy.text import words
 
 _USAGE = {"pcpu", "pucpu", "pscpu"}

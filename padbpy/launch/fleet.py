@@ -90,9 +90,12 @@ class Fleet:
             self.entered = wrapper.group if wrapper else self.entered
             self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
         if known := rules.polled.keys() & self.machines.keys():
-            from padbpy.protocol.memory import Polled
+            from padbpy.protocol.memory import PolledLimits
 
-            self.ask(Polled({self.machines[host]: rules.polled[host] for host in known}), Polled)
+            self.ask(
+                PolledLimits({self.machines[host]: rules.polled[host] for host in known}),
+                PolledLimits,
+            )
 
     def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
         """Where memory is tight, first try the modes that the job is not charged for."""

@@ -16,7 +16,7 @@ class PolledLimit:
 
 
 @dataclass(frozen=True)
-class Polled:
+class PolledLimits:
     """A request to keep within these. The answer has the one that counts the agent, if any does."""
 
     limits: dict[Label, PolledLimit]  # by machine

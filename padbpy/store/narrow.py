@@ -13,7 +13,7 @@ from typing import Any, Callable
 from padbpy.model.probes import Fields
 from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Missing, Part, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.protocol.requests import Describe
+from padbpy.protocol.probes import Describe
 
 VARIABLES = ("params", "locals")
 # The fields that only some modes fill, with the parts that each belongs to.

@@ -21,11 +21,11 @@ from padbpy.launch.link import body_of
 from padbpy.model.probes import Probed
 from padbpy.model.stack import Frame
 from padbpy.page.document import render
-from padbpy.protocol import requests
+from padbpy.protocol import progress, requests, source
 from padbpy.protocol.codec import Malformed, pack
 from padbpy.protocol.framing import Reassembler, lines, sender_of
-from padbpy.protocol.reports import Measured, NodeCommands
-from padbpy.protocol.requests import Probes
+from padbpy.protocol.probes import Probes
+from padbpy.protocol.whole_job import Measured, NodeCommands
 from padbpy.store import reader
 from tests.support import ROOT
 
@@ -40,8 +40,8 @@ ANSWERS = (
         requests.Greeting,
         requests.Survey,
         requests.Inspection,
-        requests.Activities,
-        requests.Variables,
+        progress.Activities,
+        source.Variables,
     ),
     *(Probes, NodeCommands, Measured),
 )

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from padbpy.cli.check.checks import equipment
-from padbpy.protocol.requests import Capabilities
+from padbpy.protocol.probes import Capabilities
 from tests.command import padbpy
 from tests.jobs import build, running
 

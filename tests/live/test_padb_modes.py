@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from padbpy.agent.linux import procfs
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.probes import describe
-from padbpy.protocol.requests import Describe, Signal, machine_id
+from padbpy.protocol.probes import Describe, Signal
 from tests.command import PADBPY, Result, only_rank, padbpy, padbpy_argv
 from tests.jobs import OPEN_MPI, build, mpi_job, require_root, running
 from tests.live.background import background

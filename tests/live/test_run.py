@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from padbpy.agent.linux import procfs
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.probes import describe
-from padbpy.protocol.requests import Signal, machine_id
+from padbpy.protocol.probes import Signal
 from tests.command import padbpy, padbpy_argv
 from tests.hangs.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
 from tests.jobs import MPICH, OPEN_MPI, build, running

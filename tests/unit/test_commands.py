@@ -20,7 +20,7 @@ from padbpy.features.current_command import look, reconciled
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Job
 from padbpy.model.snapshot import Snapshot
-from padbpy.protocol.reports import NodeCommands
+from padbpy.protocol.whole_job import NodeCommands
 
 JOB = Job("7", "slurm", "running", "ada", ("v5",))
 

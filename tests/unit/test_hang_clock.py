@@ -6,12 +6,12 @@ import pytest
 
 from padbpy.cli.run.clock import HangClock, period, relaxed
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.protocol.followups import Effort, Vitals
+from padbpy.protocol.progress import RankCounters, ThreadCounters
 from padbpy_plugins.slurm.srun import own_step
 
 CYCLE = Diagnosis("hung", (0, 1), permanent=True)
 PIPE = Diagnosis("hung", (0, 1))
-QUIET = Vitals(7, 100, 1, 1, (Effort(7, 5.0, 3),))
+QUIET = RankCounters(7, 100, 1, 1, (ThreadCounters(7, 5.0, 3),))
 
 
 def after(diagnoses, kill="auto", clock=None, start=0, vitals=lambda now: {0: QUIET}):
@@ -73,9 +73,9 @@ def test_a_hang_beside_work_is_only_reported(kill):
         ({"characters": 101}, "read or written"),
         ({"messages": 2}, "exchanged"),
         ({"frames": 2}, "worked"),
-        ({"efforts": (Effort(7, 5.1, 3),)}, "worked"),
-        ({"efforts": (Effort(7, 5.1, 3, in_mpi=True),)}, "worked"),
-        ({"efforts": (*QUIET.efforts, Effort(8, 0, 0))}, "started"),
+        ({"efforts": (ThreadCounters(7, 5.1, 3),)}, "worked"),
+        ({"efforts": (ThreadCounters(7, 5.1, 3, in_mpi=True),)}, "worked"),
+        ({"efforts": (*QUIET.efforts, ThreadCounters(8, 0, 0))}, "started"),
     ],
 )
 def test_one_change_between_two_checks_starts_the_guard_again(change, objection):
@@ -94,7 +94,7 @@ def test_one_change_between_two_checks_starts_the_guard_again(change, objection)
         None,
         replace(QUIET, messages=None),
         replace(QUIET, sleeping=True),
-        replace(QUIET, efforts=(Effort(7, 5.0, 3, running=True),)),
+        replace(QUIET, efforts=(ThreadCounters(7, 5.0, 3, running=True),)),
     ],
     ids=["unread", "uncounted", "sleeping", "starved"],
 )
@@ -104,7 +104,10 @@ def test_what_the_guard_cannot_see_is_not_quiet(unsure):
 
 @pytest.mark.parametrize(
     "effort",
-    [lambda now: Effort(7, now, 3, in_mpi=True), lambda now: Effort(7, now / 20, now * 1000)],
+    [
+        lambda now: ThreadCounters(7, now, 3, in_mpi=True),
+        lambda now: ThreadCounters(7, now / 20, now * 1000),
+    ],
     ids=["spinning", "dozing"],
 )
 def test_waiting_takes_processor_time_too(effort):

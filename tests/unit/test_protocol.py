@@ -12,7 +12,7 @@ from padbpy.model.ranges import fold, spans, unfold
 from padbpy.model.stack import Frame, Wait
 from padbpy.protocol import framing
 from padbpy.protocol.codec import Malformed, encode, pack, unpack
-from padbpy.protocol.requests import Inspection, RankQueues, Shape, Survey
+from padbpy.protocol.requests import Inspection, RankQueues, Survey, ThreadStack
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
@@ -23,7 +23,7 @@ SENDER = "0123456789ab"
 MESSAGES = (Message("world", "any", 7, None), Message(None, 3, "any", 8, 1))
 INSPECTION = Inspection(
     frames=(Frame("main", "a.c", 3, "a.out", inlined=True),),
-    shapes=(Shape((0,), "S", Wait("read")), Shape(None)),
+    stacks=(ThreadStack((0,), "S", Wait("read")), ThreadStack(None)),
     queues=(RankQueues(5, Queues(None, MESSAGES, (), None, totals={"sends": 9})),),
 )
 

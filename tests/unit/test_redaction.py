@@ -25,10 +25,10 @@ from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS
 from padbpy.privacy.gate import NOTE, released
 from padbpy.privacy.rewrite import rewritten
-from padbpy.protocol import codec, requests
-from padbpy.protocol.followups import Quoted
-from padbpy.protocol.reports import Measured, NodeCommands
-from padbpy.protocol.requests import Capabilities, Probes
+from padbpy.protocol import codec, progress, requests, source
+from padbpy.protocol.probes import Capabilities, Probes
+from padbpy.protocol.source import SourceLines
+from padbpy.protocol.whole_job import Measured, NodeCommands
 from padbpy.store import narrow, reader, writer
 from tests import page_samples
 from tests.support import ROOT
@@ -54,7 +54,7 @@ FORMATTED = {
     ),
 }
 WANTS = {mode: modes.chosen(parse([flag_of(mode)]), Settings()).wants for mode in modes.MODES}
-ANSWERS = (requests.Survey, requests.Inspection, requests.Activities, requests.Variables)
+ANSWERS = (requests.Survey, requests.Inspection, progress.Activities, source.Variables)
 OUTPUTS = (
     Saved,
     Core,
@@ -64,7 +64,7 @@ OUTPUTS = (
     Probes,
     NodeCommands,
     Measured,
-    Quoted,
+    SourceLines,
     Capabilities,
 )
 

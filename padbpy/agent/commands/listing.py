@@ -13,12 +13,13 @@ from typing import Callable, NamedTuple
 from padbpy.agent.commands import facts
 from padbpy.agent.commands.script import JobHere, by_age, is_daemon, is_ours, spooled
 from padbpy.agent.commands.syntax import Simple, parse
-from padbpy.agent.linux import procfs, secrets, timeout
+from padbpy.agent.linux import procfs, timeout
+from padbpy.agent.linux.procfs import machine_id
+from padbpy.agent.ranks import secrets
 from padbpy.agent.ranks.processes import Process, scan
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Marks
-from padbpy.protocol.reports import ListCommands, NodeCommands, Shell
-from padbpy.protocol.requests import machine_id
+from padbpy.protocol.whole_job import ListCommands, NodeCommands, Shell
 
 # These start no program. csh's are last.
 _BUILTIN = re.compile(

@@ -9,11 +9,11 @@ import struct
 from collections.abc import Iterable
 
 from padbpy.agent.commands import facts
-from padbpy.agent.linux import secrets
+from padbpy.agent.linux.procfs import machine_id
+from padbpy.agent.ranks import secrets
 from padbpy.agent.ranks.processes import Process, is_agent, sort_out
 from padbpy.model.job import Marks
-from padbpy.protocol.reports import ListCommands
-from padbpy.protocol.requests import machine_id
+from padbpy.protocol.whole_job import ListCommands
 
 # A record's size, and where it has the session id. The second is with --enable-maxint-jobids.
 _LAYOUTS = ((1136, 1064), (1140, 1068))

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
-from padbpy.agent.linux import procfs, secrets
+from padbpy.agent.linux import procfs
+from padbpy.agent.ranks import secrets
 from padbpy.agent.stacks.naming import SIGNAL_FRAME
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.stack import Frame, Variable

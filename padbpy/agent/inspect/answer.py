@@ -11,13 +11,13 @@ from padbpy.agent.linux import permissions, timeout
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Frame, Thread
-from padbpy.protocol.requests import Alike, Failure, Inspection, RankQueues, Shape
+from padbpy.protocol.requests import Failure, Inspection, RankQueues, StackGroup, ThreadStack
 
 
 class InspectionBuilder:
     def __init__(self) -> None:
         self._frames: dict[Frame, int] = {}
-        self._shapes: dict[Shape, int] = {}
+        self._shapes: dict[ThreadStack, int] = {}
         self._alike: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
         self._queues: list[RankQueues] = []
         self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
@@ -33,7 +33,7 @@ class InspectionBuilder:
             frames = tuple(
                 self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
             )
-            shape = Shape(frames or None, thread.state, thread.wait, thread.incomplete)
+            shape = ThreadStack(frames or None, thread.state, thread.wait, thread.incomplete)
             shapes.append(self._shapes.setdefault(shape, len(self._shapes)))
             tids.append(thread.tid)
         self._alike[tuple(shapes)][pid] = tids
@@ -56,7 +56,9 @@ class InspectionBuilder:
             tuple(self._frames),
             tuple(self._shapes),
             tuple(
-                Alike(shapes, tuple(tids), tuple(tid for some in tids.values() for tid in some))
+                StackGroup(
+                    shapes, tuple(tids), tuple(tid for some in tids.values() for tid in some)
+                )
                 for shapes, tids in self._alike.items()
             ),
             tuple(self._queues),

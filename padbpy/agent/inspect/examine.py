@@ -118,7 +118,7 @@ def _only_copied(walk: Walk) -> Walk:
 
 
 @dataclass
-class InspectedRank:
+class InspectedRanks:
     namer: Namer
     unwinder: Unwinder | None
     holder: Holder

@@ -21,7 +21,7 @@ from padbpy.agent.inspect import answer
 from padbpy.agent.inspect.answer import InspectionBuilder
 from padbpy.agent.inspect.examine import (
     Examination,
-    InspectedRank,
+    InspectedRanks,
     Reading,
     confirm,
     examine,
@@ -29,20 +29,22 @@ from padbpy.agent.inspect.examine import (
 )
 from padbpy.agent.linux import limits, procfs, timeout
 from padbpy.agent.mpi.calls import finder
+from padbpy.agent.ranks.node import LocalRank
 from padbpy.agent.ranks.processes import Roles
-from padbpy.agent.ranks.survey import Chosen
 from padbpy.agent.stacks import libdw, python
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Thread
-from padbpy.protocol.requests import Inspect, Inspection, Options, Variables
+from padbpy.protocol.requests import Inspect, Inspection, Options
+from padbpy.protocol.source import Variables
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
     from padbpy.agent.progress.watch import Watch
-    from padbpy.protocol.followups import NodeVitals, Quoted, SourceFile
+    from padbpy.protocol.progress import NodeCounters
+    from padbpy.protocol.source import SourceFile, SourceLines
 
 Result = TypeVar("Result")
 
@@ -64,11 +66,11 @@ class Inspector:
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
         history = History(lambda: list(self._taken.targets))
-        self._taken: InspectedRank = InspectedRank(
+        self._taken: InspectedRanks = InspectedRanks(
             Namer(handles), unwinder, partial(hold, history=history)
         )
 
-    def inspect(self, chosen: list[Chosen], request: Inspect, deadline: float) -> Inspection:
+    def inspect(self, chosen: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
         tally = InspectionBuilder()
         if SENT:
             from padbpy.agent.probes import capabilities
@@ -120,7 +122,7 @@ class Inspector:
 
         return variables.variables(self._taken, self._options, pids, budget, deadline)
 
-    def quote(self, files: Iterable[SourceFile], deadline: float) -> Quoted:
+    def quote(self, files: Iterable[SourceFile], deadline: float) -> SourceLines:
         from padbpy.agent.inspect import sources
 
         return sources.quote(self._taken, self._handles, files, deadline)
@@ -130,7 +132,7 @@ class Inspector:
 
         return Watch(self._taken, self._queue_readers())
 
-    def vitals(self, chosen: list[Chosen], deadline: float) -> NodeVitals:
+    def vitals(self, chosen: list[LocalRank], deadline: float) -> NodeCounters:
         from padbpy.agent.progress import vitals
 
         roles = Roles(self._options.scripts, self._options.launchers)
@@ -147,7 +149,7 @@ class Inspector:
             [pid for pid, answer in found.items() if answer is True]
         )
 
-    def _open(self, chosen: Chosen) -> Target:
+    def _open(self, chosen: LocalRank) -> Target:
         process = chosen.process
         target = self._taken.targets.get(process.pid)
         if target:

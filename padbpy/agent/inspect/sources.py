@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from ctypes import byref, c_uint64
 
 from padbpy.agent.capture.images import Image
-from padbpy.agent.inspect.examine import InspectedRank
+from padbpy.agent.inspect.examine import InspectedRanks
 from padbpy.agent.linux import files, timeout
 from padbpy.agent.stacks.libdw import Handle, Handles, string
 from padbpy.model.snapshot import LINES_AROUND, Excerpt
-from padbpy.protocol.followups import Quoted, SourceFile
+from padbpy.protocol.source import SourceFile, SourceLines
 
 _LONGEST_LINE = 200
 _MOST_BYTES = 4 << 20
@@ -22,15 +22,15 @@ _COMP_DIR = 0x1B
 
 
 def quote(
-    taken: InspectedRank, handles: Handles, files: Iterable[SourceFile], deadline: float
-) -> Quoted:
+    taken: InspectedRanks, handles: Handles, files: Iterable[SourceFile], deadline: float
+) -> SourceLines:
     outcomes = timeout.each(
         lambda file: _of_file(taken, handles, file),
         files,
         patience=_PATIENCE_SECONDS,
         deadline=deadline,
     )
-    return Quoted(tuple(one for some in outcomes if isinstance(some, list) for one in some))
+    return SourceLines(tuple(one for some in outcomes if isinstance(some, list) for one in some))
 
 
 def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
@@ -51,10 +51,10 @@ def _text(line: bytes) -> str:
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
-def _of_file(taken: InspectedRank, handles: Handles, file: SourceFile) -> list[Excerpt]:
+def _of_file(taken: InspectedRanks, handles: Handles, file: SourceFile) -> list[Excerpt]:
     built, paths = math.inf, set()
     numbers: set[int] = set()
-    for mention in file.mentions:
+    for mention in file.libraries:
         if mention.library is None:
             paths.add(file.path)
         elif images := _images(taken, mention.library):
@@ -71,7 +71,7 @@ def _of_file(taken: InspectedRank, handles: Handles, file: SourceFile) -> list[E
     return cut(file.path, data, numbers) if data else []
 
 
-def _images(taken: InspectedRank, name: str) -> set[Image]:
+def _images(taken: InspectedRanks, name: str) -> set[Image]:
     pattern = f"/{re.escape(name)}( \\(deleted\\))?$"
     targets = taken.targets.values()
     steps = (step for seen in taken.seen.values() for walk in seen.walks for step in walk.steps)
@@ -80,7 +80,7 @@ def _images(taken: InspectedRank, name: str) -> set[Image]:
 
 
 def _as_compiled(
-    taken: InspectedRank, handles: Handles, images: set[Image], path: str
+    taken: InspectedRanks, handles: Handles, images: set[Image], path: str
 ) -> Iterator[str]:
     """A relative path is from where the compiler ran. The job's folder may have a namesake."""
     if path.startswith("/"):

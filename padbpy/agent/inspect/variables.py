@@ -9,16 +9,17 @@ from padbpy.agent.gdb import ranks
 from padbpy.agent.gdb.sessions import allowance
 from padbpy.agent.inspect import answer
 from padbpy.agent.inspect.answer import InspectionBuilder
-from padbpy.agent.inspect.examine import Examination, InspectedRank, examine
+from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
 from padbpy.agent.linux import timeout
 from padbpy.agent.mpi.calls import finder
 from padbpy.model.snapshot import Note
 from padbpy.model.stack import Thread
-from padbpy.protocol.requests import Options, RankThreads, Variables
+from padbpy.protocol.requests import Options
+from padbpy.protocol.source import RankThreads, Variables
 
 
 def variables(
-    taken: InspectedRank, options: Options, pids: Iterable[int], budget: float, deadline: float
+    taken: InspectedRanks, options: Options, pids: Iterable[int], budget: float, deadline: float
 ) -> Variables:
     allowed = allowance(options.gdb, options.path)
     if isinstance(allowed, Note):
@@ -53,7 +54,7 @@ def variables(
 
 
 def _from_registers(
-    taken: InspectedRank, pid: int, threads: Sequence[Thread]
+    taken: InspectedRanks, pid: int, threads: Sequence[Thread]
 ) -> tuple[Examination, set[int]] | None:
     """Another look, which stops the sleepers whose unknown values may lie in their registers.
 
@@ -81,7 +82,7 @@ def _places(seen: Examination) -> dict[int, list[int]]:
 
 
 def stacks(
-    taken: InspectedRank,
+    taken: InspectedRanks,
     options: Options,
     tally: InspectionBuilder,
     pids: list[int],

@@ -15,8 +15,8 @@ from typing import Callable
 
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.cgroups import Hierarchies
-from padbpy.protocol.memory import Polled, PolledLimit
-from padbpy.protocol.requests import machine_id
+from padbpy.agent.linux.procfs import machine_id
+from padbpy.protocol.memory import PolledLimit, PolledLimits
 
 MB = 1 << 20
 RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
@@ -148,9 +148,9 @@ def _room(folder: str, files: tuple[str, str, str]) -> int:
 _LISTING_SECONDS = 0.5  # listing all of /proc costs far more than reading a few sizes
 
 
-def answer(request: Polled, deadline: float) -> Polled:
+def answer(request: PolledLimits, deadline: float) -> PolledLimits:
     limit = request.limits.get(machine_id())
-    return Polled({machine_id(): limit} if limit and heed(limit) else {})
+    return PolledLimits({machine_id(): limit} if limit and heed(limit) else {})
 
 
 def heed(limit: PolledLimit) -> bool:

@@ -195,3 +195,12 @@ def _parse(line: bytes) -> Mapping:
     return Mapping(
         int(start, 16), int(end, 16), permissions, int(offset, 16), file, path, path != label
     )
+
+
+def machine_id() -> str:
+    """The same for two processes just when a pid means the same to both."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return os.uname().nodename

@@ -17,7 +17,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions
 from padbpy.agent.stacks import libdw
 from padbpy.model.snapshot import Note
-from padbpy.protocol.requests import Capabilities, CheckNode
+from padbpy.protocol.probes import Capabilities, CheckNode
 
 _PACKAGES = {
     "pygdbmi": "variables",

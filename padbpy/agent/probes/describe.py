@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable
 
 from padbpy.agent.linux import procfs, timeout
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.model.probes import Fields, Probed
-from padbpy.protocol.requests import Describe, Ping, Probes, Signal, Signalled, machine_id
+from padbpy.protocol.probes import Describe, Ping, Probes, Signal, Signalled
 
 _PATIENCE_SECONDS = 3
 # rt_ptiority is how padb spells it.

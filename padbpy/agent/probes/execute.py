@@ -15,9 +15,10 @@ from typing import Any
 
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.probes.describe import lives
-from padbpy.agent.ranks.survey import Chosen
+from padbpy.agent.ranks.node import LocalRank
 from padbpy.model.probes import Output, Probed
-from padbpy.protocol.requests import AGENT_VARIABLE, Execute, Probes
+from padbpy.protocol.probes import Execute, Probes
+from padbpy.protocol.requests import AGENT_VARIABLE
 
 _MOST_BYTES = 256 << 10  # for each rank
 _AT_ONCE = 8
@@ -30,13 +31,13 @@ exec /bin/sh -c "$1" sh 3<&-
 """
 
 
-def execute(request: Execute, chosen: list[Chosen], path: str, deadline: float) -> Probes:
+def execute(request: Execute, chosen: list[LocalRank], path: str, deadline: float) -> Probes:
     """`path` is the PATH where padbpy runs."""
     end = min(deadline, time.monotonic() + request.seconds)
     _stop_being_root(chosen)
     environ = {**os.environ, "PATH": f"{path}:{os.environ.get('PATH', os.defpath)}"}
 
-    def run(one: Chosen) -> Probed:
+    def run(one: LocalRank) -> Probed:
         pid = one.process.pid
         if not lives(pid, one.process.stat.started):
             return Probed(pid, gone=True)
@@ -66,7 +67,7 @@ def _uid(status: Mapping[str, str]) -> int:
     return int(status["Uid"].split()[0])
 
 
-def _stop_being_root(chosen: list[Chosen]) -> None:
+def _stop_being_root(chosen: list[LocalRank]) -> None:
     for one in chosen if os.geteuid() == 0 else ():
         try:
             status = procfs.status(one.process.pid)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
-from padbpy.agent.inspect.examine import InspectedRank, examine
+from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.mpi.polling import loops
 from padbpy.agent.mpi.readers import QueueReaders
@@ -18,7 +18,7 @@ from padbpy.agent.progress import threads
 from padbpy.agent.progress.threads import ThreadSample, glimpses, runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.ranks.processes import Process, Roles, is_padbpy
-from padbpy.protocol.followups import Effort, NodeVitals, Vitals
+from padbpy.protocol.progress import NodeCounters, RankCounters, ThreadCounters
 
 _PATIENCE = 5.0
 # A loop that only polls is caught in MPI at one look in this many, at the least.
@@ -28,12 +28,12 @@ _BETWEEN_LOOKS = 0.001
 
 
 def take(
-    taken: InspectedRank,
+    taken: InspectedRanks,
     readers: QueueReaders,
     ranks: Iterable[Process],
     roles: Roles,
     deadline: float,
-) -> NodeVitals:
+) -> NodeCounters:
     processes = {one.pid: one for one in ranks if one.pid in taken.seen}
 
     def read_signals(_: None) -> TrafficMonitor:
@@ -43,7 +43,7 @@ def take(
 
     (signals,) = timeout.each(read_signals, [None], patience=2 * _PATIENCE, deadline=deadline)
     if isinstance(signals, Exception):
-        return NodeVitals()
+        return NodeCounters()
     totals = signals.totals
     found = timeout.by_key(
         lambda pid: _vitals(taken, processes[pid], roles, totals(pid)),
@@ -51,10 +51,12 @@ def take(
         deadline,
         _PATIENCE,
     )
-    return NodeVitals(tuple(one for one in found.values() if isinstance(one, Vitals)))
+    return NodeCounters(tuple(one for one in found.values() if isinstance(one, RankCounters)))
 
 
-def _vitals(taken: InspectedRank, rank: Process, roles: Roles, messages: object | None) -> Vitals:
+def _vitals(
+    taken: InspectedRanks, rank: Process, roles: Roles, messages: object | None
+) -> RankCounters:
     of_libraries = {one.tid for one in taken.threads[rank.pid][1:] if not runs_program(one)}
     in_mpi, running, latest = _whereabouts(taken, rank.pid, of_libraries)
     of_libraries |= _at_barriers(latest, rank.pid)
@@ -65,7 +67,7 @@ def _vitals(taken: InspectedRank, rank: Process, roles: Roles, messages: object 
         if tid not in of_libraries
     }
     efforts = [
-        Effort(tid, meter.seconds, meter.wakes, tid in in_mpi, tid in running)
+        ThreadCounters(tid, meter.seconds, meter.wakes, tid in in_mpi, tid in running)
         for tid, meter in meters.items()
     ]
     main, look = meters.get(rank.pid), latest.get(rank.pid)
@@ -81,7 +83,7 @@ def _vitals(taken: InspectedRank, rank: Process, roles: Roles, messages: object 
     # A loop that polls counts its turns, and is caught at different places.
     frames = sorted((tid, one.place, one.data) for tid, one in in_mpi.items() if not one.polling)
     checksum = None if messages is None else _checksum(messages)
-    return Vitals(
+    return RankCounters(
         rank.pid,
         characters,
         checksum,
@@ -100,7 +102,7 @@ class _Whereabouts(NamedTuple):
     latest: dict[int, ThreadSample]
 
 
-def _whereabouts(taken: InspectedRank, pid: int, skipped: set[int]) -> _Whereabouts:
+def _whereabouts(taken: InspectedRanks, pid: int, skipped: set[int]) -> _Whereabouts:
     target, in_mpi = taken.targets[pid], {}
     running, hits = set(procfs.threads(pid)) - skipped, Counter[int]()
     for looks in range(1, _MOST_LOOKS + 1):
@@ -124,7 +126,7 @@ def _at_barriers(latest: dict[int, ThreadSample], pid: int) -> set[int]:
     return {tid for tid, one in latest.items() if one.at_barrier} - {pid}
 
 
-def _only_polls(taken: InspectedRank, pid: int, tid: int, look: ThreadSample) -> bool:
+def _only_polls(taken: InspectedRanks, pid: int, tid: int, look: ThreadSample) -> bool:
     """Looks alone cannot tell: a thread that yields in its polls is nearly always caught there."""
     target = taken.targets[pid]
     frames = next((one.frames or () for one in taken.threads[pid] if one.tid == tid), ())

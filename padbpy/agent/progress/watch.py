@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
-from padbpy.agent.inspect.examine import InspectedRank, examine
+from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.linux import timeout
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.progress import judge, partners, threads
@@ -14,7 +14,7 @@ from padbpy.agent.progress.threads import ThreadHistory, glimpses, runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.progress.wakers import Wakers
 from padbpy.model.activity import Activity, Motion
-from padbpy.protocol.requests import ActingAlike
+from padbpy.protocol.progress import ActivityGroup
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
@@ -22,7 +22,7 @@ _BETWEEN_LOOKS = 0.003
 
 
 class Watch:
-    def __init__(self, taken: InspectedRank, readers: QueueReaders) -> None:
+    def __init__(self, taken: InspectedRanks, readers: QueueReaders) -> None:
         self._taken = taken
         self._readers = readers
         self._targets = {pid: taken.targets[pid] for pid in taken.threads}
@@ -36,7 +36,7 @@ class Watch:
         patience = seconds + _LONGEST_OVERTIME + 2 * _PATIENCE
         timeout.each(self._observe, [seconds], patience=patience, deadline=deadline)
 
-    def revisit(self, deadline: float) -> tuple[ActingAlike, ...]:
+    def revisit(self, deadline: float) -> tuple[ActivityGroup, ...]:
         signals, records = self._signals, self._records
         if signals is None:
             return ()
@@ -55,7 +55,7 @@ class Watch:
             if isinstance(outcome, Exception):
                 outcome = Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
             alike[outcome].append(pid)
-        return tuple(ActingAlike(one, tuple(pids)) for one, pids in alike.items())
+        return tuple(ActivityGroup(one, tuple(pids)) for one, pids in alike.items())
 
     def _observe(self, seconds: float) -> None:
         signals = TrafficMonitor(self._targets, self._readers.sequence)

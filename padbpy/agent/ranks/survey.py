@@ -2,116 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
 
-from padbpy.agent.linux import permissions, procfs, secrets
+from padbpy.agent.linux import permissions
+from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.ranks import placement as ranks_placement
+from padbpy.agent.ranks import secrets
+from padbpy.agent.ranks.choice import Choice, choose
+from padbpy.agent.ranks.node import LocalRank
 from padbpy.agent.ranks.placement import Placement, callers, of_launchers, place, reaches
-from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, is_python_worker, scan, sort_out
+from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, scan, sort_out
 from padbpy.model.snapshot import Launch
-from padbpy.protocol.requests import Find, Found, LaunchHere, Refusal, Remains, Survey, machine_id
-
-
-class Choice(NamedTuple):
-    process: Process
-    because: str
-
-
-def choose(group: list[Process], roles: Roles) -> Choice | None:
-    """`group` has parents before their children. None if only wrappers and helpers are left."""
-    members = set(group)
-    living = [process for process in group if not _excluded(process, members, roles)]
-    candidates = [process for process in living if process.environ is not None]
-    closed = [p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))]
-    process = _mpi_program(candidates, roles)
-    if process:
-        evidence = "has started MPI" if process.mpi_started else "has an MPI library loaded"
-    elif any(roles.launcher(member) for member in group):
-        return None
-    elif closed:
-        process, evidence = closed[0], "cannot be read, but is no wrapper or helper"
-    else:
-        process = next((p for p in candidates if _may_be_program(p, members, roles)), None)
-        evidence = "is no wrapper or helper"
-    if not process:
-        return None
-    skipped = [
-        f"{other.name} ({_why_not(other, process, roles)})" for other in group if other != process
-    ]
-    passed_over = f"; passed over {', '.join(dict.fromkeys(skipped))}" if skipped else ""
-    return Choice(process, f"{process.name} {evidence}{passed_over}")
-
-
-def _excluded(process: Process, members: set[Process], roles: Roles) -> bool:
-    if process.dead or is_padbpy(process) or roles.launcher(process):
-        return True
-    if any(roles.launcher(above) for above in process.ancestors() if above in members):
-        return True
-    # A child forked by the program maps all that the program does, and may outlive it.
-    parent = process.parent
-    return process.mpi and process.stat.forked and (parent not in members or parent.mpi_started)
-
-
-def _mpi_program(candidates: list[Process], roles: Roles) -> Process | None:
-    # LD_PRELOAD, or an import, loads the library into wrappers too. They never start MPI.
-    started = [process for process in candidates if process.mpi_started]
-    if started:
-        return next((process for process in started if not roles.script(process)), started[0])
-    linked = [p for p in candidates if p.mpi and not (roles.wrapper(p) or roles.helper(p))]
-    for process in linked:
-        if not (_waits_for_child(process) and any(p in linked for p in process.descendants())):
-            return process
-    return None
-
-
-def _may_be_program(process: Process, members: set[Process], roles: Roles) -> bool:
-    if roles.wrapper(process):
-        return False
-    if roles.helper(process):
-        return process.parent not in members and len(members) == 1  # `srun sleep 60`
-    # PyTorch's ranks have children of their own, and wait on sockets and pipes.
-    if b"/libtorch" in (process.maps or b"") and "TORCHELASTIC_RUN_ID" in (process.environ or ()):
-        return True
-    inner = [
-        below
-        for below in process.descendants()
-        if below in members and not (below.dead or below.stat.forked)
-        if not (roles.wrapper(below) or roles.helper(below) or is_python_worker(below))
-    ]
-    return not (inner and _waits_for_child(process))
-
-
-def _waits_for_child(process: Process) -> bool:
-    with contextlib.suppress(OSError):
-        return b"wait" in (channel := procfs.read(f"/proc/{process.pid}/wchan")) and (
-            b"futex" not in channel
-        )
-    return False
-
-
-def _why_not(other: Process, chosen: Process, roles: Roles) -> str:
-    if roles.script(other):
-        return "listed in scripts"
-    if other in chosen.ancestors():
-        return "a wrapper"
-    return "its child" if chosen in other.ancestors() else "a helper"
-
+from padbpy.protocol.requests import (
+    ExitedRank,
+    Find,
+    FoundRanks,
+    LocalLaunch,
+    Survey,
+    UnreadableProcesses,
+)
 
 _MOST_PROGRAMS = 8
 
 
-class Chosen(NamedTuple):
-    launch: str
-    rank: int
-    process: Process
-    because: str
-
-
-def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[int]]:
+def survey(request: Find, deadline: float) -> tuple[Survey, list[LocalRank], list[int]]:
     """The answer, the ranks in it, and the pids of all the job's processes."""
     roles = Roles(request.options.scripts, request.options.launchers)
     processes = scan(request.uid, deadline)
@@ -143,11 +59,11 @@ def survey(request: Find, deadline: float) -> tuple[Survey, list[Chosen], list[i
         if choice := choose(group, roles):
             if placement in hosting and not choice.process.mpi_started:
                 continue  # it started the real ranks
-            chosen.append(Chosen(launch, rank, choice.process, _because(placement, choice)))
+            chosen.append(LocalRank(launch, rank, choice.process, _because(placement, choice)))
         elif placement in hosting or any(map(roles.launcher, group)) or all(map(is_padbpy, group)):
             continue
         else:
-            remains.append(Remains(launch, rank, tuple(p.sighting() for p in group)))
+            remains.append(ExitedRank(launch, rank, tuple(p.sighting() for p in group)))
         here[launch].append(placement)
 
     launches = tuple(_describe(placements, verdicts, roles) for placements in here.values())
@@ -189,7 +105,7 @@ def _under_daemon(process: Process, roles: Roles) -> bool:
     return bool(parent and parent.owned and roles.launcher(parent))
 
 
-def _complete(launches: tuple[LaunchHere, ...], chosen: list[Chosen]) -> bool:
+def _complete(launches: tuple[LocalLaunch, ...], chosen: list[LocalRank]) -> bool:
     """Whether all the job's ranks are here, and its launchers have started no others."""
     own = [here.launch for here in launches if here.in_job]
     return len(own) == 1 and own[0].size == sum(one.launch == own[0].id for one in chosen)
@@ -201,10 +117,10 @@ def _because(placement: Placement, choice: Choice) -> str:
 
 def _describe(
     placements: list[Placement], verdicts: dict[Process, bool], roles: Roles
-) -> LaunchHere:
+) -> LocalLaunch:
     first = placements[0]
     daemon = next(filter(roles.launcher, first.root.ancestors()), None)
-    return LaunchHere(
+    return LocalLaunch(
         launch=first.launch,
         in_job=any(verdicts.get(placement.root) for placement in placements),
         origins=first.origins,
@@ -233,28 +149,30 @@ def _singletons(loose: list[Process], roles: Roles, *, serial: bool) -> list[Cho
     return choices
 
 
-def _alone(choices: list[Choice]) -> tuple[tuple[LaunchHere, ...], list[Chosen]]:
+def _alone(choices: list[Choice]) -> tuple[tuple[LocalLaunch, ...], list[LocalRank]]:
     """Make each process rank 0 of a launch of its own."""
     host = os.uname().nodename
-    chosen = [Chosen(f"{host}/{choice.process.pid}", 0, *choice) for choice in choices]
+    chosen = [LocalRank(f"{host}/{choice.process.pid}", 0, *choice) for choice in choices]
     launches = (Launch(one.launch, "none", 1) for one in chosen)
-    return tuple(LaunchHere(launch, True, (), 1, None, ()) for launch in launches), chosen
+    return tuple(LocalLaunch(launch, True, (), 1, None, ()) for launch in launches), chosen
 
 
-def _fold(chosen: list[Chosen]) -> tuple[Found, ...]:
-    alike: dict[Found, list[Chosen]] = defaultdict(list)
+def _fold(chosen: list[LocalRank]) -> tuple[FoundRanks, ...]:
+    alike: dict[FoundRanks, list[LocalRank]] = defaultdict(list)
     for one in chosen:
         process = one.process
         program = process.exe and " ".join(filter(None, (process.exe, process.script)))
         state, mpi = process.stat.state, process.mpi
-        alike[Found(one.launch, (), (), program, process.exe, state, one.because, mpi)].append(one)
+        alike[FoundRanks(one.launch, (), (), program, process.exe, state, one.because, mpi)].append(
+            one
+        )
     return tuple(
         replace(found, ranks=tuple(o.rank for o in ones), pids=tuple(o.process.pid for o in ones))
         for found, ones in alike.items()
     )
 
 
-def _refusals(members: list[Process]) -> tuple[Refusal, ...]:
+def _refusals(members: list[Process]) -> tuple[UnreadableProcesses, ...]:
     refused: dict[tuple[str, str], list[Process]] = defaultdict(list)
     for process in members:
         if process.stalled:
@@ -262,6 +180,6 @@ def _refusals(members: list[Process]) -> tuple[Refusal, ...]:
         elif process.environ is None and not process.dead and not process.name.startswith("sshd"):
             refused[permissions.explain(process.pid)].append(process)
     return tuple(
-        Refusal(reason, remedy, tuple(process.sighting() for process in processes))
+        UnreadableProcesses(reason, remedy, tuple(process.sighting() for process in processes))
         for (reason, remedy), processes in refused.items()
     )

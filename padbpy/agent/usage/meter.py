@@ -7,13 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from padbpy.agent.linux.cgroups import Hierarchies
-from padbpy.agent.ranks.survey import Chosen
+from padbpy.agent.ranks.node import LocalRank
 from padbpy.agent.usage import cgroups, processes
 from padbpy.agent.usage.cgroups import Place
 from padbpy.agent.usage.processes import TICKS, Resident, Sample, padbpy_pids
 from padbpy.model.job import Marks
 from padbpy.model.usage import NodeUsage, ProcessUsage, Source
-from padbpy.protocol.reports import Measure, Measured
+from padbpy.protocol.whole_job import Measure, Measured
 
 _SHORTEST_SECONDS = 0.25  # /proc counts in hundredths of a second
 _MOST_BUSY, _MOST_LARGE = 6, 2
@@ -42,7 +42,7 @@ class Meter:
         request: Measure,
         marks: Marks,
         members: Sequence[int],
-        chosen: Sequence[Chosen],
+        chosen: Sequence[LocalRank],
         deadline: float,
     ) -> Measured:
         # Ranks that ssh started may have no sign of the job but their launch.

@@ -19,7 +19,7 @@ from padbpy.launch.fleet import Fleet
 from padbpy.launch.transports import is_local
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Label, Name
-from padbpy.protocol.requests import Capabilities, CheckNode
+from padbpy.protocol.probes import Capabilities, CheckNode
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.text import words
 

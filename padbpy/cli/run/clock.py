@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.protocol.followups import Effort, Vitals
+from padbpy.protocol.progress import RankCounters, ThreadCounters
 
 # What a thread may use without having worked. Waking from a sleep costs something, and so does
 # being looked at.
@@ -25,12 +25,14 @@ class Guard:
 
     def interrupt(self) -> None:
         """Nothing is known of some time."""
-        self._ranks: Mapping[int, Vitals | None] | None = None
+        self._ranks: Mapping[int, RankCounters | None] | None = None
         self.quiet_since: float | None = None
         self._dozing = False
         self.objection = "its counters have not been watched for the whole hang-timeout"
 
-    def record(self, ranks: Mapping[int, Vitals | None], outside: str | None, now: float) -> None:
+    def record(
+        self, ranks: Mapping[int, RankCounters | None], outside: str | None, now: float
+    ) -> None:
         """`ranks` has each that may be alive. `outside` is what the command's other parts did."""
         before, self._ranks = self._ranks, ranks
         if before is None:
@@ -50,7 +52,7 @@ class Guard:
 
 
 def _sign_of_life(
-    before: Mapping[int, Vitals | None], after: Mapping[int, Vitals | None]
+    before: Mapping[int, RankCounters | None], after: Mapping[int, RankCounters | None]
 ) -> str | None:
     if not after or before.keys() != after.keys():
         return "its ranks have changed"
@@ -60,7 +62,7 @@ def _sign_of_life(
     return None
 
 
-def _change(then: Vitals | None, now: Vitals | None) -> str | None:
+def _change(then: RankCounters | None, now: RankCounters | None) -> str | None:
     if then is None or now is None:
         return "could not be read, and may be at work"
     if now.characters != then.characters:
@@ -77,14 +79,14 @@ def _change(then: Vitals | None, now: Vitals | None) -> str | None:
     return "has exchanged messages" if now.messages != then.messages else None
 
 
-def _in_one_sleep(then: Vitals | None, now: Vitals | None) -> bool:
+def _in_one_sleep(then: RankCounters | None, now: RankCounters | None) -> bool:
     """A handler may return after a sleep. Only one that is seen to sleep again is taken to stay."""
     if not (then and now and now.sleeping_in_handler):
         return False
     return len({one.wakes for one in then.efforts + now.efforts if one.tid == now.pid}) == 1
 
 
-def _worked(then: Effort, now: Effort) -> bool:
+def _worked(then: ThreadCounters, now: ThreadCounters) -> bool:
     if then.in_mpi and now.in_mpi:
         return False
     allowance = _SECONDS_A_CHECK + (now.wakes - then.wakes) * _SECONDS_A_WAKE

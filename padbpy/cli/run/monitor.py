@@ -26,7 +26,7 @@ from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Snapshot
-from padbpy.protocol.followups import Vitals
+from padbpy.protocol.progress import RankCounters
 from padbpy.report import document, full
 from padbpy.store import files
 from padbpy.text import terminal, words
@@ -151,7 +151,7 @@ class Monitor:
                 one.clock.guard.record(vitals, outside, now)
         return [one for one, _ in found]
 
-    def _examine(self, sighted: Sighted) -> tuple[_Seen, dict[int, Vitals | None] | None]:
+    def _examine(self, sighted: Sighted) -> tuple[_Seen, dict[int, RankCounters | None] | None]:
         """With the ranks' counters if it may come to ending them: a healthy job pays for none."""
         from padbpy.verdict.rules import diagnose
 
@@ -215,7 +215,7 @@ def _key(sighted: Sighted) -> object:
     return sighted.launcher, sighted.snapshot.launch
 
 
-def _vitals(sighted: Sighted) -> dict[int, Vitals | None]:
+def _vitals(sighted: Sighted) -> dict[int, RankCounters | None]:
     """For every rank that is not known to have gone."""
     snapshot = sighted.snapshot
     read = sighted.session.vitals(snapshot.ranks)

@@ -23,7 +23,7 @@ from padbpy.model.usage import (
     Share,
     Usage,
 )
-from padbpy.protocol.reports import Measure, Measured
+from padbpy.protocol.whole_job import Measure, Measured
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _HISTORY = 12  # refreshes

@@ -1,46 +1,51 @@
-"""The requests that may follow an inspection: source lines, and the counters of `--run`."""
+"""The requests that tell whether the inspected ranks are getting anywhere."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from padbpy.model.snapshot import Excerpt
+from padbpy.model.activity import Activity
+from padbpy.model.text import ErrorLine
 
 
 @dataclass(frozen=True)
-class Mention:
-    """The lines of a file that the frames of one executable or library are at."""
+class Observe:
+    """Watch the ranks that `Inspect` took, holding none. Answered by `Observed`."""
 
-    library: str | None  # None for Python's frames
-    lines: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    path: str  # as the frames have it
-    pid: int  # of a rank that has such a frame
-    mentions: tuple[Mention, ...]
+    seconds: float
 
 
 @dataclass(frozen=True)
-class Quote:
-    """Read source files as ranks that `Inspect` took see them. Answered by `Quoted`."""
-
-    files: dict[str, tuple[SourceFile, ...]]  # by machine, the most wanted first
+class Observed:
+    pass
 
 
 @dataclass(frozen=True)
-class Quoted:
-    excerpts: tuple[Excerpt, ...] = ()
+class Revisit:
+    """Once every node has finished `Observe`, look at the ranks again. Answered by `Activities`."""
 
 
 @dataclass(frozen=True)
-class TakeVitals:
+class ActivityGroup:
+    activity: Activity
+    pids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Activities:
+    groups: tuple[ActivityGroup, ...] = ()
+    output_age: int | None = None
+    exception: ErrorLine | None = None
+    oom_kills: int = 0
+
+
+@dataclass(frozen=True)
+class ReadCounters:
     """Read the counters of the ranks that `Inspect` took. Answered by `NodeVitals`."""
 
 
 @dataclass(frozen=True)
-class Effort:
+class ThreadCounters:
     """One thread of a rank's program, or of a process that the rank started."""
 
     tid: int
@@ -51,16 +56,16 @@ class Effort:
 
 
 @dataclass(frozen=True)
-class Vitals:
+class RankCounters:
     pid: int
     characters: int  # read and written, with what its children and wrappers did
     messages: int | None  # a checksum of all counts of them; None if some would not be counted
     frames: int  # a checksum of the program's frames, in the threads that wait in MPI
-    efforts: tuple[Effort, ...]
+    efforts: tuple[ThreadCounters, ...]
     sleeping: bool = False  # for a set time, outside MPI, after which it will go on
     sleeping_in_handler: bool = False  # which it may do over and over, having crashed
 
 
 @dataclass(frozen=True)
-class NodeVitals:
-    ranks: tuple[Vitals, ...] = ()  # without those that could not be read
+class NodeCounters:
+    ranks: tuple[RankCounters, ...] = ()  # without those that could not be read

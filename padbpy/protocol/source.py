@@ -1,0 +1,55 @@
+"""The requests that add source lines and variables to the stacks of an inspection."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from padbpy.model.snapshot import Excerpt, Note
+from padbpy.model.stack import Thread
+
+
+@dataclass(frozen=True)
+class LibraryLines:
+    """The lines of a file that the frames of one executable or library are at."""
+
+    library: str | None  # None for Python's frames
+    lines: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: str  # as the frames have it
+    pid: int  # of a rank that has such a frame
+    libraries: tuple[LibraryLines, ...]
+
+
+@dataclass(frozen=True)
+class ReadSource:
+    """Read source files as ranks that `Inspect` took see them. Answered by `Quoted`."""
+
+    files: dict[str, tuple[SourceFile, ...]]  # by machine, the most wanted first
+
+
+@dataclass(frozen=True)
+class SourceLines:
+    excerpts: tuple[Excerpt, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReadVariables:
+    """Add parameters and locals to stacks that `Inspect` took. Answered by `Depth`."""
+
+    pids: dict[str, tuple[int, ...]]  # by machine, the most wanted first
+    budget: float  # seconds
+
+
+@dataclass(frozen=True)
+class RankThreads:
+    pid: int
+    threads: tuple[Thread, ...]
+
+
+@dataclass(frozen=True)
+class Variables:
+    ranks: tuple[RankThreads, ...] = ()
+    notes: tuple[Note, ...] = ()
