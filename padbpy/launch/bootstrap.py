@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import binascii
 import io
 import os
+import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from pathlib import Path
 
 import padbpy
 from padbpy.agent.linux import limits
@@ -64,6 +67,7 @@ def gate(host_variable: str | None) -> str:
 
 _PACKAGE = os.path.dirname(os.path.abspath(padbpy.__file__))
 _SCRIPT = os.path.join(_PACKAGE, "agent", "__main__.py")
+_IMPORT = r"^ *(?:(?:from|import) padbpy\.(\w+)|from padbpy import (\([^)]*|.*))"
 _PYTHONS = " ".join(["python3", *(f"python3.{minor}" for minor in range(15, 8, -1))])
 _NEW_ENOUGH = "import sys; sys.exit(sys.version_info < (3, 9))"
 _ABSENT = "it cannot see the installation of padbpy, and has no Python 3.9 or later on PATH"
@@ -111,25 +115,35 @@ def shell_command(wrapper: Wrapper | None) -> str:
 
 @cache
 def code_line() -> bytes:
-    """The agent, for a node that has asked for it."""
-    import base64
+    """The agent, as a zip archive on one line, for a node that has asked for it."""
     import zipfile
 
-    import pygdbmi
+    import pygdbmi  # the one dependency that is small
 
-    parts = ("agent", "model", "privacy", "protocol", "runtimes")
-    folders = {os.path.join(_PACKAGE, part): f"padbpy/{part}" for part in parts}
-    folders[os.path.dirname(pygdbmi.__file__)] = "pygdbmi"  # the one dependency that is small
+    gdbmi = Path(pygdbmi.__file__).parent
+    files = {path: Path("padbpy", path.relative_to(_PACKAGE)) for path in _agent_files()}
+    files.update({path: path.relative_to(gdbmi.parent) for path in _files_of(gdbmi)})
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        archive.write(os.path.join(_PACKAGE, "__init__.py"), "padbpy/__init__.py")
-        for top, name in folders.items():
-            for folder, _, files in os.walk(top):
-                for path in (
-                    os.path.join(folder, f) for f in files if f.endswith((".py", ".json"))
-                ):
-                    archive.write(path, os.path.join(name, os.path.relpath(path, top)))
-    return b"code " + base64.b64encode(buffer.getvalue()) + b"\n"
+        for path, name in files.items():
+            archive.write(path, name)
+    return b"code " + binascii.b2a_base64(buffer.getvalue())
+
+
+def _agent_files() -> Iterator[Path]:
+    """The agent's package, and each of padbpy's packages or modules that it comes to import."""
+    names = ["__init__", "agent"]
+    for name in names:  # which grows
+        for path in _files_of(Path(_PACKAGE, name)):
+            yield path
+            for imported in re.findall(_IMPORT, path.read_text("utf-8"), re.MULTILINE):
+                names += sorted(set(re.findall(r"\w+", "".join(imported))) - set(names))
+
+
+def _files_of(module: Path) -> list[Path]:
+    """The code and data of a package or a module, given its path with no suffix."""
+    paths = sorted(module.rglob("*")) if module.is_dir() else [module.with_suffix(".py")]
+    return [path for path in paths if path.suffix in (".py", ".json") and path.is_file()]
 
 
 def _installed() -> list[str]:
