@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from argparse import SUPPRESS, Action, ArgumentParser
 from collections.abc import Iterable, Iterator
 
@@ -10,6 +9,7 @@ from padbpy import __version__
 from padbpy.config.load import SITE_FILE
 from padbpy.config.settings import Settings, describe_settings
 from padbpy.text import terminal
+from padbpy.text.layout import wrap
 from padbpy.text.words import sentence
 
 EXAMPLES = (
@@ -67,27 +67,28 @@ def usages(parser: ArgumentParser) -> list[str]:
 def text(parser: ArgumentParser) -> str:
     width = terminal.width()
     lines = [f"{'' if n else 'usage:':6} {line}" for n, line in enumerate(usages(parser))]
-    lines += ["", *textwrap.wrap(parser.description or "", width), "", "examples:"]
-    lines += _table([(f"{parser.prog} {words}", why) for words, why in EXAMPLES], 41, width)
+    lines += ["", *wrap(parser.description or "", width, split_hyphens=True), "", "examples:"]
+    lines += _terms([(f"{parser.prog} {words}", why) for words, why in EXAMPLES], 41, width)
     for title, actions in groups(parser):
         rows = [
             (" ".join([", ".join(one.option_strings), *operands_of(one)]).strip(), purpose(one))
             for one in actions
         ]
-        lines += ["", *textwrap.wrap(f"{title}:", width), *_table(rows, 26, width)]
-    lines += ["", "exit status:", *_table(list(STATUSES), 12, width)]
+        lines += ["", *wrap(f"{title}:", width, split_hyphens=True), *_terms(rows, 26, width)]
+    lines += ["", "exit status:", *_terms(list(STATUSES), 12, width)]
     lines += ["", "the manual, with the settings:", f"  {parser.prog} --man-page | man -l -", ""]
     return "\n".join(lines)
 
 
-def _table(rows: list[tuple[str, str]], column: int, width: int) -> Iterator[str]:
+def _terms(rows: list[tuple[str, str]], column: int, width: int) -> Iterator[str]:
     """The terms, which are there to be copied, are never broken."""
     column = column if width - column >= _LEAST_HELP else 6
     for term, meaning in rows:
-        lines = textwrap.wrap(meaning, width - column, break_on_hyphens=False)
-        fits = len(term) + 4 <= column
-        yield f"  {term:{column - 2}}{lines.pop(0)}" if fits else f"  {term}"
-        yield from (" " * column + line for line in lines)
+        start, margin = f"  {term:{column - 2}}", " " * column
+        if len(term) + 4 > column:
+            yield f"  {term}"
+            start = margin
+        yield from wrap(meaning, width, indent=start, hanging=margin)
 
 
 _ABOUT = (

@@ -20,6 +20,7 @@ from padbpy.protocol.whole_job import ListCommands, NodeCommands, Shell
 from padbpy.report import overview
 from padbpy.rmgr import Job, Settings
 from padbpy.text import words
+from padbpy.text.layout import cut
 from padbpy.text.terminal import Styled
 
 _PBS_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs", "/var/spool/PBS")
@@ -120,6 +121,7 @@ _TREE_ROWS = 16  # shared among the commands
 _MOST_TEXT_ROWS = 4
 _LONGEST_COMMAND = 2000
 _LONGEST_ROW = 120
+_MORE = "... (--json has it whole)"
 _ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
@@ -181,11 +183,7 @@ def _grouped(commands: Sequence[Command]) -> list[list[Command]]:
 
 def _title(process: Command | Descendant, longest: int) -> str:
     text = quoted(process.argv) if process.argv else f"{process.name} (its arguments are unknown)"
-    return _cut(text, longest)
-
-
-def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[:longest]}... (--json has it whole)"
+    return cut(text, longest, mark=_MORE)
 
 
 def _command(group: list[Command], before: Command | None, rows: int) -> Iterator[str]:
@@ -210,7 +208,8 @@ def _command(group: list[Command], before: Command | None, rows: int) -> Iterato
         yield f"  Script   {one.script or 'unknown'}, line {one.line}" + ":" * bool(one.line_text)
         text = one.line_text.split("\n") if one.line_text else []
         yield from (
-            f"             {_cut(row.strip(), _LONGEST_ROW)}" for row in text[:_MOST_TEXT_ROWS]
+            f"             {cut(row.strip(), _LONGEST_ROW, mark=_MORE)}"
+            for row in text[:_MOST_TEXT_ROWS]
         )
         yield from ["             ..."] if len(text) > _MOST_TEXT_ROWS else []
     elif one.script:

@@ -14,6 +14,7 @@ from padbpy.model.snapshot import Note, Part, Rank, Snapshot
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
 from padbpy.text import words
+from padbpy.text.layout import table
 
 _USAGE = {"pcpu", "pucpu", "pscpu"}
 _NUMBER = re.compile(r"(-?[0-9]{1,30}(?:\.[0-9]+)?)(?: kB)?")
@@ -104,14 +105,12 @@ def summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     if any(name == "fields" for name, _ in shown):
         yield " ".join(sorted({name for row in rows for name in row}))
         return
-    widths = [
-        max(len(heading), *(len(row.get(name, "??")) for row in rows)) for name, heading in shown
-    ]
-    join = settings.column_seperator.join
-    if settings.proc_show_header:
-        yield join(heading.ljust(width) for (_, heading), width in zip(shown, widths))
-    for row in _sorted(rows, settings)[: settings.nprocs_output or None]:
-        yield join(row.get(name, "??").rjust(width) for (name, _), width in zip(shown, widths))
+    cells = [[heading for _, heading in shown]]
+    cells += ([row.get(name, "??") for name, _ in shown] for row in _sorted(rows, settings))
+    gap, count = settings.column_seperator, len(shown)
+    heading, *lines = table(cells, ">" * count, align_first="<" * count, gap=gap, trim=False)
+    yield from [heading] if settings.proc_show_header else []
+    yield from lines[: settings.nprocs_output or None]
 
 
 def _row(rank: Rank) -> dict[str, str]:

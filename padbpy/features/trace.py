@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ipaddress
 import socket
-import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from padbpy.model.history import Event, Grid, History, Resources
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import ResourceManager
 from padbpy.text import words
+from padbpy.text.layout import cut, wrap
 from padbpy.text.terminal import Styled
 
 
@@ -109,13 +109,7 @@ def lines(history: History, width: int) -> Iterator[str]:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(
-        text,
-        max(min(width, 100), 20),
-        subsequent_indent="  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return wrap(text, max(min(width, 100), 20), hanging="  ", split_words=False)
 
 
 def _heading(history: History) -> str:
@@ -131,7 +125,7 @@ def _heading(history: History) -> str:
         parts += [] if "started" in kinds else ["never started"]
     elif job.state == "finished" and is_figure(elapsed):
         parts.append(f"after {clock(elapsed or 0)}")
-    name = f' "{_short(job.name)}"' if job.name else ""
+    name = f' "{cut(job.name, _LONGEST_TEXT)}"' if job.name else ""
     return f"Job {job.id}{name} ({job.rmgr}): {', '.join(parts)}"
 
 
@@ -199,7 +193,9 @@ def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
     chosen = sorted(sorted(range(len(events)), key=rank)[:_MOST_EVENTS])
     yield from [""] if events else []
     for event in (events[index] for index in chosen):
-        text = _short(event.text) + (f" on {_hosts(event.hosts)}" if event.hosts else "")
+        text = cut(event.text, _LONGEST_TEXT) + (
+            f" on {_hosts(event.hosts)}" if event.hosts else ""
+        )
         text += f" ({event.repeats:,} times)" if event.repeats > 1 else ""
         style = "dim" if event.kind in ("step", "other") else ""
         yield Styled((f"{event.time[:19].replace('T', ' ')}  {text}", style))
@@ -208,8 +204,4 @@ def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
 
 
 def _hosts(hosts: tuple[str, ...]) -> str:
-    return _short(hosts[0]) if len(hosts) == 1 else words.hosts(hosts)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    return cut(hosts[0], _LONGEST_TEXT) if len(hosts) == 1 else words.hosts(hosts)

@@ -12,6 +12,8 @@ from functools import cache
 from itertools import islice
 from typing import Callable, TextIO
 
+from padbpy.text.layout import line_spans
+
 _ASCII = str.maketrans("├└│─▁▂▃▄▅▆▇█", "+`|-_.-:=+*#")
 _USUAL_WIDTH = 100
 _RANK_PREFIX = re.compile(r"(?:[0-9]+:)?")
@@ -38,6 +40,10 @@ class Styled(str):
         line = super().__new__(cls, "".join(text for text, _ in pairs))
         line.parts = pairs
         return line
+
+    @classmethod
+    def joined(cls, parts: Iterable[str | Part]) -> Styled:
+        return cls(*parts)
 
 
 class Prose(Styled):
@@ -143,9 +149,7 @@ def _dressed(lines: Iterable[str], encoding: str, colour: bool, window: int) -> 
 
 
 def _wrapped(parts: list[Part], window: int) -> Iterator[list[Part]]:
-    from padbpy.text.layout import spans
-
-    for indent, start, end in spans("".join(text for text, _ in parts), window):
+    for indent, start, end in line_spans("".join(text for text, _ in parts), window):
         row, offset = [(" " * indent, "")], 0
         for text, style in parts:
             row.append((text[max(0, start - offset) : max(0, end - offset)], style))

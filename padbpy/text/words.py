@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from padbpy import hostlist
 from padbpy.model.ranges import fold
 from padbpy.model.stack import Frame, Variable, Wait
+from padbpy.text.layout import cut
 
 _LONGEST_LIST = 60
 STATES = {
@@ -29,10 +30,8 @@ def rank_set(ranks: Collection[int]) -> str:
 
 
 def cut_ranges(text: str, size: int | None) -> str:
-    if len(text) <= _LONGEST_LIST:
-        return f"[{text}]"
-    start = text[:_LONGEST_LIST].rpartition(",")[0]
-    return f"[{start},...]" + (f" ({count(size, 'rank')})" if size else "")
+    total = f" ({count(size, 'rank')})" if size and len(text) > _LONGEST_LIST else ""
+    return f"[{cut(text, _LONGEST_LIST, at=',')}]{total}"
 
 
 def ranks(numbers: Collection[int]) -> str:
@@ -44,7 +43,7 @@ def hosts(names: Iterable[str]) -> str:
     text = hostlist.compress(names)
     if len(text) <= _LONGEST_LIST:
         return text
-    return f"{count(len(names), 'host')} ({text[:_LONGEST_LIST].rpartition(',')[0]},...)"
+    return f"{count(len(names), 'host')} ({cut(text, _LONGEST_LIST, at=',')})"
 
 
 def duration(seconds: int) -> str:
@@ -87,7 +86,7 @@ def declaration(variable: Variable) -> str:
 
 
 def value(text: str | None) -> str:
-    return "<unknown>" if text is None else text if len(text) <= 100 else text[:100] + "..."
+    return "<unknown>" if text is None else cut(text, 100)
 
 
 def address(frame: Frame) -> str:

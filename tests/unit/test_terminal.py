@@ -14,13 +14,13 @@ from padbpy.launch import progress
 from padbpy.model.stack import Frame
 from padbpy.report.padb import stacks
 from padbpy.text import terminal
-from padbpy.text.layout import spans
+from padbpy.text.layout import line_spans
 from tests.command import Result, padbpy_argv
 from tests.screen import shown
 
 
 def wrapped(text, columns):
-    return [" " * indent + text[start:end] for indent, start, end in spans(text, columns)]
+    return [" " * indent + text[start:end] for indent, start, end in line_spans(text, columns)]
 
 
 def writing(lines):

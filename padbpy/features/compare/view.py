@@ -8,6 +8,7 @@ from padbpy.features.compare.moves import AT_WORK, Comparison, Move, Reason, Sta
 from padbpy.features.compare.positions import Place
 from padbpy.model.stack import Frame
 from padbpy.text import words
+from padbpy.text.layout import cut
 from padbpy.text.terminal import Styled
 
 _MOST_GROUPS = 4  # of each kind
@@ -111,7 +112,7 @@ def _move(move: Move) -> Iterator[str]:
         yield f"to {_place(move.new)}"
         return
     yield f"{thread}in {_place(move.new)} both times"
-    name = _short(move.name or "", _LONGEST_NAME)
+    name = cut(move.name or "", _LONGEST_NAME)
     queue = name.removeprefix("collective.")
     owner = "its" if queue == name else "its collectives'"
     what = {
@@ -123,7 +124,7 @@ def _move(move: Move) -> Iterator[str]:
         "variable": name,
     }[move.change]
     longest = _LONGEST_NAME if move.change == "caller" else _LONGEST_VALUE
-    was, now = (_short(one or "", longest) for one in (move.old_value, move.new_value))
+    was, now = (cut(one or "", longest) for one in (move.old_value, move.new_value))
     if was == now:
         yield f"but {what} changed"
     else:
@@ -133,11 +134,7 @@ def _move(move: Move) -> Iterator[str]:
 
 def _place(place: Place) -> str:
     unnamed = Frame(None, None, None, place.library, offset=place.offset)
-    text = _short(place.function or words.address(unnamed), _LONGEST_NAME)
+    text = cut(place.function or words.address(unnamed), _LONGEST_NAME)
     if place.file and place.line:
-        text += f" at {_short(place.file, _LONGEST_NAME)}:{place.line}"
-    return f"{text} ({_short(place.call, _LONGEST_NAME)})" if place.call else text
-
-
-def _short(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[:longest] + "..."
+        text += f" at {cut(place.file, _LONGEST_NAME)}:{place.line}"
+    return f"{text} ({cut(place.call, _LONGEST_NAME)})" if place.call else text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -15,6 +14,7 @@ from padbpy.model.snapshot import Note, Snapshot
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words
+from padbpy.text.layout import QUOTED, cut, wrap
 
 
 def ask(manager: ResourceManager, job: Job) -> Snapshot:
@@ -110,9 +110,7 @@ def outcome(status: int | None, signal: int | None) -> str:
 
 def prose(text: str | None, width: int = _PROSE) -> list[str]:
     """Wrapped, but never within a command in backquotes."""
-    joined = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), text or "")
-    wrapped = textwrap.wrap(joined, max(width, 20), break_long_words=False, break_on_hyphens=False)
-    return [line.replace("\0", " ") for line in wrapped]
+    return wrap(text or "", max(width, 20), whole=QUOTED, split_words=False)
 
 
 def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
@@ -120,7 +118,7 @@ def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
     state = job.state + (f" ({own_word})" if own_word else "")
     ending = outcome(details.exit_status, details.signal) if details else ""
     yield "Job", [f"{job.id} ({job.rmgr})"]
-    yield "Name", [_cut(job.name)]
+    yield "Name", [_brief(job.name)]
     yield "State", [_joined(state, ending)]
     if details and details.waiting:
         yield from _waiting(details.waiting, details.seen_at)
@@ -137,8 +135,8 @@ def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
         yield "Time limit", [_limit(details)]
         yield "Asks for" if job.state == "pending" else "Resources", [_resources(details)]
         spaced = " " in (details.command or "")
-        yield "Command", [_cut(details.command) or "unknown", _UNQUOTED * spaced]
-        yield "Folder", [_cut(details.folder)]
+        yield "Command", [_brief(details.command) or "unknown", _UNQUOTED * spaced]
+        yield "Folder", [_brief(details.folder)]
     if job.hosts or job.state != "pending":
         yield "Hosts", [_hosts(job.hosts)]
     if details:
@@ -152,9 +150,9 @@ def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
 
 
 def _waiting(waiting: Waiting, now: str) -> Iterator[Row]:
-    reason = _cut(waiting.reason)
+    reason = _brief(waiting.reason)
     said = f" ({reason})" if reason and reason not in waiting.explanation else ""
-    yield "Why", prose(f"{words.sentence(_cut(waiting.explanation))}{said}.")
+    yield "Why", prose(f"{words.sentence(_brief(waiting.explanation))}{said}.")
     yield "What to do", prose(waiting.advice and f"{words.sentence(waiting.advice)}.")
     if _HOPELESS.search(waiting.explanation):
         start = "never, as things stand"
@@ -213,15 +211,15 @@ def _placements(groups: tuple[Placement, ...]) -> list[str]:
 
 def _has(group: Placement) -> str:
     if group.cpu_ids:
-        cpus = f"CPU ids {_cut(group.cpu_ids, 60)}"
+        cpus = f"CPU ids {cut(group.cpu_ids, 60)}"
     elif group.slots:
-        cpus = f"slots {_cut(group.slots, 60)}"
+        cpus = f"slots {cut(group.slots, 60)}"
     else:
         cpus = "" if group.cpus is None else words.count(group.cpus, "CPU")
     return _joined(
         cpus,
         size(group.memory_bytes) if group.memory_bytes else None,
-        _cut(group.gres, 60),
+        cut(group.gres or "", 60),
         None if group.component is None else f"component {group.component}",
     )
 
@@ -245,6 +243,5 @@ def _joined(*parts: str | None) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _cut(text: str | None, most: int = _LONGEST_TEXT) -> str:
-    text = text or ""
-    return text if len(text) <= most else text[:most] + "..."
+def _brief(text: str | None) -> str:
+    return cut(text or "", _LONGEST_TEXT)

@@ -17,6 +17,7 @@ from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import ResourceManager
 from padbpy.text import words
+from padbpy.text.layout import cut, table
 from padbpy.text.terminal import printable
 
 _ORDER = ("running", "suspended", "pending", "finished")
@@ -128,7 +129,7 @@ def _merged(group: Sequence[ListedJob]) -> ListedJob:
     matches = (re.match(r"(\d+_?)\[?(\d{1,18})\]?(.*)", job.id) for job in group)
     found = [match for match in matches if match]
     indices = words.cut_ranges(fold(sorted(int(match[2]) for match in found)), None)
-    indices = indices if len(indices) <= 24 else indices[:20].rpartition(",")[0] + ",...]"
+    indices = cut(indices, 24, mark="...]", fit=True, at=",")
     return replace(
         group[0],
         id=f"{found[0][1]}{indices}{found[0][3]}" if found else group[0].id,
@@ -148,7 +149,7 @@ def _common(job: ListedJob) -> dict[str, str]:
     limit = "none" if job.no_time_limit else ""
     return {
         "JOB": job.id,
-        "NAME": name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "...",
+        "NAME": cut(name, _LONGEST_NAME, fit=True),
         "QUEUE": job.queue or "",
         "STATE": state + (f" x{job.elements:,}" if job.elements else ""),
         "NODES": "" if job.nodes is None else f"{job.nodes:,}",
@@ -180,17 +181,14 @@ def _past(job: ListedJob) -> dict[str, str]:
 
 def _table(rows: Sequence[dict[str, str]], width: int) -> Iterator[str]:
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    table = [headings, *([printable(row[heading]) or "-" for heading in headings] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table)]
+    cells = [headings, *([printable(row[heading]) or "-" for heading in headings] for row in rows)]
+    align = "".join(">" if heading in _NUMBERS else "<" for heading in headings)
+    starts = table([[*row[:-1], ""] for row in cells], align, trim=False)
     said = set()
-    for *cells, last in table:
-        start = "".join(
-            (cell.rjust(wide) if heading in _NUMBERS else cell.ljust(wide)) + "  "
-            for cell, wide, heading in zip(cells, widths, headings)
-        )
+    for start, (*_, last) in zip(starts, cells):
         room = max(width - len(start), _LEAST_LAST)
         # A long reason is given in full once, and cut short when it comes again.
         first, *rest = (prose(last[:_LONGEST_LAST], room) if last not in said else []) or [last]
         said.add(last)
-        yield start + (first if len(first) <= room else first[: room - 3] + "...")
+        yield start + cut(first, room, fit=True)
         yield from (" " * len(start) + line for line in rest)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from string import ascii_letters
@@ -12,6 +11,7 @@ from typing import Callable, NamedTuple, Optional
 from padbpy import hostlist
 from padbpy.model.cluster import Cluster, Node, PlacedJob
 from padbpy.text import words
+from padbpy.text.layout import cut, table, wrap
 from padbpy.text.terminal import Styled, printable
 
 
@@ -22,7 +22,9 @@ class Column(NamedTuple):
     most: int = 30
 
 
-def table(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
+def fitted_table(
+    columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
+) -> Iterator[str]:
     """The last column is cut to fit. One with nothing known in it is left out."""
     rows = [[c if isinstance(c, Styled) else plain(c) for c in row] for row in rows]
     sizes = {
@@ -43,33 +45,17 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int) 
         if columns[last].right:
             sizes[last] = max(len(columns[last].title), *(len(row[last]) for row in rows))
     titles: Sequence[str] = [Styled((column.title, "bold")) for column in columns]
-    for row in (titles, *rows):
-        parts: list[str] = []
-        for index, size in sizes.items():
-            text = cut(row[index], size)
-            gap = " " * (size - len(text))
-            parts += [gap, text, "  "] if columns[index].right else [text, gap, "  "]
-        while parts and not parts[-1].strip():
-            parts.pop()
-        yield Styled(*parts)
+    cells = [[cut(row[i], size, fit=True) for i, size in sizes.items()] for row in (titles, *rows)]
+    align = "".join(">" if columns[index].right else "<" for index in sizes)
+    return table(cells, align, join=Styled.joined)
 
 
 def plain(text: str) -> str:
     return printable(text).replace("\t", " ")
 
 
-def cut(text: str, size: int) -> str:
-    return text if len(text) <= size else text[: max(0, size - 3)] + "..."
-
-
 def wrapped(text: str, width: int, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        plain(text),
-        max(width, 20),
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_on_hyphens=False,
-    )
+    return wrap(plain(text), max(width, 20), indent=indent, hanging=indent + "  ")
 
 
 def flowed(items: Iterable[str], width: int) -> Iterator[str]:

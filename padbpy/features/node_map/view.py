@@ -13,9 +13,9 @@ from padbpy.features.node_map.grid import (
     Cells,
     Column,
     bounded,
-    cut,
     duration,
     figure,
+    fitted_table,
     flowed,
     hosts,
     load,
@@ -25,12 +25,12 @@ from padbpy.features.node_map.grid import (
     percent,
     plain,
     size,
-    table,
     total,
     wrapped,
 )
 from padbpy.model.cluster import Cluster, Limits, Node, NodeState, Partition, PlacedJob
 from padbpy.text import words
+from padbpy.text.layout import cut
 from padbpy.text.terminal import Styled
 
 _GROUPS = (
@@ -71,7 +71,7 @@ def partition_lines(cluster: Cluster, width: int) -> Iterator[str]:
     rows = [_row(one, members[one.name], kind) for one in cluster.partitions]
     if all(row[4] == "0" for row in rows):
         rows = [[*row[:4], "", *row[5:]] for row in rows]
-    yield from table(columns, rows, width)
+    yield from fitted_table(columns, rows, width)
     yield "Limits"
     for one in cluster.partitions:
         facts = [_STATES[one.state]] if one.state in _STATES else []
@@ -176,7 +176,11 @@ def _map(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
     if len(cluster.nodes) <= _MOST_NODE_LINES:  # where the states are spelt out
         used = {symbol: style for symbol, style in used.items() if symbol in "@&#+="}
     key = (
-        Styled((symbol, used[symbol]), " ", cut(plain(text.format(user=cluster.user)), width - 2))
+        Styled(
+            (symbol, used[symbol]),
+            " ",
+            cut(plain(text.format(user=cluster.user)), width - 2, fit=True),
+        )
         for symbol, text in MEANINGS.items()
         if symbol in used
     )
@@ -217,7 +221,7 @@ def _node_lines(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
                 Styled(*listed),
             ]
         )
-    yield from table(columns, rows, width)
+    yield from fitted_table(columns, rows, width)
 
 
 def _short(job_id: str) -> str:
@@ -246,7 +250,7 @@ def _legend(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
     )
     rows = [_job_row(jobs, places[jobs[0].family], cells, width) for jobs in lettered]
     if rows:
-        yield from table(columns, rows, width)
+        yield from fitted_table(columns, rows, width)
     if any(cells.is_own(jobs[0]) for jobs in lettered):
         yield from wrapped(f"* {cluster.user}'s jobs, in capitals", width)
     rest = [job for job in cluster.jobs or () if not cells.of_job(job)[0].isalpha()]
@@ -286,7 +290,7 @@ def _trouble(nodes: tuple[Node, ...], width: int) -> Iterator[str]:
         signed = " ".join(filter(None, signatures.pop())) if len(signatures) == 1 else ""
         where = hosts([node.name for node in group], max(20, width // 3))
         where += f" ({len(group):,})" * (len(group) > 2)
-        text = f"{where} {_WORDS.get(first.state, first.state)}: {cut(reason, 160)}"
+        text = f"{where} {_WORDS.get(first.state, first.state)}: {cut(reason, 160, fit=True)}"
         start, *more = wrapped(text + f" ({signed})" * bool(signed), width - 2) or [""]
         yield Styled(STATES[first.state], " ", start)
         yield from more

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from signal import Signals
@@ -18,6 +17,7 @@ from padbpy.protocol.codec import encode
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words
+from padbpy.text.layout import table, wrap
 from padbpy.text.terminal import Styled
 
 
@@ -70,7 +70,7 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
             if one.kind == "better_request":
                 yield Styled((one.text, "bold"))
             else:
-                yield from textwrap.wrap(one.text, _PROSE, subsequent_indent="  ")
+                yield from wrap(one.text, _PROSE, hanging="  ", split_hyphens=True)
     # A note says why anything is missing.
     yield from overview.caveats(replace(snapshot, missing=()))
 
@@ -188,16 +188,9 @@ def _steps(steps: tuple[Step, ...]) -> Iterator[str]:
         range(len(steps)),
         key=lambda index: (_went_wrong(steps[index]), steps[index].cpu_seconds or 0),
     )
-    table = [("STEP", "NAME", "TASKS", "WALL", "CPU", "MEMORY", "STATE")]
-    table += [_cells(steps[index]) for index in sorted(chosen)]
-    widths = [max(map(len, column)) for column in zip(*table)]
+    headings = ("STEP", "NAME", "TASKS", "WALL", "CPU", "MEMORY", "STATE")
     yield ""
-    for row in table:
-        cells = (
-            cell.rjust(width) if 2 <= index <= 5 else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths))
-        )
-        yield "  ".join(cells).rstrip()
+    yield from table([headings, *(_cells(steps[index]) for index in sorted(chosen))], "<<>>>><")
     if len(steps) > _MOST_STEPS:
         yield f"And {words.count(len(steps) - _MOST_STEPS, 'more step')}; --json lists all."
     if any(step.is_padbpy for step in steps):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -14,6 +13,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import LaunchUsage, NodeUsage, ProcessUsage, RankUsage, Usage
 from padbpy.report import overview
 from padbpy.text import words
+from padbpy.text.layout import cut, table, wrap
 from padbpy.text.terminal import Styled, printable
 
 Row = TypeVar("Row", NodeUsage, RankUsage)
@@ -98,12 +98,8 @@ def _figures(one: RankUsage | ProcessUsage) -> list[str]:
         cpu_time(one.cpu_seconds),
         _size(one.memory_bytes),
         _size(one.peak_memory_bytes),
-        _cut(one.cpu_ids or _UNKNOWN),
+        cut(one.cpu_ids or _UNKNOWN, 20, fit=True, at=","),
     ]
-
-
-def _cut(cpu_ids: str) -> str:
-    return cpu_ids if len(cpu_ids) <= 20 else cpu_ids[:17].rpartition(",")[0] + ",..."
 
 
 def _busy(node: NodeUsage) -> str:
@@ -124,11 +120,9 @@ def _bars(history: Sequence[float], full: float) -> str:
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """A heading that starts with > is of a column that is set to the right."""
     cells = [[heading.lstrip(">") for heading in headings], *([*map(printable, r)] for r in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    pads = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
-    for index, row in enumerate(cells):
-        line = "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths)).rstrip()
-        yield line if index else Styled((line, "bold"))
+    first, *rest = table(cells, "".join(">" if h.startswith(">") else "<" for h in headings))
+    yield Styled((first, "bold"))
+    yield from rest
 
 
 _WIDTH = 100
@@ -155,9 +149,7 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
     yield from [""] if advice else []
     for kind, text in advice[:_MOST_ADVICE]:
         style = "bold red" if kind in _PRESSING else "yellow"
-        wrapped = textwrap.wrap(
-            f"* {printable(text)}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False
-        )
+        wrapped = wrap(f"* {printable(text)}", _WIDTH, hanging="  ")
         yield from (Styled((line, style)) for line in wrapped)
     if len(advice) > _MOST_ADVICE:
         yield f"And {len(advice) - _MOST_ADVICE:,} more; --json lists all."
