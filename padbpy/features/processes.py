@@ -9,9 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from padbpy.config.settings import Settings
-from padbpy.model.probes import Fields, Output, Probed
-from padbpy.model.snapshot import Note, Part, Rank, Snapshot
-from padbpy.protocol.codec import encode
+from padbpy.model.probes import Output
+from padbpy.model.snapshot import Note, Rank, Snapshot
 from padbpy.protocol.probes import Describe
 from padbpy.text import words
 from padbpy.text.layout import table
@@ -68,27 +67,13 @@ def info(rank: Rank, settings: Settings) -> list[str]:
     return lines
 
 
-def fields_of(rank: Rank) -> dict[str, Any] | None:
-    """The main thread's, with the process's. Names are in lower case."""
-    probed = rank.probed
-    if not probed or not probed.tasks or probed.totals is None:
-        return None
-    return {"hostname": rank.host, **by_name(probed.tasks[0]), **by_name(probed.totals)}
-
-
-def by_name(fields: Fields) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in zip(fields.names, fields.values):
-        if name == "maps":
-            found.setdefault(name, []).append(value)
-        else:
-            found[name.lower()] = value
-    return found
+def _fields(rank: Rank) -> dict[str, Any]:
+    return (rank.probed and rank.probed.main_fields(rank.host)) or {}
 
 
 def with_notes(snapshot: Snapshot, settings: Settings) -> Snapshot:
     """Name the fields that no rank has."""
-    known = {name for rank in snapshot.ranks for name in fields_of(rank) or ()}
+    known = {name for rank in snapshot.ranks for name in _fields(rank)}
     asked = dict.fromkeys([*(name for name, _ in columns(settings)), sort_field(settings)])
     absent = [name for name in asked if name not in (*known, "rank", "fields")]
     if not absent or not known:
@@ -115,7 +100,7 @@ def summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
 
 def _row(rank: Rank) -> dict[str, str]:
     row = {"rank": str(rank.rank), "hostname": rank.host, "pid": str(rank.pid)}
-    row.update(fields_of(rank) or {})
+    row.update(_fields(rank))
     if "maps" in row:
         row["maps"] = row["maps"][-1]
     return row
@@ -158,21 +143,6 @@ def with_statuses(snapshot: Snapshot) -> Snapshot:
             alike[end].append(rank.rank)
     notes = (Note(f"the command {end} for {words.ranks(ranks)}") for end, ranks in alike.items())
     return replace(snapshot, notes=(*snapshot.notes, *notes))
-
-
-def keys(rank: Rank, part: Part) -> dict[str, Any]:
-    probed = rank.probed or Probed(rank.pid)
-    if part == "process":
-        others = (probed.tasks or ())[1:]
-        more = {"other_threads": [by_name(one) for one in others]} if others else {}
-        return {"process": fields_of(rank), **more}
-    known = {
-        "tids": probed.tids,
-        "output": encode(probed.output),
-        "signal": probed.signalled,
-        "ping": None if probed.problem else True,
-    }
-    return {part: known[part]}
 
 
 def _output(rank: Rank) -> Output:

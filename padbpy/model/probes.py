@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Callable
+from typing import Any, Callable
 
 from padbpy.model.text import Data, Label, Name
 
@@ -14,6 +14,16 @@ class Fields:
 
     names: tuple[Label, ...]
     values: tuple[Name, ...]  # but that of cmdline is a `CommandLine`
+
+    def by_name(self) -> dict[str, Any]:
+        """Under names in lower case. `maps` is a list of all its values."""
+        found: dict[str, Any] = {}
+        for name, value in zip(self.names, self.values):
+            if name == "maps":
+                found.setdefault(name, []).append(value)
+            else:
+                found[name.lower()] = value
+        return found
 
     def with_command_line(self, change: Callable[[str], str]) -> Fields:
         if "cmdline" not in self.names:
@@ -40,3 +50,9 @@ class Probed:
     signalled: bool | None = None
     problem: Name | None = None  # why something here is unknown
     gone: bool = False
+
+    def main_fields(self, host: str) -> dict[str, Any] | None:
+        """The main thread's fields with the process's, by name. None if they are unknown."""
+        if not self.tasks or self.totals is None:
+            return None
+        return {"hostname": host, **self.tasks[0].by_name(), **self.totals.by_name()}

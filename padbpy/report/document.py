@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from padbpy.features import processes
+from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import OF_THE_JOB, Rank, Snapshot
+from padbpy.model.snapshot import OF_THE_JOB, Part, Rank, Snapshot
 from padbpy.protocol.codec import encode
 from padbpy.report import verdict
 from padbpy.verdict.rules import diagnose
@@ -61,7 +61,7 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
         "chosen_because": rank.chosen_because,
     }
     if rank.probed:
-        return json.dumps({**data, **processes.keys(rank, snapshot.collected[0])})
+        return json.dumps({**data, **_probed(rank.probed, rank.host, snapshot.collected[0])})
     if "progress" in snapshot.collected:
         data["activity"] = encode(rank.activity)
     if "queues" in snapshot.collected:
@@ -83,3 +83,18 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
         threads.append(f'{rest[:-1]}, "mpi_call": {own or "null"}, "frames": {stacks[key]}}}')
     listed = "null" if rank.threads is None else f"[{', '.join(threads)}]"
     return f'{text[:-1]}, "threads": {listed}}}'
+
+
+def _probed(probed: Probed, host: str, part: Part) -> dict[str, Any]:
+    """A rank's keys under --proc-info, --ping, --command and their like."""
+    if part == "process":
+        others = [thread.by_name() for thread in (probed.tasks or ())[1:]]
+        more = {"other_threads": others} if others else {}
+        return {"process": probed.main_fields(host), **more}
+    known = {
+        "tids": probed.tids,
+        "output": encode(probed.output),
+        "signal": probed.signalled,
+        "ping": None if probed.problem else True,
+    }
+    return {part: known[part]}
