@@ -6,11 +6,10 @@ import subprocess
 import pytest
 
 from padbpy.agent.arch.x86_64.flow import flow_from
+from padbpy.agent.capture.code import Code
 from padbpy.agent.capture.elf import ElfFile
-from padbpy.agent.mpi.calls.code import Code
 from padbpy.agent.mpi.calls.details import member
 from padbpy.agent.mpi.calls.finder import completed
-from padbpy.agent.mpi.calls.signatures import function_of
 from padbpy.collect.assemble import facts_of
 from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.snapshot import Rank
@@ -18,6 +17,7 @@ from padbpy.protocol.codec import Malformed
 from padbpy.protocol.requests import Inspection
 from padbpy.report import queues
 from padbpy.report.padb.queues import per_rank
+from padbpy.runtimes.mpi_calls import function_of
 from tests.support import require, require_command
 
 

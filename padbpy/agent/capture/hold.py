@@ -23,11 +23,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE, Architecture
-from padbpy.agent.capture import safety
+from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Capture, Copier, ThreadCopy
 from padbpy.agent.capture.passive import OTHER_TRACER_SECONDS, PROCESSOR_SECONDS, STARVED, Look
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import permissions, procfs, syscalls
+from padbpy.agent.linux import permissions, procfs
 
 _POKEUSER, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 6, 17, 0x4204, 0x4206, 0x4207
 _NT_PRSTATUS = 1

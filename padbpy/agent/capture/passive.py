@@ -17,11 +17,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from padbpy.agent.arch import Architecture
-from padbpy.agent.capture import safety
+from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Copier, ThreadCopy
 from padbpy.agent.capture.memory import PAGE
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import permissions, procfs, syscalls
+from padbpy.agent.linux import permissions, procfs
 
 STACK_BYTES = 63 << 10  # a record must be under 64 kB
 

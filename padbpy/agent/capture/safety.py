@@ -15,8 +15,8 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import Callable, NamedTuple
 
+from padbpy.agent.capture.syscalls import Sleep, wait_of
 from padbpy.agent.linux import procfs
-from padbpy.agent.linux.syscalls import Sleep, wait_of
 from padbpy.model.stack import Wait
 
 QUIET_SECONDS = 0.1  # for which a thread must have given no cause for doubt

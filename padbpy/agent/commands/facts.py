@@ -9,7 +9,8 @@ import stat
 import time
 from typing import NamedTuple
 
-from padbpy.agent.linux import procfs, syscalls
+from padbpy.agent.capture import syscalls
+from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.processes import Process
 
 _SHELL = re.compile(r"-?(r?ba|da|a|z|[mo]?k|pdk|t?c|bsd-c|ya)?sh[\d.]*(-static)?")

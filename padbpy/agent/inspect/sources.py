@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from ctypes import byref, c_uint64
 
+from padbpy.agent.capture import files
 from padbpy.agent.capture.images import Image
 from padbpy.agent.inspect.examine import InspectedRanks
-from padbpy.agent.linux import files, timeout
+from padbpy.agent.linux import timeout
 from padbpy.agent.stacks.libdw import Handle, Handles, string
 from padbpy.model.snapshot import LINES_AROUND, Excerpt
 from padbpy.protocol.source import SourceFile, SourceLines

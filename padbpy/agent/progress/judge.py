@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.memory import Unreadable
+from padbpy.agent.capture.syscalls import Sleep
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import procfs, syscalls
-from padbpy.agent.linux.syscalls import Sleep
+from padbpy.agent.linux import procfs
 from padbpy.agent.mpi.polling import loops
 from padbpy.agent.progress import threads
 from padbpy.agent.progress.threads import ThreadHistory

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from padbpy.agent.linux import procfs, syscalls
+from padbpy.agent.capture import syscalls
+from padbpy.agent.linux import procfs
 from padbpy.agent.progress import threads
 
 _MOST = 256  # for one thread

@@ -13,10 +13,11 @@ from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import Examination
-from padbpy.agent.linux import procfs, syscalls
+from padbpy.agent.linux import procfs
 from padbpy.agent.mpi.calls.entry import called, entries
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk

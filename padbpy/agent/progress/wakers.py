@@ -14,11 +14,12 @@ from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.capture import files
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import files, procfs
-from padbpy.agent.mpi.calls.code import code_of
+from padbpy.agent.linux import procfs
 from padbpy.agent.mpi.calls.entry import is_decodable
 from padbpy.agent.progress.partners import Neighbourhood
 from padbpy.agent.progress.threads import ThreadHistory

@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.code import code_of
 from padbpy.runtimes import is_c_library
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from ctypes import POINTER, byref, c_bool, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from padbpy.agent.arch import X86_64, Architecture
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.code import code_of
 from padbpy.agent.stacks import frame_pointer, libdw
 from padbpy.agent.stacks.libdw import Handles
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import capstone
 
-from padbpy.agent.mpi.calls.code import Code
+from padbpy.agent.capture.code import Code
 
 _MOST_BYTES = 96 << 10
 _MOST_CASES = 4096

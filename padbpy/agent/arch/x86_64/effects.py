@@ -31,7 +31,8 @@ from padbpy.agent.arch.state import (
 from padbpy.agent.arch.x86_64.blocks import Instruction
 from padbpy.agent.arch.x86_64.flow import implied_by, operands_of
 from padbpy.agent.mpi.polling.callees import Callee
-from padbpy.agent.mpi.polling.polls import POLLS, Busy
+from padbpy.agent.mpi.polling.polls import Busy
+from padbpy.runtimes.mpi_calls import POLLS
 
 # A pointer that is loaded anew is a new symbol, yet leads to what was stored through the old.
 _ANY_POINTER = Term("symbol", 8, ("any pointer",))

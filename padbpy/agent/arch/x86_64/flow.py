@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from padbpy.agent.arch import X86_64
 from padbpy.agent.arch.values import Flow, Site, Value
 from padbpy.agent.arch.x86_64.blocks import Block, Graph, Instruction, Opaque
-from padbpy.agent.mpi.calls.code import Code
+from padbpy.agent.capture.code import Code
 
 Place = TypeVar("Place", str, int)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from padbpy.agent.arch.values import Value
+from padbpy.agent.capture.code import Code, code_of
 from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.code import Code, code_of
 
 ELF_MACHINE = 62
 # [endbr64]; [mov r11d, index]; [bnd] jmp [rip + distance]

@@ -8,9 +8,9 @@ from padbpy.agent.arch import X86_64
 from padbpy.agent.arch.values import Site, Value
 from padbpy.agent.arch.x86_64 import linkage
 from padbpy.agent.arch.x86_64.flow import flow_from
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.code import code_of
 from padbpy.agent.mpi.calls.entry import called
 from padbpy.agent.stacks.unwind import Step
 

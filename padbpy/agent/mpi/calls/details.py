@@ -13,11 +13,11 @@ from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.arguments import Arguments
 from padbpy.agent.mpi.calls.entry import Entry
-from padbpy.agent.mpi.calls.signatures import SIGNATURES
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.queues import Communicator, Direction, MpiCall, Wildcard
 from padbpy.model.ranges import spans
+from padbpy.runtimes.mpi_calls import SIGNATURES
 
 ANY_TAG = -1
 

@@ -8,13 +8,13 @@ from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.arch.x86_64 import linkage
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.code import code_of
-from padbpy.agent.mpi.calls.signatures import SIGNATURES, Function, function_of
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
 from padbpy.runtimes import is_parallel, is_runtime
+from padbpy.runtimes.mpi_calls import SIGNATURES, Function, function_of
 
 _BINDING = re.compile(r"fort|mpif|usempi|cxx")
 _INITS = ("MPI_Init", "MPI_Init_thread")  # a static link takes only the one that is called

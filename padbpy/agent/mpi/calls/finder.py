@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.entry import Entry, entries, is_decodable, name_in
-from padbpy.agent.mpi.calls.signatures import SIGNATURES
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
+from padbpy.runtimes.mpi_calls import SIGNATURES
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders

@@ -7,8 +7,8 @@ from functools import cache
 
 import capstone
 
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image
-from padbpy.agent.mpi.calls.code import code_of
 
 _X86_64 = 62
 _MOST_STEPS = 2000

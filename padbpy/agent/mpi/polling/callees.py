@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 
 from padbpy.agent.arch.x86_64 import linkage
 from padbpy.agent.arch.x86_64.blocks import Block, Graph, Instruction, Opaque
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image
-from padbpy.agent.mpi.calls.code import code_of
-from padbpy.agent.mpi.calls.signatures import Function, function_of
-from padbpy.agent.mpi.polling.polls import POLLS
+from padbpy.runtimes.mpi_calls import POLLS, Function, function_of
 
 _DEEPEST = 6
 _LARGEST_CALLEE = 4096  # bytes

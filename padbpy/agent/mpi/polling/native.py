@@ -22,9 +22,10 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.entry import entries, is_decodable
 from padbpy.agent.mpi.polling.callees import Callee, Program, program_of
 from padbpy.agent.mpi.polling.loops import Loop
-from padbpy.agent.mpi.polling.polls import POLLS, Busy
+from padbpy.agent.mpi.polling.polls import Busy
 from padbpy.agent.stacks.unwind import Step
 from padbpy.runtimes import is_runtime
+from padbpy.runtimes.mpi_calls import POLLS
 
 Node = TypeVar("Node", bound=Hashable)
 

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.entry import name_in
 from padbpy.agent.mpi.polling.loops import Loop
-from padbpy.agent.mpi.polling.polls import POLLS, UNDEFINED, Busy
+from padbpy.agent.mpi.polling.polls import Busy
 from padbpy.agent.mpi.polling.source import (
     Scope,
     Source,
@@ -24,6 +24,7 @@ from padbpy.agent.mpi.polling.source import (
     within,
 )
 from padbpy.model.stack import Frame
+from padbpy.runtimes.mpi_calls import POLLS, UNDEFINED
 
 UNKNOWN: Any = object()
 Known = dict[str, Any]  # by variable

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Union
 
+from padbpy.agent.capture import files
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import files
-from padbpy.agent.mpi.polling.polls import MPI4PY
+from padbpy.runtimes.mpi_calls import MPI4PY
 
 _MOST_BYTES = 512 << 10
 _DEEPEST = 3

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image
-from padbpy.agent.mpi.calls.signatures import Function, function_of
+from padbpy.runtimes.mpi_calls import Function, function_of
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # version 1, with 32-bit offsets: what every linker writes
