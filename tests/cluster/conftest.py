@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.cluster import VENV, Cluster
-from tests.jobs import require_root
 from tests.support import require, require_command
+from tests.support.cluster import VENV, Cluster
+from tests.support.jobs import require_root
 
 
 def started(request, suffix="", **variables):

@@ -7,8 +7,8 @@ import shlex
 import psutil
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, VENV
 from tests.support import wait_for
+from tests.support.cluster import LAUNCHES, VENV
 
 
 def sleeping(cluster, seconds, host="v5"):

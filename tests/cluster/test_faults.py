@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, VENV, places
-from tests.command import frame_of
-from tests.jobs import build
 from tests.support import wait_for
+from tests.support.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, VENV, places
+from tests.support.command import frame_of
+from tests.support.jobs import build
 
 RING = " ".join(LAUNCHES["pmix"])
 

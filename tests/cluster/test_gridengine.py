@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, places
-from tests.cluster.gridengine import GridEngine
-from tests.command import functions
 from tests.support import wait_for
+from tests.support.cluster import LAUNCHES, NODES, OPEN_MPI_RUN, places
+from tests.support.command import functions
+from tests.support.gridengine import GridEngine
 
 RING, MPICH_RING = LAUNCHES["openmpi"][1], LAUNCHES["mpich"][1]
 

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, places
+from tests.support.cluster import LAUNCHES, NODES, places
 
 RING = " ".join(LAUNCHES["pmix"])
 # As sites write them: one passes its words on, and one joins them for a shell.

@@ -8,9 +8,9 @@ import shutil
 
 import pytest
 
-from tests.cluster.cluster import Started, places
-from tests.jobs import build
 from tests.support import PROGRAMS
+from tests.support.cluster import Started, places
+from tests.support.jobs import build
 
 SITE = "/home/site/launchers"
 RANK = f"/usr/bin/python3 {SITE}/launched.py"

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.cluster.cluster import VENV, places
-from tests.cluster.memory import HOSTS, MB, Hoarder
 from tests.support import require, status, wait_for
+from tests.support.cluster import VENV, places
+from tests.support.hoarder import HOSTS, MB, Hoarder
 
 NO_SSH = "-Oremote-shell=false"
 wide = pytest.mark.wide

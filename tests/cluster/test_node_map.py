@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from tests.cluster.cluster import NODES, VENV
 from tests.support import wait_for
+from tests.support.cluster import NODES, VENV
 
 SMALL = "--mem=100"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, places
 from tests.support import wait_for
+from tests.support.cluster import LAUNCHES, places
 
 
 @pytest.mark.wide

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.cluster.cluster import NODES, OPEN_MPI_RUN, VENV
-from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL
 from tests.support import PROGRAMS, wait_for
+from tests.support.cluster import NODES, OPEN_MPI_RUN, VENV
+from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL
 
 SOURCE = "queues_across.c"
 HOSTS = ",".join(NODES)

@@ -7,12 +7,11 @@ import subprocess
 import psutil
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, OPEN_MPI_RUN, VENV, places
 from tests.support import state, wait_for
+from tests.support.cluster import LAUNCHES, OPEN_MPI_RUN, RUN, VENV, places
 
 RING = LAUNCHES["pmix"][1]
 TWO = "-N2 --ntasks-per-node=1"
-RUN = f"{VENV}/bin/padbpy -Ohang-timeout=1s -Oprogress-window=300ms -Ogdb-budget=0 --run --"
 
 
 def assert_ended(cluster, job):

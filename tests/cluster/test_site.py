@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, VENV, places
+from tests.support.cluster import LAUNCHES, NODES, VENV, places
 
 RING = " ".join(LAUNCHES["pmix"])
 

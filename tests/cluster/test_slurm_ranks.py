@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.cluster.cluster import EIGHT, LAUNCHES, NODES, OPEN_MPI_RUN, Started, places
-from tests.command import frame_of, functions
 from tests.support import wait_for
+from tests.support.cluster import EIGHT, LAUNCHES, NODES, OPEN_MPI_RUN, Started, places
+from tests.support.command import frame_of, functions
 
 WRAPPERS = "bash sh dash ash perl xterm time timeout python python-fork sleep-first tee nested"
 RING = LAUNCHES["pmix"][1]

@@ -10,8 +10,8 @@ import subprocess
 import psutil
 import pytest
 
-from tests.cluster.cluster import LAUNCHES, NODES, VENV, places
 from tests.support import require_command, wait_for
+from tests.support.cluster import LAUNCHES, NODES, VENV, places
 
 wide = pytest.mark.wide
 OWN = "/home/alice/transports"

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from tests.cluster.cluster import VENV
 from tests.support import PROGRAMS, require, wait_for
+from tests.support.cluster import VENV
 
 MB = 1 << 20
 LOAD = "python3 /home/site/known_load.py"

@@ -6,11 +6,10 @@ import shutil
 
 import pytest
 
-from tests.cluster.cluster import NODES, OPEN_MPI_RUN, VENV
-from tests.cluster.test_run import RUN
-from tests.hangs.cases import BASIC, CASES, RANKS, SHORT_WINDOW, check, matrix, python_on
-from tests.jobs import MPICH, OPEN_MPI, make_nice, ready_pids
 from tests.support import wait_for
+from tests.support.cases import BASIC, CASES, RANKS, SHORT_WINDOW, check, matrix, python_on
+from tests.support.cluster import NODES, OPEN_MPI_RUN, RUN, VENV
+from tests.support.jobs import MPICH, OPEN_MPI, make_nice, ready_pids
 
 LAUNCHERS = {OPEN_MPI: OPEN_MPI_RUN, MPICH: "srun --mpi=pmi2"}
 NAMES = [

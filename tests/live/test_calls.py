@@ -18,10 +18,9 @@ from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
 from padbpy.model.queues import MpiCall
-from tests.command import padbpy
-from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
-from tests.live import mpich_builds
-from tests.support import PROGRAMS, wait_for
+from tests.support import PROGRAMS, mpich_builds, wait_for
+from tests.support.command import padbpy
+from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
 
 WORLD = "MPI_COMM_WORLD"
 PLAIN, STRIPPED = ("-g", "-O0"), ("-O2", "-s")

@@ -6,8 +6,8 @@ import pytest
 
 from padbpy.cli.check.checks import equipment
 from padbpy.protocol.probes import Capabilities
-from tests.command import padbpy
-from tests.jobs import build, running
+from tests.support.command import padbpy
+from tests.support.jobs import build, running
 
 
 def statuses(result):

@@ -11,10 +11,10 @@ import sys
 import psutil
 import pytest
 
-from tests.command import padbpy, padbpy_argv
-from tests.jobs import OPEN_MPI, mpi_job
-from tests.samples.standin import StandIns
 from tests.support import PROGRAMS, require_command, wait_for
+from tests.support.command import padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, mpi_job
+from tests.support.standin import StandIns
 
 NUMBER = os.getpid()
 JOB = {"PBS_JOBID": f"{NUMBER}.head"}

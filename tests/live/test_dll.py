@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.command import functions, only_rank
-from tests.jobs import build, running
+from tests.support.command import functions, only_rank
+from tests.support.jobs import build, running
 
 
 def dll(*flags):

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from tests.command import frame_of, only_rank, padbpy, values_of
-from tests.jobs import OPEN_MPI, build, mpi_job, require_root, running
-from tests.live.subjects import NOBODY, await_sleep
 from tests.support import require_command
+from tests.support.command import frame_of, only_rank, padbpy, values_of
+from tests.support.jobs import OPEN_MPI, build, mpi_job, require_root, running
+from tests.support.subjects import NOBODY, await_sleep
 
 TOKEN = "hunter2hunter2"
 SECRETS = [f"SECRET_{name}=xx{TOKEN}" for name in ("FIRST", "TOKEN", "LAST")]

@@ -11,10 +11,10 @@ import subprocess
 import pytest
 from pygdbmi.gdbmiparser import parse_response
 
-from tests.command import frame_of, functions, only_rank, padbpy, values_of
-from tests.jobs import build, require_root, running
-from tests.live.subjects import await_sleep, subject
 from tests.support import PROGRAMS, require_command
+from tests.support.command import frame_of, functions, only_rank, padbpy, values_of
+from tests.support.jobs import build, require_root, running
+from tests.support.subjects import await_sleep, subject
 
 
 def by_gdb(pid):

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from tests.hangs.cases import CASES, OVER_UDP
-from tests.jobs import MPICH, OPEN_MPI
-from tests.live.background import background
-from tests.live.test_run import QUICK, await_checks, mpirun
 from tests.support import wait_for
+from tests.support.background import background
+from tests.support.cases import CASES, OVER_UDP
+from tests.support.jobs import MPICH, OPEN_MPI
+from tests.support.supervised import QUICK, await_checks, mpirun
 
 wide = pytest.mark.wide
 WRONG = """

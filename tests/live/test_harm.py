@@ -21,11 +21,19 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import examine
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
-from tests.command import Result, frame_of, functions, only_rank, padbpy, padbpy_argv, values_of
-from tests.jobs import build, require_root, running
-from tests.live.killing import VICTIMS, await_recovery, catch_holding, kill_while_held, watching
-from tests.live.subjects import NOBODY, await_sleep, give_input, subject, without_perf
 from tests.support import require, require_command, runs_untraced, state, status, wait_for
+from tests.support.command import (
+    Result,
+    frame_of,
+    functions,
+    only_rank,
+    padbpy,
+    padbpy_argv,
+    values_of,
+)
+from tests.support.jobs import build, require_root, running
+from tests.support.killing import VICTIMS, await_recovery, catch_holding, kill_while_held, watching
+from tests.support.subjects import NOBODY, await_sleep, give_input, subject, without_perf
 
 UNWINDERS = ["auto", "gdb", "gdb-attach"]
 

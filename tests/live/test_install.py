@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.command import Result
+from tests.support.command import Result
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.command import frame_of, functions, padbpy, padbpy_argv, pids_of
-from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
-from tests.live.subjects import subject
 from tests.support import PROGRAMS, runs_untraced, state, wait_for
+from tests.support.command import frame_of, functions, padbpy, padbpy_argv, pids_of
+from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
+from tests.support.subjects import subject
 
 BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL, MPICH)]
 RULE = "-" * 16

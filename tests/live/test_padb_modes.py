@@ -14,11 +14,11 @@ from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.probes import describe
 from padbpy.protocol.probes import Describe, Signal
-from tests.command import PADBPY, Result, only_rank, padbpy, padbpy_argv
-from tests.jobs import OPEN_MPI, build, mpi_job, require_root, running
-from tests.live.background import background
-from tests.live.subjects import NOBODY, subject
 from tests.support import require_command, runs_untraced, state, status, wait_for
+from tests.support.background import background
+from tests.support.command import PADBPY, Result, only_rank, padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, build, mpi_job, require_root, running
+from tests.support.subjects import NOBODY, subject
 
 QUICK = "-Oprogress-window=50ms"
 

@@ -11,11 +11,11 @@ from padbpy.config.settings import Settings
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.page.document import render
-from tests.browser import chromium, opened
-from tests.command import padbpy
-from tests.hangs.cases import SHORT_WINDOW
-from tests.jobs import OPEN_MPI, build, mpi_job
-from tests.page_samples import ALLREDUCE, launch, named, receive, ring
+from tests.support.browser import chromium, opened
+from tests.support.cases import SHORT_WINDOW
+from tests.support.command import padbpy
+from tests.support.jobs import OPEN_MPI, build, mpi_job
+from tests.support.page_samples import ALLREDUCE, launch, named, receive, ring
 
 expect.set_options(timeout=60_000)
 

@@ -5,9 +5,9 @@ import re
 import subprocess
 import sys
 
-from tests.command import padbpy, pids_of
-from tests.jobs import build, running
 from tests.support import ROOT
+from tests.support.command import padbpy, pids_of
+from tests.support.jobs import build, running
 
 
 def test_the_example_is_installed_and_used(tmp_path):

@@ -20,8 +20,8 @@ from padbpy.agent.stacks import python
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
 from padbpy.model.stack import Frame
-from tests.jobs import MPICH, OPEN_MPI, build, running
 from tests.support import PROGRAMS, require, wait_for
+from tests.support.jobs import MPICH, OPEN_MPI, build, running
 
 SOURCES = ("polling_loops.c", "polling_objects.cpp", "polling_bindings.f90")
 SINGLETON = {"OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}

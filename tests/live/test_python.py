@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from tests.command import functions, only_rank, padbpy
-from tests.jobs import OPEN_MPI_WHEEL, mpi_job, running
-from tests.live.subjects import await_sleep
 from tests.support import PROGRAMS, runs_untraced, wait_for
+from tests.support.command import functions, only_rank, padbpy
+from tests.support.jobs import OPEN_MPI_WHEEL, mpi_job, running
+from tests.support.subjects import await_sleep
 
 
 def python_frames(thread):

@@ -1,7 +1,6 @@
 """Every field of the queues, against real jobs whose pending operations are known."""
 
 import contextlib
-import os
 import sys
 from dataclasses import replace
 
@@ -11,93 +10,25 @@ from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.protocol.codec import pack, unpack
-from tests.jobs import OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
-from tests.support import PROGRAMS, runs_untraced, wait_for
-
-BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL)]
-OB1 = ("--mca", "pml", "ob1")
-TCP = (*OB1, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
-WORLD = "MPI_COMM_WORLD"
-LARGE = 400000
-NOTHING = Traffic((), (), ())
-
-
-def read(pid):
-    with contextlib.closing(Target(pid, Images())) as target:
-        return QueueReaders().read(target, target.memory())
-
-
-def settled(pid, summary, expected):
-    """The queues, once their summary is as expected: a rank is ready before its last call."""
-    seen = []
-
-    def arrived():
-        seen[:] = [read(pid)]
-        with contextlib.suppress(TypeError, AttributeError):  # a queue was caught changing
-            return summary(seen[0]) == expected
-
-    with contextlib.suppress(AssertionError):
-        wait_for(arrived, "the queues to settle", seconds=30)
-    assert summary(seen[0]) == expected, seen[0].reason
-    return seen[0]
-
-
-def brief(messages):
-    return messages and tuple((m.communicator, m.peer, m.tag, m.bytes) for m in messages)
-
-
-def own(queues):
-    """The program's own messages, by queue, leaving out the queues known to be empty."""
-    names = ("receives", "sends", "unexpected", "probes")
-    return {name: brief(getattr(queues, name)) for name in names if getattr(queues, name) != ()}
-
-
-KNOWN = {
-    0: {
-        "receives": (
-            (WORLD, 1, 10, 12),
-            (WORLD, "any", 11, 4),
-            ("copy", 2, "any", 0),
-            ("copy", 3, 12, 20),
-            ("reversed", 3, 13, 96),
-            ("even", 2, 15, 28),
-            ("bridge", 3, 14, LARGE),
-            ("comm#8", "any", "any", 1),
-        ),
-        "sends": ((WORLD, 1, 20, LARGE), ("copy", 3, 21, LARGE), ("reversed", 2, 22, 48)),
-        "unexpected": (
-            (WORLD, 1, 30, 20),
-            (WORLD, 1, 31, 0),
-            ("reversed", 1, 32, 1000),
-            ("bridge", 1, 33, LARGE),
-        ),
-    },
-    1: {"sends": (("bridge", 0, 33, LARGE),), "unexpected": ((WORLD, 0, 20, LARGE),)},
-    2: {"unexpected": (("reversed", 0, 22, 48),), "probes": (("reversed", 3, 40, None),)},
-    3: {"unexpected": (("copy", 0, 21, LARGE),)},
-}
-
-
-def check_known(job):
-    found = {rank: settled(pid, own, KNOWN[rank]) for rank, pid in job.pids.items()}
-    for rank, queues in found.items():
-        half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
-        assert queues.communicators == (
-            Communicator(WORLD, 0, 4, rank, "0-3"),
-            Communicator("MPI_COMM_SELF", 1, 1, 0, str(rank)),
-            Communicator("copy", 3, 4, rank, "0-3"),
-            Communicator("reversed", 4, 4, 3 - rank, "3,2,1,0"),
-            Communicator("odd" if rank % 2 else "even", 5, 2, rank // 2, half),
-            Communicator("bridge", 7, 2, rank // 2, half, other),
-            Communicator("comm#8", 8, 4, rank, "0-3"),
-        )
-        ids = {comm.name: comm.id for comm in queues.communicators}
-        for message in queues.receives + queues.sends + queues.unexpected + queues.probes:
-            assert message.communicator_id == ids[message.communicator]
-        assert (queues.reason, queues.totals) == (None, None)
-    return found
+from tests.support import PROGRAMS, runs_untraced
+from tests.support.jobs import OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
+from tests.support.queues import (
+    BUILDS,
+    KNOWN,
+    LARGE,
+    NOTHING,
+    OB1,
+    TCP,
+    WORLD,
+    brief,
+    check_known,
+    own,
+    read,
+    run_python,
+    settled,
+)
 
 
 @pytest.fixture(scope="module", params=BUILDS)
@@ -144,13 +75,6 @@ class TestKnownOperations:
             "assert not {'elftools', 'subprocess', 'tempfile'} & sys.modules.keys()\n"
         )
         assert run_python(script) == 0
-
-
-def run_python(script):
-    """Run a script as the agent may be run: with no site folder, and a path handed to it."""
-    path = [str(PROGRAMS.parent.parent), *sys.path]
-    argv = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path[:] = {path!r}\n{script}"]
-    return os.waitstatus_to_exitcode(os.waitpid(os.posix_spawn(argv[0], argv, os.environ), 0)[1])
 
 
 @pytest.mark.parametrize("mpi", BUILDS)

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from padbpy.agent.mpi.openmpi import library
-from tests.jobs import OPEN_MPI, Mpi, build, mpi_job
-from tests.live.test_queues import OB1, check_known
 from tests.support import require_command
+from tests.support.jobs import OPEN_MPI, Mpi, build, mpi_job
+from tests.support.queues import OB1, check_known
 
 pytestmark = pytest.mark.wide
 

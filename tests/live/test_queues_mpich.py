@@ -1,8 +1,6 @@
 """Every field of MPICH's queues, against real jobs whose pending operations are known."""
 
 import contextlib
-import os
-import signal
 from collections import Counter
 
 import pytest
@@ -13,33 +11,15 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Communicator, Queues
 from padbpy.model.ranges import fold
-from tests.command import padbpy
-from tests.jobs import MPICH, build, mpi_job
-from tests.live import test_queues
-from tests.live.mpich_builds import APART, IN_PAIRS, ONE_NODE, conda_forge, wheel
-from tests.live.test_queues import LARGE, WORLD, brief, read, settled
+from tests.support.command import padbpy
+from tests.support.jobs import MPICH, build, mpi_job
+from tests.support.mpich_builds import APART, IN_PAIRS, ONE_NODE, conda_forge, wheel
+from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
+from tests.support.queues import LARGE, WORLD, brief, read, settled
 
-QUEUES = ("receives", "sends", "unexpected")
-NO_PROBES = "MPICH keeps no record of a probe that is waiting"
 TCP = {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
 LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-QUIET = ("-g", "-w")  # gcc takes MPI_STATUSES_IGNORE for an empty array
 IDS = {WORLD: 0, "copy": 31, "reversed": 30, "even": 29, "odd": 29, "bridge": 28, "comm#27": 27}
-
-
-def own(queues):
-    """The program's own messages, in any order, leaving out the queues known to be empty."""
-    found = {name: brief(getattr(queues, name)) for name in QUEUES}
-    return {name: found[name] and Counter(found[name]) for name in QUEUES if found[name] != ()}
-
-
-def expected(rank, sends_known=(0, 1)):
-    known = {
-        name: Counter((comm.replace("#8", "#27"), *rest) for comm, *rest in messages)
-        for name, messages in test_queues.KNOWN[rank].items()
-        if name in QUEUES
-    }
-    return {**known, "sends": None} if "sends" in known and rank not in sends_known else known
 
 
 def communicators(rank):
@@ -53,10 +33,6 @@ def communicators(rank):
         Communicator("bridge", 28, 2, rank // 2, half, other),
         Communicator("comm#27", 27, 4, rank, "0-3"),
     )
-
-
-def known_job(mpi, environ):
-    return mpi_job(mpi, 4, build("queues_known.c", mpi, QUIET), environ=environ)
 
 
 def check_known(job, library, sends_known=(0, 1)):
@@ -78,12 +54,6 @@ def check_known(job, library, sends_known=(0, 1)):
         return brief(queues.collective.receives)
 
     settled(job.pids[3], broadcast, (("odd", 1, 2, 24),))
-
-
-def stop(job):
-    """Waiting ranks spin."""
-    for pid in job.pids.values():
-        os.kill(pid, signal.SIGSTOP)
 
 
 class TestDebian:

@@ -13,11 +13,11 @@ from padbpy.agent.mpi.mpich.communicators import Communicators
 from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
 from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.readers import QueueReaders
-from tests.jobs import MPICH
-from tests.live.damage import damaged
-from tests.live.mpich_builds import ONE_NODE, wheel
-from tests.live.test_queues import settled
-from tests.live.test_queues_mpich import NO_PROBES, QUEUES, expected, known_job, own, stop
+from tests.support.damage import damaged
+from tests.support.jobs import MPICH
+from tests.support.mpich_builds import ONE_NODE, wheel
+from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
+from tests.support.queues import settled
 
 NOWHERE = 0x10
 PARTS = ("communicators", *QUEUES)

@@ -10,11 +10,11 @@ from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Awaited, Communicator, Message, Queues
-from tests.jobs import MPICH, build, mpi_job, running
-from tests.live.mpich_builds import APART, ONE_NODE, wheel
-from tests.live.test_queues import WORLD, read, settled
-from tests.live.test_queues_mpich import own
 from tests.support import wait_for
+from tests.support.jobs import MPICH, build, mpi_job, running
+from tests.support.mpich_builds import APART, ONE_NODE, wheel
+from tests.support.mpich_queues import own
+from tests.support.queues import WORLD, read, settled
 
 ALL, ANY_SOURCE, NULL_REQUEST = -1, -2, 0x2C000000
 SETUPS = {

@@ -9,10 +9,10 @@ from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Queues
-from tests.jobs import OPEN_MPI, build, mpi_job
-from tests.live.test_queues import BUILDS, NOTHING, OB1, WORLD, brief, own, read
-from tests.live.test_queues_faults import Insides
 from tests.support import wait_for
+from tests.support.jobs import OPEN_MPI, build, mpi_job
+from tests.support.openmpi_insides import Insides
+from tests.support.queues import BUILDS, NOTHING, OB1, WORLD, brief, own, read
 
 
 class Rank:

@@ -8,21 +8,20 @@ import subprocess
 import sys
 import termios
 
-import psutil
 import pytest
 
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.probes import describe
 from padbpy.protocol.probes import Signal
-from tests.command import padbpy, padbpy_argv
-from tests.hangs.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
-from tests.jobs import MPICH, OPEN_MPI, build, running
-from tests.live.background import background
-from tests.live.mpich_builds import mpich_over_udp
 from tests.support import runs_untraced, state, wait_for
+from tests.support.background import background
+from tests.support.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
+from tests.support.command import padbpy, padbpy_argv
+from tests.support.jobs import MPICH, OPEN_MPI, running
+from tests.support.mpich_builds import mpich_over_udp
+from tests.support.supervised import QUICK, await_checks, mpirun
 
-QUICK = ("-Ohang-timeout=500ms", "-Oprogress-window=300ms", "-Ogdb-budget=0")
 wide = pytest.mark.wide
 # Prints the number of each signal that it gets, and exits at SIGUSR2.
 LISTENER = """
@@ -35,22 +34,8 @@ while (number := signal.sigwait(numbers)) != signal.SIGUSR2:
 """
 
 
-def mpirun(program, mpi=OPEN_MPI, ranks=2):
-    return [mpi.tool("mpirun"), *mpi.flags, "-n", str(ranks), str(build(program, mpi))]
-
-
 def gone(pids):
     return all(state(pid) in "ZX" for pid in pids)
-
-
-def await_checks(run, count):
-    """The agent answers four requests in a check, with two writes or more for each."""
-    (agent,) = wait_for(run.agents, "an agent")
-    reads = psutil.Process(agent.ppid()).io_counters
-    for _ in range(8 * count):
-        before = reads().write_count
-        wait_for(lambda n=before: reads().write_count > n, "a request")
-    assert run.process.poll() is None, run.err
 
 
 def test_input_output_and_status_pass_through():

@@ -2,10 +2,9 @@
 
 import json
 
-from tests import simulation
-from tests.command import padbpy
-from tests.jobs import OPEN_MPI, build, mpi_job
-from tests.support import wait_for
+from tests.support import simulation, wait_for
+from tests.support.command import padbpy
+from tests.support.jobs import OPEN_MPI, build, mpi_job
 
 
 def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from padbpy import api
-from tests.command import frame_of, only_rank, padbpy, values_of
-from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, running
-from tests.live.subjects import await_sleep
 from tests.support import require_command, wait_for
+from tests.support.command import frame_of, only_rank, padbpy, values_of
+from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, running
+from tests.support.subjects import await_sleep
 
 TOKEN, PASSWORD, ARGUMENT = "Zq8xV2mK9pL4wR7tY1nB", 'Od"d\\\t' + "w" * 12 + "é9Kp", "Giv3n as two"
 ENVIRON = {"SERVICE_TOKEN": TOKEN, "DB_PASSWORD": PASSWORD, "TOKENIZERS_PARALLELISM": "false"}

@@ -11,9 +11,9 @@ import pytest
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
-from tests.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, Mpi, build, mpi_job
-from tests.live.mpich_builds import APART, ONE_NODE, wheel
 from tests.support import require_command, wait_for
+from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, Mpi, build, mpi_job
+from tests.support.mpich_builds import APART, ONE_NODE, wheel
 
 SINGLE, SERIALIZED, MULTIPLE = 0, 2, 3
 WAYS = ("recv", "large", "ssend", "test", "probe", "iprobe", "mprobe")

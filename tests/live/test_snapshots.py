@@ -11,9 +11,9 @@ import pytest
 
 from padbpy import api
 from padbpy.errors import BadSnapshot, UnknownJob
-from tests.command import padbpy, padbpy_argv
-from tests.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support import wait_for
+from tests.support.command import padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 
 SECRET = "s3cret-argument"
 

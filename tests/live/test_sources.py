@@ -13,9 +13,9 @@ from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
 from padbpy.config.settings import Settings
 from padbpy_plugins.local import Local
-from tests.jobs import require_root, running
-from tests.live.subjects import NOBODY, await_sleep
 from tests.support import PROGRAMS, require_command, wait_for
+from tests.support.jobs import require_root, running
+from tests.support.subjects import NOBODY, await_sleep
 
 SCRIPT = """import os
 def wait():

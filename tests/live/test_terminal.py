@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from tests.command import padbpy, padbpy_argv
-from tests.hangs.cases import SHORT_WINDOW
-from tests.jobs import OPEN_MPI, build, mpi_job, running
-from tests.screen import on_terminal, shown
+from tests.support.cases import SHORT_WINDOW
+from tests.support.command import padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, build, mpi_job, running
+from tests.support.screen import on_terminal, shown
 
 OWN = "\033[1;36m"
 

@@ -7,11 +7,10 @@ import pytest
 
 from padbpy.agent.capture import safety
 from padbpy.agent.linux import procfs
-from tests.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
-from tests.jobs import MPICH, OPEN_MPI, build, mpi_job, running
-from tests.live import undisturbed
-from tests.live.subjects import UNPRIVILEGED, await_sleep, subject, without_perf
-from tests.support import wait_for
+from tests.support import undisturbed, wait_for
+from tests.support.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
+from tests.support.jobs import MPICH, OPEN_MPI, build, mpi_job, running
+from tests.support.subjects import UNPRIVILEGED, await_sleep, subject, without_perf
 
 PERF = pytest.mark.parametrize("perf", [True, False], ids=["perf", "no perf"])
 # These sleep for long enough to be read at every look.

@@ -8,10 +8,10 @@ import sys
 import psutil
 import pytest
 
-from tests.command import padbpy, padbpy_argv
-from tests.jobs import OPEN_MPI, mpi_job, running
-from tests.samples.standin import StandIns
 from tests.support import PROGRAMS, require
+from tests.support.command import padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, mpi_job, running
+from tests.support.standin import StandIns
 
 MB = 1 << 20
 LOAD = (sys.executable, PROGRAMS / "known_load.py")

@@ -6,10 +6,10 @@ import socket
 import psutil
 import pytest
 
-from tests.command import Result, padbpy_argv
-from tests.hangs.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, check, matrix, started
-from tests.jobs import MPICH, OPEN_MPI
-from tests.live.mpich_builds import mpich_over_udp
+from tests.support.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, check, matrix, started
+from tests.support.command import Result, padbpy_argv
+from tests.support.jobs import MPICH, OPEN_MPI
+from tests.support.mpich_builds import mpich_over_udp
 
 BY_DEFAULT = [
     *(case.name for case in BASIC),

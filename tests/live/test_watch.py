@@ -15,10 +15,10 @@ from padbpy.collect.session import Session
 from padbpy.config.settings import Settings
 from padbpy.managers import Managers
 from padbpy.model.snapshot import Rank
-from tests.command import padbpy, pids_of
-from tests.jobs import OPEN_MPI, build, mpi_job, ready_pids, require_root, running
-from tests.live.background import background
 from tests.support import runs_untraced, state, wait_for
+from tests.support.background import background
+from tests.support.command import padbpy, pids_of
+from tests.support.jobs import OPEN_MPI, build, mpi_job, ready_pids, require_root, running
 
 WATCH = ("--watch", "-Ointerval=20ms")
 

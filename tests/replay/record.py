@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.command import Result, padbpy_argv
-from tests.hangs.cases import CASES, MPIS, judge, started
+from tests.support.cases import CASES, MPIS, judge, started
+from tests.support.command import Result, padbpy_argv
 
 FOLDER = Path(__file__).parent / "recorded"
 RECORDINGS = {

@@ -8,8 +8,8 @@ import pytest
 
 from padbpy import api
 from padbpy.cli.parser import build
-from tests.command import padbpy
 from tests.support import ROOT
+from tests.support.command import padbpy
 
 README = ROOT / "README.md"
 PAGES = {path: path.read_text() for path in (README, *sorted(ROOT.glob("docs/**/*.md")))}

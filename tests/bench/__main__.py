@@ -1,0 +1,228 @@
+"""The measurements of scripts/bench. It exits 1 if one misses its target."""
+
+import argparse
+import compileall
+import contextlib
+import os
+import re
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from tests.bench import fanout, page, snapshot, trace
+from tests.bench.timing import Timing, in_turns
+from tests.support import ROOT, simulation, wait_for
+from tests.support.command import PADBPY, Result, padbpy, padbpy_argv
+from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
+
+RANKS = 64
+CORES = sorted(os.sched_getaffinity(0))
+AGENT_PEAK = """
+import resource, sys
+from padbpy.cli.main import main
+main(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
+missed = []
+
+
+def show(label, value, unit, *, least=None, most=None):
+    value, cpu = value if isinstance(value, Timing) else (value, None)
+    met = (least is None or value >= least) and (most is None or value <= most)
+    target = f"at least {least:g}" if least else f"at most {most:.4g}" if most else ""
+    used = "" if cpu is None else f"  {cpu:7.2f} s of CPU"
+    verdict = f"  ({target}: {'met' if met else 'MISSED'})" if target else ""
+    print(f"  {label:<52}{value:9.2f} {unit}{used}{verdict}", flush=True)
+    missed.extend([] if met else [label])
+
+
+def programs(options):
+    """The padbpy commands to time, by the names to show them under."""
+    compileall.compile_dir(ROOT / "padbpy", quiet=1)  # as installing does
+    compileall.compile_dir(ROOT / "plugins", quiet=1)
+    return {"padbpy": PADBPY, **({"the other padbpy": options.against} if options.against else {})}
+
+
+def run_padbpy(program, *arguments, expected=""):
+    assert expected in Result.of([program, *padbpy_argv(*arguments)[1:]]).expect().out
+
+
+def give_up_the_cores(job):
+    """The kernel shares the cores equally among sessions, however idle their processes are.
+
+    Only for the peers, which need every core. On a busy machine the ranks starve after this.
+    """
+    with contextlib.suppress(FileNotFoundError):  # unless it was built without autogroups
+        Path(f"/proc/{job.id}/autogroup").write_text("19")
+
+
+def on_every_core(command, pids):
+    def one(pid):
+        environ = {**os.environ, "DEBUGINFOD_URLS": ""}
+        output = subprocess.run([*command, str(pid)], capture_output=True, env=environ).stdout
+        assert b"receive_ring.c" in output, output
+
+    with ThreadPoolExecutor(len(CORES)) as pool:
+        list(pool.map(one, pids))
+
+
+def speed(options):
+    print(f"{RANKS} hung Open MPI ranks, {len(CORES)} cores")
+    timing = programs(options)
+    with mpi_job(OPEN_MPI, RANKS, build("receive_ring.c", OPEN_MPI)) as job:
+
+        def ours(flags, expected, repeats):
+            arguments = (*flags.split(), job.id)
+            works = [partial(run_padbpy, p, *arguments, expected=expected) for p in timing.values()]
+            own, *others = timings = in_turns(works, repeats)
+            for name, one in zip(timing, timings):
+                show(f"{name} {flags}", one, "s")
+            for other in others:
+                show("  this one's time against the other's", own.wall / other.wall, "x")
+            return own.wall
+
+        def peer(command, repeats):
+            (one,) = in_turns([partial(on_every_core, command, job.pids.values())], repeats)
+            show(" ".join(command[:3]), one, "s")
+            # Any fewer, and the comparison flatters padbpy.
+            show("  cores that it had", one.cpu / one.wall, "", least=0.8 * min(len(CORES), RANKS))
+            return one.wall
+
+        tree = ours("-x -t", f"{RANKS} processes, 100%", 9)
+        report = ours("--full-report", "int argc = 1", 5)
+        for mode, label in (("-x", "the agent"), ("--full-report", "the agent or its gdb")):
+            command = [sys.executable, "-c", AGENT_PEAK, *padbpy_argv(mode, job.id)[1:]]
+            peak = int(subprocess.run(command, capture_output=True).stderr.split()[-1])
+            show(f"peak memory of {label}, {mode}", peak / 1024, "MB", most=150)
+        if not options.no_peers:
+            give_up_the_cores(job)
+            eu_stack = peer(["eu-stack", "-s", "-i", "-p"], 3)
+            gdb = peer(["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"], 1)
+            show("-x -t against gdb", gdb / tree, "x", least=25)
+            show("-x -t against eu-stack", eu_stack / tree, "x", least=4)
+            show("--full-report against gdb", gdb / report, "x", least=6)
+
+
+def pause(options):
+    timing = programs(options)
+    print("The longest gap in a rank's own clock, median of 21 runs")
+    launcher = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", 1]
+    with running([*launcher, build("pause_meter.c", OPEN_MPI)]) as job:
+        # On a core of its own, so that the gap is the pause and not a wait for the processor.
+        os.sched_setaffinity(job.pids[0], CORES[-1:])
+        os.sched_setaffinity(0, CORES[:-1] or CORES)
+
+        def gap():
+            before = job.output().count("gap")
+            os.kill(job.pids[0], signal.SIGUSR1)
+            wait_for(lambda: job.output().count("gap") > before, "the rank's answer")
+            return 1000 * float(re.findall(r"gap (\S+)", job.output())[-1])
+
+        def gap_under(program, mode):
+            gap()
+            run_padbpy(program, mode, job.id)
+            return gap()
+
+        for mode, most in (("--job-info", None), ("-x", 5), ("--full-report", None)):
+            rounds = [[gap_under(program, mode) for program in timing.values()] for _ in range(21)]
+            label = mode + (" (no pause: only noise)" if mode == "--job-info" else "")
+            for name, gaps in zip(timing, zip(*rounds)):
+                show(f"{name} {label}", statistics.median(gaps), "ms", most=most)
+        os.sched_setaffinity(0, CORES)
+
+
+def scale():
+    print("Recorded agent output, 100 ranks a node")
+    with mpi_job(OPEN_MPI, 8, build("receive_ring.c", OPEN_MPI)) as job:
+        wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 8, "the hang")
+        answers = simulation.record(job.id)
+    limits = {"-xt": (5, 500), "-j": (5, 500), "--full-report": (5, 500)}
+    for nodes in (1_000, 10_000):
+        with tempfile.NamedTemporaryFile() as file:
+            simulation.enlarge(answers, nodes, 100, file.name)
+            for mode, (most_seconds, most_memory) in limits.items():
+                command = [sys.executable, "-m", "tests.support.simulation", file.name, mode]
+                start = time.perf_counter()
+                run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+                _, status, usage = os.wait4(run.pid, 0)
+                seconds, memory = time.perf_counter() - start, usage.ru_maxrss / 1024
+                assert status == 0
+                taken = Timing(seconds, usage.ru_utime + usage.ru_stime)
+                show(f"{100 * nodes:,} ranks, {mode}", taken, "s", most=most_seconds)
+                show("  peak memory", memory, "MB", most=most_memory)
+                limits[mode] = (12 * seconds, 12 * memory)  # about ten times as much
+
+
+def unattended(seconds=60, pairs=3):
+    print(f"A healthy job on every core for {seconds} s, under --run; medians of {pairs} pairs")
+    compileall.compile_dir(ROOT / "padbpy", quiet=1)
+    program = build("fixed_work.c", OPEN_MPI, ("-g", "-O2"))
+    launcher = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", str(len(CORES)), program]
+
+    def run(steps, *prefix):
+        """The job's own time, and the CPU time of padbpy and its agents until shortly before."""
+        environ = {**os.environ, **OPEN_MPI_ENVIRON}
+        job = subprocess.Popen(
+            [*prefix, *launcher, str(steps)], stdout=subprocess.PIPE, env=environ, text=True
+        )
+        used = {}
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return float(re.findall(r"took (\S+)", job.communicate(timeout=2)[0])[0]), used
+            with contextlib.suppress(psutil.Error):
+                top = psutil.Process(job.pid)
+                for process in (top, *top.children(recursive=True)):
+                    if "padbpy" in " ".join(process.cmdline()[:4]).replace(str(program), ""):
+                        used[process] = sum(process.cpu_times()[:4])
+
+    steps = int(2000 * seconds / run(2000)[0])
+    slowdowns, shares = [], []
+    for _ in range(pairs):
+        plain, _ = run(steps)
+        watched, used = run(steps, *padbpy_argv("--run", "--"))
+        slowdowns.append(100 * (watched / plain - 1))
+        shares.append(100 * sum(used.values()) / (watched * len(CORES)))
+    show("slowdown", statistics.median(slowdowns), "%", most=1)
+    show("CPU time of padbpy and its agents, against the job's", statistics.median(shares), "%")
+
+
+SECTIONS = {
+    "speed": speed,
+    "pause": pause,
+    "scale": lambda _: scale(),
+    "unattended": lambda _: unattended(),
+    "fanout": lambda _: fanout.measure(show),
+    "trace": lambda _: trace.measure(show),
+    "page": lambda _: page.measure(show),
+    "snapshot": lambda _: snapshot.measure(show),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument(
+        "--against", metavar="PADBPY", help="in speed and pause, take turns with another padbpy"
+    )
+    parser.add_argument("--no-peers", action="store_true", help="leave gdb and eu-stack out")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}")
+    if options.against and not shutil.which(options.against):
+        parser.error(f"{options.against} is not a command; give the full path of a padbpy")
+    for name in options.sections or SECTIONS:
+        SECTIONS[name](options)
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

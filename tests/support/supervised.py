@@ -1,0 +1,22 @@
+"""Jobs under --run."""
+
+import psutil
+
+from tests.support import wait_for
+from tests.support.jobs import OPEN_MPI, build
+
+QUICK = ("-Ohang-timeout=500ms", "-Oprogress-window=300ms", "-Ogdb-budget=0")
+
+
+def mpirun(program, mpi=OPEN_MPI, ranks=2):
+    return [mpi.tool("mpirun"), *mpi.flags, "-n", str(ranks), str(build(program, mpi))]
+
+
+def await_checks(run, count):
+    """The agent answers four requests in a check, with two writes or more for each."""
+    (agent,) = wait_for(run.agents, "an agent")
+    reads = psutil.Process(agent.ppid()).io_counters
+    for _ in range(8 * count):
+        before = reads().write_count
+        wait_for(lambda n=before: reads().write_count > n, "a request")
+    assert run.process.poll() is None, run.err
