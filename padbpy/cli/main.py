@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -11,46 +12,17 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NoReturn
 
-from padbpy.cli import jobs, listings, questions, streams
+from padbpy.cli import jobs, listings, logs, questions, streams
 from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import flag_of, options_of, parse
 from padbpy.cli.show import COMPLETE, complain, write_files
 from padbpy.cli.watch import Subject, watch
-from padbpy.collect import debug
 from padbpy.config.load import asks_for_help, load_settings
-from padbpy.config.settings import Settings, describe_settings
+from padbpy.config.settings import describe_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.managers import Managers, own_name
 from padbpy.privacy.gate import released
 from padbpy.text import terminal
-
-_BY_LEVEL = {2: ("rmgr", "signon", "verbose"), 3: debug.TOPICS}
-
-
-def start(arguments: Namespace, settings: Settings, files: ExitStack) -> list[str]:
-    """Warnings to show."""
-    topics = set(_BY_LEVEL.get(min(3, max(arguments.verbose, settings.verbose)), ()))
-    warnings = []
-    for item in filter(None, ",".join(arguments.debug or ()).split(",")):
-        name = item.partition("=")[0].strip().lower().replace("-", "_")
-        if name in ("all", *debug.TOPICS):
-            topics.update(debug.TOPICS if name == "all" else [name])
-        else:
-            warnings.append(f"--debug has no topic {name}, only {', '.join(debug.TOPICS)} and all")
-    stream = sys.stderr
-    if arguments.debug_file is not None:
-        try:
-            stream = files.enter_context(open(arguments.debug_file, "w"))  # noqa: SIM115
-        except OSError as error:
-            raise UsageError(
-                f"cannot write to {arguments.debug_file}: {error.strerror}",
-                remedy="give --debug-file another path",
-            ) from None
-    debug.enable(topics, lambda line: terminal.write([released(line)], stream))
-    for line in describe_settings(settings).split("\n") if debug.is_on("config") else ():
-        if line and not line.startswith("#"):
-            debug.log("config", line)
-    return warnings
 
 
 class _Ended(BaseException):
@@ -91,7 +63,13 @@ def _run(arguments: Namespace, files: ExitStack) -> int:
     )
     if arguments.group_id and not arguments.deadlock:
         warnings.append("--group-id has an effect only on -j")
-    _warn(warnings + start(arguments, settings, files))
+    verbosity = max(arguments.verbose, settings.verbose)
+    warnings += logs.start(arguments.debug or (), verbosity, arguments.debug_file, files)
+    log = logging.getLogger("padbpy.debug.config")
+    for line in describe_settings(settings).split("\n") if log.isEnabledFor(logging.DEBUG) else ():
+        if line and not line.startswith("#"):
+            log.debug(line)
+    _warn(warnings)
     if any(map(asks_for_help, arguments.config_option)):
         terminal.write(released(describe_settings(settings).splitlines()), sys.stdout)
         return COMPLETE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,6 @@ from dataclasses import replace
 from padbpy import hostlist
 from padbpy.cli.modes import Mode, Style, named
 from padbpy.cli.output import OutputGate
-from padbpy.collect import debug
 from padbpy.collect.session import collect
 from padbpy.errors import PadbError, UsageError
 from padbpy.features import processes
@@ -22,6 +22,10 @@ from padbpy.report import document, overview
 from padbpy.report.padb.layout import Layout
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.text import terminal
+
+_rmgr_log = logging.getLogger("padbpy.debug.rmgr")
+_verbose_log = logging.getLogger("padbpy.debug.verbose")
+_tdata_log = logging.getLogger("padbpy.debug.tdata")
 
 COMPLETE, NOTHING, PARTIAL = 0, 1, 3
 
@@ -48,7 +52,7 @@ class Showing:
     def show(self, manager: ResourceManager, job: Job, settings: Settings, *, several: bool) -> int:
         """The exit status for this job."""
         job = self.placed(job)
-        debug.log("rmgr", f"job {job.id} ({job.rmgr}) is {job.state} on {','.join(job.hosts)}")
+        _rmgr_log.debug(f"job {job.id} ({job.rmgr}) is {job.state} on {','.join(job.hosts)}")
         snapshots = self.asked(manager, job, settings)
         if self.wants and not snapshots:
             snapshots = collect(job, manager, settings, self.wants)
@@ -97,10 +101,10 @@ class Showing:
     def _explain(self, snapshot: Snapshot, settings: Settings) -> None:
         if self._arguments.verbose or settings.verbose:
             terminal.write(overview.choices(snapshot), sys.stderr)
-        if debug.is_on("verbose"):
-            debug.log("verbose", overview.headline(snapshot, several=True))
-        for rank in snapshot.ranks if debug.is_on("tdata") else ():
-            debug.log("tdata", repr(rank))
+        if _verbose_log.isEnabledFor(logging.DEBUG):
+            _verbose_log.debug(overview.headline(snapshot, several=True))
+        for rank in snapshot.ranks if _tdata_log.isEnabledFor(logging.DEBUG) else ():
+            _tdata_log.debug(repr(rank))
 
     def _print_text(self, snapshot: Snapshot, settings: Settings, several: bool) -> None:
         layout = layout_of(self._arguments)

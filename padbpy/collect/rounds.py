@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from padbpy.collect import assemble, debug, discover
+from padbpy.collect import assemble, discover
 from padbpy.collect.roster import Roster, missing, troubles
 from padbpy.config import settings
 from padbpy.errors import UsageError
@@ -31,6 +32,8 @@ from padbpy.protocol.source import (
 from padbpy.rmgr import Settings
 from padbpy.runtimes import is_own_code
 from padbpy.stacks import own_frame
+
+_full_duplex_log = logging.getLogger("padbpy.debug.full_duplex")
 
 
 class Watched(NamedTuple):
@@ -211,17 +214,17 @@ def look(
     launches = _with_wanted_ranks(launches, wants)
     unreached = dict(fleet.failures)
     spans = {one.launch.id: fold(sorted(wants.seated(one))) for one in launches}
-    debug.log("full_duplex", f"asking for {', '.join(wants.parts)} of ranks {spans}")
+    _full_duplex_log.debug(f"asking for {', '.join(wants.parts)} of ranks {spans}")
     if wants.probe:
         probed = fleet.ask(replace(wants.probe, ranks=spans), Probes, _time_for(wants, settings))
-        debug.log("full_duplex", f"hosts that answered: {len(probed)}")
+        _full_duplex_log.debug(f"hosts that answered: {len(probed)}")
         base, blank = Snapshot(job, None, wants.parts, notes=tuple(notes)), Inspection()
         answers = dict.fromkeys(probed, blank)
         bare = merge(base, launches, wants, surveys, answers, unreached, dict(fleet.failures), {})
         by_place = assemble.by_place(probed)
         return [assemble.attach(snapshot, by_place) for snapshot in bare]
     answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
-    debug.log("full_duplex", f"hosts that answered: {len(answers)}")
+    _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
     lost = dict(fleet.failures)
     watched = watch(fleet, settings) if wants.progress else UNWATCHED
     base = Snapshot(

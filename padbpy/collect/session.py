@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import time
 from collections import defaultdict
@@ -11,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from padbpy.collect import assemble, debug, discover
+from padbpy.collect import assemble, discover
 from padbpy.collect.rounds import Parts, look
 from padbpy.errors import PadbError
 from padbpy.launch.fleet import Fleet
@@ -19,6 +20,8 @@ from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.protocol.probes import Signal, Signalled
 from padbpy.protocol.requests import Inspect, Inspection
 from padbpy.rmgr import Job, ResourceManager, Settings
+
+_signon_log = logging.getLogger("padbpy.debug.signon")
 
 if TYPE_CHECKING:
     from padbpy.collect.whole_job import WholeJob
@@ -130,8 +133,8 @@ class Session:
         found = discover.find(
             self._fleet, job or self._job, self._marks, self._uid, self._settings, follow=follow
         )
-        for host in self._fleet.tried if debug.is_on("signon") else ():
-            debug.log("signon", f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
+        for host in self._fleet.tried if _signon_log.isEnabledFor(logging.DEBUG) else ():
+            _signon_log.debug(f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
         return found
 
     def _retry_lost_hosts(self) -> None:
