@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tests.replay.player import INPUTS, Command
-from tests.replay.record import file_names
+from tests.replay.record import RECORDINGS, file_names
 
 EXPECTED = Path(__file__).parent / "expected"
 REPORT = "v1-full-report.json"
@@ -141,4 +141,5 @@ TRANSCRIPTS = {
     "views": of_the_views(),
     **{f"modes/{_NAMES.get(mode) or _stem(mode.split()[0])}": of_a_mode(mode) for mode in MODES},
     **{f"samples/{_stem(name)}": of_a_sample(name) for name in SAMPLES},
+    **{f"cases/{name}": of_a_recording(name) for name in RECORDINGS},
 }

@@ -1,11 +1,16 @@
 """Saved snapshots and command lines give the output that they gave before, byte for byte."""
 
 import difflib
+import gzip
+import json
 
 import pytest
 
 from tests.replay.commands import EXPECTED, TRANSCRIPTS
-from tests.replay.player import playing
+from tests.replay.player import Command, playing
+from tests.replay.record import FOLDER, RECORDINGS, file_names
+from tests.support.cases import judge
+from tests.support.command import Result
 
 
 @pytest.fixture(scope="module")
@@ -26,3 +31,24 @@ def test_the_output_is_unchanged(player, name):
         ]
         pytest.fail("\n".join([*list(lines)[2:120], *advice]), pytrace=False)
     assert "[status crashed" not in found
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_the_verdict_is_the_known_one(player, name):
+    for file_name in file_names(name):
+        found = player.run(Command(f"-i recorded/{file_name} --json"))
+        judge(RECORDINGS[name][0], Result(found["status"], found["out"], found["err"]))
+
+
+def test_no_file_is_left_over():
+    kept = {str(path.relative_to(EXPECTED).with_suffix("")) for path in EXPECTED.rglob("*.txt")}
+    assert kept == set(TRANSCRIPTS)
+    recorded = {one for name in RECORDINGS for one in file_names(name)}
+    assert {path.name for path in FOLDER.iterdir()} == recorded
+
+
+def test_the_recordings_were_made_under_neutral_names():
+    for path in FOLDER.iterdir():
+        for report in json.loads(gzip.decompress(path.read_bytes()))["reports"]:
+            for job in (snapshot["job"] for snapshot in report["snapshots"]):
+                assert (job["owner"], job["hosts"]) == ("alice", ["node1"]), path.name
