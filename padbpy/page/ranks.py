@@ -13,9 +13,8 @@ from typing import Callable
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
-from padbpy.features.usage.advice import percent
 from padbpy.features.usage.running import cpu_time
-from padbpy.features.usage.totals import credible
+from padbpy.features.usage.running_advice import credible, percent
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from padbpy.features.compare.moves import AT_WORK, Comparison, Move, Reason, Stay, Watched
-from padbpy.features.compare.positions import Place
+from padbpy.features.compare.moves import AT_WORK, Comparison, Move, Place, Reason, Stay, Watched
 from padbpy.model.stack import Frame
 from padbpy.text import words
 from padbpy.text.layout import cut

@@ -9,7 +9,7 @@ from signal import Signals
 
 from padbpy import efficiency
 from padbpy.errors import PadbError
-from padbpy.features.usage.next_request import advise
+from padbpy.features.usage.finished_advice import advise
 from padbpy.model import job
 from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.snapshot import Missing, Note, Snapshot

@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from padbpy.features.usage import totals
-from padbpy.features.usage.advice import advise, percent, span
-from padbpy.features.usage.totals import MB, Totals
+from padbpy.features.usage import running_advice
+from padbpy.features.usage.running_advice import MB, Totals, advise, percent, span
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import LaunchUsage, NodeUsage, ProcessUsage, RankUsage, Usage
 from padbpy.report import overview
@@ -40,7 +39,7 @@ def nodes(usage: Usage, room: int) -> Iterator[str]:
     if any(len(node.cpus_busy_history) > 1 for node in shown):
         columns["CPU HISTORY"] = [_bars(n.cpus_busy_history, n.cpus or 1) for n in shown]
         columns["MEM HISTORY"] = [
-            _bars(node.memory_bytes_history, totals.ceiling(node) or 1) for node in shown
+            _bars(node.memory_bytes_history, running_advice.ceiling(node) or 1) for node in shown
         ]
     yield from _table(list(columns), list(zip(*columns.values())))
     if rest:
@@ -132,13 +131,13 @@ _PRESSING = ("out_of_memory", "memory_near_limit", "time_near_limit")
 
 
 def lines(snapshot: Snapshot) -> Iterator[str]:
-    usage = totals.credible(snapshot.usage) if snapshot.usage else None
+    usage = running_advice.credible(snapshot.usage) if snapshot.usage else None
     yield _headline(snapshot, usage)
     if usage is None or not usage.nodes:
         yield "No node could be measured."
         yield from overview.caveats(snapshot)
         return
-    total = totals.totals(snapshot.job, usage)
+    total = running_advice.totals(snapshot.job, usage)
     if len(usage.nodes) < len(snapshot.job.hosts):
         yield f"These figures are for {len(usage.nodes):,} of {len(snapshot.job.hosts):,} nodes."
     yield Styled(("CPU     ", "bold"), _cpu(usage, total))
@@ -159,7 +158,7 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
 def keys(snapshot: Snapshot) -> dict[str, object]:
     if snapshot.usage is None:
         return {"advice": None}
-    advice = advise(snapshot.job, totals.credible(snapshot.usage))
+    advice = advise(snapshot.job, running_advice.credible(snapshot.usage))
     return {"advice": [one._asdict() for one in advice]}
 
 
@@ -211,7 +210,7 @@ def _memory(usage: Usage, total: Totals) -> str:
         text += (
             f"; {'peaks add up to' if len(usage.nodes) > 1 else 'peak'} {words.size(total.peak)}"
         )
-    if any(map(totals.peak_has_cache, usage.nodes)):
+    if any(map(running_advice.peak_has_cache, usage.nodes)):
         cache = words.size(sum(node.cache_bytes or 0 for node in usage.nodes))
         text += f", with page cache ({cache} now)"
     return text

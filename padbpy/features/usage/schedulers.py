@@ -1,0 +1,115 @@
+"""What --usage must know of each scheduler, such as how to write a request for it."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+
+from padbpy.model.accounting import Account, Step
+
+_CHUNKS = re.compile(r"(?:([1-9][0-9]{0,5}):)?(\w+=[\w.-]+(?::\w+=[\w.-]+)*)", re.ASCII)
+_NODES = re.compile(r"1:ppn=[0-9]+((?::[\w=.-]+)*)", re.ASCII)
+
+
+@dataclass
+class Needs:
+    """Totals for the job. None leaves that part of the request as it was."""
+
+    cpus: int | None = None
+    memory_bytes: float | None = None
+    seconds: float | None = None
+
+
+def submit_flags(account: Account, needs: Needs, rmgr: str) -> str:
+    write = {"slurm": _sbatch, "pbs": _qsub}.get(rmgr)
+    return " ".join(write(account, needs)) if write else ""
+
+
+def is_launched(step: Step) -> bool:
+    """Whether the job's srun started it, unlike the batch script and the extern step."""
+    return step.id.rpartition(".")[2][:1].isdigit() and not step.is_padbpy
+
+
+def _sbatch(account: Account, needs: Needs) -> list[str]:
+    cores = _slurm_cores(account, needs.cpus) if needs.cpus else []
+    # Memory that was given by the core would shrink along with the cores.
+    memory = needs.memory_bytes or (account.memory_limit_bytes if cores else None)
+    found = (
+        [*cores, f"--mem={_size(memory / account.nodes)}"] if memory and account.nodes else cores
+    )
+    if needs.seconds:
+        hours, minutes = divmod(_minutes(needs.seconds), 60)
+        days = f"{hours // 24}-" if hours >= 24 else ""
+        found.append(f"--time={days}{hours % 24:02}:{minutes:02}:00")
+    return found
+
+
+def _slurm_cores(account: Account, cpus: int) -> list[str]:
+    """Fewer cores for each task. How many tasks there are is the program's own business."""
+    launched = list(filter(is_launched, account.steps))
+    nodes, tasks = account.nodes or 1, max((step.tasks or 1 for step in launched), default=1)
+    if not launched:
+        # Several busy cores may be threads or mpirun's ranks, which are asked for differently.
+        return ["--ntasks=1", "--cpus-per-task=1"] if cpus == 1 < (account.cpus or 0) else []
+    side_by_side = sum(step.elapsed_seconds or 0 for step in launched) > (
+        (account.elapsed_seconds or 0) + len(launched)
+    )
+    # mpirun starts one daemon a node as a step, and its ranks are not tasks.
+    daemons = any(re.match(r"[op]rted|hydra_", step.name or "") for step in launched)
+    if side_by_side or daemons or tasks < nodes:
+        return []
+    each = -(-cpus // tasks)
+    if tasks * each >= (account.cpus or 0):
+        return []
+    return [f"--ntasks={tasks}", f"--cpus-per-task={each}"]
+
+
+def _qsub(account: Account, needs: Needs) -> list[str]:
+    request, memory, cpus = account.request, needs.memory_bytes, needs.cpus
+    if cpus and cpus >= (account.cpus or 0):
+        cpus = None
+    found = []
+    if "select" in request:
+        found += _select(request["select"], cpus, memory)
+    else:
+        if cpus and (node := _NODES.fullmatch(request.get("nodes", ""))):
+            found.append(f"nodes=1:ppn={cpus}{node[1]}")
+        if "pmem" in request and "mem" not in request and account.cpus:
+            if found:
+                memory = memory or account.memory_limit_bytes
+            each = cpus if found and cpus else account.cpus
+            found += [f"pmem={_size(memory / each).lower()}b"] if memory else []
+        elif memory:
+            found.append(f"mem={_size(memory).lower()}b")
+    if needs.seconds:
+        found.append("walltime={:02}:{:02}:00".format(*divmod(_minutes(needs.seconds), 60)))
+    return [f"-l {resource}" for resource in found]
+
+
+def _select(select: str, cpus: int | None, memory: float | None) -> list[str]:
+    """Only chunks that are all alike can be given a share of the totals."""
+    match = _CHUNKS.fullmatch(select)
+    if not match:
+        return []
+    chunks = int(match[1] or 1)
+    before = {key: value for key, _, value in (t.partition("=") for t in match[2].split(":"))}
+    after = dict(before)
+    if cpus and "ncpus" in before and not before.keys() & {"mpiprocs", "ompthreads"}:
+        after["ncpus"] = str(-(-cpus // chunks))
+    if memory:
+        after["mem"] = f"{_size(memory / chunks).lower()}b"
+    terms = ":".join(f"{key}={value}" for key, value in after.items())
+    return [f"select={chunks}:{terms}"] if after != before else []
+
+
+def _size(number: float) -> str:
+    megabytes = number / (1 << 20)
+    if megabytes > 4000 or (megabytes and megabytes % 1024 == 0):
+        return f"{math.ceil(megabytes / 1024)}G"
+    return f"{max(1, math.ceil(megabytes / 50)) * 50}M"
+
+
+def _minutes(seconds: float) -> int:
+    step = 5 if seconds <= 3600 else 30
+    return max(1, math.ceil(seconds / 60 / step)) * step
