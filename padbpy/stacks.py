@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Callable
+from typing import Callable, NamedTuple
 
-from padbpy.model.snapshot import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import entry_name, is_gpu, is_own_code, is_parallel, is_runtime, is_transport
 
@@ -37,8 +36,8 @@ def up_to(frames: Sequence[Frame], names: Collection[str]) -> Stack:
     return tuple(frames)
 
 
-def up_to_mpi(frames: Sequence[Frame], call: str | None = None) -> Stack:
-    """End at the MPI call. A waiting rank spins, so what lies within differs at every look.
+def up_to_runtime(frames: Sequence[Frame], call: str | None = None) -> Stack:
+    """End at the call. A waiting rank spins, so what lies within differs at every look.
 
     `call` is its standard name, where that is known.
     """
@@ -65,7 +64,7 @@ def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
 
 
 def is_background_thread(frames: Sequence[Frame]) -> bool:
-    """Whether a thread is one of MPI's own, running none of the program."""
+    """Whether a thread is one of a parallel runtime's own, running none of the program."""
     inside = any(is_parallel(f.library) or is_transport(f.library) for f in frames)
     return inside and all(is_runtime(frame.library) for frame in frames)
 
@@ -83,7 +82,7 @@ class Branch:
     ranks: set[int] = field(default_factory=set)
     children: dict[object, Branch] = field(default_factory=dict)
     # The frame as each rank that has variables in it holds it.
-    deep: list[tuple[Frame, list[int]]] = field(default_factory=list)
+    with_variables: list[tuple[Frame, list[int]]] = field(default_factory=list)
     # At the outermost frame that is known: why there are none beyond it.
     incomplete: set[str] = field(default_factory=set)
 
@@ -94,18 +93,30 @@ class Branch:
         )
 
 
-def merge(threads: Iterable[tuple[int, Thread]], cut: Callable[[Stack], Stack]) -> Branch:
-    """`threads` are (rank, thread) pairs. `cut` gets each distinct stack, outermost first."""
-    members: dict[tuple[int, str | None], list[int]] = defaultdict(list)
-    stacks = {}
-    for rank, thread in threads:
-        if thread.frames:
-            stacks[id(thread.frames)] = thread.frames
-            members[id(thread.frames), thread.incomplete].append(rank)
+class LikeThreads(NamedTuple):
+    """The threads of several ranks that have one place in their rank, one stack and one call."""
+
+    thread: Thread  # an example
+    ranks: list[int]
+    position: int = 0  # among each rank's threads; the main thread is first
+
+
+def like_threads(snapshot: Snapshot) -> list[LikeThreads]:
+    alike: dict[tuple[object, ...], LikeThreads] = {}
+    for group in snapshot.groups:
+        for position, (thread, stack) in enumerate(zip(group.first.threads or (), group.stacks)):
+            key = (position, stack, thread.incomplete, thread.mpi_call and thread.mpi_call.name)
+            if key not in alike:
+                alike[key] = LikeThreads(thread, [], position)
+            alike[key].ranks.extend(group.numbers)
+    return list(alike.values())
+
+
+def merge(threads: Iterable[LikeThreads], trim: Callable[[Stack], Stack] = tuple) -> Branch:
+    """The tree of the threads' stacks. `trim` gets each stack, outermost first."""
     root = Branch(None)
-    for (identity, incomplete), ranks in members.items():
-        whole = stacks[identity][::-1]
-        frames = cut(whole)
+    for thread, ranks, _ in threads:
+        frames, incomplete = trim(thread.frames[::-1]) if thread.frames else (), thread.incomplete
         branch = root
         for depth, frame in enumerate(frames):
             branch.ranks.update(ranks)
@@ -113,7 +124,7 @@ def merge(threads: Iterable[tuple[int, Thread]], cut: Callable[[Stack], Stack]) 
             key = place if frame.function else (*place, frame.library)
             branch = branch.children.setdefault(key, Branch(frame))
             if frame.params or frame.locals:
-                branch.deep.append((frame, ranks))
+                branch.with_variables.append((frame, ranks))
             if depth == 0 and incomplete and frame.function != "main":
                 branch.incomplete.add(incomplete)
         if frames:
@@ -122,32 +133,20 @@ def merge(threads: Iterable[tuple[int, Thread]], cut: Callable[[Stack], Stack]) 
 
 
 def sort_threads(
-    ranks: Iterable[Rank], strip_below: Collection[str]
-) -> tuple[list[tuple[int, Thread]], list[tuple[int, Thread]], int]:
-    """Main threads and the program's other threads, trimmed, and how many are MPI's."""
-    main, others, background = [], [], 0
-    is_background: dict[int, bool] = {}
-    trimmed: dict[tuple[int, str | None, str | None], Thread] = {}
-
-    def shown(thread: Thread) -> Thread:
-        call = thread.mpi_call.name if thread.mpi_call else None
-        key = (id(thread.frames), call, thread.incomplete)
-        if key not in trimmed:
-            frames = from_main((thread.frames or ())[::-1], strip_below)
-            trimmed[key] = replace(thread, frames=up_to_mpi(frames, call)[::-1])
-        return trimmed[key]
-
-    for rank in ranks:
-        for index, thread in enumerate(rank.threads or ()):
-            key = id(thread.frames)
-            if key not in is_background:
-                is_background[key] = is_background_thread(thread.frames or ())
-            if index == 0:
-                main.append((rank.rank, shown(thread)))
-            elif is_background[key]:
-                background += 1
-            else:
-                others.append((rank.rank, shown(thread)))
+    snapshot: Snapshot, strip_below: Collection[str]
+) -> tuple[list[LikeThreads], list[LikeThreads], int]:
+    """Main threads and the program's other threads, trimmed, and how many are a runtime's own."""
+    main: list[LikeThreads] = []
+    others: list[LikeThreads] = []
+    background = 0
+    for thread, ranks, position in like_threads(snapshot):
+        if position and is_background_thread(thread.frames or ()):
+            background += len(ranks)
+            continue
+        frames = from_main((thread.frames or ())[::-1], strip_below)
+        frames = up_to_runtime(frames, thread.mpi_call.name if thread.mpi_call else None)
+        shown = LikeThreads(replace(thread, frames=frames[::-1]), ranks, position)
+        (others if position else main).append(shown)
     return main, others, background
 
 

@@ -12,7 +12,7 @@ from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Data, Name
 from padbpy.report.padb import stacks
 from padbpy.report.padb.layout import JOB_HEADING
-from padbpy.stacks import Branch, merge
+from padbpy.stacks import Branch, LikeThreads, merge
 
 _LINE = re.compile(r"([0-9]{1,12}):(.*)", re.DOTALL)
 
@@ -69,15 +69,15 @@ def stripped(lines: Sequence[str], settings: Settings) -> list[str]:
 
 
 def as_tree(ranks: Mapping[int, Sequence[str]], settings: Settings) -> Iterator[str]:
-    alike: dict[tuple[str, ...], Thread] = {}
-    threads = []
+    alike: dict[tuple[str, ...], list[int]] = {}
     for rank, lines in ranks.items():
-        key = tuple(lines)
-        if key not in alike:
-            alike[key] = Thread(0, tuple(Frame(line, None, None, None) for line in key[::-1]))
-        threads.append((rank, alike[key]))
+        alike.setdefault(tuple(lines), []).append(rank)
+    threads = (
+        LikeThreads(Thread(0, tuple(Frame(line, None, None, None) for line in key[::-1])), numbers)
+        for key, numbers in alike.items()
+    )
 
     def describe(branch: Branch) -> tuple[list[str], list[str]]:
         return [(branch.frame and branch.frame.function) or ""], []
 
-    return stacks.draw(merge(threads, lambda frames: frames), len(ranks), settings, describe)
+    return stacks.draw(merge(threads), len(ranks), settings, describe)

@@ -1,4 +1,4 @@
-"""What was seen to change while a job was watched. docs/verdict.md has the method."""
+"""What was seen to change while a job was watched. See docs/internals/verdict.md."""
 
 from __future__ import annotations
 

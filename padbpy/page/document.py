@@ -21,6 +21,7 @@ from padbpy.page.places import Places
 from padbpy.page.ranks import Stacks
 from padbpy.report import overview, verdict
 from padbpy.text import words
+from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
 from padbpy.verdict.states import RankStates
 
@@ -43,7 +44,8 @@ aria-label="Rank to show" size="7"><button>Show</button></form></header>
 class LaunchPage:
     def __init__(self, snapshot: Snapshot, settings: Settings, name: str, *, several: bool) -> None:
         self._snapshot, self._settings, self.name = snapshot, settings, name
-        self._diagnosis = diagnose(snapshot) if "progress" in snapshot.collected else None
+        self._graph = WaitGraph(RankStates(snapshot)) if "progress" in snapshot.collected else None
+        self._diagnosis = diagnose(snapshot, self._graph) if self._graph else None
         self.verdict = self._diagnosis.verdict if self._diagnosis else "none"
         self.word = self._diagnosis.verdict.upper() if self._diagnosis else "NO VERDICT"
         job = snapshot.job
@@ -111,19 +113,18 @@ class LaunchPage:
         yield f"</div>{_RANK_PANEL}</div>"
         stacks = Stacks(snapshot, self._settings)
         tables = ranks.tables(snapshot, places, stacks, suspects)
-        named = (rank for one in (diagnosis.findings if diagnosis else ()) for rank in one.suspects)
+        named = (rank for f in (diagnosis.findings if diagnosis else ()) for rank in f.suspects)
         first = next((rank for rank in named if rank in places.of), next(iter(places.of)))
         yield markup.data({**tables, **stacks.tables(), "first": first})
 
     def _waits(self, diagnosis: Diagnosis | None, places: Places) -> Iterator[str]:
-        if diagnosis is None or diagnosis.doubt == "suspended":
+        if not self._graph or not diagnosis or diagnosis.doubt == "suspended":
             why = "the job is suspended" if diagnosis else "the ranks were not watched"
             yield f'<p class="quiet">Unknown: {why}.</p>'
             return
-        standings = RankStates(self._snapshot)
-        merged = graph.merged(standings, diagnosis, places)
+        merged = graph.merged(self._graph, diagnosis, places)
         if merged.boxes:
-            yield from graph.figure(merged, places, standings.ranks, self.name)
+            yield from graph.figure(merged, places, self._graph.states.ranks, self.name)
         if not merged.arrows:
             yield '<p class="quiet">No rank was seen to be held up by another.</p>'
 

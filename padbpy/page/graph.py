@@ -1,23 +1,22 @@
-"""Who waits for whom, with like ranks merged until a few boxes are left."""
+"""The wait-for graph as SVG, with like ranks merged until a few boxes are left."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import count
 from typing import NamedTuple
 
 from padbpy.graphs import components
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import MpiCall
-from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Rank
 from padbpy.page.markup import text
 from padbpy.page.places import Place, Places
 from padbpy.report import queues
 from padbpy.text import words
 from padbpy.text.terminal import printable
-from padbpy.verdict.states import RankStates
-from padbpy.verdict.waits import EVERYONE
+from padbpy.verdict.graph import WaitGraph
 
 _MOST_BOXES = 6
 _LONGEST_CYCLE = 6  # that is drawn rank by rank
@@ -49,51 +48,22 @@ class Graph(NamedTuple):
     arrows: list[Arrow]
 
 
-class _Waits:
-    """Edges between ranks. A node below zero is a set of ranks that many may wait for."""
-
-    def __init__(self, standings: RankStates, diagnosis: Diagnosis) -> None:
-        self._size = size = standings.size
-        self._nodes: dict[object, int] = {}
-        self.edges: dict[int, list[int]] = {}
-        self.vague: set[int] = set()
-        for rank, wait in standings.waits.items():
-            if rank < 0:
-                continue
-            self.edges[rank] = others = [peer for peer in wait.peers if 0 <= peer < size]
-            for members in () if wait.free else wait.anyone:
-                others.append(self._node(members, self._members(members), vague=True))
-            if wait.entered:
-                group = wait.entered.group
-                absent = self._members(group.members, standings.entered[group])
-                others.append(self._node(group, absent, vague=group.members == EVERYONE))
-        finalizing = [rank for rank in standings.of["finalizing"] if rank >= 0]
-        for rank in finalizing:
-            self.edges[rank] = [self._node(None, self._members(EVERYONE, finalizing))]
-        # All the members are in a collective then, but not in the same one.
-        for index, one in enumerate(diagnosis.findings):
-            sides = [(one.others, one.ranks), (one.ranks, one.others)][: 1 + (one.kind == "split")]
-            for side, (waiters, awaited) in enumerate(sides if one.kind in _DISAGREEING else ()):
-                node = self._node((index, side), (rank for rank in awaited if rank >= 0))
-                for rank in waiters:
-                    self.edges.get(rank, []).append(node)
-
-    def _members(self, text: str, without: list[int] | None = None) -> Iterator[int]:
-        inside = set(without or ())
-        for span in [range(self._size)] if text == EVERYONE else spans(text):
-            yield from (r for r in range(span.start, min(span.stop, self._size)) if r not in inside)
-
-    def _node(self, key: object, members: Iterator[int], *, vague: bool = False) -> int:
-        if key not in self._nodes:
-            node = self._nodes[key] = -1 - len(self._nodes)
-            self.edges[node] = list(members)
-            self.vague.update([node] if vague else ())
-        return self._nodes[key]
+def _edges(graph: WaitGraph, diagnosis: Diagnosis) -> dict[int, list[int]]:
+    """The graph's, and those between ranks that are all in a collective, but not in the same."""
+    edges = graph.edges(graph.states.waiters, set(range(graph.states.size)), only_stuck=True)
+    hubs = count(-1 - len(graph.hubs), -1)
+    for finding in diagnosis.findings:
+        sides = [(finding.others, finding.ranks)] if finding.kind in _DISAGREEING else []
+        sides += [(finding.ranks, finding.others)] if finding.kind == "split" else []
+        for (waiters, awaited), hub in zip(sides, hubs):
+            edges[hub] = list(awaited)
+            for rank in waiters:
+                edges[rank].append(hub)
+    return edges
 
 
-def merged(standings: RankStates, diagnosis: Diagnosis, places: Places) -> Graph:
-    waits = _Waits(standings, diagnosis)
-    edges, suspects = waits.edges, set(diagnosis.suspects)
+def merged(graph: WaitGraph, diagnosis: Diagnosis, places: Places) -> Graph:
+    edges, suspects = _edges(graph, diagnosis), set(diagnosis.suspects)
     cycles = _cycles(edges, diagnosis)
     order = _cycle_order(edges, diagnosis, cycles)
     leading = {rank for finding in diagnosis.findings for rank in finding.ranks}
@@ -110,7 +80,8 @@ def merged(standings: RankStates, diagnosis: Diagnosis, places: Places) -> Graph
         ranks = sorted(rank for key in group for rank in alike[key])
         place = _common({place for _, place in group})
         boxes.append(Box(ranks, place, len(suspects.intersection(ranks))))
-    return Graph(boxes, _arrows(waits, boxes, cycles))
+    vague = {node for node, hub in graph.hubs.items() if hub.is_vague}
+    return Graph(boxes, _arrows(edges, vague, boxes, cycles))
 
 
 def _few(alike: dict[tuple[Role, Place], list[int]], most: int) -> list[list[tuple[Role, Place]]]:
@@ -135,7 +106,7 @@ def _common(places: set[Place]) -> Place:
 
 def _cycles(edges: dict[int, list[int]], diagnosis: Diagnosis) -> dict[int, int]:
     """For each node in a circle of waits that the verdict blames, which circle."""
-    blamed = {rank for one in diagnosis.findings if one.kind in _CIRCULAR for rank in one.ranks}
+    blamed = {rank for f in diagnosis.findings if f.kind in _CIRCULAR for rank in f.ranks}
     found: dict[int, int] = {}
     for index, (members, _) in enumerate(components(edges) if blamed else ()):
         round_trip = len(members) > 1 or members[0] in edges.get(members[0], ())
@@ -148,7 +119,7 @@ def _cycle_order(
     edges: dict[int, list[int]], diagnosis: Diagnosis, cycles: dict[int, int]
 ) -> dict[int, int]:
     """A position for each rank of the first cycle. The middle of a long one shares a position."""
-    first = next((one for one in diagnosis.findings if one.kind == "cycle"), None)
+    first = next((finding for finding in diagnosis.findings if finding.kind == "cycle"), None)
     rank = first.ranks[0] if first else None
     path: dict[int, int] = {}
     while rank in cycles and rank is not None and rank not in path:
@@ -162,22 +133,24 @@ def _cycle_order(
     return {**{rank: min(position, 2) for position, rank in enumerate(ring)}, ring[-1]: 3}
 
 
-def _arrows(waits: _Waits, boxes: list[Box], cycles: dict[int, int]) -> list[Arrow]:
+def _arrows(
+    edges: dict[int, list[int]], vague: set[int], boxes: list[Box], cycles: dict[int, int]
+) -> list[Arrow]:
     box_of = {rank: index for index, box in enumerate(boxes) for rank in box.ranks}
     # The boxes that a set of ranks reaches, each with whether it does so within a circle.
     reached = {
         node: {(box_of[n], node in cycles and cycles.get(n) == cycles[node]) for n in members}
-        for node, members in waits.edges.items()
+        for node, members in edges.items()
         if node < 0
     }
     kinds: dict[tuple[int, int], set[tuple[bool, bool]]] = defaultdict(set)
     for rank, source in box_of.items():
         circle = cycles.get(rank)
-        for node in waits.edges.get(rank, ()):
+        for node in edges.get(rank, ()):
             circular = circle is not None and cycles.get(node) == circle
             for target, onward in reached[node] if node < 0 else [(box_of[node], True)]:
                 if node >= 0 or target != source or len(boxes[source].ranks) > 1:
-                    kinds[source, target].add((circular and onward, node not in waits.vague))
+                    kinds[source, target].add((circular and onward, node not in vague))
     return [
         Arrow(source, target, max(found)[1], max(found)[0])
         for (source, target), found in sorted(kinds.items())
@@ -191,14 +164,14 @@ Corner = tuple[int, int]
 
 
 def figure(graph: Graph, places: Places, ranks: Mapping[int, Rank], name: str) -> Iterator[str]:
-    """`name` is unique in the page."""
-    count = len(graph.boxes)
-    upper = count if count <= 2 else (count + 1) // 2
+    """Boxes go clockwise round two rows, so no arrow crosses one. `name` is unique in the page."""
+    total = len(graph.boxes)
+    upper = total if total <= 2 else (total + 1) // 2
     loops = {arrow.source < upper for arrow in graph.arrows if arrow.source == arrow.target}
     top, pitch = _MARGIN + _LOOP * (True in loops), _WIDTH + _ACROSS
     corners = [(_MARGIN + index * pitch, top) for index in range(upper)]
-    right = corners[-1][0] - (2 * upper - count) * pitch // 2
-    corners += [(right - index * pitch, top + _HEIGHT + _DOWN) for index in range(count - upper)]
+    right = corners[-1][0] - (2 * upper - total) * pitch // 2
+    corners += [(right - index * pitch, top + _HEIGHT + _DOWN) for index in range(total - upper)]
     width = 2 * _MARGIN + upper * pitch - _ACROSS
     height = corners[-1][1] + _HEIGHT + _MARGIN + _LOOP * (False in loops)
 
@@ -256,7 +229,7 @@ def _paths(arrows: list[Arrow], corners: list[Corner], upper: int) -> Iterator[t
         ends[arrow.target].append((corners[arrow.source][0], arrow))
 
     def spot(index: int, arrow: Arrow) -> tuple[int, int, int]:
-        (x, y), order = corners[index], [one for _, one in sorted(ends[index])]
+        (x, y), order = corners[index], [other for _, other in sorted(ends[index])]
         x += _WIDTH * (order.index(arrow) + 1) // (len(order) + 1)
         return (x, y + _HEIGHT, 1) if index < upper else (x, y, -1)
 

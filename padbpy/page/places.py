@@ -51,15 +51,8 @@ class Key(NamedTuple):
 class Places:
     def __init__(self, snapshot: Snapshot, suspects: Collection[int]) -> None:
         self.of = dict.fromkeys(snapshot.numbers(), MISSING)
-        known: dict[tuple[object, ...], Place] = {}
-        for rank in snapshot.ranks:
-            thread, activity = evidence.thread_of(rank), rank.activity
-            call = thread.mpi_call if thread else rank.mpi_call
-            doing = activity and (activity.doing, activity.detail)
-            key = (id(thread and thread.frames), call and call.name, doing)
-            if key not in known:
-                known[key] = _place(rank)
-            self.of[rank.rank] = known[key]
+        for group in snapshot.groups:
+            self.of.update(dict.fromkeys(group.numbers, _place(group.first)))
         members: dict[Place, list[int]] = defaultdict(list)
         for number, place in self.of.items():
             members[place].append(number)

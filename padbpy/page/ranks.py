@@ -15,15 +15,15 @@ from padbpy import stacks
 from padbpy.config.settings import Settings
 from padbpy.features.usage.running import cpu_time
 from padbpy.features.usage.running_advice import credible, percent
-from padbpy.model.queues import Communicator, Message, Queues
-from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Frame, Thread
+from padbpy.model.queues import Message, Queues
+from padbpy.model.snapshot import Rank, RankGroup, Snapshot
+from padbpy.model.stack import Frame
 from padbpy.model.usage import RankUsage
 from padbpy.page import markup
 from padbpy.page.places import Places
 from padbpy.report import evidence, queues
-from padbpy.report.padb.stacks import lines
-from padbpy.runtimes import is_own_code, is_runtime
+from padbpy.report.padb.stacks import variable_lines
+from padbpy.runtimes import entry_name, is_own_code, is_runtime
 from padbpy.text import words
 from padbpy.text.terminal import printable
 
@@ -42,31 +42,19 @@ class Stacks:
         self._sources: dict[tuple[int, int, tuple[str, ...]], int] = {}
         self._frames: dict[Frame, int] = {}
         self._stacks: dict[tuple[int, ...], int] = {}
-        self._by_identity: dict[int, int] = {}
-        self._background: dict[int, bool] = {}
+        # For each of the snapshot's stacks: its number here, and whether it is a runtime's own.
+        self.numbers = [self._number(frames or ()) for frames in snapshot.stacks]
+        self.background = [stacks.is_background_thread(frames or ()) for frames in snapshot.stacks]
 
-    def number(self, thread: Thread) -> int:
-        key = id(thread.frames)
-        if key not in self._by_identity:
-            frames = stacks.from_main((thread.frames or ())[::-1], self._settings.stack_strip_below)
-            stack = tuple(map(self._frame, frames))
-            self._by_identity[key] = self._stacks.setdefault(stack, len(self._stacks))
-        return self._by_identity[key]
-
-    def is_background(self, thread: Thread) -> bool:
-        key = id(thread.frames)
-        if key not in self._background:
-            self._background[key] = stacks.is_background_thread(thread.frames or ())
-        return self._background[key]
+    def _number(self, frames: stacks.Stack) -> int:
+        shown = stacks.from_main(frames[::-1], self._settings.stack_strip_below)
+        return self._stacks.setdefault(tuple(map(self._frame, shown)), len(self._stacks))
 
     def tables(self) -> dict[str, object]:
-        """Call this last: it has the stacks that `number` was asked for."""
         rows: list[list[object]] = []
-        main, others, _ = stacks.sort_threads(
-            self._snapshot.ranks, self._settings.stack_strip_below
-        )
+        main, others, _ = stacks.sort_threads(self._snapshot, self._settings.stack_strip_below)
         for title, threads in (("", main), ("other thread", others)):
-            self._add(rows, title, stacks.merge(threads, lambda frames: frames))
+            self._add(rows, title, stacks.merge(threads))
         frames = [self._described(frame) for frame in self._frames]
         return {
             "tree": rows,
@@ -86,7 +74,7 @@ class Stacks:
             notes = [f"callers unknown: {why}" for why in sorted(branch.incomplete)]
             branch, repeats = stacks.past_recursion(branch)
             assert branch.frame
-            notes += lines(branch, max(1, self._settings.max_distinct_values))
+            notes += variable_lines(branch, max(1, self._settings.max_distinct_values))
             ranks = "" if len(branch.ranks) == above else words.rank_set(branch.ranks)
             remark = (title if parent < 0 else "", f"{repeats:,} times" if repeats > 1 else "")
             frame = self._frame(replace(branch.frame, params=None, locals=None))
@@ -98,7 +86,7 @@ class Stacks:
 
     def _described(self, frame: Frame) -> list[object]:
         name = frame.function or f"?? in {words.address(frame)}"
-        plain = not frame.function or not frame.library or name.startswith("MPI_")
+        plain = not frame.function or not frame.library or entry_name(name) == name
         where = "" if plain else f"in {frame.library}"
         if frame.file and frame.line:
             where = f"at {frame.file}:{frame.line}"
@@ -127,8 +115,9 @@ def _ordered(branch: stacks.Branch) -> list[stacks.Branch]:
 
 
 def _values(frame: Frame) -> Iterator[str]:
-    for one in (*(frame.params or ()), *(frame.locals or ())):
-        yield f"{words.declaration(one)} = {'<unknown>' if one.value is None else one.value}"
+    for variable in (*(frame.params or ()), *(frame.locals or ())):
+        value = "<unknown>" if variable.value is None else variable.value
+        yield f"{words.declaration(variable)} = {value}"
 
 
 Facts = Iterable[tuple[str, str]]  # a label and a value
@@ -142,19 +131,7 @@ def tables(
     snapshot: Snapshot, places: Places, stacks: Stacks, suspects: Collection[int]
 ) -> dict[str, object]:
     seen, numbers = {rank.rank: rank for rank in snapshot.ranks}, list(places.of)
-    lacking: dict[int, list[tuple[str, str]]] = defaultdict(list)
-    hosts: dict[int, str | None] = {}
-    for one in snapshot.missing:
-        why = (f"{one.part}: " if one.part else "") + one.reason
-        why += f". {words.sentence(one.remedy)}." if one.remedy else ""
-        for number in one.ranks or ():
-            lacking[number].append(("Missing", why))
-            hosts[number] = hosts.get(number) or one.host
-    hosts.update((rank.rank, rank.host) for rank in snapshot.ranks)
-    silent = {one.host for one in snapshot.missing if one.ranks is None and not one.part} - {None}
-    used = silent.union(hosts.values())
-    names = [*snapshot.job.hosts, *map(hosts.get, numbers), *sorted(map(str, silent))]
-    nodes = {name: index for index, name in enumerate(dict.fromkeys(n for n in names if n in used))}
+    lacking, (hosts, nodes) = _lacking(snapshot), _hosts(snapshot, numbers)
     usage = credible(snapshot.usage).by_rank() if snapshot.usage else {}
     launch = snapshot.launch.id if snapshot.launch else ""
 
@@ -175,8 +152,34 @@ def tables(
         "doing": column(_doing),
         "queues": column(lambda rank: _queues(rank.queues) if rank.queues else ()),
         "usage": column(lambda rank: _usage(usage.get((launch, rank.rank)))),
-        "threads": markup.column(_threads(seen[n], stacks) if n in seen else "" for n in numbers),
+        "threads": markup.column(
+            _threads(seen[n], snapshot.group_of[n], stacks) if n in seen else "" for n in numbers
+        ),
     }
+
+
+def _lacking(snapshot: Snapshot) -> dict[int, list[tuple[str, str]]]:
+    lacking = defaultdict(list)
+    for missing in snapshot.missing:
+        why = (f"{missing.part}: " if missing.part else "") + missing.reason
+        why += f". {words.sentence(missing.remedy)}." if missing.remedy else ""
+        for number in missing.ranks or ():
+            lacking[number].append(("Missing", why))
+    return lacking
+
+
+def _hosts(
+    snapshot: Snapshot, numbers: list[int]
+) -> tuple[dict[int, str | None], dict[str | None, int]]:
+    """Each rank's host, and each host's place on the map. Silent hosts have one too."""
+    hosts: dict[int, str | None] = {}
+    for missing in snapshot.missing:
+        hosts.update((number, hosts.get(number) or missing.host) for number in missing.ranks or ())
+    hosts.update((rank.rank, rank.host) for rank in snapshot.ranks)
+    silent = {m.host for m in snapshot.missing if m.ranks is None and not m.part} - {None}
+    used = silent.union(hosts.values())
+    names = [*snapshot.job.hosts, *map(hosts.get, numbers), *sorted(map(str, silent))]
+    return hosts, {name: i for i, name in enumerate(dict.fromkeys(n for n in names if n in used))}
 
 
 def _text(facts: Facts) -> str:
@@ -197,15 +200,15 @@ def _doing(rank: Rank) -> Facts:
         yield "Call", line
 
 
-def _threads(rank: Rank, stacks: Stacks) -> str:
+def _threads(rank: Rank, group: RankGroup, stacks: Stacks) -> str:
     """For each: its stack, its id, whether it is the MPI library's, its state, what is lacking."""
     lines = []
-    for index, thread in enumerate(rank.threads or ()):
+    for index, (thread, stack) in enumerate(zip(rank.threads or (), group.stacks)):
         state = words.STATES.get(thread.state or "", "in an unknown state")
         fields = (
-            str(stacks.number(thread)),
+            str(stacks.numbers[stack]),
             str(thread.tid),
-            "library" if index and stacks.is_background(thread) else "",
+            "library" if index and stacks.background[stack] else "",
             printable(state + words.wait(thread.wait) if thread.wait else state),
             printable(thread.incomplete or ""),
         )
@@ -231,8 +234,8 @@ def _queues(held: Queues) -> Facts:
     known = (held.communicators or ())[:_MOST_LINES]
     if held.communicators is None:
         yield "Member of", "unknown"
-    for one in known:
-        yield "Member of", _communicator(one)
+    for communicator in known:
+        yield "Member of", queues.describe_communicator(communicator)
     total = max(totals.get("communicators", 0), len(held.communicators or ()))
     if total > len(known):
         yield "Member of", f"and {total - len(known):,} more"
@@ -248,20 +251,11 @@ def _messages(
         yield label, f"and {left:,} more"
 
 
-def _communicator(one: Communicator) -> str:
-    text = f"{one.name}: size {'unknown' if one.size is None else one.size}"
-    if one.members is not None:
-        text += f", world ranks {words.cut_ranges(one.members, None)}"
-    if one.remote_members is not None:
-        text += f", remote group {words.cut_ranges(one.remote_members, None)}"
-    return text
-
-
-def _usage(one: RankUsage | None) -> Facts:
-    if one is None:
+def _usage(usage: RankUsage | None) -> Facts:
+    if usage is None:
         return
-    yield "CPU", "unknown" if one.cpus_busy is None else percent(one.cpus_busy, 1)
-    yield "CPU time", "unknown" if one.cpu_seconds is None else cpu_time(one.cpu_seconds)
-    for label, size in (("Memory", one.memory_bytes), ("Peak", one.peak_memory_bytes)):
+    yield "CPU", "unknown" if usage.cpus_busy is None else percent(usage.cpus_busy, 1)
+    yield "CPU time", "unknown" if usage.cpu_seconds is None else cpu_time(usage.cpu_seconds)
+    for label, size in (("Memory", usage.memory_bytes), ("Peak", usage.peak_memory_bytes)):
         yield label, "unknown" if size is None else words.size(size)
-    yield "On CPUs", one.cpu_ids or "unknown"
+    yield "On CPUs", usage.cpu_ids or "unknown"

@@ -6,95 +6,114 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from padbpy.model.queues import Communicator
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.report import evidence
 from padbpy.text import words
 from padbpy.verdict import waits
 
 _MOST_COMMUNICATORS = 50
 _MOST_CALLS = 8
+_ID = re.compile(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})(?:\(([0-9]+)\))?", re.IGNORECASE)
 
 
 def state(snapshot: Snapshot) -> Iterator[str]:
-    inside: dict[waits.Group, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    names: dict[waits.Group, str] = {}
-    sites: dict[int, str] = {}
-    for rank in snapshot.ranks:
-        for one in (rank.queues and rank.queues.communicators) or ():
-            shared = one.members and (one.size != 1 or one.remote_members)
-            if shared and (one.id, one.members) not in names:
-                names.setdefault(waits.group_of(one), one.name)
-        if not rank.mpi_call or rank.mpi_call.direction:
-            continue
-        entered = waits.waiting(rank).entered
-        thread = next((thread for thread in rank.threads or () if thread.mpi_call), None)
-        if entered and thread:
-            if id(thread.frames) not in sites:
-                sites[id(thread.frames)] = evidence.site(thread)
-            root = "" if entered.call.root is None else f" with root {entered.call.root}"
-            text = entered.call.name + root + sites[id(thread.frames)]
-            inside[entered.group][text].append(rank.rank)
+    inside, names = _inside(snapshot), _names(snapshot)
     seen = {rank.rank for rank in snapshot.ranks if rank.threads and rank.threads[0].frames}
     groups = [*inside, *(group for group in names if group not in inside)]
     for group in groups[:_MOST_COMMUNICATORS]:
         members = words.cut_ranges(group.members, None)
         title = f"{names[group]}, ranks {members}" if group in names else "An unknown communicator"
-        if group not in inside:
+        if group in inside:
+            yield title
+            yield from _members(group, inside[group], seen)
+        else:
             yield f"{title}: no member was seen in a collective"
-            continue
-        yield title
-        calls = sorted(inside[group].items(), key=lambda item: len(item[1]))
-        yield from (f"  {words.rank_set(ranks)} in {text}" for text, ranks in calls[:_MOST_CALLS])
-        if calls[_MOST_CALLS:]:
-            yield f"  and {words.count(len(calls) - _MOST_CALLS, 'more call')}"
-        others = set(unfold(group.members)).difference(*inside[group].values())
-        if others & seen:
-            yield f"  {words.rank_set(others & seen)} in no collective on it"
-        if others - seen:
-            yield f"  {words.rank_set(others - seen)} not seen"
     if groups[_MOST_COMMUNICATORS:]:
         yield f"and {words.count(len(groups) - _MOST_COMMUNICATORS, 'more communicator')}"
     if not groups:
         yield "No rank was seen in a collective"
 
 
-_ID = re.compile(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})(?:\(([0-9]+)\))?", re.IGNORECASE)
+def _names(snapshot: Snapshot) -> dict[waits.Group, str]:
+    """Of the communicators that join several ranks."""
+    names: dict[waits.Group, str] = {}
+    for rank in snapshot.ranks:
+        for communicator in _communicators(rank):
+            members = communicator.members
+            shared = members and (communicator.size != 1 or communicator.remote_members)
+            if shared and (communicator.id, members) not in names:
+                names.setdefault(waits.group_of(communicator), communicator.name)
+    return names
 
 
-def is_meant(one: Communicator, groups: Sequence[str]) -> bool:
+def _inside(snapshot: Snapshot) -> dict[waits.Group, dict[str, list[int]]]:
+    """For each communicator, the ranks in each collective call on it."""
+
+    @cache
+    def site(group: RankGroup) -> str | None:
+        return next((evidence.site(t) for t in group.first.threads or () if t.mpi_call), None)
+
+    inside: dict[waits.Group, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for rank in snapshot.ranks:
+        if not rank.mpi_call or rank.mpi_call.direction:
+            continue
+        entered, where = waits.waiting(rank).entered, site(snapshot.group_of[rank.rank])
+        if entered and where is not None:
+            root = "" if entered.call.root is None else f" with root {entered.call.root}"
+            inside[entered.group][entered.call.name + root + where].append(rank.rank)
+    return inside
+
+
+def _members(group: waits.Group, inside: dict[str, list[int]], seen: set[int]) -> Iterator[str]:
+    calls = sorted(inside.items(), key=lambda item: len(item[1]))
+    yield from (f"  {words.rank_set(ranks)} in {text}" for text, ranks in calls[:_MOST_CALLS])
+    if calls[_MOST_CALLS:]:
+        yield f"  and {words.count(len(calls) - _MOST_CALLS, 'more call')}"
+    others = set(unfold(group.members)).difference(*inside.values())
+    if others & seen:
+        yield f"  {words.rank_set(others & seen)} in no collective on it"
+    if others - seen:
+        yield f"  {words.rank_set(others - seen)} not seen"
+
+
+def is_meant(communicator: Communicator, groups: Sequence[str]) -> bool:
     """A group is a name, an id, or as padb writes it, `id(world rank of its first member)`."""
     for group in groups:
         match = _ID.fullmatch(group)
-        if match and one.id == int(match[1], 16 if "x" in match[1].lower() else 10):
-            first = re.split("[-,]", one.members or "", maxsplit=1)[0]
+        if match and communicator.id == int(match[1], 16 if "x" in match[1].lower() else 10):
+            first = re.split("[-,]", communicator.members or "", maxsplit=1)[0]
             if match[2] in (None, first):
                 return True
-    return one.name in groups
+    return communicator.name in groups
 
 
 def found(snapshot: Snapshot, groups: Sequence[str]) -> list[dict[str, object]]:
     distinct = dict.fromkeys(
-        (one.name, one.id, one.members) for rank in snapshot.ranks for one in _meant(rank, groups)
+        (c.name, c.id, c.members) for rank in snapshot.ranks for c in _meant(rank, groups)
     )
-    return [dict(zip(("name", "id", "members"), one)) for one in distinct]
+    return [dict(zip(("name", "id", "members"), values)) for values in distinct]
 
 
 def only(snapshot: Snapshot, groups: Sequence[str]) -> Snapshot:
     """Without the other communicators, and the calls on them."""
     ranks = []
     for rank in snapshot.ranks:
-        kept, call = _meant(rank, groups), rank.mpi_call
+        meant, call = _meant(rank, groups), rank.mpi_call
         on_one = call and any(
-            one.name == call.communicator and call.communicator_id in (None, one.id) for one in kept
+            c.name == call.communicator and call.communicator_id in (None, c.id) for c in meant
         )
-        queues = rank.queues and replace(rank.queues, communicators=kept)
+        queues = rank.queues and replace(rank.queues, communicators=meant)
         ranks.append(replace(rank, queues=queues, mpi_call=call if on_one else None))
     return replace(snapshot, ranks=tuple(ranks))
 
 
 def _meant(rank: Rank, groups: Sequence[str]) -> tuple[Communicator, ...]:
-    known = (rank.queues and rank.queues.communicators) or ()
-    return tuple(one for one in known if is_meant(one, groups))
+    return tuple(c for c in _communicators(rank) if is_meant(c, groups))
+
+
+def _communicators(rank: Rank) -> tuple[Communicator, ...]:
+    return (rank.queues and rank.queues.communicators) or ()

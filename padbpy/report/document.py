@@ -1,4 +1,4 @@
-"""--json: a snapshot as one line. docs/json.md describes it."""
+"""--json: a snapshot as one line. docs/reference/json.md describes it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
     if "progress" in snapshot.collected:
         head["progress"], head["diagnosis"] = encode(snapshot.progress), _diagnosis(snapshot)
     yield json.dumps(head)[:-1] + ', "ranks": ['
-    stacks: dict[int, str] = {}
+    # Ranks share their stacks, which are most of the text, so each is encoded once.
+    stacks = [json.dumps(encode(frames)) for frames in snapshot.stacks]
     for index, rank in enumerate(snapshot.ranks):
         yield (", " if index else "") + _rank(rank, snapshot, stacks)
     yield "]}\n"
@@ -51,7 +52,7 @@ def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
+def _rank(rank: Rank, snapshot: Snapshot, stacks: list[str]) -> str:
     data = {
         "rank": rank.rank,
         "host": rank.host,
@@ -71,16 +72,12 @@ def _rank(rank: Rank, snapshot: Snapshot, stacks: dict[int, str]) -> str:
     if "stacks" not in snapshot.collected:
         return text
     threads = []
-    for thread in rank.threads or ():
-        # Ranks share their stacks, which are most of the text: write each out once.
-        key = id(thread.frames)
-        if key not in stacks:
-            stacks[key] = json.dumps(encode(thread.frames))
+    for thread, stack in zip(rank.threads or (), snapshot.group_of[rank.rank].stacks):
         rest = json.dumps(encode(thread, omit=("frames", "mpi_call")))
         own = thread.mpi_call and (
             call if thread.mpi_call is rank.mpi_call else json.dumps(encode(thread.mpi_call))
         )
-        threads.append(f'{rest[:-1]}, "mpi_call": {own or "null"}, "frames": {stacks[key]}}}')
+        threads.append(f'{rest[:-1]}, "mpi_call": {own or "null"}, "frames": {stacks[stack]}}}')
     listed = "null" if rank.threads is None else f"[{', '.join(threads)}]"
     return f'{text[:-1]}, "threads": {listed}}}'
 

@@ -32,8 +32,10 @@ _ENDINGS = {
 
 
 class Evidence:
+    """Words the findings about one snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
-        self._sites: dict[int, str] = {}  # by the identity of a stack, which ranks share
+        self._snapshot = snapshot
         self.ranks = {rank.rank: rank for rank in snapshot.ranks}
 
     def sentences(self, finding: Finding) -> Iterator[str]:
@@ -68,7 +70,8 @@ class Evidence:
         if len(numbers) == 1:
             return f"{who} is {own}."
         ranks = [self.ranks[number] for number in numbers]
-        alike = len(set(map(self._place, ranks))) == 1
+        groups = {self._snapshot.group_of[number] for number in numbers}
+        alike = len({_place(group.first) for group in groups}) == 1
         if alike and all(doing(rank) == own for rank in _distinct(ranks)):
             return f"Ranks {words.rank_set(numbers)} are {own}."
         if not alike and len(numbers) == 2:
@@ -77,14 +80,6 @@ class Evidence:
         return f"{who} is {own}; " + (
             f"{rest} {verb} at the same place." if alike else f"see also {rest}."
         )
-
-    def _place(self, rank: Rank) -> tuple[str, object]:
-        thread = thread_of(rank)
-        if thread is None:
-            return "", None
-        if id(thread.frames) not in self._sites:
-            self._sites[id(thread.frames)] = site(thread)
-        return self._sites[id(thread.frames)], thread.mpi_call and thread.mpi_call.name
 
     def _cycle(self, numbers: Sequence[int]) -> str:
         members, path = set(numbers), [numbers[0]]
@@ -100,6 +95,11 @@ class Evidence:
         if all(operation(call.name).may_buffer for call in calls):
             text += " A send too large to buffer waits for its receive."
         return text
+
+
+def _place(rank: Rank) -> tuple[str, object]:
+    thread = thread_of(rank)
+    return (site(thread), thread.mpi_call and thread.mpi_call.name) if thread else ("", None)
 
 
 def _distinct(ranks: list[Rank]) -> Iterator[Rank]:
@@ -174,7 +174,7 @@ def _arguments(rank: Rank, call: MpiCall) -> str:
     if call.direction and call.peer is not None and operation(call.name).kind != "exchange":
         pending = [(call.direction, waits.message_of(call))]
     else:
-        pending = [(way, one) for way in ("receive", "send") for one in waits.wanted(rank, way)]
+        pending = [(way, m) for way in ("receive", "send") for m in waits.wanted(rank, way)]
     if not pending:
         what = "" if call.direction else ", for a non-blocking collective"
         return f"{what} on {call.communicator}" if call.communicator else ""

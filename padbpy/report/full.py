@@ -9,8 +9,8 @@ from padbpy.config.settings import Settings
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
 from padbpy.report import collectives, overview, queues, verdict
-from padbpy.report.padb.stacks import lines, marked, unread
-from padbpy.runtimes import is_runtime
+from padbpy.report.padb.stacks import marked, unread, variable_lines
+from padbpy.runtimes import entry_name, is_runtime
 from padbpy.text import words
 from padbpy.text.terminal import Prose, Styled
 from padbpy.verdict.rules import diagnose
@@ -33,9 +33,9 @@ def deadlock_report(
 
 def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Iterator[str]:
     yield from _head(snapshot, several)
-    main, others, background = stacks.sort_threads(snapshot.ranks, settings.stack_strip_below)
+    main, others, background = stacks.sort_threads(snapshot, settings.stack_strip_below)
     for title, threads in (("Stacks", main), ("Other threads", others)):
-        root = stacks.merge(threads, lambda frames: frames)
+        root = stacks.merge(threads)
         if root.children:
             yield from ("", _title(title))
             yield from _tree(root, settings)
@@ -70,7 +70,7 @@ def _tree(root: stacks.Branch, settings: Settings) -> Iterator[str]:
         yield Styled(f"{first}{words.rank_set(branch.ranks)} ", _marked(branch.frame))
         yield from (f"{margin}    (callers unknown: {why})" for why in sorted(branch.incomplete))
         while True:
-            values = lines(branch, max(1, settings.max_distinct_values))
+            values = variable_lines(branch, max(1, settings.max_distinct_values))
             yield from (f"{margin}      {line}" for line in values)
             children = branch.ordered()
             if len(children) != 1 or children[0].ranks != branch.ranks:
@@ -104,10 +104,9 @@ def _marked(frame: Frame | None) -> str:
     return marked(frame, _frame(frame))
 
 
-def _frame(frame: Frame | None) -> str:
-    assert frame
+def _frame(frame: Frame) -> str:
     name = frame.function or f"?? in {words.address(frame)}"
     if frame.file and frame.line:
         return f"{name} at {frame.file}:{frame.line}"
-    plain = frame.signal or not frame.function or not frame.library or name.startswith("MPI_")
+    plain = frame.signal or not frame.function or not frame.library or entry_name(name) == name
     return name if plain or is_runtime(frame.library) else f"{name} in {frame.library}"

@@ -62,18 +62,18 @@ def _limited(items: list[list[str]], noun: str) -> Iterator[str]:
 
 def _missing(snapshot: Snapshot) -> list[list[str]]:
     alike: dict[tuple[object, ...], list[Missing]] = defaultdict(list)
-    for one in snapshot.missing:
-        alike[one.reason, one.remedy, one.part, one.ranks is None].append(one)
+    for missing in snapshot.missing:
+        alike[missing.reason, missing.remedy, missing.part, missing.ranks is None].append(missing)
     items = []
     for group in alike.values():
         first = group[0]
-        ranks = [rank for one in group for rank in one.ranks or ()]
-        hosts = list(dict.fromkeys(one.host for one in group if one.host))
+        ranks = [rank for missing in group for rank in missing.ranks or ()]
+        hosts = list(dict.fromkeys(missing.host for missing in group if missing.host))
         who = ([words.ranks(ranks)] if ranks else []) + ([words.hosts(hosts)] if hosts else [])
         what = f"{first.part} of " if first.part else "" if ranks else "any ranks on "
         text = f" {what}{' on '.join(who)}: {first.reason}"
         lines: list[str] = [Prose(("MISSING:", "bold yellow"), text)]
-        seen = [(one.host, process) for one in group for process in one.processes]
+        seen = [(missing.host, process) for missing in group for process in missing.processes]
         if seen:
             shown = [
                 f"{p.name} (pid {p.pid} on {host}, {words.STATES.get(p.state, p.state)})"

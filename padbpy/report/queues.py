@@ -73,21 +73,14 @@ def describe_message(kind: str, message: Message) -> str:
 
 def summary(ranks: Sequence[Rank]) -> Iterator[str]:
     """The report's section: each communicator once, and ranks with the same messages together."""
-    communicators: dict[tuple[object, ...], Communicator] = {}
+    yield from _communicators(ranks)
     alike: dict[tuple[object, ...], list[Rank]] = {}
     for rank in ranks:
         queues = rank.queues
-        for one in (queues and queues.communicators) or ():
-            if one.size != 1 or one.remote_members or one.name == WORLD:
-                communicators.setdefault((one.name, one.id, one.members), one)
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
         caveats = queues and (queues.reason, queues.totals and str(queues.totals))
         collectives = queues and _collectives(queues)
         alike.setdefault((messages, caveats, collectives, *made_by(rank)), []).append(rank)
-    for one in list(communicators.values())[:_MOST_COMMUNICATORS]:
-        yield f"Communicator {_communicator(one)}"
-    if len(communicators) > _MOST_COMMUNICATORS:
-        yield f"and {len(communicators) - _MOST_COMMUNICATORS:,} more communicators; -Q lists all"
     groups = sorted(alike.values(), key=len)
     for group in groups[:_MOST_GROUPS]:
         queues = group[0].queues
@@ -101,6 +94,18 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
         yield f"and {words.count(left, 'more rank')}; -Q lists all"
 
 
+def _communicators(ranks: Sequence[Rank]) -> Iterator[str]:
+    distinct: dict[tuple[object, ...], Communicator] = {}
+    for rank in ranks:
+        for comm in (rank.queues and rank.queues.communicators) or ():
+            if comm.size != 1 or comm.remote_members or comm.name == WORLD:
+                distinct.setdefault((comm.name, comm.id, comm.members), comm)
+    for comm in list(distinct.values())[:_MOST_COMMUNICATORS]:
+        yield f"Communicator {describe_communicator(comm)}"
+    if len(distinct) > _MOST_COMMUNICATORS:
+        yield f"and {len(distinct) - _MOST_COMMUNICATORS:,} more communicators; -Q lists all"
+
+
 def _all_unknown(queues: Queues) -> bool:
     return queues.communicators is None and all(getattr(queues, kind) is None for kind in _KINDS)
 
@@ -109,13 +114,13 @@ def _unknown(queues: Queues | None) -> str:
     return "queues unknown" + (f": {queues.reason}" if queues and queues.reason else "")
 
 
-def _communicator(one: Communicator) -> str:
-    parts = ["size unknown" if one.size is None else f"size {one.size}"]
-    if one.members is not None:
-        parts.append(f"world ranks {words.cut_ranges(one.members, None)}")
-    if one.remote_members is not None:
-        parts.append(f"remote group {words.cut_ranges(one.remote_members, None)}")
-    return f"{one.name}: {', '.join(parts)}"
+def describe_communicator(comm: Communicator) -> str:
+    parts = ["size unknown" if comm.size is None else f"size {comm.size}"]
+    if comm.members is not None:
+        parts.append(f"world ranks {words.cut_ranges(comm.members, None)}")
+    if comm.remote_members is not None:
+        parts.append(f"remote group {words.cut_ranges(comm.remote_members, None)}")
+    return f"{comm.name}: {', '.join(parts)}"
 
 
 def _pending(queues: Queues, most: int | None) -> list[str]:
@@ -140,7 +145,7 @@ def _collectives(queues: Queues) -> tuple[str, ...]:
     if not traffic or not (traffic.receives or traffic.sends):
         return ()
     messages = (*(traffic.receives or ()), *(traffic.sends or ()))
-    return tuple(dict.fromkeys(one.communicator for one in messages if one.communicator))
+    return tuple(dict.fromkeys(m.communicator for m in messages if m.communicator))
 
 
 def _messages(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.report import evidence
 from padbpy.runtimes import operation
 from padbpy.text import words
@@ -53,21 +54,22 @@ def summary(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
 
 
 def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
-    told = evidence.Evidence(snapshot)
+    facts = evidence.Evidence(snapshot)
+    ranks = facts.ranks
     for finding in diagnosis.findings[:_MOST_FINDINGS]:
-        yield from told.sentences(finding)
-    if rest := [rank for one in diagnosis.findings[_MOST_FINDINGS:] for rank in one.suspects]:
+        yield from facts.sentences(finding)
+    if rest := [rank for f in diagnosis.findings[_MOST_FINDINGS:] for rank in f.suspects]:
         yield f"Also suspect: {words.ranks(set(rest))}."
     whom = words.ranks(diagnosis.suspects) if len(diagnosis.suspects) == 1 else "them"
-    yield from _behind([told.ranks[rank] for rank in diagnosis.waiting], whom)
-    yield from _surroundings(snapshot, diagnosis, told.ranks)
-    woken = _waker(diagnosis, told.ranks)
+    yield from _behind(snapshot, [ranks[number] for number in diagnosis.waiting], whom)
+    yield from _surroundings(snapshot, diagnosis, ranks)
+    woken = _waker(diagnosis, ranks)
     yield from [woken] if woken else ()
     if diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
-        yield from _what_would_settle_it(diagnosis, told.ranks)
-    elif diagnosis.verdict == "hung" and not diagnosis.permanent and _is_outside(diagnosis, told):
+        yield from _what_would_settle_it(diagnosis, ranks)
+    elif diagnosis.verdict == "hung" and not diagnosis.permanent and _is_outside(diagnosis, ranks):
         yield "That may yet end by itself: -Oprogress-window=30s watches for longer."
 
 
@@ -83,8 +85,8 @@ def _waker(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> str | None:
     return None
 
 
-def _is_outside(diagnosis: Diagnosis, told: evidence.Evidence) -> bool:
-    rank = told.ranks.get(diagnosis.suspects[0]) if diagnosis.suspects else None
+def _is_outside(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> bool:
+    rank = ranks.get(diagnosis.suspects[0]) if diagnosis.suspects else None
     activity = rank and rank.activity
     return bool(activity and activity.doing in _BLOCKED and not activity.detail)
 
@@ -93,10 +95,8 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if not snapshot.progress or not snapshot.ranks:
         return "no rank could be watched"
     window = f"in {snapshot.progress.seconds:.1f} s"
-    activities = {
-        id(rank.activity): rank.activity for rank in snapshot.ranks if rank.activity
-    }.values()
-    moved = any(one.moved for one in activities)
+    activities = [rank.activity for rank in snapshot.ranks if rank.activity]
+    moved = any(activity.moved for activity in activities)
     if diagnosis.verdict == "progressing":
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
     if diagnosis.verdict == "slow":
@@ -108,24 +108,27 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "unknown":
         seen = "it looks hung" if diagnosis.doubt in ("unseen", "ticking") else None
         return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
-    if moved or any(one.doing in _AT_WORK for one in activities):
+    if moved or any(activity.doing in _AT_WORK for activity in activities):
         return "some ranks cannot go on, though others still work"
     whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
     return f"no rank {'' if whole else 'that was seen '}made progress {window}"
 
 
-def _behind(ranks: list[Rank], whom: str) -> Iterator[str]:
+def _behind(snapshot: Snapshot, ranks: list[Rank], whom: str) -> Iterator[str]:
     """Those that merely wait, by where they do."""
-    places: dict[tuple[int, str, str | None], str] = {}
+
+    @cache
+    def site(group: RankGroup) -> str | None:
+        thread = evidence.thread_of(group.first)
+        return evidence.site(thread) if thread else None
+
     alike: dict[str, list[int]] = defaultdict(list)
     for rank in ranks:
-        thread = evidence.thread_of(rank)
-        for call in waits.calls_of(rank)[:1] if thread else ():
-            on = call.communicator if operation(call.name).kind == "collective" else None
-            key = (id(thread and thread.frames), call.name, on)
-            if thread and key not in places:
-                places[key] = call.name + (f" on {on}" if on else "") + evidence.site(thread)
-            alike[places[key]].append(rank.rank)
+        where = site(snapshot.group_of[rank.rank])
+        for call in waits.calls_of(rank)[:1] if where is not None else ():
+            named = call.communicator and operation(call.name).kind == "collective"
+            on = f" on {call.communicator}" if named else ""
+            alike[f"{call.name}{on}{where}"].append(rank.rank)
     groups = sorted(alike.items(), key=lambda item: -len(item[1]))
     for place, numbers in groups[:_MOST_PLACES]:
         verb = "waits" if len(numbers) == 1 else "wait"
@@ -138,7 +141,9 @@ def _surroundings(
     snapshot: Snapshot, diagnosis: Diagnosis, ranks: dict[int, Rank]
 ) -> Iterator[str]:
     """What the nodes show."""
-    absent = {number: one.host for one in snapshot.missing for number in one.ranks or ()}
+    absent = {
+        number: missing.host for missing in snapshot.missing for number in missing.ranks or ()
+    }
     hosts = {ranks[n].host if n in ranks else absent.get(n) for n in diagnosis.suspects}
     if len(diagnosis.suspects) > 1 and len(hosts) == 1 and None not in hosts:
         (host,) = hosts

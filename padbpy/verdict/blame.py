@@ -6,213 +6,139 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from padbpy import graphs
-from padbpy.model.diagnosis import Finding
+from padbpy.model.diagnosis import Finding, Kind
 from padbpy.model.queues import Message
 from padbpy.model.snapshot import Rank
 from padbpy.runtimes import operation
-from padbpy.stacks import own_frame
 from padbpy.verdict import waits
+from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.states import RankStates
-from padbpy.verdict.waits import EVERYONE, Group
 
 
-def parties(standings: RankStates, ranks: Iterable[int]) -> list[list[int]]:
-    """Split by the first that differs of operation, root, size and call site. Largest last."""
-    calls = {rank: entered for rank in sorted(ranks) if (entered := standings.waits[rank].entered)}
-    sites: dict[int, object] = {}
+class Blame:
+    """Where the waits of `waiters` for `among` lead."""
 
-    def site(number: int) -> object:
-        rank = standings.ranks[number]
-        frames = next((t.frames for t in rank.threads or () if t.mpi_call), None)
-        if id(frames) not in sites:
-            frame = own_frame(frames or ())
-            sites[id(frames)] = frame and (frame.file, frame.line, frame.function)
-        return sites[id(frames)]
+    def __init__(self, graph: WaitGraph, waiters: set[int], among: set[int]) -> None:
+        self._states, self._hubs = graph.states, graph.hubs
+        self._edges = graph.edges(waiters, among)
+        self._components = list(graphs.components(self._edges))
 
-    for aspect in (
-        lambda rank: (calls[rank].group, calls[rank].call.name),
-        lambda rank: calls[rank].call.root,
-        lambda rank: calls[rank].call.bytes,
-        site,
-    ):
-        alike = defaultdict(list)
-        for rank in calls:
-            alike[aspect(rank)].append(rank)
-        unknown = alike.pop(None, [])
-        if len(alike) > 1:
-            *few, most = sorted(alike.values(), key=len)
-            return [*few, most + unknown]
-    return [list(calls)]
+    def awaited(self) -> set[int]:
+        """The ranks that are waited for, and do not wait."""
+        return {nodes[0] for nodes, _ in self._components if nodes[0] not in self._edges}
+
+    def rests_on(self, ranks: set[int]) -> bool:
+        """Whether any of these ranks could be going round a healthy loop with others."""
+        return bool(ranks) and any(
+            not ranks.isdisjoint(nodes if nodes[1:] else self._all_entered(nodes, closed))
+            for nodes, closed in self._components
+        )
+
+    def findings(self) -> tuple[Finding, ...]:
+        """Why the waiters are deadlocked: one or more for each part that no edge leaves."""
+        found = []
+        for nodes, closed in self._components:
+            if entered := self._all_entered(nodes, closed):
+                found.append(_disagreement(self._states, entered))
+            elif closed and nodes[0] in self._edges and max(nodes) >= 0:
+                ranks = sorted(node for node in nodes if node >= 0)
+                found += _mismatches(self._states, ranks) or [self._cycle(ranks)]
+        finished = self.awaited() & self._states.of["finalizing"]
+        return (*found, *(self._finished(finished) if finished else ()))
+
+    def _all_entered(self, nodes: list[int], closed: bool) -> list[int]:
+        """If the component is a collective that waits for nobody, the ranks in it."""
+        hub = self._hubs.get(nodes[0]) if closed and len(nodes) == 1 else None
+        return self._states.entered[hub.collective] if hub and hub.collective else []
+
+    def _cycle(self, ranks: list[int]) -> Finding:
+        """Ranks that all wait for each other, in collectives, for messages or both."""
+        states = self._states
+        inside = {rank for rank in ranks if states.waits[rank].entered}
+        outside = [rank for rank in ranks if rank not in inside]
+        if not outside:
+            return _disagreement(states, self._in_same_collectives(inside))
+        if inside:
+            return self._collective_against_messages(inside, outside)
+        # A few that would take a message from anyone, as a master does, hold up the many.
+        masters = [rank for rank in ranks if states.waits[rank].anyone]
+        if 0 < 2 * len(masters) < len(ranks):
+            return Finding("hub", tuple(masters), tuple(sorted(set(ranks).difference(masters))))
+        return Finding("cycle", tuple(ranks))
+
+    def _collective_against_messages(self, inside: set[int], outside: list[int]) -> Finding:
+        """Some are in a collective and some wait for their messages. The fewer are to blame."""
+        direct = [rank for rank in outside if not inside.isdisjoint(self._edges[rank])]
+        awaited = sorted({peer for rank in direct for peer in self._edges[rank]} & inside)
+        if not awaited or len(direct) < len(awaited):
+            others = sorted(self._in_same_collectives(inside))
+            return Finding("absent", tuple(direct or outside), tuple(others))
+        kind: Kind = "ahead" if len(direct) > len(awaited) else "crossed"
+        return Finding(kind, tuple(awaited), tuple(direct))
+
+    def _in_same_collectives(self, ranks: Iterable[int]) -> list[int]:
+        calls = (self._states.waits[rank].entered for rank in ranks)
+        groups = {entered.group for entered in calls if entered}
+        return [rank for group in groups for rank in self._states.entered[group]]
+
+    def _finished(self, finished: set[int]) -> list[Finding]:
+        """If few ranks are finalizing, they are early. If most are, the rest wait for too much."""
+        states, edges = self._states, self._edges
+        leading = finished | {n for n, to in edges.items() if n < 0 and not finished.isdisjoint(to)}
+        direct = [rank for rank, to in edges.items() if rank >= 0 and not leading.isdisjoint(to)]
+        if mismatches := _mismatches(states, direct):
+            return mismatches
+        if 2 * len(states.of["finalizing"]) <= states.size:
+            return [Finding("finalized", tuple(sorted(finished)), tuple(direct))]
+        if len(finished) == len(direct) == 1:
+            return [Finding("unanswered", tuple(finished), tuple(direct))]
+        return [Finding("left", tuple(direct), tuple(sorted(finished)))]
 
 
-def disagreement(standings: RankStates, ranks: Iterable[int]) -> Finding:
-    """The minority, or everyone where there is none."""
-    *few, most = parties(standings, ranks)
+def _disagreement(states: RankStates, ranks: Iterable[int]) -> Finding:
+    """Ranks in different collectives: the minority is to blame, or everyone where there is none."""
+    *few, most = states.parties(ranks)
     odd = [rank for party in few for rank in party]
     if not few:
         return Finding("entered", tuple(most))
-    if len(few) == 1 and (skippers := _skippers(standings, odd, most)):
+    if len(few) == 1 and (skippers := _skippers(states, odd, most)):
         return Finding("skipped", tuple(skippers), tuple(odd))
     if len(few[-1]) == len(most):
         return Finding("split", tuple(odd), tuple(most))
     return Finding("collective", tuple(odd), tuple(most))
 
 
-def _skippers(standings: RankStates, behind: list[int], ahead: list[int]) -> list[int]:
+def _skippers(states: RankStates, behind: list[int], ahead: list[int]) -> list[int]:
     """Most ranks can be through a rooted collective that one of them skipped.
 
     The few that are left in it are then not to blame, which the library's own messages show.
     """
-    first = standings.ranks[behind[0]]
-    name = first.mpi_call.name if first.mpi_call else ""
-    awaited = {peer for rank in behind for peer in standings.waits[rank].neighbours}
+    call = states.ranks[behind[0]].mpi_call
+    collective = operation(call.name if call else "")
+    awaited = {peer for rank in behind for peer in states.waits[rank].neighbours}
     awaited.intersection_update(ahead)
-    tags = {one.tag for rank in behind for one in _inner(standings.ranks[rank], "receives")}
+    tags = {m.tag for rank in behind for m in _own_messages(states.ranks[rank], "receives")}
 
     def holds_its_message(rank: int) -> bool:
-        return any(one.tag in tags for one in _inner(standings.ranks[rank], "unexpected"))
+        return any(m.tag in tags for m in _own_messages(states.ranks[rank], "unexpected"))
 
-    if operation(name).from_root:
+    if collective.from_root:
         return sorted(filter(holds_its_message, awaited))
     others_took_part = len(behind) > 1 or any(map(holds_its_message, (*behind, *awaited)))
-    return sorted(awaited) if operation(name).to_root and others_took_part else []
+    return sorted(awaited) if collective.to_root and others_took_part else []
 
 
-def _inner(rank: Rank, queue: str) -> tuple[Message, ...]:
+def _own_messages(rank: Rank, queue: str) -> tuple[Message, ...]:
+    """Those that the library sends for collectives."""
     return getattr(rank.queues and rank.queues.collective, queue, None) or ()
 
 
-class Blame:
-    """The waits as a programmer sees them: a collective waits for the members that are not in one.
-
-    Only edges from `waiters` to `among` are kept. Nodes below zero stand for communicators.
-    """
-
-    def __init__(self, standings: RankStates, waiters: set[int], among: set[int]) -> None:
-        self._standings = standings
-        self._among = among
-        self._nodes: dict[Group | str, int] = {}
-        self._groups: dict[int, Group] = {}
-        self.edges: dict[int, list[int]] = {}
-        for rank in sorted(waiters):
-            wait = standings.waits.get(rank)
-            if wait is None:  # in MPI_Finalize
-                self.edges[rank] = [self._node(EVERYONE)]
-                continue
-            self.edges[rank] = others = [peer for peer in wait.peers if peer in among]
-            if wait.anyone or wait.entered:
-                others += map(self._node, wait.anyone)
-                others += [self._node(wait.entered.group)] if wait.entered else ()
-        self._components = list(graphs.components(self.edges))
-
-    def ends(self) -> set[int]:
-        """The ranks that are waited for, and do not wait."""
-        found = (members[0] for members, _ in self._components if members[0] not in self.edges)
-        return set(found)
-
-    def rests_on(self, ranks: set[int]) -> bool:
-        """Whether any of these ranks could be going round a healthy loop with others."""
-        for members, closed in self._components if ranks else ():
-            group = self._groups.get(members[0]) if closed else None
-            circle = (
-                members if len(members) > 1 else self._standings.entered[group] if group else ()
-            )
-            if not ranks.isdisjoint(circle):
-                return True
-        return False
-
-    def findings(self) -> list[Finding]:
-        """Why the waiters are deadlocked."""
-        standings, found = self._standings, []
-        for members, closed in self._components:
-            first = members[0]
-            if closed and len(members) == 1 and first in self._groups:
-                found.append(disagreement(standings, standings.entered[self._groups[first]]))
-            elif closed and first in self.edges and max(members) >= 0:
-                found += self._circle(members)
-        finished = self.ends() & standings.of["finalizing"]
-        return found + (self._finished(finished) if finished else [])
-
-    def _node(self, key: Group | str) -> int:
-        if key not in self._nodes:
-            node = self._nodes[key] = -1 - len(self._nodes)
-            members = self._among.intersection(
-                self._standings.members(key if isinstance(key, str) else key.members)
-            )
-            if isinstance(key, Group):
-                self._groups[node] = key
-                members.difference_update(self._standings.entered[key])
-            self.edges[node] = sorted(members)
-        return self._nodes[key]
-
-    def _circle(self, members: list[int]) -> list[Finding]:
-        standings = self._standings
-        ranks = sorted(member for member in members if member >= 0)
-        if mismatches := _mismatches(standings, ranks):
-            return mismatches
-        inside = {rank for rank in ranks if standings.waits[rank].entered}
-        outside = [rank for rank in ranks if rank not in inside]
-        if not outside:
-            return [disagreement(standings, self._with_fellows(inside))]
-        if inside:
-            direct = [rank for rank in outside if not inside.isdisjoint(self.edges[rank])]
-            awaited = sorted({peer for rank in direct for peer in self.edges[rank]} & inside)
-            if not awaited or len(direct) < len(awaited):
-                fellows = sorted(self._with_fellows(inside))
-                return [Finding("absent", tuple(direct or outside), tuple(fellows))]
-            return [
-                Finding(
-                    "ahead" if len(direct) > len(awaited) else "crossed",
-                    tuple(awaited),
-                    tuple(direct),
-                )
-            ]
-        hubs = [rank for rank in ranks if standings.waits[rank].anyone]
-        if 0 < 2 * len(hubs) < len(ranks):
-            return [Finding("hub", tuple(hubs), tuple(sorted(set(ranks).difference(hubs))))]
-        return [Finding("cycle", tuple(ranks))]
-
-    def _with_fellows(self, ranks: Iterable[int]) -> list[int]:
-        entered = (self._standings.waits[rank].entered for rank in ranks)
-        groups = {one.group for one in entered if one}
-        return [rank for group in groups for rank in self._standings.entered[group]]
-
-    def _finished(self, finished: set[int]) -> list[Finding]:
-        """Few ranks in MPI_Finalize got there early. If most are, the rest wait for too much."""
-        standings = self._standings
-        leading = finished | {
-            n for n, to in self.edges.items() if n < 0 and not finished.isdisjoint(to)
-        }
-        direct = [r for r, to in self.edges.items() if r >= 0 and not leading.isdisjoint(to)]
-        if mismatches := _mismatches(standings, direct):
-            return mismatches
-        most = 2 * len(standings.of["finalizing"]) > standings.size
-        if not most or len(finished) == len(direct) == 1:
-            return [
-                Finding(
-                    "unanswered" if most else "finalized", tuple(sorted(finished)), tuple(direct)
-                )
-            ]
-        return [Finding("left", tuple(direct), tuple(sorted(finished)))]
-
-
-def _mismatches(standings: RankStates, ranks: Collection[int]) -> list[Finding]:
+def _mismatches(states: RankStates, ranks: Collection[int]) -> list[Finding]:
     """Receives that a waiting message would satisfy, but for its tag or communicator."""
-    offered: dict[int, list[Message]] = defaultdict(list)  # by receiver, with the sender as peer
-    for number in ranks:
-        rank = standings.ranks[number]
-        if rank.queues and rank.queues.unexpected:
-            offered[number] += rank.queues.unexpected
-        if not rank.queues or rank.queues.sends != ():
-            for one in waits.wanted(rank, "send"):
-                if isinstance(one.peer, int):
-                    sent = Message(
-                        one.communicator, number, one.tag, one.bytes, one.communicator_id
-                    )
-                    offered[one.peer].append(sent)
+    offered = _offered(states, ranks)
     pairs: dict[bool, dict[int, tuple[Message, Message]]] = defaultdict(dict)
     for number in sorted(offered.keys() & set(ranks)):
-        if pair := _near_miss(waits.wanted(standings.ranks[number], "receive"), offered[number]):
+        if pair := _near_miss(waits.wanted(states.ranks[number], "receive"), offered[number]):
             pairs[pair[0].communicator_id == pair[1].communicator_id][number] = pair
     return [
         Finding(
@@ -223,6 +149,23 @@ def _mismatches(standings: RankStates, ranks: Collection[int]) -> list[Finding]:
         )
         for alike in pairs.values()
     ]
+
+
+def _offered(states: RankStates, ranks: Collection[int]) -> dict[int, list[Message]]:
+    """Messages that have arrived or are being sent, by receiver, with the sender as their peer."""
+    offered: dict[int, list[Message]] = defaultdict(list)
+    for number in ranks:
+        rank = states.ranks[number]
+        if rank.queues and rank.queues.unexpected:
+            offered[number] += rank.queues.unexpected
+        if rank.queues and rank.queues.sends == ():
+            continue
+        for send in waits.wanted(rank, "send"):
+            if isinstance(send.peer, int):
+                offered[send.peer].append(
+                    Message(send.communicator, number, send.tag, send.bytes, send.communicator_id)
+                )
+    return offered
 
 
 def _near_miss(wanted: list[Message], offered: list[Message]) -> tuple[Message, Message] | None:

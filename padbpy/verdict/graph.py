@@ -1,85 +1,144 @@
-"""Which waiting ranks nothing can free. This graph errs only towards freeing them."""
+"""The wait-for graph: who waits for whom, and which waiting ranks nothing can free.
+
+A node below zero is a hub: a set of ranks that many wait for, such as a communicator's members.
+With hubs, no pair of members needs an edge of its own.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from padbpy import graphs
-from padbpy.verdict.blame import parties
 from padbpy.verdict.states import RankStates
 from padbpy.verdict.waits import EVERYONE, Group
 
-_MOST_EDGES = 8  # to a rank, on average, from nodes that need all of a collective's members
+_MOST_EDGES = 8  # to a rank, on average, from hubs that need all of a collective's members
+
+
+class Hub(NamedTuple):
+    """Any one of `members`; or, with `collective` or `finalize`, those that have not entered it."""
+
+    members: str
+    collective: Group | None = None
+    finalize: bool = False
+
+    @property
+    def is_vague(self) -> bool:
+        """Whether any one rank would do, or which ranks are meant is not known."""
+        return not self.finalize and (self.collective is None or self.members == EVERYONE)
 
 
 class WaitGraph:
-    """Nodes below zero stand for communicators, so that no pair of members needs an edge."""
-
-    def __init__(self, standings: RankStates) -> None:
-        self._standings = standings
+    def __init__(self, states: RankStates) -> None:
+        self.states = states
+        self.hubs: dict[int, Hub] = {}  # by node
+        self._nodes: dict[Hub, int] = {}
+        # Ranks whose wait may end with no help from any rank.
+        self.free = {rank for rank, wait in states.waits.items() if wait.free}
+        # What would free a node: one of its `_needs`, or all of its `_needs_all`.
         self._needs: dict[int, list[int]] = {}
         self._needs_all: dict[int, list[int]] = {}
-        self._nodes: dict[object, int] = {}
-        self._room = _MOST_EDGES * standings.size
-        self.free = {rank for rank, wait in standings.waits.items() if wait.free}
-        for rank, wait in standings.waits.items():
+        self._room = _MOST_EDGES * states.size
+        for rank, wait in states.waits.items():
             self._needs[rank] = [*wait.peers, *map(self._any_of, wait.anyone)]
-            activity = standings.ranks[rank].activity
+            activity = states.ranks[rank].activity
             if activity and activity.doing == "polling":  # its loop may test for more than was seen
                 self._needs[rank].append(self._any_of(EVERYONE))
-        for group, ranks in standings.entered.items():
-            self._add_collectives(group, ranks)
+        for group, ranks in states.entered.items():
+            self._add_collective(group, ranks)
 
     def stuck(self, able: Iterable[int]) -> set[int]:
+        """The waiting ranks that nothing `able` can do would free. It errs only towards freeing."""
         free = graphs.freed(self._needs, self._needs_all, self.free.union(able))
-        return self._standings.of["waiting"] - free
+        return self.states.of["waiting"] - free
 
-    def _add_collectives(self, group: Group, ranks: list[int]) -> None:
-        standings = self._standings
-        if len(ranks) == standings.count(group.members) and len(parties(standings, ranks)) == 1:
+    def edges(
+        self, waiters: set[int], among: set[int], *, only_stuck: bool = False
+    ) -> dict[int, list[int]]:
+        """The waits of `waiters` for `among`, as a programmer sees them.
+
+        A collective waits for the members that are not in it, however the library passes it on.
+        `only_stuck` leaves out a wait for just anyone, if it may also end by itself.
+        """
+        edges: dict[int, list[int]] = {}
+        for rank in sorted(waiters):
+            wait = self.states.waits.get(rank)
+            edges[rank] = [peer for peer in wait.peers if peer in among] if wait else []
+            for hub in self._hubs_of(rank, only_stuck):
+                edges[rank].append(node := self._node(hub))
+                if node not in edges:
+                    edges[node] = sorted(self._awaited(hub) & among)
+        return edges
+
+    def _hubs_of(self, rank: int, only_stuck: bool) -> list[Hub]:
+        wait = self.states.waits.get(rank)
+        if wait is None:
+            return [Hub(EVERYONE, finalize=True)]
+        hubs = [] if only_stuck and wait.free else [Hub(members) for members in wait.anyone]
+        if wait.entered:
+            hubs.append(Hub(wait.entered.group.members, wait.entered.group))
+        return hubs
+
+    def _awaited(self, hub: Hub) -> set[int]:
+        members = set(self.states.members(hub.members))
+        if hub.collective:
+            return members.difference(self.states.entered[hub.collective])
+        return members - self.states.of["finalizing"] if hub.finalize else members
+
+    def _node(self, hub: Hub) -> int:
+        if hub not in self._nodes:
+            self._nodes[hub] = self._new_node(hub)
+        return self._nodes[hub]
+
+    def _new_node(self, hub: Hub) -> int:
+        node = -1 - len(self.hubs)
+        self.hubs[node] = hub
+        return node
+
+    def _any_of(self, members: str) -> int:
+        node = self._node(Hub(members))
+        if node not in self._needs:
+            self._needs[node] = self.states.members(members)
+        return node
+
+    def _add_collective(self, group: Group, ranks: list[int]) -> None:
+        states = self.states
+        if len(ranks) == states.count(group.members) and len(states.parties(ranks)) == 1:
             self.free.update(ranks)  # all are there and agree, so only the library can be waiting
             return
         by_name = defaultdict(list)
         for rank in ranks:
-            entered = standings.waits[rank].entered
+            entered = states.waits[rank].entered
             by_name[entered.call.name if entered and entered.synchronizing else None].append(rank)
         for name, inside in by_name.items():
             node = self._all_of(group, name, inside) if name else None
             for rank in inside:
-                near = standings.waits[rank].neighbours
+                near = states.waits[rank].neighbours
                 self._needs[rank] += [node] if node else near or [self._any_of(group.members)]
 
-    def _any_of(self, members: str) -> int:
-        if members not in self._nodes:
-            node = self._nodes[members] = -1 - len(self._nodes)
-            self._needs[node] = self._standings.members(members)
-        return self._nodes[members]
-
     def _all_of(self, group: Group, name: str, inside: list[int]) -> int | None:
-        """A node that needs every other member, if none of those can have been through already."""
-        standings = self._standings
-        self._room -= standings.count(group.members)
+        """A hub that needs every other member, if none of those can have been through already."""
+        self._room -= self.states.count(group.members)
         if self._room < 0 or not self.free.isdisjoint(inside):
             return None
-        absent = set(standings.members(group.members)).difference(inside)
+        absent = set(self.states.members(group.members)).difference(inside)
         if not absent or any(self._may_owe(rank, name) for rank in absent):
             return None
-        node = self._nodes[group, name] = -1 - len(self._nodes)
+        node = self._new_node(Hub(group.members, group))
         self._needs_all[node] = list(absent)
         return node
 
     def _may_owe(self, number: int, name: str) -> bool:
         """Whether a rank may be in the call, or have left it with its last messages unsent."""
-        standings = self._standings
-        if number in standings.of["dead"] or number in standings.of["finalizing"]:
+        states = self.states
+        if number in states.of["dead"] or number in states.of["finalizing"]:
             return False
-        rank = standings.ranks.get(number)
-        if rank is None or number in standings.of["unknown"] or number in standings.of["moving"]:
+        rank = states.ranks.get(number)
+        if rank is None or number in states.of["unknown"] or number in states.of["moving"]:
             return True
-        if number in standings.waits:
-            return bool(
-                rank.mpi_call and rank.mpi_call.name == name and standings.waits[number].free
-            )
-        inner = rank.queues and rank.queues.collective
-        return not (inner and inner.sends == ()) or bool(rank.mpi_call)
+        if number in states.waits:
+            return bool(rank.mpi_call and rank.mpi_call.name == name and states.waits[number].free)
+        traffic = rank.queues and rank.queues.collective
+        return not (traffic and traffic.sends == ()) or bool(rank.mpi_call)

@@ -1,4 +1,7 @@
-"""Whether a launch is hung, slow or progressing. docs/verdict.md gives the rules in words."""
+"""Whether a launch is hung, slow or progressing. docs/internals/verdict.md has it in words.
+
+A rule gives a diagnosis, or None where it does not apply. The first that gives one decides.
+"""
 
 from __future__ import annotations
 
@@ -10,117 +13,157 @@ from padbpy.model.diagnosis import Diagnosis, Finding, Kind, Verdict
 from padbpy.model.snapshot import Snapshot
 from padbpy.verdict.blame import Blame
 from padbpy.verdict.graph import WaitGraph
-from padbpy.verdict.states import RankStates, Standing
+from padbpy.verdict.states import RankStates
 
 
-def diagnose(snapshot: Snapshot) -> Diagnosis:
+def diagnose(snapshot: Snapshot, graph: WaitGraph | None = None) -> Diagnosis:
+    """`graph` is the snapshot's, for a caller that needs it too."""
     if snapshot.job.state == "suspended":
         return Diagnosis("unknown", doubt="suspended")
-    standings = RankStates(snapshot)
-    graph = WaitGraph(standings)
-    found = _deadlock(standings, graph) or _hold_up(standings, graph)
-    active = _all(standings, "moving", "working", "unknown") if found.verdict == "hung" else ()
-    return replace(found, active=tuple(sorted(active)))
+    graph = graph or WaitGraph(RankStates(snapshot))
+    found = _deadlock(graph) or _without_deadlock(graph)
+    if found.verdict == "hung":
+        return replace(found, active=tuple(sorted(graph.states.active)))
+    return found
 
 
-def _deadlock(standings: RankStates, graph: WaitGraph) -> Diagnosis | None:
-    """Ranks that stay stuck whatever the rest do. Each pass gives up one more hope for them."""
-    ticking, listening = standings.ticking, standings.listening
-    able = _all(standings, "moving", "working", "unknown", "blocked")
-    hopes = [(set(), True), (listening | standings.of["stopped"], False), (ticking, False)]
-    for index, (given_up, permanent) in enumerate(hopes):
-        if index and not given_up:
-            continue
-        stuck = graph.stuck(able.union(*(ranks for ranks, _ in hopes[index + 1 :])))
-        if not stuck:
-            continue
-        fallen = _all(standings, "finalizing", "dead", "crashed")
-        fallen |= standings.of["stopped"] if index else set()
-        blame = Blame(standings, stuck, stuck | fallen)
-        findings = _causes(standings, blame.ends() - standings.of["finalizing"]) + blame.findings()
-        found = _diagnosis("hung", findings, stuck)
-        if blame.rests_on(standings.unsure) or _may_be_receiving(standings, stuck, blame.ends()):
-            return replace(found, verdict="unknown", doubt="unseen")
-        if given_up is ticking:
-            return replace(found, verdict="unknown", doubt="ticking")
-        return replace(found, permanent=permanent)
+def _deadlock(graph: WaitGraph) -> Diagnosis | None:
+    """Some ranks stay stuck even if every other rank does all that it can."""
+    states = graph.states
+    able = states.active | states.of["blocked"]
+    wakeable = states.listening | states.of["stopped"]
+    gone = states.among("finalizing", "dead", "crashed")
+    # Nothing frees these: no signal, input or timer.
+    if stuck := graph.stuck(able | wakeable | states.ticking):
+        return _stuck_ranks(graph, stuck, gone, permanent=True)
+    # Only something from outside the job frees these, and nothing says that it will come.
+    gone |= states.of["stopped"]
+    if wakeable and (stuck := graph.stuck(able | states.ticking)):
+        return _stuck_ranks(graph, stuck, gone)
+    # A timer is sure to fire, and may be what the program waits for.
+    if states.ticking and (stuck := graph.stuck(able)):
+        found = _stuck_ranks(graph, stuck, gone)
+        return replace(found, verdict="unknown", doubt=found.doubt or "ticking")
     return None
 
 
-def _may_be_receiving(standings: RankStates, stuck: set[int], awaited: set[int]) -> bool:
-    """MPI_Finalize still delivers what was sent, so waiting for it takes proof of silence too."""
-    queues = (standings.ranks[rank].queues for rank in awaited & standings.of["finalizing"])
-    return not stuck.isdisjoint(standings.unsure) and any(not q or q.sends != () for q in queues)
+def _stuck_ranks(
+    graph: WaitGraph, stuck: set[int], gone: set[int], *, permanent: bool = False
+) -> Diagnosis:
+    """`stuck` wait for each other or for `gone`. That is a hang if their silence is proven."""
+    states, blame = graph.states, Blame(graph, stuck, stuck | gone)
+    awaited = blame.awaited()
+    findings = _causes(states, awaited - states.of["finalizing"]) + blame.findings()
+    found = _diagnosis("hung", findings, stuck)
+    if blame.rests_on(states.unsure) or _may_be_receiving(states, stuck, awaited):
+        return replace(found, verdict="unknown", doubt="unseen")
+    return replace(found, permanent=permanent)
 
 
-def _hold_up(standings: RankStates, graph: WaitGraph) -> Diagnosis:
-    """With no deadlock, all waits lead to ranks that work, are blocked or could not be seen."""
-    of = standings.of
-    waiters = _all(standings, "waiting", "finalizing")
-    halted = _all(standings, "blocked", "stopped", "crashed")
-    alive = bool(standings.moved or of["moving"])
-    if alive and not halted:
+def _may_be_receiving(states: RankStates, stuck: set[int], awaited: set[int]) -> bool:
+    """A finalizing rank still delivers what it sent, so a wait for it needs proof of silence."""
+    queues = (states.ranks[rank].queues for rank in awaited & states.of["finalizing"])
+    return not stuck.isdisjoint(states.unsure) and any(not q or q.sends != () for q in queues)
+
+
+def _without_deadlock(graph: WaitGraph) -> Diagnosis:
+    """Every wait leads to a rank that is working, halted outside the runtime, or unseen."""
+    states = graph.states
+    if states.messages_move and not states.halted:
         return Diagnosis("progressing")
-    blame = Blame(standings, waiters, set(range(standings.size)))
-    awaited = blame.ends() if waiters else halted | of["unknown"]
-
-    def because(verdict: Verdict, ranks: set[int], *more: Finding) -> Diagnosis:
-        return _diagnosis(verdict, [*_causes(standings, ranks), *more], waiters if ranks else ())
-
-    if alive:
-        if awaited & halted and graph.stuck(_all(standings, "moving", "working", "unknown")):
-            return because("slow", awaited & halted)
-        return Diagnosis(
-            "progressing", findings=tuple(_causes(standings, of["crashed"] | of["stopped"]))
-        )
-    if awaited & of["unknown"] or (of["unknown"] and not of["working"]):
-        return because("unknown", awaited | of["unknown"])
-    if awaited & of["working"] or (waiters and of["working"] and awaited & halted):
-        return because("slow", awaited - of["dead"])
-    if of["working"] and not waiters:
-        activities = (standings.ranks[rank].activity for rank in of["working"])
-        if all(one and one.doing == "sleeping" for one in activities):
-            return because("slow", of["working"] | halted)
-        return Diagnosis("progressing", findings=tuple(_causes(standings, halted)))
-    unexplained = [Finding("entered", tuple(sorted(graph.free)))] if graph.free else []
-    if halted and not of["working"] and (awaited & halted or not graph.free):
-        found = because("hung", awaited & halted or halted)
-        if blame.rests_on(standings.unsure):
-            return replace(found, verdict="unknown", doubt="unseen")
-        if standings.ticking & halted:
-            return replace(found, verdict="unknown", doubt="ticking")
-        wakeable = standings.ticking or standings.listening
-        return replace(found, permanent=halted <= of["crashed"] and not wakeable)
-    finalizing = [Finding("entered", tuple(sorted(of["finalizing"])))] if of["finalizing"] else []
-    return because("unknown", awaited & of["dead"], *(unexplained or finalizing))
-
-
-def _all(standings: RankStates, *kinds: Standing) -> set[int]:
-    return set().union(*(standings.of[kind] for kind in kinds))
-
-
-def _causes(standings: RankStates, ranks: set[int]) -> list[Finding]:
-    """Ranks that do not wait in MPI, grouped by what they do."""
-    alike: dict[tuple[Kind, str | None, bool], list[int]] = defaultdict(list)
-    for number in sorted(ranks):
-        rank = standings.ranks.get(number)
-        activity = rank and rank.activity
-        if activity:
-            alike["activity", activity.doing, activity.messages == "undelivered"].append(number)
-        else:
-            alike["dead" if number in standings.of["dead"] else "missing", None, False].append(
-                number
-            )
-    findings = [Finding(key[0], tuple(numbers)) for key, numbers in alike.items()]
-    return sorted(
-        findings, key=lambda one: (one.ranks[0] in standings.of["working"], len(one.ranks))
+    blame = Blame(graph, states.waiters, set(range(states.size)))
+    awaited = blame.awaited() if states.waiters else states.halted | states.of["unknown"]
+    return (
+        _messages_move(graph, awaited)
+        or _awaited_is_unseen(states, awaited)
+        or _awaited_is_working(states, awaited)
+        or _nobody_waits(states)
+        or _halted_outside(graph, blame, awaited)
+        or _unexplained(graph, awaited)
     )
 
 
-def _diagnosis(verdict: Verdict, findings: list[Finding], waiters: Iterable[int]) -> Diagnosis:
+def _messages_move(graph: WaitGraph, awaited: set[int]) -> Diagnosis | None:
+    """Traffic is a sign of life. It is slow only if some rank cannot go on without a halted one."""
+    states = graph.states
+    if not states.messages_move:
+        return None
+    if awaited & states.halted and graph.stuck(states.active):
+        return _caused_by(states, "slow", awaited & states.halted)
+    return Diagnosis("progressing", findings=_causes(states, states.among("crashed", "stopped")))
+
+
+def _awaited_is_unseen(states: RankStates, awaited: set[int]) -> Diagnosis | None:
+    """An unseen rank may be about to send, so nothing can be concluded."""
+    unseen = states.of["unknown"]
+    if awaited & unseen or (unseen and not states.of["working"]):
+        return _caused_by(states, "unknown", awaited | unseen)
+    return None
+
+
+def _awaited_is_working(states: RankStates, awaited: set[int]) -> Diagnosis | None:
+    """A rank at work will get to the others, and may yet release one that is halted."""
+    working = states.of["working"]
+    if awaited & working or (states.waiters and working and awaited & states.halted):
+        return _caused_by(states, "slow", awaited - states.of["dead"])
+    return None
+
+
+def _nobody_waits(states: RankStates) -> Diagnosis | None:
+    """Work that holds nobody up is progress, unless all of it is sleep."""
+    working = states.of["working"]
+    if not working or states.waiters:
+        return None
+    activities = (states.ranks[rank].activity for rank in working)
+    if all(activity and activity.doing == "sleeping" for activity in activities):
+        return _caused_by(states, "slow", working | states.halted)
+    return Diagnosis("progressing", findings=_causes(states, states.halted))
+
+
+def _halted_outside(graph: WaitGraph, blame: Blame, awaited: set[int]) -> Diagnosis | None:
+    """No rank works, and some are blocked, stopped or crashed. Only a crash is permanent."""
+    states, halted = graph.states, graph.states.halted
+    if not halted or states.of["working"] or (graph.free and not awaited & halted):
+        return None
+    found = _caused_by(states, "hung", awaited & halted or halted)
+    if blame.rests_on(states.unsure):
+        return replace(found, verdict="unknown", doubt="unseen")
+    if states.ticking & halted:
+        return replace(found, verdict="unknown", doubt="ticking")
+    wakeable = states.ticking or states.listening
+    return replace(found, permanent=halted <= states.of["crashed"] and not wakeable)
+
+
+def _unexplained(graph: WaitGraph, awaited: set[int]) -> Diagnosis:
+    """Ranks wait, but for nothing that another rank is seen to withhold."""
+    states = graph.states
+    waiting = graph.free or states.of["finalizing"]
+    entered = [Finding("entered", tuple(sorted(waiting)))] if waiting else []
+    return _caused_by(states, "unknown", awaited & states.of["dead"], *entered)
+
+
+def _caused_by(states: RankStates, verdict: Verdict, ranks: set[int], *more: Finding) -> Diagnosis:
+    return _diagnosis(verdict, (*_causes(states, ranks), *more), states.waiters if ranks else ())
+
+
+def _causes(states: RankStates, ranks: set[int]) -> tuple[Finding, ...]:
+    """Ranks that wait for no other, by what they do: the halted first, then the fewest."""
+    alike: dict[tuple[Kind, str | None, bool], list[int]] = defaultdict(list)
+    for number in sorted(ranks):
+        rank = states.ranks.get(number)
+        if activity := rank and rank.activity:
+            alike["activity", activity.doing, activity.messages == "undelivered"].append(number)
+        else:
+            alike["dead" if number in states.of["dead"] else "missing", None, False].append(number)
+    findings = (Finding(key[0], tuple(numbers)) for key, numbers in alike.items())
+    working = states.of["working"]
+    return tuple(sorted(findings, key=lambda f: (f.ranks[0] in working, len(f.ranks))))
+
+
+def _diagnosis(
+    verdict: Verdict, findings: tuple[Finding, ...], waiters: Iterable[int]
+) -> Diagnosis:
     suspects = {rank for finding in findings for rank in finding.suspects}
     named = {rank for finding in findings for rank in finding.others}
     behind = set(waiters) - suspects - named
-    return Diagnosis(
-        verdict, tuple(sorted(suspects)), False, tuple(findings), tuple(sorted(behind))
-    )
+    return Diagnosis(verdict, tuple(sorted(suspects)), False, findings, tuple(sorted(behind)))

@@ -1,23 +1,25 @@
-"""Every rank sorted by whether it can act, and the waits of those that cannot."""
+"""The state of each rank: whether it can act, and if not, what it waits for."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Callable, Literal
 
 from padbpy.model.activity import Doing
 from padbpy.model.queues import Message
-from padbpy.model.ranges import spans, unfold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranges import spans
+from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.runtimes import operation
+from padbpy.stacks import own_frame
 from padbpy.verdict import waits
 from padbpy.verdict.waits import EVERYONE, Group, Waiting
 
-Standing = Literal[
+State = Literal[
     "waiting", "finalizing", "dead", "crashed", "stopped", "blocked", "working", "moving", "unknown"
 ]
-_BY_DOING: dict[Doing, Standing] = {
+_BY_DOING: dict[Doing, State] = {
     "busy": "working",
     "computing": "working",
     "io": "working",
@@ -31,45 +33,78 @@ _BY_DOING: dict[Doing, Standing] = {
 
 
 class RankStates:
+    """`of` has the ranks in each state, and `waits` what each waiting rank waits for."""
+
     def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         self.ranks = {rank.rank: rank for rank in snapshot.ranks}
-        lacking = [rank for one in snapshot.missing for rank in one.ranks or ()]
-        counted = max(max(self.ranks, default=-1), max(lacking, default=-1)) + 1
-        self.size = max(counted, (snapshot.launch and snapshot.launch.size) or 0)
-        self.of: dict[Standing, set[int]] = defaultdict(set)
+        self.size = _size(snapshot)
+        self.of: dict[State, set[int]] = defaultdict(set)
         self.waits: dict[int, Waiting] = {}
         self.unsure: set[int] = set()  # in the same place each time, but with no proof of stillness
-        self.entered: dict[Group, list[int]] = defaultdict(list)
-        self.moved = False
+        self.entered: dict[Group, list[int]] = defaultdict(list)  # those in a collective on each
         # Those whose wait something other than a rank could end: see `Activity`.
         self.ticking = {r.rank for r in snapshot.ranks if r.activity and r.activity.ticking}
         self.listening = {r.rank for r in snapshot.ranks if r.activity and r.activity.listening}
+        self.messages_move = any(r.activity and r.activity.moved for r in snapshot.ranks)
         for rank in snapshot.ranks:
-            self.of[self._standing(rank)].add(rank.rank)
+            self.of[self._state_of(rank)].add(rank.rank)
         if len(self.ranks) < self.size:
-            absent = set(range(self.size)).difference(self.ranks)
-            gone = {rank for one in snapshot.missing if one.gone for rank in one.ranks or ()}
-            # MPI_Init waits for all, so a rank that others have got past it with did once run.
-            begun = any(_is_past_init(rank) for rank in snapshot.ranks)
-            self.of["dead"] = absent & gone if begun else set()
-            self.of["unknown"] |= absent - self.of["dead"]
+            self._add_absent()
         for sender, receiver in self._transfers():
             for number in {sender, receiver}.intersection(self.waits):
                 self.waits[number].free = True
+        self.waiters = self.among("waiting", "finalizing")
+        self.halted = self.among("blocked", "stopped", "crashed")  # outside the runtime
+        self.active = self.among("moving", "working", "unknown")  # at work, or they may be
+
+    def among(self, *states: State) -> set[int]:
+        return set().union(*(self.of[state] for state in states))
 
     def members(self, text: str) -> list[int]:
-        if text == EVERYONE:
-            return list(range(self.size))
-        return [rank for rank in unfold(text) if rank < self.size]
+        ranges = [range(self.size)] if text == EVERYONE else spans(text)
+        return [rank for span in ranges for rank in range(span.start, min(span.stop, self.size))]
 
     def count(self, text: str) -> int:
         return sum(map(len, spans(text))) if text != EVERYONE else self.size
 
-    def _standing(self, rank: Rank) -> Standing:
+    def parties(self, ranks: Iterable[int]) -> list[list[int]]:
+        """Ranks in collectives, split by the first of these that differs. The largest is last.
+
+        They are the operation, its root, its size and the line that called it.
+        """
+        calls = {rank: entered for rank in sorted(ranks) if (entered := self.waits[rank].entered)}
+        site = cache(_call_site)
+        aspects: tuple[Callable[[int], object], ...] = (
+            lambda rank: (calls[rank].group, calls[rank].call.name),
+            lambda rank: calls[rank].call.root,
+            lambda rank: calls[rank].call.bytes,
+            lambda rank: site(self._snapshot.group_of[rank]),
+        )
+        for aspect in aspects:
+            alike = defaultdict(list)
+            for rank in calls:
+                alike[aspect(rank)].append(rank)
+            unknown = alike.pop(None, [])
+            if len(alike) > 1:
+                *few, most = sorted(alike.values(), key=len)
+                return [*few, most + unknown]
+        return [list(calls)]
+
+    def _add_absent(self) -> None:
+        """A rank that is not there has died only if it is known to have run."""
+        snapshot, absent = self._snapshot, set(range(self.size)).difference(self.ranks)
+        # A runtime's start waits for every rank, so one that is past it shows that all did run.
+        calls = (rank.mpi_call for rank in snapshot.ranks)
+        if any(call and not operation(call.name).starts for call in calls):
+            searched = (missing.ranks or () for missing in snapshot.missing if missing.gone)
+            self.of["dead"] = absent & set().union(*searched)
+        self.of["unknown"] |= absent - self.of["dead"]
+
+    def _state_of(self, rank: Rank) -> State:
         activity = rank.activity
         if activity is None:
             return "unknown"
-        self.moved |= activity.moved
         if activity.doing == "busy" and activity.moved:
             return "moving"
         if activity.doing not in ("mpi", "polling"):
@@ -86,7 +121,7 @@ class RankStates:
         return "waiting"
 
     def _transfers(self) -> Iterator[tuple[int, int]]:
-        """Senders and receivers, both in MPI, of messages that match: these only take time."""
+        """Waiting senders and receivers of matching messages, which only take time."""
         inside = self.of["waiting"] | self.of["finalizing"]
         posted: dict[int, set[tuple[object, ...]]] = {}
         for sender in inside:
@@ -100,10 +135,23 @@ class RankStates:
                         yield sender, receiver
 
 
+def _size(snapshot: Snapshot) -> int:
+    """The launch's, or more if higher ranks were seen or are missing."""
+    absent = (max(missing.ranks) for missing in snapshot.missing if missing.ranks)
+    highest = max([*absent, *(rank.rank for rank in snapshot.ranks)], default=-1)
+    return max(highest + 1, (snapshot.launch and snapshot.launch.size) or 0)
+
+
+def _call_site(group: RankGroup) -> object:
+    frames = next((thread.frames for thread in group.first.threads or () if thread.mpi_call), None)
+    frame = own_frame(frames or ())
+    return frame and (frame.file, frame.line, frame.function)
+
+
 def _pending(rank: Rank, direction: str) -> list[Message]:
     queues = rank.queues
-    inner = queues and queues.collective
-    own = inner and (inner.sends if direction == "send" else inner.receives)
+    traffic = queues and queues.collective
+    own = traffic and (traffic.sends if direction == "send" else traffic.receives)
     if direction == "send" and queues and queues.sends == () and not own:
         return []
     return [*waits.wanted(rank, direction), *(own or ())]
@@ -119,7 +167,3 @@ def _matches(posted: set[tuple[object, ...]], sender: int, message: Message) -> 
         for peer in (sender, "any", None)
         for tag in ((message.tag,) if own else (message.tag, "any", None))
     )
-
-
-def _is_past_init(rank: Rank) -> bool:
-    return bool(rank.mpi_call and not operation(rank.mpi_call.name).starts)

@@ -1,11 +1,10 @@
-"""What one waiting rank waits for, by MPI's semantics.
+"""What one waiting rank waits for, by the kind of operation that it is in.
 
 Where that is uncertain the answer is widened, since more ways out can only hide a deadlock.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -29,6 +28,8 @@ class Group(NamedTuple):
 
 
 class Entered(NamedTuple):
+    """The collective that a rank is in."""
+
     group: Group
     call: MpiCall
     synchronizing: bool
@@ -86,38 +87,28 @@ def wanted(rank: Rank, direction: str) -> list[Message]:
 
 
 def _point_to_point(found: Waiting, call: MpiCall, kind: Kind, queues: Queues) -> None:
-    receives, sends = queues.receives, queues.sends
-    known = receives is not None and sends is not None
     if kind != "exchange" and type(call.peer) is int:
         found.peers.append(call.peer)
-        found.visible = known and bool(receives or sends or queues.probes)
-        return
-    if kind == "request" and call.communicator and not call.direction:
-        _collective(found, call, queues)
-        return
-    messages: tuple[Message, ...] | None = None
-    if kind != "exchange" and call.peer == "any":
-        messages = (message_of(call),)
-    elif kind == "receive":
-        messages = (queues.probes or None) if operation(call.name).probes else receives
-    elif kind == "send":
-        messages = sends
-    elif receives is not None and sends is not None:
-        messages = receives + sends
-    elif kind == "exchange":
-        messages = (*(receives if receives is not None else [message_of(call)]), *(sends or ()))
-        if sends is None:
-            messages += (message_of(call, sending=True),)
-    if kind == "request" and call.peer is None and next(_traffic(queues), None):
+        found.visible = _lists_requests(queues)
+    elif kind == "request" and call.communicator and not call.direction:
+        _collective(found, call, queues)  # its request is a non-blocking collective's
+    else:
+        _unnamed_peers(found, call, kind, queues)
+
+
+def _unnamed_peers(found: Waiting, call: MpiCall, kind: Kind, queues: Queues) -> None:
+    """The call names no one rank, so it may be waiting for any message that is pending."""
+    messages = _pending_for(call, kind, queues)
+    if kind == "request" and call.peer is None and _collective_traffic(queues):
         _collective(found, call, queues)
     elif messages == () and (kind != "request" or queues.collective):
-        # A request for file I/O, or a loop round a call that returns at once, as to MPI_PROC_NULL.
+        # A request for file I/O, or a loop round a call that returns at once, as to no rank.
         found.free = True
-    elif not messages:
+    elif messages == ():
+        _anyone(found, call, queues)  # it may be for a collective that the queues do not show
+    if messages is None:
         _anyone(found, call, queues)
-    if kind == "request" and messages is None:
-        _anyone(found, call, queues)
-    found.visible = found.visible or (known and bool(receives or sends or queues.probes))
+    found.visible |= _lists_requests(queues)
     for message in messages or ():
         if isinstance(message.peer, int):
             found.peers.append(message.peer)
@@ -125,29 +116,52 @@ def _point_to_point(found: Waiting, call: MpiCall, kind: Kind, queues: Queues) -
             _anyone(found, message, queues)
 
 
+def _pending_for(call: MpiCall, kind: Kind, queues: Queues) -> tuple[Message, ...] | None:
+    """The messages that such a call could be waiting for, if that is known."""
+    receives, sends = queues.receives, queues.sends
+    if kind == "exchange":
+        receives = (message_of(call),) if receives is None else receives
+        return receives + ((message_of(call, sending=True),) if sends is None else sends)
+    if call.peer == "any":
+        return (message_of(call),)
+    if kind == "receive":
+        return (queues.probes or None) if operation(call.name).probes else receives
+    if kind == "send":
+        return sends
+    return None if receives is None or sends is None else receives + sends
+
+
+def _lists_requests(queues: Queues) -> bool:
+    known = queues.receives is not None and queues.sends is not None
+    return known and bool(queues.receives or queues.sends or queues.probes)
+
+
 def _collective(found: Waiting, call: MpiCall, queues: Queues) -> None:
-    traffic = list(_traffic(queues))
-    named = {(one.communicator, one.communicator_id): one for one in traffic}
-    communicator = _communicator(call, queues)
-    if call.communicator is None and len(named) == 1:
-        communicator = _communicator(traffic[0], queues)
+    communicator, traffic = _within(call, queues)
     group = group_of(communicator)
-    if communicator:
-        traffic = [one for one in traffic if one.communicator_id in (communicator.id, None)]
-    peers = [one.peer for one in traffic if isinstance(one.peer, int)]
-    inner = queues.collective
-    whole = inner is not None and inner.receives is not None and inner.sends is not None
-    if whole and peers and len(peers) == len(traffic):
+    peers = [message.peer for message in traffic if isinstance(message.peer, int)]
+    own = queues.collective
+    known = own is not None and own.receives is not None and own.sends is not None
+    if known and peers and len(peers) == len(traffic):
         found.neighbours += tuple(peers)
         found.visible = True
     found.free |= _reaches_out(communicator, queues) or (not peers and (call.bytes or 0) >= _LARGE)
     if found.entered:  # threads in two collectives at once
         found.anyone += (group.members,)
         return
-    plain = bool(communicator and communicator.members and not communicator.remote_members)
-    found.entered = Entered(
-        group, call, plain and operation(call.name).synchronizes and call.bytes != 0
-    )
+    one_group = bool(communicator and communicator.members and not communicator.remote_members)
+    synchronizing = one_group and operation(call.name).synchronizes and call.bytes != 0
+    found.entered = Entered(group, call, synchronizing)
+
+
+def _within(call: MpiCall, queues: Queues) -> tuple[Communicator | None, list[Message]]:
+    """A collective's communicator, and the library's own messages on it."""
+    traffic = _collective_traffic(queues)
+    used = {(message.communicator, message.communicator_id) for message in traffic}
+    where = traffic[0] if call.communicator is None and len(used) == 1 else call
+    if communicator := _communicator(where, queues):
+        traffic = [m for m in traffic if m.communicator_id in (communicator.id, None)]
+    return communicator, traffic
 
 
 def _anyone(found: Waiting, where: MpiCall | Message | None, queues: Queues) -> None:
@@ -158,14 +172,13 @@ def _anyone(found: Waiting, where: MpiCall | Message | None, queues: Queues) -> 
 
 def _reaches_out(communicator: Communicator | None, queues: Queues) -> bool:
     """Whether a process of another launch may be the one to answer."""
-    return any(
-        one.foreign for one in ([communicator] if communicator else queues.communicators or ())
-    )
+    possible = [communicator] if communicator else queues.communicators or ()
+    return any(candidate.foreign for candidate in possible)
 
 
 def _communicator(where: MpiCall | Message, queues: Queues) -> Communicator | None:
     key = (where.communicator, where.communicator_id)
-    return next((one for one in queues.communicators or () if (one.name, one.id) == key), None)
+    return next((c for c in queues.communicators or () if (c.name, c.id) == key), None)
 
 
 def group_of(communicator: Communicator | None) -> Group:
@@ -177,10 +190,9 @@ def group_of(communicator: Communicator | None) -> Group:
     return Group(communicator.id, communicator.members)
 
 
-def _traffic(queues: Queues) -> Iterator[Message]:
-    if queues.collective:
-        yield from queues.collective.receives or ()
-        yield from queues.collective.sends or ()
+def _collective_traffic(queues: Queues) -> list[Message]:
+    traffic = queues.collective
+    return [*(traffic.receives or ()), *(traffic.sends or ())] if traffic else []
 
 
 def message_of(call: MpiCall, *, sending: bool = False) -> Message:

@@ -14,7 +14,7 @@ from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.model.text import MASKED, REDACTED, Code, Label, Name
-from padbpy.stacks import Stack, own_frame, up_to_mpi
+from padbpy.stacks import Stack, own_frame, up_to_runtime
 
 Kind = Literal["place", "caller", "threads", "argument", "queue", "variable"]
 
@@ -190,7 +190,7 @@ def difference(old: Position, new: Position, polling: bool) -> Change | None:
 
 
 def _position(innermost_first: Stack, call: str | None, whole: bool) -> Position | None:
-    frames = up_to_mpi(innermost_first[::-1], call)
+    frames = up_to_runtime(innermost_first[::-1], call)
     own = [index for index, frame in enumerate(frames) if own_frame([frame])]
     if not own:
         return None

@@ -24,9 +24,9 @@ def per_rank(rank: Rank) -> list[str]:
     lines: list[str] = []
     if rank.queues:
         held = _by_communicator(rank.queues)
-        for index, one in enumerate(rank.queues.communicators or ()):
-            lines += (f"comm{index}: {line}" for line in _communicator(one))
-            lines += _messages(held.pop(index, []), one)
+        for index, comm in enumerate(rank.queues.communicators or ()):
+            lines += (f"comm{index}: {line}" for line in _communicator(comm))
+            lines += _messages(held.pop(index, []), comm)
         if held:
             lines += ["comm?: name: '??'", *_messages(held[None], None)]
     return lines + queues.beyond_messages(rank)
@@ -34,8 +34,8 @@ def per_rank(rank: Rank) -> list[str]:
 
 def _by_communicator(queues: Queues) -> dict[int | None, list[tuple[str, Message]]]:
     indexes: dict[object, int | None] = {}
-    for index, one in enumerate(queues.communicators or ()):
-        for key in (one.name, (one.name, one.id)):
+    for index, comm in enumerate(queues.communicators or ()):
+        for key in (comm.name, (comm.name, comm.id)):
             indexes[key] = None if key in indexes else index  # names need not be unique
     held = defaultdict(list)
     for kind in _OPERATIONS:
@@ -45,16 +45,16 @@ def _by_communicator(queues: Queues) -> dict[int | None, list[tuple[str, Message
     return held
 
 
-def _communicator(one: Communicator) -> Iterator[str]:
-    yield f"name: '{one.name}'"
-    if one.rank is not None:
-        yield f"rank: '{one.rank}'"
-    yield f"size: '{_known(one.size)}'"
-    yield f"id: '{'??' if one.id is None else hex(one.id) if one.id else 0}'"
-    if one.members is not None:
-        yield from _members(one.members)
-    if one.remote_members is not None:
-        yield f"Remote group: global [{one.remote_members}]"
+def _communicator(comm: Communicator) -> Iterator[str]:
+    yield f"name: '{comm.name}'"
+    if comm.rank is not None:
+        yield f"rank: '{comm.rank}'"
+    yield f"size: '{_known(comm.size)}'"
+    yield f"id: '{'??' if comm.id is None else hex(comm.id) if comm.id else 0}'"
+    if comm.members is not None:
+        yield from _members(comm.members)
+    if comm.remote_members is not None:
+        yield f"Remote group: global [{comm.remote_members}]"
 
 
 @lru_cache(256)
@@ -127,7 +127,7 @@ def heading(snapshot: Snapshot) -> tuple[str, ...]:
 
 def characters(snapshot: Snapshot) -> str:
     """In rank order. A missing rank keeps its place."""
-    found = {rank: "*" for one in snapshot.missing for rank in one.ranks or ()}
+    found = {rank: "*" for missing in snapshot.missing for rank in missing.ranks or ()}
     found.update((rank.rank, character(rank)) for rank in snapshot.ranks)
     return "".join(found[rank] for rank in sorted(found))
 

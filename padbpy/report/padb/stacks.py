@@ -13,7 +13,7 @@ from padbpy.config.settings import Settings
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Missing, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
-from padbpy.stacks import Branch
+from padbpy.stacks import Branch, LikeThreads
 from padbpy.text import words
 from padbpy.text.terminal import OwnFrame, Styled
 
@@ -72,8 +72,8 @@ def _share(ranks: Collection[int], total: int, settings: Settings) -> str:
 Values = dict[Optional[str], set[int]]  # the ranks that hold each
 
 
-def lines(branch: Branch, most_values: int) -> Iterator[str]:
-    """The report's form."""
+def variable_lines(branch: Branch, most_values: int) -> Iterator[str]:
+    """A merged frame's variables, each value with its ranks, in the report's form."""
     for variable, seen in _gathered(branch, ("params", "locals")):
         groups = sorted(seen.items(), key=lambda item: (len(item[1]), min(item[1])))
         texts = [
@@ -84,15 +84,15 @@ def lines(branch: Branch, most_values: int) -> Iterator[str]:
         yield f"{words.declaration(variable)} = {', '.join(texts)}"
 
 
-def in_tree(branch: Branch, kind: str, settings: Settings) -> Iterator[str]:
-    """padb's form. `kind` is params or locals."""
+def _padb_variables(branch: Branch, kind: str, settings: Settings) -> Iterator[str]:
+    """The same in padb's form. `kind` is params or locals."""
     found = _gathered(branch, (kind,))
     if not found:
         return
     if kind == "locals":
         found.sort(key=lambda item: item[0].name)
     yield kind
-    for name, (_, seen) in zip(aligned([(one.type, one.name) for one, _ in found]), found):
+    for name, (_, seen) in zip(aligned([(v.type, v.name) for v, _ in found]), found):
         if len(seen) > max(1, settings.max_distinct_values):
             yield f"  {name}: more than {settings.max_distinct_values} distinct values"
             continue
@@ -114,9 +114,9 @@ def aligned(declared: Sequence[tuple[str | None, str]]) -> list[str]:
 
 def _gathered(branch: Branch, kinds: Sequence[str]) -> list[tuple[Variable, Values]]:
     found: dict[tuple[str | None, str, int], tuple[Variable, Values]] = {}
-    for frame, ranks in branch.deep:
+    for frame, ranks in branch.with_variables:
         shadowed: dict[str, int] = defaultdict(int)  # nested blocks may reuse a name
-        for variable in (one for kind in kinds for one in getattr(frame, kind) or ()):
+        for variable in (v for kind in kinds for v in getattr(frame, kind) or ()):
             shadowed[variable.name] += 1
             key = (variable.type, variable.name, shadowed[variable.name])
             _, seen = found.setdefault(key, (variable, {}))
@@ -147,8 +147,8 @@ def brief(threads: Sequence[Thread] | None, settings: Settings) -> list[str]:
             for kind in kinds:
                 if some := getattr(frame, kind):
                     yield f"  {kind}:"
-                    names = aligned([(one.type, one.name) for one in some])
-                    yield from (f"    {name} = {_value(one)}" for name, one in zip(names, some))
+                    names = aligned([(v.type, v.name) for v in some])
+                    yield from (f"    {name} = {_value(v)}" for name, v in zip(names, some))
 
     return _by_thread(threads, stack)
 
@@ -161,7 +161,7 @@ def full(threads: Sequence[Thread] | None) -> list[str]:
         end = max((i + 1 for i, f in enumerate(frames) if f.function == "main"), default=None)
         for level, frame in enumerate(frames[:end]):
             yield marked(frame, f"#{level:<2} {_gdb_frame(frame)}")
-            yield from (f"        {one.name} = {_value(one)}" for one in frame.locals or ())
+            yield from (f"        {v.name} = {_value(v)}" for v in frame.locals or ())
             if not frame.locals and not frame.signal:
                 unread = "Locals unknown." if frame.line else "No symbol table info available."
                 yield "No locals." if frame.locals == () and frame.line else unread
@@ -172,10 +172,9 @@ def full(threads: Sequence[Thread] | None) -> list[str]:
 
 
 def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
-    by_number: dict[int, list[tuple[int, Thread]]] = defaultdict(list)
-    for rank in snapshot.ranks:
-        for number, thread in enumerate(rank.threads or (), settings.thread_id or 1):
-            by_number[number].append((rank.rank, thread))
+    by_number: dict[int, list[LikeThreads]] = defaultdict(list)
+    for alike in stacks.like_threads(snapshot):
+        by_number[alike.position + (settings.thread_id or 1)].append(alike)
     total = len(snapshot.numbers())
 
     def shown(frames: stacks.Stack) -> stacks.Stack:
@@ -191,7 +190,7 @@ def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
         details = [
             line
             for kind in kinds_of_variables(settings)
-            for line in in_tree(branch, kind, settings)
+            for line in _padb_variables(branch, kind, settings)
         ]
         return [*own, _frame(branch.frame)], details
 
@@ -239,14 +238,14 @@ def _by_thread(
     return lines
 
 
-def unread(threads: Iterable[tuple[int, Thread]]) -> Iterator[str]:
-    """For the threads, each with its rank, that a tree leaves out for want of frames."""
+def unread(threads: Iterable[LikeThreads]) -> Iterator[str]:
+    """For the threads that a tree leaves out for want of frames."""
     by_reason: dict[str, set[int]] = defaultdict(set)
-    for rank, thread in threads:
+    for thread, ranks, _ in threads:
         if thread.incomplete and not thread.frames:
-            by_reason[thread.incomplete].add(rank)
-    for why, ranks in by_reason.items():
-        yield f"(no stack for a thread of {words.ranks(ranks)}: {why})"
+            by_reason[thread.incomplete].update(ranks)
+    for why, numbers in by_reason.items():
+        yield f"(no stack for a thread of {words.ranks(numbers)}: {why})"
 
 
 def kinds_of_variables(settings: Settings) -> tuple[str, ...]:
@@ -264,7 +263,7 @@ def _frame(frame: Frame) -> str:
 def _gdb_frame(frame: Frame) -> str:
     if frame.signal:
         return frame.function or ""
-    arguments = ", ".join(f"{one.name}={_value(one)}" for one in frame.params or ())
+    arguments = ", ".join(f"{v.name}={_value(v)}" for v in frame.params or ())
     call = (
         f"{frame.function or '??'} ({'...' if frame.line and frame.params is None else arguments})"
     )

@@ -19,6 +19,7 @@ from padbpy.page import graph, markup
 from padbpy.page.document import render
 from padbpy.page.places import Places
 from padbpy.report import overview, verdict
+from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
 from padbpy.verdict.states import RankStates
 from tests.support.page_samples import ALLREDUCE, hub, launch, named, receive, ring, scattered
@@ -40,7 +41,9 @@ def tables(text):
 
 def merged(snapshot):
     diagnosis = diagnose(snapshot)
-    return graph.merged(RankStates(snapshot), diagnosis, Places(snapshot, diagnosis.suspects))
+    return graph.merged(
+        WaitGraph(RankStates(snapshot)), diagnosis, Places(snapshot, diagnosis.suspects)
+    )
 
 
 def arrows(snapshot):
