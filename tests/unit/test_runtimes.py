@@ -1,0 +1,64 @@
+"""The tables that say what a library is, and what kind an operation is."""
+
+import ast
+import re
+
+import pytest
+
+from padbpy import runtimes
+from padbpy.runtimes.kinds import Operation
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("MPI_Recv", Operation("receive")),
+        ("MPI_Improbe", Operation("receive", polls=True, probes=True)),
+        ("MPI_Send", Operation("send", may_buffer=True)),
+        ("MPI_Ssend", Operation("send")),
+        ("MPI_Sendrecv_replace", Operation("exchange")),
+        ("MPI_Testany", Operation("request", polls=True)),
+        ("MPI_Barrier", Operation("collective", synchronizes=True)),
+        ("MPI_Scatterv", Operation("collective", from_root=True)),
+        ("MPI_Reduce", Operation("collective", to_root=True)),
+        ("MPI_File_write_at_all", Operation("collective", on_file=True)),
+        ("MPI_Init_thread", Operation("outside", starts=True)),
+        ("MPI_Finalize", Operation("finalize")),
+        ("MPI_Isend", Operation("local")),
+        ("my_Barrier", Operation("local")),
+        ("", Operation("local")),
+    ],
+)
+def test_the_kind_of_an_operation(name, expected):
+    assert runtimes.operation(name) == expected
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "libmpi.so.40.30.4",
+        "libmpich.so.12",
+        "libmpi_cray.so",
+        "libmpi-1a2b3c4d.so.40",
+        "libmvapich.so",
+        "libmpi_mpifh.so.40",
+        "libopen_mpi.so.0",
+        "libopen-pal.so.80",
+        "mca_pml_ob1.so",
+    ],
+)
+def test_a_runtimes_library(library):
+    assert runtimes.is_parallel(library) and runtimes.is_runtime(library)
+
+
+@pytest.mark.parametrize("library", ["libmpir.so.23", "libmpfr.so.6", "librt_model.so", "a", None])
+def test_a_programs_own_library(library):
+    assert not runtimes.is_parallel(library) and not runtimes.is_runtime(library)
+
+
+def test_the_verdict_knows_no_operation_by_name():
+    prefixes = "|".join(runtime.prefix for runtime in runtimes.RUNTIMES)
+    for path in (ROOT / "padbpy/verdict").glob("*.py"):
+        texts = [n.value for n in ast.walk(ast.parse(path.read_text())) if type(n) is ast.Constant]
+        assert not [text for text in texts if re.search(prefixes, str(text))], path
