@@ -7,11 +7,13 @@ import pytest
 
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.findings import Findings
-from padbpy.agent.mpi.mpich import library, ucx
+from padbpy.agent.mpi import ucx
+from padbpy.agent.mpi.common import Findings
+from padbpy.agent.mpi.mpich import library
 from padbpy.agent.mpi.mpich.communicators import Communicators
 from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
 from padbpy.agent.mpi.mpich.reader import MpichReader
+from padbpy.agent.mpi.mpich.requests import open_ucx
 from padbpy.agent.mpi.readers import QueueReaders
 from tests.support.damage import damaged
 from tests.support.jobs import MPICH
@@ -34,7 +36,7 @@ class Insides:
         self.state = Globals(Library.recognise(module), module, target.memory_fd, self.memory)
         self.layout = self.state.layout
         self.pool = self.state.pool(REQUEST, self.layout.request_size)
-        self.ucx = ucx.Ucx.find(self.state, target, {})
+        self.ucx = open_ucx(self.state, ucx.find_ucx(target, {}))
         self.truth = self.read_with()
 
     def requests(self, kind):

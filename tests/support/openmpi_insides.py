@@ -2,7 +2,7 @@
 
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.findings import Findings
+from padbpy.agent.mpi.common import Findings
 from padbpy.agent.mpi.openmpi import ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, label

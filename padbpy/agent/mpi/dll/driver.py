@@ -31,6 +31,8 @@ _NAME, _BYTE_SIZE, _MEMBER_LOCATION, _TYPE = 0x03, 0x0B, 0x38, 0x49
 
 
 class Structs:
+    """Layouts by name, from debug information that is searched only as far as is needed."""
+
     def __init__(self, modules: Sequence[Module], known: dict[str, Layout | None]) -> None:
         self.known = known
         self._lib: Any = libdw.library()
@@ -65,7 +67,7 @@ class Structs:
             entry = referent(self._lib, entry, _TYPE)
         return None
 
-    def _layout(self, entry: libdw.Die, depth: int = 0) -> Layout:
+    def _layout(self, entry: libdw.Die, nesting: int = 0) -> Layout:
         lib = self._lib
         layout = {"": number(lib, entry, _BYTE_SIZE) or 0}
         for member in children(lib, entry):
@@ -73,8 +75,8 @@ class Structs:
                 offset = number(lib, member, _MEMBER_LOCATION) or 0
                 if name := string(lib, member, _NAME):
                     layout[name] = offset
-                elif depth < 8 and (inner := self._plain(referent(lib, member, _TYPE))):
-                    nested = self._layout(inner, depth + 1)
+                elif nesting < 8 and (inner := self._plain(referent(lib, member, _TYPE))):
+                    nested = self._layout(inner, nesting + 1)
                     layout.update({key: offset + at for key, at in nested.items() if key})
         return layout
 
@@ -102,6 +104,8 @@ class _Operation(ctypes.Structure):
 
 
 class Driver:
+    """Loads a DLL, and answers its callbacks for one process."""
+
     def __init__(
         self, path: str, modules: Sequence[Module], memory: Memory, structs: Structs, rank: int
     ) -> None:
@@ -110,7 +114,7 @@ class Driver:
         self._modules, self._memory, self._structs, self._rank = modules, memory, structs, rank
         self._info: dict[int, int] = {}
         self._layouts: list[Layout] = []
-        self._kept: list[Any] = []  # the DLL goes on using the tables and their functions
+        self._referenced: list[Any] = []  # the DLL goes on using the tables and their functions
         self._unreadable: str | None = None
 
     def read(self) -> list[dict[str, Any]]:
@@ -122,15 +126,15 @@ class Driver:
         while status == _OK:
             if len(found) >= _MOST_COMMUNICATORS:
                 raise RuntimeError("its list of communicators does not end")
-            one = _Communicator()
-            self._check(dll.mqs_get_communicator(_PROCESS, byref(one)))
+            comm = _Communicator()
+            self._check(dll.mqs_get_communicator(_PROCESS, byref(comm)))
             found.append(
                 {
-                    "name": one.name.decode(errors="replace"),
-                    "id": one.id,
-                    "rank": one.rank,
-                    "size": one.size,
-                    "members": self._members(one.size),
+                    "name": comm.name.decode(errors="replace"),
+                    "id": comm.id,
+                    "rank": comm.rank,
+                    "size": comm.size,
+                    "members": self._members(comm.size),
                     **{name: self._queue(kind) for kind, name in enumerate(QUEUES)},
                 }
             )
@@ -150,16 +154,16 @@ class Driver:
         if self._dll.mqs_setup_operation_iterator(_PROCESS, kind) != _OK:
             return None
         rows: list[list[int]] = []
-        for status, one in self._operations():
+        for status, op in self._operations():
             if status != _OK:
                 return rows if status == _END_OF_LIST else None
-            rows.append([one.status, one.local_peer, one.peer, one.any_tag, one.tag, one.length])
+            rows.append([op.status, op.local_peer, op.peer, op.any_tag, op.tag, op.length])
         return None
 
     def _operations(self) -> Iterator[tuple[int, _Operation]]:
         for _ in range(_MOST_OPERATIONS):
-            one = _Operation()
-            yield self._dll.mqs_next_operation(_PROCESS, byref(one)), one
+            op = _Operation()
+            yield self._dll.mqs_next_operation(_PROCESS, byref(op)), op
 
     def _set_up(self) -> None:
         dll, libc, pointer = self._dll, ctypes.CDLL(None), c_void_p
@@ -202,8 +206,8 @@ class Driver:
         self._check(dll.mqs_process_has_queues(_PROCESS, byref(message)))
 
     def _table(self, *functions: Any) -> Any:
-        table = (c_void_p * len(functions))(*(ctypes.cast(one, c_void_p) for one in functions))
-        self._kept += [table, functions]
+        table = (c_void_p * len(functions))(*(ctypes.cast(entry, c_void_p) for entry in functions))
+        self._referenced += [table, functions]
         return table
 
     def _check(self, status: int) -> None:

@@ -10,8 +10,8 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import children
+from padbpy.agent.mpi.common import MOST_LISTED, Findings, Queue, Untrusted
 from padbpy.agent.mpi.dll.driver import QUEUES, Driver, Layout, Structs
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Queue, Untrusted
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.ranges import fold
 
@@ -89,35 +89,47 @@ def _open_mpi_layer(modules: Sequence[Module], memory: Memory) -> str | None:
 def _corrected(
     answer: list[dict[str, Any]], findings: Findings, name: str, layer: str | None
 ) -> Queues:
-    listed = [one for one in answer if one["name"] != "MPI_COMM_NULL" and one["size"] > 0]
-    communicators = [_communicator(one) for one in listed]
-    findings.communicators = tuple(communicators[:MOST_LISTED])
-    if len(communicators) > MOST_LISTED:
-        findings.totals["communicators"] = len(communicators)
+    listed = [comm for comm in answer if comm["name"] != "MPI_COMM_NULL" and comm["size"] > 0]
+    communicators = [_communicator(comm) for comm in listed]
+    findings.add_communicators(communicators, len(communicators))
     findings.explain(f"read through {name}, which may leave out probes and collectives")
     for kind in QUEUES:
         with findings.attempt("unexpected messages" if kind == "unexpected" else kind):
-            if layer == "other":  # it then reports nothing, or garbage
-                raise Untrusted("Open MPI's DLL knows only the ob1 messaging layer")
-            if any(one[kind] is None for one in listed) or (layer and kind == "unexpected"):
-                raise Untrusted("the DLL does not report them")
-            rows = [(c, row) for c, one in zip(communicators, listed) for row in one[kind]]
-            if layer and any(row[0] == _COMPLETE for _, row in rows):
-                raise Untrusted("Open MPI's DLL also calls one complete that a thread waits for")
-            pending = [(c, row) for c, row in rows if row[0] != _COMPLETE or kind == "unexpected"]
-            messages = [_message(c, *row[1:]) for c, row in pending[:MOST_LISTED]]
-            findings.add(kind, Queue(messages, len(pending) - len(messages)))
+            operations = [comm[kind] for comm in listed]
+            _check_believable(kind, operations, layer)
+            findings.add(kind, _queue(kind, communicators, operations))
     return findings.queues()
 
 
-def _communicator(one: dict[str, Any]) -> Communicator:
-    members, rank = one["members"], _int(one["rank"])
+def _check_believable(kind: str, operations: list[Any], layer: str | None) -> None:
+    """`operations` has one queue's rows for each communicator, or None where the DLL gave none."""
+    if layer == "other":  # it then reports nothing, or garbage
+        raise Untrusted("Open MPI's DLL knows only the ob1 messaging layer")
+    if None in operations or (layer and kind == "unexpected"):
+        raise Untrusted("the DLL does not report them")
+    if layer and any(row[0] == _COMPLETE for rows in operations for row in rows):
+        raise Untrusted("Open MPI's DLL also calls one complete that a thread waits for")
+
+
+def _queue(kind: str, communicators: list[Communicator], operations: list[Any]) -> Queue:
+    pending = [
+        (comm, row)
+        for comm, rows in zip(communicators, operations)
+        for row in rows
+        if row[0] != _COMPLETE or kind == "unexpected"
+    ]
+    messages = [_message(comm, *row[1:]) for comm, row in pending[:MOST_LISTED]]
+    return Queue(messages, len(pending) - len(messages))
+
+
+def _communicator(comm: dict[str, Any]) -> Communicator:
+    members, rank = comm["members"], _int(comm["rank"])
     sound = members and min(members) >= 0 and len(set(members)) == len(members)
     return Communicator(
-        one["name"] or f"comm#{one['id']}",
-        one["id"],
-        one["size"],
-        rank if 0 <= rank < one["size"] else None,
+        comm["name"] or f"comm#{comm['id']}",
+        comm["id"],
+        comm["size"],
+        rank if 0 <= rank < comm["size"] else None,
         fold(members) if sound else None,
     )
 

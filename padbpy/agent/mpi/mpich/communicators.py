@@ -3,44 +3,46 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Optional
 
 from padbpy.agent.capture.memory import Memory
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.common import (
+    FOREIGN,
+    LARGEST_GROUP,
+    Findings,
+    Members,
+    Untrusted,
+    describe_communicator,
+)
 from padbpy.agent.mpi.mpich.library import COMM, SELF, WORLD, Globals, Pool
 from padbpy.model.queues import Communicator
-from padbpy.model.ranges import fold
-
-Members = Sequence[Optional[int]]
 
 _GROUP = 2  # the kind in a handle
 # MPIDI_rank_map_mode, halved: each of the first five has a twin for MPI_COMM_WORLD's own table.
 _DIRECT, _OFFSET, _STRIDE, _BLOCKS, _TABLE, _MIXED = range(6)
 
 
-def from_rank_map(memory: Memory, address: int, size: int) -> Members:
+def _from_rank_map(memory: Memory, address: int, size: int) -> Members:
     """MPICH 4 keeps a formula or a table in the communicator."""
     mode, launch, count, offset, stride, block, table = memory.unpack("<6i8xQ", address)
     if count != size or not 0 <= mode <= 2 * _MIXED:
         raise Untrusted(f"the map of ranks at {address:#x} does not fit its communicator")
-    form = mode // 2
-    if form == _MIXED:
+    shape = mode // 2
+    if shape == _MIXED:
         pairs = memory.unpack(f"<{2 * size}i", table)
         return [None if other else rank for other, rank in zip(pairs[::2], pairs[1::2])]
     if launch:
         return [None] * size
-    if form == _TABLE:
+    if shape == _TABLE:
         return memory.unpack(f"<{size}i", table)
-    if form == _BLOCKS:
+    if shape == _BLOCKS:
         if block <= 0:
             raise Untrusted(f"the map of ranks at {address:#x} has blocks of {block}")
         return [offset + rank // block * stride + rank % block for rank in range(size)]
-    return _strided(0 if form == _DIRECT else offset, stride if form == _STRIDE else 1, size)
+    return _strided(0 if shape == _DIRECT else offset, stride if shape == _STRIDE else 1, size)
 
 
-def from_group(memory: Memory, address: int, size: int) -> Members:
+def _from_group(memory: Memory, address: int, size: int) -> Members:
     """MPICH 5 keeps them in a group, with the number of the launch above bit 32."""
     handle, references, count, listed, first, stride = memory.unpack("<Iii4x?7xqq", address)
     if handle >> 26 & 15 != _GROUP or references <= 0 or count != size:
@@ -61,13 +63,14 @@ def _strided(first: int, stride: int, size: int) -> range:
 # helpers that a communicator has for its node, its nodes' leaders and its local group.
 COLLECTIVE, _HELPER, _LOW_BITS = 1, 0xE, 4
 _MOST_SLOTS = 1 << 14  # four objects for each of the 4,096 ids
-_LARGEST = 1 << 22
 _MAP, _LOCAL_MAP = 784, 824  # in MPICH 4
 # In MPICH 5: a helper's flag, and where a finished communicator has its choice of algorithms.
 _SUBCOMM, _ALGORITHMS = 1, 1192
 
 
 class Comm:
+    """An MPIR_Comm, which may be one that only the library uses."""
+
     def __init__(self, state: Globals, address: int) -> None:
         self._state = state
         self._address = address
@@ -119,20 +122,18 @@ class Comm:
         return self._read(self._remote_size, remote=True) if self.inter else self.members
 
     def describe(self) -> Communicator:
-        remote = _ranges(self.peers) if self.inter else None
-        members = _ranges(self.members)
-        foreign = members is None or (self.inter and remote is None)
-        return Communicator(self.name, self.id, self.size, self.rank, members, remote, foreign)
+        remote = self.peers if self.inter else None
+        return describe_communicator(self.name, self.id, self.rank, self.members, remote)
 
     def _read(self, size: int, *, remote: bool) -> Members:
         state = self._state
-        if not 0 < size <= _LARGEST:
+        if not 0 < size <= LARGEST_GROUP:
             raise Untrusted(f"communicator {self.id} has {size} members")
         if state.layout.major == 4:
             place = _LOCAL_MAP if self.inter and not remote else _MAP
-            members = from_rank_map(state.memory, self._address + place, size)
+            members = _from_rank_map(state.memory, self._address + place, size)
         else:
-            members = from_group(state.memory, self._remote if remote else self._group, size)
+            members = _from_group(state.memory, self._remote if remote else self._group, size)
         if isinstance(members, range):
             known = list({members[0], members[-1]})
         else:
@@ -140,13 +141,6 @@ class Comm:
         if len(set(known)) != len(known) or not all(0 <= rank < state.size for rank in known):
             raise Untrusted(f"communicator {self.id} has members that cannot be")
         return members
-
-
-def _ranges(members: Members) -> str | None:
-    if isinstance(members, range) and members.step == 1 and len(members) > 2:
-        return f"{members[0]}-{members[-1]}"
-    ranks = [rank for rank in members if rank is not None]
-    return fold(ranks) if len(ranks) == len(members) else None
 
 
 def _pool(state: Globals) -> Pool:
@@ -164,6 +158,8 @@ def by_handle(state: Globals, handle: int) -> Communicator | None:
 
 
 class Communicators:
+    """Reads the pool, and adds those that the program can name to `findings`."""
+
     def __init__(self, state: Globals, findings: Findings) -> None:
         addresses = [state.world, state.world + state.layout.comm_size]
         for address, _, within in _pool(state).live(_MOST_SLOTS, state.fd):
@@ -184,10 +180,8 @@ class Communicators:
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
         self.foreign = any(comm.foreign for comm in described)
         if self.foreign:
-            findings.explain("processes that were spawned or connected to have no world rank")
-        findings.communicators = tuple(described[:MOST_LISTED])
-        if len(shown) > MOST_LISTED:
-            findings.totals["communicators"] = len(shown)
+            findings.explain(FOREIGN)
+        findings.add_communicators(described, len(described))
 
     def receiving(self, context: int) -> Comm | None:
         return _only(self._receiving.get(context & ~COLLECTIVE, []))

@@ -1,4 +1,7 @@
-"""Finding MPICH's global variables by their contents, once for each library."""
+"""The builds of MPICH that padbpy knows, their global variables, and their pools of objects.
+
+Packaged builds ship no types, so variables are found by their contents, once for each library.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +11,107 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import compress
-from typing import Callable
+from typing import Callable, NamedTuple
 
-from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable, read_now
-from padbpy.agent.mpi.findings import Untrusted
-from padbpy.agent.mpi.mpich.layouts import LAYOUTS, Layout
+from padbpy.agent.mpi.common import WRITABLE, Untrusted, version_in
 
 COMM, DATATYPE, REQUEST = 1, 3, 11  # the kinds of object
 WORLD, SELF = 0x44000000, 0x44000001
-_WRITABLE, _EXECUTABLE = 2, 1
 _PT_GNU_RELRO = 0x6474E552
 _LARGEST_DATA = 64 << 20
 
-NOT_RUNNING = (
+_NOT_RUNNING = (
     "the process has no MPI_COMM_WORLD: it has not finished MPI_Init, has begun MPI_Finalize,"
     " or uses only sessions"
 )
 
 
-def version_in(elf: ElfFile, pattern: bytes) -> str | None:
-    """A version that stands as a whole string among a file's constants."""
-    for segment in sorted(elf.header.loads, key=lambda s: s.flags & _EXECUTABLE):
-        if not segment.flags & _WRITABLE:
-            data = elf.read(segment.offset, segment.file_size)
-            for match in re.finditer(pattern + b"\0", data):
-                if data[match.start() - 1] not in b".0123456789":
-                    return match[0][:-1].decode()
-    return None
+class Layout(NamedTuple):
+    """Where one build keeps its fields.
+
+    A build is recognised by its version together with the sizes of its objects, which the library
+    records in its pools and which change with nearly every option of `configure`.
+    """
+
+    major: int
+    version: bytes  # a regular expression
+    comm_size: int
+    request_size: int
+    datatype_size: int
+    # MPIR_Object_alloc_t
+    pool_size: int
+    pool: str  # blocks, their number, objects, free objects, kind, size, first block, its length
+    pool_kind: int
+    # MPIR_Process, counted from its pointer to MPI_COMM_WORLD
+    process_state: int
+    process_tag_limit: int
+    # MPIR_Comm
+    comm_name: int
+    # MPIR_Request
+    request_comm: int
+    request_started: int  # in a persistent request, the ordinary one that it has started
+    collective_kind: int
+    request_next: int
+    request_device: int  # a union of what each transport keeps
+    # MPIDI_av_table_t, which holds each world rank's UCX endpoints
+    table_size: int
+    table_entries: int
+    table_entry_size: int
+    workers: int  # the most that MPIDI_UCX_global has room for
+    # MPIDI_global's count of freed requests, from its avt_mgr. MPICH 5 keeps no such count.
+    freed_requests: int | None
+
+
+LAYOUTS = (
+    Layout(  # ch4:ucx with no shared-memory layer of its own, as Debian 12 builds it
+        major=4,
+        version=rb"4\.0\.2",
+        comm_size=872,
+        request_size=272,
+        datatype_size=280,
+        pool_size=136,
+        pool="<16xQiiiii4xQi",
+        pool_kind=36,
+        process_state=-64,
+        process_tag_limit=48,
+        comm_name=116,
+        request_comm=40,
+        request_started=72,
+        collective_kind=10,
+        request_next=160,
+        request_device=176,
+        table_size=8,
+        table_entries=16,
+        table_entry_size=16,
+        workers=1,
+        freed_requests=616,
+    ),
+    Layout(  # ch4:ucx,ofi, as on PyPI and conda-forge
+        major=5,
+        version=rb"5\.0\.[0-2]",
+        comm_size=1832,
+        request_size=520,
+        datatype_size=280,
+        pool_size=128,
+        pool="<16xQi4xiiiiQi",
+        pool_kind=40,
+        process_state=-72,
+        process_tag_limit=40,
+        comm_name=200,
+        request_comm=32,
+        request_started=64,
+        collective_kind=11,
+        request_next=152,
+        request_device=256,
+        table_size=0,
+        table_entries=8,
+        table_entry_size=32784,
+        workers=64,
+        freed_requests=None,
+    ),
+)
 
 
 class Library:
@@ -52,7 +127,7 @@ class Library:
     def recognise(cls, module: Module) -> Library | None:
         # The pool of communicators is initialised in the file, so this works before MPI_Init.
         elf = module.image.elf
-        writable = [s for s in elf.header.loads if s.flags & _WRITABLE]
+        writable = [s for s in elf.header.loads if s.flags & WRITABLE]
         data = b"".join(elf.read(s.offset, s.file_size) for s in writable)
         for layout in LAYOUTS:
             if struct.pack("<ii", COMM, layout.comm_size) in data and (
@@ -73,7 +148,7 @@ class Globals:
         self._module = module
         process = self._find("process", self._processes, self._is_process)
         if process is None:
-            raise Untrusted(NOT_RUNNING)
+            raise Untrusted(_NOT_RUNNING)
         self.world = memory.pointer(process)
         self.rank, self.size, self.nodes = memory.unpack(
             "<12xii8xi", process + self.layout.process_state
@@ -83,6 +158,8 @@ class Globals:
             raise Untrusted("MPICH's own state is not one that it can have")
 
     def pool(self, kind: int, size: int) -> int:
+        """The address of the first pool of a kind of object."""
+
         def candidates() -> Iterator[int]:
             return (at - self.layout.pool_kind for at in self._search("<ii", kind, size))
 
@@ -98,12 +175,11 @@ class Globals:
             raise Untrusted(f"the library has no pool of {size}-byte objects, as its layout has")
         return address
 
-    def address_table(self) -> int | None:
+    def address_table(self) -> int:
         """MPIDI_global.avt_mgr's table for MPI_COMM_WORLD."""
-        address = self.address_manager()
-        return address and self.memory.pointer(address + 16)
+        return self.memory.pointer(self.address_manager() + 16)
 
-    def address_manager(self) -> int | None:
+    def address_manager(self) -> int:
         """MPIDI_global.avt_mgr."""
 
         def candidates() -> Iterator[int]:
@@ -116,7 +192,9 @@ class Globals:
             size = memory.integer(first + self.layout.table_size)
             return bool(memory.pointer(tables) == first and size == self.size)
 
-        return self._find("addresses", candidates, fits)
+        if (address := self._find("addresses", candidates, fits)) is None:
+            raise Untrusted("MPICH's table of addresses was not found")
+        return address
 
     def ucx(self, worker_context: int) -> int | None:
         """MPIDI_UCX_global: a context, then a worker that points back to it."""
@@ -185,13 +263,13 @@ class Globals:
         for segment in header.loads:
             start, end = segment.address, segment.address + segment.memory_size
             start += sum(s.memory_size for s in constants if s.address == start)
-            if segment.flags & _WRITABLE and 8 <= end - start <= _LARGEST_DATA:
+            if segment.flags & WRITABLE and 8 <= end - start <= _LARGEST_DATA:
                 start = (bias + start) & ~7
                 found.append((start, read_now(self.fd, start, (bias + end - start) & ~7)))
         return found
 
-    def _search(self, form: str, *values: int) -> Iterator[int]:
-        wanted = re.escape(struct.pack(form, *values))
+    def _search(self, pattern: str, *values: int) -> Iterator[int]:
+        wanted = re.escape(struct.pack(pattern, *values))
         for start, data in self._segments:
             yield from (start + m.start() for m in re.finditer(wanted, data) if not m.start() % 4)
 
@@ -213,6 +291,8 @@ _HEAD = struct.Struct("<IiQ")  # handle, references, and in a free object the ne
 
 
 class Pool:
+    """The objects of one kind: a static block, and more blocks as they were needed."""
+
     def __init__(self, memory: Memory, layout: Layout, address: int, kind: int, size: int) -> None:
         self._memory = memory
         self._kind = kind

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Queue, Untrusted
+from padbpy.agent.mpi.common import MOST_LISTED, Findings, Queue, Untrusted, check_size
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm, Communicators
 from padbpy.agent.mpi.mpich.library import Globals
 from padbpy.model.queues import Message, Wildcard
 
 QUEUES = RECEIVES, SENDS, UNEXPECTED = "receives", "sends", "unexpected"
 ANY_SOURCE, ANY_TAG = -2, -1
-MOST_COUNTED = 1 << 21
 
 
 class Pending(NamedTuple):
@@ -35,6 +34,8 @@ class Pending(NamedTuple):
 
 
 class QueueBuilder:
+    """Checks each message, and at the end adds the queues that did not fail to `findings`."""
+
     def __init__(self, state: Globals, communicators: Communicators, findings: Findings) -> None:
         self._state = state
         self._communicators = communicators
@@ -77,8 +78,7 @@ class QueueBuilder:
         return Pending(queue, context, comm, peer, tag, size)
 
     def add(self, pending: Pending) -> None:
-        if pending.size is not None and not 0 <= pending.size < 1 << 56:
-            raise Untrusted(f"a message claims to have {pending.size} bytes")
+        check_size(pending.size)
         # The library's own tags have the bit above the program's limit.
         limit = self._state.tag_limit
         if not ANY_TAG <= pending.tag <= (2 * limit + 1 if pending.context & COLLECTIVE else limit):

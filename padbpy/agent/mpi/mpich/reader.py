@@ -9,77 +9,15 @@ from importlib import import_module
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.findings import Findings, Untrusted
+from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
-from padbpy.agent.mpi.mpich.layouts import UcxLayout
 from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
 from padbpy.agent.mpi.mpich.messages import QUEUES, SENDS, UNEXPECTED, QueueBuilder
-from padbpy.agent.mpi.mpich.requests import Requests
-from padbpy.agent.mpi.mpich.ucx import Ucx, read_unexpected
+from padbpy.agent.mpi.mpich.requests import Requests, open_ucx
+from padbpy.agent.mpi.ucx import Ucx, UcxLayout, find_ucx
 from padbpy.model.queues import Awaited, Communicator, Message, Queues
 
 _PERSISTENT = (3, 4)  # kinds: a send and a receive
-
-
-def only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:
-    addresses = _incomplete(state, handles)
-    if len(addresses) != 1:
-        return None
-    (address,), layout, memory = addresses, state.layout, state.memory
-    findings = Findings("MPICH")
-    communicators = Communicators(state, findings)
-    comm = communicators.by_address.get(memory.pointer(address + layout.request_comm))
-    owner = comm and communicators.owner(comm)
-    vague = Message(owner.name if owner else None, None, None, None, owner.id if owner else None)
-    if memory.integer(address + 8) == layout.collective_kind:
-        return Awaited(None, vague)
-    tally = QueueBuilder(state, communicators, findings)
-    requests = Requests(state, communicators, ucx, tally)
-    request = requests.pending(address, memory.read(address, layout.request_size))
-    if request is None:
-        return None
-    if request.queue == SENDS and request.active_message:
-        return Awaited("send", vague)
-    if (pending := requests.decode(request)) is None:
-        return None
-    tally.add(pending)  # which checks it
-    return Awaited("send" if request.queue == SENDS else "receive", tally.message(pending))
-
-
-def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
-    layout, memory = state.layout, state.memory
-    size = layout.request_size
-    pool = Pool(memory, layout, state.pool(REQUEST, size), REQUEST, size)
-    addresses = []
-    for handle in handles:
-        if handle >> 26 & 15 == REQUEST and handle >> 30 < 2:
-            continue  # MPI_REQUEST_NULL, or one of the shared requests that are always complete
-        if (address := pool.at(handle)) is None:
-            raise Untrusted(f"{handle:#x} is not a live request")
-        if memory.integer(address + 8) in _PERSISTENT:
-            address = memory.pointer(address + layout.request_started)
-        if address and memory.integer(memory.pointer(address + 16)):
-            addresses.append(address)
-    return addresses
-
-
-_POSTED_BEFORE_UNEXPECTED = 16  # from tm.expected.sn to tm.unexpected, in ucp_worker
-
-
-def read_sequence(state: Globals, ucx: Ucx, freed_at: int) -> tuple[int, ...]:
-    """The number of requests that MPICH has freed, and of receives that UCX has had to wait for.
-
-    UCX's number would not do alone. It misses a receive whose message is already there, as it is
-    after every probe.
-    """
-    manager = state.address_manager()
-    if manager is None:
-        raise Untrusted("MPICH's table of addresses was not found")
-    posted_at = ucx.layout.worker_unexpected - _POSTED_BEFORE_UNEXPECTED
-    posted = (state.memory.pointer(worker + posted_at) for worker in ucx.workers)
-    return (state.memory.integer(manager + freed_at), *posted)
-
-
 _SINGLE, _MULTIPLE = 0, 3  # the lowest and highest thread levels
 
 
@@ -111,36 +49,39 @@ class MpichReader:
         self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
     ) -> Communicator | None:
         """The live communicator that an MPI_Comm names. It is an int, in C as in Fortran."""
-        if found := self._recognise(modules):
-            with suppress(Untrusted, Unreadable):
-                return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
-        return None
+        if (found := self._recognise(modules)) is None:
+            return None
+        return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
 
     def awaited(
         self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
     ) -> Awaited | None:
-        if found := self._recognise(modules):
-            with suppress(Untrusted, Unreadable):
-                state, ucx = Globals(*found, target.memory_fd, memory), None
-                with suppress(Untrusted):
-                    ucx = Ucx.find(state, target, self._ucx_layouts)
-                return only_pending(state, ucx, handles)
-        return None
+        if (found := self._recognise(modules)) is None:
+            return None
+        state, ucx = Globals(*found, target.memory_fd, memory), None
+        with suppress(Untrusted):
+            ucx = self._ucx(target, state)
+        return _only_pending(state, ucx, handles)
 
     def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+        """The number of requests that MPICH has freed, and of receives that UCX has waited for.
+
+        UCX's number would not do alone. It misses a receive whose message is already there, as it
+        is after every probe.
+        """
         found = self._recognise(modules)
-        if found and (freed_at := found[0].layout.freed_requests) is not None:
-            with suppress(Untrusted, Unreadable):
-                state = Globals(*found, target.memory_fd, target.memory())
-                return read_sequence(state, Ucx.find(state, target, self._ucx_layouts), freed_at)
-        return None
+        if not found or (freed_at := found[0].layout.freed_requests) is None:
+            return None
+        state = Globals(*found, target.memory_fd, target.memory())
+        ucx = self._ucx(target, state)
+        return (state.memory.integer(state.address_manager() + freed_at), *ucx.posted())
 
     def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
         if (found := self._recognise(modules)) is None:
             return None
         library, module = found
         # capstone has a native library, which may not load on a node.
-        with suppress(ImportError, Untrusted, Unreadable):
+        with suppress(ImportError):
             from padbpy.agent.mpi.mpich.thread_level import variable
 
             # The level means nothing until MPI is running, which this checks.
@@ -155,20 +96,24 @@ class MpichReader:
     ) -> None:
         ucx = None
         try:
-            ucx = Ucx.find(state, target, self._ucx_layouts)
+            ucx = self._ucx(target, state)
         except Untrusted as error:
             # MPICH 5 has queues of its own for the ranks of one node.
             if state.layout.major == 4 or state.nodes > 1 or communicators.foreign:
                 findings.explain(f"queues are unknown: {error}")
                 return
-        tally = QueueBuilder(state, communicators, findings)
-        with tally.attempt(*QUEUES):
-            Requests(state, communicators, ucx, tally).read()
+        builder = QueueBuilder(state, communicators, findings)
+        requests = Requests(state, communicators, ucx, builder)
+        with builder.attempt(*QUEUES):
+            requests.read()
         if ucx:
-            with tally.attempt(UNEXPECTED):
-                read_unexpected(state, ucx, tally)
-        tally.finish()
+            with builder.attempt(UNEXPECTED):
+                requests.read_unexpected(ucx)
+        builder.finish()
         findings.explain("MPICH keeps no record of a probe that is waiting")
+
+    def _ucx(self, target: Target, state: Globals) -> Ucx:
+        return open_ucx(state, find_ucx(target, self._ucx_layouts))
 
     def _recognise(self, modules: Sequence[Module]) -> tuple[Library, Module] | None:
         for module in modules:
@@ -178,3 +123,46 @@ class MpichReader:
             if library := self._libraries[module.image]:
                 return library, module
         return None
+
+
+def _only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:
+    """What the only incomplete one of these requests waits for."""
+    addresses = _incomplete(state, handles)
+    if len(addresses) != 1:
+        return None
+    (address,), layout, memory = addresses, state.layout, state.memory
+    findings = Findings("MPICH")
+    communicators = Communicators(state, findings)
+    comm = communicators.by_address.get(memory.pointer(address + layout.request_comm))
+    owner = comm and communicators.owner(comm)
+    vague = Message(owner.name if owner else None, None, None, None, owner.id if owner else None)
+    if memory.integer(address + 8) == layout.collective_kind:
+        return Awaited(None, vague)
+    builder = QueueBuilder(state, communicators, findings)
+    requests = Requests(state, communicators, ucx, builder)
+    request = requests.pending(address, memory.read(address, layout.request_size))
+    if request is None:
+        return None
+    if request.queue == SENDS and request.active_message:
+        return Awaited("send", vague)
+    if (pending := requests.decode(request)) is None:
+        return None
+    builder.add(pending)  # which checks it
+    return Awaited("send" if request.queue == SENDS else "receive", builder.message(pending))
+
+
+def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
+    layout, memory = state.layout, state.memory
+    size = layout.request_size
+    pool = Pool(memory, layout, state.pool(REQUEST, size), REQUEST, size)
+    addresses = []
+    for handle in handles:
+        if handle >> 26 & 15 == REQUEST and handle >> 30 < 2:
+            continue  # MPI_REQUEST_NULL, or one of the shared requests that are always complete
+        if (address := pool.at(handle)) is None:
+            raise Untrusted(f"{handle:#x} is not a live request")
+        if memory.integer(address + 8) in _PERSISTENT:
+            address = memory.pointer(address + layout.request_started)
+        if address and memory.integer(memory.pointer(address + 16)):
+            addresses.append(address)
+    return addresses

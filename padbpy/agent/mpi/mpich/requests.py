@@ -1,4 +1,4 @@
-"""The pending requests in MPICH's pools, whichever transport each belongs to."""
+"""MPICH's pending requests and unmatched messages, whether it keeps them or UCX does."""
 
 from __future__ import annotations
 
@@ -6,21 +6,23 @@ import struct
 from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
-from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.mpi.findings import Untrusted
+from padbpy.agent.capture.images import Module
+from padbpy.agent.capture.memory import Unreadable, read_now
+from padbpy.agent.mpi.common import MOST_COUNTED, Untrusted
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm, Communicators
 from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, Pool
 from padbpy.agent.mpi.mpich.messages import (
-    MOST_COUNTED,
+    ANY_SOURCE,
+    ANY_TAG,
     RECEIVES,
     SENDS,
     UNEXPECTED,
     Pending,
     QueueBuilder,
 )
-from padbpy.agent.mpi.mpich.ucx import Ucx
+from padbpy.agent.mpi.ucx import Ucx, UcxLayout
 
 # A persistent request has a kind of its own, and starts one of these.
 _SEND, _RECEIVE = 1, 2
@@ -36,6 +38,32 @@ _ACTIVE = struct.Struct("<48xii400xQ16xqIxxxxi")  # source, tag, extension, coun
 _LIKENESS = struct.Struct("<4xq12xi4xQ8xi196xi244xi20x")
 _MATCHED_TO, _STATE = 32, 232  # in the extension
 _ARRIVING, _UNEXPECTED, _PROBED, _MATCHED, _STARTED = 1, 4, 8, 0x40, 0x100
+_WORKER_STRIDE = 88  # in MPIDI_UCX_global
+_ROUTE_SHIFT = 30  # a UCX tag's bits above these name the communicator and the source
+
+
+class _Match(NamedTuple):
+    """What MPICH packs into UCX's 64-bit tag."""
+
+    context: int
+    source: int  # the sender's rank in the communicator
+    tag: int
+    internal: bool  # one-sided traffic, or a connection being made
+
+
+def open_ucx(state: Globals, found: tuple[Module, UcxLayout] | None) -> Ucx:
+    """MPICH's workers, in the UCX that `find_ucx` found."""
+    address = state.ucx(found[1].worker_context) if found else None
+    if not (found and address):
+        raise Untrusted("they are kept by libfabric, or by a build of UCX that no layout fits")
+    (module, layout), memory = found, state.memory
+    context, workers = memory.pointer(address), []
+    for index in range(state.layout.workers):
+        if worker := memory.pointer(address + 8 + _WORKER_STRIDE * index):
+            if memory.pointer(worker + layout.worker_context) != context:
+                raise Untrusted(f"the UCX worker at {worker:#x} is not as its layout has it")
+            workers.append(worker)
+    return Ucx(module, layout, memory, state.fd, workers)
 
 
 class Request(NamedTuple):
@@ -47,20 +75,23 @@ class Request(NamedTuple):
 
 
 class Requests:
+    """Decodes what is pending, and adds it to `builder`."""
+
     def __init__(
-        self, state: Globals, communicators: Communicators, ucx: Ucx | None, tally: QueueBuilder
+        self, state: Globals, communicators: Communicators, ucx: Ucx | None, builder: QueueBuilder
     ) -> None:
         self._state = state
         self._layout = state.layout
         self._communicators = communicators
         self._ucx = ucx
-        self._tally = tally
+        self._builder = builder
         self._alone = {at for at, comm in communicators.by_address.items() if comm.alone}
         self._routes: dict[Hashable, str] = {}
         self._floods: dict[Hashable, str] = {}
+        self._ranks: dict[int, int | None] = {}  # by endpoint
 
     def read(self) -> None:
-        state, layout, tally = self._state, self._layout, self._tally
+        state, layout, builder = self._state, self._layout, self._builder
         first = state.pool(REQUEST, layout.request_size)
         for address in range(first, first + _POOLS * layout.pool_size, layout.pool_size):
             pool = Pool(state.memory, layout, address, REQUEST, layout.request_size)
@@ -68,11 +99,32 @@ class Requests:
                 raise Untrusted(f"there are {pool.used:,} requests")
             for at, data, copied in pool.live(_MOST_COPIED, state.fd, self._count_block):
                 request = self.pending(at, data)
-                if request and request.queue not in tally.unknown:
+                if request and request.queue not in builder.unknown:
                     try:
                         self._count(request, copied=copied)
                     except (Untrusted, Unreadable) as error:
-                        tally.fail(error, request.queue)
+                        builder.fail(error, request.queue)
+
+    def read_unexpected(self, ucx: Ucx) -> None:
+        """The messages that wait in UCX."""
+        builder, routes = self._builder, dict[int, Optional[str]]()
+        full, unlisted = builder.full, builder.unlisted
+        for worker in ucx.workers:
+            for place, (item, descriptor) in enumerate(ucx.unexpected(worker, lambda: bool(full))):
+                # A flood from one peer must not hide the only message from another.
+                route = descriptor[-1] >> _ROUTE_SHIFT
+                name = routes.get(route, "")
+                if name in full:
+                    unlisted[name] += 1
+                elif name is not None:
+                    ucx.confirm(item, descriptor)
+                    context, source, tag, internal = self._match(descriptor[-1])
+                    routes[route] = None
+                    if not internal:
+                        size = ucx.message_size(item, descriptor)
+                        pending = builder.incoming(UNEXPECTED, context, source, tag, size)
+                        builder.add(pending._replace(sequence=place))
+                        routes[route] = pending.name
 
     def pending(self, address: int, data: bytes) -> Request | None:
         kind, counter, remaining = _HEAD.unpack_from(data)
@@ -92,8 +144,8 @@ class Requests:
         # A flood to one peer must not hide the only request for another.
         route = request.queue, request.comm, self._route(request, copied=copied)
         name = self._routes.get(route, "")
-        if name in self._tally.full:
-            self._tally.unlisted[name] += 1
+        if name in self._builder.full:
+            self._builder.unlisted[name] += 1
             if request.active_message:
                 self._floods[_LIKENESS.unpack(request.data)] = name
             return
@@ -103,7 +155,7 @@ class Requests:
         ):
             raise Untrusted("they changed while they were being read")
         if pending := self.decode(request):
-            self._tally.add(pending)
+            self._builder.add(pending)
             self._routes[route] = pending.name
 
     def _count_block(self, block: bytes) -> bool:
@@ -112,7 +164,7 @@ class Requests:
         if not counts or not counts.keys() <= self._floods.keys():
             return False
         for likeness, count in counts.items():
-            self._tally.unlisted[self._floods[likeness]] += count
+            self._builder.unlisted[self._floods[likeness]] += count
         return True
 
     def decode(self, request: Request) -> Pending | None:
@@ -124,13 +176,17 @@ class Requests:
         return self._ucx_send(request) if request.queue == SENDS else self._ucx_receive(request)
 
     def _route(self, request: Request, *, copied: bool) -> Hashable:
+        """A cheap value that requests share if they are for one communicator and peer."""
         if request.active_message:
             source, *_, context = _ACTIVE.unpack_from(request.data)
             return source, context
         if request.comm in self._alone:
             return None
         ucx, handle = self._handle(request)
-        return ucx.route(handle, send=request.queue == SENDS, copied=copied)
+        send = request.queue == SENDS
+        word, other = ucx.route(handle, send=send, copied=copied)
+        # Of a receive's mask, only the bits for the source matter.
+        return word >> _ROUTE_SHIFT, other if send else other >> 32 & 0xFF
 
     def _handle(self, request: Request) -> tuple[Ucx, int]:
         if self._ucx is None:
@@ -139,18 +195,20 @@ class Requests:
 
     def _ucx_receive(self, request: Request) -> Pending | None:
         ucx, handle = self._handle(request)
-        match, size, sequence = ucx.receive(handle, request.address)
+        word, mask, size, sequence = ucx.receive(handle, request.address)
+        match = self._match(word, mask)
         if match.internal:
             return None
-        pending = self._tally.incoming(RECEIVES, match.context, match.source, match.tag, size)
+        pending = self._builder.incoming(RECEIVES, match.context, match.source, match.tag, size)
         return pending._replace(sequence=sequence)
 
     def _ucx_send(self, request: Request) -> Pending | None:
         ucx, handle = self._handle(request)
-        match, size, endpoint = ucx.send(handle, request.address)
+        word, size, endpoint = ucx.send(handle, request.address)
+        match = self._match(word)
         if match.internal:
             return None
-        peer = ucx.world_rank(endpoint)
+        peer = self._world_rank(endpoint)
         if peer is None and not self._communicators.foreign:
             raise Untrusted("a send is on an endpoint that is no rank's first")
         if request.comm:  # which MPICH 4 does not record
@@ -160,6 +218,29 @@ class Requests:
         else:
             comm = self._communicators.sending(match.context, match.source, peer)
         return Pending(SENDS, match.context, comm, peer, match.tag, size, peer or 0)
+
+    def _match(self, word: int, mask: int = -1) -> _Match:
+        # Above the tag, MPICH 5 has two bits for its protocols, and MPICH 4 two for errors.
+        return _Match(
+            word >> 48,
+            word >> 32 & 0xFFFF if mask >> 32 & 1 else ANY_SOURCE,
+            word & 2 * self._state.tag_limit + 1 if mask & 1 else ANY_TAG,
+            self._layout.major > 4 and bool(word >> 30 & 3),
+        )
+
+    def _world_rank(self, endpoint: int) -> int | None:
+        """Whose endpoint it is. An entry can take 32 KB, so only the one that fits is copied."""
+        if endpoint not in self._ranks:
+            state, layout = self._state, self._layout
+            table = state.address_table()
+            wanted = endpoint.to_bytes(8, "little")
+            self._ranks[endpoint] = None
+            for rank in range(state.size):
+                entry = table + layout.table_entries + rank * layout.table_entry_size
+                if read_now(state.fd, entry, 8) == wanted == state.memory.read(entry, 8):
+                    self._ranks[endpoint] = rank
+                    break
+        return self._ranks[endpoint]
 
     def _to_itself(self, request: Request) -> Pending:
         """A communicator of one has its own lists, and a send waits there however small it is."""
@@ -194,7 +275,7 @@ class Requests:
         # A receive that takes over a message while it arrives has that message's size at first.
         taken_over = request.queue == RECEIVES and flags & _ARRIVING
         size = None if taken_over else count * self._type_size(datatype)
-        pending = self._tally.incoming(request.queue, context, source, tag, size)
+        pending = self._builder.incoming(request.queue, context, source, tag, size)
         listed = request.queue == UNEXPECTED or not flags & _STARTED
         return pending._replace(link=self._link(request)) if listed else pending
 

@@ -6,35 +6,43 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.common import (
+    FOREIGN,
+    LARGEST_GROUP,
+    MOST_LISTED,
+    Findings,
+    Members,
+    Untrusted,
+    check_size,
+    describe_communicator,
+)
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.model.queues import Communicator, Message
-from padbpy.model.ranges import fold
 
-_LARGEST = 1 << 22
 _SPARSE = 0x38  # the flags of the three forms that --enable-sparse-groups adds
 
 
-class Groups:
+class _Groups:
+    """The members of groups, as world ranks."""
+
     def __init__(self, objects: Objects, world: int, own_proc: int) -> None:
         self._objects = objects
         self._world = objects.checked("ompi_group_t", world)
         objects.expect(own_proc, "ompi_proc_t")
         own = objects.fields("opal_proc_t", own_proc)
         if not (
-            own.rank == self._world.rank < self._world.size <= _LARGEST
+            own.rank == self._world.rank < self._world.size <= LARGEST_GROUP
             and objects.memory.pointer(self._world.procs + 8 * own.rank) == own_proc
         ):
             raise Untrusted("the process is not where MPI_COMM_WORLD has it")
         self.own_rank: int = own.rank
         self._job: int = own.job
-        self._members: dict[int, Sequence[int | None]] = {world: range(self._world.size)}
+        self._members: dict[int, Members] = {world: range(self._world.size)}
 
-    def members(self, address: int) -> Sequence[int | None]:
-        """World ranks in the group's order, with None for a process of another launch."""
+    def members(self, address: int) -> Members:
         if address not in self._members:
             group = self._objects.checked("ompi_group_t", address)
-            if not 0 <= group.size <= _LARGEST:
+            if not 0 <= group.size <= LARGEST_GROUP:
                 raise Untrusted(f"the group at {address:#x} has {group.size} members")
             if group.flags & _SPARSE:
                 raise Untrusted("Open MPI keeps groups in a sparse form, which is not read")
@@ -96,11 +104,13 @@ class Comm(NamedTuple):
     slot: int
     name: str
     id: int | None
-    peers: Sequence[int | None]  # world ranks, by the rank that a message names
+    peers: Members  # world ranks, by the rank that a message names
     matching: int | None  # the address of the messaging layer's state, once it has been told
 
 
 class Communicators:
+    """Reads the table, and adds those that the program can name to `findings`."""
+
     def __init__(self, objects: Objects, findings: Findings, table: int, own_proc: int) -> None:
         self._objects = objects
         self._findings = findings
@@ -118,10 +128,9 @@ class Communicators:
         self.by_address = {at: self._comm(at, found) for at, found in fields.items()}
         hidden = self._fold_in_helpers(fields)
         shown = [(at, f) for at, f in fields.items() if at not in hidden and not f.flags & _FREED]
-        findings.communicators = tuple(self._describe(*pair) for pair in shown[:MOST_LISTED])
         self._shown = dict(shown)
-        if len(shown) > MOST_LISTED:
-            findings.totals["communicators"] = len(shown) + len(used[_MOST_READ:])
+        total = len(shown) + (len(used[_MOST_READ:]) if len(shown) > MOST_LISTED else 0)
+        findings.add_communicators([self._describe(*pair) for pair in shown[:MOST_LISTED]], total)
 
     def at(self, address: int) -> Comm:
         if address not in self.by_address:
@@ -135,8 +144,7 @@ class Communicators:
     def message(self, comm: Comm, peer: int, tag: int, size: int | None) -> Message:
         if not ANY <= peer < len(comm.peers):
             raise Untrusted(f"a message names rank {peer}, which {comm.name} does not have")
-        if size is not None and not 0 <= size < 1 << 56:
-            raise Untrusted(f"a message claims to have {size} bytes")
+        check_size(size)
         return Message(
             comm.name,
             "any" if peer == ANY else comm.peers[peer],
@@ -154,10 +162,10 @@ class Communicators:
         # negative rank, and so has the child in a process that is left out of it.
         return found if found.slot == slot and found.rank >= 0 else None
 
-    def _world_groups(self, world: Any, own_proc: int) -> Groups:
+    def _world_groups(self, world: Any, own_proc: int) -> _Groups:
         if not (world and world.flags & _INTRINSIC and world.local_group == world.remote_group):
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
-        return Groups(self._objects, world.local_group, own_proc)
+        return _Groups(self._objects, world.local_group, own_proc)
 
     def _fold_in_helpers(self, fields: dict[int, Any]) -> set[int]:
         """An inter-communicator does its collectives on a helper, which goes by its name here."""
@@ -206,16 +214,8 @@ class Communicators:
     def _describe(self, address: int, fields: Any) -> Communicator:
         comm = self.by_address[address]
         members = self._groups.members(fields.local_group)
-        remote = self._ranges(comm.peers) if fields.flags & _INTER else None
-        local = self._ranges(members)
-        foreign = local is None or (bool(fields.flags & _INTER) and remote is None)
-        return Communicator(comm.name, comm.id, len(members), fields.rank, local, remote, foreign)
-
-    def _ranges(self, members: Sequence[int | None]) -> str | None:
-        if isinstance(members, range) and len(members) > 1:
-            return f"0-{len(members) - 1}"
-        ranks = [rank for rank in members if rank is not None]
-        if len(ranks) == len(members):
-            return fold(ranks)
-        self._findings.explain("processes that were spawned or connected to have no world rank")
-        return None
+        remote = comm.peers if fields.flags & _INTER else None
+        described = describe_communicator(comm.name, comm.id, fields.rank, members, remote)
+        if described.foreign:
+            self._findings.explain(FOREIGN)
+        return described

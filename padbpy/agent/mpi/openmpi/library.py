@@ -11,9 +11,11 @@ from importlib import import_module
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory
-from padbpy.agent.mpi.findings import Untrusted
+from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Types
+
+_MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 
 
 def preload() -> None:
@@ -72,9 +74,6 @@ def _only(related: list[Layout]) -> Layout:
     if len(related) != 1:
         raise NoLayout("it is not in padbpy's table")
     return related[0]
-
-
-_MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 
 
 def address_of(module: Module, name: str) -> int:

@@ -2,8 +2,6 @@
 
 ob1's headers are never installed and its types are in no stock build's debug information. Its
 structs are made of parts whose sizes the layout has, and their classes confirm the sums.
-
-Groups and names are left unread, which makes this much cheaper than reading the queues.
 """
 
 from __future__ import annotations
@@ -16,7 +14,7 @@ from itertools import compress
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Queue, Untrusted
+from padbpy.agent.mpi.common import MOST_LISTED, Findings, Queue, Untrusted
 from padbpy.agent.mpi.openmpi.communicators import (
     ANY,
     RESERVED,
@@ -32,6 +30,8 @@ _FEW = 4
 
 
 class Peer(NamedTuple):
+    """The lists that ob1 keeps for one source on one communicator."""
+
     comm: Comm
     rank: int  # in the communicator, or ANY for the wildcard receives
     posted: int  # the address of a list
@@ -39,7 +39,7 @@ class Peer(NamedTuple):
     early: int  # the first of the messages that overtook an earlier one, or 0
 
 
-class Ob1:
+class _Offsets:
     """Places in the state of a communicator, and in that of each of its peers."""
 
     def __init__(self, objects: Objects) -> None:
@@ -68,21 +68,21 @@ class Ob1:
 
 
 def peers(objects: Objects, communicators: Communicators) -> list[Peer]:
-    ob1 = Ob1(objects)
+    offsets = _Offsets(objects)
     found = []
     for comm in communicators.by_address.values():
         if comm.matching is None:
             continue
-        procs, count = ob1.peer_array(comm.matching)
+        procs, count = offsets.peer_array(comm.matching)
         if count != len(comm.peers):
             raise Untrusted(f"ob1 has {count} peers for {comm.name}, not {len(comm.peers)}")
-        found.append(Peer(comm, ANY, comm.matching + ob1.wild_at, None, 0))
+        found.append(Peer(comm, ANY, comm.matching + offsets.wild_at, None, 0))
         for rank, proc in enumerate(objects.pointers(procs, count)):
             if proc:
-                ob1.expect_peer(proc)
-                early = objects.memory.pointer(proc + ob1.early_at)
+                offsets.expect_peer(proc)
+                early = objects.memory.pointer(proc + offsets.early_at)
                 found.append(
-                    Peer(comm, rank, proc + ob1.posted_at, proc + ob1.unexpected_at, early)
+                    Peer(comm, rank, proc + offsets.posted_at, proc + offsets.unexpected_at, early)
                 )
     return found
 
@@ -115,6 +115,8 @@ _MOST_EARLY = 4 * MOST_LISTED
 
 
 class Unexpected:
+    """Adds the messages that no receive has matched to `findings`."""
+
     def __init__(
         self,
         objects: Objects,
@@ -135,10 +137,10 @@ class Unexpected:
         """`strays` is the list of messages for communicators that this rank does not have."""
         for peer in peers:
             if peer.unexpected is not None:
-                self._take(self._budget.items(peer.unexpected), peer)
+                self._add(self._budget.items(peer.unexpected), peer)
             if peer.early:
-                self._take(Items(list(self._early(peer.early)), 0, []), peer)
-        self._take(self._budget.items(strays), None)
+                self._add(Items(list(self._early(peer.early)), 0, []), peer)
+        self._add(self._budget.items(strays), None)
         if self._skipped:
             self._findings.explain(
                 f"{self._skipped} unexpected messages were counted but not read, so the split"
@@ -148,7 +150,7 @@ class Unexpected:
             if queue.listed or not self._skipped:
                 self._findings.add(name, queue)
 
-    def _take(self, items: Items, peer: Peer | None) -> None:
+    def _add(self, items: Items, peer: Peer | None) -> None:
         collective = 0
         for address in items.head + items.tail:
             message, is_library = self._message(address, peer)
@@ -219,25 +221,30 @@ Counts = tuple[tuple[int, ...], ...]
 
 
 def read_sequence(objects: Objects, table: int) -> Counts:
-    """Raises Untrusted if there is too much to read, or if some messages would go uncounted."""
-    ob1 = Ob1(objects)
+    """The counts of messages for each peer. Leaving groups and names unread makes this cheap.
+
+    Raises Untrusted if there is too much to read, or if some messages would go uncounted.
+    """
+    offsets = _Offsets(objects)
     # The numbers of messages in and out, and the lengths of the two lists. Messages are
     # numbered as they arrive, so only the lists show a rank that is working off a backlog.
-    length_at = ob1.posted_at + objects.layout.offset("opal_list_t.length")
-    between = ob1.unexpected_at - ob1.posted_at - 8
-    numbers = struct.Struct(f"<H2xI{length_at - ob1.numbers_at - 8}xQ{between}xQ")
+    length_at = offsets.posted_at + objects.layout.offset("opal_list_t.length")
+    between = offsets.unexpected_at - offsets.posted_at - 8
+    numbers = struct.Struct(f"<H2xI{length_at - offsets.numbers_at - 8}xQ{between}xQ")
     found = []
     members_left, peers_left = _MOST_MEMBERS, _MOST_PEERS
     for slot, state in _states(objects, table):
-        array, count = ob1.peer_array(state)
+        array, count = offsets.peer_array(state)
         if (members_left := members_left - count) < 0:
             raise Untrusted("the communicators have too many members")
         procs = objects.pointers(array, count)
         for rank in compress(range(count), procs):
             if (peers_left := peers_left - 1) < 0:
                 raise Untrusted("the rank has too many peers")
-            ob1.expect_peer(procs[rank])
-            counts = numbers.unpack(objects.memory.read(procs[rank] + ob1.numbers_at, numbers.size))
+            offsets.expect_peer(procs[rank])
+            counts = numbers.unpack(
+                objects.memory.read(procs[rank] + offsets.numbers_at, numbers.size)
+            )
             if any(counts):  # a probe is enough to make a peer
                 found.append((slot, rank, *counts))
     return tuple(found)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from padbpy.agent.capture.memory import Memory
-from padbpy.agent.mpi.findings import Untrusted
+from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.openmpi.layout import FIELDS, Layout, Struct
 
 CLASS_SIZE_AT = 56  # cls_sizeof in opal_class_t, which starts with cls_name in every build

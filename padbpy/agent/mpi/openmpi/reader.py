@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.findings import Findings, Untrusted
+from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.openmpi import library, ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, address_of, label
@@ -38,15 +37,12 @@ class OpenMpiReader:
         library.preload()
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
-        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
-        if module is None:
+        if (module := _recognise(modules)) is None:
             return None
-        if module.image not in self._libraries:
-            self._libraries[module.image] = Library(module.image)
         findings = Findings("Open MPI")
         try:
             findings.library = label(module, memory)
-            _Rank(target, module, self._libraries[module.image], memory, findings).read()
+            _Rank(target, module, self._library(module), memory, findings).read()
         except (Untrusted, Unreadable) as error:
             findings.explain(str(error))
         return findings.queues()
@@ -54,44 +50,41 @@ class OpenMpiReader:
     def communicator(
         self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
     ) -> Communicator | None:
-        with suppress(Untrusted, Unreadable):
-            rank = self._rank(target, modules, memory)
-            return rank.communicators().described(handle) if rank else None
-        return None
+        rank = self._rank(target, modules, memory)
+        return rank.communicators().described(handle) if rank else None
 
     def awaited(
         self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
     ) -> Awaited | None:
-        with suppress(Untrusted, Unreadable):
-            rank = self._rank(target, modules, memory)
-            return rank.awaited(handles) if rank else None
-        return None
+        rank = self._rank(target, modules, memory)
+        return rank.awaited(handles) if rank else None
 
     def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
-        with suppress(Untrusted, Unreadable):
-            rank = self._rank(target, modules, target.memory())
-            return rank.sequence() if rank else None
-        return None
+        rank = self._rank(target, modules, target.memory())
+        return rank.sequence() if rank else None
 
     def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
-        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
-        if module is None:
+        if (module := _recognise(modules)) is None:
             return None
         memory = target.memory()
-        with suppress(Untrusted, Unreadable):
-            if _RUNNING <= memory.integer(address_of(module, "ompi_mpi_state")) <= _WAITING:
-                level = memory.integer(address_of(module, "ompi_mpi_thread_provided"))
-                # A session may have asked for more than MPI_Init did.
-                multiple = memory.integer(address_of(module, "ompi_mpi_thread_multiple"), 1)
-                return level == _THREAD_MULTIPLE or bool(multiple)
-        return None
+        if not _RUNNING <= memory.integer(address_of(module, "ompi_mpi_state")) <= _WAITING:
+            return None
+        level = memory.integer(address_of(module, "ompi_mpi_thread_provided"))
+        # A session may have asked for more than MPI_Init did.
+        multiple = memory.integer(address_of(module, "ompi_mpi_thread_multiple"), 1)
+        return level == _THREAD_MULTIPLE or bool(multiple)
 
     def _rank(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
-        module = next((m for m in modules if m.symbol("ompi_mpi_communicators")), None)
-        if module is None:
+        if (module := _recognise(modules)) is None:
             return None
-        library = self._libraries.setdefault(module.image, Library(module.image))
-        return _Rank(target, module, library, memory, Findings("Open MPI"))
+        return _Rank(target, module, self._library(module), memory, Findings("Open MPI"))
+
+    def _library(self, module: Module) -> Library:
+        return self._libraries.setdefault(module.image, Library(module.image))
+
+
+def _recognise(modules: Sequence[Module]) -> Module | None:
+    return next((module for module in modules if module.symbol("ompi_mpi_communicators")), None)
 
 
 class _Rank:

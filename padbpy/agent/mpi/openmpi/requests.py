@@ -9,22 +9,25 @@ from functools import partial
 from typing import Any
 
 from padbpy.agent.capture.memory import read_now
-from padbpy.agent.mpi.findings import MOST_LISTED, Findings, Queue, Untrusted
+from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Queue, Untrusted
 from padbpy.agent.mpi.openmpi.communicators import ANY, Communicators, is_collective
 from padbpy.agent.mpi.openmpi.ob1 import Budget, Peer
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.model.queues import Awaited, Message
 
 REQUEST = "mca_pml_base_request_t"
-_ACTIVE, _LAST_STATE = 2, 3
+_COLLECTIVE_CLASS = "ompi_coll_libnbc_request_t"
+SEND_CLASS, RECEIVE_CLASS = "mca_pml_ob1_send_request_t", "mca_pml_ob1_recv_request_t"
+_SEND, _RECEIVE, _IPROBE, _PROBE, _IMPROBE, _MPROBE = range(1, 7)
+_INACTIVE, _ACTIVE, _LAST_STATE = 1, 2, 3
+_DONE = 1
 _MOST_COPIED = 2048  # requests: about 400 pages
-_MOST_SEARCHED = 1 << 21
 _MOST_AT_ONCE = 256
 
 
-def is_pending(request: Any) -> bool:
+def _is_pending(request: Any) -> bool:
     # While a thread waits, req_complete holds a pointer, so only 1 means done.
-    return bool(request.state == _ACTIVE and request.complete != 1 and not request.delivered)
+    return bool(request.state == _ACTIVE and request.complete != _DONE and not request.delivered)
 
 
 class Pool:
@@ -44,7 +47,7 @@ class Pool:
             and pool.per_block > 0
         ):
             raise Untrusted(f"there is no pool of {item_class} at {address:#x}")
-        if pool.allocated > _MOST_SEARCHED:
+        if pool.allocated > MOST_COUNTED:
             raise Untrusted(f"a pool of {pool.allocated} requests is too large to search")
         self._copied = objects
         self._address = address
@@ -69,7 +72,7 @@ class Pool:
                 if request.cls != item_class or not 0 <= request.state <= _LAST_STATE:
                     raise Untrusted(f"there is no request at {address:#x}")
                 on_its_way = buffered and request.state == _ACTIVE and not request.delivered
-                if on_its_way or is_pending(request):
+                if on_its_way or _is_pending(request):
                     yield address, request
 
     def confirm(self, address: int, request: Any) -> None:
@@ -109,11 +112,9 @@ class Pool:
         return int(number + -number % self._pool.alignment)
 
 
-SEND_CLASS, RECEIVE_CLASS = "mca_pml_ob1_send_request_t", "mca_pml_ob1_recv_request_t"
-_SEND, _RECEIVE, _IPROBE, _PROBE, _IMPROBE, _MPROBE = range(1, 7)
-
-
 class Requests:
+    """Adds the pending sends, receives and probes to `findings`."""
+
     def __init__(self, objects: Objects, communicators: Communicators, findings: Findings) -> None:
         self._objects = objects
         self._communicators = communicators
@@ -135,9 +136,8 @@ class Requests:
                 routes.add(route)
                 chosen.append((address, request))
         chosen.sort(key=lambda pair: self._order(pair[1]))
-        size_at = self._objects.layout.offset("mca_pml_base_send_request_t.bytes")
         messages = (
-            self._message(request, self._objects.memory.pointer(address + size_at))
+            self._message(request, _send_size(self._objects, address))
             for address, request in chosen
         )
         self._add("sends", messages, counts)
@@ -172,7 +172,8 @@ class Requests:
                 )
         if unmatched:
             raise Untrusted("the active receives are not the posted ones, so some may be stale")
-        self._add("receives", (self._message(r, self._capacity(r)) for r in receives), counts)
+        messages = (self._message(r, _capacity(self._objects, r)) for r in receives)
+        self._add("receives", messages, counts)
         self._findings.add("probes", Queue(probes))
 
     def _posted(self, peers: list[Peer]) -> tuple[dict[int, Any], int]:
@@ -186,19 +187,13 @@ class Requests:
                 self._objects.expect(address, RECEIVE_CLASS)
                 posted[address] = request = self._objects.fields(REQUEST, address)
                 if not (
-                    is_pending(request)
+                    _is_pending(request)
                     and request.kind in (_RECEIVE, _PROBE, _MPROBE)
                     and request.peer == peer.rank
                     and self._communicators.at(request.comm) is peer.comm
                 ):
                     raise Untrusted(f"the posted request at {address:#x} may be stale")
         return posted, skipped
-
-    def _capacity(self, request: Any) -> int:
-        # The predefined datatypes are static objects of the base class.
-        self._objects.expect(request.datatype, "ompi_datatype_t", "opal_datatype_t")
-        size = self._objects.fields("opal_datatype_t", request.datatype).size
-        return int(request.elements * size)
 
     def _order(self, send: Any) -> tuple[int, int, int]:
         return self._communicators.at(send.comm).slot, send.peer, send.sequence
@@ -221,16 +216,12 @@ class Requests:
         self._findings.add(f"collective.{name}", queues[True])
 
 
-_COLLECTIVE_CLASS = "ompi_coll_libnbc_request_t"
-_INACTIVE, _COMPLETE = 1, 1
-
-
 def only_pending(
     objects: Objects, communicators: Communicators, handles: Iterable[int]
 ) -> Awaited | None:
-    """Raises `Untrusted` or `Unreadable`."""
+    """What the only incomplete one of these requests waits for."""
     requests = ((at, objects.fields(REQUEST, at)) for at in handles)
-    waiting = [(at, r) for at, r in requests if r.state != _INACTIVE and r.complete != _COMPLETE]
+    waiting = [(at, r) for at, r in requests if r.state != _INACTIVE and r.complete != _DONE]
     if len(waiting) != 1:
         return None
     ((address, request),) = waiting
@@ -238,13 +229,20 @@ def only_pending(
     comm = communicators.at(request.owner)
     if kind == _COLLECTIVE_CLASS:
         return Awaited(None, Message(comm.name, None, None, None, comm.id))
-    if request.comm != request.owner or not is_pending(request):
+    if request.comm != request.owner or not _is_pending(request):
         return None
-    if kind == SEND_CLASS:
-        size_at = objects.layout.offset("mca_pml_base_send_request_t.bytes")
-        size = objects.memory.pointer(address + size_at)
-    else:
-        objects.expect(request.datatype, "ompi_datatype_t", "opal_datatype_t")
-        size = request.elements * objects.fields("opal_datatype_t", request.datatype).size
+    send = kind == SEND_CLASS
+    size = _send_size(objects, address) if send else _capacity(objects, request)
     message = communicators.message(comm, request.peer, request.tag, size)
-    return Awaited("send" if kind == SEND_CLASS else "receive", message)
+    return Awaited("send" if send else "receive", message)
+
+
+def _send_size(objects: Objects, address: int) -> int:
+    size_at = objects.layout.offset("mca_pml_base_send_request_t.bytes")
+    return objects.memory.pointer(address + size_at)
+
+
+def _capacity(objects: Objects, receive: Any) -> int:
+    # The predefined datatypes are static objects of the base class.
+    objects.expect(receive.datatype, "ompi_datatype_t", "opal_datatype_t")
+    return int(receive.elements * objects.fields("opal_datatype_t", receive.datatype).size)

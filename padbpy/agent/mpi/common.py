@@ -1,0 +1,112 @@
+"""What the readers share: checks on what they find, and gathering it into `Queues`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Optional
+
+from padbpy.agent.capture.elf import ElfFile
+from padbpy.agent.capture.memory import Unreadable
+from padbpy.model.queues import Communicator, Message, Queues, Traffic
+from padbpy.model.ranges import fold
+
+MOST_LISTED = 1000  # of a long queue
+MOST_COUNTED = 1 << 21  # requests or messages
+LARGEST_GROUP = 1 << 22
+FOREIGN = "processes that were spawned or connected to have no world rank"
+WRITABLE, _EXECUTABLE = 2, 1  # a segment's flags
+
+Members = Sequence[Optional[int]]  # world ranks, with None for a process of another launch
+
+
+class Untrusted(Exception):
+    """What the process holds is not what the library keeps there, so nothing follows from it."""
+
+
+@dataclass
+class Queue:
+    listed: list[Message] = field(default_factory=list)
+    unlisted: int = 0
+
+
+class Findings:
+    """What a reader has found so far. A part that fails costs only itself."""
+
+    def __init__(self, library: str) -> None:
+        self.library = library
+        self._communicators: tuple[Communicator, ...] | None = None
+        self._totals: dict[str, int] = {}
+        self._queues: dict[str, tuple[Message, ...]] = {}
+        self._reasons: dict[str, None] = {}  # in order, each once
+
+    def explain(self, reason: str) -> None:
+        self._reasons[reason] = None
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Untrusted, Unreadable) as error:
+            self.explain(f"{what} are unknown: {error}")
+
+    def add_communicators(self, communicators: Sequence[Communicator], total: int) -> None:
+        self._communicators = tuple(communicators[:MOST_LISTED])
+        if total > MOST_LISTED:
+            self._totals["communicators"] = total
+
+    def add(self, name: str, queue: Queue) -> None:
+        """Record a queue as known. The names are those of `Queues.totals`."""
+        self._queues[name] = tuple(queue.listed)
+        if queue.unlisted:
+            self._totals[name] = len(queue.listed) + queue.unlisted
+
+    def queues(self) -> Queues:
+        names = ("receives", "sends", "unexpected")
+        receives, sends, unexpected = map(self._queues.get, names)
+        collective = [self._queues.get(f"collective.{name}") for name in names]
+        return Queues(
+            self._communicators,
+            receives,
+            sends,
+            unexpected,
+            collective=None if collective == [None] * len(names) else Traffic(*collective),
+            totals=self._totals or None,
+            library=self.library,
+            reason="; ".join(self._reasons) or None,
+            probes=self._queues.get("probes"),
+        )
+
+
+def describe_communicator(
+    name: str, id: int | None, rank: int, members: Members, remote: Members | None
+) -> Communicator:
+    """`remote` is the other side of an inter-communicator."""
+    ours, theirs = _ranges(members), None if remote is None else _ranges(remote)
+    foreign = ours is None or (remote is not None and theirs is None)
+    return Communicator(name, id, len(members), rank, ours, theirs, foreign)
+
+
+def _ranges(members: Members) -> str | None:
+    if isinstance(members, range) and members.step == 1 and len(members) > 1:
+        return f"{members[0]}-{members[-1]}"
+    ranks = [rank for rank in members if rank is not None]
+    return fold(ranks) if len(ranks) == len(members) else None
+
+
+def check_size(size: int | None) -> None:
+    if size is not None and not 0 <= size < 1 << 56:
+        raise Untrusted(f"a message claims to have {size} bytes")
+
+
+def version_in(elf: ElfFile, pattern: bytes) -> str | None:
+    """A version that stands as a whole string among a file's constants."""
+    for segment in sorted(elf.header.loads, key=lambda s: s.flags & _EXECUTABLE):
+        if not segment.flags & WRITABLE:
+            data = elf.read(segment.offset, segment.file_size)
+            for match in re.finditer(pattern + b"\0", data):
+                if data[match.start() - 1] not in b".0123456789":
+                    return match[0][:-1].decode()
+    return None
