@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,10 @@ class ResourceManager(ABC):
     last_resort: ClassVar[bool] = False
     # The variable that holds the job's id within an allocation, if `remote_commands` can enter one.
     job_variable: ClassVar[str | None] = None
+    # Whether `job()` lists all of a job's hosts, so that a rank on none of them has exited.
+    lists_every_host: ClassVar[bool] = True
+    # Whether its jobs have steps, of which the slurm-job-step setting chooses one.
+    has_steps: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -135,8 +140,6 @@ class ResourceManager(ABC):
 
     def run(self, *argv: str, environ: Mapping[str, str] | None = None) -> Output:
         """Run a scheduler's command, with no shell and within the `timeout` setting."""
-        import subprocess
-
         try:
             done = subprocess.run(
                 argv,

@@ -14,6 +14,7 @@ class Local(ResourceManager):
     name = "local"
     order = 100
     last_resort = True
+    lists_every_host = False
 
     def detect(self) -> bool:
         return True

@@ -21,6 +21,7 @@ _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 class Mpirun(ResourceManager):
     name = "mpirun"
     order = 90
+    lists_every_host = False
 
     def detect(self) -> bool:
         return True

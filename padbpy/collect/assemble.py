@@ -14,20 +14,34 @@ from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.snapshot import Missing, Note, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.codec import Malformed
-from padbpy.protocol.probes import Probes, Signalled
+from padbpy.protocol.probes import Signalled
 from padbpy.protocol.progress import Activities
 from padbpy.protocol.requests import Failure, Inspection
 from padbpy.protocol.source import Variables
 
 
 class NodeFacts(NamedTuple):
-    """By pid."""
+    """What one node's agent said of its ranks, by pid."""
 
     threads: dict[int, tuple[Thread, ...]]
     queues: dict[int, Queues]
     failures: dict[int, Failure]
     calls: dict[int, MpiCall]
     activities: dict[int, Activity]
+
+
+def facts_by_host(
+    answers: Mapping[str, Inspection], activities: Mapping[str, Activities]
+) -> tuple[dict[str, NodeFacts], dict[str, str]]:
+    """Also why each host whose answer makes no sense is left out."""
+    facts, malformed = {}, {}
+    stacks: dict[tuple[Frame, ...], Any] = {}
+    for host, answer in answers.items():
+        try:
+            facts[host] = facts_of(answer, stacks, activities.get(host))
+        except Malformed as error:
+            malformed[host] = f"its agent failed: {error}"
+    return facts, malformed
 
 
 def facts_of(
@@ -39,25 +53,25 @@ def facts_of(
         pids, callers = inspection.callers[::3], inspection.callers[1::3]
         calls = [inspection.calls[index] for index in inspection.callers[2::3]]
         call_of = dict(zip(callers, calls)).get
-        shapes = []
-        for shape in inspection.stacks:
-            frames = tuple(inspection.frames[index] for index in shape.frames or ())
+        sent = []
+        for stack in inspection.stacks:
+            frames = tuple(inspection.frames[index] for index in stack.frames or ())
             shared = stacks.setdefault(frames, frames) if frames else None
-            shapes.append((shared, shape.state, shape.wait, shape.incomplete))
-        for alike in inspection.groups:
-            own, tids = [shapes[index] for index in alike.stacks], iter(alike.tids)
-            for pid in alike.pids:
+            sent.append((shared, stack.state, stack.wait, stack.incomplete))
+        for group in inspection.groups:
+            own, tids = [sent[index] for index in group.stacks], iter(group.tids)
+            for pid in group.pids:
                 threads[pid] = tuple(
-                    [Thread(tid := next(tids), *shape, call_of(tid)) for shape in own]
+                    [Thread(tid := next(tids), *stack, call_of(tid)) for stack in own]
                 )
     except (IndexError, StopIteration):
         raise Malformed("its stacks refer to what it did not send") from None
     return NodeFacts(
         threads,
-        {one.pid: one.queues for one in inspection.queues},
+        {rank.pid: rank.queues for rank in inspection.queues},
         {pid: failure for failure in inspection.failures for pid in failure.pids},
         dict(zip(pids[::-1], calls[::-1])),  # so that each process's first stands
-        {pid: one.activity for one in (watched.groups if watched else ()) for pid in one.pids},
+        {pid: like.activity for like in (watched.groups if watched else ()) for pid in like.pids},
     )
 
 
@@ -70,8 +84,10 @@ def ranks_of(
     """`lost` has the reason for each host that was surveyed but then failed."""
     ranks = []
     lacking: dict[Missing, list[int]] = defaultdict(list)
-    for rank in sorted(roster.seats if wanted is None else wanted.intersection(roster.seats)):
-        host, pid, found = roster.seats[rank]
+    for rank in sorted(
+        roster.processes if wanted is None else wanted.intersection(roster.processes)
+    ):
+        host, pid, found = roster.processes[rank]
         node = facts.get(host)
         if node is None:
             lacking[Missing(host, None, lost[host])].append(rank)
@@ -90,6 +106,7 @@ def ranks_of(
 
 
 def notes_of(answers: Iterable[tuple[str, Inspection | Variables]]) -> list[Note]:
+    """Each note once, with the hosts that made it."""
     hosts: dict[Note, list[str]] = defaultdict(list)
     for host, answer in answers:
         for note in answer.notes:
@@ -97,12 +114,12 @@ def notes_of(answers: Iterable[tuple[str, Inspection | Variables]]) -> list[Note
     return [replace(note, hosts=tuple(names)) for note, names in hosts.items()]
 
 
-def deepened(
-    snapshot: Snapshot, depths: Mapping[str, Variables], notes: Iterable[Note]
+def with_variables(
+    snapshot: Snapshot, answers: Mapping[str, Variables], notes: Iterable[Note]
 ) -> Snapshot:
-    deep = {(host, one.pid): one.threads for host, depth in depths.items() for one in depth.ranks}
+    read = {(host, r.pid): r.threads for host, answer in answers.items() for r in answer.ranks}
     ranks = tuple(
-        _with_threads(rank, deep[rank.host, rank.pid]) if (rank.host, rank.pid) in deep else rank
+        _with_threads(rank, read[rank.host, rank.pid]) if (rank.host, rank.pid) in read else rank
         for rank in snapshot.ranks
     )
     return replace(snapshot, ranks=ranks, notes=(*snapshot.notes, *notes))
@@ -113,14 +130,8 @@ def _with_threads(rank: Rank, threads: tuple[Thread, ...]) -> Rank:
     return replace(rank, threads=tuple(replace(t, mpi_call=calls.get(t.tid)) for t in threads))
 
 
-ByPlace = Mapping[tuple[str, int], Probed]  # by host and pid
-
-
-def by_place(answers: Mapping[str, Probes]) -> ByPlace:
-    return {(host, one.pid): one for host, answer in answers.items() for one in answer.ranks}
-
-
-def attach(snapshot: Snapshot, found: ByPlace) -> Snapshot:
+def with_probes(snapshot: Snapshot, found: Mapping[tuple[str, int], Probed]) -> Snapshot:
+    """`found` is by host and pid. A rank that is not in it, or has exited, becomes missing."""
     ranks = []
     lacking: dict[Missing, list[int]] = defaultdict(list)
     for rank in snapshot.ranks:
@@ -140,6 +151,7 @@ def attach(snapshot: Snapshot, found: ByPlace) -> Snapshot:
 def signalled(
     snapshot: Snapshot, answers: Mapping[str, Signalled], failures: Mapping[str, str]
 ) -> Snapshot:
+    """With what became of a signal to each rank."""
     found = {}
     for rank in snapshot.ranks:
         answer, pid = answers.get(rank.host), rank.pid
@@ -151,4 +163,4 @@ def signalled(
         else:
             probed = Probed(pid, signalled=True, gone=pid not in answer.sent)
         found[rank.host, pid] = probed
-    return attach(snapshot, found)
+    return with_probes(snapshot, found)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import pwd
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -53,59 +54,46 @@ def owner_uid(job: Job, settings: Settings) -> int:
 def find(
     fleet: Fleet, job: Job, marks: Marks, uid: int, settings: Settings, *, follow: bool
 ) -> Discovery:
-    surveys, launches = survey_hosts(fleet, job, marks, uid, settings, follow=follow)
-    if follow:
-        used = {*fleet.failures, *(host for one in launches for host in one.nodes)}
-        job = replace(job, hosts=tuple(h for h in fleet.tried if h in used) or job.hosts)
-    return Discovery(job, surveys, launches)
-
-
-def survey_hosts(
-    fleet: Fleet, job: Job, marks: Marks, uid: int, settings: Settings, *, follow: bool
-) -> tuple[dict[str, Survey], list[Roster]]:
     """With `follow`, go on to the hosts where the job's daemons have started others."""
     request = Find(options_of(settings), marks, uid, machine_id())
     hosts = list(job.hosts)
     if marks.pid is not None and not any(map(is_local, hosts)):
         hosts.append(os.uname().nodename)
-    entered: dict[str, list[str]] = {}  # the groups that were tried, by host
+    tried: dict[str, list[str]] = {}  # the groups, by host
     while True:
         fleet.add(hosts)
         surveys = fleet.ask(request, Survey)
-        launches = rosters(surveys)
-        listed = [text for survey in surveys.values() for text in survey.reaches]
-        listed += [text for one in launches for here in one.nodes.values() for text in here.reaches]
-        hosts = []
-        for text in listed if follow else ():
-            with contextlib.suppress(UsageError):
-                hosts += [host for host in hostlist.expand(text) if host not in fleet.tried]
-        if not (hosts or _regroup(fleet, job, settings, surveys, launches, entered)):
-            return surveys, launches
+        found = Discovery(job, surveys, rosters(surveys))
+        hosts = [host for host in _daemon_hosts(found) if host not in fleet.tried] if follow else []
+        if not (hosts or _try_other_groups(fleet, found, settings, tried)):
+            break
+    if not follow:
+        return found
+    used = {*fleet.failures, *(host for roster in found.launches for host in roster.nodes)}
+    own = tuple(host for host in fleet.tried if host in used)
+    return found._replace(job=replace(job, hosts=own or job.hosts))
 
 
-def _regroup(
-    fleet: Fleet,
-    job: Job,
-    settings: Settings,
-    surveys: dict[str, Survey],
-    launches: list[Roster],
-    entered: dict[str, list[str]],
+def _daemon_hosts(found: Discovery) -> Iterator[str]:
+    nodes = [local for roster in found.launches for local in roster.nodes.values()]
+    listed = [text for survey in found.surveys.values() for text in survey.reaches]
+    for text in listed + [text for local in nodes for text in local.reaches]:
+        with contextlib.suppress(UsageError):
+            yield from hostlist.expand(text)
+
+
+def _try_other_groups(
+    fleet: Fleet, found: Discovery, settings: Settings, tried: dict[str, list[str]]
 ) -> bool:
     """Where ranks may lie hidden under another group, start an agent under it. True if any was."""
-    if launches and all(len(one.seats) == one.launch.size and one.mpi for one in launches):
-        return False
-    read = {seat.host for one in launches for seat in one.seats.values() if seat.found.program}
-    with_mpi = {seat.host for one in launches if one.mpi for seat in one.seats.values()}
-    again = []
-    for host, survey in surveys.items():
-        if not survey.groups or (host in read and (host in with_mpi or not survey.refusals)):
-            continue
+    job, again = found.job, []
+    for host in _may_hide_ranks(found):
         current = fleet.groups.get(host, job.group)
-        tried = entered.setdefault(host, [current or ""])
+        before = tried.setdefault(host, [current or ""])
         present = wrapper_for(job, current, settings)
-        for group in survey.groups if len(tried) <= _MOST_GROUPS else ():
-            if group not in tried and wrapper_for(job, group, settings) != present:
-                tried.append(group)
+        for group in found.surveys[host].groups if len(before) <= _MOST_GROUPS else ():
+            if group not in before and wrapper_for(job, group, settings) != present:
+                before.append(group)
                 fleet.groups[host] = group
                 again.append(host)
                 break
@@ -114,36 +102,53 @@ def _regroup(
     return bool(again)
 
 
+def _may_hide_ranks(found: Discovery) -> list[str]:
+    """Hosts with processes under other groups, less those whose ranks have plainly been read."""
+    launches = found.launches
+    if launches and all(len(r.processes) == r.launch.size and r.mpi for r in launches):
+        return []
+    read = {p.host for roster in launches for p in roster.processes.values() if p.found.program}
+    with_mpi = {p.host for roster in launches if roster.mpi for p in roster.processes.values()}
+    return [
+        host
+        for host, survey in found.surveys.items()
+        if survey.groups and (host not in read or (survey.refusals and host not in with_mpi))
+    ]
+
+
 def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Roster], list[Note]]:
     """The launches in the step that was asked for; else the MPI ones, if there are any."""
     if step is not None:
-        return [one for one in launches if any(h.step == step for h in one.nodes.values())], []
-    chosen = [one for one in launches if one.mpi] or [one for one in launches if one.seats]
+        return [r for r in launches if any(local.step == step for local in r.nodes.values())], []
+    running = [roster for roster in launches if roster.processes]
+    chosen = [roster for roster in launches if roster.mpi] or running
     if not chosen:
-        return [one for one in launches if one.size > 1], []
-    notes = []
-    for one in launches:
-        if one.seats and one not in chosen and one.launch.launcher == "srun":
-            seat = next(iter(one.seats.values()))
-            program = os.path.basename(seat.found.program or "a program")
-            text = f"step {one.launch.id} runs {program}, with no MPI"
-            remedy = f"to see it, add -Oslurm-job-step={one.nodes[seat.host].step}"
-            notes.append(Note(f"{text}, and is left out", remedy))
-    return chosen, notes
+        return [roster for roster in launches if roster.size > 1], []
+    steps = [r for r in running if r not in chosen and r.launch.launcher == "srun"]
+    return chosen, list(map(_left_out, steps))
+
+
+def _left_out(step: Roster) -> Note:
+    process = next(iter(step.processes.values()))
+    program = os.path.basename(process.found.program or "a program")
+    return Note(
+        f"step {step.launch.id} runs {program}, with no MPI, and is left out",
+        f"to see it, add -Oslurm-job-step={step.nodes[process.host].step}",
+    )
 
 
 def no_ranks(
     job: Job, surveys: dict[str, Survey], launches: list[Roster], step: str | None
 ) -> NoRanks:
-    """`launches` are all the job's, in any step."""
-    steps = sorted({here.step for one in launches for here in one.nodes.values() if here.step})
+    """The error for a job in which none were found. `launches` are all the job's, in any step."""
+    steps = sorted({local.step for r in launches for local in r.nodes.values() if local.step})
     if step and steps:
         return NoRanks(
             f"job {job.id} has no ranks in step {step}",
             remedy=f"name a step that has some: {', '.join(steps)}",
         )
     problem = f"found no ranks of job {job.id} on {hostlist.compress(surveys)}"
-    seen = [(host, process) for host, one in surveys.items() for process in one.programs][:8]
+    seen = [(host, process) for host, survey in surveys.items() for process in survey.programs][:8]
     if not seen:
         return NoRanks(
             f"{problem}: it has no processes there",
@@ -158,6 +163,7 @@ def no_ranks(
 
 
 def options_of(settings: Settings) -> Options:
+    """The settings that agents need, with paths that hold on any node."""
     return Options(
         scripts=settings.scripts,
         launchers=settings.mpirun,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -15,9 +15,10 @@ _UNREACHED = (
     "run padbpy --check JOBID to try each way in; the settings launch-mode, connect-timeout and "
     "group-wrapper choose them"
 )
+_GONE = "no process: exited, or never started"
 
 
-class Seat(NamedTuple):
+class RankProcess(NamedTuple):
     host: str
     pid: int
     found: FoundRanks
@@ -25,16 +26,18 @@ class Seat(NamedTuple):
 
 @dataclass
 class Roster:
+    """One launch, such as an mpirun or a job step, and the process of each of its ranks."""
+
     launch: Launch
     nodes: dict[str, LocalLaunch] = field(default_factory=dict)
-    seats: dict[int, Seat] = field(default_factory=dict)  # by rank
+    processes: dict[int, RankProcess] = field(default_factory=dict)  # by rank
     absent: dict[int, Missing] = field(default_factory=dict)  # by rank: seen to have no program
     clashes: list[Missing] = field(default_factory=list)
     mpi: bool = False
 
     @property
     def size(self) -> int:
-        return self.launch.size or max([*self.seats, *self.absent], default=-1) + 1
+        return self.launch.size or max([*self.processes, *self.absent], default=-1) + 1
 
 
 def rosters(surveys: Mapping[str, Survey]) -> list[Roster]:
@@ -42,38 +45,45 @@ def rosters(surveys: Mapping[str, Survey]) -> list[Roster]:
     launchers = {name for survey in surveys.values() for name in survey.origins}
     launches: dict[str, Roster] = {}
     for host, survey in surveys.items():
-        for here in survey.launches:
-            launches.setdefault(here.launch.id, Roster(here.launch)).nodes[host] = here
-    for launch_id, roster in list(launches.items()):
-        nodes = roster.nodes
-        if not any(h.in_job or not launchers.isdisjoint(h.origins) for h in nodes.values()):
-            del launches[launch_id]
-        elif launch_id.isupper():  # only a variable's name: nothing ties one node's to another's
-            roster.nodes = {host: here for host, here in nodes.items() if here.in_job}
-    for roster in launches.values():
-        _seat(roster, surveys)
-    return [launches[launch_id] for launch_id in sorted(launches, key=lambda i: (len(i), i))]
+        for local in survey.launches:
+            launches.setdefault(local.launch.id, Roster(local.launch)).nodes[host] = local
+    own = [roster for roster in launches.values() if _belongs_to_job(roster, launchers)]
+    for roster in own:
+        if roster.launch.id.isupper():  # only a variable's name: nothing ties its nodes together
+            roster.nodes = {host: local for host, local in roster.nodes.items() if local.in_job}
+        _add_ranks(roster, surveys)
+    return sorted(own, key=lambda roster: (len(roster.launch.id), roster.launch.id))
 
 
-def _seat(roster: Roster, surveys: Mapping[str, Survey]) -> None:
-    launch_id = roster.launch.id
-    found = [(h, one) for h in roster.nodes for one in surveys[h].found if one.launch == launch_id]
-    programs = {one.program for _, one in found if one.mpi}
+def _belongs_to_job(roster: Roster, launchers: set[str]) -> bool:
+    """Some of its ranks are marked as the job's, or were started by one of the job's launchers."""
+    nodes = roster.nodes.values()
+    return any(local.in_job or not launchers.isdisjoint(local.origins) for local in nodes)
+
+
+def _add_ranks(roster: Roster, surveys: Mapping[str, Survey]) -> None:
+    own = [
+        (host, found)
+        for host in roster.nodes
+        for found in surveys[host].found
+        if found.launch == roster.launch.id
+    ]
+    programs = {found.program for _, found in own if found.mpi}
     roster.mpi = bool(programs)
-    for host, one in found:
-        for rank, pid in zip(one.ranks, one.pids):
+    for host, found in own:
+        for rank, pid in zip(found.ranks, found.pids):
             # In an MPI launch, something else with no MPI is what a dead rank's wrapper went on to.
-            if programs and one.program and one.program not in programs:
-                name = one.program.rpartition("/")[2]
-                roster.absent[rank] = _dead(host, rank, (Sighting(pid, name, one.state),))
-            elif rank in roster.seats:
+            if programs and found.program and found.program not in programs:
+                name = found.program.rpartition("/")[2]
+                roster.absent[rank] = _dead(host, rank, (Sighting(pid, name, found.state),))
+            elif rank in roster.processes:
                 reason = f"pid {pid} also claims rank {rank}, and is left out"
                 roster.clashes.append(Missing(host, None, reason))
             else:
-                roster.seats[rank] = Seat(host, pid, one)
+                roster.processes[rank] = RankProcess(host, pid, found)
     for host in roster.nodes:
         for remains in surveys[host].remains:
-            if remains.launch == launch_id:
+            if remains.launch == roster.launch.id:
                 roster.absent[remains.rank] = _dead(host, remains.rank, remains.processes)
 
 
@@ -82,7 +92,7 @@ def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
     return Missing(host, (rank,), reason, processes=processes, gone=True)
 
 
-def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list[Missing]:
+def unreadable(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list[Missing]:
     """Hosts and processes that could not be read, so may hold ranks of any launch."""
     return [
         Missing(
@@ -97,64 +107,80 @@ def troubles(surveys: Mapping[str, Survey], failures: Mapping[str, str]) -> list
 
 
 def missing(
-    roster: Roster, wanted: set[int] | None, trouble: list[Missing], *, every_host: bool
+    roster: Roster, wanted: set[int] | None, unread: list[Missing], *, every_host: bool
 ) -> list[Missing]:
-    """Account for each wanted rank that has no seat, naming its host only where that is certain.
+    """Account for each wanted rank that has no process, naming its host only where that is certain.
 
-    `every_host`: a scheduler listed the hosts, so the job has no others.
+    `unread` is from `unreadable`. `every_host`: a scheduler listed the hosts, so there are no more.
     """
-    unseen = {r for r in range(roster.size) if r not in roster.seats and r not in roster.absent}
-    entries = [one for rank, one in sorted(roster.absent.items()) if rank not in roster.seats]
-    troubled = {one.host: one for one in reversed(trouble)}
-    seen: dict[str | None, int] = defaultdict(int)
-    for host in (*(s.host for s in roster.seats.values()), *(one.host for one in entries)):
-        seen[host] += 1
-    placed: dict[str | None, set[int]] = {}
-    suspects = dict.fromkeys(troubled)
-    short = 0  # of the ranks that were started on hosts that could be read
-    for host, here in roster.nodes.items():
-        if here.local_ranks is not None:
-            placed[host] = unseen.intersection(here.local_ranks)
-            unseen -= placed[host]
-            suspects.pop(host, None)
-        elif here.local_size is not None and here.local_size > seen[host]:
-            suspects[host] = None
-            short += 0 if host in troubled else here.local_size - seen[host]
-    if len(suspects) == 1 and (troubled or len(unseen) == short):
-        placed[next(iter(suspects))], unseen = unseen, set()
-
-    for one in trouble:
-        ranks = placed.pop(one.host, None)
-        if ranks:
-            entries.append(
-                Missing(one.host, _sorted(ranks), one.reason, one.remedy, None, one.processes)
-            )
-        elif unseen or (wanted is None and (not one.processes or roster.launch.size is None)):
-            entries.append(one)
-    gone = "no process: exited, or never started"
+    entries = [why for rank, why in sorted(roster.absent.items()) if rank not in roster.processes]
+    shortfalls = _shortfalls(roster, entries)
+    unread_hosts = {why.host for why in unread}
+    exited = sum(count for host, count in shortfalls.items() if host not in unread_hosts)
+    placed, unplaced = _place_unseen(roster, unread_hosts, shortfalls, exited)
+    for why in unread:
+        if ranks := placed.pop(why.host, None):
+            entries.append(replace(why, ranks=_sorted(ranks)))
+        elif unplaced or (wanted is None and _may_hide_other_ranks(why, roster)):
+            entries.append(why)
     entries += [
-        Missing(host, _sorted(ranks), gone, gone=True) for host, ranks in placed.items() if ranks
+        Missing(host, _sorted(ranks), _GONE, gone=True) for host, ranks in placed.items() if ranks
     ]
-    if unseen and (len(unseen) == short or (every_host and not trouble)):
-        entries.append(Missing(None, _sorted(unseen), gone, gone=True))
-    elif unseen:
-        reason = (
-            "not found on the hosts that answered" if trouble else gone + ", or on another host"
-        )
-        remedy = None if trouble else "if the job has more hosts, name them all with --hosts"
-        entries.append(Missing(None, _sorted(unseen), reason, remedy))
-    if wanted is not None:
-        entries = _only(entries, wanted)
-    return entries + roster.clashes
+    if unplaced:
+        entries.append(_host_unknown(unplaced, exited, bool(unread), every_host))
+    return (entries if wanted is None else _only(entries, wanted)) + roster.clashes
+
+
+def _shortfalls(roster: Roster, dead: list[Missing]) -> dict[str | None, int]:
+    """How many ranks each host lacks, where the launcher says how many it started but not which."""
+    seen = Counter([*(p.host for p in roster.processes.values()), *(why.host for why in dead)])
+    return {
+        host: local.local_size - seen[host]
+        for host, local in roster.nodes.items()
+        if local.local_ranks is None and local.local_size and local.local_size > seen[host]
+    }
+
+
+def _place_unseen(
+    roster: Roster, unread: set[str | None], shortfalls: dict[str | None, int], exited: int
+) -> tuple[dict[str | None, set[int]], set[int]]:
+    """The ranks of which there is no trace: by host where that is certain, and the rest."""
+    unseen = set(range(roster.size)).difference(roster.processes, roster.absent)
+    placed: dict[str | None, set[int]] = {}
+    for host, local in roster.nodes.items():
+        if local.local_ranks is not None:
+            placed[host] = unseen.intersection(local.local_ranks)
+            unseen -= placed[host]
+    # If only one host can hold the rest, it does. One that was read must lack just that many.
+    candidates = unread.difference(placed).union(shortfalls)
+    if len(candidates) == 1 and (unread or len(unseen) == exited):
+        placed[candidates.pop()], unseen = unseen, set()
+    return placed, unseen
+
+
+def _may_hide_other_ranks(unread: Missing, roster: Roster) -> bool:
+    """With every rank accounted for, a closed process matters only if the size is unknown."""
+    return not unread.processes or roster.launch.size is None
+
+
+def _host_unknown(ranks: set[int], exited: int, some_unread: bool, every_host: bool) -> Missing:
+    """Ranks are gone if the hosts that were read lack just that many, or no other host is left."""
+    if len(ranks) == exited or (every_host and not some_unread):
+        return Missing(None, _sorted(ranks), _GONE, gone=True)
+    if some_unread:
+        return Missing(None, _sorted(ranks), "not found on the hosts that answered")
+    remedy = "if the job has more hosts, name them all with --hosts"
+    return Missing(None, _sorted(ranks), f"{_GONE}, or on another host", remedy)
 
 
 def _only(entries: list[Missing], wanted: set[int]) -> list[Missing]:
-    kept = []
-    for one in entries:
-        ranks = one.ranks and tuple(rank for rank in one.ranks if rank in wanted)
+    """An entry that names no ranks stays only beside one that names a wanted rank."""
+    narrowed = []
+    for entry in entries:
+        ranks = entry.ranks and tuple(rank for rank in entry.ranks if rank in wanted)
         if ranks != ():
-            kept.append(replace(one, ranks=ranks))
-    return kept if any(one.ranks for one in kept) else []
+            narrowed.append(replace(entry, ranks=ranks))
+    return narrowed if any(entry.ranks for entry in narrowed) else []
 
 
 def _sorted(ranks: set[int]) -> tuple[int, ...]:

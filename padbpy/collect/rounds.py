@@ -1,26 +1,24 @@
-"""The rounds of questions that turn a job into snapshots."""
+"""The rounds of requests that turn a job's launches into snapshots."""
 
 from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, Optional
 
 from padbpy.collect import assemble, discover
-from padbpy.collect.roster import Roster, missing, troubles
-from padbpy.config import settings
+from padbpy.collect.roster import Roster, missing, unreadable
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.activity import Progress
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Note, Part, Rank, Snapshot
+from padbpy.model.snapshot import Missing, Note, Part, Rank, Snapshot
 from padbpy.model.stack import Frame
-from padbpy.protocol.codec import Malformed
 from padbpy.protocol.probes import Describe, Execute, Ping, Probes
 from padbpy.protocol.progress import Activities, Observe, Observed, Revisit
-from padbpy.protocol.requests import Inspect, Inspection, Survey
+from padbpy.protocol.requests import Inspect, Inspection
 from padbpy.protocol.source import (
     LibraryLines,
     ReadSource,
@@ -29,133 +27,24 @@ from padbpy.protocol.source import (
     SourceLines,
     Variables,
 )
-from padbpy.rmgr import Settings
+from padbpy.rmgr import ResourceManager, Settings
 from padbpy.runtimes import is_own_code
 from padbpy.stacks import own_frame
 
 _full_duplex_log = logging.getLogger("padbpy.debug.full_duplex")
 
-
-class Watched(NamedTuple):
-    progress: Progress | None
-    answers: dict[str, Activities]  # by host
-    notes: tuple[Note, ...]
-
-
-UNWATCHED = Watched(None, {}, ())
-
-
-def watch(fleet: Fleet, settings: settings.Settings) -> Watched:
-    before = set(fleet.failures)
-    window = settings.progress_window
-    fleet.ask(Observe(window), Observed, window + settings.timeout)
-    answers = fleet.ask(Revisit(), Activities)
-    ages = [one.output_age for one in answers.values() if one.output_age is not None]
-    progress = Progress(
-        window,
-        min(ages, default=None),
-        next((one.exception for one in answers.values() if one.exception), None),
-        {host: one.oom_kills for host, one in answers.items() if one.oom_kills} or None,
-    )
-    return Watched(progress, answers, tuple(lost_since(fleet, before, "progress is unknown")))
-
-
-def lost_since(fleet: Fleet, before: set[str], cost: str) -> list[Note]:
-    return [
-        Note(f"{cost}: {reason}", hosts=(host,))
-        for host, reason in fleet.failures.items()
-        if host not in before
-    ]
-
-
-_SECONDS = 3.0
+_CLEAN_UP_SECONDS = 2  # for an agent to end the commands that ran out of time
+_SOURCE_SECONDS = 3.0
 _MOST_FILES = 200
-_MOST_PLACES = 2000
+_MOST_LINES = 2000
 
-Place = tuple[str, "str | None", int]  # path, library and line
-
-
-def quoted(fleet: Fleet, snapshots: list[Snapshot], timeout: float) -> list[Snapshot]:
-    places = [_places(snapshot, fleet) for snapshot in snapshots]
-    askers: dict[str, Rank] = {}
-    lines: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
-    every = {place: rank for some in places for place, rank in some.items()}
-    for (path, library, line), rank in list(every.items())[:_MOST_PLACES]:
-        if path in askers or len(askers) < _MOST_FILES:
-            askers.setdefault(path, rank)
-            lines[path][library].append(line)
-    files = defaultdict(list)
-    for path, rank in askers.items():
-        mentions = tuple(
-            LibraryLines(library, tuple(some)) for library, some in lines[path].items()
-        )
-        files[fleet.machines[rank.host]].append(SourceFile(path, rank.pid, mentions))
-    if not files:
-        return snapshots
-    request = ReadSource({machine: tuple(some) for machine, some in files.items()})
-    answers = fleet.ask(request, SourceLines, min(_SECONDS, timeout))
-    found = {one for answer in answers.values() for one in answer.excerpts}
-    excerpts = sorted(found, key=lambda one: (one.path, one.first_line))
-    paths = [{path for path, _, _ in some} for some in places]
-    return [
-        replace(snapshot, sources=tuple(one for one in excerpts if one.path in own))
-        for snapshot, own in zip(snapshots, paths)
-    ]
-
-
-def _places(snapshot: Snapshot, fleet: Fleet) -> dict[Place, Rank]:
-    """A rank for each, on a node that still answers. The innermost frames come first."""
-    stacks = {
-        id(thread.frames): (thread.frames, rank)
-        for rank in reversed(snapshot.ranks)
-        if rank.host not in fleet.failures
-        for thread in rank.threads or ()
-    }
-    found: list[tuple[int, Place, Rank]] = []
-    for frames, rank in stacks.values():
-        own = [
-            (frame.path, frame.library, frame.line)
-            for frame in frames or ()
-            # Python names code that has no file <string>, <stdin> and so on.
-            if frame.line and frame.path and not frame.path.startswith("<") and own_frame([frame])
-            if frame.library or frame.language
-        ]
-        found += ((depth, place, rank) for depth, place in enumerate(own))
-    places: dict[Place, Rank] = {}
-    for _, place, rank in sorted(found, key=lambda item: (item[0], item[2].rank)):
-        places.setdefault(place, rank)
-    return places
-
-
-def representatives(ranks: Sequence[Rank], *, everyone: bool = False) -> list[Rank]:
-    """One rank for each distinct stack, or `everyone`; the rarest stacks first.
-
-    Only the program's own compiled frames count: the rest have no variables to show.
-    """
-    places: dict[int, int] = {}  # by the identity of a stack, which ranks share
-    numbers: dict[tuple[Frame, ...], int] = {(): 0}
-    groups: dict[frozenset[int], list[Rank]] = defaultdict(list)
-    for rank in ranks:
-        own = []
-        for thread in rank.threads or ():
-            place = places.get(id(thread.frames))
-            if place is None:
-                frames = tuple(f for f in thread.frames or () if is_own_code(f) and not f.language)
-                place = places[id(thread.frames)] = numbers.setdefault(frames, len(numbers))
-            if place:
-                own.append(place)
-        if own:
-            groups[frozenset(own)].append(rank)
-    ordered = sorted(groups.values(), key=len)
-    firsts = [group[0] for group in ordered]
-    return firsts + [rank for group in ordered for rank in group[1:]] if everyone else firsts
-
-
-_PARTING_SECONDS = 2  # for an agent to end the commands that ran out of time
+_SourceLine = tuple[str, Optional[str], int]  # path, library and line
 
 
 @dataclass(frozen=True)
 class Parts:
+    """What to collect, and of which ranks."""
+
     stacks: bool = False
     queues: bool = False
     # Whose parameters and locals: nobody's, one rank's for each distinct stack, or everyone's.
@@ -188,134 +77,243 @@ class Parts:
         return tuple(part for part, wanted in asked.items() if wanted)
 
     def of(self, roster: Roster) -> set[int] | None:
+        """The launch's ranks that are wanted; None for all."""
         if self.ranks is None:
             return None
         return {
             rank for span in self.ranks for rank in range(span.start, min(span.stop, roster.size))
         }
 
-    def seated(self, roster: Roster) -> set[int]:
+    def found_in(self, roster: Roster) -> set[int]:
+        """The wanted ranks that have a process."""
         wanted = self.of(roster)
-        return set(roster.seats) if wanted is None else wanted.intersection(roster.seats)
+        return set(roster.processes) if wanted is None else wanted.intersection(roster.processes)
 
 
 def look(
-    fleet: Fleet, found: discover.Discovery, settings: Settings, wants: Parts
+    fleet: Fleet,
+    found: discover.Discovery,
+    manager: ResourceManager,
+    settings: Settings,
+    parts: Parts,
 ) -> list[Snapshot]:
     """A snapshot of each launch that was found."""
     job, surveys, every = found
-    step = wants.step or (settings.slurm_job_step if job.rmgr == "slurm" else None)
+    step = parts.step or (settings.slurm_job_step if manager.has_steps else None)
     launches, notes = discover.worth_reporting(every, step)
     if not launches:
-        trouble = troubles(surveys, fleet.failures)
-        if not trouble:
-            raise discover.no_ranks(job, surveys, every, step)
-        return [Snapshot(job, None, wants.parts, missing=tuple(trouble))]
-    launches = _with_wanted_ranks(launches, wants)
-    unreached = dict(fleet.failures)
-    spans = {one.launch.id: fold(sorted(wants.seated(one))) for one in launches}
-    _full_duplex_log.debug(f"asking for {', '.join(wants.parts)} of ranks {spans}")
-    if wants.probe:
-        probed = fleet.ask(replace(wants.probe, ranks=spans), Probes, _time_for(wants, settings))
-        _full_duplex_log.debug(f"hosts that answered: {len(probed)}")
-        base, blank = Snapshot(job, None, wants.parts, notes=tuple(notes)), Inspection()
-        answers = dict.fromkeys(probed, blank)
-        bare = merge(base, launches, wants, surveys, answers, unreached, dict(fleet.failures), {})
-        by_place = assemble.by_place(probed)
-        return [assemble.attach(snapshot, by_place) for snapshot in bare]
-    answers = fleet.ask(Inspect(spans, wants.stacks, wants.queues), Inspection)
-    _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
-    lost = dict(fleet.failures)
-    watched = watch(fleet, settings) if wants.progress else UNWATCHED
-    base = Snapshot(
-        job,
-        None,
-        wants.parts,
-        notes=(*notes, *watched.notes),
-        progress=watched.progress,
-        entered=fleet.entered,
+        if unread := unreadable(surveys, fleet.failures):
+            return [Snapshot(job, None, parts.parts, missing=tuple(unread))]
+        raise discover.no_ranks(job, surveys, every, step)
+    unreached = {host: why for host, why in fleet.failures.items() if host not in surveys}
+    rounds = _Rounds(
+        fleet,
+        settings,
+        parts,
+        _with_wanted_ranks(launches, parts),
+        unreadable(surveys, unreached),
+        every_host=manager.lists_every_host and not parts.hosts_given,
     )
-    snapshots = merge(base, launches, wants, surveys, answers, unreached, lost, watched.answers)
-    if wants.variables != "none":
-        snapshots = _deepen(fleet, snapshots, settings, wants)
-    if wants.sources:
-        snapshots = quoted(fleet, snapshots, settings.timeout)
-    return snapshots
+    return rounds.run(Snapshot(job, None, parts.parts, notes=tuple(notes)))
 
 
-def merge(
-    base: Snapshot,
-    launches: list[Roster],
-    wants: Parts,
-    surveys: dict[str, Survey],
-    answers: dict[str, Inspection],
-    unreached: dict[str, str],
-    lost: dict[str, str],
-    activities: Mapping[str, Activities],
-) -> list[Snapshot]:
-    """`unreached` hosts failed before they were surveyed; `lost` ones at any time."""
-    facts = {}
-    stacks: dict[Any, Any] = {}
-    for host, answer in answers.items():
-        try:
-            facts[host] = assemble.facts_of(answer, stacks, activities.get(host))
-        except Malformed as error:
-            lost = {**lost, host: f"its agent failed: {error}"}
-    trouble = troubles(surveys, {h: why for h, why in unreached.items() if h not in surveys})
-    every_host = not wants.hosts_given and base.job.rmgr not in ("mpirun", "local")
-    # A rank that has overwritten its environment passes for a program with no launcher.
-    strays = any(one.launch.launcher == "none" for one in launches)
-    snapshots = []
-    for roster in launches:
-        wanted = wants.of(roster)
-        ranks, lacking = assemble.ranks_of(roster, wanted, facts, lost)
-        absent = missing(roster, wanted, trouble, every_host=every_host)
-        if strays:
-            absent = [replace(one, gone=False) for one in absent]
-        notes = assemble.notes_of(item for item in answers.items() if item[0] in roster.nodes)
-        if wants.ranks and max(span.stop for span in wants.ranks) > roster.size:
-            notes.append(Note(f"there are no ranks above {roster.size - 1}"))
-        snapshots.append(
-            replace(
-                base,
-                launch=roster.launch,
-                ranks=tuple(ranks),
-                missing=(*absent, *lacking),
-                notes=(*base.notes, *notes),
-            )
-        )
-    return snapshots
-
-
-def _time_for(wants: Parts, settings: Settings) -> float:
-    if isinstance(wants.probe, Execute):
-        return wants.probe.seconds + _PARTING_SECONDS
-    return settings.timeout + (wants.probe.seconds if isinstance(wants.probe, Describe) else 0)
-
-
-def _with_wanted_ranks(launches: list[Roster], wants: Parts) -> list[Roster]:
-    having = [one for one in launches if wants.of(one) != set()]
+def _with_wanted_ranks(launches: list[Roster], parts: Parts) -> list[Roster]:
+    having = [roster for roster in launches if parts.of(roster) != set()]
     if not having:
-        last = max(one.size for one in launches) - 1
+        last = max(roster.size for roster in launches) - 1
         raise UsageError("the job has no such rank", remedy=f"give -r ranks from 0 to {last}")
     return having
 
 
-def _deepen(
-    fleet: Fleet, snapshots: list[Snapshot], settings: Settings, wants: Parts
-) -> list[Snapshot]:
-    pids = defaultdict(list)
-    for snapshot in snapshots:
-        for rank in representatives(snapshot.ranks, everyone=wants.variables == "all"):
-            pids[fleet.machines[rank.host]].append(rank.pid)
-    budget = settings.gdb_budget
-    if wants.variables == "all":
-        budget = max(budget, settings.timeout)
-    if not pids or not budget:
+class _Rounds:
+    """One look at some launches. `unread` and `every_host` are as for `roster.missing`."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        settings: Settings,
+        parts: Parts,
+        launches: list[Roster],
+        unread: list[Missing],
+        *,
+        every_host: bool,
+    ) -> None:
+        self._fleet, self._settings, self._parts = fleet, settings, parts
+        self._launches, self._unread, self._every_host = launches, unread, every_host
+
+    def run(self, base: Snapshot) -> list[Snapshot]:
+        """`base` has what all the launches' snapshots share."""
+        parts = self._parts
+        spans = {r.launch.id: fold(sorted(parts.found_in(r))) for r in self._launches}
+        _full_duplex_log.debug(f"asking for {', '.join(parts.parts)} of ranks {spans}")
+        if parts.probe:
+            return self._probe(base, replace(parts.probe, ranks=spans))
+        snapshots = self._inspect(base, Inspect(spans, parts.stacks, parts.queues))
+        if parts.variables != "none":
+            snapshots = self._read_variables(snapshots)
+        return self._read_sources(snapshots) if parts.sources else snapshots
+
+    def _probe(self, base: Snapshot, request: Ping | Describe | Execute) -> list[Snapshot]:
+        seconds = self._settings.timeout + (request.seconds if isinstance(request, Describe) else 0)
+        if isinstance(request, Execute):
+            seconds = request.seconds + _CLEAN_UP_SECONDS
+        answers = self._fleet.ask(request, Probes, seconds)
+        _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
+        bare = self._snapshots(base, dict.fromkeys(answers, Inspection()), self._fleet.failures, {})
+        probed = {(host, r.pid): r for host, answer in answers.items() for r in answer.ranks}
+        return [assemble.with_probes(snapshot, probed) for snapshot in bare]
+
+    def _inspect(self, base: Snapshot, request: Inspect) -> list[Snapshot]:
+        answers = self._fleet.ask(request, Inspection)
+        _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
+        base, lost = replace(base, entered=self._fleet.entered), dict(self._fleet.failures)
+        activities: dict[str, Activities] = {}
+        if self._parts.progress:
+            window = self._settings.progress_window
+            self._fleet.ask(Observe(window), Observed, window + self._settings.timeout)
+            activities = self._fleet.ask(Revisit(), Activities)
+            notes = (*base.notes, *self._lost_since(lost, "progress is unknown"))
+            base = replace(base, progress=_progress(window, activities), notes=notes)
+        return self._snapshots(base, answers, lost, activities)
+
+    def _snapshots(
+        self,
+        base: Snapshot,
+        answers: dict[str, Inspection],
+        lost: Mapping[str, str],
+        activities: Mapping[str, Activities],
+    ) -> list[Snapshot]:
+        """`lost` has the reason for each host that gave no answer."""
+        facts, malformed = assemble.facts_by_host(answers, activities)
+        # A rank that has overwritten its environment passes for a program with no launcher.
+        strays = any(roster.launch.launcher == "none" for roster in self._launches)
+        snapshots = []
+        for roster in self._launches:
+            wanted = self._parts.of(roster)
+            ranks, lacking = assemble.ranks_of(roster, wanted, facts, {**lost, **malformed})
+            absent = missing(roster, wanted, self._unread, every_host=self._every_host)
+            if strays:
+                absent = [replace(entry, gone=False) for entry in absent]
+            notes = assemble.notes_of(item for item in answers.items() if item[0] in roster.nodes)
+            if any(span.stop > roster.size for span in self._parts.ranks or ()):
+                notes.append(Note(f"there are no ranks above {roster.size - 1}"))
+            snapshots.append(
+                replace(
+                    base,
+                    launch=roster.launch,
+                    ranks=tuple(ranks),
+                    missing=(*absent, *lacking),
+                    notes=(*base.notes, *notes),
+                )
+            )
         return snapshots
-    before = set(fleet.failures)
-    request = ReadVariables({machine: tuple(some) for machine, some in pids.items()}, budget)
-    depths = fleet.ask(request, Variables, budget + 1)
-    notes = assemble.notes_of(depths.items())
-    notes += lost_since(fleet, before, "no parameters or locals")
-    return [assemble.deepened(snapshot, depths, notes) for snapshot in snapshots]
+
+    def _read_variables(self, snapshots: list[Snapshot]) -> list[Snapshot]:
+        everyone, budget = self._parts.variables == "all", self._settings.gdb_budget
+        if everyone:
+            budget = max(budget, self._settings.timeout)
+        pids = defaultdict(list)
+        for snapshot in snapshots:
+            for rank in _representatives(snapshot, everyone=everyone):
+                pids[self._fleet.machines[rank.host]].append(rank.pid)
+        if not pids or not budget:
+            return snapshots
+        lost = dict(self._fleet.failures)
+        request = ReadVariables({machine: tuple(own) for machine, own in pids.items()}, budget)
+        answers = self._fleet.ask(request, Variables, budget + 1)
+        notes = assemble.notes_of(answers.items())
+        notes += self._lost_since(lost, "no parameters or locals")
+        return [assemble.with_variables(snapshot, answers, notes) for snapshot in snapshots]
+
+    def _read_sources(self, snapshots: list[Snapshot]) -> list[Snapshot]:
+        lines = [_source_lines(snapshot, self._fleet.failures) for snapshot in snapshots]
+        every = {line: rank for own in lines for line, rank in own.items()}
+        if not every:
+            return snapshots
+        seconds = min(_SOURCE_SECONDS, self._settings.timeout)
+        answers = self._fleet.ask(
+            _source_request(every, self._fleet.machines), SourceLines, seconds
+        )
+        found = {excerpt for answer in answers.values() for excerpt in answer.excerpts}
+        excerpts = sorted(found, key=lambda excerpt: (excerpt.path, excerpt.first_line))
+        paths = [{path for path, _, _ in own} for own in lines]
+        return [
+            replace(snapshot, sources=tuple(e for e in excerpts if e.path in own))
+            for snapshot, own in zip(snapshots, paths)
+        ]
+
+    def _lost_since(self, before: Mapping[str, str], cost: str) -> list[Note]:
+        return [
+            Note(f"{cost}: {reason}", hosts=(host,))
+            for host, reason in self._fleet.failures.items()
+            if host not in before
+        ]
+
+
+def _progress(window: float, answers: Mapping[str, Activities]) -> Progress:
+    ages = [node.output_age for node in answers.values() if node.output_age is not None]
+    return Progress(
+        window,
+        min(ages, default=None),
+        next((node.exception for node in answers.values() if node.exception), None),
+        {host: node.oom_kills for host, node in answers.items() if node.oom_kills} or None,
+    )
+
+
+def _representatives(snapshot: Snapshot, *, everyone: bool) -> list[Rank]:
+    """One rank for each distinct stack, or `everyone`; the rarest stacks first."""
+    numbers: dict[tuple[Frame, ...], int] = {(): 0}
+    own = [numbers.setdefault(_compiled(frames or ()), len(numbers)) for frames in snapshot.stacks]
+    keys = {group: frozenset(own[i] for i in group.stacks if own[i]) for group in snapshot.groups}
+    by_key: dict[frozenset[int], list[Rank]] = defaultdict(list)
+    members = {group: by_key[key] for group, key in keys.items() if key}
+    for rank in snapshot.ranks:
+        members.get(snapshot.group_of[rank.rank], []).append(rank)
+    ordered = sorted(by_key.values(), key=len)
+    firsts = [ranks[0] for ranks in ordered]
+    return firsts + [rank for ranks in ordered for rank in ranks[1:]] if everyone else firsts
+
+
+def _compiled(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The program's own compiled frames: the rest have no variables to show."""
+    return tuple(frame for frame in frames if is_own_code(frame) and not frame.language)
+
+
+def _source_lines(snapshot: Snapshot, lost: Mapping[str, str]) -> dict[_SourceLine, Rank]:
+    """The program's own lines, innermost first, each with a rank on a node that still answers."""
+    examples = {
+        index: rank
+        for rank in reversed(snapshot.ranks)
+        if rank.host not in lost
+        for index in snapshot.group_of[rank.rank].stacks
+    }
+    found: list[tuple[int, _SourceLine, Rank]] = []
+    for index, rank in examples.items():
+        own = filter(None, map(_source_line, snapshot.stacks[index] or ()))
+        found += ((level, line, rank) for level, line in enumerate(own))
+    lines: dict[_SourceLine, Rank] = {}
+    for _, line, rank in sorted(found, key=lambda item: (item[0], item[2].rank)):
+        lines.setdefault(line, rank)
+    return lines
+
+
+def _source_line(frame: Frame) -> _SourceLine | None:
+    # Python names code that has no file <string>, <stdin> and so on.
+    if not (frame.line and frame.path) or frame.path.startswith("<") or not own_frame([frame]):
+        return None
+    return (frame.path, frame.library, frame.line) if frame.library or frame.language else None
+
+
+def _source_request(lines: dict[_SourceLine, Rank], machines: Mapping[str, str]) -> ReadSource:
+    """Each file is read on one node, as the first rank that is in it sees it."""
+    readers: dict[str, Rank] = {}
+    numbers: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for (path, library, number), rank in list(lines.items())[:_MOST_LINES]:
+        if path in readers or len(readers) < _MOST_FILES:
+            readers.setdefault(path, rank)
+            numbers[path][library].append(number)
+    files = defaultdict(list)
+    for path, rank in readers.items():
+        uses = tuple(LibraryLines(library, tuple(own)) for library, own in numbers[path].items())
+        files[machines[rank.host]].append(SourceFile(path, rank.pid, uses))
+    return ReadSource({machine: tuple(own) for machine, own in files.items()})

@@ -83,7 +83,7 @@ class Session:
             self._unable_to_pause(found, wants)
         if wants.parts == ("usage",):
             return [self._whole.usage(self._fleet, found, wants)]
-        snapshots = look(self._fleet, found, self._settings, wants)
+        snapshots = look(self._fleet, found, self._manager, self._settings, wants)
         if wants.usage:  # last, so that it can cost nothing else
             usage = None
             with contextlib.suppress(PadbError):
@@ -151,8 +151,8 @@ class Session:
             return []
         pids = defaultdict(set)
         for roster in found.launches:
-            for rank in wants.seated(roster):
-                pids[roster.seats[rank].host].add(roster.seats[rank].pid)
+            for rank in wants.found_in(roster):
+                pids[roster.processes[rank].host].add(roster.processes[rank].pid)
         stale = []
         for host, here in pids.items():
             link = self._fleet.own_link(host)

@@ -24,7 +24,7 @@ def checked(found: Discovery, own: tuple[str, ...] | None) -> tuple[Discovery, t
     job, surveys, launches = found
     spelt = {_short(host): host for host in job.hosts}
     listed = [host if host in job.hosts else spelt.get(_short(host), host) for host in own or ()]
-    used = {seat.host for one in launches for seat in one.seats.values()}
+    used = {seat.host for one in launches for seat in one.processes.values()}
     used.update(host for host, one in surveys.items() if one.programs or one.refusals)
     known = used.union(listed)
     foreign = [host for host in job.hosts if host in surveys and host not in known]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.collect import discover
-from padbpy.collect.roster import troubles
+from padbpy.collect.roster import unreadable
 from padbpy.launch.fleet import Fleet
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.snapshot import Missing, Note, Snapshot
@@ -35,7 +35,7 @@ def of_script(fleet: Fleet, job: Job, settings: Settings) -> Snapshot | None:
     if not having:
         return None
     idle = (_idle(h, one.shell) for h, one in having.items() if one.shell and not one.commands)
-    return _snapshot(job, _listed(having), troubles({}, fleet.failures), tuple(idle))
+    return _snapshot(job, _listed(having), unreadable({}, fleet.failures), tuple(idle))
 
 
 def look(fleet: Fleet, found: discover.Discovery, settings: Settings) -> Snapshot:
@@ -45,7 +45,7 @@ def look(fleet: Fleet, found: discover.Discovery, settings: Settings) -> Snapsho
     answers = fleet.ask(replace(_request(fleet, job, settings), scriptless=True), NodeCommands)
     commands = _listed(answers)
     # Processes that cannot be read matter only if the script may be among them.
-    missing = troubles({} if commands else surveys, fleet.failures)
+    missing = unreadable({} if commands else surveys, fleet.failures)
     missing += [
         Missing(host, None, "not among --hosts", "leave out --hosts")
         for host in job.hosts

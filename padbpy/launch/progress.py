@@ -20,7 +20,7 @@ _DOING = {
     "Inspection": "Reading ranks",
     "Observed": "Watching ranks",
     "Measured": "Measuring",
-    "Depth": "Reading variables",
+    "Variables": "Reading variables",
 }
 _TAKE_THE_WINDOW = ("Observed", "Measured")
 

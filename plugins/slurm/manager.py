@@ -46,6 +46,7 @@ class Slurm(ResourceManager):
     name = "slurm"
     order = 10
     job_variable = "SLURM_JOB_ID"
+    has_steps = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

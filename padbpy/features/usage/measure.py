@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from padbpy.collect import discover
-from padbpy.collect.roster import Roster, troubles
+from padbpy.collect.roster import Roster, unreadable
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError, UsageError
 from padbpy.launch.fleet import Fleet
@@ -45,10 +45,10 @@ def look(
     answers = {host: one for host, one in answers.items() if host in surveys}
 
     # Processes that cannot be read matter only where they may be ranks.
-    seated = {seat.host for one in every for seat in one.seats.values()}
+    seated = {seat.host for one in every for seat in one.processes.values()}
     closed = {host: one for host, one in surveys.items() if host in answers and host not in seated}
-    missing = [replace(one, part="usage") for one in troubles({}, fleet.failures)]
-    missing += troubles(closed, {})
+    missing = [replace(one, part="usage") for one in unreadable({}, fleet.failures)]
+    missing += unreadable(closed, {})
     snapshot = Snapshot(job, None, ("usage",), missing=tuple(missing))
     if not answers:
         return snapshot
@@ -102,8 +102,8 @@ def _launch(
     roster: Roster, wants: Parts, measured: Mapping[tuple[str, int], ProcessUsage]
 ) -> LaunchUsage | None:
     ranks = []
-    for rank in sorted(wants.seated(roster)):
-        host, pid, _ = roster.seats[rank]
+    for rank in sorted(wants.found_in(roster)):
+        host, pid, _ = roster.processes[rank]
         if one := measured.get((host, pid)):
             figures = one.cpus_busy, one.cpu_seconds, one.memory_bytes, one.peak_memory_bytes
             ranks.append(RankUsage(rank, host, pid, *figures, one.cpu_ids))
