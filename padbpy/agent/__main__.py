@@ -4,7 +4,10 @@ import os
 import sys
 
 if __name__ == "__main__":
-    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    folder = os.path.dirname(os.path.abspath(__file__))
+    # Without -I, Python puts this folder first, where `inspect` would hide the standard module.
+    sys.path[:] = [path for path in sys.path if path != os.path.realpath(folder)]
+    sys.path.append(os.path.dirname(os.path.dirname(folder)))
     from padbpy.agent.serve import serve
 
     serve(sys.argv[1] if sys.argv[1:] else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import queue
 import time
@@ -25,6 +26,7 @@ from padbpy.rmgr import Job, ResourceManager, Settings
 
 T = TypeVar("T")
 
+_agents_log = logging.getLogger("padbpy.agent")
 _TRANSIT_SECONDS = 2  # beyond an agent's own deadline, for its answer to arrive
 
 
@@ -129,6 +131,7 @@ class Fleet:
         """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
         seconds = seconds or self._settings.timeout
         message = {"op": type(request).__name__, "seconds": seconds, "body": pack(request)}
+        message["log"] = _agents_log.isEnabledFor(logging.DEBUG)
         line = json.dumps(message).encode() + b"\n"
         for link in set(self._agents.values()):
             link.send(line)
@@ -217,6 +220,7 @@ class Fleet:
                 if waiting.get(event.host) is event.link:
                     del waiting[event.host]
                     progress.answered += not isinstance(event, Lost)
+                    _log_records(event)
                     yield (
                         event.host,
                         event.reason if isinstance(event, Lost) else body_of(kind, event[2]),
@@ -238,6 +242,15 @@ class Fleet:
             except queue.Empty:
                 if until == deadline:
                     return None
+
+
+def _log_records(event: Event) -> None:
+    """Pass on what an agent logged while it worked on its answer."""
+    content = event.content if isinstance(event, Message) else None
+    records = content.get("log") if isinstance(content, dict) else None
+    for record in records if isinstance(records, list) else ():
+        for line in str(record).splitlines():
+            _agents_log.debug("%s: %s", event.host, line)
 
 
 def _as_heard(event: Event) -> Event:

@@ -86,7 +86,7 @@ def _defaults(kind: type) -> tuple[tuple[str, Any], ...]:
 def _getter(kind: type) -> Callable[[Any], Sequence[Any]]:
     """Of the values of all its fields. `attrgetter` gives a tuple only for two or more."""
     names = [name for name, _ in _defaults(kind)]
-    return attrgetter(*names) if names[1:] else lambda one: [getattr(one, name) for name in names]
+    return attrgetter(*names) if names[1:] else lambda obj: [getattr(obj, name) for name in names]
 
 
 @cache
@@ -101,7 +101,7 @@ def _class_reader(kind: type) -> Reader:
         if len(types) != len(nodes):
             raise Malformed(f"{kind.__name__} must have {len(nodes)} fields")
         pairs = enumerate(zip(types, nodes))
-        return [(i, _reader(node, names)) for i, (one, node) in pairs if one not in _plain(node)]
+        return [(i, _reader(node, names)) for i, (got, node) in pairs if got not in _plain(node)]
 
     def read(data: Any) -> Any:
         if type(data) is not list:

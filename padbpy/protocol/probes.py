@@ -27,7 +27,7 @@ class Signalled:
 
 @dataclass(frozen=True)
 class CheckNode:
-    """Touches no job. Answered by `Equipment`."""
+    """Find out what the node has, touching no job. Answered by `Capabilities`."""
 
     options: Options
 

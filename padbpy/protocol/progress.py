@@ -10,7 +10,7 @@ from padbpy.model.text import ErrorLine
 
 @dataclass(frozen=True)
 class Observe:
-    """Watch the ranks that `Inspect` took, holding none. Answered by `Observed`."""
+    """Watch the ranks of the latest `Inspect`, holding none. Answered by `Observed`."""
 
     seconds: float
 
@@ -27,6 +27,8 @@ class Revisit:
 
 @dataclass(frozen=True)
 class ActivityGroup:
+    """Ranks that are doing the same."""
+
     activity: Activity
     pids: tuple[int, ...]
 
@@ -41,7 +43,7 @@ class Activities:
 
 @dataclass(frozen=True)
 class ReadCounters:
-    """Read the counters of the ranks that `Inspect` took. Answered by `NodeVitals`."""
+    """Read the counters of the ranks of the latest `Inspect`. Answered by `NodeCounters`."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,11 @@
 An agent first sends `{"host": <the scheduler's name for the node>, "body": <Greeting>}`.
 Each line of its input is then a request, which every agent gets:
 `{"op": <class name>, "seconds": <deadline>, "body": ...}`. It answers each with
-`{"body": ...}` or `{"error": <text>}`, and exits at the end of its input.
+`{"body": ...}` or `{"error": <text>}`, and exits at the end of its input. If a request has
+`"log": true`, its answer may also have `"log": [<record>, ...]`.
+
+This module has the requests of nearly every run. Building a class takes a millisecond, so the
+others are in modules of their own.
 """
 
 from __future__ import annotations

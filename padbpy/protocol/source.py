@@ -25,7 +25,7 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class ReadSource:
-    """Read source files as ranks that `Inspect` took see them. Answered by `Quoted`."""
+    """Read source files as ranks of the latest `Inspect` see them. Answered by `SourceLines`."""
 
     files: dict[str, tuple[SourceFile, ...]]  # by machine, the most wanted first
 
@@ -37,7 +37,7 @@ class SourceLines:
 
 @dataclass(frozen=True)
 class ReadVariables:
-    """Add parameters and locals to stacks that `Inspect` took. Answered by `Depth`."""
+    """Add parameters and locals to the latest `Inspect`. Answered by `Variables`."""
 
     pids: dict[str, tuple[int, ...]]  # by machine, the most wanted first
     budget: float  # seconds

@@ -18,7 +18,7 @@ from tests.support import require_command, runs_untraced, state, status, wait_fo
 from tests.support.background import background
 from tests.support.command import PADBPY, Result, only_rank, padbpy, padbpy_argv
 from tests.support.jobs import OPEN_MPI, build, mpi_job, require_root, running
-from tests.support.subjects import NOBODY, subject
+from tests.support.subjects import NOBODY, node_with_rank, subject
 
 QUICK = "-Oprogress-window=50ms"
 
@@ -186,9 +186,9 @@ def test_kill_never_takes_every_process_for_a_job():
 
 def test_a_reused_pid_is_neither_signalled_nor_described(single):
     pid = int(single.id)
-    earlier = {pid: procfs.stat(pid).started - 1}
-    assert describe.answer(Signal({machine_id(): (pid,)}, signal.SIGKILL), earlier).sent == ()
-    assert describe.describe(Describe(), earlier, float("inf")).ranks[0].gone
+    node = node_with_rank(pid, started=procfs.stat(pid).started - 1)
+    assert describe.send_signal(node, Signal({machine_id(): (pid,)}, signal.SIGKILL), 0).sent == ()
+    assert describe.describe(node, Describe({"launch": "0"}), float("inf")).ranks[0].gone
     assert runs_untraced(pid)
 
 

@@ -24,7 +24,6 @@ from tests.support.queues import (
     check_known,
     own,
     read,
-    run_python,
     settled,
 )
 
@@ -178,23 +177,6 @@ class TestWithoutTheTable:
         queues = read(pid)
         assert queues.communicators is None
         assert "no C compiler" in queues.reason
-
-    def test_nothing_is_imported_after_preload(self, pid):
-        script = (
-            "from padbpy.agent.capture.images import Images\n"
-            "from padbpy.agent.mpi.openmpi import layout\n"
-            "from padbpy.agent.mpi.readers import QueueReaders\n"
-            "from padbpy.agent.capture.target import Target\n"
-            "readers = QueueReaders()\n"
-            "readers.preload()\n"
-            "sys.meta_path.clear()\n"
-            "layout.TABLE = None\n"
-            "layout.known_builds().clear()\n"
-            f"target = Target({pid}, Images())\n"
-            "queues = readers.read(target, target.memory())\n"
-            "assert queues.receives, queues.reason\n"
-        )
-        assert run_python(script) == 0
 
 
 def test_real_placeholders(tmp_path):

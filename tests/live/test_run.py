@@ -20,6 +20,7 @@ from tests.support.cases import CASES, ORDINARY, OVER_UDP, matrix, python_on
 from tests.support.command import padbpy, padbpy_argv
 from tests.support.jobs import MPICH, OPEN_MPI, running
 from tests.support.mpich_builds import mpich_over_udp
+from tests.support.subjects import node_with_rank
 from tests.support.supervised import QUICK, await_checks, mpirun
 
 wide = pytest.mark.wide
@@ -252,5 +253,6 @@ def test_a_process_that_has_taken_a_ranks_pid_is_not_signalled():
     with running(["sh", "-c", "echo ready 0 $$; exec sleep 300"]) as other:
         pid = other.pids[0]
         request = Signal({machine_id(): (pid,)}, signal.SIGKILL)
-        assert describe.answer(request, {pid: procfs.stat(pid).started - 1}).sent == ()
+        node = node_with_rank(pid, started=procfs.stat(pid).started - 1)
+        assert describe.send_signal(node, request, 0).sent == ()
         assert runs_untraced(pid)

@@ -4,6 +4,9 @@ import contextlib
 import os
 from pathlib import Path
 
+from padbpy.agent.linux import procfs
+from padbpy.agent.ranks.node import LocalRank, Node
+from padbpy.agent.ranks.processes import Process
 from tests.support import state, wait_for
 from tests.support.jobs import build, running
 
@@ -41,3 +44,10 @@ def await_sleep(pid):
 def give_input(job):
     job.process.stdin.write(b"1\n")
     job.process.stdin.flush()
+
+
+def node_with_rank(pid, *, started):
+    """An agent's state, had it found rank 0 of `launch` with this pid and start time."""
+    node, process = Node(), Process(pid, procfs.stat(pid)._replace(started=started))
+    node.ranks = [LocalRank("launch", 0, process, "")]
+    return node

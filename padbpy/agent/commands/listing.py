@@ -16,6 +16,7 @@ from padbpy.agent.commands.syntax import Simple, parse
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.ranks import secrets
+from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.processes import Process, scan
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Marks
@@ -165,9 +166,9 @@ _TRIES = 3  # a script of short commands may move on while it is being read
 _WAITS = ("wait4", "waitid")
 
 
-def list_commands(request: ListCommands, marks: Marks, deadline: float) -> NodeCommands:
+def list_commands(node: Node, request: ListCommands, deadline: float) -> NodeCommands:
     for _ in range(_TRIES):
-        look = _Look(request, marks, deadline)
+        look = _Look(request, node.marks, deadline)
         answer = look.everything() if request.scriptless else look.script()
         if look.steady or time.monotonic() + 2 * _PATIENCE > deadline:
             break

@@ -12,9 +12,8 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb import backtrace, sessions
 from padbpy.agent.gdb.backtrace import GdbFrame
 from padbpy.agent.gdb.mi import Gdb
-from padbpy.agent.inspect.examine import Examination
 from padbpy.agent.stacks.naming import Namer
-from padbpy.agent.stacks.unwind import MOST_FRAMES
+from padbpy.agent.stacks.unwind import MOST_FRAMES, Walk
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import is_c_library, is_own_code
 
@@ -22,18 +21,23 @@ _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start"
 
 
 def with_variables(
-    allowed: sessions.Allowance, deadline: float, target: Target, seen: Examination, namer: Namer
+    allowed: sessions.Allowance,
+    deadline: float,
+    target: Target,
+    capture: Capture,
+    walks: list[Walk],
+    namer: Namer,
 ) -> tuple[Thread, ...]:
     """The very stacks that were reported, with the values that they held at that instant."""
-    steps = [step for walk in seen.walks for step in walk.steps]
+    steps = [step for walk in walks for step in walk.steps]
     modules = {Module(step.image, step.bias) for step in steps if step.image}
-    capture = _with_recovered_registers(seen)
+    capture = _with_recovered_registers(capture, walks)
     hidden = backtrace.of_process(target)
     with sessions.served(allowed, deadline, target, capture, modules) as gdb:
         stacks = backtrace.backtraces(gdb, lambda _: None)
         backtrace.hide(gdb, hidden)
         threads = []
-        for copy, walk in zip(capture.threads, seen.walks):
+        for copy, walk in zip(capture.threads, walks):
             ours = [(step.pc, frame) for step in walk.steps for frame in namer.frames(step)]
             frames = _fill(gdb, ours, stacks.get(copy.tid, []))
             threads.append(Thread(copy.tid, frames or None, copy.state, copy.wait, walk.incomplete))
@@ -106,9 +110,9 @@ def _fill(gdb: Gdb, ours: list[tuple[int, Frame]], theirs: list[GdbFrame]) -> tu
     return tuple(frames)
 
 
-def _with_recovered_registers(seen: Examination) -> Capture:
+def _with_recovered_registers(capture: Capture, walks: list[Walk]) -> Capture:
     threads = tuple(
         replace(copy, registers=walk.steps[0].registers) if walk.steps else copy
-        for copy, walk in zip(seen.capture.threads, seen.walks)
+        for copy, walk in zip(capture.threads, walks)
     )
-    return replace(seen.capture, threads=threads)
+    return replace(capture, threads=threads)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -13,12 +12,14 @@ from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.requests import Failure, Inspection, RankQueues, StackGroup, ThreadStack
 
+LONGER = "allow longer with -Otimeout="
+
 
 class InspectionBuilder:
     def __init__(self) -> None:
         self._frames: dict[Frame, int] = {}
-        self._shapes: dict[ThreadStack, int] = {}
-        self._alike: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
+        self._stacks: dict[ThreadStack, int] = {}
+        self._groups: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
         self._queues: list[RankQueues] = []
         self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
         self._notes: dict[Note, None] = {}
@@ -27,16 +28,16 @@ class InspectionBuilder:
         self.reported: dict[int, tuple[Thread, ...]] = {}  # by pid
 
     def threads(self, pid: int, threads: Iterable[Thread]) -> None:
-        shapes, tids = [], []
+        stacks, tids = [], []
         self.reported[pid] = tuple(threads)
         for thread in self.reported[pid]:
             frames = tuple(
                 self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
             )
-            shape = ThreadStack(frames or None, thread.state, thread.wait, thread.incomplete)
-            shapes.append(self._shapes.setdefault(shape, len(self._shapes)))
+            stack = ThreadStack(frames or None, thread.state, thread.wait, thread.incomplete)
+            stacks.append(self._stacks.setdefault(stack, len(self._stacks)))
             tids.append(thread.tid)
-        self._alike[tuple(shapes)][pid] = tids
+        self._groups[tuple(stacks)][pid] = tids
 
     def queues(self, pid: int, queues: Queues) -> None:
         self._queues.append(RankQueues(pid, queues))
@@ -51,15 +52,37 @@ class InspectionBuilder:
     def note(self, note: Note) -> None:
         self._notes[note] = None
 
+    def error(self, pid: int, error: Exception, part: Part) -> None:
+        """Report why a rank could not be read, with what /proc still gives."""
+        gone = isinstance(error, (ProcessLookupError, FileNotFoundError))
+        if gone or not self.threads_from_proc(pid):
+            self.fail(pid, "it exited while padbpy was looking", None, None)
+        elif isinstance(error, PermissionError) or "ptrace" in str(error):
+            self.fail(pid, *permissions.explain(pid), part)
+        elif isinstance(error, timeout.Overdue):
+            self.fail(pid, str(error), f"check the node's file systems, or {LONGER}", part)
+        else:
+            self.fail(pid, str(error) or type(error).__name__, None, part)
+
+    def threads_from_proc(self, pid: int) -> bool:
+        """Report the threads of a rank that has no stacks. False if it has gone."""
+        try:
+            threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in hold.observe(pid)]
+        except OSError:
+            return False
+        if threads:
+            self.threads(pid, threads)
+        return bool(threads)
+
     def inspection(self) -> Inspection:
         return Inspection(
             tuple(self._frames),
-            tuple(self._shapes),
+            tuple(self._stacks),
             tuple(
                 StackGroup(
-                    shapes, tuple(tids), tuple(tid for some in tids.values() for tid in some)
+                    stacks, tuple(tids), tuple(tid for some in tids.values() for tid in some)
                 )
-                for shapes, tids in self._alike.items()
+                for stacks, tids in self._groups.items()
             ),
             tuple(self._queues),
             tuple(Failure(tuple(pids), *why) for why, pids in self._failures.items()),
@@ -67,35 +90,3 @@ class InspectionBuilder:
             tuple(self._calls),
             tuple(self._callers),
         )
-
-
-LONGER = "allow longer with -Otimeout="
-
-
-def report(tally: InspectionBuilder, pid: int, error: Exception, part: Part) -> None:
-    if isinstance(error, (ProcessLookupError, FileNotFoundError)) or not from_proc(tally, pid):
-        tally.fail(pid, "it exited while padbpy was looking", None, None)
-    elif isinstance(error, PermissionError) or "ptrace" in str(error):
-        tally.fail(pid, *permissions.explain(pid), part)
-    elif isinstance(error, timeout.Overdue):
-        tally.fail(pid, str(error), f"check the node's file systems, or {LONGER}", part)
-    else:
-        tally.fail(pid, str(error) or type(error).__name__, None, part)
-
-
-def from_proc(tally: InspectionBuilder, pid: int) -> bool:
-    """Report what /proc gives of a rank that has no stacks. False if it has gone."""
-    try:
-        threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in hold.observe(pid)]
-    except OSError:
-        return False
-    if threads:
-        tally.threads(pid, threads)
-    return bool(threads)
-
-
-def gdb_problem(error: Exception, deadline: float) -> Note:
-    text = "some ranks have no parameters or locals"
-    if time.monotonic() >= deadline and "time" in str(error):
-        return Note(f"{text}: the time for gdb ran out", "allow longer with -Ogdb-budget=")
-    return Note(f"{text}: {error}")

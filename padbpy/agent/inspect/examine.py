@@ -6,7 +6,7 @@ by another look, which copies those pages too.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Callable, NamedTuple
@@ -17,9 +17,10 @@ from padbpy.agent.capture.memory import PAGE
 from padbpy.agent.capture.passive import STARVED
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.finder import CallFinder
+from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.python import PythonStacks
-from padbpy.agent.stacks.unwind import Unwinder, Walk
+from padbpy.agent.stacks.unwind import Step, Unwinder, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
 
@@ -119,6 +120,9 @@ def _only_copied(walk: Walk) -> Walk:
 
 @dataclass
 class InspectedRanks:
+    """The ranks of the latest `Inspect`, and the means to look at them again."""
+
+    handles: Handles
     namer: Namer
     unwinder: Unwinder | None
     holder: Holder
@@ -127,3 +131,7 @@ class InspectedRanks:
     targets: dict[int, Target] = field(default_factory=dict)
     seen: dict[int, Examination] = field(default_factory=dict)
     threads: dict[int, tuple[Thread, ...]] = field(default_factory=dict)  # as they were reported
+
+    def steps(self) -> Iterator[Step]:
+        """Every frame of every stack."""
+        return (step for seen in self.seen.values() for walk in seen.walks for step in walk.steps)

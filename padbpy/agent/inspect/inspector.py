@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import partial
-from typing import TYPE_CHECKING, Callable, TypeVar
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Union
 
-from padbpy.agent import SENT
+from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.hold import hold
 from padbpy.agent.capture.images import Image, Images
 from padbpy.agent.capture.safety import History
 from padbpy.agent.capture.target import Target
-from padbpy.agent.inspect import answer
-from padbpy.agent.inspect.answer import InspectionBuilder
+from padbpy.agent.inspect.answer import LONGER, InspectionBuilder
 from padbpy.agent.inspect.examine import (
     Examination,
     InspectedRanks,
@@ -28,9 +25,7 @@ from padbpy.agent.inspect.examine import (
     read_running,
 )
 from padbpy.agent.linux import limits, procfs, timeout
-from padbpy.agent.mpi.calls import finder
-from padbpy.agent.ranks.node import LocalRank
-from padbpy.agent.ranks.processes import Roles
+from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.stacks import libdw, python
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
@@ -38,239 +33,222 @@ from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Thread
 from padbpy.protocol.requests import Inspect, Inspection, Options
-from padbpy.protocol.source import Variables
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
-    from padbpy.agent.progress.watch import Watch
-    from padbpy.protocol.progress import NodeCounters
-    from padbpy.protocol.source import SourceFile, SourceLines
 
-Result = TypeVar("Result")
+# What came of one rank. One that was not paused has at most its queues.
+_Outcome = Union[Examination, Queues, Exception, None]
 
 _RANK_SECONDS = 5.0  # more than four looks at a starved rank take
 _NO_STOP = "look again; where kernel.perf_event_paranoid is 1 or less, no stop is needed"
 _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
 
 
+def inspect(node: Node, request: Inspect, deadline: float) -> Inspection:
+    ranks = node.among(request.ranks)
+    if not ranks:
+        return Inspection()
+    inspector = node.recall(Inspector) or node.remember(Inspector(node.options))
+    node.remember(inspector.ranks)
+    node.inspected = True
+    return inspector.inspect(ranks, request, deadline)
+
+
 class Inspector:
+    """One for each agent: it keeps open files and names from one inspection to the next."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._images = Images()
-        self._readers: QueueReaders | None = None
-        self._room = limits.headroom()
-        if self._room is not None:
-            limits.cap(os.getpid(), max(self._room // 2, 128 * limits.MB))
-        self._roomy = self._room is None or self._room >= _ROOM_FOR_DEBUG_FILES
-        self._handles = handles = libdw.Handles(debug_files=self._roomy)
+        room = limits.headroom()
+        if room is not None:
+            limits.cap(os.getpid(), max(room // 2, 128 * limits.MB))
+        self._memory_to_spare = room is None or room >= _ROOM_FOR_DEBUG_FILES
+        handles = libdw.Handles(debug_files=self._memory_to_spare)
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
-        history = History(lambda: list(self._taken.targets))
-        self._taken: InspectedRanks = InspectedRanks(
-            Namer(handles), unwinder, partial(hold, history=history)
+        history = History(lambda: list(self.ranks.targets))
+        self.ranks: InspectedRanks = InspectedRanks(
+            handles, Namer(handles), unwinder, partial(hold, history=history)
         )
 
-    def inspect(self, chosen: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
-        tally = InspectionBuilder()
-        if SENT:
-            from padbpy.agent.probes import capabilities
+    @staticmethod
+    def current(node: Node) -> Inspector | None:
+        """The node's inspector, if it has read ranks since they were last found."""
+        return node.recall(Inspector) if node.inspected else None
 
-            tally.note(capabilities.note())
-        part: Part = "stacks" if request.stacks else "queues"
-        by_pid = {one.process.pid: one for one in chosen}
-        targets = _each(lambda pid: self._open(by_pid[pid]), by_pid, deadline)
-        for pid, target in self._taken.targets.items():
-            if targets.get(pid) is not target:
-                target.close()
-        self._taken.targets = {pid: t for pid, t in targets.items() if isinstance(t, Target)}
+    @cached_property
+    def readers(self) -> QueueReaders:
+        from padbpy.agent.mpi.readers import QueueReaders
+
+        return QueueReaders(self._options.mpi_dll)
+
+    def inspect(self, ranks: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
+        answer = InspectionBuilder()
+        if installation.SENT:
+            answer.note(installation.sent_note())
+        opened = self._open_all(ranks, deadline)
         self._stop_being_root()
-        readings = self._read_queues(tally, deadline) if request.queues else {}
-
-        def look(pid: int) -> Examination | Queues | None:
-            return self._look(self._taken.targets[pid], request.stacks, readings.get(pid))
-
+        readings = self._read_queues(answer, deadline) if request.queues else {}
+        looks = self._look_at_all(request.stacks, readings, deadline)
+        outcomes = {pid: looks[pid] if isinstance(t, Target) else t for pid, t in opened.items()}
+        self._report(answer, outcomes, "stacks" if request.stacks else "queues")
         if request.stacks:
-            self._find_python(deadline)
-        self._taken.python.sample(_share(deadline))
-        outcomes = {**targets, **_each(look, self._taken.targets, deadline)}
-        self._taken.python.sample(_share(deadline))
-        self._taken.seen = {
-            pid: seen for pid, seen in outcomes.items() if isinstance(seen, Examination)
-        }
-        for pid, outcome in outcomes.items():
-            queues = outcome.queues if isinstance(outcome, Examination) else outcome
-            if isinstance(queues, Queues):
-                tally.queues(pid, queues)
-            elif isinstance(outcome, Exception):
-                answer.report(tally, pid, outcome, part)
-        for pid, seen in self._taken.seen.items():
-            tally.calls(pid, seen.calls)
-        if request.stacks:
-            self._name_stacks(tally, deadline)
-            looked = [p for p, outcome in outcomes.items() if not isinstance(outcome, Exception)]
-            if left := [pid for pid in looked if not self._walked(pid)]:
-                from padbpy.agent.inspect import variables
+            self._name_frames(answer, deadline)
+            self._report_stacks(answer, outcomes, deadline)
+        for problem in sorted(self.ranks.python.problems(answer.reported)):
+            answer.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
+        self.ranks.threads = answer.reported
+        return answer.inspection()
 
-                variables.stacks(self._taken, self._options, tally, left, deadline)
-        for problem in sorted(self._taken.python.problems(tally.reported)):
-            tally.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
-        self._taken.threads = tally.reported
-        return tally.inspection()
-
-    def deepen(self, pids: Iterable[int], budget: float, deadline: float) -> Variables:
-        from padbpy.agent.inspect import variables
-
-        return variables.variables(self._taken, self._options, pids, budget, deadline)
-
-    def quote(self, files: Iterable[SourceFile], deadline: float) -> SourceLines:
-        from padbpy.agent.inspect import sources
-
-        return sources.quote(self._taken, self._handles, files, deadline)
-
-    def watch(self) -> Watch:
-        from padbpy.agent.progress.watch import Watch
-
-        return Watch(self._taken, self._queue_readers())
-
-    def vitals(self, chosen: list[LocalRank], deadline: float) -> NodeCounters:
-        from padbpy.agent.progress import vitals
-
-        roles = Roles(self._options.scripts, self._options.launchers)
-        ranks = [one.process for one in chosen]
-        return vitals.take(self._taken, self._queue_readers(), ranks, roles, deadline)
-
-    def _find_python(self, deadline: float) -> None:
-        if not self._roomy:
-            return
-        found = _each(
-            lambda pid: python.is_python(self._taken.targets[pid]), self._taken.targets, deadline
+    def _open_all(self, ranks: list[LocalRank], deadline: float) -> dict[int, Target | Exception]:
+        """Make these ranks the targets, and close any others."""
+        by_pid = {rank.process.pid: rank for rank in ranks}
+        opened = timeout.by_key(
+            lambda pid: self._open(by_pid[pid]), by_pid, deadline, _RANK_SECONDS
         )
-        self._taken.python = python.PythonStacks(
-            [pid for pid, answer in found.items() if answer is True]
-        )
+        for pid, target in self.ranks.targets.items():
+            if opened.get(pid) is not target:
+                target.close()
+        self.ranks.targets = {pid: t for pid, t in opened.items() if isinstance(t, Target)}
+        return opened
 
-    def _open(self, chosen: LocalRank) -> Target:
-        process = chosen.process
-        target = self._taken.targets.get(process.pid)
+    def _open(self, rank: LocalRank) -> Target:
+        process = rank.process
+        target = self.ranks.targets.get(process.pid)
         if target:
             target.refresh()
         else:
             target = Target(process.pid, self._images, process.maps)
         if target.started != process.stat.started:
             raise ProcessLookupError(process.pid)
-        target.rank = chosen.rank
+        target.rank = rank.rank
         return target
 
     def _stop_being_root(self) -> None:
-        users = [t for t in self._taken.targets.values() if t.status["Uid"].split()[0] != "0"]
+        users = [t for t in self.ranks.targets.values() if t.status["Uid"].split()[0] != "0"]
         if os.geteuid() != 0 or not users:
             return
         from padbpy.agent.capture import privilege
 
-        # The owner may not be able to read root's installation.
-        self._queue_readers().preload()
-        finder.preload()
-        for name in ("progress.watch", "progress.traces", "progress.vitals", "inspect.sources"):
-            importlib.import_module(f"padbpy.agent.{name}")
-        importlib.import_module("padbpy.agent.mpi.polling.loops").preload()
-        with contextlib.suppress(ImportError):
-            importlib.import_module("padbpy.agent.inspect.variables")
-            python.load()
-        self._taken.holder = privilege.RootHolder(self._taken.targets)
-        privilege.become_owner_of(users[0])
+        self.ranks.holder = privilege.RootHolder(self.ranks.targets)
+        privilege.become_owner_of(users[0].status)
 
-    def _queue_readers(self) -> QueueReaders:
-        if self._readers is None:
-            from padbpy.agent.mpi.readers import QueueReaders
-
-            self._readers = QueueReaders(self._options.mpi_dll)
-        return self._readers
-
-    def _read_queues(self, tally: InspectionBuilder, deadline: float) -> dict[int, Reading]:
-        readers = self._queue_readers()
+    def _read_queues(self, answer: InspectionBuilder, deadline: float) -> dict[int, Reading]:
+        """From the running ranks, to learn which pages a look must copy."""
+        targets, readers = self.ranks.targets, self.readers
         seconds = (deadline - time.monotonic()) / 2  # the rest is for the stacks
-        outcomes = _each(
-            lambda pid: read_running(self._taken.targets[pid], readers),
-            self._taken.targets,
-            deadline - seconds,
-            seconds,
+        outcomes = timeout.by_key(
+            lambda pid: read_running(targets[pid], readers), targets, deadline - seconds, seconds
         )
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Exception):
-                tally.queues(pid, Queues.unknown(f"reading them failed: {outcome}"))
-        return {pid: one for pid, one in outcomes.items() if isinstance(one, Reading)}
+                answer.queues(pid, Queues.unknown(f"reading them failed: {outcome}"))
+        return {pid: outcome for pid, outcome in outcomes.items() if isinstance(outcome, Reading)}
 
-    def _look(
-        self, target: Target, stacks: bool, reading: Reading | None
-    ) -> Examination | Queues | None:
+    def _look_at_all(
+        self, stacks: bool, readings: Mapping[int, Reading], deadline: float
+    ) -> dict[int, _Outcome]:
+        ranks = self.ranks
+        if stacks and self._memory_to_spare:
+            ranks.python = python.PythonStacks(self._python_pids(deadline))
+        ranks.python.sample(_early(deadline))
+        looks = timeout.by_key(
+            lambda pid: self._look(ranks.targets[pid], stacks, readings.get(pid)),
+            ranks.targets,
+            deadline,
+            _RANK_SECONDS,
+        )
+        ranks.python.sample(_early(deadline))
+        ranks.seen = {pid: look for pid, look in looks.items() if isinstance(look, Examination)}
+        return looks
+
+    def _python_pids(self, deadline: float) -> list[int]:
+        targets = self.ranks.targets
+        found = timeout.by_key(
+            lambda pid: python.is_python(targets[pid]), targets, deadline, _RANK_SECONDS
+        )
+        return [pid for pid, is_python in found.items() if is_python is True]
+
+    def _look(self, target: Target, stacks: bool, reading: Reading | None) -> _Outcome:
         worth_a_pause = stacks or (reading and (reading.pages or reading.queues.library))
         if not (worth_a_pause and self._can_pause(target)):
-            return confirm(target, self._queue_readers(), reading) if reading else None
-        unwinder = self._taken.unwinder  # with the queues alone, for the MPI call
+            return confirm(target, self.readers, reading) if reading else None
+        unwinder = self.ranks.unwinder  # with the queues alone, for the MPI call
         # gdb often cannot make do with a sleeping thread's sp and pc.
         insist = procfs.threads(target.pid) if stacks and not unwinder else ()
-        return examine(target, self._taken.holder, unwinder, self._readers, reading, insist)
+        readers = self.readers if reading else None
+        return examine(target, self.ranks.holder, unwinder, readers, reading, insist)
 
     def _can_pause(self, target: Target) -> bool:
         if not NATIVE or self._options.unwinder == "gdb-attach":
             return False
         return target.elf_machine() in (NATIVE.elf_machine, None)
 
-    def _walked(self, pid: int) -> bool:
-        return pid in self._taken.seen and bool(self._taken.seen[pid].walks)
+    def _report(self, answer: InspectionBuilder, outcomes: dict[int, _Outcome], part: Part) -> None:
+        """Each rank's queues and calls, or why it could not be read."""
+        for pid, outcome in outcomes.items():
+            queues = outcome.queues if isinstance(outcome, Examination) else outcome
+            if isinstance(queues, Queues):
+                answer.queues(pid, queues)
+            elif isinstance(outcome, Exception):
+                answer.error(pid, outcome, part)
+        for pid, seen in self.ranks.seen.items():
+            answer.calls(pid, seen.calls)
 
-    def _name_stacks(self, tally: InspectionBuilder, deadline: float) -> None:
+    def _name_frames(self, answer: InspectionBuilder, deadline: float) -> None:
+        """Look up each address once, a file at a time, so that a slow file costs only itself."""
         steps: dict[Image, dict[int, Step]] = defaultdict(dict)
-        for seen in self._taken.seen.values():
-            for step in (step for walk in seen.walks for step in walk.steps):
-                if step.image:
-                    steps[step.image][step.address] = step
+        for step in self.ranks.steps():
+            if step.image:
+                steps[step.image][step.address] = step
         outcomes = timeout.each(
-            lambda image: self._taken.namer.learn(list(steps[image].values())),
+            lambda image: self.ranks.namer.learn(list(steps[image].values())),
             steps,
             patience=max(0.1, (deadline - time.monotonic()) / 2),
             deadline=deadline,
         )
         for image, outcome in zip(steps, outcomes):
             if outcome:
-                tally.note(Note(f"frames in {image.name} have no names: {outcome}", answer.LONGER))
+                answer.note(Note(f"frames in {image.name} have no names: {outcome}", LONGER))
             if image.replaced:
                 text = f"{image.name} was replaced or deleted after the job loaded it"
-                tally.note(Note(f"{text}, so only its exported names are known"))
-        if steps and not self._roomy:
-            tally.note(
+                answer.note(Note(f"{text}, so only its exported names are known"))
+        if steps and not self._memory_to_spare:
+            answer.note(
                 Note("no debug files or Python frames were read: the job has no memory to spare")
             )
-        for pid, seen in self._taken.seen.items():
-            if not seen.walks:
-                continue
-            threads = []
-            for copy, walk in zip(seen.capture.threads, seen.walks):
-                frames = tuple(
-                    frame for step in walk.steps for frame in self._taken.namer.frames(step)
-                )
-                call = seen.calls.get(copy.tid)
-                threads.append(
-                    Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete, call)
-                )
-            tally.threads(pid, self._taken.python.splice(pid, threads))
-            if seen.capture.refusal and any(thread.incomplete for thread in threads):
-                reason, remedy = seen.capture.refusal
-                tally.fail(pid, reason, remedy, "stacks")
-            elif not threads[0].frames:
-                advice = _NO_STOP if threads[0].state == "R" else None
-                tally.fail(pid, threads[0].incomplete or "", advice, "stacks")
+
+    def _report_stacks(
+        self, answer: InspectionBuilder, outcomes: dict[int, _Outcome], deadline: float
+    ) -> None:
+        for_gdb = []
+        for pid, outcome in outcomes.items():
+            if isinstance(outcome, Examination) and outcome.walks:
+                self._report_walks(answer, pid, outcome)
+            elif not isinstance(outcome, Exception):
+                for_gdb.append(pid)
+        if for_gdb:
+            from padbpy.agent.inspect.variables import stacks_by_gdb
+
+            stacks_by_gdb(self.ranks, self._options, answer, for_gdb, deadline)
+
+    def _report_walks(self, answer: InspectionBuilder, pid: int, seen: Examination) -> None:
+        threads = []
+        for copy, walk in zip(seen.capture.threads, seen.walks):
+            frames = tuple(frame for step in walk.steps for frame in self.ranks.namer.frames(step))
+            call = seen.calls.get(copy.tid)
+            threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete, call))
+        answer.threads(pid, self.ranks.python.splice(pid, threads))
+        if seen.capture.refusal and any(thread.incomplete for thread in threads):
+            reason, remedy = seen.capture.refusal
+            answer.fail(pid, reason, remedy, "stacks")
+        elif not threads[0].frames:
+            advice = _NO_STOP if threads[0].state == "R" else None
+            answer.fail(pid, threads[0].incomplete or "", advice, "stacks")
 
 
-def _each(
-    work: Callable[[int], Result],
-    pids: Iterable[int],
-    deadline: float,
-    patience: float = _RANK_SECONDS,
-) -> dict[int, Result | Exception]:
-    return timeout.by_key(work, pids, deadline, patience)
-
-
-def _share(deadline: float) -> float:
+def _early(deadline: float) -> float:
     """The deadline for a step that must leave most of the time to those after it."""
     return deadline - (deadline - time.monotonic()) * 2 / 3

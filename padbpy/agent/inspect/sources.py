@@ -7,14 +7,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from ctypes import byref, c_uint64
+from functools import partial
+from itertools import chain
 
 from padbpy.agent.capture import files
 from padbpy.agent.capture.images import Image
 from padbpy.agent.inspect.examine import InspectedRanks
-from padbpy.agent.linux import timeout
-from padbpy.agent.stacks.libdw import Handle, Handles, string
+from padbpy.agent.linux import procfs, timeout
+from padbpy.agent.ranks.node import Node
+from padbpy.agent.stacks.libdw import Handle, string
 from padbpy.model.snapshot import LINES_AROUND, Excerpt
-from padbpy.protocol.source import SourceFile, SourceLines
+from padbpy.protocol.source import ReadSource, SourceFile, SourceLines
 
 _LONGEST_LINE = 200
 _MOST_BYTES = 4 << 20
@@ -22,16 +25,14 @@ _PATIENCE_SECONDS = 1.0
 _COMP_DIR = 0x1B
 
 
-def quote(
-    taken: InspectedRanks, handles: Handles, files: Iterable[SourceFile], deadline: float
-) -> SourceLines:
+def read_source(node: Node, request: ReadSource, deadline: float) -> SourceLines:
+    wanted, ranks = request.files.get(procfs.machine_id()), node.recall(InspectedRanks)
+    if not (wanted and ranks):
+        return SourceLines()
     outcomes = timeout.each(
-        lambda file: _of_file(taken, handles, file),
-        files,
-        patience=_PATIENCE_SECONDS,
-        deadline=deadline,
+        partial(_of_file, ranks), wanted, patience=_PATIENCE_SECONDS, deadline=deadline
     )
-    return SourceLines(tuple(one for some in outcomes if isinstance(some, list) for one in some))
+    return SourceLines(tuple(chain.from_iterable(o for o in outcomes if isinstance(o, list))))
 
 
 def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
@@ -52,45 +53,41 @@ def _text(line: bytes) -> str:
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
-def _of_file(taken: InspectedRanks, handles: Handles, file: SourceFile) -> list[Excerpt]:
+def _of_file(ranks: InspectedRanks, file: SourceFile) -> list[Excerpt]:
     built, paths = math.inf, set()
     numbers: set[int] = set()
-    for mention in file.libraries:
-        if mention.library is None:
+    for used in file.libraries:
+        if used.library is None:
             paths.add(file.path)
-        elif images := _images(taken, mention.library):
+        elif images := _images(ranks, used.library):
             if any(image.replaced for image in images):
                 return []
             built = min(built, *(os.fstat(image.elf.fd).st_mtime for image in images))
-            paths.update(_as_compiled(taken, handles, images, file.path))
+            paths.update(_as_compiled(ranks, images, file.path))
         else:
             continue  # only other nodes run it, so when it was built is not known here
-        numbers.update(mention.lines)
+        numbers.update(used.lines)
     if len({os.path.normpath(path) for path in paths}) != 1:
         return []
-    data = files.read(taken.targets[file.pid], min(paths), _MOST_BYTES, built)
+    data = files.read(ranks.targets[file.pid], min(paths), _MOST_BYTES, built)
     return cut(file.path, data, numbers) if data else []
 
 
-def _images(taken: InspectedRanks, name: str) -> set[Image]:
+def _images(ranks: InspectedRanks, name: str) -> set[Image]:
     pattern = f"/{re.escape(name)}( \\(deleted\\))?$"
-    targets = taken.targets.values()
-    steps = (step for seen in taken.seen.values() for walk in seen.walks for step in walk.steps)
-    walked = {step.image for step in steps if step.image and step.image.name == name}
+    targets = ranks.targets.values()
+    walked = {step.image for step in ranks.steps() if step.image and step.image.name == name}
     return walked or {module.image for target in targets for module in target.modules(pattern)}
 
 
-def _as_compiled(
-    taken: InspectedRanks, handles: Handles, images: set[Image], path: str
-) -> Iterator[str]:
+def _as_compiled(ranks: InspectedRanks, images: set[Image], path: str) -> Iterator[str]:
     """A relative path is from where the compiler ran. The job's folder may have a namesake."""
     if path.startswith("/"):
         yield path
         return
-    steps = (step for seen in taken.seen.values() for walk in seen.walks for step in walk.steps)
-    for step in {(s.image, s.address): s for s in steps if s.image in images}.values():
-        if step.image and any(frame.path == path for frame in taken.namer.frames(step)):
-            folder = _compilers_folder(handles[step.image], step.address) or ""
+    for step in {(s.image, s.address): s for s in ranks.steps() if s.image in images}.values():
+        if step.image and any(frame.path == path for frame in ranks.namer.frames(step)):
+            folder = _compilers_folder(ranks.handles[step.image], step.address) or ""
             if folder.startswith("/"):
                 yield os.path.join(folder, path)
 

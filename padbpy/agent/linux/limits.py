@@ -148,7 +148,7 @@ def _room(folder: str, files: tuple[str, str, str]) -> int:
 _LISTING_SECONDS = 0.5  # listing all of /proc costs far more than reading a few sizes
 
 
-def answer(request: PolledLimits, deadline: float) -> PolledLimits:
+def answer(node: object, request: PolledLimits, deadline: float) -> PolledLimits:
     limit = request.limits.get(machine_id())
     return PolledLimits({machine_id(): limit} if limit and heed(limit) else {})
 

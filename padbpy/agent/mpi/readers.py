@@ -56,9 +56,6 @@ class Reader(Protocol):
     def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
         """Whether the library provides MPI_THREAD_MULTIPLE."""
 
-    def preload(self) -> None:
-        """Import and load all that `read` could need."""
-
 
 # The first that answers is believed.
 READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader)
@@ -71,11 +68,6 @@ class QueueReaders:
         """`dll` is the `mpi-dll` setting."""
         self._readers = [make() for make in READERS]
         self._dll, self._dll_first = DllReader(dll), bool(dll)
-
-    def preload(self) -> None:
-        """For an agent that is about to lose the right to read its own installation."""
-        for reader in self._readers:
-            reader.preload()
 
     def read(self, target: Target, memory: Memory) -> Queues:
         """What a rank has pending, as `memory` shows it. What cannot be trusted is unknown."""

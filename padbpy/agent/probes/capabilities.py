@@ -1,51 +1,31 @@
-"""Finding out what this node has, for --check and for the notes of an agent that was sent here."""
+"""Answering `CheckNode`: what this node has, for --check."""
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import shutil
 import signal
 import subprocess
 import sys
 
-from padbpy.agent import SENT
+from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import hold
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions
+from padbpy.agent.ranks.node import Node
 from padbpy.agent.stacks import libdw
-from padbpy.model.snapshot import Note
 from padbpy.protocol.probes import Capabilities, CheckNode
 
-_PACKAGES = {
-    "pygdbmi": "variables",
-    "capstone": "the arguments of MPI calls, polling loops",
-    "pystack": "Python frames",
-    "elftools": "the queues of unusual Open MPI builds",
-}
 
-
-def lacking() -> tuple[str, ...]:
-    return tuple(use for name, use in _PACKAGES.items() if not importlib.util.find_spec(name))
-
-
-def note() -> Note:
-    lost = f"; unavailable that way: {', '.join(lacking())}" if lacking() else ""
-    return Note(
-        f"the node cannot see padbpy's installation, so the agent was sent to it{lost}",
-        "install padbpy on a file system that the nodes share" if lost else None,
-    )
-
-
-def examine(request: CheckNode, deadline: float) -> Capabilities:
+def check_node(node: Node, request: CheckNode, deadline: float) -> Capabilities:
     options = request.options
-    sys.path += [folder for folder in options.python_path if folder not in sys.path]
+    installation.add_library_folders(options.python_path)
     return Capabilities(
         ".".join(map(str, sys.version_info[:3])),
-        SENT,
-        lacking(),
+        installation.SENT,
+        installation.missing_features(),
         None if NATIVE else os.uname().machine,
         bool(libdw.library()),
         *_gdb(options.gdb, options.path),

@@ -11,6 +11,7 @@ from typing import Callable
 
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.linux.procfs import machine_id
+from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.model.probes import Fields, Probed
 from padbpy.protocol.probes import Describe, Ping, Probes, Signal, Signalled
 
@@ -26,8 +27,8 @@ _STAT = """
 Pair = tuple[str, str]
 
 
-def ping(request: Ping, started: Mapping[int, int], deadline: float) -> Probes:
-    """`started` has the start time of each rank, by pid."""
+def ping(node: Node, request: Ping, deadline: float) -> Probes:
+    started = _start_times(node.among(request.ranks))
 
     def read(pid: int) -> Probed:
         return Probed(pid, tuple(procfs.threads(pid)) if request.tids else None)
@@ -35,12 +36,15 @@ def ping(request: Ping, started: Mapping[int, int], deadline: float) -> Probes:
     return Probes(tuple(_each(read, started, deadline)))
 
 
-def describe(request: Describe, started: Mapping[int, int], deadline: float) -> Probes:
+def describe(node: Node, request: Describe, deadline: float) -> Probes:
+    started = _start_times(node.among(request.ranks))
+    if not started:
+        return Probes()
     usage = _usage(started, request.seconds, deadline) if request.seconds else {}
     loads = [(f"load{span}", f"{n:.2f}") for span, n in zip((1, 5, 15), os.getloadavg())]
 
-    def kept(pairs: Iterable[Pair]) -> Fields:
-        some = [one for one in pairs if request.only is None or one[0].lower() in request.only]
+    def fields(pairs: Iterable[Pair]) -> Fields:
+        some = [pair for pair in pairs if request.only is None or pair[0].lower() in request.only]
         return Fields(tuple(name for name, _ in some), tuple(value for _, value in some))
 
     def read(pid: int) -> Probed:
@@ -52,10 +56,10 @@ def describe(request: Describe, started: Mapping[int, int], deadline: float) -> 
             problem = "/proc does not let this user see its files and maps"
         for tid in tids[1:] if request.every_thread and request.basics else ():
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                tasks.append(kept(_task(pid, tid, request)))
+                tasks.append(fields(_task(pid, tid, request)))
         totals = [("threads", str(len(tids))), *loads, *usage.get(pid, ())]
         return Probed(
-            pid, None, (kept(first), *tasks), kept(totals * request.basics), problem=problem
+            pid, None, (fields(first), *tasks), fields(totals * request.basics), problem=problem
         )
 
     return Probes(tuple(_each(read, started, deadline)))
@@ -68,6 +72,11 @@ def lives(pid: int, started: int) -> bool:
     except (FileNotFoundError, ProcessLookupError):
         return False
     return stat.started == started and not (stat.state in "ZX" and stat.threads <= 1)
+
+
+def _start_times(ranks: Iterable[LocalRank]) -> dict[int, int]:
+    """By pid."""
+    return {rank.process.pid: rank.process.stat.started for rank in ranks}
 
 
 def _each(
@@ -142,8 +151,8 @@ def _text(path: str) -> str:
     return os.fsdecode(procfs.read(path)).rstrip("\n")
 
 
-def answer(request: Signal, started: Mapping[int, int]) -> Signalled:
-    """`started` has the start time of each chosen rank, by pid."""
+def send_signal(node: Node, request: Signal, deadline: float) -> Signalled:
+    started = _start_times(node.ranks)
     sent, refused = [], []
     for pid in request.pids.get(machine_id(), ()):
         try:
@@ -162,8 +171,7 @@ def _send(pid: int, started: int, number: int) -> bool:
     with contextlib.suppress(AttributeError, OSError):  # Linux has had it since 5.3
         handle = os.pidfd_open(pid)
     try:
-        stat = procfs.stat(pid)
-        if stat.started != started or (stat.state in "ZX" and stat.threads <= 1):
+        if not lives(pid, started):
             return False
         if handle is None:
             os.kill(pid, number)

@@ -1,4 +1,4 @@
-"""Answering `Execute`: a command for each rank, bounded in time and output."""
+"""Answering `Execute`: a command for each rank, with limits on its time and output."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any
 
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.probes.describe import lives
-from padbpy.agent.ranks.node import LocalRank
+from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.model.probes import Output, Probed
 from padbpy.protocol.probes import Execute, Probes
 from padbpy.protocol.requests import AGENT_VARIABLE
@@ -31,34 +29,34 @@ exec /bin/sh -c "$1" sh 3<&-
 """
 
 
-def execute(request: Execute, chosen: list[LocalRank], path: str, deadline: float) -> Probes:
-    """`path` is the PATH where padbpy runs."""
+def execute(node: Node, request: Execute, deadline: float) -> Probes:
+    ranks = node.among(request.ranks)
     end = min(deadline, time.monotonic() + request.seconds)
-    _stop_being_root(chosen)
-    environ = {**os.environ, "PATH": f"{path}:{os.environ.get('PATH', os.defpath)}"}
+    _stop_being_root(ranks)
+    environ = {**os.environ, "PATH": f"{node.options.path}:{os.environ.get('PATH', os.defpath)}"}
 
-    def run(one: LocalRank) -> Probed:
-        pid = one.process.pid
-        if not lives(pid, one.process.stat.started):
+    def run(rank: LocalRank) -> Probed:
+        pid = rank.process.pid
+        if not lives(pid, rank.process.stat.started):
             return Probed(pid, gone=True)
         if os.geteuid() == 0 and _uid(procfs.status(pid)) != 0:
             return Probed(pid, problem="the command was not run: it would have run as root")
         if time.monotonic() >= end:
             return Probed(pid, problem="the command was not run: the time limit was reached")
-        command = request.command.replace("%p", str(pid)).replace("%r", str(one.rank))
+        command = request.command.replace("%p", str(pid)).replace("%r", str(rank.rank))
         output, problem = _run(command, environ, end, request.seconds)
         if output.status in (126, 127) or (output.status and request.must_succeed):
             problem = f"the command failed with status {output.status}"
         return Probed(pid, output=output, problem=problem)
 
     patience = request.seconds + 4 * _PARTING_SECONDS
-    results = timeout.each(run, chosen, patience=patience, deadline=deadline, width=_AT_ONCE)
+    results = timeout.each(run, ranks, patience=patience, deadline=deadline, width=_AT_ONCE)
     return Probes(
         tuple(
             result
             if isinstance(result, Probed)
-            else Probed(one.process.pid, problem=f"the command failed: {result}")
-            for one, result in zip(chosen, results)
+            else Probed(rank.process.pid, problem=f"the command failed: {result}")
+            for rank, result in zip(ranks, results)
         )
     )
 
@@ -67,26 +65,25 @@ def _uid(status: Mapping[str, str]) -> int:
     return int(status["Uid"].split()[0])
 
 
-def _stop_being_root(chosen: list[LocalRank]) -> None:
-    for one in chosen if os.geteuid() == 0 else ():
+def _stop_being_root(ranks: list[LocalRank]) -> None:
+    for rank in ranks if os.geteuid() == 0 else ():
         try:
-            status = procfs.status(one.process.pid)
+            status = procfs.status(rank.process.pid)
         except OSError:
             continue
-        if _uid(status) == 0 or not lives(one.process.pid, one.process.stat.started):
+        if _uid(status) == 0 or not lives(rank.process.pid, rank.process.stat.started):
             continue
         from padbpy.agent.capture import privilege
 
         # The owner can read the command's environment, so none of root's goes into it.
-        kept = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
+        environ = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
         with contextlib.suppress(KeyError):
             user = pwd.getpwuid(_uid(status))
-            kept.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
+            environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
         os.environ.clear()
-        os.environ.update({**kept, AGENT_VARIABLE: "1"})
+        os.environ.update({**environ, AGENT_VARIABLE: "1"})
         os.chdir("/")
-        owner: Any = SimpleNamespace(status=status)
-        privilege.become_owner_of(owner)
+        privilege.become_owner_of(status)
         return
 
 
@@ -116,7 +113,7 @@ def _run(
         os.killpg(process.pid, signal.SIGKILL)  # its leader is not yet reaped, so the id is ours
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(_PARTING_SECONDS)
-    stdout, stderr = (_lines(bytes(one[:_MOST_BYTES])) for one in data.values())
+    stdout, stderr = (_lines(bytes(output[:_MOST_BYTES])) for output in data.values())
     return Output(stdout, stderr, None if problem else process.returncode), problem
 
 

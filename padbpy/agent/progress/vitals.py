@@ -6,19 +6,19 @@ import contextlib
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
 from padbpy.agent.inspect.examine import InspectedRanks, examine
+from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.mpi.polling import loops
-from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.progress import threads
 from padbpy.agent.progress.threads import ThreadSample, glimpses, runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
+from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.processes import Process, Roles, is_padbpy
-from padbpy.protocol.progress import NodeCounters, RankCounters, ThreadCounters
+from padbpy.protocol.progress import NodeCounters, RankCounters, ReadCounters, ThreadCounters
 
 _PATIENCE = 5.0
 # A loop that only polls is caught in MPI at one look in this many, at the least.
@@ -27,14 +27,14 @@ _MOST_LOOKS = 48
 _BETWEEN_LOOKS = 0.001
 
 
-def take(
-    taken: InspectedRanks,
-    readers: QueueReaders,
-    ranks: Iterable[Process],
-    roles: Roles,
-    deadline: float,
-) -> NodeCounters:
-    processes = {one.pid: one for one in ranks if one.pid in taken.seen}
+def read_counters(node: Node, request: ReadCounters, deadline: float) -> NodeCounters:
+    inspector = Inspector.current(node)
+    if inspector is None:
+        return NodeCounters()
+    taken, readers = inspector.ranks, inspector.readers
+    roles = Roles(node.options.scripts, node.options.launchers)
+    processes = {rank.process.pid: rank.process for rank in node.ranks}
+    processes = {pid: process for pid, process in processes.items() if pid in taken.seen}
 
     def read_signals(_: None) -> TrafficMonitor:
         signals = TrafficMonitor({pid: taken.targets[pid] for pid in processes}, readers.sequence)

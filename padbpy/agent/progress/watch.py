@@ -7,18 +7,33 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from padbpy.agent.inspect.examine import InspectedRanks, examine
+from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import timeout
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.progress import judge, partners, threads
+from padbpy.agent.progress import judge, partners, threads, traces
 from padbpy.agent.progress.threads import ThreadHistory, glimpses, runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.progress.wakers import Wakers
+from padbpy.agent.ranks.node import Node
 from padbpy.model.activity import Activity, Motion
-from padbpy.protocol.progress import ActivityGroup
+from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observed, Revisit
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
 _BETWEEN_LOOKS = 0.003
+
+
+def observe(node: Node, request: Observe, deadline: float) -> Observed:
+    node.forget(Watch)
+    if inspector := Inspector.current(node):
+        node.remember(Watch(inspector.ranks, inspector.readers)).observe(request.seconds, deadline)
+    return Observed()
+
+
+def revisit(node: Node, request: Revisit, deadline: float) -> Activities:
+    watch = node.forget(Watch)
+    groups = watch.revisit(deadline) if watch else ()
+    return Activities(groups, *traces.of_job(node.job_pids, node.marks, deadline))
 
 
 class Watch:

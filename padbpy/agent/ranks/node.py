@@ -2,13 +2,54 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from padbpy.agent.ranks.processes import Process
+from padbpy.model.job import Marks
+from padbpy.model.ranges import spans
+from padbpy.protocol.requests import Options
+
+T = TypeVar("T")
 
 
 class LocalRank(NamedTuple):
+    """A rank on this node."""
+
     launch: str
     rank: int
     process: Process
-    because: str
+    because: str  # why this process is taken to be the rank
+
+
+class Node:
+    """Every handler's first argument. The latest `Find` sets its attributes."""
+
+    options: Options
+    marks: Marks
+    ranks: list[LocalRank]
+    job_pids: list[int]  # of all the job's processes
+    inspected = False  # since the latest `Find`
+
+    def __init__(self) -> None:
+        self._state: dict[type, Any] = {}
+
+    def among(self, ranges: dict[str, str]) -> list[LocalRank]:
+        """The ranks that a request names, as rank ranges by launch id."""
+        wanted = {launch: spans(text) for launch, text in ranges.items()}
+        return [
+            local
+            for local in self.ranks
+            if any(local.rank in span for span in wanted.get(local.launch, ()))
+        ]
+
+    def remember(self, state: T) -> T:
+        """Keep a handler's state for later requests, in place of any other of its class."""
+        self._state[type(state)] = state
+        return state
+
+    def recall(self, kind: type[T]) -> T | None:
+        return self._state.get(kind)
+
+    def forget(self, kind: type[T]) -> T | None:
+        state: T | None = self._state.pop(kind, None)
+        return state

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections import defaultdict
 from dataclasses import replace
 
+from padbpy.agent import installation
 from padbpy.agent.linux import permissions
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.ranks import placement as ranks_placement
 from padbpy.agent.ranks import secrets
 from padbpy.agent.ranks.choice import Choice, choose
-from padbpy.agent.ranks.node import LocalRank
+from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.ranks.placement import Placement, callers, of_launchers, place, reaches
 from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, scan, sort_out
 from padbpy.model.snapshot import Launch
@@ -25,6 +27,20 @@ from padbpy.protocol.requests import (
 )
 
 _MOST_PROGRAMS = 8
+
+
+def find(node: Node, request: Find, deadline: float) -> Survey:
+    if node.inspected:
+        gc.collect()  # each inspection leaves cycles that hold whole maps and pages
+    node.options = options = request.options
+    installation.add_library_folders(options.python_path)
+    # libdw and gdb go to the network for debug information whenever this is set.
+    os.environ.pop("DEBUGINFOD_URLS", None)
+    if options.debuginfod_urls:
+        os.environ["DEBUGINFOD_URLS"] = options.debuginfod_urls
+    answer, node.ranks, node.job_pids = survey(request, deadline)
+    node.marks, node.inspected = request.marks, False
+    return answer
 
 
 def survey(request: Find, deadline: float) -> tuple[Survey, list[LocalRank], list[int]]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from padbpy.agent.linux.cgroups import Hierarchies
-from padbpy.agent.ranks.node import LocalRank
+from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.usage import cgroups, processes
 from padbpy.agent.usage.cgroups import Place
 from padbpy.agent.usage.processes import TICKS, Resident, Sample, padbpy_pids
@@ -17,6 +17,11 @@ from padbpy.protocol.whole_job import Measure, Measured
 
 _SHORTEST_SECONDS = 0.25  # /proc counts in hundredths of a second
 _MOST_BUSY, _MOST_LARGE = 6, 2
+
+
+def measure(node: Node, request: Measure, deadline: float) -> Measured:
+    meter = node.recall(Meter) or node.remember(Meter())
+    return meter.measure(request, node.marks, node.job_pids, node.ranks, deadline)
 
 
 class _Reading(NamedTuple):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -52,12 +50,6 @@ def completed(call: MpiCall, queues: Queues) -> MpiCall:
 
 
 _MOST_PAGES = 2048  # that the arguments may add to a look
-
-
-def preload() -> None:
-    """For an agent that is about to lose the right to read its own installation."""
-    with suppress(ImportError):
-        importlib.import_module("padbpy.agent.mpi.calls.details")
 
 
 def by_frames(threads: Iterable[Thread]) -> dict[int, MpiCall]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from importlib import import_module
 
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
@@ -27,10 +26,6 @@ class MpichReader:
     def __init__(self) -> None:
         self._libraries: dict[Image, Library | None] = {}
         self._ucx_layouts: dict[Image, UcxLayout | None] = {}
-
-    def preload(self) -> None:
-        with suppress(ImportError):
-            import_module("padbpy.agent.mpi.mpich.thread_level")
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         if (found := self._recognise(modules)) is None:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from padbpy.agent import installation
+
 TABLE = os.path.join(os.path.dirname(__file__), "layouts.json")
 
 # Every struct here has an exported class object that gives its size in the running library.
@@ -140,6 +142,5 @@ def _tuple_type(fields: tuple[str, ...]) -> Any:
 @cache
 def known_builds() -> list[tuple[list[str], Layout]]:
     """Each layout of the table, with the versions that it was taken from."""
-    loader: Any = __spec__.loader  # which reads from an archive, in an agent that was sent here
-    rows = json.loads(loader.get_data(TABLE))
+    rows = json.loads(installation.read_data(TABLE))
     return [(row["versions"], Layout(row["sizes"], row["places"])) for row in rows]

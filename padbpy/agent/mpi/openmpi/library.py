@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from functools import cached_property, partial
-from importlib import import_module
 
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image, Module
@@ -16,13 +14,6 @@ from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_build
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Types
 
 _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
-
-
-def preload() -> None:
-    known_builds()
-    import_module("atexit")  # a temporary folder imports it when it is first made
-    with suppress(ImportError):
-        import_module("padbpy.agent.mpi.openmpi.headers")
 
 
 def choose(image: Image, version: str, signature: tuple[int, ...]) -> Layout:

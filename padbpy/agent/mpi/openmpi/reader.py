@@ -8,7 +8,7 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
-from padbpy.agent.mpi.openmpi import library, ob1
+from padbpy.agent.mpi.openmpi import ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.library import Library, address_of, label
 from padbpy.agent.mpi.openmpi.ob1 import Unexpected, read_sequence, stray_list
@@ -32,9 +32,6 @@ _THREAD_MULTIPLE = 3
 class OpenMpiReader:
     def __init__(self) -> None:
         self._libraries: dict[Image, Library] = {}
-
-    def preload(self) -> None:
-        library.preload()
 
     def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
         if (module := _recognise(modules)) is None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from padbpy.agent.capture.target import Target
@@ -36,15 +34,3 @@ def python_loop(target: Target, frames: Sequence[Frame]) -> Loop | None:
         return python.find(target, frames)
     except Exception:
         return None
-
-
-def preload() -> None:
-    """For an agent that is about to lose the right to read its own installation."""
-    # The parser imports unicodedata for a name that is not ASCII.
-    for name in (
-        "padbpy.agent.mpi.polling.native",
-        "padbpy.agent.mpi.polling.python",
-        "unicodedata",
-    ):
-        with suppress(ImportError, OSError):
-            importlib.import_module(name)
