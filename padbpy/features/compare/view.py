@@ -46,19 +46,19 @@ def lines(comparison: Comparison) -> Iterator[str]:
         yield "  Masked and redacted values could not be compared, and may have changed."
     if comparison.stays:
         yield from ("", "In the same place")
-        yield from _groups([(one.ranks, one) for one in comparison.stays])
+        yield from _groups(comparison.stays)
     if comparison.moves:
         yield from ("", "Moved")
-        yield from _groups([(one.ranks, one) for one in comparison.moves])
+        yield from _groups(comparison.moves)
     if comparison.uncompared:
         yield from ("", "Not compared")
-        for one in comparison.uncompared:
-            yield f"  {words.rank_set(one.ranks)} {_REASONS[one.reason]}"
+        for group in comparison.uncompared:
+            yield f"  {words.rank_set(group.ranks)} {_REASONS[group.reason]}"
 
 
 def _headline(comparison: Comparison) -> str:
     moved, unmoved = len(comparison.moved), len(comparison.unmoved)
-    apart = sum(len(one.ranks) for one in comparison.uncompared)
+    apart = sum(len(group.ranks) for group in comparison.uncompared)
     if not moved and not unmoved:
         return Styled(("No rank could be compared", "bold yellow"))
     working = sum(len(s.ranks) for s in comparison.stays if s.new_activity in AT_WORK)
@@ -80,23 +80,23 @@ def _caveats(stays: Sequence[Stay]) -> Iterator[str]:
         yield "Snapshots from --full-report or -j also record whether each rank is at work."
 
 
-def _groups(groups: Sequence[tuple[Sequence[int], Move | Stay]]) -> Iterator[str]:
+def _groups(groups: Sequence[Move | Stay]) -> Iterator[str]:
     """The rarest, since the odd one out is usually the one to look at, and the commonest."""
     crowded = len(groups) > _MOST_GROUPS
     shown = [*groups[: _MOST_GROUPS - 1], groups[-1]] if crowded else groups
-    for ranks, group in shown:
+    for group in shown:
         first, *more = _move(group) if isinstance(group, Move) else _stay(group)
-        yield f"  {words.rank_set(ranks)} {first}"
+        yield f"  {words.rank_set(group.ranks)} {first}"
         yield from (f"      {line}" for line in more)
     if crowded:
         rest = groups[_MOST_GROUPS - 1 : -1]
-        ranks_left = words.count(sum(len(ranks) for ranks, _ in rest), "rank")
+        ranks_left = words.count(sum(len(group.ranks) for group in rest), "rank")
         yield f"  and {ranks_left} in {words.count(len(rest), 'more group')}; --json has them all"
 
 
 def _stay(stay: Stay) -> Iterator[str]:
     yield f"in {_place(stay.place)}"
-    was, now = (_DOING.get(one or "unknown") for one in (stay.old_activity, stay.new_activity))
+    was, now = (_DOING.get(doing or "unknown") for doing in (stay.old_activity, stay.new_activity))
     if was and was == now:
         yield f"{now} both times"
     elif was or now:
@@ -123,7 +123,7 @@ def _move(move: Move) -> Iterator[str]:
         "variable": name,
     }[move.change]
     longest = _LONGEST_NAME if move.change == "caller" else _LONGEST_VALUE
-    was, now = (cut(one or "", longest) for one in (move.old_value, move.new_value))
+    was, now = (cut(value or "", longest) for value in (move.old_value, move.new_value))
     if was == now:
         yield f"but {what} changed"
     else:
