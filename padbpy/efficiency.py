@@ -16,6 +16,10 @@ _IDLE_SECONDS = 3600
 _CPU_TIMES, _NODE_CPUS = 8, 256
 _MEMORY_TIMES, _NODE_BYTES = 100, 256 << 30
 _SLACK, _SLACK_SECONDS = 1.1, 60
+_LARGEST = 1 << 70
+_FULL = 0.9
+# The kernel clears each page that a process takes, so memory costs CPU time.
+_BYTES_A_CPU_SECOND = 10 << 30
 
 
 def implausible(
@@ -63,14 +67,9 @@ def exceeds_cores(cpu_seconds: float | None, elapsed_seconds: int | None, cpus: 
 
 
 def clock(seconds: float) -> str:
-    whole = int(seconds) if 0 <= seconds < 1 << 70 else 0
+    """As HH:MM:SS, the way that schedulers write a span of time."""
+    whole = int(seconds) if 0 <= seconds < _LARGEST else 0
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
-
-
-_LARGEST = 1 << 70
-_FULL = 0.9
-# The kernel clears each page that a process takes, so memory costs CPU time.
-_BYTES_A_CPU_SECOND = 10 << 30
 
 
 def in_range(account: Account) -> Account:
@@ -86,6 +85,7 @@ def in_range(account: Account) -> Account:
 
 
 def is_figure(number: float | None) -> bool:
+    """Whether it is known, and within what a job can have."""
     return number is not None and 0 <= number < _LARGEST
 
 
@@ -114,12 +114,12 @@ def memory_efficiency(account: Account) -> float | None:
     """The largest step's memory over all that the job was given, as seff has it."""
     if not account.peak_memory_bytes or not account.memory_limit_bytes:
         return None
-    if "memory" in doubts(account) or gap(account):
+    if "memory" in doubts(account) or account_memory_gap(account):
         return None
     return account.peak_memory_bytes / account.memory_limit_bytes
 
 
-def gap(account: Account) -> str | None:
+def account_memory_gap(account: Account) -> str | None:
     killed, limit = account.ending == "out_of_memory", account.memory_limit_bytes
     return memory_gap(account.steps, killed=killed, limit=limit, peak=account.peak_memory_bytes)
 

@@ -26,19 +26,30 @@ from padbpy.text.terminal import Styled
 _PBS_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs", "/var/spool/PBS")
 _WAITS = ("wait4", "waitid")
 _ROUNDING = 2  # seconds: the job's time is a sum of whole ones
+_MOST_IN_FULL = 4  # with more than these, each command gets two lines
+_MOST_COMMANDS = 12
+_TREE_ROWS = 16  # shared among the commands
+_MOST_TEXT_ROWS = 4
+_LONGEST_COMMAND = 2000
+_LONGEST_ROW = 120
+_MORE = "... (--json has it whole)"
+_ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
 def of_script(fleet: Fleet, job: Job, settings: Settings) -> Snapshot | None:
     """None unless a node that has an agent runs the script."""
     answers = fleet.ask(_request(fleet, job, settings), NodeCommands)
-    having = {host: one for host, one in answers.items() if one.commands is not None}
-    if not having:
+    scripted = {host: node for host, node in answers.items() if node.commands is not None}
+    if not scripted:
         return None
-    idle = (_idle(h, one.shell) for h, one in having.items() if one.shell and not one.commands)
-    return _snapshot(job, _listed(having), unreadable({}, fleet.failures), tuple(idle))
+    idle = (
+        _idle(h, node.shell) for h, node in scripted.items() if node.shell and not node.commands
+    )
+    return _snapshot(job, _listed(scripted), unreadable({}, fleet.failures), tuple(idle))
 
 
 def look(fleet: Fleet, found: discover.Discovery, settings: Settings) -> Snapshot:
+    """The script's commands or, if no node runs a script, all of the job's."""
     job, surveys, _ = found
     if seen := of_script(fleet, job, settings):
         return seen
@@ -62,7 +73,7 @@ def look(fleet: Fleet, found: discover.Discovery, settings: Settings) -> Snapsho
 def reconciled(snapshot: Snapshot) -> Snapshot:
     """So that no process is older than its job, unless a note says why."""
     job = snapshot.job
-    oldest = max((one.elapsed_seconds for one in snapshot.commands or ()), default=0)
+    oldest = max((c.elapsed_seconds for c in snapshot.commands or ()), default=0)
     if job.state != "running" or job.elapsed_seconds is None or oldest <= job.elapsed_seconds:
         return snapshot
     if oldest <= job.elapsed_seconds + _ROUNDING:
@@ -86,15 +97,15 @@ def _request(fleet: Fleet, job: Job, settings: Settings) -> ListCommands:
 def _listed(answers: dict[str, NodeCommands]) -> tuple[Command, ...]:
     return tuple(
         replace(command, host=host)
-        for host, one in answers.items()
-        for command in one.commands or ()
+        for host, node in answers.items()
+        for command in node.commands or ()
     )
 
 
 def _snapshot(
     job: Job, commands: tuple[Command, ...] | None, missing: list[Missing], notes: tuple[Note, ...]
 ) -> Snapshot:
-    lacking = tuple(replace(one, part="commands") for one in missing)
+    lacking = tuple(replace(gap, part="commands") for gap in missing)
     return Snapshot(job, collected=("commands",), missing=lacking, notes=notes, commands=commands)
 
 
@@ -113,16 +124,6 @@ def _idle(host: str, shell: Shell) -> Note:
         doing += f", waiting in {shell.call}" if shell.call else ""
     folder = f", in {shell.folder}" if shell.folder else ""
     return Note(f"the script's {shell.name} (pid {shell.pid} on {host}{folder}) {doing}")
-
-
-_MOST_IN_FULL = 4  # with more than these, each command gets two lines
-_MOST_COMMANDS = 12
-_TREE_ROWS = 16  # shared among the commands
-_MOST_TEXT_ROWS = 4
-_LONGEST_COMMAND = 2000
-_LONGEST_ROW = 120
-_MORE = "... (--json has it whole)"
-_ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
 def lines(snapshot: Snapshot) -> Iterator[str]:
@@ -164,7 +165,7 @@ def _bytes(character: str) -> str:
 
 def _headline(snapshot: Snapshot) -> str:
     job = snapshot.job
-    text = f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr}): {job.state}"
+    text = f"{words.job_title(job)}: {job.state}"
     if job.state == "running" and job.elapsed_seconds is not None:
         text += f" for {words.duration(job.elapsed_seconds)}"
     return text + (f" on {words.hosts(job.hosts)}" if job.hosts else "")
@@ -173,11 +174,10 @@ def _headline(snapshot: Snapshot) -> str:
 def _grouped(commands: Sequence[Command]) -> list[list[Command]]:
     """Copies of one command go together, and those in the background go last."""
     alike = defaultdict(list)
-    for one in commands:
-        piped = one.pipeline and (one.host, one.pid)
-        alike[one.argv, one.name, one.folder, one.line, one.background, one.state, piped].append(
-            one
-        )
+    for command in commands:
+        piped = command.pipeline and (command.host, command.pid)
+        place = command.folder, command.line, command.background
+        alike[command.argv, command.name, place, command.state, piped].append(command)
     return sorted(alike.values(), key=lambda group: bool(group[0].background))
 
 
@@ -187,37 +187,52 @@ def _title(process: Command | Descendant, longest: int) -> str:
 
 
 def _command(group: list[Command], before: Command | None, rows: int) -> Iterator[str]:
-    one = group[0]
-    piped = one.pipeline and before and (before.host, before.pipeline) == (one.host, one.pipeline)
-    title = _title(one, _LONGEST_COMMAND if rows else _LONGEST_ROW)
-    title = "(a subshell, running builtins)" if one.subshell else title
+    """`before` is the command above it. With no `rows` for a tree, it gets just two lines."""
+    command = group[0]
+    piped = (
+        command.pipeline
+        and before
+        and (before.host, before.pipeline) == (command.host, command.pipeline)
+    )
+    title = _title(command, _LONGEST_COMMAND if rows else _LONGEST_ROW)
+    title = "(a subshell, running builtins)" if command.subshell else title
     yield Styled("| " if piped else "", (title, "bold"))
-    hosts = words.hosts(dict.fromkeys(each.host for each in group))
-    ages = sorted(each.elapsed_seconds for each in group)
-    age = " to ".join(dict.fromkeys(map(words.duration, (ages[0], ages[-1]))))
-    parts = [f"{_pids(group)} on {hosts}", f"for {age}", *_state(one)]
-    parts += ["in the background"] if one.background else []
+    parts = _summary(group)
     if not rows:
-        parts += [f"line {one.line}"] if one.line is not None else []
-        parts += [f"in {one.folder}"] if one.folder else []
+        parts += [f"line {command.line}"] if command.line is not None else []
+        parts += [f"in {command.folder}"] if command.folder else []
         yield f"  {', '.join(parts)}"
         return
     yield f"  Process  {', '.join(parts)}"
-    yield f"  Folder   {one.folder or 'unknown'}"
-    if one.line is not None:
-        yield f"  Script   {one.script or 'unknown'}, line {one.line}" + ":" * bool(one.line_text)
-        text = one.line_text.split("\n") if one.line_text else []
+    yield f"  Folder   {command.folder or 'unknown'}"
+    yield from _script(command)
+    tree = list(_tree(command, rows))
+    if tree and len(group) > 1:
+        tree.insert(0, f"under pid {command.pid} on {command.host}:")
+    yield from (f"  {'' if index else 'Tree':9}{row}" for index, row in enumerate(tree))
+
+
+def _summary(group: Sequence[Command]) -> list[str]:
+    hosts = words.hosts(dict.fromkeys(copy.host for copy in group))
+    ages = sorted(copy.elapsed_seconds for copy in group)
+    age = " to ".join(dict.fromkeys(map(words.duration, (ages[0], ages[-1]))))
+    parts = [f"{_pids(group)} on {hosts}", f"for {age}", *_state(group[0])]
+    return parts + (["in the background"] if group[0].background else [])
+
+
+def _script(command: Command) -> Iterator[str]:
+    if command.line is not None:
+        yield f"  Script   {command.script or 'unknown'}, line {command.line}" + ":" * bool(
+            command.line_text
+        )
+        text = command.line_text.split("\n") if command.line_text else []
         yield from (
             f"             {cut(row.strip(), _LONGEST_ROW, mark=_MORE)}"
             for row in text[:_MOST_TEXT_ROWS]
         )
         yield from ["             ..."] if len(text) > _MOST_TEXT_ROWS else []
-    elif one.script:
-        yield f"  Script   {one.script}; the line cannot be told for certain"
-    tree = list(_tree(one, rows))
-    if tree and len(group) > 1:
-        tree.insert(0, f"under pid {one.pid} on {one.host}:")
-    yield from (f"  {'' if index else 'Tree':9}{row}" for index, row in enumerate(tree))
+    elif command.script:
+        yield f"  Script   {command.script}; the line cannot be told for certain"
 
 
 def _state(process: Command | Descendant) -> list[str]:
@@ -228,42 +243,48 @@ def _state(process: Command | Descendant) -> list[str]:
 def _pids(group: Sequence[Command] | Sequence[Descendant]) -> str:
     if len(group) == 1:
         return f"pid {group[0].pid}"
-    some = ", ".join(str(one.pid) for one in group[:3]) + (", ..." if len(group) > 3 else "")
+    some = ", ".join(str(process.pid) for process in group[:3]) + (
+        ", ..." if len(group) > 3 else ""
+    )
     return f"{len(group):,} copies, pids {some}"
 
 
 def _without_helpers(command: Command) -> list[Descendant]:
     """srun forks a copy of itself, which only cleans up if srun is killed."""
-    sruns = {(one.pid, one.argv) for one in command.descendants if one.name == "srun"}
+    sruns = {
+        (process.pid, process.argv) for process in command.descendants if process.name == "srun"
+    }
     sruns |= {(command.pid, command.argv)} if command.name == "srun" else set()
-    parents = {one.parent_pid for one in command.descendants}
+    parents = {process.parent_pid for process in command.descendants}
     return [
-        one
-        for one in command.descendants
-        if one.name != "srun" or one.pid in parents or (one.parent_pid, one.argv) not in sruns
+        process
+        for process in command.descendants
+        if process.name != "srun"
+        or process.pid in parents
+        or (process.parent_pid, process.argv) not in sruns
     ]
 
 
 def _tree(command: Command, rows: int) -> Iterator[str]:
     children = defaultdict(list)
     descendants = _without_helpers(command)
-    for one in descendants:
-        children[one.parent_pid].append(one)
+    for process in descendants:
+        children[process.parent_pid].append(process)
 
     def under(parents: Sequence[int], indent: str) -> list[tuple[list[Descendant], str, bool]]:
         """Like siblings share a row, and so do their children. The last comes first."""
         alike = defaultdict(list)
-        for one in (child for pid in parents for child in children.pop(pid, ())):
-            alike[one.argv, one.name, tuple(_state(one))].append(one)
+        for process in (child for pid in parents for child in children.pop(pid, ())):
+            alike[process.argv, process.name, tuple(_state(process))].append(process)
         return [(group, indent, not n) for n, group in enumerate(reversed(alike.values()))]
 
     pending, left = under([command.pid], ""), len(descendants)
     while pending and rows:
         group, indent, last = pending.pop()
-        age = words.duration(max(one.elapsed_seconds for one in group))
+        age = words.duration(max(process.elapsed_seconds for process in group))
         about = ", ".join([_pids(group), age, *_state(group[0])])
         yield f"{indent}{'└' if last else '├'}─ {_title(group[0], _LONGEST_ROW)}  ({about})"
-        pending += under([one.pid for one in group], indent + ("   " if last else "│  "))
+        pending += under([process.pid for process in group], indent + ("   " if last else "│  "))
         rows, left = rows - 1, left - len(group)
     if left:
         yield f"And {left:,} more; --json lists all."

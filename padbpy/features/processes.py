@@ -19,16 +19,7 @@ _USAGE = {"pcpu", "pucpu", "pscpu"}
 _NUMBER = re.compile(r"(-?[0-9]{1,30}(?:\.[0-9]+)?)(?: kB)?")
 
 
-def columns(settings: Settings) -> list[tuple[str, str]]:
-    """(field, heading) pairs."""
-    parts = (column.partition("=") for column in settings.proc_format.split(",") if column.strip())
-    return [(name.strip().lower(), heading or name.strip()) for name, _, heading in parts]
-
-
-def sort_field(settings: Settings) -> str:
-    """The setting may give a heading."""
-    key = settings.proc_sort_key.lower()
-    return next((name for name, heading in columns(settings) if heading.lower() == key), key)
+# What to ask the agents for.
 
 
 def info_request(settings: Settings) -> Describe:
@@ -43,7 +34,7 @@ def info_request(settings: Settings) -> Describe:
 
 
 def summary_request(settings: Settings) -> Describe:
-    names = {sort_field(settings), *(name for name, _ in columns(settings))}
+    names = set(_fields_in_use(settings))
     if "fields" in names:
         return replace(
             info_request(settings), every_thread=False, basics=True, stat=True, seconds=0.01
@@ -55,6 +46,26 @@ def summary_request(settings: Settings) -> Describe:
         only=tuple(sorted(names)),
         seconds=settings.progress_window if names & _USAGE else 0,
     )
+
+
+def _columns(settings: Settings) -> list[tuple[str, str]]:
+    """(field, heading) pairs."""
+    parts = (column.partition("=") for column in settings.proc_format.split(",") if column.strip())
+    return [(name.strip().lower(), heading or name.strip()) for name, _, heading in parts]
+
+
+def _sort_field(settings: Settings) -> str:
+    """The setting may give a heading."""
+    key = settings.proc_sort_key.lower()
+    return next((name for name, heading in _columns(settings) if heading.lower() == key), key)
+
+
+def _fields_in_use(settings: Settings) -> list[str]:
+    """Those that --proc-summary shows or sorts by."""
+    return list(dict.fromkeys([*(name for name, _ in _columns(settings)), _sort_field(settings)]))
+
+
+# How to show their answers.
 
 
 def info(rank: Rank, settings: Settings) -> list[str]:
@@ -74,8 +85,7 @@ def _fields(rank: Rank) -> dict[str, Any]:
 def with_notes(snapshot: Snapshot, settings: Settings) -> Snapshot:
     """Name the fields that no rank has."""
     known = {name for rank in snapshot.ranks for name in _fields(rank)}
-    asked = dict.fromkeys([*(name for name, _ in columns(settings)), sort_field(settings)])
-    absent = [name for name in asked if name not in (*known, "rank", "fields")]
+    absent = [name for name in _fields_in_use(settings) if name not in (*known, "rank", "fields")]
     if not absent or not known:
         return snapshot
     note = Note(f"no rank has the field {', '.join(absent)}", "use --proc-format=fields for a list")
@@ -86,7 +96,7 @@ def summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     rows = [_row(rank) for rank in snapshot.ranks]
     if not rows:
         return
-    shown = columns(settings)
+    shown = _columns(settings)
     if any(name == "fields" for name, _ in shown):
         yield " ".join(sorted({name for row in rows for name in row}))
         return
@@ -108,7 +118,7 @@ def _row(rank: Rank) -> dict[str, str]:
 
 def _sorted(rows: Sequence[dict[str, str]], settings: Settings) -> list[dict[str, str]]:
     """Rows that lack the field come last, in either order."""
-    name = sort_field(settings)
+    name = _sort_field(settings)
     known = [row for row in rows if name in row]
     numeric = all(_NUMBER.fullmatch(row[name]) for row in known)
     known.sort(key=lambda row: float(row[name].split()[0]) if numeric else row[name])

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from signal import Signals
 
 from padbpy.efficiency import clock, exceeds_cores, implausible, is_figure
 from padbpy.errors import PadbError, UnknownJob, UsageError
@@ -19,6 +18,12 @@ from padbpy.rmgr import ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import cut, wrap
 from padbpy.text.terminal import Styled
+
+_LOG_READER = "pbs"  # its logs can be read where none of its commands is installed
+_INDENT = 13
+_MOST_EVENTS = 14
+_MOST_MISSING = 5
+_LONGEST_TEXT = 200
 
 
 def ask(managers: Managers, request: Request) -> History:
@@ -38,7 +43,7 @@ def ask(managers: Managers, request: Request) -> History:
 
 def _find(managers: Managers, request: Request) -> History:
     errors: list[PadbError] = []
-    for manager in _likely(managers, request):
+    for manager in _to_ask(managers, request):
         try:
             if history := manager.history(request.job_id or ""):
                 return history
@@ -54,15 +59,14 @@ def _find(managers: Managers, request: Request) -> History:
     )
 
 
-def _likely(managers: Managers, request: Request) -> list[ResourceManager]:
-    """PBS's logs can be read where none of its commands is installed."""
+def _to_ask(managers: Managers, request: Request) -> list[ResourceManager]:
     settings = request.settings
     if settings.rmgr:
         return list(managers.in_use())
     if settings.pbs_log_dir or settings.gatekeeper_log or "://" in (request.job_id or ""):
-        return [managers.load("pbs")]
-    able = [one for one in managers.in_use() if type(one).history is not ResourceManager.history]
-    return able or [managers.load("pbs")]
+        return [managers.load(_LOG_READER)]
+    able = [m for m in managers.in_use() if type(m).history is not ResourceManager.history]
+    return able or [managers.load(_LOG_READER)]
 
 
 def _resolved(history: History, seconds: float) -> History:
@@ -84,18 +88,13 @@ def _resolved(history: History, seconds: float) -> History:
     return replace(history, notes=(*history.notes, Note(f"no name was found for {address}{late}")))
 
 
-_INDENT = 13
-_MOST_EVENTS = 14
-_MOST_MISSING = 5
-_LONGEST_TEXT = 200
-
-
 def lines(history: History, width: int) -> Iterator[str]:
     yield _heading(history)
     if history.not_credible:
         yield from (Styled((line, "yellow")) for line in _wrapped(_doubts(history), width))
     yield ""
-    for label, text in (*_facts(history), *(_grid(history.grid) if history.grid else ())):
+    grid = _grid(history.grid) if history.grid else ()
+    for label, text in (*_facts(history), *_figures(history), *grid):
         yield from [f"{label}:".ljust(_INDENT) + text] if text else []
     yield from _timeline(history.events)
     yield from [""] if history.missing or history.notes else []
@@ -113,14 +112,11 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 
 def _heading(history: History) -> str:
-    job, status, elapsed = history.job, history.exit_status, history.resources.elapsed_seconds
+    job, elapsed = history.job, history.resources.elapsed_seconds
     kinds = {event.kind for event in history.events}
     unusual = next((kind for kind in ("deleted", "aborted") if kind in kinds), None)
     parts = [job.scheduler_state or unusual or job.state or "its end is not in the logs"]
-    parts += [] if status is None else [f"exit status {status}"]
-    if history.signal:
-        name = next((f" ({one.name})" for one in Signals if one == history.signal), "")
-        parts.append(f"signal {history.signal}{name}")
+    parts += words.ending(history.exit_status, history.signal)
     if job.state == "finished" and job.hosts == ():
         parts += [] if "started" in kinds else ["never started"]
     elif job.state == "finished" and is_figure(elapsed):
@@ -140,14 +136,18 @@ def _doubts(history: History) -> str:
 
 
 def _facts(history: History) -> Iterator[tuple[str, str | None]]:
-    job, used = history.job, history.resources
+    job = history.job
     yield "Owner", (job.owner or "unknown") + (f", group {job.group}" if job.group else "")
     yield "Submitted", history.submit_host and f"from {history.submit_host}"
-    yield "Partition" if job.rmgr == "slurm" else "Queue", history.queue
+    yield words.queue_title(job.rmgr), history.queue
     if job.hosts:
         yield "Node" if len(job.hosts) == 1 else "Nodes", _hosts(job.hosts)
     elif job.hosts is None and any(event.kind == "started" for event in history.events):
         yield "Node", "not in the logs"
+
+
+def _figures(history: History) -> Iterator[tuple[str, str]]:
+    used = history.resources
     if is_figure(used.elapsed_seconds):
         limit = used.time_limit_seconds
         allowed = f" of {clock(limit)} allowed" if limit and is_figure(limit) else ""
@@ -158,11 +158,11 @@ def _facts(history: History) -> Iterator[tuple[str, str | None]]:
         yield "CPU time", clock(used.cpu_seconds or 0) + cores + doubted.get("cpu", "")
     if is_figure(used.peak_memory_bytes):
         text = words.size(used.peak_memory_bytes or 0)
-        for size, form in (
+        for size, template in (
             (used.memory_limit_bytes, " of {} allowed"),
             (used.virtual_memory_bytes, ", {} virtual"),
         ):
-            text += form.format(words.size(size)) if size and is_figure(size) else ""
+            text += template.format(words.size(size)) if size and is_figure(size) else ""
         yield "Memory", text + doubted.get("memory", "")
 
 
@@ -187,10 +187,10 @@ def _grid(grid: Grid) -> Iterator[tuple[str, str | None]]:
 def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
     """Milestones before the rest, and of each the first and the last."""
 
-    def rank(index: int) -> tuple[bool, int]:
+    def priority(index: int) -> tuple[bool, int]:
         return events[index].kind in ("step", "other"), min(index, len(events) - 1 - index)
 
-    chosen = sorted(sorted(range(len(events)), key=rank)[:_MOST_EVENTS])
+    chosen = sorted(sorted(range(len(events)), key=priority)[:_MOST_EVENTS])
     yield from [""] if events else []
     for event in (events[index] for index in chosen):
         text = cut(event.text, _LONGEST_TEXT) + (

@@ -13,8 +13,7 @@ from typing import Callable
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
-from padbpy.features.usage.running import cpu_time
-from padbpy.features.usage.running_advice import credible, percent
+from padbpy.features.usage.running_advice import credible
 from padbpy.model.queues import Message, Queues
 from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.model.stack import Frame
@@ -254,8 +253,8 @@ def _messages(
 def _usage(usage: RankUsage | None) -> Facts:
     if usage is None:
         return
-    yield "CPU", "unknown" if usage.cpus_busy is None else percent(usage.cpus_busy, 1)
-    yield "CPU time", "unknown" if usage.cpu_seconds is None else cpu_time(usage.cpu_seconds)
+    yield "CPU", "unknown" if usage.cpus_busy is None else words.percent(usage.cpus_busy)
+    yield "CPU time", "unknown" if usage.cpu_seconds is None else words.cpu_time(usage.cpu_seconds)
     for label, size in (("Memory", usage.memory_bytes), ("Peak", usage.peak_memory_bytes)):
         yield label, "unknown" if size is None else words.size(size)
     yield "On CPUs", usage.cpu_ids or "unknown"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import locale
 import os
 import re
 import sys
@@ -102,9 +103,10 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def write(lines: Iterable[str], stream: TextIO) -> None:
+    """With control characters escaped. Only a terminal gets colours and wrapped prose."""
     encoding = _encoding(stream)
     if stream.isatty():
-        lines = _dressed(lines, encoding, has_colour(stream), columns(stream))
+        lines = _for_terminal(lines, encoding, has_colour(stream), columns(stream))
         for batch in _batches(lines):
             with _status.lock:
                 status("")
@@ -138,7 +140,7 @@ def _batches(lines: Iterable[str]) -> Iterator[list[str]]:
     return iter(lambda: list(islice(rest, 256)), [])
 
 
-def _dressed(lines: Iterable[str], encoding: str, colour: bool, window: int) -> Iterator[str]:
+def _for_terminal(lines: Iterable[str], encoding: str, colour: bool, window: int) -> Iterator[str]:
     for line in lines:
         parts = [
             (_encodable(printable(text), encoding), style if colour else "")
@@ -172,8 +174,6 @@ def _encoding(stream: TextIO) -> str:
 @cache
 def _locale_is_utf8() -> bool:
     """In the C locale Python writes UTF-8 all the same, and may set LC_CTYPE for itself."""
-    import locale
-
     if own := os.environb.get(b"LC_CTYPE"):
         with suppress(OSError), open("/proc/self/environ", "rb") as file:
             if b"LC_CTYPE=" + own not in file.read().split(b"\0"):
@@ -186,7 +186,7 @@ def _painter(style: str) -> Callable[[str], str]:
     from rich.color import ColorSystem
     from rich.style import Style
 
-    rich_enough = "256" in os.environ.get("TERM", "") or os.environ.get("COLORTERM")
-    system = ColorSystem.EIGHT_BIT if rich_enough else ColorSystem.STANDARD
+    many_colours = "256" in os.environ.get("TERM", "") or os.environ.get("COLORTERM")
+    system = ColorSystem.EIGHT_BIT if many_colours else ColorSystem.STANDARD
     parsed = Style.parse(style)
     return lambda text: parsed.render(text, color_system=system)

@@ -1,15 +1,18 @@
-"""Small things as text."""
+"""Counts, sizes, times, ranks and the like, written the same way in every view."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from signal import Signals
 
 from padbpy import hostlist
+from padbpy.model.job import Job
 from padbpy.model.ranges import fold
 from padbpy.model.stack import Frame, Variable, Wait
 from padbpy.text.layout import cut
 
 _LONGEST_LIST = 60
+_QUEUE_TITLES = {"slurm": "Partition"}
 STATES = {
     "R": "running",
     "S": "sleeping",
@@ -30,6 +33,7 @@ def rank_set(ranks: Collection[int]) -> str:
 
 
 def cut_ranges(text: str, size: int | None) -> str:
+    """Folded ranges in brackets. If they are cut short, `size` says how many ranks they hold."""
     total = f" ({count(size, 'rank')})" if size and len(text) > _LONGEST_LIST else ""
     return f"[{cut(text, _LONGEST_LIST, at=',')}]{total}"
 
@@ -55,6 +59,14 @@ def duration(seconds: int) -> str:
     return f"{minutes}m{seconds % 60:02}s" if minutes else f"{seconds}s"
 
 
+def cpu_time(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 59.95 else duration(round(seconds))
+
+
+def percent(part: float, whole: float = 1) -> str:
+    return f"{100 * part / whole:,.0f}%"
+
+
 def size(number: float) -> str:
     """Bytes, in the binary units that schedulers call K, M and G."""
     for unit in ("B", "KB", "MB", "GB", "TB"):
@@ -64,7 +76,26 @@ def size(number: float) -> str:
     return f"{number:.{0 if unit == 'B' or number >= 99.95 else 1}f} {unit}"
 
 
+def job_title(job: Job) -> str:
+    return f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr})"
+
+
+def queue_title(rmgr: str) -> str:
+    """What this scheduler calls a queue."""
+    return _QUEUE_TITLES.get(rmgr, "Queue")
+
+
+def ending(status: int | None, signal: int | None) -> list[str]:
+    """What is known of how a job or step ended, such as `exit status 0`, `signal 9 (SIGKILL)`."""
+    parts = [] if status is None else [f"exit status {status}"]
+    if signal:
+        name = next((f" ({known.name})" for known in Signals if known == signal), "")
+        parts.append(f"signal {signal}{name}")
+    return parts
+
+
 def sentence(text: str) -> str:
+    """With a capital first letter."""
     return text[:1].upper() + text[1:]
 
 
@@ -96,6 +127,7 @@ def address(frame: Frame) -> str:
 
 
 def term(value: int | str | None, noun: str) -> str:
+    """Such as `tag 7`, `any tag` or `an unknown tag`."""
     if value is None:
         return f"an unknown {noun}"
     return f"any {noun}" if value == "any" else f"{noun} {value}"

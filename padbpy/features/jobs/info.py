@@ -8,13 +8,33 @@ from dataclasses import replace
 from datetime import datetime
 
 from padbpy.errors import PadbError
-from padbpy.model import job
 from padbpy.model.details import Details, FairShare, Placement, Priority, Waiting
 from padbpy.model.snapshot import Note, Snapshot
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import QUOTED, cut, wrap
+
+_INDENT = 12
+_PROSE = 88
+_MOST_PLACEMENTS = 6
+_LONGEST_TEXT = 400
+_LARGEST_SIZE = 1 << 80  # a float cannot hold every int
+_HOPELESS = re.compile(r"will never start|can ever meet")
+_UNQUOTED = "The scheduler drops quotes, so one argument with spaces looks like several."
+Row = tuple[str, list[str]]  # a label, and its lines
+_PRIORITY_MEANINGS = {
+    "pbs": "This is the job's own setting. The scheduler may rank jobs by other things.",
+}
+_SCALES = {
+    "fair_tree": "Under Fair Tree this is a place among all users, not a part of the machine: 1 is "
+    "first and near 0 is last. Accounts are ranked by use against share, and then their users.",
+    "classic": "Under the classic algorithm 1 means no recent use, 0.5 that use matches the share, "
+    "and near 0 that it is far over.",
+    "depth_oblivious": "Under the depth-oblivious algorithm 1 means no recent use, 0.5 that use "
+    "matches the share, and near 0 that it is far over.",
+    None: "It runs from 0 to 1, and falls as recent use outgrows the share.",
+}
 
 
 def ask(manager: ResourceManager, job: Job) -> Snapshot:
@@ -30,62 +50,6 @@ def ask(manager: ResourceManager, job: Job) -> Snapshot:
     return Snapshot(job, notes=details.notes, details=replace(details, notes=()))
 
 
-_SCALES = {
-    "fair_tree": "Under Fair Tree this is a place among all users, not a part of the machine: 1 is "
-    "first and near 0 is last. Accounts are ranked by use against share, and then their users.",
-    "classic": "Under the classic algorithm 1 means no recent use, 0.5 that use matches the share, "
-    "and near 0 that it is far over.",
-    "depth_oblivious": "Under the depth-oblivious algorithm 1 means no recent use, 0.5 that use "
-    "matches the share, and near 0 that it is far over.",
-    None: "It runs from 0 to 1, and falls as recent use outgrows the share.",
-}
-
-
-def figure(share: FairShare) -> str:
-    factor = "unknown" if share.factor is None else f"{share.factor:.6f}"
-    where = f", partition {share.queue}" if share.queue else ""
-    return f"{factor} in account {share.account}{where}"
-
-
-def use_against_share(share: FairShare, user: str) -> str:
-    """Recent use against share, as far as it is known."""
-    tree = share.algorithm == "fair_tree"
-    own = _against(user, share.usage_fraction, share.share_fraction, " the account's" * tree)
-    account = _against("The account", share.account_usage_fraction, share.account_share_fraction)
-    return " ".join(filter(None, (account, own)))
-
-
-def meaning(share: FairShare) -> str:
-    parts = [_SCALES[share.algorithm]]
-    if share.weight == 0:
-        parts.append("This cluster gives it no weight in a job's priority.")
-    elif share.weight is not None:
-        parts.append(f"It gives a job up to {share.weight:,} points of priority.")
-    if share.half_life_seconds:
-        parts.append(f"Past use counts half after {words.duration(share.half_life_seconds)}.")
-    return " ".join(parts)
-
-
-def _against(who: str, used: float | None, share: float | None, whose: str = "") -> str:
-    if used is None or share is None:
-        return ""
-    return f"{who} has {_percent(used)} of{whose} recent use, for a share of {_percent(share)}."
-
-
-def _percent(fraction: float) -> str:
-    return f"{fraction:.2%}" if 0 < fraction < 0.01 else f"{fraction:.0%}"
-
-
-_INDENT = 12
-_PROSE = 88
-_MOST_PLACEMENTS = 6
-_LONGEST_TEXT = 400
-_LARGEST_SIZE = 1 << 80  # a float cannot hold every int
-_HOPELESS = re.compile(r"will never start|can ever meet")
-_UNQUOTED = "The scheduler drops quotes, so one argument with spaces looks like several."
-Row = tuple[str, list[str]]
-
-
 def lines(snapshot: Snapshot) -> Iterator[str]:
     for label, values in _rows(snapshot.job, snapshot.details):
         for index, value in enumerate(filter(None, values)):
@@ -93,27 +57,7 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
     yield from overview.caveats(snapshot)
 
 
-def clock(time: str) -> str:
-    """An ISO 8601 time, to the minute."""
-    return time[:16].replace("T", " ")
-
-
-def size(number: int) -> str:
-    return words.size(max(0, min(number, _LARGEST_SIZE)))
-
-
-def outcome(status: int | None, signal: int | None) -> str:
-    if signal:
-        return f"signal {signal}"
-    return "" if status is None else f"exit status {status}"
-
-
-def prose(text: str | None, width: int = _PROSE) -> list[str]:
-    """Wrapped, but never within a command in backquotes."""
-    return wrap(text or "", max(width, 20), whole=QUOTED, split_words=False)
-
-
-def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
+def _rows(job: Job, details: Details | None) -> Iterator[Row]:
     own_word = job.scheduler_state if (job.scheduler_state or "").lower() != job.state else None
     state = job.state + (f" ({own_word})" if own_word else "")
     ending = outcome(details.exit_status, details.signal) if details else ""
@@ -125,28 +69,34 @@ def _rows(job: job.Job, details: Details | None) -> Iterator[Row]:
     yield "Owner", [job.owner or "unknown"]
     yield "Group", [job.group or ""]
     if details:
-        yield "Partition" if job.rmgr == "slurm" else "Queue", [details.queue or ""]
-        yield "Account", [_joined(details.account, details.qos and f"QOS {details.qos}")]
-        yield "Reserved", [details.reservation or ""]
-        times = {"Submitted": details.submitted, "Started": details.started, "Ended": details.ended}
-        yield from ((label, [_when(time, details.seen_at)]) for label, time in times.items())
+        yield from _submission(job, details)
     yield "Elapsed", [words.duration(job.elapsed_seconds) if job.elapsed_seconds else ""]
     if details:
-        yield "Time limit", [_limit(details)]
-        yield "Asks for" if job.state == "pending" else "Resources", [_resources(details)]
-        spaced = " " in (details.command or "")
-        yield "Command", [_brief(details.command) or "unknown", _UNQUOTED * spaced]
-        yield "Folder", [_brief(details.folder)]
+        yield from _request(job, details)
     if job.hosts or job.state != "pending":
         yield "Hosts", [_hosts(job.hosts)]
     if details:
         yield "Per node", _placements(details.placement or ())
         if details.priority:
             yield "Priority", _priority(details.priority, job)
-        if share := details.fair_share:
-            standing = use_against_share(share, job.owner or "The owner")
-            text = prose(f"{standing} {meaning(share)}".strip())
-            yield "Fair share", [figure(share), *text]
+        if details.fair_share:
+            yield "Fair share", _fair_share(details.fair_share, job)
+
+
+def _submission(job: Job, details: Details) -> Iterator[Row]:
+    yield words.queue_title(job.rmgr), [details.queue or ""]
+    yield "Account", [_joined(details.account, details.qos and f"QOS {details.qos}")]
+    yield "Reserved", [details.reservation or ""]
+    times = {"Submitted": details.submitted, "Started": details.started, "Ended": details.ended}
+    yield from ((label, [_when(time, details.seen_at)]) for label, time in times.items())
+
+
+def _request(job: Job, details: Details) -> Iterator[Row]:
+    yield "Time limit", [_limit(details)]
+    yield "Asks for" if job.state == "pending" else "Resources", [_resources(details)]
+    spaced = " " in (details.command or "")
+    yield "Command", [_brief(details.command) or "unknown", _UNQUOTED * spaced]
+    yield "Folder", [_brief(details.folder)]
 
 
 def _waiting(waiting: Waiting, now: str) -> Iterator[Row]:
@@ -202,14 +152,14 @@ def _placements(groups: tuple[Placement, ...]) -> list[str]:
     shown, rest = groups[:_MOST_PLACEMENTS], groups[_MOST_PLACEMENTS:]
     names = [words.hosts(group.hosts) for group in shown]
     width = max(map(len, names), default=0)
-    found = [f"{name:{width}}  {_has(group)}" for name, group in zip(names, shown)]
+    found = [f"{name:{width}}  {_placement(group)}" for name, group in zip(names, shown)]
     if rest:
         hosts = words.count(len({host for group in rest for host in group.hosts}), "more node")
         found.append(f"and {hosts} in {words.count(len(rest), 'layout')}; --json lists all")
     return found
 
 
-def _has(group: Placement) -> str:
+def _placement(group: Placement) -> str:
     if group.cpu_ids:
         cpus = f"CPU ids {cut(group.cpu_ids, 60)}"
     elif group.slots:
@@ -224,7 +174,7 @@ def _has(group: Placement) -> str:
     )
 
 
-def _priority(priority: Priority, job: job.Job) -> list[str]:
+def _priority(priority: Priority, job: Job) -> list[str]:
     parts = sorted((priority.parts or {}).items(), key=lambda part: -part[1])
     made_of = ", ".join(f"{name.replace('_', ' ')} {points:,}" for name, points in parts)
     if priority.jobs_ahead is not None:
@@ -232,11 +182,71 @@ def _priority(priority: Priority, job: job.Job) -> list[str]:
         meaning = (
             f"Higher goes first, then older. Waiting jobs in its partition with more: {ahead:,}."
         )
-    elif job.rmgr == "pbs":
-        meaning = "This is the job's own setting. The scheduler may rank jobs by other things."
+    elif job.rmgr in _PRIORITY_MEANINGS:
+        meaning = _PRIORITY_MEANINGS[job.rmgr]
     else:
         meaning = "Higher goes first." + (" A held job has 0." if priority.value == 0 else "")
     return [f"{priority.value:,}" + (f" ({made_of})" if made_of else ""), meaning]
+
+
+def _fair_share(share: FairShare, job: Job) -> list[str]:
+    use = use_against_share(share, job.owner or "The owner")
+    return [share_factor(share), *prose(f"{use} {share_meaning(share)}".strip())]
+
+
+def share_factor(share: FairShare) -> str:
+    factor = "unknown" if share.factor is None else f"{share.factor:.6f}"
+    where = f", partition {share.queue}" if share.queue else ""
+    return f"{factor} in account {share.account}{where}"
+
+
+def use_against_share(share: FairShare, user: str) -> str:
+    """Recent use against share, as far as it is known."""
+    tree = share.algorithm == "fair_tree"
+    own = _against(user, share.usage_fraction, share.share_fraction, " the account's" * tree)
+    account = _against("The account", share.account_usage_fraction, share.account_share_fraction)
+    return " ".join(filter(None, (account, own)))
+
+
+def share_meaning(share: FairShare) -> str:
+    parts = [_SCALES[share.algorithm]]
+    if share.weight == 0:
+        parts.append("This cluster gives it no weight in a job's priority.")
+    elif share.weight is not None:
+        parts.append(f"It gives a job up to {share.weight:,} points of priority.")
+    if share.half_life_seconds:
+        parts.append(f"Past use counts half after {words.duration(share.half_life_seconds)}.")
+    return " ".join(parts)
+
+
+def _against(who: str, used: float | None, share: float | None, whose: str = "") -> str:
+    if used is None or share is None:
+        return ""
+    return f"{who} has {_percent(used)} of{whose} recent use, for a share of {_percent(share)}."
+
+
+def _percent(fraction: float) -> str:
+    return f"{fraction:.2%}" if 0 < fraction < 0.01 else f"{fraction:.0%}"
+
+
+def clock(time: str) -> str:
+    """An ISO 8601 time, to the minute."""
+    return time[:16].replace("T", " ")
+
+
+def size(number: int) -> str:
+    return words.size(max(0, min(number, _LARGEST_SIZE)))
+
+
+def outcome(status: int | None, signal: int | None) -> str:
+    if signal:
+        return f"signal {signal}"
+    return "" if status is None else f"exit status {status}"
+
+
+def prose(text: str | None, width: int = _PROSE) -> list[str]:
+    """Wrapped, but never within a command in backquotes."""
+    return wrap(text or "", max(width, 20), whole=QUOTED, split_words=False)
 
 
 def _joined(*parts: str | None) -> str:

@@ -12,6 +12,7 @@ from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.features.jobs import info
 from padbpy.features.jobs.info import clock, outcome, prose, size
 from padbpy.features.request import Managers, Request
+from padbpy.managers import own_name
 from padbpy.model.job_list import Gap, JobList, ListedJob
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note
@@ -21,18 +22,16 @@ from padbpy.text.layout import cut, table
 from padbpy.text.terminal import printable
 
 _ORDER = ("running", "suspended", "pending", "finished")
+_UNFOLDED = 3  # elements of an array in one state
+_LONGEST_NAME = 20
+_LEAST_LAST, _LONGEST_LAST = 22, 200
+_NUMBERS = ("NODES", "CPUS", "ELAPSED", "LIMIT", "PEAK MEM")
 
 
 def ask(managers: Managers, request: Request) -> JobList:
-    from padbpy.managers import own_name
-
     user = request.user or own_name()
-    in_use = managers.in_use()
-    # An mpirun that runs within a scheduler's job is not another job.
-    chosen = [manager for manager in in_use if manager.order <= ResourceManager.order]
-    chosen = chosen or [one for one in in_use if len(in_use) == 1 or not one.last_resort]
     lists, errors = [], []
-    for manager in chosen:
+    for manager in _to_ask(managers.in_use()):
         try:
             found = manager.job_list(user, finished=request.finished)
             lists.append(found or _running(manager, user, finished=request.finished))
@@ -44,19 +43,30 @@ def ask(managers: Managers, request: Request) -> JobList:
         raise errors[0]
     if not lists:
         raise PadbError("no scheduler was detected", remedy="put its commands on PATH; see --check")
-    jobs = sorted((job for one in lists for job in one.jobs), key=lambda j: _ORDER.index(j.state))
-    gaps = [gap for one in lists for gap in one.missing]
+    recent = int(request.settings.recent) if request.finished else None
+    return replace(_combined(lists, errors), finished_within_seconds=recent)
+
+
+def _to_ask(in_use: Sequence[ResourceManager]) -> list[ResourceManager]:
+    # An mpirun that runs within a scheduler's job is not another job.
+    schedulers = [manager for manager in in_use if manager.order <= ResourceManager.order]
+    return schedulers or [m for m in in_use if len(in_use) == 1 or not m.last_resort]
+
+
+def _combined(lists: Sequence[JobList], errors: Sequence[PadbError]) -> JobList:
+    jobs = (job for found in lists for job in found.jobs)
+    gaps = [gap for found in lists for gap in found.missing]
     return replace(
         lists[0],
-        jobs=tuple(jobs),
-        fair_share=next((one.fair_share for one in lists if one.fair_share), None),
+        jobs=tuple(sorted(jobs, key=lambda job: _ORDER.index(job.state))),
+        fair_share=next((found.fair_share for found in lists if found.fair_share), None),
         missing=(*gaps, *(Gap(error.message, error.remedy) for error in errors)),
-        notes=tuple(note for one in lists for note in one.notes),
-        finished_within_seconds=int(request.settings.recent) if request.finished else None,
+        notes=tuple(note for found in lists for note in found.notes),
     )
 
 
 def _running(manager: ResourceManager, user: str, *, finished: bool) -> JobList:
+    """From a manager that has no list of its own to give."""
     jobs, gaps = [], []
     for job_id in manager.running_jobs(user):
         try:
@@ -72,24 +82,18 @@ def _running(manager: ResourceManager, user: str, *, finished: bool) -> JobList:
     return JobList(user, tuple(jobs), None, tuple(gaps), (note,))
 
 
-_UNFOLDED = 3  # elements of an array in one state
-_LONGEST_NAME = 20
-_LEAST_LAST, _LONGEST_LAST = 22, 200
-_NUMBERS = ("NODES", "CPUS", "ELAPSED", "LIMIT", "PEAK MEM")
-
-
 def lines(answer: JobList, width: int) -> Iterator[str]:
     yield _headline(answer)
     for gap in answer.missing:
         yield f"MISSING: {gap.reason}"
         yield from [f"  {words.sentence(gap.remedy)}."] if gap.remedy else []
     for share in answer.fair_share or ():
-        yield f"Fair share: {info.figure(share)}"
+        yield f"Fair share: {info.share_factor(share)}"
         yield from (
             f"  {line}" for line in prose(info.use_against_share(share, answer.user), width - 2)
         )
     if answer.fair_share:
-        meaning = info.meaning(answer.fair_share[0])
+        meaning = info.share_meaning(answer.fair_share[0])
         yield from (f"  {line}" for line in prose(meaning, width - 2))
     for note in answer.notes:
         yield f"Note: {note.text}."
@@ -97,7 +101,9 @@ def lines(answer: JobList, width: int) -> Iterator[str]:
     for over in (False, True):
         if jobs := _folded([job for job in answer.jobs if (job.state == "finished") == over]):
             yield ""
-            yield from _table([(_past if over else _present)(job) for job in jobs], width)
+            yield from _table(
+                [(_finished_row if over else _current_row)(job) for job in jobs], width
+            )
 
 
 def _headline(answer: JobList) -> str:
@@ -112,6 +118,7 @@ def _headline(answer: JobList) -> str:
 
 
 def _folded(jobs: Sequence[ListedJob]) -> list[ListedJob]:
+    """With one row for many elements of an array that are in the same state."""
     groups: dict[object, list[ListedJob]] = {}
     for index, job in enumerate(jobs):
         why = job.waiting and job.waiting.explanation
@@ -141,7 +148,7 @@ def _merged(group: Sequence[ListedJob]) -> ListedJob:
     )
 
 
-def _common(job: ListedJob) -> dict[str, str]:
+def _cells(job: ListedJob) -> dict[str, str]:
     name = printable(job.name or "")
     own = (job.scheduler_state or "").lower().replace("_", " ")
     state = own if job.state == "finished" and len(own) > 1 else job.state
@@ -161,18 +168,18 @@ def _common(job: ListedJob) -> dict[str, str]:
     }
 
 
-def _present(job: ListedJob) -> dict[str, str]:
+def _current_row(job: ListedJob) -> dict[str, str]:
     last = words.hosts(job.hosts or ())
     if job.waiting:
         last = re.sub(r"^it (is )?", "", job.waiting.explanation)
         if start := job.waiting.estimated_start:
             last = f"may start {clock(start)[5:]}; {last}"
-    return {**_common(job), "WHERE OR WHY": last}
+    return {**_cells(job), "WHERE OR WHY": last}
 
 
-def _past(job: ListedJob) -> dict[str, str]:
+def _finished_row(job: ListedJob) -> dict[str, str]:
     return {
-        **_common(job),
+        **_cells(job),
         "PEAK MEM": "" if job.peak_memory_bytes is None else size(job.peak_memory_bytes),
         "ENDED": clock(job.ended or ""),
         "EXIT": outcome(job.exit_status, job.signal).removeprefix("exit status "),

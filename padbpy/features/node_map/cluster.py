@@ -12,17 +12,16 @@ from weakref import WeakKeyDictionary
 
 from padbpy.errors import PadbError, SchedulerError, UsageError
 from padbpy.features.request import Managers, Request
+from padbpy.managers import own_name
 from padbpy.model.cluster import Cluster, Node
 from padbpy.rmgr import ResourceManager
 
-# For --watch: the manager that answered last, with all that it has kept, and the letters given.
+# For --watch: the manager that answered last, with all that it has cached, and the letters given.
 _LAST: WeakKeyDictionary[Managers, tuple[ResourceManager, dict[str, str]]] = WeakKeyDictionary()
 _NUMBERS = re.compile(r"([0-9]{1,18})")
 
 
 def ask(managers: Managers, request: Request) -> Cluster:
-    from padbpy.managers import own_name
-
     last = _LAST.get(managers)
     asked = [last[0]] if last else managers.in_use()
     errors = []
@@ -93,11 +92,11 @@ def _letters(cluster: Cluster, user: str, before: dict[str, str]) -> dict[str, s
             weight[name] += 1 if len(here) == 1 else 0.01  # a shared cell shows no letter
     # Only a job of more than twice the size takes a letter away.
     order = sorted(weight, key=lambda n: (-weight[n] * (2 if n in before else 1), n not in before))
-    letters, taken = {}, set(before.values())
+    letters, in_use = {}, set(before.values())
     for alphabet, wanted in ((ascii_uppercase, True), (ascii_lowercase, False)):
         chosen = [name for name in order if (name in own) == wanted][: len(alphabet)]
-        kept = {name: before[name] for name in chosen if before.get(name, "-") in alphabet}
+        held = {name: before[name] for name in chosen if before.get(name, "-") in alphabet}
         # A letter that has just come free is used last, or the new job would pass for the old.
-        free = sorted(set(alphabet) - set(kept.values()), key=lambda c: (c in taken, c))
-        letters.update({**kept, **dict(zip((name for name in chosen if name not in kept), free))})
+        free = sorted(set(alphabet) - set(held.values()), key=lambda c: (c in in_use, c))
+        letters.update({**held, **dict(zip((name for name in chosen if name not in held), free))})
     return letters

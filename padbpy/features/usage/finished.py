@@ -1,16 +1,14 @@
-"""--usage of a finished job."""
+"""--usage of a finished job: its scheduler's account, beside what it asked for."""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
 from dataclasses import replace
-from signal import Signals
 
 from padbpy import efficiency
 from padbpy.errors import PadbError
 from padbpy.features.usage.finished_advice import advise
-from padbpy.model import job
 from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.snapshot import Missing, Note, Snapshot
 from padbpy.protocol.codec import encode
@@ -19,28 +17,6 @@ from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import table, wrap
 from padbpy.text.terminal import Styled
-
-
-def ask(manager: ResourceManager, job: Job) -> Snapshot:
-    try:
-        account = manager.account(job)
-    except PadbError as error:
-        return _lacking(Snapshot(job), Note(error.message, error.remedy))
-    if account is None:
-        raise PadbError(
-            f"job {job.id} has finished, and padbpy cannot ask {manager.name} what it used",
-            remedy="use --usage while a job runs; finished jobs need Slurm or PBS",
-        )
-    bare = replace(account, notes=(), unmeasured=None)
-    snapshot = Snapshot(job, notes=account.notes, account=bare)
-    return _lacking(snapshot, account.unmeasured) if account.unmeasured else snapshot
-
-
-def _lacking(snapshot: Snapshot, why: Note) -> Snapshot:
-    note = Note(f"the job's use of CPU and memory is unknown: {why.text}", why.remedy)
-    missing = (Missing(host, None, why.text, part="usage") for host in snapshot.job.hosts)
-    return replace(snapshot, missing=tuple(missing), notes=(note, *snapshot.notes))
-
 
 _INDENT = 12
 _PROSE = 96
@@ -57,6 +33,27 @@ _ENDINGS: dict[Ending | None, tuple[str, str]] = {
 }
 
 
+def ask(manager: ResourceManager, job: Job) -> Snapshot:
+    try:
+        account = manager.account(job)
+    except PadbError as error:
+        return _unmeasured(Snapshot(job), Note(error.message, error.remedy))
+    if account is None:
+        raise PadbError(
+            f"job {job.id} has finished, and padbpy cannot ask {manager.name} what it used",
+            remedy="use --usage while a job runs; finished jobs need Slurm or PBS",
+        )
+    bare = replace(account, notes=(), unmeasured=None)
+    snapshot = Snapshot(job, notes=account.notes, account=bare)
+    return _unmeasured(snapshot, account.unmeasured) if account.unmeasured else snapshot
+
+
+def _unmeasured(snapshot: Snapshot, why: Note) -> Snapshot:
+    note = Note(f"the job's use of CPU and memory is unknown: {why.text}", why.remedy)
+    missing = (Missing(host, None, why.text, part="usage") for host in snapshot.job.hosts)
+    return replace(snapshot, missing=tuple(missing), notes=(note, *snapshot.notes))
+
+
 def lines(snapshot: Snapshot) -> Iterator[str]:
     account = snapshot.account and efficiency.in_range(snapshot.account)
     yield _heading(snapshot.job, account)
@@ -66,16 +63,17 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
         yield from _steps(account.steps)
         advice = advise(account, snapshot.job.rmgr)
         yield from [""] if advice or snapshot.notes else []
-        for one in advice:
-            if one.kind == "better_request":
-                yield Styled((one.text, "bold"))
+        for item in advice:
+            if item.kind == "better_request":
+                yield Styled((item.text, "bold"))
             else:
-                yield from wrap(one.text, _PROSE, hanging="  ", split_hyphens=True)
+                yield from wrap(item.text, _PROSE, hanging="  ", split_hyphens=True)
     # A note says why anything is missing.
     yield from overview.caveats(replace(snapshot, missing=()))
 
 
 def keys(snapshot: Snapshot) -> dict[str, object]:
+    """What --json adds to the snapshot."""
     account = snapshot.account and efficiency.in_range(snapshot.account)
     cpu = efficiency.cpu_efficiency(account) if account else None
     memory = efficiency.memory_efficiency(account) if account else None
@@ -100,8 +98,8 @@ def with_step(snapshot: Snapshot, name: str | None) -> Snapshot:
     return replace(snapshot, notes=(Note(text), *snapshot.notes))
 
 
-def _heading(job: job.Job, account: Account | None) -> str:
-    text = f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr}): finished"
+def _heading(job: Job, account: Account | None) -> str:
+    text = f"{words.job_title(job)}: finished"
     text += f" on {words.hosts(job.hosts)}" if job.hosts else ""
     return text + (f", according to {account.source}" if account else "")
 
@@ -111,7 +109,7 @@ def _figures(account: Account) -> Iterator[str]:
     # PBS's letters say only that the job is over.
     if account.state and len(account.state) > 1:
         ending = account.state
-    state = [ending, *_exit(account.exit_status, account.signal)]
+    state = [ending, *words.ending(account.exit_status, account.signal)]
     yield Styled("State:".ljust(_INDENT), (", ".join(state), colour))
     if account.cpus == 0:
         yield _row("Wall time", "none: it never started")
@@ -130,14 +128,6 @@ def _row(label: str, text: str) -> str:
     return f"{label}:".ljust(_INDENT) + text
 
 
-def _exit(status: int | None, signal: int | None) -> list[str]:
-    found = [] if status is None else [f"exit status {status}"]
-    if signal:
-        name = next((f" ({one.name})" for one in Signals if one == signal), "")
-        found.append(f"signal {signal}{name}")
-    return found
-
-
 def _wall(account: Account) -> str:
     elapsed, limit = account.elapsed_seconds, account.time_limit_seconds
     text = "unknown" if elapsed is None else words.duration(elapsed)
@@ -150,7 +140,7 @@ def _cpu(account: Account) -> str:
     cores += f" over {account.nodes:,} nodes" if account.nodes and account.nodes > 1 else ""
     if account.cpu_seconds is None:
         return f"unknown, on {cores}"
-    used = f"{_seconds(account.cpu_seconds)} of CPU time on {cores}"
+    used = f"{words.cpu_time(account.cpu_seconds)} of CPU time on {cores}"
     if "cpu" in efficiency.doubts(account):
         return f"not credible: {used}"
     share = efficiency.cpu_efficiency(account)
@@ -160,7 +150,7 @@ def _cpu(account: Account) -> str:
 def _memory(account: Account) -> str:
     peak, limit = account.peak_memory_bytes, account.memory_limit_bytes
     of = f" of {words.size(limit)}" if limit else ""
-    why = None if "memory" in efficiency.doubts(account) else efficiency.gap(account)
+    why = None if "memory" in efficiency.doubts(account) else efficiency.account_memory_gap(account)
     if why:
         seen = peak or efficiency.seen_memory(account.steps)
         least = f" (at least {words.size(seen)})" if seen else ""
@@ -173,10 +163,6 @@ def _memory(account: Account) -> str:
         return f"not credible: {used}"
     share = efficiency.memory_efficiency(account)
     return f"{used}; no limit is recorded" if share is None else f"{share:.1%} efficient: {used}"
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds:.1f}s" if seconds < 59.95 else words.duration(round(seconds))
 
 
 def _steps(steps: tuple[Step, ...]) -> Iterator[str]:
@@ -208,7 +194,7 @@ def _cells(step: Step) -> tuple[str, str, str, str, str, str, str]:
         (step.name or "?")[:20],
         f"{step.tasks:,}" if efficiency.is_figure(step.tasks) else "?",
         words.duration(wall or 0) if efficiency.is_figure(wall) else "?",
-        _seconds(cpu) if cpu and efficiency.is_figure(cpu) else "?",
+        words.cpu_time(cpu) if cpu and efficiency.is_figure(cpu) else "?",
         words.size(peak) if peak and efficiency.is_figure(peak) else "?",
-        ", ".join([step.state or "?", *_exit(step.exit_status or None, step.signal)]),
+        ", ".join([step.state or "?", *words.ending(step.exit_status or None, step.signal)]),
     )

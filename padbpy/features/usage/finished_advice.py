@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from padbpy.efficiency import cpu_efficiency, doubts, exceeds_cores, is_figure, memory_efficiency
-from padbpy.features.usage.schedulers import Needs, is_launched, submit_flags
+from padbpy.features.usage.schedulers import Dialect, Needs, dialect, is_launched
 from padbpy.model.accounting import Account
 from padbpy.text import words
 
@@ -26,16 +26,17 @@ class Advice:
 
 
 def advise(account: Account, rmgr: str) -> list[Advice]:
+    """Each rule also notes what the next run needs, and the last line asks for all of that."""
     if reasons := doubts(account).values():
         said = " ".join(f"{words.sentence(why)}." for why in reasons)
         zero = 0 in (account.cpu_seconds, account.peak_memory_bytes)
         return [Advice("not_credible", said + (" The node may have gone down." if zero else ""))]
     if account.cpus == 0:
         return []
-    needs = Needs()
-    found = [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, rmgr)]
+    needs, scheduler = Needs(), dialect(rmgr)
+    found = [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, scheduler)]
     # The components of a heterogeneous job each have a request of their own.
-    if not account.components and (flags := submit_flags(account, needs, rmgr)):
+    if not account.components and (flags := " ".join(scheduler.submit_flags(account, needs))):
         found.append(Advice("better_request", f"For another run like this one, try: {flags}"))
     return found
 
@@ -48,9 +49,13 @@ def _memory(account: Account, needs: Needs) -> Iterator[Advice]:
         text = f"{who} killed for lack of memory: it needed more than it could have."
         yield Advice("out_of_memory", text)
         needs.memory_bytes = 2 * limit if limit else None
-        return
-    if not limit or share is None:
-        return
+    elif limit and share is not None:
+        yield from _memory_against_limit(account, needs, limit, share)
+
+
+def _memory_against_limit(
+    account: Account, needs: Needs, limit: int, share: float
+) -> Iterator[Advice]:
     nodes = account.nodes or 1
     fullest = share if account.components else max(share, _fullest_node(account) * nodes / limit)
     if fullest >= _NEAR:
@@ -96,7 +101,7 @@ def _time(account: Account, needs: Needs) -> Iterator[Advice]:
         needs.seconds = elapsed * _TIME_MARGIN
 
 
-def _cores(account: Account, needs: Needs, rmgr: str) -> Iterator[Advice]:
+def _cores(account: Account, needs: Needs, scheduler: Dialect) -> Iterator[Advice]:
     share, cpus, elapsed = cpu_efficiency(account), account.cpus, account.elapsed_seconds or 0
     if share is None or not cpus or elapsed < _SHORTEST_SECONDS:
         return
@@ -119,8 +124,8 @@ def _cores(account: Account, needs: Needs, rmgr: str) -> Iterator[Advice]:
         text += " not count, the processes on the others."
     elif account.ending == "completed":
         needs.cpus = max(1, math.ceil(busy * 1.1 - 0.2))
-    elif rmgr == "slurm" and any(step.signal and not step.is_padbpy for step in account.steps):
-        text += " Slurm can miss the CPU time of a step that is killed."
+    elif scheduler.killed_step_caveat and any(s.signal and not s.is_padbpy for s in account.steps):
+        text += f" {scheduler.killed_step_caveat}"
     yield Advice("idle_cores", text)
 
 

@@ -13,7 +13,7 @@ from padbpy.collect.roster import Roster, unreadable
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError, UsageError
 from padbpy.launch.fleet import Fleet
-from padbpy.model.snapshot import Note, Snapshot
+from padbpy.model.snapshot import Missing, Note, Snapshot
 from padbpy.model.usage import (
     Allotment,
     LaunchUsage,
@@ -27,6 +27,8 @@ from padbpy.protocol.whole_job import Measure, Measured
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _HISTORY = 12  # refreshes
+_PERIOD = 60  # seconds between queries of the accounting database
+_MOST_NAMED = 4
 
 
 def look(
@@ -34,22 +36,17 @@ def look(
     found: discover.Discovery,
     manager: ResourceManager,
     settings: Settings,
-    wants: Parts,
+    parts: Parts,
     before: Usage | None,
 ) -> Snapshot:
+    """`before` is what the last refresh measured, if this is not the first."""
     job, surveys, every = found
-    rosters, notes = _chosen(job, every, settings, wants)
-    launches = {one.launch.id: one.launch.launcher != "none" for one in every}
+    rosters, notes = _chosen(job, every, settings, parts)
+    launches = {roster.launch.id: roster.launch.launcher != "none" for roster in every}
     request = Measure(settings.progress_window, launches)
     answers = fleet.ask(request, Measured, settings.timeout + settings.progress_window)
-    answers = {host: one for host, one in answers.items() if host in surveys}
-
-    # Processes that cannot be read matter only where they may be ranks.
-    seated = {seat.host for one in every for seat in one.processes.values()}
-    closed = {host: one for host, one in surveys.items() if host in answers and host not in seated}
-    missing = [replace(one, part="usage") for one in unreadable({}, fleet.failures)]
-    missing += unreadable(closed, {})
-    snapshot = Snapshot(job, None, ("usage",), missing=tuple(missing))
+    answers = {host: answer for host, answer in answers.items() if host in surveys}
+    snapshot = Snapshot(job, None, ("usage",), missing=_missing(fleet, found, answers))
     if not answers:
         return snapshot
 
@@ -58,30 +55,42 @@ def look(
     except PadbError as error:
         allotment = Allotment({})
         notes.append(Note(f"what the job asked for is unknown: {error.message}", error.remedy))
-    if outside := tuple(host for host, one in answers.items() if one.outside_cgroup):
+    if outside := tuple(host for host, answer in answers.items() if answer.outside_cgroup):
         text = "much of the job runs outside its cgroup, so the figures are from /proc"
         notes.append(Note(text, hosts=outside))
-    shares = _by_agent(allotment.shares, fleet.machines, answers)
-    earlier = {node.host: node for node in before.nodes} if before else {}
-    ranks = {(host, one.pid): one for host, answer in answers.items() for one in answer.ranks}
-    whole = allotment.memory_bytes or _sum([one.memory_bytes for one in allotment.shares.values()])
-    same_hosts = not wants.hosts_given or set(job.hosts) == set(allotment.shares)
+    ranks = {(host, rank.pid): rank for host, answer in answers.items() for rank in answer.ranks}
+    windows = sorted(answer.window_seconds for answer in answers.values())
     usage = Usage(
-        window_seconds=sorted(one.window_seconds for one in answers.values())[len(answers) // 2],
+        window_seconds=windows[len(windows) // 2],
         time_limit_seconds=allotment.time_limit_seconds,
-        requested_memory_bytes=whole if same_hosts else None,
-        nodes=tuple(
-            _node(host, answer.node, shares[host], earlier.get(host))
-            for host, answer in answers.items()
-        ),
-        launches=tuple(filter(None, (_launch(one, wants, ranks) for one in rosters))),
-        ranks_chosen=wants.ranks is not None,
+        requested_memory_bytes=_requested_memory(job, allotment, parts),
+        nodes=_nodes(answers, _by_agent(allotment.shares, fleet.machines, answers), before),
+        launches=tuple(filter(None, (_launch(roster, parts, ranks) for roster in rosters))),
+        ranks_chosen=parts.ranks is not None,
     )
     return replace(snapshot, usage=usage, notes=tuple(notes))
 
 
+def _missing(
+    fleet: Fleet, found: discover.Discovery, answers: Mapping[str, Measured]
+) -> tuple[Missing, ...]:
+    _, surveys, rosters = found
+    # Processes that cannot be read matter only where they may be ranks.
+    with_ranks = {rank.host for roster in rosters for rank in roster.processes.values()}
+    rankless = {h: survey for h, survey in surveys.items() if h in answers and h not in with_ranks}
+    failed = (replace(missing, part="usage") for missing in unreadable({}, fleet.failures))
+    return (*failed, *unreadable(rankless, {}))
+
+
+def _requested_memory(job: Job, allotment: Allotment, parts: Parts) -> int | None:
+    """For the whole job, and so unknown if --hosts names other hosts than the job's."""
+    if parts.hosts_given and set(job.hosts) != set(allotment.shares):
+        return None
+    return allotment.memory_bytes or _sum([s.memory_bytes for s in allotment.shares.values()])
+
+
 def _chosen(
-    job: Job, every: list[Roster], settings: Settings, wants: Parts
+    job: Job, every: list[Roster], settings: Settings, parts: Parts
 ) -> tuple[list[Roster], list[Note]]:
     notes = []
     step = settings.slurm_job_step if job.rmgr == "slurm" else None
@@ -89,27 +98,39 @@ def _chosen(
         every, _ = discover.worth_reporting(every, step)
         ranks = f"the ranks are those of step {step}" if every else f"step {step} has no ranks"
         notes.append(Note(f"{ranks}; the nodes' figures are of the whole job"))
-    if wants.ranks is not None and every:
-        size = max(one.size for one in every)
-        if not any(wants.of(one) for one in every):
+    if parts.ranks is not None and every:
+        size = max(roster.size for roster in every)
+        if not any(parts.of(roster) for roster in every):
             raise UsageError("the job has no such rank", remedy=f"give -r from 0 to {size - 1}")
-        if max(span.stop for span in wants.ranks) > size:
+        if max(span.stop for span in parts.ranks) > size:
             notes.append(Note(f"there are no ranks above {size - 1}"))
     return every, notes
 
 
 def _launch(
-    roster: Roster, wants: Parts, measured: Mapping[tuple[str, int], ProcessUsage]
+    roster: Roster, parts: Parts, measured: Mapping[tuple[str, int], ProcessUsage]
 ) -> LaunchUsage | None:
     ranks = []
-    for rank in sorted(wants.found_in(roster)):
+    for rank in sorted(parts.found_in(roster)):
         host, pid, _ = roster.processes[rank]
-        if one := measured.get((host, pid)):
-            figures = one.cpus_busy, one.cpu_seconds, one.memory_bytes, one.peak_memory_bytes
-            ranks.append(RankUsage(rank, host, pid, *figures, one.cpu_ids))
+        if process := measured.get((host, pid)):
+            figures = (
+                process.cpus_busy,
+                process.cpu_seconds,
+                process.memory_bytes,
+                process.peak_memory_bytes,
+            )
+            ranks.append(RankUsage(rank, host, pid, *figures, process.cpu_ids))
     launch = roster.launch
     usage = LaunchUsage(launch.id, launch.launcher, launch.size, roster.mpi, tuple(ranks))
     return usage if ranks else None
+
+
+def _nodes(
+    answers: Mapping[str, Measured], shares: Mapping[str, Share], before: Usage | None
+) -> tuple[NodeUsage, ...]:
+    earlier = {node.host: node for node in before.nodes} if before else {}
+    return tuple(_node(h, answer.node, shares[h], earlier.get(h)) for h, answer in answers.items())
 
 
 def _node(host: str, node: NodeUsage, share: Share, earlier: NodeUsage | None) -> NodeUsage:
@@ -138,20 +159,18 @@ def _by_agent(
         alike[machines.get(host)].append(share)
     groups = {host: alike[machines[host]] for host in answers}
     return {
-        host: Share(_sum([one.cpus for one in some]), _sum([one.memory_bytes for one in some]))
+        host: Share(_sum([s.cpus for s in some]), _sum([s.memory_bytes for s in some]))
         for host, some in groups.items()
     }
 
 
-def _sum(parts: list[int | None]) -> int | None:
-    return sum(filter(None, parts)) if parts and all(parts) else None
-
-
-_PERIOD = 60  # seconds between queries of the accounting database
-_MOST_NAMED = 4
+def _sum(figures: list[int | None]) -> int | None:
+    return sum(filter(None, figures)) if figures and all(figures) else None
 
 
 class Kills:
+    """Steps that ran out of memory, from the scheduler where no cgroup v2 has counted them."""
+
     def __init__(self, manager: ResourceManager) -> None:
         self._manager = manager
         self._steps: dict[str, tuple[str, ...]] = {}
