@@ -1,6 +1,7 @@
 """The verdict and its suspects, for real jobs on one node."""
 
 import dataclasses
+import os
 import socket
 
 import psutil
@@ -62,3 +63,22 @@ def test_a_healthy_loop_over_udp_is_not_hung(name, build_of):
 def test_the_full_report_with_the_default_window(name, mpi):
     with started(CASES[name], mpi) as job:
         check(CASES[name], lambda: Result.of(padbpy_argv("--json", "--full-report", job.id)))
+
+
+@pytest.mark.parametrize("lacking", ["gdb", "gdb-attach", "libdw"])
+def test_without_its_own_unwinder_a_deadlock_is_unknown_and_says_why(lacking, tmp_path):
+    flags, environ = [f"-Ounwinder={lacking}"], dict(os.environ)
+    if lacking == "libdw":
+        (tmp_path / "libdw.so.1").write_text("not a library")
+        flags, environ["LD_LIBRARY_PATH"] = [], str(tmp_path)
+    with started(CASES["receive_ring"], OPEN_MPI) as job:
+        result = Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, *flags, job.id), env=environ)
+    diagnosis = result.document["diagnosis"]
+    assert diagnosis["verdict"] == "unknown"
+    assert "own unwinder, which needs libdw" in diagnosis["summary"]
+
+
+def test_with_gdb_s_stacks_moving_messages_still_show_progress():
+    with started(CASES["healthy-ping_pong"], OPEN_MPI) as job:
+        result = Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, "-Ounwinder=gdb", job.id))
+    assert result.document["diagnosis"]["verdict"] == "progressing"

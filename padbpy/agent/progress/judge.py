@@ -67,6 +67,8 @@ class _Conduct(NamedTuple):
 
 
 _UNSEEN = _Conduct("unknown", "its stack could not be read again")
+_NO_STACK = _Conduct("unknown", "it is running, and its stack could not be read")
+UNREAD_STACK = (_UNSEEN.detail, _NO_STACK.detail)
 
 
 def wants_another_look(record: ThreadHistory, motion: Motion) -> bool:
@@ -96,6 +98,11 @@ def activity(
         for index, record in enumerate(records)
         if index == 0 or record.is_programs
     }
+    if not any(record.glimpses for record in records):
+        # A rank that waits spins or naps too, and only a series of stacks tells it from work.
+        for index, (doing, _) in conduct.items():
+            if records[index].use and doing in ("computing", "sleeping", "starved"):
+                conduct[index] = _UNSEEN
 
     def first(*kinds: Doing) -> Activity | None:
         found = ((i, one) for kind in kinds for i, one in conduct.items() if one.doing == kind)
@@ -201,7 +208,7 @@ def _outside_mpi(record: ThreadHistory, use: threads.Use, *, main: bool) -> _Con
         return _Conduct("sleeping" if timed else "blocked")
     # Ranks that wait use a processor too, or sleep between polls.
     if not (record.glimpses or record.thread.frames or use.characters):
-        return _Conduct("unknown", "it is running, and its stack could not be read")
+        return _NO_STACK
     # A second thread that logs a line now and then does not make a rank's wait into work.
     if (
         timed

@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import timeout
+from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.progress import judge, partners, threads, traces
 from padbpy.agent.progress.threads import ThreadHistory, glimpses, runs_program
@@ -21,6 +23,7 @@ from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observe
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
 _BETWEEN_LOOKS = 0.003
+NO_UNWINDER = "only padbpy's own unwinder, which needs libdw, can tell waiting from working"
 
 
 def observe(node: Node, request: Observe, deadline: float) -> Observed:
@@ -95,7 +98,11 @@ class Watch:
             time.sleep(0.1)
             uses.update({pid: self._uses(pid, first[pid]) for pid in starved})
         for pid, own in uses.items():
-            records = [ThreadHistory(one, own.get(one.tid)) for one in self._taken.threads[pid]]
+            seen = self._taken.threads[pid]
+            if not self._taken.unwinder:  # gdb's stacks do not come with their calls
+                calls = by_frames(seen)
+                seen = tuple(replace(thread, mpi_call=calls.get(thread.tid)) for thread in seen)
+            records = [ThreadHistory(one, own.get(one.tid)) for one in seen]
             for record in records:
                 self._name_partners(record, waits.get(record.thread.tid))
             if own:
@@ -151,7 +158,10 @@ class Watch:
         listed = bool(queues and queues.communicators)
         wakers = Wakers(target, own, self._near, listed=listed)
         motion, spawned = self._motion(pid), pid in self._spawned
-        return judge.activity(target, records, motion, wakers, multiple=multiple, spawned=spawned)
+        found = judge.activity(target, records, motion, wakers, multiple=multiple, spawned=spawned)
+        if found.detail in judge.UNREAD_STACK and not self._taken.unwinder:
+            return replace(found, detail=NO_UNWINDER)
+        return found
 
     def _motion(self, pid: int) -> Motion:
         assert self._signals
