@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Generic, TypeVar
 
+Node = TypeVar("Node", bound=Hashable)
 Edges = Mapping[int, Sequence[int]]
 
 
@@ -29,19 +31,19 @@ def freed(needs: Edges, needs_all: Edges, able: Iterable[int]) -> set[int]:
     return free
 
 
-class _Visit:
+class _Visit(Generic[Node]):
     __slots__ = ("leaves", "low", "others", "place")
 
-    def __init__(self, place: int, others: Iterable[int]) -> None:
+    def __init__(self, place: int, others: Iterable[Node]) -> None:
         self.place = self.low = place  # on the stack, and the lowest that it leads back to
         self.others = iter(others)
         self.leaves = False  # an edge goes from its component to one that is complete
 
 
-def components(edges: Edges) -> Iterator[tuple[list[int], bool]]:
+def components(edges: Mapping[Node, Iterable[Node]]) -> Iterator[tuple[list[Node], bool]]:
     """Tarjan's strongly connected components, each with whether no edge leaves it."""
-    places: dict[int, int] = {}  # -1 once a node's component is complete
-    stack: list[int] = []
+    places: dict[Node, int] = {}  # -1 once a node's component is complete
+    stack: list[Node] = []
     path = [_Visit(-1, edges)]
     while True:
         visit = path[-1]

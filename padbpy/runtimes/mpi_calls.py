@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -65,7 +66,7 @@ _SPELLINGS: tuple[tuple[str, Binding], ...] = (
 
 
 class Function(NamedTuple):
-    name: str
+    name: str  # the standard one
     binding: Binding
 
 
@@ -80,10 +81,39 @@ def function_of(symbol: str) -> Function | None:
     return None
 
 
+def function_by_aliases(symbols: Iterable[str]) -> Function | None:
+    """The MPI function that has all these symbols at its address."""
+    found = filter(None, set(map(function_of, symbols)))
+    functions = sorted(found, key=lambda function: function.binding != "fortran")
+    # A linker may fold functions whose code is the same.
+    return functions[0] if len({function.name for function in functions}) == 1 else None
+
+
+def is_binding(library: str | None) -> bool:
+    """Whether one of MPI's libraries wraps the C functions for Fortran or C++."""
+    return bool(re.search(r"fort|mpif|usempi|cxx", library or ""))
+
+
+def is_mpi4py(library: str | None) -> bool:
+    return (library or "").startswith("MPI.")
+
+
+INITS = ("MPI_Init", "MPI_Init_thread")  # a static link takes only the one that is called
+# These let another thread or process write to memory that they are given.
+SHARES_MEMORY = ("MPI_Win_create", "MPI_Win_attach", "MPI_Grequest_start")
+# While one of these blocks, it has an entry in this field of `Queues`.
+QUEUE_OF = {
+    "MPI_Recv": "receives",
+    **dict.fromkeys(("MPI_Probe", "MPI_Mprobe"), "probes"),
+    **dict.fromkeys(("MPI_Send", "MPI_Ssend", "MPI_Rsend"), "sends"),
+}
+
 UNDEFINED = -32766  # MPI_UNDEFINED, in Open MPI and MPICH alike
 
 
 class Poll(NamedTuple):
+    """What a poll writes when it fails."""
+
     outputs: dict[int, int]  # by the argument's index
     error: int  # the index of Fortran's ierror
 
@@ -100,6 +130,7 @@ POLLS = {
     "MPI_Parrived": Poll({2: 0}, 3),
 }
 
+# By method: its standard name, and what it returns when it fails.
 MPI4PY: dict[str, tuple[str, object]] = {
     "Test": ("MPI_Test", False),
     "test": ("MPI_Test", (False, None)),

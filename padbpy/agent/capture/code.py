@@ -1,4 +1,4 @@
-"""An image's machine code: its bytes, where its functions begin and end, and their names."""
+"""An image's machine code: its bytes, its functions and their names, and where its calls lead."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache, cached_property
 
+from padbpy.agent.arch import decoder_for
+from padbpy.agent.arch.interface import Flow, Value
 from padbpy.agent.capture.elf import ElfFile
-from padbpy.agent.capture.images import Image
-from padbpy.runtimes.mpi_calls import Function, function_of
+from padbpy.agent.capture.images import Image, Module
+from padbpy.agent.capture.memory import Unreadable, read_now
+from padbpy.agent.capture.target import Target
+from padbpy.runtimes.mpi_calls import Function, function_by_aliases
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # version 1, with 32-bit offsets: what every linker writes
 _SYMBOL_SIZE, _VALUE_AT = 24, 8
+_PF_X = 1
+_MOST_STUBS = 3
 
 
 class Code:
@@ -21,8 +27,21 @@ class Code:
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
+        self.decoder = decoder_for(elf.header.machine)
         self._functions: dict[int, Function | None] = {}
         self._bounds: dict[int, range | None] = {}
+
+    @cached_property
+    def stubs(self) -> list[range]:
+        """The PLT's sections."""
+        sections = filter(None, map(self._elf.section, (".plt", ".plt.sec", ".plt.got")))
+        return [range(section.address, section.address + section.size) for section in sections]
+
+    @property
+    def segments(self) -> list[range]:
+        """The executable ones."""
+        loads = (load for load in self._elf.header.loads if load.flags & _PF_X)
+        return [range(load.address, load.address + load.file_size) for load in loads]
 
     def read(self, address: int, size: int) -> bytes:
         """Fewer bytes where the segment ends."""
@@ -41,11 +60,7 @@ class Code:
     def mpi_function(self, start: int) -> Function | None:
         """The MPI function that begins at an address, by any of its aliases."""
         if start not in self._functions:
-            found = {function_of(name) for name in self.names(start)}
-            functions = sorted(filter(None, found), key=lambda one: one.binding != "fortran")
-            # A linker may fold functions whose code is the same.
-            agreed = len({function.name for function in functions}) == 1
-            self._functions[start] = functions[0] if agreed else None
+            self._functions[start] = function_by_aliases(self.names(start))
         return self._functions[start]
 
     def names(self, address: int) -> list[str]:
@@ -91,3 +106,61 @@ class Code:
 @cache
 def code_of(image: Image) -> Code:
     return Code(image.elf)
+
+
+# From here on, addresses are the process's.
+
+
+def callee_before(target: Target, module: Module, return_address: int) -> int | None:
+    """The function called just before an address, unless through a register."""
+    code = code_of(module.image)
+    linkage = code.decoder.linkage
+    if not (linkage and (call := linkage.call_before(code, return_address - module.bias))):
+        return None
+    named, is_slot = call[0] + module.bias, call[1]
+    return past_stubs(target, read_pointer(target, named) if is_slot else named)
+
+
+def past_stubs(target: Target, address: int | None) -> int | None:
+    """Where a call to an address arrives. The loader has bound any call that is under way."""
+    for _ in range(_MOST_STUBS):
+        module = target.module_at(address) if address else None
+        if not (address and module):
+            return None
+        code, within = code_of(module.image), address - module.bias
+        slot = code.decoder.linkage.stub_slot(code, within) if code.decoder.linkage else None
+        # A function that only passes its arguments on looks like a stub.
+        if slot is None or code.mpi_function(within):
+            return address
+        address = read_pointer(target, slot + module.bias)
+    return None
+
+
+def flow_from(module: Module, start: int) -> Flow | None:
+    """The calls that follow from entering a function, if every path can be followed."""
+    code = code_of(module.image)
+    dataflow = code.decoder.dataflow
+    return dataflow.flow_from(code, start - module.bias) if dataflow else None
+
+
+def through_got(target: Target, module: Module, callee: Value | None) -> int | None:
+    """Where a jump goes, if it is through a pointer at a fixed place in its module."""
+    if not (callee and callee.kind == "loaded" and callee.what[1].kind == "image"):
+        return None
+    return read_pointer(target, callee.what[1].what + module.bias)
+
+
+def is_unbound(target: Target, address: int) -> bool:
+    """Whether a GOT slot's contents show that no call has ever gone through it."""
+    if not (module := target.module_at(address)):
+        return False
+    code = code_of(module.image)
+    linkage = code.decoder.linkage
+    return bool(linkage and linkage.is_unbound(code, address - module.bias))
+
+
+def read_pointer(target: Target, address: int) -> int | None:
+    try:
+        return int.from_bytes(read_now(target.memory_fd, address, 8), "little")
+    except Unreadable:
+        return None

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from padbpy.agent.arch import Architecture
+from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture.memory import PAGE, Memory
 from padbpy.agent.capture.target import Target
 from padbpy.model.stack import Wait

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from padbpy.agent.arch import ARCHITECTURES
+
 PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
 _DT_STRTAB, _DT_SYMTAB = 5, 6
 _SHT_SYMTAB, _SHT_RELA, _SHT_DYNSYM = 2, 4, 11
-_GOT_SLOTS = (6, 7, 1025, 1026)  # GLOB_DAT and JUMP_SLOT, on x86-64 and on Arm
 _NT_GNU_BUILD_ID = 3
 _LARGEST_TABLE = 256 << 20
 
@@ -142,13 +143,15 @@ class ElfFile:
     def imports(self) -> dict[int, tuple[str, int]]:
         """By GOT slot: the symbol's name, and its address if this file defines it."""
         imports = {}
+        architecture = ARCHITECTURES.get(self.header.machine)
+        got_slots = architecture.got_relocations if architecture else ()
         for section in self.sections:
             if section.type != _SHT_RELA or not self.symbol_tables:
                 continue
             symbols, strings = self.symbol_tables[0]
             table = self.read(section.offset, section.size)
             for slot, kind, index in struct.iter_unpack("<QII8x", table[: len(table) // 24 * 24]):
-                if kind in _GOT_SLOTS and 24 * index + 24 <= len(symbols):
+                if kind in got_slots and 24 * index + 24 <= len(symbols):
                     at, defined, address = struct.unpack_from("<I2xHQ", symbols, 24 * index)
                     name = strings[at : strings.find(b"\0", at)].decode(errors="replace")
                     imports[slot] = name, address if defined else 0

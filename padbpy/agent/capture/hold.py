@@ -22,7 +22,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from padbpy.agent.arch import NATIVE, Architecture
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Capture, Copier, ThreadCopy
 from padbpy.agent.capture.passive import OTHER_TRACER_SECONDS, PROCESSOR_SECONDS, STARVED, Look

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from padbpy.agent.arch import Architecture
+from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Copier, ThreadCopy
 from padbpy.agent.capture.memory import PAGE

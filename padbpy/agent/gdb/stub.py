@@ -12,7 +12,7 @@ import re
 import threading
 import tty
 
-from padbpy.agent.arch import Architecture
+from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.memory import PAGE, Unreadable
 from padbpy.agent.capture.target import Target

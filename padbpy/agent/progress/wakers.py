@@ -13,14 +13,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from padbpy.agent.arch.x86_64 import linkage
 from padbpy.agent.capture import files
-from padbpy.agent.capture.code import code_of
+from padbpy.agent.capture.code import code_of, is_unbound, read_pointer
 from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
-from padbpy.agent.mpi.calls.entry import is_decodable
 from padbpy.agent.progress.partners import Neighbourhood
 from padbpy.agent.progress.threads import ThreadHistory
 from padbpy.runtimes import is_runtime
@@ -45,11 +43,6 @@ _OF_LIBRARIES = {
 }
 _SETTERS = ("signal", "sigaction", "sigset", "bsd_signal", "sysv_signal", "__sysv_signal")
 _FORTRAN_SETTERS = tuple(f"_gfortran_signal_{kind}" for kind in ("sub", "func"))
-_LARGEST_CODE = 16 << 20
-_PF_X = 1
-# mov edi, NUMBER; [mov eax, 0 or xor eax, eax]; and then the call
-_FIRST_ARGUMENT = re.compile(rb"\xbf(.)\0\0\0(?:\xb8\0\0\0\0|\x31\xc0)?$", re.DOTALL)
-_CALL = re.compile(rb"(?=([\xe8\xe9]|\xff[\x15\x25])(....))", re.DOTALL)
 
 
 def caught(target: Target) -> tuple[frozenset[int], frozenset[int]]:
@@ -82,41 +75,21 @@ def may_be_set(target: Target, images: Iterable[tuple[Image, int]]) -> set[int]:
             return set(_EVERY)  # it is linked statically
         for slot, (function, _) in image.elf.imports.items():
             if function in _SETTERS + _FORTRAN_SETTERS and not _never_called(target, slot + bias):
-                known = function in _SETTERS and is_decodable(image)
-                found |= _first_arguments(image, slot) if known else _EVERY
+                found |= _first_arguments(image, slot) if function in _SETTERS else _EVERY
     return found
 
 
 def _never_called(target: Target, slot: int) -> bool:
-    address = linkage.pointer(target, slot)
-    return bool(address and linkage.is_unbound(target, address))
+    address = read_pointer(target, slot)
+    return bool(address and is_unbound(target, address))
 
 
 @cache
 def _first_arguments(image: Image, slot: int) -> frozenset[int]:
     """Of the calls through a GOT slot. Every signal, unless each call plainly names one."""
-    numbers = set()
-    for before in _calls_through(image, slot):
-        if not (given := _FIRST_ARGUMENT.search(before)):
-            return _EVERY
-        numbers.add(given[1][0])
-    return frozenset(numbers) or _EVERY
-
-
-def _calls_through(image: Image, slot: int) -> Iterator[bytes]:
-    """The bytes before each."""
-    code, sections = code_of(image), map(image.elf.section, (".plt", ".plt.sec", ".plt.got"))
-    tables = [range(one.address, one.address + one.size) for one in sections if one]
-    stubs = {at for table in tables for at in table[::8] if linkage.slot_of(code, at) == slot}
-    for segment in image.elf.header.loads:
-        if segment.flags & _PF_X and segment.file_size <= _LARGEST_CODE:
-            text = code.read(segment.address, segment.file_size)
-            for call in _CALL.finditer(text):
-                end = segment.address + call.end(2)
-                there = end + int.from_bytes(call[2], "little", signed=True)
-                reaches = there in stubs if len(call[1]) == 1 else there == slot
-                if reaches and not any(end - 1 in table for table in tables):
-                    yield text[max(0, call.start() - 10) : call.start()]
+    code = code_of(image)
+    linkage = code.decoder.linkage
+    return (linkage.first_arguments(code, slot) if linkage else None) or _EVERY
 
 
 _CONNECTING = ("spawn", "spawn_multiple", "connect", "accept", "join", "get_parent")

@@ -18,6 +18,7 @@ from padbpy.agent.linux import children, timeout
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import is_runtime
+from padbpy.runtimes.mpi_calls import is_mpi4py
 
 _EVALUATOR = "_PyEval_EvalFrameDefault"
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*\w?(\.so[.\d]*)?")
@@ -129,7 +130,7 @@ def _splice(
         start_up = not calls and is_runtime(inner.library)
         if index in evaluators:
             spliced += map(_frame, reversed(calls.pop()))
-        elif not (_is_interpreter(inner) or _is_binding(inner) or start_up):
+        elif not (_is_interpreter(inner) or is_mpi4py(inner.library) or start_up):
             spliced.append(inner)
     return replace(thread, frames=tuple(spliced))
 
@@ -142,8 +143,3 @@ def _frame(frame: PythonFrame) -> Frame:
 def _is_interpreter(frame: Frame) -> bool:
     named = (frame.function or "").startswith(("Py", "_Py"))
     return named or bool(_INTERPRETER.fullmatch(frame.library or ""))
-
-
-def _is_binding(frame: Frame) -> bool:
-    """mpi4py's own frames, such as __pyx_pw_6mpi4py_3MPI_4Comm_143Allreduce."""
-    return (frame.library or "").startswith("MPI.")

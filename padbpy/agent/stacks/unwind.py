@@ -8,18 +8,25 @@ from __future__ import annotations
 
 import ctypes
 import operator
-import re
+from collections.abc import Iterator
+from contextlib import suppress
 from ctypes import POINTER, byref, c_bool, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from padbpy.agent.arch import X86_64, Architecture
-from padbpy.agent.capture.code import code_of
+from padbpy.agent.arch.interface import Architecture
+from padbpy.agent.capture.code import callee_before, code_of
 from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.images import Image, Module
-from padbpy.agent.capture.memory import Memory, Unreadable
+from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.stacks import frame_pointer, libdw
+from padbpy.agent.stacks import libdw
 from padbpy.agent.stacks.libdw import Handles
+from padbpy.runtimes import is_c_library
+
+MOST_FRAMES = 1024
+_CORRUPT = "the stack is corrupt beyond this frame"
+_FARTHEST_FRAME_POINTER = 1 << 20  # from the stack pointer
+_MOST_SLOTS_TRIED = 2000
 
 Expression = tuple[tuple[int, int, int], ...]  # DWARF operations with their operands
 _WORD = (1 << 64) - 1
@@ -37,18 +44,18 @@ _BINARY = {
 }
 
 
-class Unknown(Exception):
+class _Unknown(Exception):
     """A rule needs a register that was not recovered, or an operation that is not handled."""
 
 
-class Rule(NamedTuple):
+class _Rule(NamedTuple):
     cfa: Expression  # the stack pointer before the call
     saved: dict[str, Expression]  # where the caller's registers are
     return_register: str | None  # None in a thread's outermost frame
     signal: bool
 
 
-def rule_at(handle: libdw.Handle, address: int, architecture: Architecture) -> Rule | None:
+def _rule_at(handle: libdw.Handle, address: int, architecture: Architecture) -> _Rule | None:
     lib, bias, frame = handle.lib, c_uint64(), c_void_p()
     for table_of in (lib.dwfl_module_eh_cfi, lib.dwfl_module_dwarf_cfi):
         table = table_of(handle.module, byref(bias))
@@ -61,7 +68,7 @@ def rule_at(handle: libdw.Handle, address: int, architecture: Architecture) -> R
     return None
 
 
-def _decode(lib: ctypes.CDLL, frame: c_void_p, architecture: Architecture) -> Rule | None:
+def _decode(lib: ctypes.CDLL, frame: c_void_p, architecture: Architecture) -> _Rule | None:
     signal, ops, count, space = c_bool(), POINTER(libdw.Op)(), c_size_t(), (libdw.Op * 3)()
     return_number = lib.dwarf_frame_info(frame, None, None, byref(signal))
     if lib.dwarf_frame_cfa(frame, byref(ops), byref(count)) != 0 or not count.value:
@@ -73,20 +80,20 @@ def _decode(lib: ctypes.CDLL, frame: c_void_p, architecture: Architecture) -> Ru
             return None
         if count.value:
             saved[name] = _expression(ops, count.value)
-        # With no operations, a null pointer means "unchanged" and any other "undefined".
+        # With no operations, a null pointer means "same value" and any other "undefined".
         if number == return_number and (count.value or not ops):
             return_register = name
-    return Rule(cfa, saved, return_register, signal.value)
+    return _Rule(cfa, saved, return_register, signal.value)
 
 
 def _expression(ops: Any, count: int) -> Expression:
     return tuple((op.atom, op.first, op.second) for op in ops[:count])
 
 
-def step(
-    rule: Rule, registers: dict[str, int], memory: Memory, architecture: Architecture
+def _caller_registers(
+    rule: _Rule, registers: dict[str, int], memory: Memory, architecture: Architecture
 ) -> dict[str, int]:
-    """The caller's registers. Raises `Unknown` or `Unreadable`."""
+    """Raises `_Unknown` or `Unreadable`."""
     names = architecture.dwarf_registers
     cfa = _evaluate(rule.cfa, registers, 0, memory, names)
     caller = {name: registers[name] for name in architecture.preserved if name in registers}
@@ -94,7 +101,7 @@ def step(
     for name, expression in rule.saved.items():
         try:
             value = _evaluate(expression, registers, cfa, memory, names)
-        except Unknown:
+        except _Unknown:
             caller.pop(name, None)
             continue
         is_value = expression[-1][0] in (_STACK_VALUE, _REGX)
@@ -105,7 +112,7 @@ def step(
     holder = rule.return_register or ""
     address = (caller if holder in rule.saved else registers).get(holder)
     if address is None:
-        raise Unknown(holder)
+        raise _Unknown(holder)
     caller[architecture.pc] = address & architecture.code_mask
     return caller
 
@@ -122,34 +129,34 @@ def _evaluate(
         for atom, first, second in expression:
             if atom == _CFA:
                 stack.append(cfa)
-            elif atom == _PLUS_UCONST:
-                stack[-1] += first
             elif atom in (_BREGX, _REGX):
                 stack.append(registers[names[first]] + (second if atom == _BREGX else 0))
             elif _BREG0 <= atom < _BREG0 + 32:
                 stack.append(registers[names[atom - _BREG0]] + first)
             elif atom == _DEREF:
                 stack[-1] = memory.pointer(stack[-1] & _WORD)
-            elif _LIT0 <= atom < _LIT0 + 32:
-                stack.append(atom - _LIT0)
-            elif atom in _CONSTANTS:
-                stack.append(first)
-            elif atom == _DUP:
-                stack.append(stack[-1])
-            elif atom == _DROP:
-                stack.pop()
-            elif atom != _STACK_VALUE:
-                right = stack.pop() & _WORD
-                stack[-1] = int(_BINARY[atom](stack[-1] & _WORD, right))
+            else:
+                _calculate(stack, atom, first)
         return stack[-1] & _WORD
     except LookupError as error:
-        raise Unknown(*error.args) from None
+        raise _Unknown(*error.args) from None
 
 
-MOST_FRAMES = 1024
-# x86-64's mov eax, clone or clone3; syscall; and what may follow it before the threads part.
-_CLONE = re.compile(rb"\xb8(?:\x38\0|\xb3\x01)\0\0(\x0f\x05.{0,8})\Z", re.DOTALL)
-_CORRUPT = "the stack is corrupt beyond this frame"
+def _calculate(stack: list[int], atom: int, operand: int) -> None:
+    """An operation that needs neither registers nor memory."""
+    if atom == _PLUS_UCONST:
+        stack[-1] += operand
+    elif _LIT0 <= atom < _LIT0 + 32:
+        stack.append(atom - _LIT0)
+    elif atom in _CONSTANTS:
+        stack.append(operand)
+    elif atom == _DUP:
+        stack.append(stack[-1])
+    elif atom == _DROP:
+        stack.pop()
+    elif atom != _STACK_VALUE:
+        right = stack.pop() & _WORD
+        stack[-1] = int(_BINARY[atom](stack[-1] & _WORD, right))
 
 
 class Step(NamedTuple):
@@ -165,6 +172,8 @@ class Step(NamedTuple):
 
 
 class Walk(NamedTuple):
+    """A thread's machine frames, innermost first."""
+
     steps: list[Step]
     incomplete: str | None = None
     lacks_registers: bool = False  # stopping the thread would let the walk go on
@@ -172,10 +181,12 @@ class Walk(NamedTuple):
 
 
 class Unwinder:
+    """Walks the stacks of a node's ranks, which share the rules that it has decoded."""
+
     def __init__(self, handles: Handles, architecture: Architecture) -> None:
         self._handles = handles
         self._arch = architecture
-        self._rules: dict[tuple[Image, int], Rule | None] = {}
+        self._rules: dict[tuple[Image, int], _Rule | None] = {}
 
     def walk(self, target: Target, thread: ThreadCopy, memory: Memory) -> Walk:
         if not thread.registers:
@@ -185,9 +196,10 @@ class Unwinder:
             return walk
         last, fp = walk.steps[-1], self._arch.fp
         rule = self._rules.get((last.image, last.address)) if last.image else None
-        if self._arch is X86_64 and rule and fp not in last.registers:
+        if rule and fp not in last.registers:
             saved = len(rule.saved.keys() & set(self._arch.preserved) - {fp})
-            for guess in frame_pointer.candidates(target, last, saved, memory.fresh()):
+            sp = last.registers[self._arch.sp]
+            for guess in _frame_pointers(target, last, sp, saved, memory.fresh()):
                 # No inner frame saved it, so none changed it.
                 trial = memory.fresh()
                 again = self._walk(target, {**thread.registers, fp: guess}, trial)
@@ -201,24 +213,17 @@ class Unwinder:
         steps: list[Step] = []
         exact, copied = True, None
         while len(steps) < MOST_FRAMES:
-            pc = registers[arch.pc]
-            within = pc if exact else pc - 1
-            module = target.module_at(within)
-            address = within - module.bias if module else within
-            rule = self._rule(module, address) if module else None
-            if module and rule is None and not steps:
-                rule = self._rule_in_clone(module, address, registers)
-            if rule is None and not exact and not _is_code(target, within):
+            frame, rule = self._locate(target, registers, exact=exact, innermost=not steps)
+            if rule is None and not exact and not _is_code(target, frame.pc - 1):
                 return Walk(steps, _CORRUPT, copied=copied)
-            image, signal = module.image if module else None, bool(rule and rule.signal)
-            steps.append(Step(pc, image, address, within - address, registers, signal))
+            steps.append(frame)
             if rule is None:
                 return Walk(steps, "this code has no unwind information", copied=copied)
             if rule.return_register is None:
                 return Walk(steps, copied=copied)
             try:
-                caller = step(rule, registers, memory, arch)
-            except Unknown:
+                caller = _caller_registers(rule, registers, memory, arch)
+            except _Unknown:
                 return Walk(steps, "a register could not be recovered", True, copied)
             except Unreadable:
                 return Walk(steps, _CORRUPT, copied=copied)
@@ -230,22 +235,94 @@ class Unwinder:
             registers, exact = caller, rule.signal
         return Walk(steps, f"only the innermost {MOST_FRAMES} frames are shown", copied=copied)
 
-    def _rule(self, module: Module, address: int) -> Rule | None:
+    def _locate(
+        self, target: Target, registers: dict[str, int], *, exact: bool, innermost: bool
+    ) -> tuple[Step, _Rule | None]:
+        """A frame and the rule for leaving it. Unless `exact`, its pc is a return address."""
+        pc = registers[self._arch.pc]
+        within = pc if exact else pc - 1
+        if not (module := target.module_at(within)):
+            return Step(pc, None, within, 0, registers, signal=False), None
+        address = within - module.bias
+        rule = self._rule(module, address)
+        if rule is None and innermost:
+            rule = self._rule_in_clone(module, address, registers)
+        signal = bool(rule and rule.signal)
+        return Step(pc, module.image, address, module.bias, registers, signal), rule
+
+    def _rule(self, module: Module, address: int) -> _Rule | None:
         key = (module.image, address)
         if key not in self._rules:
-            self._rules[key] = rule_at(self._handles[module.image], address, self._arch)
+            self._rules[key] = _rule_at(self._handles[module.image], address, self._arch)
         return self._rules[key]
 
     def _rule_in_clone(
         self, module: Module, address: int, registers: dict[str, int]
-    ) -> Rule | None:
+    ) -> _Rule | None:
         """glibc ends clone's unwind information at the system call, where two threads part ways."""
-        found = _CLONE.search(code_of(module.image).read(address - 15, 15))
-        rule = found and self._rule(module, address - len(found[1]) - 1)
-        is_child = registers.get("rax") == 0
+        code = code_of(module.image)
+        linkage = code.decoder.linkage
+        if not (linkage and (found := linkage.before_clone(code, address, registers))):
+            return None
+        rule, is_child = self._rule(module, found[0]), found[1]
         return rule._replace(return_register=None) if rule and is_child else rule
 
 
 def _is_code(target: Target, address: int) -> bool:
     mapping = target.maps.at(address)
     return mapping is not None and "x" in mapping.permissions
+
+
+def _frame_pointers(
+    target: Target, step: Step, sp: int, saved: int, memory: Memory
+) -> Iterator[int]:
+    """Guesses at the frame pointer of a thread that is left asleep, the likeliest first.
+
+    /proc gives only sp and pc. Unoptimised code needs the frame pointer too, as does a frame that
+    holds an array of varying length. It points just below the frame's return address, which can be
+    recognised. `saved` is the number of registers that the function has pushed after it.
+    """
+    code = step.image and code_of(step.image)
+    bounds = code and code.bounds(step.address)
+    if not (code and bounds and (linkage := code.decoder.linkage)):
+        return
+    if not (extent := linkage.frame_extent(code, bounds, step.pc - step.bias, saved)):
+        return
+    function, guess, is_fixed = step.bias + bounds.start, sp + extent[0], extent[1]
+    with suppress(Unreadable):
+        called = _callee(target, memory.pointer(guess + 8))
+        # A call through a pointer does not say where it went, so the frame's size must.
+        if called == function or (called is None and is_fixed):
+            yield guess
+        # The frame may hold what dead ones left, so only a call to this very function counts.
+        from_c_library = []
+        for slot in _return_addresses(target, sp + 8, memory):
+            caller = target.module_at(memory.pointer(slot))
+            called = _callee(target, memory.pointer(slot))
+            if called == function:
+                yield slot - 8
+            elif called is None and caller and is_c_library(caller.image.name):
+                from_c_library.append(slot - 8)
+        if "main" in code.names(bounds.start):  # the first that the C library calls by a pointer
+            yield from from_c_library[::-1]
+
+
+def _callee(target: Target, return_address: int) -> int | None:
+    module = target.module_at(return_address)
+    return callee_before(target, module, return_address) if module else None
+
+
+def _return_addresses(target: Target, start: int, memory: Memory) -> Iterator[int]:
+    """The slots that may hold one: a frame pointer is aligned, and code is in few mappings."""
+    stack = target.maps.at(start)
+    code = [range(mapping.start, mapping.end) for mapping in target.maps.matching(" r-xp ")]
+    regions, tried = {span.start >> 32 for span in code} | {span.stop >> 32 for span in code}, 0
+    end = min(stack.end, start + _FARTHEST_FRAME_POINTER) if stack else start
+    for page in range(start - start % PAGE, end, PAGE):
+        for index, word in enumerate(memoryview(memory.page(page)).cast("Q")[1::2]):
+            slot = page + 16 * index + 8
+            if word > PAGE and word >> 32 in regions and slot >= start:
+                if (tried := tried + 1) > _MOST_SLOTS_TRIED:
+                    return
+                if any(word in span for span in code):
+                    yield slot

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
+from padbpy.agent.arch.x86_64.linkage import frame_size
 from padbpy.agent.linux import limits, timeout
 from padbpy.agent.ranks.daemons import daemon_hosts
-from padbpy.agent.stacks.frame_pointer import frame_size
 from padbpy.agent.stacks.naming import demangle
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from padbpy.agent.arch.x86_64.flow import flow_from
+from padbpy.agent.arch.x86_64.dataflow import flow_from
 from padbpy.agent.capture.code import Code
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.mpi.calls.details import member
@@ -99,7 +99,7 @@ FRAME = "sub rsp, 40; mov [rsp + 8], rsi; mov rax, [rsp + 8]"
     ],
 )
 def test_an_argument_is_only_where_every_path_leaves_it(site, body, places):
-    kept = site(body).kept.items()
+    kept = site(body).preserved.items()
     assert {place: one.width for place, one in kept if one[:2] == ("argument", 1)} == places
 
 
@@ -109,7 +109,7 @@ def test_a_jump_to_an_unknown_place_voids_the_function(site):
 
 def test_a_caller_passes_constants_copies_and_stack_arguments(site):
     found = site("add ebx, 1; push 9; mov edi, ebx; mov esi, 7; lea edx, [rbx + 1]; call here")
-    assert found.arguments[0] == found.kept["rbx"]
+    assert found.arguments[0] == found.preserved["rbx"]
     assert found.arguments[1][:2] == ("number", 7)
     assert 2 not in found.arguments
     assert found.arguments[6][:2] == ("number", 9)

@@ -1,71 +1,90 @@
-"""x86-64's calls and PLT stubs. They have so few forms that no disassembler is needed."""
+"""x86-64's calls, PLT stubs and prologues, which have so few forms that patterns find them."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Mapping
 
-from padbpy.agent.arch.values import Value
-from padbpy.agent.capture.code import Code, code_of
-from padbpy.agent.capture.images import Module
-from padbpy.agent.capture.memory import Unreadable, read_now
-from padbpy.agent.capture.target import Target
+from padbpy.agent.arch.interface import Code
 
-ELF_MACHINE = 62
 # [endbr64]; [mov r11d, index]; [bnd] jmp [rip + distance]
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
 # Where a GOT slot points until its first use: [endbr64]; push index; [bnd] jmp
 _UNBOUND = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\x68....\xf2?\xe9", re.DOTALL)
-_MOST_STUBS = 3
+_CALL = re.compile(rb"(?=([\xe8\xe9]|\xff[\x15\x25])(....))", re.DOTALL)
+# mov edi, NUMBER; [mov eax, 0 or xor eax, eax]; and then the call
+_FIRST_ARGUMENT = re.compile(rb"\xbf(.)\0\0\0(?:\xb8\0\0\0\0|\x31\xc0)?$", re.DOTALL)
+_LARGEST_SEGMENT = 16 << 20
+
+# In a function's first bytes: sub rsp, N; or add rsp, -128, which is shorter.
+_ALLOCATES = re.compile(rb"\x48(?:\x83\xec([\0-\x7f])|\x81\xec(....)|\x83\xc4(\x80))", re.DOTALL)
+_PROLOGUE_BYTES = 128
+# sub rsp, REGISTER; and rsp, N; or mov rsp, REGISTER: the frame's size is not a constant.
+_RESIZES = re.compile(
+    rb"[\x48\x4c][\x29\x89][\xc4\xcc\xd4\xdc\xf4\xfc]|\x4c[\x29\x89][\xe4\xec]|\x48[\x81\x83]\xe4"
+)
+_POP_ARGUMENTS = re.compile(rb"\x48\x83\xc4([\0-\x7f])")  # add rsp, N, just after a call
+_LONGEST_FUNCTION = 1 << 20
+# mov eax, clone or clone3; syscall; and what may follow it before the threads part.
+_CLONE = re.compile(rb"\xb8(?:\x38\0|\xb3\x01)\0\0(\x0f\x05.{0,8})\Z", re.DOTALL)
 
 
-def callee(target: Target, module: Module, return_address: int) -> int | None:
-    """The function called just before an address of the process, unless through a register."""
-    before = code_of(module.image).read(return_address - module.bias - 6, 6)
-    there = return_address + int.from_bytes(before[2:], "little", signed=True)
-    if before[1:2] == b"\xe8":
-        return past_stubs(target, there)
-    if before[:2] == b"\xff\x15":  # -fno-plt calls through the GOT
-        return past_stubs(target, pointer(target, there))
-    return None
+def call_before(code: Code, return_address: int) -> tuple[int, bool] | None:
+    call = code.read(return_address - 6, 6)
+    named = _relative(return_address, call[2:])
+    if call[1:2] == b"\xe8":
+        return named, False
+    return (named, True) if call[:2] == b"\xff\x15" else None  # -fno-plt calls through the GOT
 
 
-def past_stubs(target: Target, address: int | None) -> int | None:
-    """Where a call to an address arrives. The loader has bound any call that is under way."""
-    for _ in range(_MOST_STUBS):
-        module = target.module_at(address) if address else None
-        if not (address and module):
-            return None
-        code = code_of(module.image)
-        stub = _STUB.match(code.read(address - module.bias, 20))
-        # A function that only passes its arguments on looks like a stub.
-        if not stub or code.mpi_function(address - module.bias):
-            return address
-        slot = address + stub.end() + int.from_bytes(stub[1], "little", signed=True)
-        address = pointer(target, slot)
-    return None
-
-
-def slot_of(code: Code, address: int) -> int | None:
-    """The GOT slot that the stub at an address of an image jumps through."""
+def stub_slot(code: Code, address: int) -> int | None:
     stub = _STUB.match(code.read(address, 20))
-    return address + stub.end() + int.from_bytes(stub[1], "little", signed=True) if stub else None
+    return _relative(address + stub.end(), stub[1]) if stub else None
 
 
-def through_got(target: Target, module: Module, callee: Value | None) -> int | None:
-    """Where a jump goes, if it is through a pointer at a fixed place in its module."""
-    if not (callee and callee.kind == "loaded" and callee.what[1].kind == "image"):
-        return None
-    return pointer(target, callee.what[1].what + module.bias)
+def is_unbound(code: Code, address: int) -> bool:
+    return bool(_UNBOUND.match(code.read(address, 12)))
 
 
-def is_unbound(target: Target, address: int) -> bool:
-    """Whether a GOT slot's contents show that no call has ever gone through it."""
-    module = target.module_at(address)
-    return bool(module and _UNBOUND.match(code_of(module.image).read(address - module.bias, 12)))
+def first_arguments(code: Code, slot: int) -> frozenset[int] | None:
+    numbers = set()
+    for before in _before_calls_through(code, slot):
+        if not (given := _FIRST_ARGUMENT.search(before)):
+            return None
+        numbers.add(given[1][0])
+    return frozenset(numbers) or None
 
 
-def pointer(target: Target, address: int) -> int | None:
-    try:
-        return int.from_bytes(read_now(target.memory_fd, address, 8), "little")
-    except Unreadable:
-        return None
+def frame_extent(code: Code, function: range, pc: int, saved: int) -> tuple[int, bool]:
+    body = code.read(function.start, min(len(function), _LONGEST_FUNCTION))
+    pushed = _POP_ARGUMENTS.match(code.read(pc, 4))
+    return frame_size(body, saved) + (pushed[1][0] if pushed else 0), not _RESIZES.search(body)
+
+
+def frame_size(code: bytes, saved: int) -> int:
+    """How far a function's prologue puts its frame pointer above its stack pointer."""
+    match = _ALLOCATES.search(code, 0, _PROLOGUE_BYTES)
+    return 8 * saved + (int.from_bytes(match[match.lastindex or 0], "little") if match else 0)
+
+
+def before_clone(code: Code, address: int, registers: Mapping[str, int]) -> tuple[int, bool] | None:
+    found = _CLONE.search(code.read(address - 15, 15))
+    return (address - len(found[1]) - 1, registers.get("rax") == 0) if found else None
+
+
+def _before_calls_through(code: Code, slot: int) -> Iterator[bytes]:
+    """The bytes before each call that goes through a GOT slot, directly or by a stub."""
+    stubs = {at for table in code.stubs for at in table[::8] if stub_slot(code, at) == slot}
+    for segment in code.segments:
+        fits = segment.stop - segment.start <= _LARGEST_SEGMENT
+        text = code.read(segment.start, len(segment)) if fits else b""
+        for call in _CALL.finditer(text):
+            end = segment.start + call.end(2)
+            named = _relative(end, call[2])
+            reaches = named in stubs if len(call[1]) == 1 else named == slot
+            if reaches and not any(end - 1 in table for table in code.stubs):
+                yield text[max(0, call.start() - 10) : call.start()]
+
+
+def _relative(end: int, distance: bytes) -> int:
+    return end + int.from_bytes(distance, "little", signed=True)

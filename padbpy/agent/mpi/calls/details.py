@@ -19,10 +19,13 @@ from padbpy.model.queues import Communicator, Direction, MpiCall, Wildcard
 from padbpy.model.ranges import spans
 from padbpy.runtimes.mpi_calls import SIGNATURES
 
-ANY_TAG = -1
+_ANY_TAG = -1
+_MOST_REQUESTS = 4096
 
 
 class Dialect(NamedTuple):
+    """The constants and handles of one family of MPI libraries."""
+
     marks: tuple[str, ...]  # symbols, any of which shows that a library is of the family
     handle_size: int
     any_source: int
@@ -66,10 +69,9 @@ def dialect_of(modules: Iterable[Module]) -> Dialect | None:
     return None
 
 
-_MOST_REQUESTS = 4096
-
-
 class Details:
+    """Describes the call that `entries` show, from a copy of the process."""
+
     def __init__(
         self,
         target: Target,
@@ -100,7 +102,7 @@ class Details:
             self._name,
             comm.name if comm else None,
             self._world_rank(self._integer("dest")) if sending else self._source(),
-            "any" if tag == ANY_TAG and direction else _natural(tag),
+            "any" if tag == _ANY_TAG and direction else _natural(tag),
             self._root(),
             self._bytes(),
             comm.id if comm else None,

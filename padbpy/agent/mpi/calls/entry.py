@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from padbpy.agent.arch.x86_64 import linkage
-from padbpy.agent.capture.code import code_of
+from padbpy.agent.capture.code import callee_before, code_of, flow_from, is_unbound, through_got
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.target import Target
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
 from padbpy.runtimes import is_parallel, is_runtime
-from padbpy.runtimes.mpi_calls import SIGNATURES, Function, function_of
+from padbpy.runtimes.mpi_calls import INITS, SIGNATURES, Function, function_of, is_binding
 
-_BINDING = re.compile(r"fort|mpif|usempi|cxx")
-_INITS = ("MPI_Init", "MPI_Init_thread")  # a static link takes only the one that is called
 _MOST_LAYERS = 4  # of bindings, above the C function
 
 
 class Entry(NamedTuple):
+    """One of MPI's functions on a stack."""
+
     function: Function
     level: int  # the index of its step, or of the step that took its place by a tail call
     start: int  # its address in the process
@@ -53,7 +51,7 @@ def name_in(frames: Sequence[Frame]) -> str | None:
     for frame in frames:
         if is_parallel(frame.library):
             function = function_of(frame.function or "")
-            if function or not _BINDING.search(frame.library or ""):
+            if function or not is_binding(frame.library):
                 outermost = function.name if function else ""
         elif outermost is not None and not is_runtime(frame.library):
             break
@@ -80,13 +78,9 @@ def called(target: Target, steps: Sequence[Step], level: int) -> int | None:
     if level + 1 >= len(steps) or steps[level].signal or steps[level + 1].signal:
         return None
     caller = steps[level + 1]
-    if not (caller.image and is_decodable(caller.image)):
+    if not caller.image:
         return None
-    return linkage.callee(target, Module(caller.image, caller.bias), caller.pc)
-
-
-def is_decodable(image: Image) -> bool:
-    return bool(image.elf.header.machine == linkage.ELF_MACHINE)
+    return callee_before(target, Module(caller.image, caller.bias), caller.pc)
 
 
 def _at(target: Target, address: int | None, level: int) -> Entry | None:
@@ -111,12 +105,10 @@ def _by_tail_call(target: Target, steps: Sequence[Step], level: int) -> Entry | 
     module = target.module_at(address) if address else None
     if not (address and module) or _is_runtime(module.image):
         return None
-    from padbpy.agent.arch.x86_64.flow import flow_from
-
-    flow = flow_from(code_of(module.image), address - module.bias)
+    flow = flow_from(module, address)
     jumps = flow.tail_calls if flow else ()
-    ends = {linkage.through_got(target, module, jump.callee) for jump in jumps}
-    found = {end for end in ends if end is None or not linkage.is_unbound(target, end)}
+    ends = {through_got(target, module, jump.callee) for jump in jumps}
+    found = {end for end in ends if end is None or not is_unbound(target, end)}
     return _at(target, found.pop(), level) if len(found) == 1 else None
 
 
@@ -136,7 +128,7 @@ def _is_mpi(image: Image | None) -> bool:
 
 @cache
 def _holds_mpi(image: Image | None) -> bool:
-    return bool(image and not _is_runtime(image) and any(map(image.elf.symbol, _INITS)))
+    return bool(image and not _is_runtime(image) and any(map(image.elf.symbol, INITS)))
 
 
 @cache
@@ -151,4 +143,4 @@ def _is_runtime(image: Image | None) -> bool:
 
 
 def _is_binding(image: Image | None) -> bool:
-    return bool(image and _BINDING.search(image.name))
+    return bool(image and is_binding(image.name))

@@ -6,32 +6,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.entry import Entry, entries, is_decodable, name_in
+from padbpy.agent.mpi.calls.entry import Entry, entries, name_in
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
-from padbpy.runtimes.mpi_calls import SIGNATURES
+from padbpy.runtimes.mpi_calls import QUEUE_OF, SIGNATURES
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
 
-# While one of these blocks, it has an entry in this queue.
-_QUEUES = {
-    "MPI_Recv": "receives",
-    "MPI_Probe": "probes",
-    "MPI_Mprobe": "probes",
-    "MPI_Send": "sends",
-    "MPI_Ssend": "sends",
-    "MPI_Rsend": "sends",
-}
 _FIELDS = ("communicator", "communicator_id", "peer", "tag", "bytes")
+_MOST_PAGES = 2048  # that the arguments may add to a look
 
 
 def completed(call: MpiCall, queues: Queues) -> MpiCall:
-    """Only for a call that is blocked: just before or after that, the entry may be another's."""
-    name = _QUEUES.get(call.name)
+    """A call with what it lacks filled in from its entry in the queues.
+
+    Only for a call that is blocked: just before or after that, the entry may be another's.
+    """
+    name = QUEUE_OF.get(call.name)
     if name is None or name in (queues.totals or ()):
         return call
     known = {field: value for field in _FIELDS if (value := getattr(call, field)) is not None}
@@ -49,9 +45,6 @@ def completed(call: MpiCall, queues: Queues) -> MpiCall:
     return replace(call, direction="send" if name == "sends" else "receive", **found)
 
 
-_MOST_PAGES = 2048  # that the arguments may add to a look
-
-
 def by_frames(threads: Iterable[Thread]) -> dict[int, MpiCall]:
     """Names alone, by tid, for stacks that gdb took."""
     names = ((thread.tid, name_in(thread.frames or ())) for thread in threads)
@@ -59,7 +52,7 @@ def by_frames(threads: Iterable[Thread]) -> dict[int, MpiCall]:
 
 
 class CallFinder:
-    """Without `readers` it gives only names, which need no disassembler."""
+    """Finds each thread's call. Without `readers` it gives only names, with no disassembler."""
 
     def __init__(self, target: Target, readers: QueueReaders | None, before: Queues | None) -> None:
         self._target = target
@@ -76,11 +69,7 @@ class CallFinder:
         blocked, self._blocked = self._blocked, {}
         for thread, walk in zip(capture.threads, walks):
             steps = walk.steps[: walk.copied]
-            try:
-                found = entries(self._target, steps)
-            except ImportError:
-                continue
-            if not found:
+            if not (found := entries(self._target, steps)):
                 continue
             call = self._detailed(capture, steps, found)
             fuller = completed(call, queues) if queues else call
@@ -97,12 +86,12 @@ class CallFinder:
 
     def _detailed(self, capture: Capture, steps: list[Step], found: list[Entry]) -> MpiCall:
         call, image = MpiCall.named(found[0].function.name), steps[found[0].level].image
-        if not (self._readers and SIGNATURES.get(call.name) and image and is_decodable(image)):
+        if not (self._readers and SIGNATURES.get(call.name) and image):
             return call
-        try:
-            from padbpy.agent.mpi.calls.details import Details, dialect_of
-        except ImportError:  # capstone has a native library, which may not load on a node
+        if not code_of(image).decoder.dataflow:
             return call
+        from padbpy.agent.mpi.calls.details import Details, dialect_of
+
         dialect = dialect_of(self._readers.libraries(self._target))
         if dialect is None:
             return call

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
@@ -75,15 +76,11 @@ class MpichReader:
         if (found := self._recognise(modules)) is None:
             return None
         library, module = found
-        # capstone has a native library, which may not load on a node.
-        with suppress(ImportError):
-            from padbpy.agent.mpi.mpich.thread_level import variable
-
-            # The level means nothing until MPI is running, which this checks.
-            state = Globals(library, module, target.memory_fd, target.memory())
-            if (address := variable(module.image)) is not None:
-                level = state.memory.integer(module.bias + address)
-                return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
+        # The level means nothing until MPI is running, which this checks.
+        state = Globals(library, module, target.memory_fd, target.memory())
+        if (address := _thread_level_variable(module.image)) is not None:
+            level = state.memory.integer(module.bias + address)
+            return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
         return None
 
     def _read_queues(
@@ -161,3 +158,10 @@ def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
         if address and memory.integer(memory.pointer(address + 16)):
             addresses.append(address)
     return addresses
+
+
+def _thread_level_variable(image: Image) -> int | None:
+    """A stripped MPICH has no symbol for it, but MPI_Query_thread copies it out."""
+    code, query = code_of(image), image.elf.symbol("PMPI_Query_thread")
+    dataflow = code.decoder.dataflow
+    return dataflow.getter_variable(code, query.address) if query and dataflow else None

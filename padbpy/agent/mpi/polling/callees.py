@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Literal, NamedTuple
 
-from padbpy.agent.arch.x86_64 import linkage
-from padbpy.agent.arch.x86_64.blocks import Block, Graph, Instruction, Opaque
+from padbpy.agent.arch.interface import Linkage
+from padbpy.agent.arch.symbolic import Block, Instruction, Interpreter
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image
-from padbpy.runtimes.mpi_calls import POLLS, Function, function_of
+from padbpy.runtimes.mpi_calls import INITS, POLLS, SHARES_MEMORY, Function, function_of
 
 _DEEPEST = 6
 _LARGEST_CALLEE = 4096  # bytes
@@ -30,7 +30,6 @@ _KINDS: dict[Kind, str] = {
     r"|mem(set|cpy|move|cmp)|ato[ifl]|[mc]alloc|free|time|clock_gettime|gettimeofday|getpid"
     r"|gethostname)(_chk)?|_gfortran_\w+|_Z(nw|na|dl|da)\w+",
 }
-_SHARES_MEMORY = ("MPI_Win_create", "MPI_Win_attach", "MPI_Grequest_start")
 
 
 class Callee(NamedTuple):
@@ -45,36 +44,33 @@ class Summary(NamedTuple):
 
 
 class Program:
-    def __init__(self, image: Image) -> None:
+    """An image's functions, as far as they have been read."""
+
+    def __init__(self, image: Image, linkage: Linkage, interpreter: Interpreter) -> None:
+        self.interpreter, self._linkage = interpreter, linkage
         self.code = code_of(image)
         self._imports = image.elf.imports
-        self._static = any(map(image.elf.symbol, ("MPI_Init", "nanosleep")))
-        self._blocks: dict[int, dict[int, Block]] = {}
+        self._static = any(map(image.elf.symbol, (INITS[0], "nanosleep")))
+        self._blocks: dict[int, Mapping[int, Block]] = {}
         self._callees: dict[int, Callee] = {}
         self._summaries: dict[tuple[int, int], Summary] = {}
         self._allowance = _MOST_CALLEES
-        sections = (image.elf.section(name) for name in (".plt", ".plt.sec", ".plt.got"))
-        self.stubs = [range(one.address, one.address + one.size) for one in sections if one]
 
-    def blocks(self, start: int) -> dict[int, Block]:
+    def blocks(self, start: int) -> Mapping[int, Block]:
         """Empty if the function cannot be followed."""
         if start not in self._blocks:
-            try:
-                self._blocks[start] = Graph(self.code, start).blocks
-            except Opaque:
-                self._blocks[start] = {}
+            self._blocks[start] = self.interpreter.blocks(self.code, start)
         return self._blocks[start]
 
-    def callee(self, one: Instruction) -> Callee | None:
+    def callee(self, instruction: Instruction) -> Callee | None:
         """For a call, or a jump through a pointer."""
-        direct = one.operands[:1].isdigit()
-        if not (one.mnemonic == "call" or (one.mnemonic == "jmp" and not direct)):
+        if (kind := instruction.kind) not in ("call", "jump"):
             return None
-        if direct:
-            return self._at(int(one.operands, 0))
-        if slot := re.fullmatch(r"qword ptr \[rip ([-+]) (\w+)\]", one.operands):
-            return self._imported(one.end + int(slot[1] + slot[2], 0))
-        return Callee("unknown") if one.mnemonic == "call" else None
+        if (address := instruction.target) is not None:
+            return self._at(address) if kind == "call" else None
+        if (slot := instruction.slot) is not None:
+            return self._imported(slot)
+        return Callee("unknown") if kind == "call" else None
 
     def renew(self) -> None:
         """Allow more callees to be read, for a new question."""
@@ -95,23 +91,25 @@ class Program:
         return self._summaries[start, depth]
 
     def _summarise(self, blocks: Iterable[Block], depth: int) -> Summary:
-        instructions = sorted(one for block in blocks for one in block.instructions)
-        callees = [callee for one in instructions if (callee := self.callee(one))]
-        inner = [self.summary(one.start, depth + 1) for one in callees if one.kind == "own"]
-        polls = [one.function.name for one in callees if one.kind == "poll" and one.function]
-        polls += [one.poll for one in inner if one.poll]
-        return Summary(polls[0] if polls else None, len(instructions) + sum(s.size for s in inner))
+        instructions = [instruction for block in blocks for instruction in block.instructions]
+        instructions.sort(key=lambda instruction: instruction.address)
+        callees = list(filter(None, map(self.callee, instructions)))
+        own = [self.summary(callee.start, depth + 1) for callee in callees if callee.kind == "own"]
+        polls = [call.function.name for call in callees if call.kind == "poll" and call.function]
+        polls += [summary.poll for summary in own if summary.poll]
+        size = len(instructions) + sum(summary.size for summary in own)
+        return Summary(polls[0] if polls else None, size)
 
     def _at(self, address: int) -> Callee:
         if address not in self._callees:
-            slot = linkage.slot_of(self.code, address)
+            slot = self._linkage.stub_slot(self.code, address)
             if slot is not None:
                 self._callees[address] = self._imported(slot)
             elif not self._static:
                 self._callees[address] = Callee("own", address)
             else:
-                known = [one for one in map(_named, self.code.names(address)) if one]
-                known = [one for one in known if one.kind != "plain" or one.function]
+                named = filter(None, map(_named, self.code.names(address)))
+                known = [callee for callee in named if callee.kind != "plain" or callee.function]
                 self._callees[address] = known[0] if known else Callee("own", address)
         return self._callees[address]
 
@@ -123,12 +121,15 @@ class Program:
 @cache
 def _named(name: str) -> Callee | None:
     if function := function_of(name):
-        if function.name in _SHARES_MEMORY:
+        if function.name in SHARES_MEMORY:
             return Callee("unknown")
         return Callee("poll" if function.name in POLLS else "plain", function=function)
     return next((Callee(kind) for kind, names in _KINDS.items() if re.fullmatch(names, name)), None)
 
 
 @cache
-def program_of(image: Image) -> Program:
-    return Program(image)
+def program_of(image: Image) -> Program | None:
+    """None if loops cannot be interpreted on its processor."""
+    decoder = code_of(image).decoder
+    linkage, interpreter = decoder.linkage, decoder.interpreter
+    return Program(image, linkage, interpreter) if linkage and interpreter else None

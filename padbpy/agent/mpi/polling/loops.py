@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from padbpy.agent.capture.target import Target
+from padbpy.agent.mpi.polling import Loop
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
-
-
-class Loop(NamedTuple):
-    poll: str  # the standard name of the MPI function that it polls
-    idle: bool  # it does nothing else, and only that poll's success can end it
 
 
 def native_loop(target: Target, steps: Sequence[Step]) -> Loop | None:
@@ -20,7 +16,8 @@ def native_loop(target: Target, steps: Sequence[Step]) -> Loop | None:
         from padbpy.agent.mpi.polling import native
 
         return native.find(target, steps)
-    except Exception:  # capstone may not load, and a job's files may hold anything
+    except Exception:  # a job's files may hold anything
+        logging.getLogger(__name__).debug("looking for a loop in machine code", exc_info=True)
         return None
 
 
@@ -33,4 +30,5 @@ def python_loop(target: Target, frames: Sequence[Frame]) -> Loop | None:
 
         return python.find(target, frames)
     except Exception:
+        logging.getLogger(__name__).debug("looking for a loop in Python source", exc_info=True)
         return None

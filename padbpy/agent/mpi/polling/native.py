@@ -14,128 +14,84 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
-from padbpy.agent.arch.state import ANY, State
-from padbpy.agent.arch.x86_64 import effects
-from padbpy.agent.arch.x86_64.effects import Access
-from padbpy.agent.capture.images import Image
+from padbpy.agent.arch.symbolic import Block, Busy, Execution, Instruction, State
+from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.entry import entries, is_decodable
+from padbpy.agent.mpi.calls.entry import entries
+from padbpy.agent.mpi.polling import Loop
 from padbpy.agent.mpi.polling.callees import Callee, Program, program_of
-from padbpy.agent.mpi.polling.loops import Loop
-from padbpy.agent.mpi.polling.polls import Busy
 from padbpy.agent.stacks.unwind import Step
+from padbpy.graphs import components
 from padbpy.runtimes import is_runtime
-from padbpy.runtimes.mpi_calls import POLLS
+from padbpy.runtimes.mpi_calls import POLLS, is_mpi4py
 
 Node = TypeVar("Node", bound=Hashable)
 
 
-def nest(edges: Mapping[Node, Collection[Node]]) -> Iterator[tuple[set[Node], set[Node]]]:
-    """Each loop's nodes, and those by which it is entered. A loop precedes those within it."""
-    sources = sources_of(edges)
-    pending = [edges]
-    while pending:
-        graph = pending.pop()
-        for body in _components(graph):
-            heads = {node for node in body if not sources[node] <= body} or {next(iter(body))}
-            yield body, heads
-            inner = body - heads
-            pending.append({node: [to for to in graph[node] if to in inner] for node in inner})
-
-
-def sources_of(edges: Mapping[Node, Collection[Node]]) -> dict[Node, set[Node]]:
-    sources = defaultdict(set)
-    for node, targets in edges.items():
-        for target in targets:
-            sources[target].add(node)
-    return sources
-
-
-def _components(edges: Mapping[Node, Collection[Node]]) -> Iterator[set[Node]]:
-    """The strongly connected components that hold a cycle, by Kosaraju's method."""
-    finished: list[Node] = []
-    left: set[Node] = set()
-    for root in edges:
-        path = [] if root in left else [(root, iter(edges[root]))]
-        left.add(root)
-        while path:
-            for node in path[-1][1]:
-                if node not in left:
-                    left.add(node)
-                    path.append((node, iter(edges.get(node, ()))))
-                    break
-            else:
-                finished.append(path.pop()[0])
-    sources = sources_of(edges)
-    for root in reversed(finished):
-        body, pending = set(), [root]
-        while pending:
-            if (node := pending.pop()) in left:
-                left.remove(node)
-                body.add(node)
-                pending += sources[node]
-        if len(body) > 1 or (body and root in sources[root]):
-            yield body
-
-
 _MOST_STEPS = 60_000  # instructions and joined values: under a second
 _DEEPEST = 8
+_MOST_FRAMES = 6
+_MOST_TESTS = 4
 _SMALL = 200  # instructions, of a callee that is followed though it does not poll
 # A turn's states before and after its first poll are kept apart, as in `all = 1; for (...) ...`.
 _FREE, _STARTING, _BEFORE_POLL, _AFTER_POLL = range(4)
 
 
-class Call(NamedTuple):
+class _Call(NamedTuple):
     back: int  # the return address
     function: int  # the caller's start, block, and the instruction in it to go on with
     block: int
     resume: int
 
 
-class Point(NamedTuple):
+class _Point(NamedTuple):
     phase: int
     block: int
     resume: int
     function: int
-    calls: tuple[Call, ...]
+    calls: tuple[_Call, ...]
     poll: int = 0  # the latest to fail, which tells paths apart in `while (!a || !b) ...`
 
-    def at(self, function: int, block: int, resume: int, calls: tuple[Call, ...]) -> Point:
-        return Point(self.phase, block, resume, function, calls, self.poll)
+    def at(self, function: int, block: int, resume: int, calls: tuple[_Call, ...]) -> _Point:
+        return _Point(self.phase, block, resume, function, calls, self.poll)
 
-    def place(self) -> Point:
+    def place(self) -> _Point:
         return self._replace(phase=_FREE, poll=0)
 
 
-class Trial:
-    """`caught` is the thread's address in each function, from the loop's own inwards."""
+class _LoopTest:
+    """Whether one loop is idle.
+
+    `caught` is the thread's address in each function, from the loop's own inwards.
+    """
 
     def __init__(
         self, program: Program, start: int, body: set[int], heads: set[int], caught: tuple[int, ...]
     ) -> None:
-        self._program, self._start = program, start
+        self._program, self._interpreter, self._start = program, program.interpreter, start
         self._body, self._heads = body, heads
         self._caught, self._backs = caught[-1], [address + 1 for address in caught[:-1]]
         self._budget = _MOST_STEPS
-        self._edges: dict[Point, set[Point]] = defaultdict(set)
-        self._waits: set[Point] = set()
+        self._edges: dict[_Point, set[_Point]] = defaultdict(set)
+        self._waits: set[_Point] = set()
         self._seen = self._polled = False
         self._useful = self._leading_to(heads)
 
     def is_idle(self) -> bool:
         try:
-            free = self._explore({Point(_FREE, self._start, 0, self._start, ()): State()})
+            entry = _Point(_FREE, self._start, 0, self._start, ())
+            free = self._explore({entry: self._interpreter.entry_state()})
             starts = {p._replace(phase=_STARTING): s for p, s in free.items() if self._is_head(p)}
-            self._edges[Point(-1, 0, 0, 0, ())] = {start.place() for start in starts}
+            self._edges[_Point(-1, 0, 0, 0, ())] = {start.place() for start in starts}
             self._explore(starts)
         except Busy:
             return False
         # An inner loop that neither polls nor sleeps computes something.
-        computes = any(not body & self._waits for body, _ in nest(self._edges))
+        computes = any(not body & self._waits for body, _ in _nested_loops(self._edges))
         return self._seen and self._polled and not computes
 
     def _leading_to(self, heads: set[int]) -> set[int]:
-        sources = sources_of(
+        sources = _sources_of(
             {at: block.successors for at, block in self._program.blocks(self._start).items()}
         )
         found, pending = set(), list(heads)
@@ -145,12 +101,12 @@ class Trial:
                 pending += sources[block]
         return found
 
-    def _is_head(self, point: Point) -> bool:
+    def _is_head(self, point: _Point) -> bool:
         return not (point.calls or point.resume) and point.block in self._heads
 
-    def _explore(self, starts: dict[Point, State]) -> dict[Point, State]:
+    def _explore(self, starts: dict[_Point, State]) -> dict[_Point, State]:
         states = dict(starts)
-        sources: dict[Point, set[Point | None]] = defaultdict(set, {p: {None} for p in states})
+        sources: dict[_Point, set[_Point | None]] = defaultdict(set, {p: {None} for p in states})
         pending = sorted(map(_in_order, states))
         while pending:
             _, point = heapq.heappop(pending)
@@ -171,63 +127,64 @@ class Trial:
                         heapq.heappush(pending, _in_order(onward))
         return states
 
-    def _goes_on(self, point: Point) -> bool:
+    def _goes_on(self, point: _Point) -> bool:
         if point.calls or point.block in (self._useful if point.phase == _FREE else self._body):
             return True
         # Of `for (;;) for (i = 0; i < n; i++)`, a compiler makes an empty loop for n <= 0.
         block = self._program.blocks(self._start)[point.block]
-        empty = all(one.mnemonic in ("jmp", "nop") for one in block.instructions)
+        empty = all(instruction.kind in ("jump", "nop") for instruction in block.instructions)
         if point.phase > _STARTING and not (empty and block.successors == [point.block]):
             raise Busy
         return False
 
-    def _run(self, point: Point, state: State) -> Iterator[tuple[Point, State]]:
+    def _run(self, point: _Point, state: State) -> Iterator[tuple[_Point, State]]:
+        """Run to the end of a block, or into or out of a function."""
         block, here = self._program.blocks(point.function)[point.block], point
         innermost = point.phase != _FREE and [call.back for call in point.calls] == self._backs
         for index in range(point.resume, len(block.instructions)):
-            one = block.instructions[index]
-            self._budget -= 1
-            if self._budget < 0:
-                raise Busy
-            if innermost and one.address <= self._caught < one.end:
-                self._seen |= here.phase > _STARTING
-                here = here._replace(phase=max(here.phase, _BEFORE_POLL))
-            at = Access(state, one, point, strict=here.phase > _STARTING)
-            callee = self._program.callee(one)
+            instruction = block.instructions[index]
+            here = self._reach(instruction, here, innermost=innermost)
+            strict, kind = here.phase > _STARTING, instruction.kind
+            execution = self._interpreter.execution(state, instruction, point, strict=strict)
+            callee = self._program.callee(instruction)
             if callee and self._follows(callee, here):
                 calls = here.calls
-                if one.mnemonic == "call":
-                    at.move_stack(-8)
-                    calls += (Call(one.end, here.function, here.block, index + 1),)
+                if kind == "call":
+                    execution.enter()
+                    calls += (_Call(instruction.end, here.function, here.block, index + 1),)
                 yield here.at(callee.start, callee.start, 0, calls), state
                 return
-            if callee and callee.kind == "fatal":
-                at.work()
+            if callee and callee.kind == "fatal" and not strict:
                 return
             if callee:
-                here = self._call(at, callee, here)
-            elif one.mnemonic != "ret":
-                effects.run(at)
-            if one.mnemonic == "ret" or (callee and one.mnemonic == "jmp"):
+                here = self._call(execution, callee, here, instruction.end)
+            elif kind != "return":
+                execution.run()
+            if kind == "return" or (callee and kind == "jump"):
                 if here.calls:
-                    effects.leave(at)
+                    execution.leave()
                     _, function, leader, resume = here.calls[-1]
                     yield here.at(function, leader, resume, here.calls[:-1]), state
                 return
-        last = block.instructions[-1]
+        yield from self._branch(block, here, state)
+
+    def _reach(self, instruction: Instruction, here: _Point, *, innermost: bool) -> _Point:
+        """Count an instruction. From the one where the thread was caught, no work is allowed."""
+        self._budget -= 1
+        if self._budget < 0:
+            raise Busy
+        if innermost and instruction.address <= self._caught < instruction.end:
+            self._seen |= here.phase > _STARTING
+            return here._replace(phase=max(here.phase, _BEFORE_POLL))
+        return here
+
+    def _branch(self, block: Block, here: _Point, state: State) -> Iterator[tuple[_Point, State]]:
         if block.indirect or (not block.successors and here.phase > _STARTING):
             raise Busy
-        jumps = last.mnemonic[0] == "j" and len(set(block.successors)) == 2
-        tested = effects.condition(state, last.mnemonic[1:]) if jumps else None
-        for successor in block.successors:
-            onward = state.fork()
-            if tested:
-                orders = ANY & ~tested[1] if successor == last.end else tested[1]
-                if not onward.assume(tested[0], orders):
-                    continue
+        for successor, onward in self._interpreter.branches(block, state):
             yield here._replace(block=successor, resume=0), onward
 
-    def _follows(self, callee: Callee, here: Point) -> bool:
+    def _follows(self, callee: Callee, here: _Point) -> bool:
         if callee.kind != "own" or len(here.calls) >= _DEEPEST:
             return False
         if here.phase > _STARTING:
@@ -239,26 +196,34 @@ class Trial:
             return False
         return bool(self._program.blocks(callee.start))
 
-    def _call(self, at: Access, callee: Callee, here: Point) -> Point:
-        effects.call(at, callee, polls_fail=here.phase != _FREE)
+    def _call(self, execution: Execution, callee: Callee, here: _Point, back: int) -> _Point:
+        """Call a function that is not followed. Within the loop, every poll fails."""
+        fails = here.phase != _FREE and callee.kind == "poll"
+        if not fails and callee.kind not in ("sleep", "errno"):
+            if here.phase > _STARTING:
+                raise Busy
+            execution.lend_pointers(shared=callee.kind not in ("poll", "plain"))
+        execution.step_over(_failure(callee) if fails else None)
         if here.phase == _FREE or callee.kind not in ("poll", "sleep"):
             return here
         self._waits.add(here.place())
         self._polled |= callee.kind == "poll" and here.phase > _STARTING
         if callee.kind == "sleep":
             return here._replace(phase=max(here.phase, _BEFORE_POLL))
-        return here._replace(
-            phase=_AFTER_POLL, poll=here.calls[0].back if here.calls else at.one.end
-        )
+        return here._replace(phase=_AFTER_POLL, poll=here.calls[0].back if here.calls else back)
 
 
-def _in_order(point: Point) -> tuple[tuple[int, ...], Point]:
+def _failure(callee: Callee) -> dict[int, int]:
+    """What a poll writes through its arguments when it fails."""
+    assert callee.function
+    poll = POLLS[callee.function.name]
+    has_error = callee.function.binding in ("fortran", "f08")
+    return {**poll.outputs, poll.error: 0} if has_error else poll.outputs
+
+
+def _in_order(point: _Point) -> tuple[tuple[int, ...], _Point]:
     """Roughly the order of execution, so that a join waits for both its paths."""
     return (point.phase, *(call.back - 1 for call in point.calls), point.block), point
-
-
-_MOST_FRAMES = 6
-_MOST_TRIALS = 4
 
 
 def find(target: Target, steps: Sequence[Step]) -> Loop | None:
@@ -267,13 +232,13 @@ def find(target: Target, steps: Sequence[Step]) -> Loop | None:
     while level < len(steps) and _is_passage(steps[level]):
         level += 1
     image = steps[level].image if level < len(steps) else None
-    if image is None or not is_decodable(image) or image.name.startswith("MPI."):  # mpi4py
+    if image is None or is_mpi4py(image.name) or not (program := program_of(image)):
         return None
     inner = steps[:level]
     if any(step.signal for step in inner):
         return None
     own = takewhile(lambda step: step.image is image, steps[level : level + _MOST_FRAMES])
-    loop = _around(image, tuple(step.address for step in own))
+    loop = _around(program, tuple(step.address for step in own))
     if not (loop and found):
         return loop
     name = found[0].function.name
@@ -288,28 +253,52 @@ def _is_passage(step: Step) -> bool:
     """Whether a step is in a runtime library or a PLT stub."""
     if step.image is None or is_runtime(step.image.name):
         return step.image is not None
-    return any(step.address in stubs for stubs in program_of(step.image).stubs)
+    return any(step.address in stubs for stubs in code_of(step.image).stubs)
 
 
 @lru_cache(maxsize=4096)
-def _around(image: Image, addresses: tuple[int, ...]) -> Loop | None:
+def _around(program: Program, addresses: tuple[int, ...]) -> Loop | None:
     """The smallest loop that is idle, or else the smallest that polls."""
-    program, smallest, trials = program_of(image), None, 0
+    smallest, tests = None, 0
     program.renew()
     for level, address in enumerate(addresses):
         bounds = program.code.bounds(address)
         blocks = program.blocks(bounds.start) if bounds else {}
-        within = {at for at, one in blocks.items() if at <= address < one.instructions[-1].end}
+        within = {at for at, block in blocks.items() if at <= address < block.instructions[-1].end}
         if not (bounds and within):
             break
         edges = {at: block.successors for at, block in blocks.items()}
-        loops = [loop for loop in nest({-1: [bounds.start], **edges}) if loop[0] & within]
+        loops = [loop for loop in _nested_loops({-1: [bounds.start], **edges}) if loop[0] & within]
         for body, heads in reversed(loops):
             if not (poll := program.poll_in(blocks[at] for at in body)):
                 continue
-            if Trial(program, bounds.start, body, heads, addresses[level::-1]).is_idle():
+            if _LoopTest(program, bounds.start, body, heads, addresses[level::-1]).is_idle():
                 return Loop(poll, idle=True)
             smallest = smallest or Loop(poll, idle=False)
-            if (trials := trials + 1) == _MOST_TRIALS:
+            if (tests := tests + 1) == _MOST_TESTS:
                 return smallest
     return smallest
+
+
+def _nested_loops(edges: Mapping[Node, Collection[Node]]) -> Iterator[tuple[set[Node], set[Node]]]:
+    """Each loop's nodes, and those by which it is entered. A loop precedes those within it."""
+    sources = _sources_of(edges)
+    pending = [edges]
+    while pending:
+        graph = pending.pop()
+        for members, _ in components(graph):
+            if len(members) == 1 and members[0] not in graph.get(members[0], ()):
+                continue
+            body = set(members)
+            heads = {node for node in body if not sources[node] <= body} or {next(iter(body))}
+            yield body, heads
+            inner = body - heads
+            pending.append({node: [to for to in graph[node] if to in inner] for node in inner})
+
+
+def _sources_of(edges: Mapping[Node, Collection[Node]]) -> dict[Node, set[Node]]:
+    sources = defaultdict(set)
+    for node, targets in edges.items():
+        for target in targets:
+            sources[target].add(node)
+    return sources

@@ -11,8 +11,7 @@ from typing import Any, Callable, NamedTuple
 
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.entry import name_in
-from padbpy.agent.mpi.polling.loops import Loop
-from padbpy.agent.mpi.polling.polls import Busy
+from padbpy.agent.mpi.polling import Loop
 from padbpy.agent.mpi.polling.source import (
     Scope,
     Source,
@@ -39,6 +38,10 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _HARMLESS = {"len", "range", "enumerate", "list", "tuple", "zip", "min", "max", "reversed", "bool"}
 _HARMLESS |= {"mpi4py.MPI.Status"}
 _VIEWS = ("items", "keys", "values", "copy")
+
+
+class Busy(Exception):
+    """The loop works, can end by itself, or cannot be followed."""
 
 
 class Evaluator:

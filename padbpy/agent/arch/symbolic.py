@@ -1,12 +1,18 @@
-"""Abstract values, registers and memory at one point of a thread's code."""
+"""Symbolic values, registers and memory, and the interpreter that runs code on them.
+
+Only the search for polling loops uses this.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import product
-from typing import Any, Callable, NamedTuple, Union
+from typing import Any, Callable, NamedTuple, Protocol, Union
+
+from padbpy.agent.arch.interface import Code
 
 
 class Term(NamedTuple):
@@ -63,10 +69,8 @@ def combine(op: str, a: Value, b: Value, width: int) -> Value:
         return narrow(_FOLDS[op](a, b), width)
     if isinstance(a, int) and op in ("add", "and", "or", "xor", "imul"):
         a, b = b, a
-    if (a == b and op in ("sub", "xor")) or (b == 0 and op in ("and", "imul")):
-        return 0
-    if (a == b and op in ("and", "or")) or (b == 0 and op in _FOLDS) or (b, op) == (1, "imul"):
-        return a
+    if (trivial := _by_identity(op, a, b)) is not None:
+        return trivial
     if op in ("add", "sub") and isinstance(a, Term) and isinstance(b, int):
         base, offset = a.parts if (a.op, a.width) == ("offset", width) else (a, 0)
         offset = signed(_FOLDS[op](offset, b), width)
@@ -76,6 +80,14 @@ def combine(op: str, a: Value, b: Value, width: int) -> Value:
     if op == "add" and hash(b) < hash(a):  # an address may be summed in either order
         a, b = b, a
     return Term(op, width, (a, b))
+
+
+def _by_identity(op: str, a: Value, b: Value) -> Value | None:
+    if (a == b and op in ("sub", "xor")) or (b == 0 and op in ("and", "imul")):
+        return 0
+    if (a == b and op in ("and", "or")) or (b == 0 and op in _FOLDS) or (b, op) == (1, "imul"):
+        return a
+    return None
 
 
 def split(address: Value) -> tuple[Value, int]:
@@ -103,21 +115,21 @@ def is_deep(value: object, room: int = _DEEPEST) -> bool:
     return room == 0 or any(is_deep(part, room - 1) for part in value.parts)
 
 
-def mentions(value: object, maker: object) -> bool:
+def _mentions(value: object, maker: object) -> bool:
     if not isinstance(value, Term):
         return False
     if value.op == "symbol":
         return bool(value.parts[0] == maker)
-    return any(mentions(part, maker) for part in value.parts)
+    return any(_mentions(part, maker) for part in value.parts)
 
 
-def order(a: int, b: int, width: int) -> int:
+def _order(a: int, b: int, width: int) -> int:
     if a == b:
         return EQUAL
     return (LESS if signed(a, width) < signed(b, width) else GREATER) & (BELOW if a < b else ABOVE)
 
 
-def mirrored(orders: int) -> int:
+def _mirrored(orders: int) -> int:
     """The same orders, with the two numbers exchanged."""
     return orders & EQUAL | sum(1 << (5 - bit) for bit in range(1, 5) if orders >> bit & 1)
 
@@ -129,8 +141,10 @@ POLLED = -1  # the origin of a failed poll's output; that of an array's element 
 
 
 class State:
+    """What is known at one point of a thread's code."""
+
     def __init__(self) -> None:
-        self.values: dict[Place, Value] = {"rsp": FRAME}
+        self.values: dict[Place, Value] = {}
         self.origins: dict[Place, Origins] = {}
         self.facts: dict[Comparison, int] = {}  # the orders that are still possible
         self.flags: tuple[Comparison, bool] | None = None  # True if only zero and sign are of it
@@ -175,16 +189,16 @@ class State:
 
     def orders(self, a: Value, b: Value, width: int) -> int:
         if isinstance(a, int) and isinstance(b, int):
-            return order(a, b, width)
+            return _order(a, b, width)
         if a == b:
             return EQUAL
         if b == 0 and isinstance(a, Term) and a.op == "holds":
             wanted, *comparison = a.parts
             inner = self.orders(*comparison)
-            true = order(1, 0, width) if inner & wanted else 0
+            true = _order(1, 0, width) if inner & wanted else 0
             return true | (EQUAL if inner & ~wanted else 0)
         known = self.facts.get((a, b, width), ANY)
-        return known & mirrored(self.facts.get((b, a, width), ANY))
+        return known & _mirrored(self.facts.get((b, a, width), ANY))
 
     def assume(self, comparison: Comparison, wanted: int) -> bool:
         """False if it cannot be so."""
@@ -202,15 +216,14 @@ class State:
     def joined(self, other: State, point: object) -> State:
         """What holds in both. Where they differ, the value is a symbol of this point's."""
         both = State()
-        both.values = {}
         names: dict[tuple[Value, Value], Value] = {}
         for place, mine in self.values.items():
             if (theirs := other.values.get(place)) is None:
                 continue
-            if isinstance(place, tuple) and mentions(place[0], point):
+            if isinstance(place, tuple) and _mentions(place[0], point):
                 continue
             if (mine, theirs) not in names:
-                same = mine == theirs and not mentions(mine, point)
+                same = mine == theirs and not _mentions(mine, point)
                 width = max(_width(mine), _width(theirs))
                 names[mine, theirs] = mine if same else Term("symbol", width, (point, place))
             both.values[place] = names[mine, theirs]
@@ -219,7 +232,7 @@ class State:
             both.origins[place] = origins
         both.pushed, both.shared = self.pushed & other.pushed, self.shared | other.shared
         if self.flags and self.flags == other.flags:
-            stale = any(mentions(value, point) for value in self.flags[0])
+            stale = any(_mentions(value, point) for value in self.flags[0])
             both.flags = None if stale else self.flags
         for side in (0, 1):
             both._keep_facts((self, other), side, names, point)
@@ -234,19 +247,19 @@ class State:
     ) -> None:
         renamed = defaultdict(list)
         for pair, name in names.items():
-            if name != pair[side] or mentions(name, point):
+            if name != pair[side] or _mentions(name, point):
                 renamed[pair[side]].append((*pair, name))
 
-        def forms(value: Value) -> list[tuple[Value, Value, Value]]:
-            itself = [] if mentions(value, point) else [(value, value, value)]
+        def spellings(value: Value) -> list[tuple[Value, Value, Value]]:
+            itself = [] if _mentions(value, point) else [(value, value, value)]
             return itself + ([] if isinstance(value, int) and side == 0 else renamed[value])
 
         for a, b, width in states[side].facts:
-            for one, two in product(forms(a), forms(b)):
-                orders = states[0].orders(one[0], two[0], width)
-                orders |= states[1].orders(one[1], two[1], width)
-                if orders != ANY and orders != self.orders(one[2], two[2], width):
-                    self.facts[one[2], two[2], width] = orders
+            for left, right in product(spellings(a), spellings(b)):
+                orders = states[0].orders(left[0], right[0], width)
+                orders |= states[1].orders(left[1], right[1], width)
+                if orders != ANY and orders != self.orders(left[2], right[2], width):
+                    self.facts[left[2], right[2], width] = orders
 
     def same_as(self, other: State) -> bool:
         return vars(self) == vars(other)
@@ -254,3 +267,69 @@ class State:
 
 def _width(value: Value) -> int:
     return value.width if isinstance(value, Term) else 1 if value < 256 else 8 if value >> 32 else 4
+
+
+class Busy(Exception):
+    """The loop works, can end by itself, or cannot be followed."""
+
+
+class Instruction(Protocol):
+    @property
+    def address(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+    @property
+    def kind(self) -> str:
+        """One of call, jump (if unconditional), return, nop and other."""
+
+    @property
+    def target(self) -> int | None:
+        """Where a direct call or jump goes."""
+
+    @property
+    def slot(self) -> int | None:
+        """The fixed place that a call or jump through a pointer reads it from."""
+
+
+class Block(Protocol):
+    @property
+    def instructions(self) -> Sequence[Instruction]: ...
+    @property
+    def successors(self) -> list[int]: ...
+    @property
+    def indirect(self) -> bool:
+        """Whether it ends in a jump through a pointer."""
+
+
+class Execution(Protocol):
+    """One instruction, acting on a State."""
+
+    def run(self) -> None:
+        """Any instruction but a call or a return."""
+
+    def enter(self) -> None:
+        """Call a function that will be followed."""
+
+    def leave(self) -> None:
+        """Return from a function that was followed."""
+
+    def lend_pointers(self, *, shared: bool) -> None:
+        """Let a callee write through all that it is given, and if `shared` hand it to a thread."""
+
+    def step_over(self, failure: Mapping[int, int] | None) -> None:
+        """Call a function that is not followed. A poll that fails gives its outputs, by index."""
+
+
+class Interpreter(Protocol):
+    def blocks(self, code: Code, start: int) -> Mapping[int, Block]:
+        """A function's blocks by address. Empty if it cannot be followed."""
+
+    def entry_state(self) -> State: ...
+
+    def execution(
+        self, state: State, instruction: Any, point: object, *, strict: bool
+    ) -> Execution:
+        """`point` tells new symbols apart. If `strict`, whatever is real work raises Busy."""
+
+    def branches(self, block: Any, state: State) -> Iterator[tuple[int, State]]:
+        """Each successor that can follow one of its own blocks, and what holds there."""
