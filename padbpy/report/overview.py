@@ -16,7 +16,7 @@ _MOST_ITEMS = 6  # of each kind, so that the head of a report fits one screen
 
 def headline(snapshot: Snapshot, *, several: bool) -> str:
     job, launch = snapshot.job, snapshot.launch
-    text = f"Job {job.id}" + (f' "{job.name}"' if job.name else "") + f" ({job.rmgr})"
+    text = words.job_title(job)
     if several and launch:
         text += f", {launch.launcher} launch {launch.id}" if launch.launcher != "none" else ""
     size = launch.size if launch else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, get_args
 
 from padbpy import hostlist
@@ -264,18 +265,19 @@ def _partition_row(partition: Partition, nodes: list[Node], kind: str) -> list[s
 
 
 def _limits(limits: Limits) -> Iterator[str]:
+    nodes, cpus, jobs = (partial(words.count, noun=noun) for noun in ("node", "CPU", "job"))
     for value, show, template in (
         (limits.time_seconds, _duration, "up to {}"),
         (limits.default_time_seconds, _duration, "{} by default"),
-        (limits.min_nodes, _nodes, "at least {}"),
-        (limits.nodes, _nodes, "{} a job"),
-        (limits.cpus, _cpus, "{} a job"),
-        (limits.cpus_per_node, _cpus, "{} a node"),
+        (limits.min_nodes, nodes, "at least {}"),
+        (limits.nodes, nodes, "{} a job"),
+        (limits.cpus, cpus, "{} a job"),
+        (limits.cpus_per_node, cpus, "{} a node"),
         (limits.memory_bytes, _size, "{} a job"),
         (limits.memory_per_node_bytes, _size, "{} a node"),
         (limits.memory_per_cpu_bytes, _size, "{} a CPU"),
-        (limits.running_jobs, _jobs, "{} at once"),
-        (limits.running_jobs_per_user, _jobs, "{} at once a user"),
+        (limits.running_jobs, jobs, "{} at once"),
+        (limits.running_jobs_per_user, jobs, "{} at once a user"),
     ):
         if value is not None:
             yield template.format(show(value))
@@ -291,18 +293,6 @@ def _limits(limits: Limits) -> Iterator[str]:
                 words.count(len(names), noun) if len(names) > 4 else f"{noun} {'/'.join(names)}"
             )
             yield f"only for {listed}"
-
-
-def _nodes(number: int) -> str:
-    return words.count(number, "node")
-
-
-def _cpus(number: int) -> str:
-    return words.count(number, "CPU")
-
-
-def _jobs(number: int) -> str:
-    return words.count(number, "job")
 
 
 def _missing(cluster: Cluster, width: int) -> Iterator[str]:

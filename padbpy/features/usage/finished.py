@@ -11,7 +11,6 @@ from padbpy.errors import PadbError
 from padbpy.features.usage.finished_advice import advise
 from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.snapshot import Missing, Note, Snapshot
-from padbpy.protocol.codec import encode
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words
@@ -81,7 +80,7 @@ def keys(snapshot: Snapshot) -> dict[str, object]:
     return {
         "cpu_efficiency": cpu and round(cpu, 4),
         "memory_efficiency": memory and round(memory, 4),
-        "advice": encode(tuple(advice)),
+        "advice": [item._asdict() for item in advice],
     }
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from padbpy.efficiency import cpu_efficiency, doubts, exceeds_cores, is_figure, memory_efficiency
+from padbpy.features.usage.running_advice import Advice
 from padbpy.features.usage.schedulers import Dialect, Needs, dialect, is_launched
 from padbpy.model.accounting import Account
 from padbpy.text import words
@@ -17,12 +17,6 @@ _IDLE, _NEAR, _WASTED = 0.7, 0.9, 0.5
 _MEMORY_MARGIN, _TIME_MARGIN = 1.25, 1.5
 _SMALL_BYTES = 200 << 20
 _LEAST_SPARE_SECONDS = 1800
-
-
-@dataclass(frozen=True)
-class Advice:
-    kind: str
-    text: str
 
 
 def advise(account: Account, rmgr: str) -> list[Advice]:

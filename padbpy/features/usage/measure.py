@@ -41,7 +41,7 @@ def look(
 ) -> Snapshot:
     """`before` is what the last refresh measured, if this is not the first."""
     job, surveys, every = found
-    rosters, notes = _chosen(job, every, settings, parts)
+    rosters, notes = _chosen(every, settings.slurm_job_step if manager.has_steps else None, parts)
     launches = {roster.launch.id: roster.launch.launcher != "none" for roster in every}
     request = Measure(settings.progress_window, launches)
     answers = fleet.ask(request, Measured, settings.timeout + settings.progress_window)
@@ -59,12 +59,14 @@ def look(
         text = "much of the job runs outside its cgroup, so the figures are from /proc"
         notes.append(Note(text, hosts=outside))
     ranks = {(host, rank.pid): rank for host, answer in answers.items() for rank in answer.ranks}
+    shares = _by_agent(allotment.shares, fleet.machines, answers)
+    earlier = {node.host: node for node in before.nodes} if before else {}
     windows = sorted(answer.window_seconds for answer in answers.values())
     usage = Usage(
         window_seconds=windows[len(windows) // 2],
         time_limit_seconds=allotment.time_limit_seconds,
         requested_memory_bytes=_requested_memory(job, allotment, parts),
-        nodes=_nodes(answers, _by_agent(allotment.shares, fleet.machines, answers), before),
+        nodes=tuple(_node(h, a.node, shares[h], earlier.get(h)) for h, a in answers.items()),
         launches=tuple(filter(None, (_launch(roster, parts, ranks) for roster in rosters))),
         ranks_chosen=parts.ranks is not None,
     )
@@ -89,11 +91,8 @@ def _requested_memory(job: Job, allotment: Allotment, parts: Parts) -> int | Non
     return allotment.memory_bytes or _sum([s.memory_bytes for s in allotment.shares.values()])
 
 
-def _chosen(
-    job: Job, every: list[Roster], settings: Settings, parts: Parts
-) -> tuple[list[Roster], list[Note]]:
+def _chosen(every: list[Roster], step: str | None, parts: Parts) -> tuple[list[Roster], list[Note]]:
     notes = []
-    step = settings.slurm_job_step if job.rmgr == "slurm" else None
     if step is not None:
         every, _ = discover.worth_reporting(every, step)
         ranks = f"the ranks are those of step {step}" if every else f"step {step} has no ranks"
@@ -114,23 +113,12 @@ def _launch(
     for rank in sorted(parts.found_in(roster)):
         host, pid, _ = roster.processes[rank]
         if process := measured.get((host, pid)):
-            figures = (
-                process.cpus_busy,
-                process.cpu_seconds,
-                process.memory_bytes,
-                process.peak_memory_bytes,
-            )
-            ranks.append(RankUsage(rank, host, pid, *figures, process.cpu_ids))
+            cpu = process.cpus_busy, process.cpu_seconds
+            memory = process.memory_bytes, process.peak_memory_bytes
+            ranks.append(RankUsage(rank, host, pid, *cpu, *memory, process.cpu_ids))
     launch = roster.launch
     usage = LaunchUsage(launch.id, launch.launcher, launch.size, roster.mpi, tuple(ranks))
     return usage if ranks else None
-
-
-def _nodes(
-    answers: Mapping[str, Measured], shares: Mapping[str, Share], before: Usage | None
-) -> tuple[NodeUsage, ...]:
-    earlier = {node.host: node for node in before.nodes} if before else {}
-    return tuple(_node(h, answer.node, shares[h], earlier.get(h)) for h, answer in answers.items())
 
 
 def _node(host: str, node: NodeUsage, share: Share, earlier: NodeUsage | None) -> NodeUsage:

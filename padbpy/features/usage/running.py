@@ -158,9 +158,8 @@ def _tables(usage: Usage) -> Iterator[str]:
         room = None if usage.ranks_chosen else _ROWS - for_nodes - for_others
         yield ""
         yield from _rank_table(launches, room)
-        if any(
-            (r.cpus_busy or 0) >= 0.25 for launch in launches if launch.mpi for r in launch.ranks
-        ):
+        mpi_ranks = (rank for launch in launches if launch.mpi for rank in launch.ranks)
+        if any((rank.cpus_busy or 0) >= 0.25 for rank in mpi_ranks):
             yield "A rank that waits in MPI looks busy too: --full-report tells the two apart."
     if others:
         yield ""
@@ -194,14 +193,11 @@ def _rank_table(launches: Sequence[LaunchUsage], room: int | None) -> Iterator[s
     """With `room` None, every rank."""
     every = [(launch.id, rank) for launch in launches for rank in launch.ranks]
     shown, rest = _extremes([rank for _, rank in every], len(every) if room is None else room)
-    first = 0 if len(launches) > 1 else 1
-    rows = [
-        [name, str(r.rank), r.host, str(r.pid), *_figures(r)]
-        for name, r in (every[i] for i in shown)
-    ]
-    yield from _table(
-        ["LAUNCH", "RANK", "NODE", ">PID", *_FIGURES][first:], [row[first:] for row in rows]
-    )
+    rows = [["LAUNCH", "RANK", "NODE", ">PID", *_FIGURES]]
+    for launch_id, rank in (every[place] for place in shown):
+        rows.append([launch_id, str(rank.rank), rank.host, str(rank.pid), *_figures(rank)])
+    headings, *rows = rows if len(launches) > 1 else [row[1:] for row in rows]
+    yield from _table(headings, rows)
     if rest:
         yield f"and {len(rest):,} more: {cpu_span(rest)} CPU, {memory_span(rest)}; -r chooses ranks"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median_low
 from typing import Callable, NamedTuple, TypeVar
 
@@ -23,8 +23,7 @@ Figures = TypeVar("Figures", NodeUsage, RankUsage, ProcessUsage)
 Number = TypeVar("Number", int, float)
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     """Over the nodes that answered."""
 
     cpus: int | None
@@ -37,7 +36,7 @@ class Totals:
 
 
 class Advice(NamedTuple):
-    kind: str
+    kind: str  # for --json
     text: str
 
 
@@ -92,10 +91,8 @@ def _in_range(figure: Number | None) -> Number | None:
 
 def totals(job: Job, usage: Usage) -> Totals:
     nodes = usage.nodes
-    seconds, elapsed = (
-        _sum_of_known(node.cpu_seconds for node in nodes),
-        _in_range(job.elapsed_seconds) or 0,
-    )
+    seconds = _sum_of_known(node.cpu_seconds for node in nodes)
+    elapsed = _in_range(job.elapsed_seconds) or 0
     settled = elapsed >= dialect(job.rmgr).settled_seconds
     counted = settled and all(node.cpu_source != "/proc" for node in nodes)
     whole = usage.requested_memory_bytes if len(nodes) >= len(job.hosts) else None
@@ -134,8 +131,7 @@ def advise(job: Job, usage: Usage) -> list[Advice]:
     """`usage` has been through `credible`."""
     found = [*_kills(usage), *_memory(job, usage), *_time(job, usage)]
     if job.state == "running":
-        found += [*_crowds(usage), *_idle(job, usage)]
-        found += _imbalances(usage)
+        found += [*_crowds(usage), *_idle(job, usage), *_imbalances(usage)]
     return [*found, *_request(job, usage)]
 
 
@@ -250,18 +246,17 @@ def _crowd_members(usage: Usage, node: NodeUsage, crowd: Crowd) -> str:
 
 
 def _idle(job: Job, usage: Usage) -> Iterator[Advice]:
-    total = totals(job, usage)
-    if not total.cpus or not _has_idle_cpus(usage):
-        return
-    idle = sum(map(_idle_cpus, usage.nodes))
-    text = f"{idle:,} of {words.count(total.cpus, 'CPU')} {'is' if idle == 1 else 'are'} idle now"
+    cpus, idle = totals(job, usage).cpus, sum(map(_idle_cpus, usage.nodes))
     unused = [node for node in usage.nodes if _is_unused(node)]
+    if not cpus or not idle or (idle < (1 - _WELL_USED) * cpus and not unused):
+        return
+    text = f"{idle:,} of {words.count(cpus, 'CPU')} {'is' if idle == 1 else 'are'} idle now"
     if unused and len(unused) < len(usage.nodes):
         text += f": nothing is working on {_hosts(unused)}"
     elif len(usage.nodes) > 1:
         text += f", on {_hosts([node for node in usage.nodes if _idle_cpus(node)])}"
     threads = max(node.threads_per_core for node in usage.nodes)
-    if threads > 1 and not unused and idle * threads <= total.cpus * (threads - 1):
+    if threads > 1 and not unused and idle * threads <= cpus * (threads - 1):
         text += f". They may be just the spare hardware threads, since each core has {threads}"
     yield Advice("idle_cores", f"{text}.")
 
@@ -271,12 +266,6 @@ def _idle_cpus(node: NodeUsage) -> int:
     if node.cpus is None or node.cpus_busy is None:
         return 0
     return max(0, math.floor(node.cpus - _cpu_demand(node) + 0.1))
-
-
-def _has_idle_cpus(usage: Usage) -> bool:
-    given = sum(node.cpus or 0 for node in usage.nodes)
-    idle = sum(map(_idle_cpus, usage.nodes))
-    return idle > 0 and (idle >= (1 - _WELL_USED) * given or any(map(_is_unused, usage.nodes)))
 
 
 def _is_unused(node: NodeUsage) -> bool:
