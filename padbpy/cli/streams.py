@@ -70,6 +70,7 @@ def guard() -> None:
 
 
 def show_progress() -> None:
+    progress.warn_on(lambda line: terminal.write([line], sys.stderr))
     if terminal.is_capable(sys.stderr):
         progress.show_on(progress.Display(_show, terminal.status_width))
 

@@ -8,8 +8,10 @@ import os
 import re
 import shlex
 import sys
+import zipfile
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import padbpy
@@ -92,8 +94,8 @@ serve(sys.argv[1] if sys.argv[1:] else None, sender)
 
 def agent_variables() -> dict[str, str]:
     """What the agent needs in its environment. A Python from a module may need its libraries."""
-    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if os.environ.get(name)}
-    return {AGENT_VARIABLE: "1", **kept}
+    passed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if os.environ.get(name)}
+    return {AGENT_VARIABLE: "1", **passed}
 
 
 def local_command(wrapper: Wrapper | None) -> list[str]:
@@ -116,11 +118,9 @@ def shell_command(wrapper: Wrapper | None) -> str:
 @cache
 def code_line() -> bytes:
     """The agent, as a zip archive on one line, for a node that has asked for it."""
-    import zipfile
-
-    import pygdbmi  # the one dependency that is small
-
-    gdbmi = Path(pygdbmi.__file__).parent
+    spec = find_spec("pygdbmi")  # the one dependency that is small
+    assert spec and spec.origin
+    gdbmi = Path(spec.origin).parent
     files = {path: Path("padbpy", path.relative_to(_PACKAGE)) for path in _agent_files()}
     files.update({path: path.relative_to(gdbmi.parent) for path in _files_of(gdbmi)})
     buffer = io.BytesIO()

@@ -15,6 +15,8 @@ from padbpy.protocol import framing
 
 
 class CommandLink(Link):
+    """Talks through the command's standard input and output."""
+
     all_or_nothing = True
 
     def __init__(
@@ -31,7 +33,7 @@ class CommandLink(Link):
         self._name = os.path.basename(argv[0])
         self._dropped = False
         self._senders: dict[str, str] = {}
-        self._complaints: list[bytes] = []
+        self._stderr: list[bytes] = []
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Its own session keeps Ctrl-C from it: srun would answer by killing the step outright.
         self._process = subprocess.Popen(
@@ -86,7 +88,7 @@ class CommandLink(Link):
         assert self._process.stderr
         with self._process.stderr as stream:
             for line in stream:
-                self._complaints = [*self._complaints[-50:], line]
+                self._stderr = [*self._stderr[-50:], line]
 
     def _read(self) -> None:
         assert self._process.stdout
@@ -118,4 +120,4 @@ class CommandLink(Link):
                 self._lose(host, f"no agent started within {seconds:g} s")
 
     def _lose(self, host: str, otherwise: str) -> None:
-        self._inbox.put(Lost(self, host, last_words(self._complaints) or otherwise))
+        self._inbox.put(Lost(self, host, last_words(self._stderr) or otherwise))

@@ -20,7 +20,7 @@ from padbpy.launch.link import Event, Link, Lost, Message, body_of, close_all
 from padbpy.launch.progress import Progress
 from padbpy.launch.transports import TRANSPORTS, Route, is_local, modes_for
 from padbpy.protocol.codec import pack
-from padbpy.protocol.memory import MemoryRules
+from padbpy.protocol.memory import MemoryRules, PolledLimits
 from padbpy.protocol.requests import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -31,6 +31,8 @@ _TRANSIT_SECONDS = 2  # beyond an agent's own deadline, for its answer to arrive
 
 
 class Fleet:
+    """Starts agents, sends them all each request, and gathers their answers."""
+
     def __init__(self, job: Job, manager: ResourceManager, settings: Settings) -> None:
         self._inbox: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._route = Route(job, manager, settings, self._inbox)
@@ -43,7 +45,7 @@ class Fleet:
         self._crowded: set[str] = set()  # hosts that have been left alone for lack of memory
         self.groups: dict[str, str] = {}  # by host, where not the one that the scheduler gave
         self.entered: str | None = None  # a group that agents had to enter
-        self.tried: dict[str, None] = {}
+        self.tried: dict[str, None] = {}  # every host, in order
         self.machines: dict[str, str] = {}  # by host
         self.failures: dict[str, str] = {}  # by host
 
@@ -76,57 +78,6 @@ class Fleet:
         self.tried.update(dict.fromkeys(wanted))
         self._reach(wanted)
 
-    def _reach(self, wanted: list[str]) -> None:
-        if not wanted:
-            return
-        job, by_group = self._route.job, defaultdict(list)
-        rules = self._route.manager.memory_rules(job) or MemoryRules()
-        for host in filter(is_local, rules.polled):  # under --run, this process is in the job too
-            from padbpy.agent.linux.limits import heed
-
-            heed(rules.polled[host])
-        for host in wanted:
-            by_group[self.groups.get(host, job.group)].append(host)
-        for group, hosts in by_group.items():
-            wrapper = wrapper_for(job, group, self._settings)
-            self.entered = wrapper.group if wrapper else self.entered
-            self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
-        if known := rules.polled.keys() & self.machines.keys():
-            from padbpy.protocol.memory import PolledLimits
-
-            self.ask(
-                PolledLimits({self.machines[host]: rules.polled[host] for host in known}),
-                PolledLimits,
-            )
-
-    def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
-        """Where memory is tight, first try the modes that the job is not charged for."""
-        modes = modes_for(route)
-        charged = {
-            m for m in modes if bootstrap.is_charged(m, rules, route.manager, route.settings)
-        }
-        full, tight = set(rules.full), self._crowded | rules.tight
-        if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
-            full.update(filter(is_local, wanted))
-            charged.add("local")
-        turns = [(mode, [h for h in wanted if h in tight]) for mode in modes if mode not in charged]
-        turns += [(m, [h for h in wanted if m in charged or h not in tight]) for m in modes]
-        reasons: dict[str, list[str]] = defaultdict(list)
-        for mode, hosts in turns:
-            barred = full if mode in charged else ()
-            left = tuple(h for h in hosts if h not in self.machines and h not in barred)
-            for host, reason in self._start(route, mode, left).items() if left else ():
-                if reason == bootstrap.LEFT_ALONE:
-                    full.add(host)
-                else:
-                    named = reason.startswith(("ssh:", "srun", f"{mode}:"))
-                    reasons[host].append(reason if named else f"{mode}: {reason}")
-        no_way = f"launch-mode {','.join(self._settings.launch_mode)} has no way in"
-        for host in wanted:
-            if host not in self.machines:
-                said = [bootstrap.LEFT_ALONE] * (host in full) + reasons[host]
-                self.failures[host] = "; ".join(said) or no_way
-
     def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
         """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
         seconds = seconds or self._settings.timeout
@@ -147,45 +98,94 @@ class Fleet:
                 answers[host] = answer
         return {host: answers[host] for host in self.tried if host in answers}
 
+    def _reach(self, wanted: list[str]) -> None:
+        if not wanted:
+            return
+        job, by_group = self._route.job, defaultdict(list)
+        rules = self._route.manager.memory_rules(job) or MemoryRules()
+        for host in filter(is_local, rules.polled):  # under --run, this process is in the job too
+            limits.heed(rules.polled[host])
+        for host in wanted:
+            by_group[self.groups.get(host, job.group)].append(host)
+        for group, hosts in by_group.items():
+            wrapper = wrapper_for(job, group, self._settings)
+            self.entered = wrapper.group if wrapper else self.entered
+            self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
+        if known := rules.polled.keys() & self.machines.keys():
+            polled = {self.machines[host]: rules.polled[host] for host in known}
+            self.ask(PolledLimits(polled), PolledLimits)
+
+    def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
+        """A host that is full is left alone by the modes that the job is charged for."""
+        modes = modes_for(route)
+        charged = {
+            m for m in modes if bootstrap.is_charged(m, rules, route.manager, route.settings)
+        }
+        full = set(rules.full)
+        if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
+            full.update(filter(is_local, wanted))
+            charged.add("local")
+        reasons: dict[str, list[str]] = defaultdict(list)
+        for mode, hosts in _turns(modes, charged, wanted, self._crowded | rules.tight):
+            barred = full if mode in charged else ()
+            left = tuple(h for h in hosts if h not in self.machines and h not in barred)
+            for host, reason in self._start(route, mode, left).items() if left else ():
+                if reason == bootstrap.LEFT_ALONE:
+                    full.add(host)
+                else:
+                    named = reason.startswith(("ssh:", "srun", f"{mode}:"))
+                    reasons[host].append(reason if named else f"{mode}: {reason}")
+        no_way = f"launch-mode {','.join(self._settings.launch_mode)} has no way in"
+        for host in wanted:
+            if host not in self.machines:
+                said = [bootstrap.LEFT_ALONE] * (host in full) + reasons[host]
+                self.failures[host] = "; ".join(said) or no_way
+
     def _start(
         self, route: Route, mode: str, hosts: tuple[str, ...], *, retry: bool = True
     ) -> dict[str, str]:
         """Why each host that this mode should have reached has no agent."""
-        waiting: dict[str, Link] = {}
-        reasons = {}
-        try:
-            for link in TRANSPORTS[mode](route, hosts):
-                self._links.append(link)
-                waiting.update(dict.fromkeys(link.hosts, link))
-        except (OSError, PadbError) as error:
-            named = isinstance(error, OSError) and error.filename
-            why = f"cannot use {named}: {os.strerror(error.args[0])}" if named else str(error)
-            reasons = {host: why for host in hosts if host not in waiting}
+        links, reasons = self._open(route, mode, hosts)
         # The links keep to the timeout themselves. This is only in case one does not.
         rounds = len(hosts) // self._settings.fanout + 2
         seconds = rounds * self._settings.connect_timeout
-        seconds = max([seconds, *(link.patience for link in set(waiting.values()))])
-        greetings = self._greet(waiting, seconds, reasons)
+        seconds = max([seconds, *(link.patience for link in set(links.values()))])
+        greetings = self._greet(links, seconds, reasons)
         # srun ends the whole step once it gives up on one node, so start afresh without that one.
         failed = (host for host, why in reasons.items() if why != bootstrap.LEFT_ALONE)
-        doomed = {waiting[h] for h in failed if h in waiting and waiting[h].all_or_nothing}
+        doomed = {links[h] for h in failed if h in links and links[h].all_or_nothing}
         for link in doomed:
             link.hang_up()
             link.wait(0)
-        again = tuple(host for host in greetings if waiting[host] in doomed)
         known = set(self.machines.values())
         for host in hosts:
-            if host in greetings and waiting[host] not in doomed:
+            if host in greetings and links[host] not in doomed:
                 self.machines[host] = machine = greetings[host]
-                self._carriers[host], self._modes[host] = waiting[host], mode
+                self._carriers[host], self._modes[host] = links[host], mode
                 if machine not in known:  # else it is another name for a host that has an agent
                     known.add(machine)
-                    self._agents[host] = waiting[host]
+                    self._agents[host] = links[host]
                 else:
-                    waiting[host].drop(host)
+                    links[host].drop(host)
+        again = tuple(host for host in greetings if links[host] in doomed)
         if again and retry:
             reasons.update(self._start(route, mode, again, retry=False))
         return reasons
+
+    def _open(
+        self, route: Route, mode: str, hosts: tuple[str, ...]
+    ) -> tuple[dict[str, Link], dict[str, str]]:
+        """By host: its link, or why the transport could make none."""
+        links: dict[str, Link] = {}
+        try:
+            for link in TRANSPORTS[mode](route, hosts):
+                self._links.append(link)
+                links.update(dict.fromkeys(link.hosts, link))
+        except (OSError, PadbError) as error:
+            named = isinstance(error, OSError) and error.filename
+            why = f"cannot use {named}: {os.strerror(error.args[0])}" if named else str(error)
+            return links, {host: why for host in hosts if host not in links}
+        return links, {}
 
     def _greet(
         self, links: dict[str, Link], seconds: float, reasons: dict[str, str]
@@ -251,6 +251,14 @@ def _log_records(event: Event) -> None:
     for record in records if isinstance(records, list) else ():
         for line in str(record).splitlines():
             _agents_log.debug("%s: %s", event.host, line)
+
+
+def _turns(
+    modes: list[str], charged: set[str], hosts: list[str], tight: set[str]
+) -> list[tuple[str, list[str]]]:
+    """Where memory is tight, first try the modes that the job is not charged for."""
+    early = [(mode, [h for h in hosts if h in tight]) for mode in modes if mode not in charged]
+    return early + [(m, [h for h in hosts if m in charged or h not in tight]) for m in modes]
 
 
 def _as_heard(event: Event) -> Event:

@@ -8,7 +8,7 @@ import pwd
 import re
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from padbpy.rmgr import Job, Settings
 
@@ -37,6 +37,7 @@ class Wrapper(NamedTuple):
 
 
 def changes_user(settings: Settings) -> bool:
+    """Whether the site's wrapper can run a command as another user."""
     return any("{user}" in word for word in shlex.split(settings.group_wrapper))
 
 
@@ -64,5 +65,20 @@ def wrapper_for(job: Job, group: str | None, settings: Settings) -> Wrapper | No
 
 
 def is_needed_here(wrapper: Wrapper) -> bool:
+    """Whether this process lacks the wrapper's user or group."""
     own = (pwd.getpwuid(os.geteuid()).pw_name, os.getegid())
     return own != (wrapper.user, grp.getgrnam(wrapper.group).gr_gid)
+
+
+def as_owner(job: Job) -> dict[str, Any] | None:
+    """For root, Popen's options to run as the job's owner: Slurm lets no other add a step."""
+    if os.geteuid() != 0 or not job.owner:
+        return None
+    try:
+        user = pwd.getpwnam(job.owner)
+        group = grp.getgrnam(job.group).gr_gid if job.group else user.pw_gid
+    except KeyError:
+        return None
+    groups = os.getgrouplist(user.pw_name, user.pw_gid)
+    identity = {"user": user.pw_uid, "group": group, "extra_groups": groups, "cwd": "/"}
+    return identity if user.pw_uid else None

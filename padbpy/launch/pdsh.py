@@ -21,12 +21,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Callable, NamedTuple
 
+import psutil
+
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Event, Link, Lost, Message, ending, last_words
 from padbpy.protocol import framing
 
 _PIECE = 45_000  # in base64 it stays well under the kernel's 128 kB for one argument
 _LABELLED = re.compile(rb"(pdsh@[^\s:]*: )?([^\s:]+): (.*)", re.DOTALL)
+_EXITED = re.compile(rb"exited with exit code (\d+)")
 # Ends pdsh when padbpy's end of this shell's input closes, however padbpy ends.
 _GUARD = 'exec 3<&0; "$@" </dev/null 3<&- & exec >/dev/null 2>&1; read x <&3; kill $!; wait'
 
@@ -71,7 +74,9 @@ def feeders(token: str, pids: Iterable[int], line: bytes) -> Iterator[str]:
         )
 
 
-class Pdsh:
+class _Pdsh:
+    """How to run pdsh here."""
+
     def __init__(self, settings: Settings) -> None:
         if not shutil.which("pdsh"):
             raise FileNotFoundError("pdsh was not found")
@@ -83,13 +88,15 @@ class Pdsh:
             self._shell = [*(word.replace("%", "%%") for word in self._shell), *batch, "%h"]
         self._module = ["-R", "exec"] if self._shell else [] if _has_chosen() else ["-R", "ssh"]
 
-    def start(self, hosts: Sequence[str], command: str, hear: Callable[[Line | None], None]) -> Run:
+    def start(
+        self, hosts: Sequence[str], command: str, hear: Callable[[Line | None], None]
+    ) -> _Run:
         # A command keeps its place in pdsh's fanout until it ends.
         options = [*self._module, "-f", str(len(hosts)), "-w", ",".join(hosts)]
-        return Run(["pdsh", *options, "--", *self._shell, command], self._environ, hear)
+        return _Run(["pdsh", *options, "--", *self._shell, command], self._environ, hear)
 
 
-class Run:
+class _Run:
     """One pdsh. `hear` is given each line, and None at the end."""
 
     def __init__(
@@ -106,8 +113,6 @@ class Run:
         threading.Thread(target=self._read, args=(hear,), daemon=True).start()
 
     def end(self) -> None:
-        import psutil
-
         # Each of pdsh's logins has a session of its own, and one to a stalled host would stay.
         if self._process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -156,9 +161,6 @@ def _has_chosen() -> bool:
     return not re.search(rb"^Rcmd type\s+(rsh|exec|none)\s*$", shown.stdout, re.MULTILINE)
 
 
-_EXITED = re.compile(rb"exited with exit code (\d+)")
-
-
 @dataclass
 class _Batch:
     hosts: tuple[str, ...]
@@ -168,7 +170,7 @@ class _Batch:
 
 @dataclass
 class _Call:
-    """One pdsh."""
+    """What one pdsh, a holder's or a feeder's, has heard so far."""
 
     batch: _Batch
     holding: bool
@@ -177,6 +179,8 @@ class _Call:
 
 
 class PdshLink(Link):
+    """Each batch of hosts has a thread that feeds it requests."""
+
     def __init__(
         self,
         hosts: tuple[str, ...],
@@ -185,14 +189,14 @@ class PdshLink(Link):
         settings: Settings,
     ) -> None:
         super().__init__(hosts, inbox)
-        self._pdsh = Pdsh(settings)
+        self._pdsh = _Pdsh(settings)
         self._command = command
         self._seconds = settings.connect_timeout
         self._change = threading.Condition()
         self._live = set(hosts)
         self._greeted: set[str] = set()
         self._pids: dict[str, int] = {}  # of the holders
-        self._runs: set[Run] = set()
+        self._runs: set[_Run] = set()
         # pdsh labels lines with the short name, unless the hosts' domains differ.
         self._labels = {host.partition(".")[0]: host for host in hosts} | {h: h for h in hosts}
         width = settings.fanout
@@ -234,7 +238,7 @@ class PdshLink(Link):
                     run.end()
                     self._runs.discard(run)
 
-    def _call(self, batch: _Batch, command: str, *, holding: bool) -> Run | None:
+    def _call(self, batch: _Batch, command: str, *, holding: bool) -> _Run | None:
         """Run a command on the batch's live hosts, until each has done its part or is lost."""
         with self._change:
             hosts = [host for host in batch.hosts if host in self._live]
@@ -282,15 +286,20 @@ class PdshLink(Link):
             status = _EXITED.search(line.text)
             failure = ending(int(status[1]), said, greeted=greeted) if status else None
             self._lose(host, failure or last_words([line.text]))
-        elif not mark:
-            call.said.update({host: line.text} if line.text.strip() else {})
-        elif mark[1] == b"holds" and mark[2]:
-            self._pids[host] = int(mark[2])
-        elif mark[1] == b"ended" and call.holding:
-            self._lose(host, ending(int(mark[2] or 0), said, greeted=greeted))
-        elif mark[1] == b"ended":
-            self._lose(host, "a further login could not reach its agent")
+        elif mark:
+            self._hear_mark(call, host, mark, said)
+        elif line.text.strip():
+            call.said[host] = line.text
         started = host in self._greeted and host in self._pids
         if host in call.awaited and (started if call.holding else mark):
             call.awaited.remove(host)
             self._change.notify_all()
+
+    def _hear_mark(self, call: _Call, host: str, mark: re.Match[bytes], said: str) -> None:
+        """What a holder's or a feeder's script says of itself."""
+        if mark[1] == b"holds" and mark[2]:
+            self._pids[host] = int(mark[2])
+        elif mark[1] == b"ended" and call.holding:
+            self._lose(host, ending(int(mark[2] or 0), said, greeted=host in self._greeted))
+        elif mark[1] == b"ended":
+            self._lose(host, "a further login could not reach its agent")

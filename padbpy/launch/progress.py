@@ -1,10 +1,12 @@
-"""A line that says which nodes are awaited. Nothing shows it but the command line."""
+"""What the user sees while agents are awaited: warnings, and a line that names the nodes."""
 
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Collection
+from functools import partial
 from itertools import islice
 from typing import Callable, NamedTuple
 
@@ -30,12 +32,23 @@ class Display(NamedTuple):
     width: Callable[[], int]
 
 
-_display: Display | None = None
+_display: Display | None = None  # only the command line has one
+_write: Callable[[str], None] | None = None
 
 
 def show_on(display: Display | None) -> None:
     global _display
     _display = display
+
+
+def warn_on(write: Callable[[str], None]) -> None:
+    global _write
+    _write = write
+
+
+def warn(text: str) -> None:
+    """Write a warning as the command line does, or else plainly to stderr."""
+    (_write or partial(print, file=sys.stderr))(f"padbpy: warning: {text}")
 
 
 class Progress:

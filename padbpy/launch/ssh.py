@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
 import queue
 import shlex
@@ -28,6 +28,8 @@ from padbpy.launch.link import (
 )
 from padbpy.protocol import framing
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Shell:
@@ -51,6 +53,12 @@ def remote_shell(settings: Settings) -> Shell:
     worker = "ssh" if os.path.basename(program) == "ssh" else __name__
     info = {"ssh_path": command, "ssh_options": "-T"}
     return Shell(worker, info, settings.fanout, settings.connect_timeout)
+
+
+def connect(
+    hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], command: str, settings: Settings
+) -> SshLink:
+    return SshLink(hosts, inbox, command, remote_shell(settings))
 
 
 class _PlainClient(ExecClient):  # type: ignore[misc]
@@ -111,8 +119,10 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         # A port discards messages beyond its limit, so it is only the bell.
         self._orders.put((order, argument))
         if self._thread.is_alive():
-            with contextlib.suppress(Exception):  # the task may end at this moment
+            try:
                 self._port.msg_send(None)
+            except Exception:  # the task may end at this moment
+                _log.debug("waking ClusterShell's task", exc_info=True)
 
     def _run(self, ready: threading.Event) -> None:
         try:
@@ -131,12 +141,15 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             self._start_more()
             task.run()
         except Exception as error:
+            _log.debug("running the remote shell", exc_info=True)
             for host in self.hosts:
                 self._inbox.put(Lost(self, host, f"cannot run the remote shell: {error}"))
         finally:
             ready.set()
-            with contextlib.suppress(Exception):
+            try:
                 task_terminate()  # or ClusterShell keeps the task and its descriptors for good
+            except Exception:
+                _log.debug("ending ClusterShell's task", exc_info=True)
 
     def _start_more(self) -> None:
         while self._unstarted and len(self._connecting) < self._shell.fanout:

@@ -11,14 +11,23 @@ import pwd
 import re
 import shlex
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from paramiko import SSHConfig  # type: ignore[import-untyped]
 
 Verdict = Literal["known", "unknown", "changed", "revoked", "certified"]
 
+_KEYS = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
+_USER_HOSTS = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
+_SYSTEM_HOSTS = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
+_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.+)")
+_JUMP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?")
+
 
 class Entry(NamedTuple):
+    """A line of known_hosts."""
+
     marker: str
     names: str
     kind: str
@@ -50,8 +59,8 @@ def matches(names: str, name: str) -> bool:
             return version == "1" and hashed == base64.b64decode(digest)
         except ValueError:
             return False
-    hits = [one for one in names.lower().split(",") if _fits(one.removeprefix("!"), name)]
-    return bool(hits) and not any(one.startswith("!") for one in hits)
+    hits = [part for part in names.lower().split(",") if _fits(part.removeprefix("!"), name)]
+    return bool(hits) and not any(hit.startswith("!") for hit in hits)
 
 
 def about(entries: Iterable[Entry], name: str) -> list[Entry]:
@@ -75,14 +84,9 @@ def _fits(pattern: str, name: str) -> bool:
     return bool(re.fullmatch(escaped.replace(r"\*", ".*").replace(r"\?", "."), name))
 
 
-_KEYS = ("~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519")
-_USER_HOSTS = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
-_SYSTEM_HOSTS = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
-_SETTING = re.compile(r"\s*(\w+)(?:\s*=\s*|\s+)(.+)")
-_JUMP = re.compile(r"(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:]+))(?::(\d+))?")
-
-
 class Target(NamedTuple):
+    """How to log in to one host."""
+
     address: str
     port: int
     user: str
@@ -97,6 +101,8 @@ class Target(NamedTuple):
 
 
 class Config:
+    """The user's and the system's ssh_config."""
+
     def __init__(self, paths: tuple[str, ...] = ("~/.ssh/config", "/etc/ssh/ssh_config")) -> None:
         lines = []
         for path in map(os.path.expanduser, paths):
@@ -146,7 +152,7 @@ class Config:
         )
 
 
-def _lines(path: str, folder: str, section: str, depth: int = 0) -> list[str]:
+def _lines(path: str, folder: str, section: str, nesting: int = 0) -> list[str]:
     """With each Include put in place, which paramiko does not do."""
     text = ""
     with contextlib.suppress(OSError), open(path, errors="replace") as file:
@@ -161,14 +167,11 @@ def _lines(path: str, folder: str, section: str, depth: int = 0) -> list[str]:
         if key != "include":
             lines.append(f"{key} {value}")
             continue
-        for pattern in shlex.split(value) if depth < 16 else ():
+        for pattern in shlex.split(value) if nesting < 16 else ():
             for name in sorted(glob.glob(os.path.join(folder, os.path.expanduser(pattern)))):
-                inner = _lines(name, folder, section, depth + 1)
+                inner = _lines(name, folder, section, nesting + 1)
                 if section.lower() not in ("host *", "match all"):
                     # Its sections hold only where this one does, which paramiko cannot be told.
-                    heads = [
-                        n for n, one in enumerate(inner) if one.startswith(("host ", "match "))
-                    ]
-                    inner = inner[: heads[0]] if heads else inner
+                    inner = list(takewhile(lambda s: not s.startswith(("host ", "match ")), inner))
                 lines += [*inner, section]
     return lines

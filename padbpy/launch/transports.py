@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import grp
 import os
-import pwd
 import queue
 import shutil
 from collections.abc import Iterator
-from typing import Any, Callable, NamedTuple
+from functools import partial
+from importlib import import_module
+from typing import Callable, NamedTuple
 
 from padbpy.launch import bootstrap
 from padbpy.launch.command import CommandLink
-from padbpy.launch.identity import Wrapper
+from padbpy.launch.identity import Wrapper, as_owner
 from padbpy.launch.link import Event, Link
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -20,6 +20,8 @@ _HARMLESS = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 
 
 class Route(NamedTuple):
+    """What a transport needs to start agents for a job."""
+
     job: Job
     manager: ResourceManager
     settings: Settings
@@ -37,7 +39,7 @@ def is_local(host: str) -> bool:
 def modes_for(route: Route) -> list[str]:
     """By default root tries its own ways first: the scheduler's has only the owner's rights."""
     modes = route.settings.launch_mode
-    demoted = modes == Settings().launch_mode and _as_owner(route.job)
+    demoted = modes == Settings().launch_mode and as_owner(route.job)
     return sorted(modes, key=lambda mode: bool(demoted) and mode == "rmgr")
 
 
@@ -54,7 +56,7 @@ def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
 
 
 def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    identity = _as_owner(route.job)
+    identity = as_owner(route.job)
     for command in route.manager.remote_commands(route.job, hosts):
         argv = bootstrap.launcher_command(command.argv, command.host_variable, route.wrapper)
         environ = dict(command.environ)
@@ -65,61 +67,32 @@ def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
         yield CommandLink(command.hosts, route.inbox, argv, environ, seconds, identity)
 
 
-def _as_owner(job: Job) -> dict[str, Any] | None:
-    """For root, the job's user and groups: Slurm lets only the owner add a step to a job."""
-    if os.geteuid() != 0 or not job.owner:
-        return None
-    try:
-        user = pwd.getpwnam(job.owner)
-        group = grp.getgrnam(job.group).gr_gid if job.group else user.pw_gid
-    except KeyError:
-        return None
-    groups = os.getgrouplist(user.pw_name, user.pw_gid)
-    identity = {"user": user.pw_uid, "group": group, "extra_groups": groups, "cwd": "/"}
-    return identity if user.pw_uid else None
-
-
 def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    settings = route.settings
-    if not settings.remote_shell and not shutil.which("ssh"):
-        if settings.launch_mode != Settings().launch_mode:
-            raise FileNotFoundError("ssh was not found")
-        yield from _paramiko(route, hosts)
-        return
-    from padbpy.launch.ssh import SshLink, remote_shell
-
-    yield SshLink(
-        hosts, route.inbox, bootstrap.shell_command(route.wrapper), remote_shell(settings)
-    )
+    """Unless ssh was asked for by name, paramiko stands in where there is none."""
+    if route.settings.remote_shell or shutil.which("ssh"):
+        return _login("ssh", "connect", "ClusterShell", route, hosts)
+    if route.settings.launch_mode != Settings().launch_mode:
+        raise FileNotFoundError("ssh was not found")
+    return TRANSPORTS["paramiko"](route, hosts)
 
 
-def _clush(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    import configparser
+def _login(
+    module: str, connect: str, library: str, route: Route, hosts: tuple[str, ...]
+) -> Iterator[Link]:
+    """Run a shell command on each host, by a module that is loaded only now, with its library.
 
+    `connect` names its function or class that takes hosts, inbox, command and settings.
+    """
     try:
-        from padbpy.launch import clush_config
-        from padbpy.launch.tree import Plan, TreeLink
-    except (ValueError, configparser.Error) as error:  # importing ClusterShell reads the file
-        raise OSError(f"ClusterShell's defaults.conf cannot be used: {error}") from None
-
-    shell, branches = clush_config.read(route.settings, hosts)
-    yield TreeLink(
-        Plan(hosts, bootstrap.shell_command(route.wrapper), shell, branches), route.inbox
-    )
-
-
-def _pdsh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    from padbpy.launch.pdsh import PdshLink
-
-    yield PdshLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
-
-
-def _paramiko(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    try:
-        from padbpy.launch.paramiko import ParamikoLink
+        loaded = import_module(f"padbpy.launch.{module}")
     except ImportError as error:
-        raise OSError(f"paramiko cannot be loaded: {error}") from None
-    yield ParamikoLink(hosts, route.inbox, bootstrap.shell_command(route.wrapper), route.settings)
+        raise OSError(f"{library} cannot be loaded: {error}") from None
+    except Exception as error:
+        if library != "ClusterShell":  # which reads this file as it is imported
+            raise
+        raise OSError(f"ClusterShell's defaults.conf cannot be used: {error}") from None
+    command = bootstrap.shell_command(route.wrapper)
+    yield getattr(loaded, connect)(hosts, route.inbox, command, route.settings)
 
 
 # Each starts links to those of the hosts that it can serve, and may raise OSError or PadbError.
@@ -127,7 +100,7 @@ TRANSPORTS: dict[str, Callable[[Route, tuple[str, ...]], Iterator[Link]]] = {
     "local": _local,
     "rmgr": _rmgr,
     "ssh": _ssh,
-    "pdsh": _pdsh,
-    "clush": _clush,
-    "paramiko": _paramiko,
+    "pdsh": partial(_login, "pdsh", "PdshLink", "psutil"),
+    "clush": partial(_login, "clush", "connect", "ClusterShell"),
+    "paramiko": partial(_login, "paramiko_ssh", "ParamikoLink", "paramiko"),
 }

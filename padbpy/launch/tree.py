@@ -6,14 +6,16 @@ connections, a line from a start-up file breaks its XML, and csh cannot start it
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import queue
 import shlex
+import signal
 import sys
 import threading
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import ClusterShell
 
@@ -21,13 +23,18 @@ import padbpy
 from padbpy.launch import bootstrap
 from padbpy.launch.link import Event, Link, Lost, Message, close_all
 from padbpy.launch.ssh import Shell, SshLink
+from padbpy.protocol import framing
 
-_RELAY = "import sys; sys.path += sys.argv[1:]; from padbpy.launch.relay import serve; serve()"
+_RELAY = "import sys; sys.path += sys.argv[1:]; from padbpy.launch.tree import relay; relay()"
 _ABSENT = "it cannot see the installation of padbpy"
+_IDLE_SECONDS = 3600  # a dead network closes no pipe
+_SENDER = os.urandom(6).hex()
 
 
 @dataclass(frozen=True)
 class Branch:
+    """Some gateways, and the hosts behind them."""
+
     gateways: tuple[str, ...]  # any of which will do
     hosts: tuple[str, ...]
     branches: tuple[Branch, ...]
@@ -35,6 +42,8 @@ class Branch:
 
 @dataclass(frozen=True)
 class Plan:
+    """What to run on which hosts, and the way there. A gateway is sent its own part."""
+
     hosts: tuple[str, ...]
     command: str
     shell: Shell
@@ -54,6 +63,8 @@ class Plan:
 
 
 class TreeLink(Link):
+    """Shares hosts out among their gateways, and logs in to the rest itself."""
+
     def __init__(self, plan: Plan, inbox: queue.SimpleQueue[Event]) -> None:
         super().__init__(plan.hosts, inbox)
         self._plan = plan
@@ -158,23 +169,54 @@ class TreeLink(Link):
 
 
 def _hops(branches: tuple[Branch, ...]) -> int:
-    """The most gateways that may be tried on the way to one host."""
-    return max((len(one.gateways) + _hops(one.branches) for one in branches), default=0)
+    """The most gateways that may be tried on the way to branch host."""
+    return max((len(branch.gateways) + _hops(branch.branches) for branch in branches), default=0)
 
 
 def _narrowed(branches: tuple[Branch, ...], hosts: set[str]) -> tuple[Branch, ...]:
     return tuple(
-        Branch(one.gateways, kept, _narrowed(one.branches, hosts))
-        for one in branches
-        if (kept := tuple(host for host in one.hosts if host in hosts))
+        Branch(branch.gateways, own, _narrowed(branch.branches, hosts))
+        for branch in branches
+        if (own := tuple(host for host in branch.hosts if host in hosts))
     )
 
 
 def _relay_command() -> str:
     """For any login shell, with no environment activated."""
-    folders = [os.path.dirname(os.path.abspath(one.__path__[0])) for one in (padbpy, ClusterShell)]
+    folders = [os.path.dirname(os.path.abspath(top.__path__[0])) for top in (padbpy, ClusterShell)]
     variables = [f"{name}={value}" for name, value in bootstrap.agent_variables().items()]
     relay = shlex.join(["env", *variables, sys.executable, "-I", "-c", _RELAY, *folders])
     found = f"test -x {shlex.quote(sys.executable)} && test -r {shlex.quote(__file__)}"
     script = f"{found} && exec {relay}; echo {_ABSENT} >&2; exit 1"
     return "exec /bin/sh -c " + shlex.quote(script).replace("!", "'\\!'")
+
+
+def relay() -> NoReturn:
+    """Runs on a gateway. It reads a plan, then `send LINE` and `drop HOST`, until input ends."""
+    signal.alarm(_IDLE_SECONDS)
+    _say({"ready": True})
+    if first := sys.stdin.buffer.readline():
+        inbox: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        link = TreeLink(Plan.of(first), inbox)
+        threading.Thread(target=_forward, args=(inbox,), daemon=True).start()
+        for line in sys.stdin.buffer:
+            signal.alarm(_IDLE_SECONDS)
+            order, _, rest = line.partition(b" ")
+            if order == b"send":
+                link.send(rest)
+            else:
+                link.drop(rest.decode().strip())
+        close_all([link], 1)
+    os._exit(0)
+
+
+def _forward(inbox: queue.SimpleQueue[Event]) -> None:
+    while True:
+        event = inbox.get()
+        _say({"host": event.host, "lost" if isinstance(event, Lost) else "content": event[2]})
+
+
+def _say(message: Any) -> None:
+    with contextlib.suppress(OSError):
+        sys.stdout.buffer.write(b"\n" + b"".join(framing.lines(_SENDER, message)))
+        sys.stdout.buffer.flush()

@@ -1,10 +1,11 @@
-"""The site's and the user's ClusterShell configuration."""
+"""Agents by clush's rules: the site's and the user's ClusterShell configuration and topology."""
 
 from __future__ import annotations
 
 import configparser
 import glob
 import os
+import queue
 import shlex
 import sys
 from dataclasses import replace
@@ -15,21 +16,25 @@ from ClusterShell.Defaults import DEFAULTS, config_paths
 from ClusterShell.Topology import TopologyError, TopologyParser
 
 from padbpy.config.settings import Settings
+from padbpy.launch.link import Event
 from padbpy.launch.ssh import Shell, remote_shell
-from padbpy.launch.tree import Branch
+from padbpy.launch.tree import Branch, Plan, TreeLink
 
 _PASSED_ON = ("ssh_path", "ssh_options", "ssh_user", "rsh_path", "rsh_options")
 
 
-def read(settings: Settings, hosts: tuple[str, ...]) -> tuple[Shell, tuple[Branch, ...]]:
-    """How to log in, and the gateways to go through. Raises OSError for a faulty file."""
+def connect(
+    hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], command: str, settings: Settings
+) -> TreeLink:
+    """Raises OSError for a faulty file."""
     try:
-        return _shell(settings), _routes(hosts)
+        plan = Plan(hosts, command, _shell(settings), _routes(hosts))
     except OSError:
         raise
     except Exception as error:  # ClusterShell's errors have no common base
         problem = " ".join(str(error).split())
         raise OSError(f"ClusterShell's configuration cannot be used: {problem}") from None
+    return TreeLink(plan, inbox)
 
 
 def _shell(settings: Settings) -> Shell:

@@ -8,7 +8,6 @@ import os
 import queue
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from typing import Any
 import paramiko  # type: ignore[import-untyped]
 
 from padbpy.config.settings import Settings
-from padbpy.launch import ssh_config
+from padbpy.launch import progress, ssh_config
 from padbpy.launch.link import (
     Event,
     Link,
@@ -30,9 +29,9 @@ from padbpy.launch.link import (
 )
 from padbpy.launch.ssh_config import Config, Target
 from padbpy.protocol import framing
-from padbpy.text import terminal
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
+_log = logging.getLogger(__name__)
 
 _REFUSALS = {
     "unknown": "the host key of {} is in no known_hosts file",
@@ -42,8 +41,8 @@ _REFUSALS = {
 }
 
 
-class Logins:
-    """Its methods raise OSError, or any of paramiko's errors, with a reason fit to show."""
+class _Logins:
+    """Connects as ssh would. Raises OSError, or paramiko's errors, with a reason fit to show."""
 
     def __init__(self, seconds: float) -> None:
         self._config = Config()
@@ -61,14 +60,14 @@ class Logins:
     def close(self) -> None:
         for jump in list(self._jumps.values()):
             if not isinstance(jump, str):
-                close(jump)
+                _close(jump)
         for proxy in self._proxies:
             proxy.kill()
             proxy.wait()
 
-    def _connect(self, target: Target, depth: int) -> Any:
+    def _connect(self, target: Target, hops: int) -> Any:
         entries = self._known(target)
-        transport = paramiko.Transport(self._socket(target, depth))
+        transport = paramiko.Transport(self._socket(target, hops))
         try:
             transport.banner_timeout = transport.auth_timeout = self._seconds
             # A host has several keys, and must be asked for one that is known.
@@ -88,10 +87,10 @@ class Logins:
             raise
         return transport
 
-    def _socket(self, target: Target, depth: int) -> Any:
+    def _socket(self, target: Target, hops: int) -> Any:
         place = (target.address, target.port)
         if target.jumps:
-            jump = self._jump(self._config.jump(target.jumps), depth + 1)
+            jump = self._jump(self._config.jump(target.jumps), hops + 1)
             return jump.open_channel("direct-tcpip", place, ("127.0.0.1", 0), timeout=self._seconds)
         if target.proxy_command:
             ours, theirs = socket.socketpair()
@@ -106,14 +105,15 @@ class Logins:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
-    def _jump(self, target: Target, depth: int) -> Any:
-        if depth > 8:
+    def _jump(self, target: Target, hops: int) -> Any:
+        if hops > 8:
             raise OSError("ProxyJump goes round in a loop")
         with self._jumping:
             if target not in self._jumps:
                 try:
-                    self._jumps[target] = self._connect(target, depth)
+                    self._jumps[target] = self._connect(target, hops)
                 except Exception as error:
+                    _log.debug("logging in to %s", target.address, exc_info=True)
                     self._jumps[target] = f"jump host {target.address}: {error}"
         if isinstance(jump := self._jumps[target], str):
             raise OSError(jump)
@@ -131,7 +131,7 @@ class Logins:
         found: list[ssh_config.Entry] = []
         for name in dict.fromkeys(target.key_names):
             settled = any(not entry.marker for entry in found)
-            found += [one for one in ssh_config.about(entries, name) if one.marker or not settled]
+            found += [e for e in ssh_config.about(entries, name) if e.marker or not settled]
         return found
 
     def _verify(self, target: Target, entries: list[ssh_config.Entry], key: Any) -> None:
@@ -139,8 +139,9 @@ class Logins:
         verdict = ssh_config.judge(entries, key.asbytes())
         if verdict == "unknown" and target.accepts_new:
             with self._lock:
-                warning = f"accepted a new host key for {name}, as StrictHostKeyChecking allows"
-                terminal.write([f"padbpy: warning: {warning}"], sys.stderr)
+                progress.warn(
+                    f"accepted a new host key for {name}, as StrictHostKeyChecking allows"
+                )
                 for path in target.user_hosts[:1]:
                     with contextlib.suppress(OSError), open(path, "a+b") as file:
                         file.seek(max(0, file.tell() - 1))
@@ -191,18 +192,23 @@ def _public(path: str) -> str:
 def _load(path: str) -> list[Any]:
     """The key with its certificate and without. Nothing if it needs a passphrase."""
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
-        with contextlib.suppress(Exception):  # the wrong kind fails in many ways
-            keys = [kind.from_private_key_file(path)]
+        try:
+            key = kind.from_private_key_file(path)
+        except Exception:  # the wrong kind fails in many ways
+            _log.debug("reading %s as %s", path, kind.__name__, exc_info=True)
+            continue
+        try:
             if os.path.exists(f"{path}-cert.pub"):
-                with contextlib.suppress(Exception):
-                    certified = kind.from_private_key_file(path)
-                    certified.load_certificate(f"{path}-cert.pub")
-                    keys.insert(0, certified)
-            return keys
+                certified = kind.from_private_key_file(path)
+                certified.load_certificate(f"{path}-cert.pub")
+                return [certified, key]
+        except Exception:
+            _log.debug("reading the certificate of %s", path, exc_info=True)
+        return [key]
     return []
 
 
-def close(transport: Any) -> None:
+def _close(transport: Any) -> None:
     # One that runs through a jump host writes to it as it closes, and that may have closed first.
     with contextlib.suppress(EOFError, OSError, paramiko.SSHException):
         transport.close()
@@ -232,7 +238,7 @@ class ParamikoLink(Link):
         self._command = command
         self._seconds = settings.connect_timeout
         try:
-            self._logins = Logins(self._seconds)
+            self._logins = _Logins(self._seconds)
         except Exception as error:
             raise OSError(f"paramiko cannot read ssh's configuration: {error}") from None
         self._slots = threading.Semaphore(settings.fanout)
@@ -271,7 +277,7 @@ class ParamikoLink(Link):
         node.settled.set()
         node.outbox.put(None)
         if node.transport:  # closing may block on a stalled peer
-            closer = threading.Thread(target=close, args=(node.transport,), daemon=True)
+            closer = threading.Thread(target=_close, args=(node.transport,), daemon=True)
             node.transport = None
             with contextlib.suppress(RuntimeError):
                 closer.start()
@@ -287,10 +293,12 @@ class ParamikoLink(Link):
                 self._end(node, str(error))
             if not node.settled.wait(self._seconds):
                 self._end(node, f"no answer within {self._seconds:g} s")
-        with contextlib.suppress(Exception):  # the reader says why
+        try:
             for line in iter(node.outbox.get, None):
                 channels[0].sendall(line)
             channels[0].shutdown_write()
+        except Exception:  # the reader says why
+            _log.debug("writing to %s", node.host, exc_info=True)
 
     def _read(self, node: _Node, channels: list[Any]) -> None:
         reason = None
@@ -301,6 +309,7 @@ class ParamikoLink(Link):
                 channels[0].exec_command(self._command)
                 reason = self._listen(node, channels[0])
         except Exception as error:
+            _log.debug("reading from %s", node.host, exc_info=True)
             reason = str(getattr(error, "strerror", None) or error) or "the connection closed"
         self._end(node, reason)
 
