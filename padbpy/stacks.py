@@ -9,7 +9,15 @@ from typing import Callable, NamedTuple
 
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.runtimes import entry_name, is_gpu, is_own_code, is_parallel, is_runtime, is_transport
+from padbpy.runtimes import (
+    entry_name,
+    is_folded,
+    is_gpu,
+    is_own_code,
+    is_parallel,
+    is_runtime,
+    is_transport,
+)
 
 Stack = tuple[Frame, ...]
 
@@ -42,7 +50,7 @@ def up_to_runtime(frames: Sequence[Frame], call: str | None = None) -> Stack:
     `call` is its standard name, where that is known.
     """
     for index, frame in enumerate(frames):
-        entered = entry_name(frame.function) or is_parallel(frame.library)
+        entered = entry_name(frame.function) or is_folded(frame.library)
         if entered and not _interrupted(frames, index):
             # Fortran's bindings come first, and call the C function.
             names = (entry_name(inner.function) for inner in frames[index : index + 4])

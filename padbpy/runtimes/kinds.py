@@ -40,6 +40,7 @@ class Runtime(NamedTuple):
     libraries: str  # those that a program calls
     components: str  # those that hold the rest of its own code
     transports: str  # those beneath it that run threads of their own
+    shown: str  # bindings among `libraries` whose frames a report shows above the call
     entry: str  # a frame that is one of its functions, with the standard name as group 1
     prefix: str  # what the standard names begin with; the tables below leave it out
     kinds: Mapping[Kind, str]  # the first that matches; any other function is local

@@ -14,6 +14,7 @@ MPI = Runtime(
     r"(?:[-_.][\w.+-]*)?\.so\b",
     components=r"libopen-(?:pal|rte)\b|mca_",
     transports=r"lib(?:pmix|event|ucs|fabric|psm)",
+    shown=r"libmpi(?:chfort|cxx)",
     entry=r"P?(MPIX?_[A-Z][a-z_0-9]*)",
     prefix=r"MPIX?_",
     kinds={
