@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from padbpy.collect import session
-from padbpy.collect.rounds import Parts
 from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
+from padbpy.features import hang
 from padbpy.managers import Managers, for_step
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.saved import Report, Shown
@@ -47,8 +47,8 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
     manager, job = Managers(chosen).find(str(job_id))
-    wants = Parts(True, True, "some", progress=True, sources=not chosen.redact)
-    snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), wants)
+    parts = replace(hang.FOR_REPORT, sources=not chosen.redact)
+    snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), parts)
     return released_live(snapshots, redact=chosen.redact)
 
 

@@ -6,6 +6,7 @@ import os
 import pwd
 import re
 from dataclasses import replace
+from functools import cached_property
 from importlib import metadata
 from typing import Optional
 
@@ -20,10 +21,13 @@ Listed = tuple[Optional[ResourceManager], str]
 class Managers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.warnings: list[str] = []
+
+    @cached_property
+    def _points(self) -> dict[str, metadata.EntryPoint]:
         found = metadata.entry_points()
         points = found.select(group=_GROUP) if hasattr(found, "select") else found.get(_GROUP, ())
-        self._points = {point.name: point for point in points}
-        self.warnings: list[str] = []
+        return {point.name: point for point in points}
 
     def all(self) -> list[ResourceManager]:
         managers = []

@@ -12,12 +12,19 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import psutil
 
+from padbpy.cli import jobs, modes
+from padbpy.cli.show import Reporter
 from padbpy.errors import PadbError
+from padbpy.features.mode import Command
+from padbpy.features.request import Request
+from padbpy.managers import Managers
+from padbpy.text import terminal
 
-RANKS = 4
+_RANKS = 4
 _START_SECONDS = 120
 _INSTALL = 'from a checkout, run scripts/demo or pip install ".[demo]"'
 _ENVIRON = {
@@ -32,8 +39,17 @@ _ENVIRON = {
 _SCHEDULERS = ("SLURM_", "PBS_", "LSB_", "SGE_")
 
 
+def _demonstrate(request: Request) -> int:
+    settings = replace(request.settings, rmgr="mpirun", launch_mode=("local",))
+    request = request._replace(settings=settings)
+    reporter = Reporter(modes.job_mode(request, default="full_report"), request)
+    terminal.write([f"Starting {_RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)
+    with _hung_job() as pid:
+        return jobs.show_all([(None, str(pid))], reporter, Managers(settings))
+
+
 @contextlib.contextmanager
-def hung_job() -> Iterator[int]:
+def _hung_job() -> Iterator[int]:
     """The pid of the job's mpiexec."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), os.path.dirname(sys.argv[0])])
     launcher = shutil.which("mpiexec", path=folders) or shutil.which("mpiexec")
@@ -45,7 +61,7 @@ def hung_job() -> Iterator[int]:
         log = os.path.join(folder, "output")
         with open(log, "wb") as output:
             job = subprocess.Popen(
-                [launcher, "-n", str(RANKS), sys.executable, program],
+                [launcher, "-n", str(_RANKS), sys.executable, program],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -65,7 +81,7 @@ def _await_hang(job: subprocess.Popen[bytes], log: str) -> None:
     while True:
         with open(log, errors="replace") as file:
             text = file.read()
-        if text.count("waiting") >= RANKS:
+        if text.count("waiting") >= _RANKS:
             return
         if job.poll() is not None or time.monotonic() > deadline:
             said = " ".join(text.replace("--", "").split())[-400:]
@@ -83,3 +99,6 @@ def _end(job: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         job.kill()
         job.wait()
+
+
+DEMO = Command("demo", "--demo", _demonstrate)

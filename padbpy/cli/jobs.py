@@ -1,23 +1,21 @@
-"""The modes that look at jobs: which jobs are meant, and showing each."""
+"""Running a `JobMode`: which jobs are meant, and showing each."""
 
 from __future__ import annotations
 
 import os
-import sys
-from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import partial
 
-from padbpy.cli import modes
-from padbpy.cli.output import OutputGate
-from padbpy.cli.show import Showing, complain, overall
+from padbpy.cli import streams
+from padbpy.cli.output import overall
+from padbpy.cli.show import Reporter
 from padbpy.cli.watch import watch
+from padbpy.cli.watched_jobs import WatchedJobs
 from padbpy.errors import PadbError, UsageError
+from padbpy.features.mode import JobMode
+from padbpy.features.request import Request
 from padbpy.managers import Listed, Managers, for_step, own_name
 from padbpy.rmgr import ResourceManager
-from padbpy.text import terminal
 
 # By manager: the variable with the job's id, and for an array's element, the variables with the
 # array's id and the index, and how the two are written.
@@ -48,67 +46,54 @@ def _id_under(manager: ResourceManager) -> str | None:
     return job_id
 
 
-def show(arguments: Namespace, keeper: OutputGate, managers: Managers) -> int:
-    if keeper.paths and not modes.named(arguments):
-        arguments.full_report = True
-    showing = Showing(modes.chosen(arguments, keeper.settings), arguments, keeper)
-    return _show_all(_meant(arguments, managers), showing, arguments, keeper, managers)
+def run(mode: JobMode, request: Request, managers: Managers) -> int:
+    reporter = Reporter(mode, request)
+    return show_all(_jobs_meant(reporter, managers), reporter, managers)
 
 
-def demonstrate(arguments: Namespace, keeper: OutputGate) -> int:
-    from padbpy.cli import demo
-
-    if not modes.named(arguments):
-        arguments.full_report = True
-    keeper.settings = replace(keeper.settings, rmgr="mpirun", launch_mode=("local",))
-    showing = Showing(modes.chosen(arguments, keeper.settings), arguments, keeper)
-    terminal.write([f"Starting {demo.RANKS} MPI ranks, one of which has a wrong tag."], sys.stderr)
-    with demo.hung_job() as pid:
-        return _show_all([(None, str(pid))], showing, arguments, keeper, Managers(keeper.settings))
-
-
-def _meant(arguments: Namespace, managers: Managers) -> Sequence[Listed]:
-    listed, user = arguments.all or arguments.any, arguments.user or own_name()
-    if arguments.usage and not (arguments.jobs or listed) and (own := own_job(managers)):
+def _jobs_meant(reporter: Reporter, managers: Managers) -> Sequence[Listed]:
+    mode, request = reporter.mode, reporter.request
+    unnamed = request.all or request.any
+    if mode.defaults_to_own_job and not (request.jobs or unnamed) and (own := own_job(managers)):
         return own
-    if bool(arguments.jobs) == listed:
-        problem = "give job ids or -a or -A, not both" if arguments.jobs else "say which job"
+    if bool(request.jobs) == unnamed:
+        problem = "give job ids or -a or -A, not both" if request.jobs else "say which job"
         raise UsageError(problem, remedy="give its id, or -a for all yours; --jobs lists them")
-    jobs = [(None, job_id) for job_id in arguments.jobs] or managers.running(user)
+    return [(None, job_id) for job_id in request.jobs] or _running_jobs(reporter, managers)
+
+
+def _running_jobs(reporter: Reporter, managers: Managers) -> Sequence[Listed]:
+    """Those that -a or -A means."""
+    user = reporter.request.user or own_name()
+    jobs = managers.running(user)
     if not jobs:
         raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
-    if arguments.kill and any(known and known.last_resort for known, _ in jobs):
+    signals = reporter.parts and reporter.parts.signal is not None
+    if signals and any(manager.last_resort for manager, _ in jobs):
         raise UsageError(
             f"--kill needs a pid here, where every process of {user} counts as a job",
             remedy="name the processes to signal",
         )
-    if arguments.any and len(jobs) > 1:
+    if reporter.request.any and len(jobs) > 1:
         ids = " ".join(job_id for _, job_id in jobs[:20])
         raise PadbError(f"{user} has {len(jobs)} running jobs: {ids}", remedy="name one, or use -a")
     return jobs
 
 
-def _show_all(
-    jobs: Sequence[Listed],
-    showing: Showing,
-    arguments: Namespace,
-    keeper: OutputGate,
-    managers: Managers,
-) -> int:
-    settings = keeper.settings
-    if arguments.watch:
-        from padbpy.cli.watched_jobs import WatchedJobs
+def show_all(jobs: Sequence[Listed], reporter: Reporter, managers: Managers) -> int:
+    """Show each job, once or under --watch, and write the files. Returns the exit status."""
+    request, gate = reporter.request, reporter.gate
+    streams.show_progress()
 
-        relist = partial(managers.running, arguments.user or own_name()) if arguments.all else None
-        with closing(WatchedJobs(jobs, showing, settings, managers, relist)) as subject:
-            return watch(subject, keeper, as_json=arguments.json)
-    statuses = []
-    for known, job_id in jobs:
+    def show(known: ResourceManager | None, job_id: str) -> int:
         try:
             manager, job = (known, known.job(job_id)) if known else managers.find(job_id)
-            its = for_step(settings, job, job_id)
-            statuses.append(showing.show(manager, job, its, several=len(jobs) > 1))
+            settings = for_step(request.settings, job, job_id)
+            return reporter.show(manager, job, settings, several=len(jobs) > 1)
         except PadbError as error:
-            keeper.problem(error)
-            statuses.append(complain(error))
-    return overall(statuses)
+            return gate.problem(error)
+
+    if not request.watch:
+        return gate.run(lambda: overall([show(*job) for job in jobs]))
+    with closing(WatchedJobs(jobs, reporter, managers)) as watched:
+        return gate.run(lambda: watch(request, watched.gather, watched.show, watched.keep_alive))

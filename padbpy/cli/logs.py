@@ -9,11 +9,12 @@ from __future__ import annotations
 import logging
 import sys
 import traceback
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TextIO
 
+from padbpy.config.settings import describe_settings
 from padbpy.errors import UsageError
+from padbpy.features.request import Request
 from padbpy.privacy.gate import released
 from padbpy.text import terminal
 
@@ -35,10 +36,11 @@ class _MaskingHandler(logging.Handler):
         terminal.write(lines, self._stream)
 
 
-def start(debug: Sequence[str], verbosity: int, path: str | None, stack: ExitStack) -> list[str]:
-    """Log until `stack` closes. `debug` holds the arguments of --debug. Returns warnings."""
+def start(request: Request, stack: ExitStack) -> list[str]:
+    """Log until `stack` closes. Returns warnings to show."""
+    verbosity, path = max(request.verbose, request.settings.verbose), request.debug_file
     topics, warnings = set(_BY_VERBOSITY.get(min(3, verbosity), ())), []
-    for item in filter(None, ",".join(debug).split(",")):
+    for item in filter(None, ",".join(request.debug).split(",")):
         name = item.partition("=")[0].strip().lower().replace("-", "_")
         if name in ("all", *_TOPICS):
             topics.update(_TOPICS if name == "all" else [name])
@@ -46,11 +48,14 @@ def start(debug: Sequence[str], verbosity: int, path: str | None, stack: ExitSta
             warnings.append(f"--debug has no topic {name}, only {', '.join(_TOPICS)} and all")
     handler = _MaskingHandler(sys.stderr if path is None else stack.enter_context(_open(path)))
     for name in ("padbpy", "padbpy_plugins"):
-        logger = _switch(name, on=bool(debug) or verbosity >= 3, stack=stack)
+        logger = _switch(name, on=bool(request.debug) or verbosity >= 3, stack=stack)
         logger.addHandler(handler)
         stack.callback(logger.removeHandler, handler)
     for topic in _TOPICS:
         _switch(_PREFIX + topic, on=topic in topics, stack=stack)
+    for line in describe_settings(request.settings).split("\n") if "config" in topics else ():
+        if line and not line.startswith("#"):
+            logging.getLogger(_PREFIX + "config").debug(line)
     return warnings
 
 

@@ -1,4 +1,4 @@
-"""The way out for all that a run found: through the gate, and then to --save and --html."""
+"""The way out for all that a run found: masking, redaction, --save and --html."""
 
 from __future__ import annotations
 
@@ -6,143 +6,126 @@ import contextlib
 import io
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Callable, TextIO, TypeVar
 
 from padbpy.collect.rounds import Parts
-from padbpy.config.settings import Settings, layout_settings
+from padbpy.config.settings import layout_settings
 from padbpy.errors import PadbError, UsageError
+from padbpy.features.mode import COMPLETE, PARTIAL
+from padbpy.features.request import Request
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released, released_live
+from padbpy.text import terminal
 
 T = TypeVar("T")
 
 LAYOUTS = ("tree", "compress", "compress_long")
-SHAPING = (*LAYOUTS, "json", "verbose")
-
-
-def for_a_page(wants: Parts, *, sources: bool = True) -> Parts:
-    """With what a page shows beside the stacks."""
-    if not wants.stacks:
-        return wants
-    return replace(wants, sources=sources, usage=wants.variables == "some")
+SAVED_FLAGS = (*LAYOUTS, "json", "verbose")
 
 
 class OutputGate:
-    """A mode shows only what it gets back from here. With neither flag given, nothing is kept."""
+    """A mode shows only what it gets back from here. With no file to write, nothing is kept."""
 
-    def __init__(self, arguments: Namespace, settings: Settings) -> None:
-        self._arguments = arguments
-        self.settings = settings
-        self.paths = [path for path in (arguments.save, arguments.html) if path is not None]
-        if {"", "-"}.intersection(self.paths):
-            raise UsageError("--save and --html write to a file", remedy="give it a name")
-        read = (arguments.input_file, arguments.core, arguments.exe, *(arguments.compare or ()))
-        taken = {os.path.realpath(path) for path in read if path}
-        for path in self.paths:
-            if os.path.realpath(path) in taken:
-                raise UsageError(
-                    f"writing {path} would replace a file that this command reads or writes",
-                    remedy="give it a name of its own",
-                )
-            taken.add(os.path.realpath(path))
-        self.mode = "full_report"
-        self.time: str | None = None  # when the data was collected, if not just now
+    def __init__(self, request: Request, mode: str, *, time: str | None = None) -> None:
+        """`mode` is the one that -i will show. `time` is that of the data, if it is not new."""
+        self._request, self._mode, self._time = request, mode, time
+        self._redact = request.settings.redact
         self._reports: dict[object, tuple[tuple[Snapshot, ...], bool]] = {}
+        self._answers: dict[str, Any] = {}
+        self._transcript: tuple[tuple[str, ...], int] | None = None
         self._problems: list[PadbError] = []
-        self._others: dict[str, Any] = {}
         self._changed = False
 
-    def enrich(self, wants: Parts) -> Parts:
-        """For a page, since a snapshot may become one."""
-        return for_a_page(wants, sources=not self.settings.redact) if self.paths else wants
-
-    def refuse_page(self, what: str) -> None:
-        if self._arguments.html is not None:
-            raise UsageError(
-                f"--html draws stacks and queues, and {what} has neither",
-                remedy="use it with --full-report, -j, -x or -Q, or with a snapshot of one",
-            )
-
     def release(self, found: T) -> T:
-        return released(found, redact=self.settings.redact)
+        """Any value of the model, fit to be shown."""
+        return released(found, redact=self._redact)
 
-    def release_text(self, text: T, name: str) -> T:
+    def release_text(self, text: T, name: str, *, was_redacted: bool = False) -> T:
         """Text that was laid out earlier has lost its marks, so it can only be masked."""
-        if self.settings.redact:
+        if self._redact and not was_redacted:
             raise UsageError(
                 f"{name} holds only text, which cannot be redacted",
                 remedy="run the command that made it again with -Oredact=yes",
             )
         return released(text)
 
-    def report(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
-        gate = released_live if self._arguments.input_file is None else released
-        snapshots, watched = gate(snapshots, redact=self.settings.redact), self._arguments.watch
+    def release_report(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
+        """Release and keep the launches of one job."""
+        release = released_live if self._request.input_file is None else released
+        snapshots, watched = release(snapshots, redact=self._redact), self._request.watch
         # The last refresh that had something in it is the evidence.
-        if self.paths and snapshots and not (watched and all(s.is_empty for s in snapshots)):
+        empty = not snapshots or (watched and all(snapshot.is_empty for snapshot in snapshots))
+        if self._request.output_files and not empty:
             key = snapshots[0].job.id if watched else len(self._reports)
             self._reports[key], self._changed = (tuple(snapshots), several), True
         return snapshots
 
-    def problem(self, error: PadbError) -> None:
-        self._problems.append(error)
-
-    def answers(self, topic: str, found: Sequence[Any]) -> list[Any]:
-        found = [one if isinstance(one, PadbError) else self.release(one) for one in found]
-        self._problems = [one for one in found if isinstance(one, PadbError)]
-        if answers := tuple(one for one in found if not isinstance(one, PadbError)):
-            self._others[topic], self._changed = answers, True
+    def release_answers(self, topic: str, found: Sequence[Any]) -> list[Any]:
+        """Release and keep the answers to a question, among which may be `PadbError`s."""
+        found = [item if isinstance(item, PadbError) else self.release(item) for item in found]
+        self._problems += [item for item in found if isinstance(item, PadbError)]
+        if answers := tuple(item for item in found if not isinstance(item, PadbError)):
+            self._answers[topic], self._changed = answers, True
         return found
 
-    def transcribe(self, flag: str, show: Callable[[], int | None]) -> int:
-        """Run a mode that has nothing to keep but its text. It must `release` its data itself."""
-        self.refuse_page(flag)
-        if not self.paths:
-            return show() or 0
-        from padbpy.model.saved import Transcript
+    def problem(self, error: PadbError) -> int:
+        """Print and keep the reason why a job has no report. Returns its exit status."""
+        self._problems.append(error)
+        return print_error(error)
 
-        with contextlib.redirect_stdout(_Copying(sys.stdout)) as copy:
-            status = show() or 0
-        lines = tuple(copy.getvalue().split("\n")[:-1])
-        self.mode, self._changed = "transcript", True
-        self._others["transcript"] = Transcript(lines, status)
-        return status
+    def run(self, show: Callable[[], int]) -> int:
+        """Show, and then write the files, even if the report could not be printed."""
+        try:
+            status = show()
+        except OSError:
+            self.write_files()
+            raise
+        return self.write_files() or status
 
-    def write(self) -> Iterator[PadbError]:
-        """Write the files if anything is new, and yield each failure."""
+    def transcribe(self, flag: str, show: Callable[[], int]) -> int:
+        """`run`, for a mode of which only the text is kept."""
+        refuse_page(self._request, flag)
+        if not self._request.output_files:
+            return show()
+        with contextlib.redirect_stdout(_Tee(sys.stdout)) as copy:
+            status = show()
+        self._transcript, self._changed = (tuple(copy.getvalue().split("\n")[:-1]), status), True
+        return self.write_files() or status
+
+    def write_files(self) -> int:
+        """Write the files if anything is new. Returns the exit status of any failure, else 0."""
+        return max(map(print_error, self.try_writing()), default=COMPLETE)
+
+    def try_writing(self) -> Iterator[PadbError]:
+        """As `write_files`, but yields each failure."""
         changed, self._changed = self._changed, False
-        arguments = self._arguments
-        for path, write in ((arguments.save, self._save), (arguments.html, self._draw)):
+        for path, write in ((self._request.save, self._save), (self._request.html, self._draw)):
             try:
                 if changed and path is not None:
                     write(path)
             except PadbError as error:
                 yield error
 
-    def forget(self) -> None:
-        self._reports.clear()
-
     def _save(self, path: str) -> None:
-        from padbpy.model.saved import Problem, Report, Shown
+        from padbpy.model.saved import Problem, Report, Shown, Transcript
         from padbpy.store import writer
 
-        arguments = self._arguments
-        flags = tuple(name for name in SHAPING if getattr(arguments, name))
-        groups = tuple(arguments.group_id or ())
-        settings = layout_settings(self.settings)
-        if self.settings.redact:
+        request = self._request
+        flags = tuple(name for name in SAVED_FLAGS if getattr(request, name))
+        settings = layout_settings(request.settings)
+        if self._redact:
             settings["redact"] = "yes"
-        empty = writer.begin(self.release(Shown(self.mode, flags, groups, settings)))
+        empty = writer.begin(self.release(Shown(self._mode, flags, request.group_id, settings)))
         problems = tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems)
         saved = replace(
             empty,
-            time=self.time or empty.time,
-            reports=tuple(Report(*one) for one in self._reports.values()),
+            time=self._time or empty.time,
+            reports=tuple(Report(*report) for report in self._reports.values()),
+            transcript=Transcript(*self._transcript) if self._transcript else None,
             problems=self.release(problems),
-            **self._others,
+            **self._answers,
         )
         writer.save(saved, path)
 
@@ -150,11 +133,11 @@ class OutputGate:
         from padbpy.page.document import render
         from padbpy.store import files
 
-        snapshots = [one for some, _ in self._reports.values() for one in some]
-        files.write(path, [render(snapshots, self.settings)])
+        snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
+        files.write(path, [render(snapshots, self._request.settings)])
 
 
-class _Copying(io.StringIO):
+class _Tee(io.StringIO):
     def __init__(self, stream: TextIO) -> None:
         super().__init__(newline="\n")
         self._stream = stream
@@ -169,3 +152,61 @@ class _Copying(io.StringIO):
 
     def flush(self) -> None:
         self._stream.flush()
+
+
+def check_output_files(request: Request) -> None:
+    if {"", "-"}.intersection(request.output_files):
+        raise UsageError("--save and --html write to a file", remedy="give it a name")
+    read = (request.input_file, request.core, request.exe, *request.compare)
+    in_use = {os.path.realpath(path) for path in read if path}
+    for path in request.output_files:
+        if os.path.realpath(path) in in_use:
+            raise UsageError(
+                f"writing {path} would replace a file that this command reads or writes",
+                remedy="give it a name of its own",
+            )
+        in_use.add(os.path.realpath(path))
+
+
+def refuse_page(request: Request, what: str) -> None:
+    if request.html is not None:
+        raise UsageError(
+            f"--html draws stacks and queues, and {what} has neither",
+            remedy="use it with --full-report, -j, -x or -Q, or with a snapshot of one",
+        )
+
+
+def for_a_page(parts: Parts, *, sources: bool = True) -> Parts:
+    """With what a page shows beside the stacks."""
+    if not parts.stacks:
+        return parts
+    return replace(parts, sources=sources, usage=parts.variables == "some")
+
+
+def for_output_files(parts: Parts, request: Request) -> Parts:
+    """With what a page needs if any file is to be written, since a snapshot may become one."""
+    return for_a_page(parts, sources=not request.settings.redact) if request.output_files else parts
+
+
+def print_error(error: PadbError) -> int:
+    """Returns its exit status."""
+    remedy = error.remedy[:1].upper() + error.remedy[1:]
+    lines = released([f"padbpy: {error.message}", f"  {remedy}"])
+    terminal.write(map(terminal.Prose, lines), sys.stderr)
+    return error.exit_status
+
+
+def say(text: str, *, wrap: bool = False) -> None:
+    """Write a line of padbpy's own to stderr, masked."""
+    line = f"padbpy: {released(text)}"
+    terminal.write([terminal.Prose(line) if wrap else line], sys.stderr)
+
+
+def warn(text: str, *, wrap: bool = False) -> None:
+    with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
+        say(f"warning: {text}", wrap=wrap)
+
+
+def overall(statuses: Sequence[int]) -> int:
+    """The exit status of a command that showed several things."""
+    return statuses[0] if len(set(statuses)) == 1 else PARTIAL

@@ -1,15 +1,18 @@
-"""The flags."""
+"""The flags, and parsing them into a `Request`."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NoReturn
 
 from padbpy import __version__
+from padbpy.config.settings import Settings
+from padbpy.config.values import nearest
 from padbpy.errors import UsageError
+from padbpy.features.request import Request
 
 # Only padb's own flags may be shortened, so that a later flag can never break a script.
 _SHORTENED = """
@@ -24,8 +27,8 @@ _SHORTENED = """
 _TAKE_A_JOB = ("--full-report", "--job-info", "--current-command", "--usage", "--trace")
 
 
-def standard(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
-    """`flags` are all that the parser knows."""
+def _respelled(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
+    """With padb's loose spellings put right. `flags` are all that the parser knows."""
     for index, word in enumerate(words):
         if word == "--":
             yield from words[index:]
@@ -99,14 +102,10 @@ class _Parser(argparse.ArgumentParser):
         sys.stdout.flush()
 
     def error(self, message: str) -> NoReturn:
-        import difflib
-
         flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
         typed = message.partition("unrecognized arguments: ")[2].split()[:1]
-        near = [flag for word in typed for flag in difflib.get_close_matches(word, flags, 1, 0.75)]
-        raise UsageError(
-            message, remedy=f"did you mean {near[0]}?" if near else "see padbpy --help"
-        )
+        near = nearest(typed[0], flags, cutoff=0.75) if typed else None
+        raise UsageError(message, remedy=f"did you mean {near}?" if near else "see padbpy --help")
 
 
 def build() -> argparse.ArgumentParser:
@@ -115,7 +114,7 @@ def build() -> argparse.ArgumentParser:
         usage="%(prog)s MODE [OPTIONS] JOBID...\n       %(prog)s [OPTIONS] --run -- COMMAND...",
         description="Show the stacks and message queues of a running MPI job, leaving it unharmed.",
         add_help=False,
-        allow_abbrev=False,  # `spelling` does that, for padb's flags alone
+        allow_abbrev=False,  # `_respelled` does that, for padb's flags alone
     )
 
     def switches(group: argparse._ArgumentGroup, *rows: tuple[str, str]) -> None:
@@ -248,7 +247,8 @@ def build() -> argparse.ArgumentParser:
     return parser
 
 
-def parse(argv: list[str]) -> argparse.Namespace:
+def parse(argv: list[str]) -> Request:
+    """The request, with default settings: its own say where the real ones come from."""
     command: list[str] = []
     end = argv.index("--") if "--" in argv else len(argv)
     if "--run" in argv[:end]:
@@ -259,31 +259,32 @@ def parse(argv: list[str]) -> argparse.Namespace:
                 remedy="write padbpy --run -- mpirun -n 4 ./solver",
             )
     parser = build()
-    words = list(standard(argv, parser._option_string_actions))
+    words = list(_respelled(argv, parser._option_string_actions))
     arguments = parser.parse_intermixed_args(words, argparse.Namespace(command=command))
     if arguments.tree + arguments.compress + arguments.compress_long > 1:
         raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")
-    if arguments.kill:
-        others = ("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file", "input_file")
-        refuse_with("--kill", arguments, others)
     for name, mode in _ONLY_FOR.items():
         if getattr(arguments, name) not in (None, False) and not getattr(arguments, mode):
             raise UsageError(f"--{name} is for {flag_of(mode)}", remedy=f"add {flag_of(mode)}")
-    return arguments
+    return _request(vars(arguments))
 
 
-def options_of(arguments: argparse.Namespace) -> list[str]:
-    """The arguments of -O, then the flags that are settings too."""
-    given = ((name, getattr(arguments, name)) for name in _SETTINGS)
-    return [*arguments.config_option, *(f"{key}={text}" for key, text in given if text is not None)]
+def _request(values: dict[str, Any]) -> Request:
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in values.items()
+        if name in Request._fields and value is not None
+    }
+    as_settings = (f"{name}={values[name]}" for name in _SETTINGS if values[name] is not None)
+    return Request(
+        Settings(),
+        # An empty name for -i is a file that cannot be read, and not the lack of -i.
+        given=tuple(k for k, value in values.items() if value or (k, value) == ("input_file", "")),
+        overrides=(*values["config_option"], *as_settings),
+        **fields,
+    )
 
 
 def flag_of(name: str) -> str:
-    """How to speak of an argument."""
+    """How messages speak of the flag with this name."""
     return _SPOKEN.get(name) or f"--{name.replace('_', '-')}"
-
-
-def refuse_with(flag: str, arguments: argparse.Namespace, names: Iterable[str]) -> None:
-    for name in names:
-        if getattr(arguments, name):
-            raise UsageError(f"{flag} cannot be used with {flag_of(name)}", remedy="leave one out")

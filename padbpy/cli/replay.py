@@ -1,95 +1,127 @@
-"""-i with a snapshot file: what the run that saved it printed, or another view of its data."""
+"""-i: what the run that saved a snapshot printed, another view of its data, or RANK:line text."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import sys
-from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from padbpy.cli import modes, questions
-from padbpy.cli.output import LAYOUTS, SHAPING, OutputGate, for_a_page
-from padbpy.cli.parser import flag_of, options_of, refuse_with
-from padbpy.cli.show import Showing, complain, overall, status_of, wanted_ranks
+from padbpy.cli import modes
+from padbpy.cli.output import LAYOUTS, SAVED_FLAGS, OutputGate, for_a_page, overall, warn
+from padbpy.cli.parser import flag_of
+from padbpy.cli.questions import show_answers
+from padbpy.cli.show import Reporter
+from padbpy.cli.watch import repeat
+from padbpy.collect.rounds import Parts
 from padbpy.config.load import key_of
 from padbpy.config.settings import OF_LAYOUT, READERS, Settings
 from padbpy.config.values import BadValue
 from padbpy.errors import BadSnapshot, PadbError, UsageError
-from padbpy.model.saved import Saved
+from padbpy.features import saved_text
+from padbpy.features.mode import COMPLETE, JOB_FLAGS, Command, Flags, JobMode, Question
+from padbpy.features.request import Request
+from padbpy.model.saved import Saved, Transcript
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.privacy.gate import released
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
+from padbpy.store import files, reader
 from padbpy.store.files import AGAIN
 from padbpy.store.narrow import only_fields, only_parts, only_ranks
 from padbpy.text import terminal, words
 
-_NEEDS_A_JOB = ("jobs", "all", "any", "hosts", "demo", "core_stack", "show_jobs", "list_rmgrs")
+# Which flags -i takes is known only once the file has been read.
+_SNAPSHOT_FLAGS = Flags(refuses=(*JOB_FLAGS, "core_stack", "show_jobs", "list_rmgrs"))
+_TEXT_FLAGS = Flags(
+    refuses=(*JOB_FLAGS, JobMode, Question, "core_stack"),
+    takes=("stack_trace", "stack_trace_full", "mpi_queue", "proc_info"),
+)
 
 
-def show(saved: Saved, name: str, arguments: Namespace, keeper: OutputGate) -> int:
-    refuse_with("-i", arguments, _NEEDS_A_JOB)
+def _show_file(request: Request) -> int:
+    path = request.input_file or ""
+    if path == "-":
+        modes.refuse(INPUT_FILE._replace(flag="-i -", flags=Flags(refuses=("watch",))), request)
+    data, name = files.read(path), files.name_of(path)
+    if data and not reader.is_meant_as_snapshot(data):
+        gate = OutputGate(request, "transcript")
+        return gate.transcribe(name, lambda: _show_text(files.text_of(data), name, request, gate))
+    saved = reader.parse(data, name)
+    data = b""  # which may take as much memory as the report needs
+    return show(saved, name, request)
+
+
+def _show_text(text: str, name: str, request: Request, gate: OutputGate) -> int:
+    wanted = request.ranks()
+    jobs, strays = saved_text.parse(text)
+    if not jobs:
+        raise PadbError(
+            f"{name} is not a padbpy snapshot, and has no RANK:line text",
+            remedy="give a file from --save, or the output of -x or -Q with no -c, -C or -t",
+        )
+    modes.refuse(INPUT_FILE._replace(flags=_TEXT_FLAGS), request)
+    jobs = [job.only(wanted) for job in gate.release_text(jobs, name)]
+    if strays:
+        count = words.count(len(strays), "line")
+        warn(f"{name}: left out {count} with no rank, from line {strays[0]}")
+    if not any(job.ranks for job in jobs):
+        raise UsageError(f"{name} has no such rank", remedy="leave out -r to see its ranks")
+    for job in jobs:
+        terminal.write(saved_text.view(job, request) if job.ranks else (), sys.stdout)
+    return COMPLETE
+
+
+def show(saved: Saved, name: str, request: Request) -> int:
+    """Show a snapshot file's content, and return the exit status."""
+    modes.refuse(INPUT_FILE._replace(flags=_SNAPSHOT_FLAGS), request)
     if not any((saved.reports, saved.transcript, saved.job_list, saved.cluster, saved.history)):
         raise BadSnapshot(f"{name} is a damaged snapshot: it holds no report", remedy=AGAIN)
     saved = replace(saved, shown=released(saved.shown), time=released(saved.time))
-    keeper.time = saved.time
-    keeper.settings = _settings(saved, name, arguments, keeper.settings)
-    asked = [*modes.named(arguments), *(q for q in questions.QUESTIONS if getattr(arguments, q))]
-    if not saved.reports and (arguments.rank or set(asked) - {saved.shown.mode}):
+    request = request._replace(settings=_settings(saved, name, request))
+    asked = [mode.name for mode in modes.job_modes(request)]
+    asked += [mode.name for mode in modes.named(request) if isinstance(mode, Question)]
+    if not saved.reports and (request.rank or set(asked) - {saved.shown.mode}):
         raise _lacks(saved, name, flag_of(asked[0]) if asked else "-r")
     if saved.transcript:
-        return keeper.transcribe(name, lambda: _transcript(saved, name, arguments, keeper))
-    mode = asked[0] if asked else saved.shown.mode
-    if mode not in (*modes.MODES, *questions.QUESTIONS):
-        raise BadSnapshot(f"{name} is of the unknown mode {mode[:40]!r}", remedy="upgrade padbpy")
-    if not asked:
-        _as_it_was_shown(saved, arguments)
-    with trusting(name):
-        if mode in questions.QUESTIONS:
-            found = getattr(saved, questions.QUESTIONS[mode].topic)
-            if not found:
-                raise _lacks(saved, name, flag_of(mode))
-            return questions.show(mode, [*found, *_problems(saved)], keeper, as_json=arguments.json)
-        return _reports(saved, name, arguments, keeper, narrow=mode != saved.shown.mode)
+        return _show_transcript(saved, saved.transcript, name, request)
+    mode = _mode_called(asked[0] if asked else saved.shown.mode, name)
+    request = request if asked else _as_it_was_shown(saved, request)
+    with reader.using(name):
+        if isinstance(mode, JobMode):
+            return _show_reports(saved, name, request)
+        if not (answers := getattr(saved, mode.topic)):
+            raise _lacks(saved, name, mode.flag)
+        return show_answers(mode, [*answers, *_problems(saved)], request, time=saved.time)
 
 
-@contextlib.contextmanager
-def trusting(name: str) -> Iterator[None]:
-    """A file can hold well-formed data that no job would give, and that a view trips over."""
-    try:
-        yield
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise BadSnapshot(
-            f"{name} has data that cannot be shown ({type(error).__name__}: {error})", remedy=AGAIN
-        ) from error
+def _mode_called(mode_name: str, name: str) -> JobMode | Question:
+    mode = modes.load(mode_name) if mode_name in modes.MODES else None
+    if isinstance(mode, (JobMode, Question)):
+        return mode
+    raise BadSnapshot(f"{name} is of the unknown mode {mode_name[:40]!r}", remedy="upgrade padbpy")
 
 
-def _as_it_was_shown(saved: Saved, arguments: Namespace) -> None:
+def _as_it_was_shown(saved: Saved, request: Request) -> Request:
     """Flags that are given now win."""
-    laid_out = any(getattr(arguments, name) for name in LAYOUTS)
-    for name in set(SHAPING).intersection(saved.shown.flags):
-        if not (laid_out and name != "verbose"):
-            setattr(arguments, name, getattr(arguments, name) or True)
-    setattr(arguments, saved.shown.mode, True)
-    arguments.group_id = arguments.group_id or list(saved.shown.groups)
+    laid_out = any(getattr(request, flag) for flag in LAYOUTS)
+    flags: dict[str, Any] = {
+        flag: getattr(request, flag) or True
+        for flag in SAVED_FLAGS
+        if flag in saved.shown.flags and (flag == "verbose" or not laid_out)
+    }
+    return request._replace(
+        given=(*request.given, *flags, saved.shown.mode),
+        group_id=request.group_id or saved.shown.groups,
+        **flags,
+    )
 
 
-def _settings(saved: Saved, name: str, arguments: Namespace, settings: Settings) -> Settings:
+def _settings(saved: Saved, name: str, request: Request) -> Settings:
     """The file's, unless the command line says otherwise."""
-    given = {key_of(option.partition("=")[0]) for option in options_of(arguments)}
+    given = {key_of(option.partition("=")[0]) for option in request.overrides}
     # A file does not record these, but holds those fields only if they were on.
     extras = {"proc-shows-stat", "proc-shows-fds", "proc-shows-maps"} - given
     chosen: dict[str, Any] = {key.replace("-", "_"): True for key in extras}
@@ -98,95 +130,106 @@ def _settings(saved: Saved, name: str, arguments: Namespace, settings: Settings)
             chosen[key.replace("-", "_")] = READERS[key](saved.shown.settings[key])
         except BadValue:
             raise BadSnapshot(f"{name} has a bad value for {key}", remedy=AGAIN) from None
-    return replace(settings, **chosen)
+    return replace(request.settings, **chosen)
 
 
-def _reports(
-    saved: Saved, name: str, arguments: Namespace, keeper: OutputGate, *, narrow: bool
-) -> int:
-    mode = modes.chosen(arguments, keeper.settings)
-    showing, wanted = Showing(mode, arguments, keeper), wanted_ranks(arguments.rank)
-    parts = mode.wants.parts if mode.wants else ()
-    chosen = []
-    for report in saved.reports:
-        snapshots: Sequence[Snapshot] = report.snapshots
-        if not narrow and any(
-            one.collected and not set(parts) & set(one.collected) for one in snapshots
-        ):
-            raise BadSnapshot(
-                f"{name} is a damaged snapshot: its data is not that of {mode.flag}", remedy=AGAIN
-            )
-        if narrow:
-            if not all(_can_show(one, mode, saved) for one in snapshots):
-                raise _lacks(saved, name, mode.flag)
-            snapshots = snapshots[: None if _of_ranks(mode) else 1]
-        snapshots = [_only_what_shows(one, mode) if one.collected else one for one in snapshots]
-        if wanted is not None and _of_ranks(mode):
-            snapshots = [one for one in (only_ranks(s, wanted) for s in snapshots) if one.numbers()]
-        elif wanted is not None:
-            snapshots = [only_ranks(one, wanted) if one.usage else one for one in snapshots]
-        chosen += [(list(snapshots), report.several)] if snapshots else []
-    if not chosen and wanted:
-        numbers = {number for one in saved.snapshots() for number in one.numbers()}
+def _show_reports(saved: Saved, name: str, request: Request) -> int:
+    mode = modes.job_mode(request)
+    reporter, wanted = Reporter(mode, request, time=saved.time), request.ranks()
+    parts = mode.collects(request) if mode.collects else Parts()
+    _require_data(saved, name, mode, parts)
+    # The launches of a job all have the same to say of the job as a whole.
+    only_first = mode.name != saved.shown.mode and not _is_of_ranks(parts)
+    reports = [
+        (snapshots, report.several)
+        for report in saved.reports
+        if (snapshots := _narrowed(report.snapshots[: 1 if only_first else None], parts, wanted))
+    ]
+    if not reports and wanted:
+        numbers = {number for snapshot in saved.snapshots() for number in snapshot.numbers()}
         raise UsageError(
             f"{name} has no such rank", remedy=f"give -r some of {words.rank_set(numbers)}"
         )
-    if not chosen:
+    if not reports:
         raise _lacks(saved, name, mode.flag)
-    statuses = [status_of(showing.print(some, keeper.settings, several=s)) for some, s in chosen]
-    for problem in _problems(saved):
-        keeper.problem(problem)
-        statuses.append(complain(problem))
-    return overall(statuses)
+
+    def print_all() -> int:
+        statuses = [reporter.print(snapshots, several=several) for snapshots, several in reports]
+        return overall([*statuses, *map(reporter.gate.problem, _problems(saved))])
+
+    return reporter.gate.run(print_all)
 
 
-def _only_what_shows(snapshot: Snapshot, mode: modes.Mode) -> Snapshot:
+def _require_data(saved: Saved, name: str, mode: JobMode, parts: Parts) -> None:
+    needed = set(parts.parts)
+    for snapshot in saved.snapshots():
+        if mode.name == saved.shown.mode:
+            if snapshot.collected and needed.isdisjoint(snapshot.collected):
+                raise BadSnapshot(
+                    f"{name} is a damaged snapshot: its data is not that of {mode.flag}",
+                    remedy=AGAIN,
+                )
+        elif parts.probe:  # each such mode asks for other fields
+            if saved.shown.mode not in mode.also_shows:
+                raise _lacks(saved, name, mode.flag)
+        elif not needed - {"variables"} <= set(snapshot.collected):
+            raise _lacks(saved, name, mode.flag)
+
+
+def _narrowed(
+    snapshots: Sequence[Snapshot], parts: Parts, wanted: tuple[range, ...] | None
+) -> list[Snapshot]:
     """What the mode would have collected from the job itself, for --save."""
-    wants = mode.wants and for_a_page(mode.wants)
-    snapshot = only_parts(snapshot, wants.parts if wants else ())
-    if wants and isinstance(wants.probe, Describe):
-        return only_fields(snapshot, wants.probe)
-    return snapshot
+    result = [_only_parts(snapshot, parts) for snapshot in snapshots]
+    if wanted is None:
+        return result
+    if _is_of_ranks(parts):
+        result = [only_ranks(snapshot, wanted) for snapshot in result]
+        return [snapshot for snapshot in result if snapshot.numbers()]
+    return [only_ranks(snapshot, wanted) if snapshot.usage else snapshot for snapshot in result]
 
 
-def _of_ranks(mode: modes.Mode) -> bool:
-    return bool(mode.wants and (mode.wants.stacks or mode.wants.queues or mode.wants.probe))
+def _only_parts(snapshot: Snapshot, parts: Parts) -> Snapshot:
+    if not snapshot.collected:
+        return snapshot
+    snapshot = only_parts(snapshot, for_a_page(parts).parts)
+    return only_fields(snapshot, parts.probe) if isinstance(parts.probe, Describe) else snapshot
 
 
-def _can_show(snapshot: Snapshot, mode: modes.Mode, saved: Saved) -> bool:
-    if mode.wants and mode.wants.probe:  # each such mode asks for other fields
-        return (mode.flag, saved.shown.mode) == ("--proc-summary", "proc_info")
-    return not mode.wants or set(mode.wants.parts) - {"variables"} <= set(snapshot.collected)
+def _is_of_ranks(parts: Parts) -> bool:
+    return bool(parts.stacks or parts.queues or parts.probe)
 
 
-def _transcript(saved: Saved, name: str, arguments: Namespace, keeper: OutputGate) -> int:
-    assert saved.transcript
-    lines, is_json = list(saved.transcript.lines), "json" in saved.shown.flags
-    if arguments.json and not is_json:
-        raise _lacks(saved, name, "--json")
+def _show_transcript(saved: Saved, transcript: Transcript, name: str, request: Request) -> int:
+    is_json = "json" in saved.shown.flags
     was_redacted = saved.shown.settings.get("redact") == "yes"
-    release = released if was_redacted else partial(keeper.release_text, name=name)
-    with trusting(name):
-        if is_json:  # masking JSON as text could break its quotes
-            documents = release([json.loads(line, object_hook=_as_variable) for line in lines])
-            lines = [json.dumps(one, default=encode) for one in documents]
-        else:
-            lines = release(lines)
-    arguments.json = is_json  # for --save
-    terminal.write(lines, sys.stdout)
-    return saved.transcript.status
+    gate = OutputGate(request._replace(json=is_json), "transcript", time=saved.time)
+
+    def print_lines() -> int:
+        if request.json and not is_json:
+            raise _lacks(saved, name, "--json")
+        with reader.using(name):
+            # Masking JSON as text could break its quotes.
+            items = [_from_json(line) if is_json else line for line in transcript.lines]
+            items = gate.release_text(items, name, was_redacted=was_redacted)
+            lines = [json.dumps(item, default=encode) if is_json else item for item in items]
+        terminal.write(lines, sys.stdout)
+        return transcript.status
+
+    return gate.transcribe(name, print_lines)
 
 
-def _as_variable(found: dict[str, Any]) -> object:
-    """So that its name can mark its value as a secret."""
-    return Variable(**found) if found.keys() == {"name", "type", "value"} else found
+def _from_json(line: str) -> Any:
+    """A variable becomes one again, so that its name can mark its value as a secret."""
+    keys = {"name", "type", "value"}
+    return json.loads(line, object_hook=lambda d: Variable(**d) if d.keys() == keys else d)
 
 
-def _problems(saved: Saved) -> Iterator[PadbError]:
-    for problem in saved.problems:
-        error = PadbError(problem.message, remedy=problem.remedy)
+def _problems(saved: Saved) -> list[PadbError]:
+    errors = [PadbError(problem.message, remedy=problem.remedy) for problem in saved.problems]
+    for error, problem in zip(errors, saved.problems):
         error.exit_status = problem.status
-        yield error
+    return errors
 
 
 def _lacks(saved: Saved, name: str, flag: str) -> PadbError:
@@ -197,3 +240,8 @@ def _lacks(saved: Saved, name: str, flag: str) -> PadbError:
         f"{name} holds {what}, which is not enough for {flag}",
         remedy=f"give -i alone to see what it holds, or run {flag} on the job itself",
     )
+
+
+INPUT_FILE = Command(
+    "input_file", "-i", lambda request: repeat(request, lambda: _show_file(request))
+)

@@ -7,69 +7,64 @@ import sys
 import time
 from typing import Callable
 
-from padbpy.cli.output import OutputGate
-from padbpy.cli.show import complain, write_files
+from padbpy.cli.output import print_error
 from padbpy.errors import SchedulerError
+from padbpy.features.request import Request
 
 _CLEAR = "\033[H\033[2J"
 _KEEP_ALIVE_SECONDS = 120  # well within the time for which an agent waits for a request
 
 
-class Subject:
-    """What is watched. One that needs no agents has only to say how it is shown."""
+def repeat(
+    request: Request,
+    show: Callable[[], int],
+    gather: Callable[[], None] = lambda: None,
+    is_over: Callable[[], bool] = lambda: False,
+) -> int:
+    """Show something that needs no agents: once, or under --watch until it is over."""
 
-    def __init__(
-        self,
-        show: Callable[[], int] | None = None,
-        gather: Callable[[], None] | None = None,
-        is_over: Callable[[], bool] | None = None,
-    ) -> None:
-        self._show, self._gather, self._is_over = show, gather, is_over
+    def refresh(blank: bool) -> int | None:
+        status = show()
+        return status if is_over() else None
 
-    def gather(self) -> None:
-        """Do the slow work, while the screen still has the last refresh."""
-        if self._gather:
-            self._gather()
-
-    def show(self, *, blank: bool) -> int | None:
-        """The exit status, once there is no more to watch. `blank`: nothing earlier is in view."""
-        status = self._show() if self._show else None
-        return status if self._is_over and self._is_over() else None
-
-    def once(self) -> int:
-        """The exit status of one showing, with no --watch."""
-        assert self._show
-        self.gather()
-        return self._show()
-
-    def keep_alive(self) -> None:
-        """Called now and then during a long interval."""
+    if request.watch:
+        return watch(request, gather, refresh)
+    gather()
+    return show()
 
 
-def watch(subject: Subject, keeper: OutputGate, *, as_json: bool) -> int:
-    settings = keeper.settings
-    clears = settings.watch_clears_screen and not as_json and sys.stdout.isatty()
+def watch(
+    request: Request,
+    gather: Callable[[], None],
+    show: Callable[[bool], int | None],
+    keep_alive: Callable[[], None] = lambda: None,
+) -> int:
+    """`gather` does the slow work, while the screen still has the last refresh.
+
+    `show` is told whether the screen is blank, and returns the exit status once all is over.
+    """
+    clears = request.settings.watch_clears_screen and not request.json and sys.stdout.isatty()
     first = True
     while True:
         try:
-            subject.gather()
+            gather()
             if clears:
                 print(_CLEAR, end="", flush=True)
-            status = subject.show(blank=first or clears)
+            status = show(first or clears)
         except SchedulerError as error:
             if first:
                 raise
             status = None  # a busy scheduler may well answer next time
-            complain(error)
+            print_error(error)
         sys.stdout.flush()
-        write_files(keeper)
         if status is not None:
             return status
         first = False
-        rest(settings.interval, subject.keep_alive)
+        rest(request.settings.interval, keep_alive)
 
 
 def rest(seconds: float, keep_alive: Callable[[], None]) -> None:
+    """Sleep, calling `keep_alive` now and then if it is for long."""
     gc.collect()  # which is otherwise off; errors and closed links do leave cycles
     end = time.monotonic() + seconds
     while end - time.monotonic() > _KEEP_ALIVE_SECONDS:

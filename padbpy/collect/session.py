@@ -2,44 +2,47 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import Callable, TypeVar, cast
 
+from padbpy import hostlist
 from padbpy.collect import assemble, discover
 from padbpy.collect.rounds import Parts, look
-from padbpy.errors import PadbError
+from padbpy.errors import NoRanks
 from padbpy.launch.fleet import Fleet
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.snapshot import Note, Rank, Snapshot
 from padbpy.protocol.probes import Signal, Signalled
+from padbpy.protocol.progress import NodeCounters, RankCounters, ReadCounters
 from padbpy.protocol.requests import Inspect, Inspection
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _signon_log = logging.getLogger("padbpy.debug.signon")
 
-if TYPE_CHECKING:
-    from padbpy.collect.whole_job import WholeJob
-    from padbpy.protocol.progress import RankCounters
+T = TypeVar("T")
 
 # Each try at a lost host may cost a job step and the whole connect-timeout.
 _FIRST_RETRY_SECONDS = 30
 _LAST_RETRY_SECONDS = 600
 
 
-def collect(job: Job, manager: ResourceManager, settings: Settings, wants: Parts) -> list[Snapshot]:
+def collect(job: Job, manager: ResourceManager, settings: Settings, parts: Parts) -> list[Snapshot]:
     """A snapshot of each launch that the job has running."""
     with Session(job, manager, settings) as session:
-        return session.look(wants)
+        return session.look(parts)
 
 
 class Session:
-    """Agents on a job's nodes, kept for as many looks as are wanted."""
+    """Agents on a job's nodes, kept for as many looks as are wanted.
+
+    A feature with questions of its own calls `retry_lost_hosts` and `find`, then asks `fleet`.
+    """
+
+    found: discover.Discovery  # by the latest `find`
 
     def __init__(
         self,
@@ -49,11 +52,19 @@ class Session:
         within: tuple[Job, ResourceManager] | None = None,
     ) -> None:
         """`within` is the allocation that holds the job, whose manager has a way onto its nodes."""
-        self._job, self._manager, self._settings, self._within = job, manager, settings, within
+        self.job, self.manager, self.settings, self._within = job, manager, settings, within
         self._heard = time.monotonic()  # when the manager gave its word on the job
         self._uid = discover.owner_uid(job, settings)
         self._marks = manager.marks(job)
+        self.is_scheduled = self._marks.pid is None  # or else the job is a process and its family
+        self._states: dict[object, object] = {}
         self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        job, manager = self._within or (self.job, self.manager)
+        self.fleet = Fleet(job, manager, self.settings)
+        self._retry_at = self._retry_wait = 0.0
+        self._pausable: dict[str, tuple[object, set[int]]] = {}  # by host: a link, and pids
 
     def __enter__(self) -> Session:
         return self
@@ -62,102 +73,145 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        self._fleet.close()
+        self.fleet.close()
 
     def update(self, job: Job) -> None:
         """Take the manager's latest word on the job."""
-        before, self._job, self._heard = self._job, job, time.monotonic()
-        shrunk = self._marks.pid is None and not set(before.hosts) <= set(job.hosts)
+        before, self.job, self._heard = self.job, job, time.monotonic()
+        shrunk = self.is_scheduled and not set(before.hosts) <= set(job.hosts)
         if shrunk or job.state != before.state:  # suspending a job freezes the agents in it
             self.close()
             self._start_afresh()
 
-    def look(self, wants: Parts) -> list[Snapshot]:
-        self._retry_lost_hosts()
-        if wants.commands:
-            return [self._whole.commands(self._fleet, self._job, partial(self._find, wants), wants)]
-        found = self._find(wants)
-        if stale := self._unable_to_pause(found, wants):
-            self._fleet.restart(stale)
-            found = self._find(wants)
-            self._unable_to_pause(found, wants)
-        if wants.parts == ("usage",):
-            return [self._whole.usage(self._fleet, found, wants)]
-        snapshots = look(self._fleet, found, self._manager, self._settings, wants)
-        if wants.usage:  # last, so that it can cost nothing else
-            usage = None
-            with contextlib.suppress(PadbError):
-                seen = self._whole.usage(self._fleet, found, wants)
-                # Beside the hosts of --hosts, part of a job's usage would pass for all of it.
-                usage = seen.usage if set(seen.job.hosts) <= set(found.job.hosts) else None
-            return [replace(one, usage=usage) for one in snapshots]
-        if wants.signal is None:
+    def look(self, parts: Parts) -> list[Snapshot]:
+        """A snapshot of each launch, with the parts that are read from the ranks."""
+        self.retry_lost_hosts()
+        found = self.find(parts)
+        if stale := self._unable_to_pause(found, parts):
+            self.fleet.restart(stale)
+            found = self.find(parts)
+            self._unable_to_pause(found, parts)
+        snapshots = look(self.fleet, found, self.manager, self.settings, parts)
+        if parts.signal is None:
             return snapshots
-        answers = self.signal((rank for one in snapshots for rank in one.ranks), wants.signal)
-        return [assemble.signalled(one, answers, self._fleet.failures) for one in snapshots]
+        ranks = (rank for snapshot in snapshots for rank in snapshot.ranks)
+        answers, failures = self.signal(ranks, parts.signal), self.fleet.failures
+        return [assemble.signalled(snapshot, answers, failures) for snapshot in snapshots]
 
-    def keep_alive(self) -> None:
-        """Ask about no ranks, so that the agents do not give up on padbpy."""
-        self._fleet.ask(Inspect({}, False, False), Inspection)
-
-    def signal(self, ranks: Iterable[Rank], number: int) -> dict[str, Signalled]:
-        """Signal ranks of the latest look; 0 only asks which live. Lost hosts give no answer."""
-        pids = defaultdict(list)
-        for rank in ranks:
-            pids[self._fleet.machines.get(rank.host, "")].append(rank.pid)
-        request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
-        return self._fleet.ask(request, Signalled)
-
-    def vitals(self, ranks: Iterable[Rank]) -> dict[int, RankCounters]:
-        """By rank, for those of the latest look that could be read."""
-        from padbpy.protocol.progress import NodeCounters, ReadCounters
-
-        answers = self._fleet.ask(ReadCounters(), NodeCounters)
-        found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
-        return {r.rank: found[r.host, r.pid] for r in ranks if (r.host, r.pid) in found}
-
-    @cached_property
-    def _whole(self) -> WholeJob:
-        from padbpy.collect.whole_job import WholeJob
-
-        return WholeJob(self._manager, self._settings, self._marks, lambda: self._heard)
-
-    def _start_afresh(self) -> None:
-        job, manager = self._within or (self._job, self._manager)
-        self._fleet = Fleet(job, manager, self._settings)
-        self._retry_at = self._retry_wait = 0.0
-        self._pausable: dict[str, tuple[object, set[int]]] = {}  # by host: a link, and pids
-
-    def _find(self, wants: Parts, job: Job | None = None) -> discover.Discovery:
-        follow = self._marks.pid is not None and not wants.hosts_given
-        found = discover.find(
-            self._fleet, job or self._job, self._marks, self._uid, self._settings, follow=follow
-        )
-        for host in self._fleet.tried if _signon_log.isEnabledFor(logging.DEBUG) else ():
-            _signon_log.debug(f"{host}: {self._fleet.failures.get(host, 'its agent answered')}")
-        return found
-
-    def _retry_lost_hosts(self) -> None:
-        if self._fleet.failures and time.monotonic() >= self._retry_at:
-            self._fleet.restart(self._fleet.failures)
+    def retry_lost_hosts(self) -> None:
+        """The first step of any look. Tries come further and further apart."""
+        if self.fleet.failures and time.monotonic() >= self._retry_at:
+            self.fleet.restart(self.fleet.failures)
             self._retry_wait = min(
                 2 * self._retry_wait or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS
             )
             self._retry_at = time.monotonic() + self._retry_wait
 
-    def _unable_to_pause(self, found: discover.Discovery, wants: Parts) -> list[str]:
+    def find(self, parts: Parts, job: Job | None = None) -> discover.Discovery:
+        """Start any agents that are lacking, and find the processes. `job` may have fewer hosts."""
+        follow = not self.is_scheduled and not parts.hosts_given
+        self.found = discover.find(
+            self.fleet, job or self.job, self._marks, self._uid, self.settings, follow=follow
+        )
+        for host in self.fleet.tried if _signon_log.isEnabledFor(logging.DEBUG) else ():
+            _signon_log.debug(f"{host}: {self.fleet.failures.get(host, 'its agent answered')}")
+        return self.found
+
+    def on_own_hosts(
+        self, found: discover.Discovery, parts: Parts
+    ) -> tuple[discover.Discovery, tuple[Note, ...]]:
+        """For a look at the job as a whole, which --hosts must not be taken to describe."""
+        if not parts.hosts_given:
+            return found, ()
+        own = self.manager.job(found.job.id).hosts if self.is_scheduled else None
+        return with_true_hosts(found, own or None)
+
+    def up_to_date(self, snapshot: Snapshot) -> Snapshot:
+        """With the job's elapsed time as it is now, and not when the manager gave it."""
+        job = snapshot.job
+        if job.state != "running" or job.elapsed_seconds is None:
+            return snapshot
+        elapsed = job.elapsed_seconds + int(time.monotonic() - self._heard)
+        return replace(snapshot, job=replace(job, elapsed_seconds=elapsed))
+
+    def state(self, kind: Callable[[Session], T]) -> T:
+        """What a feature keeps from one look to the next, made at its first use."""
+        if kind not in self._states:
+            self._states[kind] = kind(self)
+        return cast(T, self._states[kind])
+
+    def keep_alive(self) -> None:
+        """Ask about no ranks, so that the agents do not give up on padbpy."""
+        self.fleet.ask(Inspect({}, False, False), Inspection)
+
+    def signal(self, ranks: Iterable[Rank], number: int) -> dict[str, Signalled]:
+        """Signal ranks of the latest look; 0 only asks which live. Lost hosts give no answer."""
+        pids = defaultdict(list)
+        for rank in ranks:
+            pids[self.fleet.machines.get(rank.host, "")].append(rank.pid)
+        request = Signal({machine: tuple(some) for machine, some in pids.items()}, int(number))
+        return self.fleet.ask(request, Signalled)
+
+    def counters(self, ranks: Iterable[Rank]) -> dict[int, RankCounters]:
+        """By rank, for those of the latest look that could be read."""
+        answers = self.fleet.ask(ReadCounters(), NodeCounters)
+        found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
+        return {r.rank: found[r.host, r.pid] for r in ranks if (r.host, r.pid) in found}
+
+    def _unable_to_pause(self, found: discover.Discovery, parts: Parts) -> list[str]:
         """Root's agent gives up its rights over all but the first ranks that it inspects."""
-        if os.geteuid() != 0 or self._uid == 0 or not (wants.stacks or wants.queues):
+        if os.geteuid() != 0 or self._uid == 0 or not (parts.stacks or parts.queues):
             return []
         pids = defaultdict(set)
         for roster in found.launches:
-            for rank in wants.found_in(roster):
+            for rank in parts.found_in(roster):
                 pids[roster.processes[rank].host].add(roster.processes[rank].pid)
         stale = []
         for host, here in pids.items():
-            link = self._fleet.own_link(host)
+            link = self.fleet.own_link(host)
             if self._pausable.get(host, (None,))[0] is not link:
                 self._pausable[host] = (link, here)
             elif link and not here <= self._pausable[host][1]:
                 stale.append(host)
         return stale
+
+
+def with_true_hosts(
+    found: discover.Discovery, own: tuple[str, ...] | None
+) -> tuple[discover.Discovery, tuple[Note, ...]]:
+    """With the job's true hosts, and no survey of any other. `own` is the scheduler's list."""
+    job, surveys, launches = found
+    spelt = {_short(host): host for host in job.hosts}
+    listed = [host if host in job.hosts else spelt.get(_short(host), host) for host in own or ()]
+    used = {process.host for roster in launches for process in roster.processes.values()}
+    used.update(host for host, survey in surveys.items() if survey.programs or survey.refusals)
+    known = used.union(listed)
+    foreign = [host for host in job.hosts if host in surveys and host not in known]
+    if foreign and len(foreign) == len(job.hosts):
+        where = f"; it runs on {hostlist.compress(own)}" if own else ""
+        raise NoRanks(
+            f"job {job.id} has no processes on {hostlist.compress(foreign)}{where}",
+            remedy="leave out --hosts, or name the job's own",
+        )
+    notes = []
+    if foreign:
+        notes.append(Note("the job has no processes on some of --hosts", hosts=tuple(foreign)))
+    hosts = [host for host in job.hosts if host not in foreign]
+    if own is None:
+        notes.append(Note("the job may have more hosts than --hosts names"))
+    else:
+        hosts = _all_hosts(hosts, listed, used)
+    surveys = {host: survey for host, survey in surveys.items() if host not in foreign}
+    return discover.Discovery(replace(job, hosts=tuple(hosts)), surveys, launches), tuple(notes)
+
+
+def _all_hosts(named: list[str], listed: list[str], used: set[str]) -> list[str]:
+    """From those that --hosts named, that the scheduler listed, and that run the job."""
+    others = [host for host in named if host in used and host not in listed]
+    if others and set(listed).isdisjoint(named):  # other names for its nodes, or for some
+        return others if len(others) >= len(listed) else listed
+    return listed + others
+
+
+def _short(host: str) -> str:
+    return host if host[:1].isdigit() else host.partition(".")[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import signal
 from collections.abc import Callable, Iterable
 
 # Word processors and wikis curl quotes, and not always the right way round.
@@ -28,10 +29,10 @@ class BadValue(Exception):
     """The argument says what to write instead."""
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
     import difflib
 
-    return next(iter(difflib.get_close_matches(word, list(known), n=1)), None)
+    return next(iter(difflib.get_close_matches(word, list(known), 1, cutoff)), None)
 
 
 def unquote(text: str) -> str:
@@ -68,8 +69,6 @@ def some_text(text: str) -> str:
 
 def signal_number(text: str) -> int:
     """With Perl's ZERO and NUM34, which padb takes."""
-    import signal
-
     name = text.upper().removeprefix("SIG").removeprefix("NUM").replace("ZERO", "0")
     if re.fullmatch(r"[0-9]{1,2}", name) and int(name) < signal.NSIG:
         return int(name)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import stat
 import struct
+import sys
 import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,11 +21,17 @@ from padbpy.agent.gdb import backtrace
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.config.settings import Settings
-from padbpy.errors import PadbError
+from padbpy.errors import PadbError, UsageError
+from padbpy.features.mode import COMPLETE, JOB_FLAGS, PARTIAL, Flags, JobMode, TextMode
+from padbpy.features.request import Request
 from padbpy.model.stack import Thread
 from padbpy.model.text import CommandLine, Label, Name
 from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
+from padbpy.protocol.codec import encode
+from padbpy.report.document import SCHEMA
+from padbpy.report.padb import stacks
+from padbpy.text import terminal
 
 _MEMORY = 8 << 30
 _DOUBTS = ("may not match", "wrong library", "Could not load")
@@ -203,3 +211,43 @@ def _threads(gdb: Gdb, variables: bool) -> tuple[Thread, ...]:
         cut = f"only {MOST_FRAMES:,} frames were read" if len(rows) >= MOST_FRAMES else None
         threads.append(Thread(tid, tuple(frames) or None, incomplete=cut))
     return tuple(threads)
+
+
+def _ask(_: object, request: Request) -> Core:
+    settings = request.settings
+    if not request.core or not request.exe:
+        raise UsageError(
+            "--core-stack needs a core file and its program",
+            remedy="write padbpy --core-stack --core=FILE --exe=PROGRAM",
+        )
+    full = "stack_trace_full" in request.given
+    variables = full or settings.stack_shows_params or settings.stack_shows_locals
+    return read(request.core, request.exe, settings, variables=variables)
+
+
+def _show(core: Core, request: Request) -> int:
+    threads = core.threads
+    if number := request.settings.thread_id:
+        if number > len(threads):
+            remedy = f"give a thread-id from 1 to {len(threads)}"
+            raise UsageError(f"the core has no thread {number}", remedy=remedy)
+        threads = threads[number - 1 : number]
+    if request.json:
+        found = {"origin": core.origin, "warnings": core.warnings, "threads": encode(threads)}
+        lines = [json.dumps({"schema": SCHEMA, "core": core.core, "exe": core.exe, **found})]
+    elif "stack_trace_full" in request.given:
+        lines = [*core.origin, "", *stacks.full(threads)]
+    else:
+        lines = [*core.origin, "", *stacks.brief(threads, request.settings)]
+    terminal.write(lines, sys.stdout)
+    terminal.write((f"padbpy: warning: {text}" for text in core.warnings), sys.stderr)
+    return PARTIAL if core.warnings else COMPLETE
+
+
+CORE_STACK = TextMode(
+    "core_stack",
+    "--core-stack",
+    _ask,
+    _show,
+    Flags(refuses=(*JOB_FLAGS, JobMode, "rank"), takes=("stack_trace", "stack_trace_full")),
+)

@@ -12,6 +12,11 @@ from dataclasses import replace
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.collect import discover
 from padbpy.collect.roster import unreadable
+from padbpy.collect.rounds import Parts
+from padbpy.collect.session import Session
+from padbpy.errors import UsageError
+from padbpy.features.mode import JobMode
+from padbpy.features.request import Request
 from padbpy.launch.fleet import Fleet
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.snapshot import Missing, Note, Snapshot
@@ -288,3 +293,33 @@ def _tree(command: Command, rows: int) -> Iterator[str]:
         rows, left = rows - 1, left - len(group)
     if left:
         yield f"And {left:,} more; --json lists all."
+
+
+def _parts(request: Request) -> Parts:
+    if request.rank:
+        raise UsageError("-r does not go with --current-command", remedy="leave out -r")
+    return Parts(commands=True)
+
+
+def _collect(session: Session, parts: Parts) -> list[Snapshot]:
+    session.retry_lost_hosts()
+    job, seen = session.job, None
+    # The script is nearly always on the first host, so a dead one elsewhere need cost nothing.
+    if session.is_scheduled and not parts.hosts_given and len(job.hosts) > 1:
+        session.find(parts, replace(job, hosts=job.hosts[:1]))
+        seen = of_script(session.fleet, job, session.settings)
+    if seen is None:
+        found, notes = session.on_own_hosts(session.find(parts), parts)
+        seen = look(session.fleet, found, session.settings)
+        seen = replace(seen, notes=notes + seen.notes)
+    return [reconciled(session.up_to_date(seen))]
+
+
+CURRENT_COMMAND = JobMode(
+    "current_command",
+    "--current-command",
+    _parts,
+    lambda snapshot, *_: lines(snapshot),
+    look=_collect,
+    self_contained=True,
+)

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from padbpy.collect.rounds import Parts
 from padbpy.config.settings import Settings
+from padbpy.config.values import signal_number
+from padbpy.features.mode import Flags, JobMode, by_rank
+from padbpy.features.request import Request
 from padbpy.model.probes import Output
 from padbpy.model.snapshot import Note, Rank, Snapshot
-from padbpy.protocol.probes import Describe
+from padbpy.protocol.probes import Describe, Execute, Ping
 from padbpy.text import words
 from padbpy.text.layout import table
 
@@ -157,3 +161,52 @@ def with_statuses(snapshot: Snapshot) -> Snapshot:
 
 def _output(rank: Rank) -> Output:
     return (rank.probed and rank.probed.output) or Output((), (), None)
+
+
+def _executing(command: str, request: Request, *, must_succeed: bool) -> Parts:
+    return Parts(probe=Execute({}, command, request.settings.timeout, must_succeed))
+
+
+PROC_INFO = JobMode(
+    "proc_info",
+    "--proc-info",
+    lambda request: Parts(probe=info_request(request.settings)),
+    by_rank(info),
+)
+PROC_SUMMARY = JobMode(
+    "proc_summary",
+    "--proc-summary",
+    lambda request: Parts(probe=summary_request(request.settings)),
+    lambda snapshot, request, _: summary(snapshot, request.settings),
+    also_shows=("proc_info",),
+    adjust=lambda snapshot, request: with_notes(snapshot, request.settings),
+)
+LIST_THREADS = JobMode(
+    "list_threads",
+    "--list-threads",
+    lambda _: Parts(probe=Ping(tids=True)),
+    by_rank(lambda rank, _: thread_numbers(rank)),
+)
+PING = JobMode("ping", "--ping", lambda _: Parts(probe=Ping()), by_rank(lambda rank, _: ping(rank)))
+RUN_COMMAND = JobMode(
+    "run_command",
+    "--command",
+    lambda request: _executing(request.settings.command, request, must_succeed=False),
+    by_rank(lambda rank, _: stdout(rank)),
+    stderr=stderr,
+    adjust=lambda snapshot, _: with_statuses(snapshot),
+)
+LSTOPO = RUN_COMMAND._replace(
+    name="lstopo",
+    flag="--lstopo",
+    collects=lambda request: _executing(
+        request.settings.lstopo_command, request, must_succeed=True
+    ),
+)
+KILL = JobMode(
+    "kill",
+    "--kill",
+    lambda request: Parts(probe=Ping(), signal=signal_number(request.settings.signal)),
+    lambda *_: (),
+    Flags(("watch", "show_jobs", "list_rmgrs", "check", "create_secret_file", "input_file")),
+)

@@ -1,23 +1,64 @@
-"""What a question about the cluster or a past job is asked with."""
+"""What the user asked for: the command line, parsed, and the settings."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from padbpy.rmgr import ResourceManager, Settings
+from padbpy.config.settings import Settings
+from padbpy.errors import UsageError
+from padbpy.model.ranges import spans
 
 
 class Request(NamedTuple):
+    """A flag goes by its long name with underscores, and fills the field of that name, if any."""
+
     settings: Settings
-    user: str | None  # from -u
-    job_id: str | None
-    finished: bool  # recent finished jobs are wanted too
-    resolve: bool  # addresses may be looked up
+    user: str | None = None
+    job_id: str | None = None  # the one of `jobs` that a question is being asked about
+    finished: bool = False
+    resolve: bool = False
+    given: tuple[str, ...] = ()  # the names of all the flags that were given, modes included
+    # Which jobs and ranks.
+    jobs: tuple[str, ...] = ()
+    all: bool = False
+    any: bool = False
+    rank: tuple[str, ...] = ()  # as typed; see `ranks`
+    hosts: str | None = None
+    group_id: tuple[str, ...] = ()
+    # How they are shown.
+    tree: bool = False
+    compress: bool = False
+    compress_long: bool = False
+    json: bool = False
+    verbose: int = 0
+    watch: bool = False
+    # Files to read and to write.
+    input_file: str | None = None
+    compare: tuple[str, ...] = ()
+    core: str | None = None
+    exe: str | None = None
+    save: str | None = None
+    html: str | None = None
+    command: tuple[str, ...] = ()  # what --run runs
+    # Where the settings come from, and what is logged.
+    overrides: tuple[str, ...] = ()  # KEY=VALUE, from -O and then from flags that are settings
+    config_file: str | None = None
+    norc: bool = False
+    debug: tuple[str, ...] = ()
+    debug_file: str | None = None
 
+    @property
+    def output_files(self) -> list[str]:
+        return [path for path in (self.save, self.html) if path is not None]
 
-class Managers(Protocol):
-    def in_use(self) -> Sequence[ResourceManager]:
-        """The one that the settings name, or else those that are detected."""
-
-    def load(self, name: str) -> ResourceManager: ...
+    def ranks(self) -> tuple[range, ...] | None:
+        """Those of -r, or None for all. Raises `UsageError`."""
+        if not self.rank:
+            return None
+        try:
+            ranks = tuple(span for text in self.rank for span in spans(text))
+            if not ranks:
+                raise ValueError("it names no rank")
+        except ValueError as error:
+            raise UsageError(f"-r: {error}", remedy="write it like -r 2 or -r '[0,2-3]'") from None
+        return ranks

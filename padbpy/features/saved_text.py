@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from padbpy.config.settings import Settings
+from padbpy.features.mode import layout_of
+from padbpy.features.request import Request
 from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Data, Name
+from padbpy.report.document import SCHEMA
 from padbpy.report.padb import stacks
-from padbpy.report.padb.layout import JOB_HEADING
+from padbpy.report.padb.layout import JOB_HEADING, lay_out
 from padbpy.stacks import Branch, LikeThreads, merge
 
 _LINE = re.compile(r"([0-9]{1,12}):(.*)", re.DOTALL)
+_FRAME = re.compile(r"(\S.*?)\(\) at ")
 
 
 @dataclass(frozen=True)
 class SavedJob:
     heading: Name | None
     ranks: dict[int, list[Data]]  # in rank order
+
+    def only(self, wanted: Sequence[range] | None) -> SavedJob:
+        if wanted is None:
+            return self
+        ranks = {n: lines for n, lines in self.ranks.items() if any(n in span for span in wanted)}
+        return SavedJob(self.heading, ranks)
 
 
 class SavedText(NamedTuple):
@@ -42,17 +53,29 @@ def parse(text: str) -> SavedText:
     return SavedText(ordered, strays)
 
 
-_FRAME = re.compile(r"(\S.*?)\(\) at ")
+def view(job: SavedJob, request: Request) -> Iterator[str]:
+    ranks, settings = job.ranks, request.settings
+    if "stack_trace" in request.given:
+        ranks = {rank: stripped(lines, settings) for rank, lines in ranks.items()}
+    if request.json:
+        listed = [{"rank": rank, "lines": lines} for rank, lines in ranks.items()]
+        yield json.dumps({"schema": SCHEMA, "heading": job.heading, "ranks": listed})
+        return
+    yield from ("", job.heading, "") if job.heading else ()
+    if request.tree:
+        yield from as_tree(ranks, settings)
+    else:
+        yield from lay_out(ranks.items(), layout_of(request))
 
 
 def stripped(lines: Sequence[str], settings: Settings) -> list[str]:
     """Without the frames that -x would hide. Each thread is taken by itself."""
-    kept: list[str] = []
+    shown: list[str] = []
     frames: list[Frame] = []
     own: dict[int, list[str]] = {}  # by a frame's identity: its line, and its variables' lines
 
     def end_thread() -> None:
-        kept.extend(line for f in stacks.trimmed(tuple(frames), settings) for line in own[id(f)])
+        shown.extend(line for f in stacks.trimmed(tuple(frames), settings) for line in own[id(f)])
         frames.clear()
 
     for line in lines:
@@ -63,9 +86,9 @@ def stripped(lines: Sequence[str], settings: Settings) -> list[str]:
             own[id(frames[-1])].append(line)
         else:
             end_thread()
-            kept.append(line)
+            shown.append(line)
     end_thread()
-    return kept
+    return shown
 
 
 def as_tree(ranks: Mapping[int, Sequence[str]], settings: Settings) -> Iterator[str]:

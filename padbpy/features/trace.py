@@ -11,7 +11,9 @@ from dataclasses import replace
 
 from padbpy.efficiency import clock, exceeds_cores, implausible, is_figure
 from padbpy.errors import PadbError, UnknownJob, UsageError
-from padbpy.features.request import Managers, Request
+from padbpy.features.mode import Question
+from padbpy.features.request import Request
+from padbpy.managers import Managers
 from padbpy.model.history import Event, Grid, History, Resources
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import ResourceManager
@@ -205,3 +207,6 @@ def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
 
 def _hosts(hosts: tuple[str, ...]) -> str:
     return cut(hosts[0], _LONGEST_TEXT) if len(hosts) == 1 else words.hosts(hosts)
+
+
+TRACE = Question("trace", "--trace", "history", ask, lines, per_job=True)

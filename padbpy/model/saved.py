@@ -60,7 +60,7 @@ class Saved:
     shown: Shown
     problems: tuple[Problem, ...] = ()
     transcript: Transcript | None = None
-    # The answers to cli/questions.py, by topic.
+    # The answers to each `Question`, by its topic.
     job_list: tuple[JobList, ...] = ()
     cluster: tuple[Cluster, ...] = ()
     history: tuple[History, ...] = ()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import re
 import reprlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from padbpy.errors import BadSnapshot
+from padbpy.errors import BadSnapshot, PadbError
 from padbpy.model.ranges import spans
 from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
@@ -86,9 +87,29 @@ def load(path: str) -> Saved:
     return parse(files.read(path), files.name_of(path))
 
 
-def is_meant_as_one(data: bytes) -> bool:
+def is_meant_as_snapshot(data: bytes) -> bool:
     """As against RANK:line text."""
     return files.is_compressed(data) or files.text_of(data[:_HEAD]).lstrip()[:1] in ("{", "[")
+
+
+@contextlib.contextmanager
+def using(name: str) -> Iterator[None]:
+    """Turns a crash on a file's data into a message, and logs the traceback.
+
+    A file can hold well-formed data that no job would give. Whether that or a bug is the cause
+    cannot be told from here, so the message does not say that the file is bad.
+    """
+    try:
+        yield
+    except (PadbError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        logging.getLogger(__name__).debug("showing %s", name, exc_info=True)
+        raise PadbError(
+            f"padbpy failed while showing {name} ({type(error).__name__}: {error})",
+            remedy="unless the file was edited, this is a bug: report it, with the output of "
+            "--debug=all",
+        ) from error
 
 
 def parse(data: bytes, name: str) -> Saved:

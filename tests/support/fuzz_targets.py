@@ -7,11 +7,9 @@ import io
 import json
 import random
 import zlib
-from argparse import Namespace
 
 from padbpy import hostlist
 from padbpy.cli import replay
-from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import parse
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
@@ -31,7 +29,7 @@ from tests.support import ROOT
 
 SAMPLES = [path.read_bytes() for path in sorted(ROOT.glob("tests/samples/snapshots/*.json"))]
 VIEWS = ["", "--json", "-j", "-x -t", "-X -c", "-Q", "--mpi-watch", "--usage", "--job-info"]
-ARGUMENTS = [vars(parse(["-i", "fuzzed", *flags.split()])) for flags in VIEWS]
+REQUESTS = [parse(["-i", "fuzzed", *flags.split()]) for flags in VIEWS]
 VALUES = [None, 0, 1, -1, 2, 7, 99, 5000, 1 << 40, 1 << 63, -(1 << 63), 0.0, 1e-300, 1e18, -0.5]
 VALUES += [True, False, [], {}, "", "any", "0-3", "3,3,1", "9-1", "0-999999999999", "\udc80\x1b["]
 VALUES += ["MPI_Recv", "MPI_Finalize", "MPI_Barrier", "MPI_Waitall", "stopped", "polling", "moved"]
@@ -52,13 +50,12 @@ def snapshot_bytes(data, choice=0):
         saved = reader.parse(data, "fuzzed")
     except PadbError:
         return
-    for flags in (ARGUMENTS[0], ARGUMENTS[choice % len(ARGUMENTS)]):
-        arguments = Namespace(**flags)
-        keeper = OutputGate(arguments, Settings(redact=choice % 7 == 6))
+    for request in (REQUESTS[0], REQUESTS[choice % len(REQUESTS)]):
+        request = request._replace(settings=Settings(redact=choice % 7 == 6))
         out, err = contextlib.redirect_stdout(_sink()), contextlib.redirect_stderr(_sink())
         with out, err, contextlib.suppress(PadbError):
-            replay.show(saved, "fuzzed", arguments, keeper)
-    with contextlib.suppress(PadbError), replay.trusting("fuzzed"):
+            replay.show(saved, "fuzzed", request)
+    with contextlib.suppress(PadbError), reader.using("fuzzed"):
         if drawn := [one for one in saved.snapshots() if one.ranks]:
             render(drawn, Settings())
             list(view.lines(compare(drawn[0], drawn[-1])))

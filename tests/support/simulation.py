@@ -13,9 +13,8 @@ from dataclasses import replace
 from unittest import mock
 
 from padbpy.cli import modes
-from padbpy.cli.output import OutputGate
 from padbpy.cli.parser import parse
-from padbpy.cli.show import Showing
+from padbpy.cli.show import Reporter
 from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
 from padbpy.config.settings import Settings
@@ -142,11 +141,10 @@ def replay(path, flags):
     hosts = tuple(host for kind, host in said if kind == "Greeting")
     TRANSPORTS["replay"] = lambda route, hosts: iter([Replay(hosts, route.inbox, said)])
     settings = Settings(launch_mode=("replay",), timeout=600)
-    arguments = parse(flags)
+    request = parse(flags)._replace(settings=settings)
     manager = mock.Mock(marks=lambda job: Marks(), memory_rules=lambda job: None)
     job = Job("1", "simulated", "running", str(os.geteuid()), hosts)
-    showing = Showing(modes.chosen(arguments, settings), arguments, OutputGate(arguments, settings))
-    return showing.show(manager, job, settings, several=False)
+    return Reporter(modes.choose(request), request).show(manager, job, settings, several=False)
 
 
 if __name__ == "__main__":

@@ -5,51 +5,44 @@ from __future__ import annotations
 import json
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 
 from padbpy import hostlist
+from padbpy.cli import streams
 from padbpy.cli.check import checks
 from padbpy.cli.check.checks import Check
-from padbpy.cli.parser import flag_of
+from padbpy.cli.output import OutputGate
 from padbpy.collect.discover import owner_uid
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError, UsageError
+from padbpy.features.mode import EVERY_FLAG, OUTPUT_FLAGS, SETTINGS_FLAGS, Command, Flags
+from padbpy.features.request import Request
 from padbpy.launch.identity import Wrapper, wrapper_for
 from padbpy.managers import Managers, for_step, own_name
-from padbpy.privacy.gate import released
 from padbpy.protocol.codec import encode
 from padbpy.report.document import SCHEMA
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.text import terminal, words
 
-_FITTING = (
-    "check",
-    "save",
-    "jobs",
-    "hosts",
-    "json",
-    "norc",
-    "config_option",
-    "config_file",
-    "verbose",
-)
+
+def _run(request: Request) -> int:
+    gate = OutputGate(request, "transcript")
+    streams.show_progress()
+    return gate.transcribe("--check", lambda: _print_checks(request, gate))
 
 
-def run(arguments: Namespace, settings: Settings) -> int:
-    others = [name for name, value in vars(arguments).items() if value and name not in _FITTING]
-    if others or len(arguments.jobs) > 1:
-        what = flag_of(others[0]) if others else "several jobs"
-        raise UsageError(f"--check cannot be used with {what}", remedy="write padbpy --check JOBID")
-    hosts = hostlist.expand(arguments.hosts) if arguments.hosts else ()
-    checks = []
-    for check in map(released, _checks(Managers(settings), settings, arguments.jobs, hosts)):
-        checks.append(check)
-        terminal.write(() if arguments.json else _lines(check), sys.stdout)
-    failed = sum(check.status == "failed" for check in checks)
-    if arguments.json:
-        print(json.dumps({"schema": SCHEMA, "checks": encode(tuple(checks))}))
+def _print_checks(request: Request, gate: OutputGate) -> int:
+    if len(request.jobs) > 1:
+        raise UsageError("--check cannot be used with several jobs", remedy=CHECK.flags.remedy)
+    hosts, settings = hostlist.expand(request.hosts) if request.hosts else (), request.settings
+    done = []
+    for check in map(gate.release, _checks(Managers(settings), settings, request.jobs, hosts)):
+        done.append(check)
+        terminal.write(() if request.json else _lines(check), sys.stdout)
+    failed = sum(check.status == "failed" for check in done)
+    if request.json:
+        print(json.dumps({"schema": SCHEMA, "checks": encode(tuple(done))}))
     else:
         summary = f"{words.count(failed, 'check')} failed." if failed else "Nothing failed."
         terminal.write(["", summary], sys.stdout)
@@ -65,7 +58,7 @@ def _lines(check: Check) -> Iterator[str]:
 
 
 def _checks(
-    managers: Managers, settings: Settings, job_ids: list[str], hosts: tuple[str, ...]
+    managers: Managers, settings: Settings, job_ids: tuple[str, ...], hosts: tuple[str, ...]
 ) -> Iterator[Check]:
     yield from _schedulers(managers, settings)
     (local,) = Managers(replace(settings, rmgr="local")).in_use()
@@ -127,3 +120,15 @@ def _schedulers(managers: Managers, settings: Settings) -> Iterator[Check]:
         yield Check(
             "scheduler", "limited", detail, "if there is one, put its commands on PATH or set rmgr"
         )
+
+
+CHECK = Command(
+    "check",
+    "--check",
+    _run,
+    Flags(
+        refuses=(EVERY_FLAG,),
+        takes=("jobs", "hosts", "verbose", *OUTPUT_FLAGS, *SETTINGS_FLAGS),
+        remedy="write padbpy --check JOBID",
+    ),
+)

@@ -16,6 +16,7 @@ from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
 from padbpy.config.settings import Settings
 from padbpy.errors import NoRanks, PadbError, UnknownJob
+from padbpy.features import hang
 from padbpy.managers import Managers
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.rmgr import Job, ResourceManager
@@ -67,7 +68,7 @@ class Launchers:
                     raise Suspended
                 if job.state == "running":
                     session = self._session(launcher, started.manager, job)
-                    snapshots = session.look(replace(wants, step=started.step))
+                    snapshots = hang.look(session, replace(wants, step=started.step))
                     yield from (Sighted(launcher, session, one) for one in snapshots)
         if not used:
             self.keep_alive()

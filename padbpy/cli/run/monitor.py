@@ -10,26 +10,27 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
 
-from padbpy.cli.output import OutputGate
+from padbpy.cli.output import OutputGate, for_output_files, say, warn
 from padbpy.cli.run import launchers
 from padbpy.cli.run.clock import HangClock, period, relaxed
 from padbpy.cli.run.launchers import Launchers, Sighted, Suspended
 from padbpy.cli.run.output import Output
-from padbpy.cli.run.supervisor import warn
 from padbpy.cli.watch import rest
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError
+from padbpy.features import hang
+from padbpy.features.request import Request
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.progress import RankCounters
 from padbpy.report import document, full
 from padbpy.store import files
 from padbpy.text import terminal, words
+from padbpy.verdict.rules import diagnose
 
 _BEAT_SECONDS = 1
 _STALL_SECONDS = 4
@@ -65,10 +66,6 @@ def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # which runs on while the machine sleeps
 
 
-_CHECK = Parts(True, True, progress=True)
-_REPORT = replace(_CHECK, variables="some")
-
-
 class _Seen(NamedTuple):
     sighted: Sighted
     diagnosis: Diagnosis
@@ -76,12 +73,10 @@ class _Seen(NamedTuple):
 
 
 class Monitor:
-    def __init__(
-        self, command: int, keeper: OutputGate, life: int, news: int, *, as_json: bool
-    ) -> None:
+    def __init__(self, command: int, request: Request, life: int, news: int) -> None:
         self._command = psutil.Process(command)
-        self._keeper, self._settings = keeper, keeper.settings
-        self._news, self._as_json = news, as_json
+        self._request, self._settings = request, request.settings
+        self._news = news
         self._pulse = Pulse(life)
         self._output = Output(self._command)
         self._clocks: dict[object, HangClock] = {}
@@ -93,7 +88,7 @@ class Monitor:
         """Returns only once it has ended the command."""
         settings, start = self._settings, time.monotonic()
         seconds = shortest = period(settings.interval, settings.hang_timeout)
-        for path in self._keeper.paths:
+        for path in self._request.output_files:
             try:
                 files.rehearse(path)
             except PadbError as error:
@@ -116,9 +111,10 @@ class Monitor:
         """The launches to end, if it has come to that."""
         self._well = False
         try:
-            seen = self._look(_CHECK)
+            seen = self._look(hang.FOR_VERDICT)
             if any(one.clock.report_due for one in seen) or _all_due(seen):
-                seen = self._look(self._keeper.enrich(_REPORT))  # which must bear the others out
+                # This fuller look must bear the others out.
+                seen = self._look(for_output_files(hang.FOR_REPORT, self._request))
                 self._report(seen)
                 return [one.sighted for one in seen] if _all_due(seen) else []
             self._note_trouble(_blindness(seen))
@@ -153,8 +149,6 @@ class Monitor:
 
     def _examine(self, sighted: Sighted) -> tuple[_Seen, dict[int, RankCounters | None] | None]:
         """With the ranks' counters if it may come to ending them: a healthy job pays for none."""
-        from padbpy.verdict.rules import diagnose
-
         settings, snapshot = self._settings, sighted.snapshot
         fresh = HangClock(settings.hang_timeout, settings.hang_kill)
         clock = self._clocks.get(_key(sighted), fresh)
@@ -168,16 +162,16 @@ class Monitor:
         with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
             for snapshot, (_, _, clock) in zip(shown, due):
                 clock.mark_reported()
-                _say(f"the job has been hung for {words.duration(int(clock.seconds))}")
-                if self._as_json:
+                say(f"the job has been hung for {words.duration(int(clock.seconds))}")
+                if self._request.json:
                     sys.stderr.writelines(document.chunks(snapshot))
                 else:
                     lines = full.full_report(snapshot, self._settings, several=len(seen) > 1)
                     terminal.write(lines, sys.stderr)
             if _all_due(seen):
-                _say("ending the command and its ranks")
+                say("ending the command and its ranks")
             elif due:
-                _say(f"leaving the command running, {self._why_not_ended(due[0])}")
+                say(f"leaving the command running, {self._why_not_ended(due[0])}")
         self._output.overlook_own()
 
     def _why_not_ended(self, seen: _Seen) -> str:
@@ -193,9 +187,9 @@ class Monitor:
         return f"until it has been quiet for the whole hang-timeout: {clock.guard.objection}"
 
     def _keep(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
-        self._keeper.forget()
-        shown = self._keeper.report(snapshots, several=several)
-        for error in self._keeper.write():
+        gate = OutputGate(self._request, hang.FULL_REPORT.name)
+        shown = gate.release_report(snapshots, several=several)
+        for error in gate.try_writing():
             warn(error.message)
         return shown
 
@@ -218,7 +212,7 @@ def _key(sighted: Sighted) -> object:
 def _vitals(sighted: Sighted) -> dict[int, RankCounters | None]:
     """For every rank that is not known to have gone."""
     snapshot = sighted.snapshot
-    read = sighted.session.vitals(snapshot.ranks)
+    read = sighted.session.counters(snapshot.ranks)
     every = {*range((snapshot.launch and snapshot.launch.size) or 0), *snapshot.numbers()}
     gone = {rank for one in snapshot.missing if one.gone for rank in one.ranks or ()}
     return {rank: read.get(rank) for rank in sorted(every - gone)}
@@ -244,7 +238,3 @@ def _stopped(processes: Iterable[psutil.Process]) -> bool:
     with contextlib.suppress(psutil.Error):
         return any(process.status() == psutil.STATUS_STOPPED for process in processes)
     return False
-
-
-def _say(text: str) -> None:
-    terminal.write([f"padbpy: {text}"], sys.stderr)

@@ -17,17 +17,15 @@ import resource
 import shutil
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Sequence
 from typing import NoReturn
 
 from padbpy.agent.linux import limits
-from padbpy.cli.output import OutputGate
+from padbpy.cli.output import warn
 from padbpy.errors import PadbError
-from padbpy.privacy.gate import released
+from padbpy.features.mode import EVERY_FLAG, OUTPUT_FLAGS, SETTINGS_FLAGS, Command, Flags
+from padbpy.features.request import Request
 from padbpy.protocol.requests import AGENT_VARIABLE
-from padbpy.text import terminal
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM CONT TSTP URG XCPU VTALRM PROF WINCH PWR"
 PASSED_ON = frozenset(signal.Signals[f"SIG{name}"] for name in _NAMES.split())
@@ -109,13 +107,13 @@ _ROOM_SECONDS = 2  # between looks for that room
 _AWAITED = {*PASSED_ON, signal.SIGCHLD}
 
 
-def run(command: Sequence[str], keeper: OutputGate, *, as_json: bool) -> int:
+def _supervise(request: Request) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     for number in _AWAITED:
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:
             signal.signal(number, signal.SIG_DFL)
-    child = _start(list(command), {int(number) for number in mask})
-    monitor = _Monitor(child.pid, keeper, as_json)
+    child = _start(list(request.command), {int(number) for number in mask})
+    monitor = _Monitor(child.pid, request)
     relay = Relay(child.pid)
     # The command is reaped last, so that its pid means nothing else while the monitor lives.
     while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -127,25 +125,20 @@ def run(command: Sequence[str], keeper: OutputGate, *, as_json: bool) -> int:
         else:
             if limits.has_room(_ROOM_FOR_A_MONITOR):
                 monitor.close()
-                monitor = _Monitor(child.pid, keeper, as_json)
+                monitor = _Monitor(child.pid, request)
             continue
         if received.si_signo == signal.SIGCONT:
             monitor.signal(signal.SIGCONT)
         if received.si_signo != signal.SIGCHLD:
             relay.pass_on(received)
-    ended = monitor.finish(3 * keeper.settings.timeout)
+    ended = monitor.finish(3 * request.settings.timeout)
     relay.close()
     status = child.wait()
     return HUNG if ended else status if status >= 0 else _die_of(-status)
 
 
-def warn(text: str) -> None:
-    with contextlib.suppress(OSError, AttributeError):  # stderr may be closed
-        terminal.write([f"padbpy: warning: {released(text)}"], sys.stderr)
-
-
 class _Monitor:
-    def __init__(self, command: int, keeper: OutputGate, as_json: bool) -> None:
+    def __init__(self, command: int, request: Request) -> None:
         self._pid = self._news = self._held = -1
         self.gave_way = False
         try:
@@ -158,7 +151,7 @@ class _Monitor:
             return
         if self._pid == 0:
             os.close(self._held)
-            _monitor(command, keeper, as_json, life, news)
+            _monitor(command, request, life, news)
         os.close(news)
         os.close(life)
 
@@ -194,7 +187,7 @@ class _Monitor:
         return ended
 
 
-def _monitor(command: int, keeper: OutputGate, as_json: bool, life: int, news: int) -> NoReturn:
+def _monitor(command: int, request: Request, life: int, news: int) -> NoReturn:
     status = 1
     try:
         os.setsid()  # the terminal's signals are for the command
@@ -205,7 +198,7 @@ def _monitor(command: int, keeper: OutputGate, as_json: bool, life: int, news: i
         limits.leave_when_short(_give_way)
         from padbpy.cli.run.monitor import Monitor
 
-        Monitor(command, keeper, life, news, as_json=as_json).run()
+        Monitor(command, request, life, news).run()
         status = 0
     except Exception as error:
         warn(f"no longer watching for hangs: {type(error).__name__}: {error}")
@@ -268,3 +261,15 @@ def _die_of(number: int) -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
     os.kill(os.getpid(), number)
     return 128 + number  # a container's first process cannot kill itself
+
+
+RUN = Command(
+    "run",
+    "--run",
+    _supervise,
+    Flags(
+        refuses=(EVERY_FLAG,),
+        takes=("command", "full_report", *OUTPUT_FLAGS, *SETTINGS_FLAGS),
+        remedy="leave it out; the command and its own flags go after --",
+    ),
+)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from padbpy.errors import PadbError
+from padbpy.features.mode import JobMode
 from padbpy.model.details import Details, FairShare, Placement, Priority, Waiting
 from padbpy.model.snapshot import Note, Snapshot
 from padbpy.report import overview
@@ -255,3 +256,13 @@ def _joined(*parts: str | None) -> str:
 
 def _brief(text: str | None) -> str:
     return cut(text or "", _LONGEST_TEXT)
+
+
+JOB_INFO = JobMode(
+    "job_info",
+    "--job-info",
+    None,
+    lambda snapshot, *_: lines(snapshot),
+    ask=lambda manager, job, _: ask(manager, job),
+    self_contained=True,
+)

@@ -11,8 +11,9 @@ from dataclasses import replace
 from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.features.jobs import info
 from padbpy.features.jobs.info import clock, outcome, prose, size
-from padbpy.features.request import Managers, Request
-from padbpy.managers import own_name
+from padbpy.features.mode import Question
+from padbpy.features.request import Request
+from padbpy.managers import Managers, own_name
 from padbpy.model.job_list import Gap, JobList, ListedJob
 from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note
@@ -199,3 +200,6 @@ def _table(rows: Sequence[dict[str, str]], width: int) -> Iterator[str]:
         said.add(last)
         yield start + cut(first, room, fit=True)
         yield from (" " * len(start) + line for line in rest)
+
+
+LIST_JOBS = Question("list_jobs", "--jobs", "job_list", ask, lines)

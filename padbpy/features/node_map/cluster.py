@@ -11,8 +11,8 @@ from string import ascii_lowercase, ascii_uppercase
 from weakref import WeakKeyDictionary
 
 from padbpy.errors import PadbError, SchedulerError, UsageError
-from padbpy.features.request import Managers, Request
-from padbpy.managers import own_name
+from padbpy.features.request import Request
+from padbpy.managers import Managers, own_name
 from padbpy.model.cluster import Cluster, Node
 from padbpy.rmgr import ResourceManager
 

@@ -8,7 +8,9 @@ from functools import partial
 from typing import NamedTuple, get_args
 
 from padbpy import hostlist
+from padbpy.features.mode import Question
 from padbpy.features.node_map import grid
+from padbpy.features.node_map.cluster import ask
 from padbpy.features.node_map.grid import (
     MEANINGS,
     STATES,
@@ -364,3 +366,6 @@ def _total(numbers: Iterable[int | None]) -> int | None:
 
 def _figure(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
+
+
+NODE_MAP = Question("node_map", "--node-map", "cluster", ask, lines)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.cli.parser import options_of, parse
+from padbpy.cli import modes
+from padbpy.cli.parser import parse
 from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
@@ -46,7 +47,7 @@ def test_spellings(written, meant):
 
 def test_flags_that_are_settings_win():
     flags = "--strip-below-main -Ostrip-below-main=no --no-strip-above-wait --kill --signal=usr1"
-    found, _ = load_settings(options_of(parse(flags.split())), norc=True, environ={})
+    found, _ = load_settings(parse(flags.split()).overrides, norc=True, environ={})
     assert (found.strip_below_main, found.strip_above_wait, found.signal) == (True, False, "USR1")
 
 
@@ -65,13 +66,13 @@ def test_flags_that_are_settings_win():
 )
 def test_refusals(flags, expected):
     with pytest.raises(UsageError, match=expected):
-        parse(flags.split())
+        modes.choose(parse(flags.split()))
 
 
 @given(st.lists(st.text("-=_acikoprstx1", max_size=8), max_size=4))
 def test_any_words_are_read_or_refused(words):
     try:
-        assert not parse(words).kill
+        assert "kill" not in parse(words).given
     except UsageError as error:
         assert error.remedy
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy.collect import whole_job
+from padbpy.collect import session
 from padbpy.collect.discover import Discovery
 from padbpy.errors import NoRanks
 from padbpy.features.usage import running
@@ -98,7 +98,7 @@ def test_what_matters(snapshot, kind, text):
 def looked_at(named, used, own):
     surveys = {host: Survey(programs=("one",) * (host in used)) for host in named.split()}
     job = Job("7", "slurm", "running", "ada", tuple(surveys))
-    return whole_job.checked(Discovery(job, surveys, []), own and tuple(own.split()))[0]
+    return session.with_true_hosts(Discovery(job, surveys, []), own and tuple(own.split()))[0]
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,15 @@ from dataclasses import replace
 import pytest
 
 from padbpy import api
-from padbpy.cli import modes, questions
+from padbpy.cli import modes
 from padbpy.cli.check.checks import Check
 from padbpy.cli.main import main
-from padbpy.cli.parser import flag_of, parse
-from padbpy.config.settings import Settings
+from padbpy.cli.parser import parse
+from padbpy.features.compare.mode import ComparedFiles
 from padbpy.features.compare.moves import Comparison
 from padbpy.features.core_file import Core
+from padbpy.features.jobs.ids import ManagerJobs
+from padbpy.features.mode import JobMode, Question
 from padbpy.features.saved_text import SavedJob
 from padbpy.model.probes import Fields
 from padbpy.model.saved import Report, Saved, Shown, Transcript
@@ -52,12 +54,18 @@ FORMATTED = {
         "2025-01-02T03:04:05+00:00",
     ),
 }
-WANTS = {mode: modes.chosen(parse([flag_of(mode)]), Settings()).wants for mode in modes.MODES}
+SAVING = [mode for mode in map(modes.load, modes.MODES) if isinstance(mode, (JobMode, Question))]
+PARTS = {
+    mode.name: mode.collects(parse([mode.flag]))
+    for mode in SAVING
+    if isinstance(mode, JobMode) and mode.collects
+}
 ANSWERS = (requests.Survey, requests.Inspection, progress.Activities, source.Variables)
 OUTPUTS = (
     Saved,
     Core,
-    Comparison,
+    ComparedFiles,
+    ManagerJobs,
     Check,
     SavedJob,
     Probes,
@@ -129,8 +137,8 @@ def planted_file(mode, labels, path):
     """As that mode would save it, but with all that any other mode holds too."""
     saved = planted(Saved, labels)
     (snapshot,) = saved.snapshots()
-    wants = WANTS.get(mode)
-    snapshot = replace(snapshot, collected=wants.parts if wants else ())
+    parts = PARTS.get(mode)
+    snapshot = replace(snapshot, collected=parts.parts if parts else ())
     if mode == "full_report":
         snapshot = replace(snapshot, collected=(*snapshot.collected, "usage"))
     shown = replace(saved.shown, mode=mode)
@@ -161,11 +169,11 @@ def run(capsys, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("redact", [True, False], ids=["redacted", "masked"])
-@pytest.mark.parametrize("mode", [*modes.MODES, *questions.QUESTIONS])
+@pytest.mark.parametrize("mode", [mode.name for mode in SAVING])
 def test_no_mode_shows_what_is_planted(mode, redact, run, tmp_path):
     path = planted_file(mode, redact, tmp_path / "in.json")
-    wants = WANTS.get(mode)
-    page = bool(wants and (wants.stacks or wants.queues))
+    parts = PARTS.get(mode)
+    page = bool(parts and (parts.stacks or parts.queues))
     for layout in ([], ["--json"], ["-v", "-C"]):
         text, _ = run("-i", path, f"-Oredact={redact}", *layout, page=page)
         assert '"format": "padbpy snapshot"' in text and ("<html" in text) == page, text
@@ -187,7 +195,7 @@ def test_nor_do_other_views_of_a_report_a_comparison_or_the_api(run, tmp_path):
     assert SECRET not in repr(api.load(planted_file("full_report", False, path)))
 
 
-@pytest.mark.parametrize("kind", [Core, Comparison, Check])
+@pytest.mark.parametrize("kind", [Core, Comparison, ManagerJobs, Check])
 def test_nor_does_the_data_of_modes_that_save_only_text(kind, monkeypatch):
     monkeypatch.setenv("PLANTED_TOKEN", SECRET)
     shown = repr(released(planted(kind, True), redact=True))

@@ -1,0 +1,56 @@
+"""--full-report and -j: whether a job is hung, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from padbpy.collect.rounds import Parts
+from padbpy.collect.session import Session
+from padbpy.features.mode import JobMode
+from padbpy.features.request import Request
+from padbpy.model.snapshot import Snapshot
+from padbpy.report import collectives, full
+
+FOR_VERDICT = Parts(stacks=True, queues=True, progress=True)
+FOR_REPORT = Parts(stacks=True, queues=True, progress=True, variables="some")
+
+
+def look(session: Session, parts: Parts) -> list[Snapshot]:
+    """With the job's usage if a page will need it: last, so that it can cost nothing else."""
+    snapshots = session.look(parts)
+    if not parts.usage:
+        return snapshots
+    from padbpy.features.usage.mode import with_usage
+
+    return with_usage(snapshots, session, parts)
+
+
+def _full_report(snapshot: Snapshot, request: Request, several: bool) -> Iterable[str]:
+    return full.full_report(snapshot, request.settings, several=several)
+
+
+def _deadlock_report(snapshot: Snapshot, request: Request, several: bool) -> Iterable[str]:
+    return full.deadlock_report(snapshot, several=several, only=request.group_id)
+
+
+def _groups(snapshot: Snapshot, request: Request) -> dict[str, object]:
+    return {"groups": collectives.found(snapshot, request.group_id)} if request.group_id else {}
+
+
+FULL_REPORT = JobMode(
+    "full_report",
+    "--full-report",
+    lambda _: FOR_REPORT,
+    _full_report,
+    look=look,
+    self_contained=True,
+    takes_tree=True,
+)
+DEADLOCK = JobMode(
+    "deadlock",
+    "-j",
+    lambda _: FOR_VERDICT,
+    _deadlock_report,
+    self_contained=True,
+    json_keys=_groups,
+)
