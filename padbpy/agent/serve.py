@@ -33,7 +33,7 @@ REQUESTS = {
     "ReadSource": ("source", "inspect.sources.read_source"),
     "Observe": ("progress", "progress.watch.observe"),
     "Revisit": ("progress", "progress.watch.revisit"),
-    "ReadCounters": ("progress", "progress.vitals.read_counters"),
+    "ReadCounters": ("progress", "progress.counters.read_counters"),
     "Ping": ("probes", "probes.describe.ping"),
     "Describe": ("probes", "probes.describe.describe"),
     "Signal": ("probes", "probes.describe.send_signal"),

@@ -23,6 +23,16 @@ _SYSTEM = (
     r"|\[vdso\]|(lib)?python[\d.]*\w?(\.so[.\d]*)?"
 )
 _GPU = r"lib(cuda|cudart|nccl|rccl|amdhip64|hsa-runtime64|ze_\w+)[-.].*"
+# What else a runtime may run while it waits, such as a sanitizer that intercepts the C library.
+_BENEATH = r"lib(numa|uring|[ath]san)[-.]"
+_COPYING = r"_*(mem(cpy|move|set)|process_vm_)"
+# The signals that libraries catch in every program, by a part of the library's path.
+LIBRARY_SIGNALS = {
+    r"/(lib)?python[\d.]*\w?(\.so[.\d]*)?$": "INT",
+    r"/libgfortran": "QUIT XCPU",
+    r"/libifcore": "QUIT XCPU INT TERM",
+    **{path: names for runtime in RUNTIMES for path, names in runtime.signals.items()},
+}
 
 
 @cache
@@ -63,6 +73,11 @@ def is_transport(library: str | None) -> bool:
     return any(re.match(runtime.transports, library or "") for runtime in RUNTIMES)
 
 
+def is_binding(library: str) -> bool:
+    """Whether a library is a runtime's Python module."""
+    return any(re.match(runtime.binding, library) for runtime in RUNTIMES)
+
+
 @cache
 def is_runtime(library: str | None) -> bool:
     """Whether a library is the system's, a language's or a parallel runtime's."""
@@ -72,6 +87,20 @@ def is_runtime(library: str | None) -> bool:
 @cache
 def is_gpu(library: str | None) -> bool:
     return bool(re.fullmatch(_GPU, library or ""))
+
+
+@cache
+def is_programs(library: str | None) -> bool:
+    """Whether an executable or library is the program's, as against a runtime's or a driver's."""
+    if library is None or is_runtime(library) or is_gpu(library):
+        return False
+    return not any(re.match(start, library) for start in (_BENEATH, *(r.drivers for r in RUNTIMES)))
+
+
+@cache
+def copies_data(function: str) -> bool:
+    """Whether a function of a runtime or of the C library moves or reduces data."""
+    return any(re.match(start, function) for start in (_COPYING, *(r.copying for r in RUNTIMES)))
 
 
 def is_c_library(library: str | None) -> bool:

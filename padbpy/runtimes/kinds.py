@@ -45,3 +45,11 @@ class Runtime(NamedTuple):
     prefix: str  # what the standard names begin with; the tables below leave it out
     kinds: Mapping[Kind, str]  # the first that matches; any other function is local
     traits: Mapping[str, str]  # by the field of `Operation`
+    # What the agent needs to tell a wait from work.
+    drivers: str  # the starts of the names of other libraries that run beneath it as it waits
+    copying: str  # the starts of the names of its functions that move or reduce data
+    message_files: str  # parts of the paths of the files through which ranks exchange messages
+    signals: Mapping[str, str]  # the names of those that it catches, by a part of a library's path
+    binding: str  # the start of the name of its Python module, which imports all its functions
+    connects: str  # the symbols by which a program reaches processes outside its launch
+    connects_in_python: str  # the same, in a script's source

@@ -43,4 +43,17 @@ MPI = Runtime(
         "on_file": r"File_\w+",
         "may_buffer": r"Send",
     },
+    drivers=r"lib(mlx\d|rdmacm|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|mxm"
+    r"|open_mpi|open-orte|slurm|flux-|sharp_coll|\w+-fi\.|\w+-rdmav\d|cxi|(efa|sharp|pals)[-.])",
+    copying=r"_*(ompi_op_|opal_convertor_|o(mpi|pal)_datatype_(sndrcv|copy)"
+    r"|MPIR_(Typerep|Localcopy))",
+    message_files=r"_segment|mpich_sh|ucx_shm|/ompi\.|/openmpi-sessions",
+    signals={
+        r"/libucs[-.]": "HUP",
+        r"/lib(mpich|mpi\.so\.12|mpi_(cray|gnu|intel|nvidia|aocc))": "USR1",
+        r"/lib(fabric|infinipath|psm)": "INT TERM",
+    },
+    binding=r"MPI\.",
+    connects=r"(?i)mpi_comm_(spawn(_multiple)?|connect|accept|join|get_parent)(_f08)?_*",
+    connects_in_python=r"\.(Spawn\w*|Connect|Accept|Join|Get_parent)\b",
 )

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from padbpy.agent.capture import syscalls
 from padbpy.agent.linux import procfs
 from padbpy.agent.progress import threads
+from padbpy.agent.progress.threads import ProcCounters, Usage
 
 _MOST = 256  # for one thread
 _ON_SEVERAL = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait")
@@ -21,45 +22,48 @@ _LOCK = re.compile(r"(\d+): +(-> +)?\S+ +\S+ +\S+ +(-?\d+) ")
 
 
 class Partners(NamedTuple):
+    """The pids of the processes whose work could end one thread's wait."""
+
     direct: tuple[int, ...]  # what it is known to wait for
     own: tuple[int, ...]  # those of them, and of their descendants, that the rank started
-    others: tuple[int, ...]  # any more whose work could end the wait
-    meters: dict[int, dict[int, threads.Meter]]  # by pid and tid
+    others: tuple[int, ...]
+    counters: dict[int, dict[int, ProcCounters]]  # by pid and tid, when they were found
+
+    def at_work(self) -> int | None:
+        """One that has run since it was found. For the rank's own, any sign of life will do."""
+        for pid in (*reversed(self.own), *self.others):
+            before, now = self.counters[pid], threads.read_counters(pid)
+            usages = threads.usage_between(before, now).values()
+            if any(usage.seconds > 0.02 or usage.states == "RR" for usage in usages):
+                return pid
+            if pid in self.own and (now.keys() != before.keys() or any(map(_is_alive, usages))):
+                return pid
+        return None
 
 
-class Neighbourhood:
+class NodeProcesses:
     """The node's processes, read at most once and only if some rank waits."""
 
     def __init__(self, ranks: Mapping[int, int]) -> None:
         self._ranks = ranks  # by pid
 
     def partners(self, pid: int, tid: int, sleep: syscalls.Sleep) -> Partners:
-        family, direct = self._descendants(pid), []
-        if sleep.syscall in ("wait4", "waitid"):
-            direct = [child for child in self._children[pid] if child in family]
-            direct = [child for child in direct if child in sleep.arguments[:2]] or direct
-        elif sleep.syscall in _ON_SEVERAL and family:
-            pipes = [f"/proc/{pid}/fd/{number}" for number in _pipes(pid)]
-            sharing = {one for pipe in pipes for one in self._sharing_pipe(pid, pipe)}
-            direct = [one for one in family if one in sharing]
-        elif sleep.syscall in ("flock", "fcntl"):
-            direct = _lock_holders(pid)
-        elif sleep.syscall in ("read", "readv", "write", "writev"):
-            direct = self._sharing_pipe(pid, f"/proc/{pid}/task/{tid}/fd/{sleep.arguments[0]}")
-        near = [
-            p for one in direct if one not in self._ranks for p in (one, *self._descendants(one))
-        ]
-        own = [one for one in near if one in family][:_MOST]
-        others = [one for one in near or family if one not in own and one not in self._ranks]
-        meters = {one: threads.meters(one) for one in (*own, *others[:_MOST])}
-        return Partners(tuple(direct), tuple(own), tuple(others[:_MOST]), meters)
+        """Other ranks may be among the direct ones only: the verdict judges them itself."""
+        family = self._descendants(pid)
+        direct = self._awaited(pid, tid, sleep, family)
+        roots = [root for root in direct if root not in self._ranks]
+        near = [member for root in roots for member in (root, *self._descendants(root))]
+        own = [member for member in near if member in family][:_MOST]
+        others = [p for p in near or family if p not in own and p not in self._ranks][:_MOST]
+        counters = {partner: threads.read_counters(partner) for partner in (*own, *others)}
+        return Partners(tuple(direct), tuple(own), tuple(others), counters)
 
     def lively_descendant(self, pid: int) -> int | None:
         """One that could act before the rank does, as a worker that awaits its orders cannot."""
-        for one in self._descendants(pid):
-            meters = threads.meters(one).items()
-            if not all(_awaits_family(one, tid, meter) for tid, meter in meters):
-                return one
+        for child in self._descendants(pid):
+            counters = threads.read_counters(child).items()
+            if not all(_awaits_family(child, tid, now) for tid, now in counters):
+                return child
         return None
 
     def name(self, pid: int) -> str:
@@ -70,13 +74,13 @@ class Neighbourhood:
     @cached_property
     def _stats(self) -> dict[int, procfs.Stat]:
         stats = procfs.every_stat()
-        return {pid: one for pid, one in stats.items() if one.state != "Z" or one.threads > 1}
+        return {pid: row for pid, row in stats.items() if row.state != "Z" or row.threads > 1}
 
     @cached_property
     def _children(self) -> dict[int, list[int]]:
         children = defaultdict(list)
-        for pid, one in self._stats.items():
-            children[one.parent].append(pid)
+        for pid, row in self._stats.items():
+            children[row.parent].append(pid)
         return children
 
     @cached_property
@@ -88,10 +92,25 @@ class Neighbourhood:
                     users[file].add(pid)
         return users
 
+    def _awaited(self, pid: int, tid: int, sleep: syscalls.Sleep, family: list[int]) -> list[int]:
+        """The processes that a system call waits for."""
+        if sleep.syscall in ("wait4", "waitid"):
+            children = self._children[pid]
+            return [child for child in children if child in sleep.arguments[:2]] or children
+        if sleep.syscall in _ON_SEVERAL and family:
+            pipes = [f"/proc/{pid}/fd/{number}" for number in _pipes(pid)]
+            sharing = {user for pipe in pipes for user in self._sharing_pipe(pid, pipe)}
+            return [member for member in family if member in sharing]
+        if sleep.syscall in ("flock", "fcntl"):
+            return _lock_holders(pid)
+        if sleep.syscall in ("read", "readv", "write", "writev"):
+            return self._sharing_pipe(pid, f"/proc/{pid}/task/{tid}/fd/{sleep.arguments[0]}")
+        return []
+
     def _descendants(self, pid: int) -> list[int]:
         found = list(self._children[pid])
-        for one in found:
-            found += self._children[one] if len(found) < _MOST else ()
+        for child in found:
+            found += self._children[child] if len(found) < _MOST else ()
         return found
 
     def _sharing_pipe(self, pid: int, descriptor: str) -> list[int]:
@@ -108,25 +127,16 @@ class Neighbourhood:
         return sorted(self._files[file] - above)
 
 
-def at_work(partners: Partners) -> int | None:
-    """One that has run since it was found, or is a child that sleeps for a set time."""
-    for pid in (*reversed(partners.own), *partners.others):
-        before, now = partners.meters[pid], threads.meters(pid)
-        uses = [threads.between(before[tid], now[tid]) for tid in now if tid in before]
-        if any(use.seconds > 0.02 or use.states == "RR" for use in uses):
-            return pid
-        stirred = now.keys() != before.keys() or not all(u.dormant or "T" in u.states for u in uses)
-        timed = any(
-            use.states[-1] == "S" and use.sleep and threads.is_timed(use.sleep) for use in uses
-        )
-        if pid in partners.own and (stirred or timed):
-            return pid
-    return None
+def _is_alive(usage: Usage) -> bool:
+    """Whether a thread has stirred, or sleeps for a set time."""
+    timed = usage.states[-1] == "S" and usage.sleep and threads.is_timed(usage.sleep)
+    return bool(timed) or not (usage.dormant or "T" in usage.states)
 
 
-def _awaits_family(pid: int, tid: int, meter: threads.Meter) -> bool:
-    sleep = meter.sleep
-    if meter.state != "S" or sleep is None or threads.is_timed(sleep):
+def _awaits_family(pid: int, tid: int, counters: ProcCounters) -> bool:
+    """Whether a child's thread waits for something that only the rank or its children give."""
+    sleep = counters.sleep
+    if counters.state != "S" or sleep is None or threads.is_timed(sleep):
         return False
     if sleep.syscall in ("read", "readv"):
         wait = syscalls.wait_of(pid, tid, sleep, None)

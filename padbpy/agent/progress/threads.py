@@ -1,15 +1,17 @@
-"""What is seen of a thread while its rank is watched: where it is, and how much it runs."""
+"""What is seen of a thread while its rank is watched: samples of its stack, and its counters.
+
+A "call" here is sample into a parallel runtime, such as MPI, that can wait for other ranks.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import combinations
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -22,36 +24,40 @@ from padbpy.agent.mpi.calls.entry import called, entries
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.stack import Frame, Thread
-from padbpy.runtimes import is_c_library, is_gpu, is_runtime, operation
+from padbpy.runtimes import copies_data, is_c_library, is_gpu, is_programs, operation
 
-_COPYING = re.compile(
-    r"_*(mem(cpy|move|set)|process_vm_|ompi_op_|opal_convertor_|o(mpi|pal)_datatype_(sndrcv|copy)"
-    r"|MPIR_(Typerep|Localcopy))"
-)
-# What MPI runs while it waits, besides its runtime: drivers, and what intercepts the C library.
-_BENEATH_MPI = re.compile(
-    r"lib(mlx\d|rdmacm|psm|infinipath|portals|ugni|bxi|tofu|xpmem|hcoll|ocoms|ucc|mxm|open_mpi"
-    r"|open-orte|slurm|flux-|sharp_coll|\w+-fi\.|\w+-rdmav\d|cxi"
-    r"|(efa|sharp|pals|numa|uring|[ath]san)[-.]).*"
-)
 _OPENMP_BARRIERS = ("GOMP_barrier", "GOMP_loop_end", "GOMP_sections_end", "__kmpc_barrier")
 _MOST_FRAME_PAGES = 16
+_LEAST_DATA = 1024  # bytes; a word from the launcher is shorter
+_IO_BYTES = re.compile(rb"[rw]char: (\d+)")
+# The argument that holds the time limit: a pointer to it, or a number of milliseconds.
+_LIMIT_POINTER = {
+    **{"nanosleep": 0, "clock_nanosleep": 2, "futex": 3, "select": 4, "pselect6": 4, "ppoll": 2},
+    **{"rt_sigtimedwait": 2, "semtimedop": 3, "io_getevents": 4, "epoll_pwait2": 3},
+}
+_LIMIT_MILLISECONDS = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
+_FUTEX_WAIT_BITSET = 9  # whose limit is a time of day or since boot
 
 
 class ThreadSample(NamedTuple):
+    """A thread at one look."""
+
     steps: list[Step]
     whole: bool  # the outer frames were reached
-    # The MPI function, unless it is one that cannot wait or it is running the program's code.
-    call: str | None
-    place: tuple[int, ...]  # return addresses, outside MPI
-    # In an MPI call: the program's registers by name, and its frames' checksums by address.
+    call: str | None  # None too if the runtime has called back into the program's code
+    place: tuple[int, ...]  # return addresses, outside the call
+    # In a call: the program's registers by name, and its frames' checksums by address.
     data: dict[str | int, int]
-    copying: bool = False  # MPI is moving or reducing data, not waiting
+    copying: bool = False  # the call is moving or reducing data, not waiting
     at_barrier: bool = False  # of OpenMP, where a thread only awaits the rest of its team
 
     @property
     def polling(self) -> bool:
         return operation(self.call or "").polls
+
+    @property
+    def in_blocking_call(self) -> bool:
+        return bool(self.call) and not self.polling
 
     @property
     def in_c_library(self) -> bool:
@@ -61,7 +67,7 @@ class ThreadSample(NamedTuple):
     @property
     def in_program(self) -> tuple[int, ...]:
         """The addresses of the program's own frames."""
-        return tuple(one.pc for one in self.steps if one.image and is_programs(one.image.name))
+        return tuple(step.pc for step in self.steps if step.image and is_programs(step.image.name))
 
     @property
     def gpu(self) -> str | None:
@@ -76,31 +82,29 @@ class ThreadSample(NamedTuple):
 
     def is_like(self, other: ThreadSample) -> bool:
         """Whether all that both show is the same. A thread that was left asleep shows less."""
-        depth = None if self.whole and other.whole else min(len(self.place), len(other.place))
+        length = None if self.whole and other.whole else min(len(self.place), len(other.place))
         same_data = all(other.data.get(key, value) == value for key, value in self.data.items())
-        return (self.call, self.place[:depth]) == (other.call, other.place[:depth]) and same_data
+        return (self.call, self.place[:length]) == (other.call, other.place[:length]) and same_data
 
 
-def glimpses(target: Target, seen: Examination, namer: Namer) -> dict[int, ThreadSample]:
+def sample_threads(target: Target, look: Examination, namer: Namer) -> dict[int, ThreadSample]:
     """By tid, for the threads that have a stack."""
     return {
-        thread.tid: _glimpse(target, walk, seen.capture.pages, namer)
-        for thread, walk in zip(seen.capture.threads, seen.walks)
+        thread.tid: _sample(target, walk, look.capture.pages, namer)
+        for thread, walk in zip(look.capture.threads, look.walks)
         if walk.steps
     }
 
 
-def _glimpse(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -> ThreadSample:
+def _sample(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -> ThreadSample:
     steps, whole, found = walk.steps, not walk.incomplete, None
     with suppress(ImportError):
         found = entries(target, steps)
-    if found and operation(found[0].function.name).kind != "local":
+    if found and operation(call := found[0].function.name).kind != "local":
         inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
         if not _calls_back(inner):
-            place, data = tuple(step.pc for step in outer), dict(_data(outer, pages))
-            return ThreadSample(
-                steps, whole, found[0].function.name, place, data, _copies(inner, namer)
-            )
+            place, data = tuple(step.pc for step in outer), dict(_loop_state(outer, pages))
+            return ThreadSample(steps, whole, call, place, data, _is_copying(inner, namer))
     place = tuple(step.pc for step in steps)
     return ThreadSample(steps, whole, None, place, {}, at_barrier=_at_barrier(target, steps))
 
@@ -115,21 +119,14 @@ def _at_barrier(target: Target, steps: Sequence[Step]) -> bool:
 
 
 def _calls_back(inner: Sequence[Step]) -> bool:
-    """Whether MPI's frames lie under a signal handler, a hook or the program's own reduction."""
+    """Whether a call's frames lie under a signal handler, a hook or the program's reduction."""
     library = inner[-1].image  # which is the program, if that is linked statically
     others = (step.image.name for step in inner if step.image and step.image is not library)
     return any(step.signal for step in inner) or any(map(is_programs, others))
 
 
-@cache
-def is_programs(library: str | None) -> bool:
-    """Whether an executable or library is the program's, as against a runtime's or a driver's."""
-    if library is None:
-        return False
-    return not (is_runtime(library) or is_gpu(library) or _BENEATH_MPI.fullmatch(library))
-
-
-def _data(steps: Sequence[Step], pages: dict[int, bytes]) -> Iterator[tuple[str | int, int]]:
+def _loop_state(steps: Sequence[Step], pages: dict[int, bytes]) -> Iterator[tuple[str | int, int]]:
+    """What a loop around a call would change, and a single long call would not."""
     assert NATIVE
     if not steps:
         return
@@ -144,7 +141,7 @@ def _data(steps: Sequence[Step], pages: dict[int, bytes]) -> Iterator[tuple[str 
             yield low, zlib.crc32(frame)
 
 
-def _copies(inner: list[Step], namer: Namer) -> bool:
+def _is_copying(inner: list[Step], namer: Namer) -> bool:
     top = inner[0]
     if top.image is None:
         return False
@@ -152,90 +149,88 @@ def _copies(inner: list[Step], namer: Namer) -> bool:
     # The innermost functions are often static, and so nameless, beneath one that is exported.
     names = [namer.frames(step)[-1].function or "" for step in inner]
     # The variants of memcpy have no names in a stripped C library. Its system calls have.
-    return any(map(_COPYING.match, names)) or (not names[0] and is_c_library(top.image.name))
+    return any(map(copies_data, names)) or (not names[0] and is_c_library(top.image.name))
 
 
-_CHARACTERS = re.compile(rb"[rw]char: (\d+)")
-# The argument that holds the time limit: a pointer to it, or a number of milliseconds.
-_LIMIT_POINTER = {
-    **{"nanosleep": 0, "clock_nanosleep": 2, "futex": 3, "select": 4, "pselect6": 4, "ppoll": 2},
-    **{"rt_sigtimedwait": 2, "semtimedop": 3, "io_getevents": 4, "epoll_pwait2": 3},
-}
-_LIMIT_MILLISECONDS = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
-_FUTEX_WAIT_BITSET = 9  # whose limit is a time of day or since boot
+class ProcCounters(NamedTuple):
+    """One reading of a thread in /proc."""
 
-
-class Meter(NamedTuple):
     state: str
     seconds: float  # on a processor
     wakes: int
     turns: int  # times that it gave up the processor while it could still run
-    characters: int  # read and written
+    io_bytes: int  # read and written
     sleep: syscalls.Sleep | None
 
+    def since(self, first: ProcCounters) -> Usage:
+        return Usage(
+            first.state + self.state,
+            self.seconds - first.seconds,
+            self.wakes - first.wakes,
+            self.turns - first.turns,
+            self.io_bytes - first.io_bytes,
+            self.sleep or first.sleep,
+        )
 
-class Use(NamedTuple):
+
+class Usage(NamedTuple):
     """The difference between two readings, and the sleep at the last that found one."""
 
-    states: str
+    states: str  # at the first reading and the last
     seconds: float
     wakes: int
     turns: int
-    characters: int
+    io_bytes: int
     sleep: syscalls.Sleep | None
 
     @property
-    def had_its_turn(self) -> bool:
-        """Whether a thread that waits for a message would have noticed one."""
+    def was_scheduled(self) -> bool:
+        """Whether it ran for long enough to notice a message, if it was waiting for one."""
         return self.states[-1] != "R" or self.seconds >= 0.002 or self.turns + self.wakes >= 50
 
     @property
-    def slight(self) -> bool:
+    def only_woke(self) -> bool:
         """Whether it used no more of a processor than its wakings cost."""
         return self.seconds < 0.02 + self.wakes * 50e-6
 
     @property
     def dormant(self) -> bool:
-        # Going back to sleep after padbpy's own pause can count as one waking.
+        """Whether it slept throughout. Going back to sleep after a look counts as one waking."""
         return self.states[-1] in "SD" and self.wakes <= 1 and self.seconds < 0.005
 
 
-def meters(pid: int) -> dict[int, Meter]:
+def read_counters(pid: int) -> dict[int, ProcCounters]:
     """By tid. Empty once the process has gone."""
     found = {}
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         for tid in procfs.threads(pid):
-            with contextlib.suppress(OSError, ValueError):
-                found[tid] = _meter(pid, tid)
-    return {tid: meter for tid, meter in found.items() if meter.state not in "ZX"}
+            with suppress(OSError, ValueError):
+                found[tid] = _thread_counters(pid, tid)
+    return {tid: counters for tid, counters in found.items() if counters.state not in "ZX"}
 
 
-def characters(pid: int) -> tuple[int, int]:
+def io_bytes(pid: int) -> tuple[int, int]:
     """The bytes that a process has read and written, with its ended threads and children."""
-    read, written = map(int, _CHARACTERS.findall(procfs.read(f"/proc/{pid}/io")))
+    read, written = map(int, _IO_BYTES.findall(procfs.read(f"/proc/{pid}/io")))
     return read, written
 
 
-def between(first: Meter, last: Meter) -> Use:
-    return Use(
-        first.state + last.state,
-        last.seconds - first.seconds,
-        last.wakes - first.wakes,
-        last.turns - first.turns,
-        last.characters - first.characters,
-        last.sleep or first.sleep,
-    )
+def usage_between(
+    first: Mapping[int, ProcCounters], last: Mapping[int, ProcCounters]
+) -> dict[int, Usage]:
+    """By tid, for the threads that are in both readings."""
+    return {tid: last[tid].since(first[tid]) for tid in last if tid in first}
 
 
-def _meter(pid: int, tid: int) -> Meter:
-    (state, wakes, turns), characters = procfs.switches(pid, tid), 0
-    with contextlib.suppress(OSError):
-        characters = sum(map(int, _CHARACTERS.findall(procfs.read(f"/proc/{pid}/task/{tid}/io"))))
-    sleep = None if state == "R" else _resumed(pid, tid)
-    return Meter(state, procfs.runtime(pid, tid), wakes, turns, characters, sleep)
+def _thread_counters(pid: int, tid: int) -> ProcCounters:
+    (state, wakes, turns), io_bytes = procfs.switches(pid, tid), 0
+    with suppress(OSError):
+        io_bytes = sum(map(int, _IO_BYTES.findall(procfs.read(f"/proc/{pid}/task/{tid}/io"))))
+    sleep = None if state == "R" else _sleep_of(pid, tid)
+    return ProcCounters(state, procfs.runtime(pid, tid), wakes, turns, io_bytes, sleep)
 
 
-def _resumed(pid: int, tid: int) -> syscalls.Sleep | None:
+def _sleep_of(pid: int, tid: int) -> syscalls.Sleep | None:
     """After any stop, three calls go on as restart_syscall, with their arguments still in place."""
     sleep = syscalls.sleep_of(pid, tid)
     if sleep and sleep.syscall == "restart_syscall":
@@ -250,6 +245,7 @@ def _resumed(pid: int, tid: int) -> syscalls.Sleep | None:
 
 
 def is_timed(sleep: syscalls.Sleep) -> bool:
+    """Whether a sleep will end by itself."""
     name = sleep.syscall or ""
     if name in _LIMIT_MILLISECONDS:
         return not sleep.arguments[_LIMIT_MILLISECONDS[name]] & 1 << 31
@@ -274,54 +270,53 @@ def time_limit(sleep: syscalls.Sleep, memory: Memory) -> float | None:
     return seconds
 
 
-_LEAST_DATA = 1024  # bytes; a word from the launcher is shorter
-
-
 @dataclass
 class ThreadHistory:
+    """All that was seen of a thread in the window and at the looks after it."""
+
     thread: Thread  # as the report shows it
-    use: Use | None  # None if it has ended
-    glimpses: list[ThreadSample] = field(default_factory=list)
+    usage: Usage | None  # None if it has ended
+    samples: list[ThreadSample] = field(default_factory=list)
     looks: int = 0  # with those at which it had no stack
     helper: str | None = None  # a process that it waits for, and that is at work
     holder: str | None = None  # or one that is not
 
     @property
     def sleep(self) -> syscalls.Sleep | None:
-        return self.use.sleep if self.use else None
+        return self.usage.sleep if self.usage else None
 
     @property
     def is_programs(self) -> bool:
         """Whether it ran the program's code at any look, or moved data on its behalf."""
-        went_on = len({one.in_program for one in self.glimpses}) > 1
-        moved_data = bool(self.use and self.use.characters >= _LEAST_DATA)
-        at_barrier = bool(self.glimpses) and all(one.at_barrier for one in self.glimpses)
+        went_on = len({sample.in_program for sample in self.samples}) > 1
+        moved_data = bool(self.usage and self.usage.io_bytes >= _LEAST_DATA)
+        at_barrier = bool(self.samples) and all(sample.at_barrier for sample in self.samples)
         return (runs_program(self.thread) and not at_barrier) or went_on or moved_data
 
     @property
-    def in_mpi(self) -> bool:
-        return any(one.call for one in self.glimpses)
+    def in_call(self) -> bool:
+        return any(sample.call for sample in self.samples)
 
     @property
     def stood_still(self) -> bool:
-        seen = self.glimpses
-        return all(one.is_like(other) for at, one in enumerate(seen) for other in seen[:at])
+        """Whether it was at the same place, with the same data, at every look."""
+        return all(later.is_like(earlier) for earlier, later in combinations(self.samples, 2))
 
     @property
     def well_seen(self) -> bool:
-        """A thread that cannot be read is moving data or in the kernel: it may be at work."""
-        return len(self.glimpses) >= max(2, 0.75 * self.looks)
+        """Whether most looks gave a stack. One that gives none may be moving data in the kernel."""
+        return len(self.samples) >= max(2, 0.75 * self.looks)
 
 
 def runs_program(thread: Thread) -> bool:
-    """False for MPI's own threads, a GPU driver's, and OpenMP's between parallel regions."""
+    """False for a runtime's own threads, a GPU driver's, and OpenMP's between parallel regions."""
     frames = thread.frames or ()
-    if thread.incomplete or thread.mpi_call or any(map(_is_own, frames)):
+    if thread.incomplete or thread.mpi_call or any(map(_is_programs_frame, frames)):
         return True
     # The C library starts threads of its own only on the program's behalf, as for a timer.
     return all(is_c_library(frame.library) for frame in frames)
 
 
-def _is_own(frame: Frame) -> bool:
+def _is_programs_frame(frame: Frame) -> bool:
     interpreted = frame.language or frame.function == "_PyEval_EvalFrameDefault"
     return bool(interpreted) or frame.library is None or is_programs(frame.library)

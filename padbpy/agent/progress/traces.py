@@ -46,7 +46,7 @@ def oom_kills(pids: Sequence[int], marks: Marks, proc: str = "/proc") -> int:
 
 def _cgroups(pid: int, marks: Marks, proc: str) -> list[str]:
     folders = (folder for folder, _ in limits.memory_cgroups(pid, proc))
-    return [one for one in folders if any(re.search(pattern, one) for pattern in marks.cgroups)]
+    return [path for path in folders if any(re.search(pattern, path) for pattern in marks.cgroups)]
 
 
 def _output(pids: Sequence[int]) -> Traces:

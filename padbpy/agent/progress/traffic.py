@@ -16,6 +16,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
 from padbpy.agent.progress import network
 from padbpy.model.activity import Motion
+from padbpy.runtimes import RUNTIMES
 
 Segment = tuple[str, int, str]  # device, inode and path
 
@@ -25,7 +26,7 @@ _LARGEST_MAPPING = 4 << 30
 _CHUNK = 1 << 20
 # Reading a device's memory can have effects, and a file on a network may block.
 _IN_MEMORY = re.compile(r"/dev/(shm/|zero|hugepages/)|/(SYSV|memfd:|anon_hugepage)")
-_LIBRARY_FILE = re.compile(r"(?!/dev/).*(_segment|mpich_sh|ucx_shm|/ompi\.|/openmpi-sessions)")
+_LIBRARY_FILE = re.compile(f"(?!/dev/).*({'|'.join(r.message_files for r in RUNTIMES)})")
 # A process manager's tables change with no message between ranks.
 _NOT_MESSAGES = re.compile(r"pmix[-_]|hwloc|/sem\.")
 _PRESENT = bytes.maketrans(bytes(range(256)), b"0" * 128 + b"1" * 128)
@@ -37,13 +38,13 @@ class _Run(NamedTuple):
     size: int
 
 
-class SharedMemory:
+class _SharedMemory:
     """Only pages that a rank has touched are read, through that rank, so none is allocated."""
 
     def __init__(self, targets: Iterable[Target]) -> None:
         self.segments: dict[int, set[Segment]] = defaultdict(set)  # by pid
         self._runs: dict[Segment, list[_Run]] = defaultdict(list)
-        self._taken: dict[Segment, int] = defaultdict(int)  # a bit for each page of the file
+        self._planned: dict[Segment, int] = defaultdict(int)  # a bit for each page of the file
         self._unread: set[Segment] = set()
         self._users: dict[Segment, set[int]] = defaultdict(set)  # of files that are not read
         for target in targets:
@@ -71,10 +72,10 @@ class SharedMemory:
 
     def _plan(self, target: Target) -> None:
         every = [m for m in target.maps.matching(" rw-s ") if not _NOT_MESSAGES.search(m.path)]
-        mappings = [one for one in every if _may_be_read(one)]
-        for one in set(every).difference(mappings):
-            self._users[(*one.file, one.path)].add(target.pid)
-        self.segments[target.pid] = {(*one.file, one.path) for one in mappings}
+        mappings = [mapping for mapping in every if _may_be_read(mapping)]
+        for mapping in set(every).difference(mappings):
+            self._users[(*mapping.file, mapping.path)].add(target.pid)
+        self.segments[target.pid] = {(*mapping.file, mapping.path) for mapping in mappings}
         try:
             with open(f"/proc/{target.pid}/pagemap", "rb", buffering=0) as pagemap:
                 for mapping in mappings:
@@ -92,8 +93,8 @@ class SharedMemory:
         pages = (mapping.end - mapping.start) // _PAGE
         table = os.pread(pagemap, pages * entry, mapping.start // _PAGE * entry)
         present = int(table[entry - 1 :: entry].translate(_PRESENT)[::-1] or b"0", 2)
-        fresh = present & ~(self._taken[segment] >> first)
-        self._taken[segment] |= fresh << first
+        fresh = present & ~(self._planned[segment] >> first)
+        self._planned[segment] |= fresh << first
         runs += (_Run(target, mapping.start + at * _PAGE, n * _PAGE) for at, n in _ones(fresh))
 
 
@@ -132,12 +133,14 @@ class _Reading(NamedTuple):
 
 
 class TrafficMonitor:
+    """Compares readings of shared memory, the network, and the counts that `sequence` gives."""
+
     def __init__(
         self, targets: Mapping[int, Target], sequence: Callable[[Target], Hashable | None]
     ) -> None:
         self._targets = targets
         self._sequence = sequence
-        self._shared = SharedMemory(targets.values())
+        self._shared = _SharedMemory(targets.values())
         self._readings: list[_Reading] = []
 
     def read(self) -> None:
@@ -146,7 +149,7 @@ class TrafficMonitor:
         for pid, target in self._targets.items():
             with contextlib.suppress(OSError):
                 found[pid] = survey.channels(target)
-        uncounted = {name for one in found.values() for name in one.uncounted}
+        uncounted = {name for channels in found.values() for name in channels.uncounted}
         self._readings.append(
             _Reading(
                 self._shared.read(),
@@ -176,7 +179,7 @@ class TrafficMonitor:
         """From the latest reading, what changes with any message. None if some would not show."""
         reading = self._readings[-1]
         own, tcp, sequence = reading.channels.get(pid), reading.tcp(pid), reading.sequences[pid]
-        segments = {one: reading.segments.get(one) for one in sorted(self._shared.segments[pid])}
+        segments = {key: reading.segments.get(key) for key in sorted(self._shared.segments[pid])}
         totals = (sequence, segments, _bytes(tcp))
         if sequence is not None:
             return totals
@@ -189,12 +192,12 @@ class TrafficMonitor:
     def _tcp(self, pid: int) -> Motion:
         seen = [reading.tcp(pid) for reading in self._readings]
         motion = _compare([_bytes(each) for each in seen])
-        waiting = all(each and any(one.waiting for one in each.values()) for each in seen)
+        waiting = all(each and any(link.waiting for link in each.values()) for each in seen)
         return "undelivered" if motion == "still" and waiting else motion
 
     def _uncounted(self, pid: int) -> Motion:
-        own = [one for reading in self._readings if (one := reading.channels.get(pid))]
-        uncounted = {name for one in own for name in one.uncounted}
+        own = [reading.channels[pid] for reading in self._readings if pid in reading.channels]
+        uncounted = {name for channels in own for name in channels.uncounted}
         if not uncounted:
             return "still"
         if uncounted == {network.INFINIBAND}:
@@ -202,13 +205,15 @@ class TrafficMonitor:
             silent = _compare([reading.packets for reading in self._readings]) == "still"
             return "still" if silent else "unseen"
         # A library that sends datagrams may be waiting to send a lost one again: only life shows.
-        sockets = frozenset.intersection(*(one.sockets for one in own))
-        unread = [{n: one.datagrams.get(n) for n in sockets} for one in self._readings]
+        sockets = frozenset.intersection(*(channels.sockets for channels in own))
+        unread = [{n: reading.datagrams.get(n) for n in sockets} for reading in self._readings]
         return "moved" if any(each != unread[0] for each in unread) else "unseen"
 
 
 def _bytes(connections: dict[int, network.Connection] | None) -> object | None:
-    return connections and {inode: (one.sent, one.received) for inode, one in connections.items()}
+    return connections and {
+        inode: (link.sent, link.received) for inode, link in connections.items()
+    }
 
 
 def _compare(values: list[object]) -> Motion:

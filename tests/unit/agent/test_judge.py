@@ -7,9 +7,9 @@ import pytest
 
 from padbpy.agent.capture import syscalls
 from padbpy.agent.linux import procfs
-from padbpy.agent.mpi.polling import loops
+from padbpy.agent.mpi.polling import Loop, loops
 from padbpy.agent.progress import judge
-from padbpy.agent.progress.threads import ThreadHistory, ThreadSample, Use
+from padbpy.agent.progress.threads import ThreadHistory, ThreadSample, Usage
 from padbpy.agent.progress.wakers import Waker
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.activity import Activity
@@ -22,7 +22,7 @@ LIBC = "libc.so.6"
 MEMORY = SimpleNamespace(integer=lambda address, size=4: address)
 TARGET = SimpleNamespace(pid=PID, memory=lambda: MEMORY, memory_fd=None)
 PIPE = Wait("read", None, "pipe:[1]")
-IDLE_LOOP, WORKING_LOOP = loops.Loop("MPI_Test", True), loops.Loop("MPI_Test", False)
+IDLE_LOOP, WORKING_LOOP = Loop("MPI_Test", True), Loop("MPI_Test", False)
 
 
 @pytest.fixture(autouse=True)
@@ -37,27 +37,27 @@ def look(call=None, library="app", pc=1, loop=None, in_handler=False, copying=Fa
     return ThreadSample([step], True, call, (pc,), {"rbx": data}, copying)
 
 
-def running(seconds=1.0, wakes=0, characters=0):
-    return Use("RR", seconds, wakes, 0, characters, None)
+def running(seconds=1.0, wakes=0, io_bytes=0):
+    return Usage("RR", seconds, wakes, 0, io_bytes, None)
 
 
-def asleep(syscall, *arguments, states="SS", wakes=0, characters=0):
+def asleep(syscall, *arguments, states="SS", wakes=0, io_bytes=0):
     sleep = syscall and syscalls.Sleep(syscall, (*arguments, 0, 0, 0, 0, 0, 0)[:6], 0, 0)
-    return Use(states, 0, wakes, 0, characters, sleep)
+    return Usage(states, 0, wakes, 0, io_bytes, sleep)
 
 
-def thread(use, *samples, tid=PID, frame=("main", "app"), wait=None, **more):
+def thread(usage, *samples, tid=PID, frame=("main", "app"), wait=None, **more):
     frames = (Frame(frame[0], None, None, frame[1]),) if frame else ()
     looks = more.pop("looks", len(samples))
-    return ThreadHistory(Thread(tid, frames, wait=wait), use, list(samples), looks, **more)
+    return ThreadHistory(Thread(tid, frames, wait=wait), usage, list(samples), looks, **more)
 
 
 def twice(*arguments, **more):
     return [look(*arguments, **more)] * 2
 
 
-def second(use, library="app", **more):
-    return thread(use, *twice(library=library), tid=OTHER, frame=("run", library), **more)
+def second(usage, library="app", **more):
+    return thread(usage, *twice(library=library), tid=OTHER, frame=("run", library), **more)
 
 
 def locking(owner, tid=PID):
@@ -68,7 +68,7 @@ def activity(threads, motion="still", multiple=False, spawned=False, waker=None)
     def found(*_):
         return [waker] if waker else []
 
-    wakers = SimpleNamespace(children=found, timers=found, of_wait_in_mpi=found)
+    wakers = SimpleNamespace(children=found, timers=found, of_wait_in_call=found)
     return judge.activity(TARGET, threads, motion, wakers, multiple=multiple, spawned=spawned)
 
 
@@ -86,8 +86,8 @@ ONE_THREAD = {
     "changes place": (thread(running(), look("MPI_Recv"), look("MPI_Recv", pc=2)), "busy"),
     "changes variables": (thread(running(), look("MPI_Recv"), look("MPI_Recv", data=1)), "busy"),
     "copies in a call": (thread(running(), *twice("MPI_Recv", copying=True)), "busy"),
-    "writes in a call": (thread(running(characters=9), *RECEIVE), "busy"),
-    "writes through the runtime": (thread(running(characters=9), *ON_FILE), "io"),
+    "writes in a call": (thread(running(io_bytes=9), *RECEIVE), "busy"),
+    "writes through the runtime": (thread(running(io_bytes=9), *ON_FILE), "io"),
     "sticks on a file": (thread(READING, *ON_FILE, wait=Wait(file="/data")), "blocked"),
     "is seen once in a call": (thread(running(), look("MPI_Recv")), "unknown"),
     "is seldom seen in a call": (thread(running(), *RECEIVE, looks=4), "unknown"),
@@ -99,12 +99,12 @@ ONE_THREAD = {
     "polls in an unread loop": (thread(running(), *[look("MPI_Test")] * 24), "unknown"),
     "computes": (thread(running(), *twice()), "computing"),
     "gets no processor": (thread(running(0), *twice()), "starved"),
-    "logs as it computes": (thread(running(characters=9), *twice()), "computing"),
-    "writes and waits": (thread(running(wakes=5, characters=9), *twice()), "io"),
+    "logs as it computes": (thread(running(io_bytes=9), *twice()), "computing"),
+    "writes and waits": (thread(running(wakes=5, io_bytes=9), *twice()), "io"),
     "runs with no stack": (thread(running(), frame=None, looks=2), "unknown"),
     "runs, and is not looked at again": (thread(running()), "unknown"),
     "naps, and is not looked at again": (thread(NAPPING), "unknown"),
-    "writes, and is not looked at again": (thread(running(characters=9)), "io"),
+    "writes, and is not looked at again": (thread(running(io_bytes=9)), "io"),
     "sleeps": (thread(NAPPING, *twice()), "sleeping"),
     "naps often": (thread(asleep("nanosleep", 1, wakes=9), *twice()), "sleeping"),
     "reads a pipe": (BLOCKED, "blocked"),
