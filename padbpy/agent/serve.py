@@ -17,8 +17,7 @@ from collections import deque
 from typing import Any, NoReturn
 
 from padbpy.agent.linux import children, limits, procfs
-from padbpy.agent.ranks import secrets
-from padbpy.agent.ranks.node import Node
+from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.privacy.masking import masked
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack, unpack
@@ -77,12 +76,12 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
             deadline = time.monotonic() + seconds
             kind, handler = load(request["op"])
             answer = handler(node, unpack(kind, request["body"]), deadline)
-            reply = {"body": pack(masked(answer, secrets.KNOWN))}
+            reply = {"body": pack(masked(answer, SECRETS))}
         except Exception as error:
             logging.getLogger(__name__).debug("answering a request", exc_info=True)
-            reply = {"error": masked(f"{type(error).__name__}: {error}", secrets.KNOWN)}
+            reply = {"error": masked(f"{type(error).__name__}: {error}", SECRETS)}
         if records := log.drain():
-            reply["log"] = masked(records, secrets.KNOWN)
+            reply["log"] = masked(records, SECRETS)
         _send(sender, reply)
 
 

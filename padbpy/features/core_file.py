@@ -178,11 +178,11 @@ def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
     start = max((s.address for s in segments if s.address <= below), default=below)
     start = max(start, block.stop - backtrace.STACK_TOP)
     with contextlib.suppress(Unreadable):
-        block = backtrace.on_stack(read(start, block.stop - start), start, word) or block
+        block = backtrace.initial_environment(read(start, block.stop - start), start, word) or block
     gdb.ask_all([console("set language c")])
     (answer,) = gdb.ask_all(['-data-evaluate-expression "(unsigned long) &__environ"'])
     address = int(answer["value"]) if answer.get("value", "").isdecimal() else None
-    later = backtrace.set_later(read, address, block, word) if address else []
+    later = backtrace.later_environment(read, address, block, word) if address else []
     backtrace.hide(gdb, [block, *later])
     secrets.learn_environment(backtrace.variables_in(read, [block, *later]))
     secrets.learn_arguments(backtrace.strings_in(read, [range(below, block.start)]))

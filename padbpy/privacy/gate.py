@@ -15,11 +15,41 @@ from padbpy.privacy.masking import masked
 from padbpy.privacy.rewrite import Rules, rewritten
 from padbpy.privacy.secrets import Secrets
 
+T = TypeVar("T")
+
 NOTE = Note("redact is set, so values, arguments, source lines and output are left out")
-_KEPT = ("Label", "Name")
+_NEVER_REDACTED = ("Label", "Name")
 
 
-def redacted(value: T) -> T:
+def released(value: T, *, redact: bool = False) -> T:
+    """Any value of the model with its secrets masked, and with `redact` less the program's data.
+
+    Agents have masked what only a node can know. This masks what the value itself gives away, and
+    the secrets of padbpy's own environment, from which the job was most likely submitted.
+    """
+    secrets = Secrets()
+    secrets.learn_environment(os.environ.items())
+    value = masked(value, secrets, labels=redact, also={Snapshot: _still_redacted})
+    return _redacted(value) if redact else value
+
+
+def released_live(snapshots: list[Snapshot], *, redact: bool = False) -> list[Snapshot]:
+    """The same for snapshots that were just collected.
+
+    All of their ranks and usage came through an agent's mask, so that bulk is not searched again.
+    """
+    if redact:
+        return released(snapshots, redact=True)
+    rests = released([replace(snapshot, ranks=(), usage=None) for snapshot in snapshots])
+    return [replace(rest, ranks=s.ranks, usage=s.usage) for rest, s in zip(rests, snapshots)]
+
+
+def _still_redacted(snapshot: Snapshot) -> Snapshot:
+    """One that says that it is redacted is made so, whoever wrote it."""
+    return _redacted(snapshot) if NOTE in snapshot.notes else snapshot
+
+
+def _redacted(value: T) -> T:
     return rewritten(value, _RULES)
 
 
@@ -52,43 +82,13 @@ def _snapshot(snapshot: Snapshot) -> Snapshot:
 
 
 _RULES: Rules = {
-    **{mark: lambda _: REDACTED for mark in MARKS if mark not in _KEPT},
+    **{mark: lambda _: REDACTED for mark in MARKS if mark not in _NEVER_REDACTED},
     "Title": _title,
     "CommandLine": _command_line,
     "Argument": _arguments,
     "ErrorLine": _error_line,
-    Variable: lambda one: replace(one, value=REDACTED),  # whether or not it could be read
-    Output: lambda one: replace(one, stdout=one.stdout[:1], stderr=one.stderr[:1]),
+    Variable: lambda var: replace(var, value=REDACTED),  # whether or not it could be read
+    Output: lambda out: replace(out, stdout=out.stdout[:1], stderr=out.stderr[:1]),
     Fields: lambda fields: fields.with_command_line(_command_line),
     Snapshot: _snapshot,
 }
-
-T = TypeVar("T")
-
-
-def released(value: T, *, redact: bool = False) -> T:
-    """Any value of the model with its secrets masked, and with `redact` less the program's data.
-
-    Agents have masked what only a node can know. This masks what the value itself gives away, and
-    the secrets of padbpy's own environment, from which the job was most likely submitted.
-    """
-    secrets = Secrets()
-    secrets.learn_environment(os.environ.items())
-    value = masked(value, secrets, labels=redact, also={Snapshot: _still_redacted})
-    return redacted(value) if redact else value
-
-
-def released_live(snapshots: list[Snapshot], *, redact: bool = False) -> list[Snapshot]:
-    """The same for snapshots that were just collected.
-
-    All of their ranks and usage came through an agent's mask, so that bulk is not searched again.
-    """
-    if redact:
-        return released(snapshots, redact=True)
-    rests = released([replace(one, ranks=(), usage=None) for one in snapshots])
-    return [replace(rest, ranks=one.ranks, usage=one.usage) for rest, one in zip(rests, snapshots)]
-
-
-def _still_redacted(snapshot: Snapshot) -> Snapshot:
-    """One that says that it is redacted is made so, whoever wrote it."""
-    return redacted(snapshot) if NOTE in snapshot.notes else snapshot

@@ -106,11 +106,16 @@ def _grade(before: str, word: str, after: list[str], in_code: bool) -> Grade:
     noun = next((noun for noun in ("token", "key", "cookie") if word.endswith(noun)), None)
     if noun and (word.removesuffix(noun) or before) in _OF_ACCESS:
         return Grade.KEY if after else Grade.TOKEN
+    return _ambiguous_grade(before, word, noun, doubtful=bool(after) or in_code)
+
+
+def _ambiguous_grade(before: str, word: str, noun: str | None, *, doubtful: bool) -> Grade:
+    """For a word that has other meanings too."""
     if joined := re.fullmatch(_JOINED, word):
         before = joined[1]
     grade = Grade.KEY if joined or word in _KEYS else Grade.NONE
     grade = Grade.TOKEN if noun in ("token", "cookie") or word in _TOKENS else grade
-    return grade.lowered() if after or in_code or before in _OF_OTHER_THINGS else grade
+    return grade.lowered() if doubtful or before in _OF_OTHER_THINGS else grade
 
 
 def _looks_generated(value: str) -> bool:
@@ -120,8 +125,8 @@ def _looks_generated(value: str) -> bool:
 
 def _is_path(value: str, grade: Grade) -> bool:
     """A key in base64 may begin with a slash, but has many capitals, scattered about."""
-    form = _PATH if grade == Grade.PASSWORD else f"{_PATH}|{_LIKELY_PATH}"
-    return bool(re.fullmatch(form, value)) and not (
+    pattern = _PATH if grade == Grade.PASSWORD else f"{_PATH}|{_LIKELY_PATH}"
+    return bool(re.fullmatch(pattern, value)) and not (
         re.fullmatch(r"[A-Za-z0-9+/]{16,}=*", value)
         and sum(map(str.isupper, value)) > len(value) / 5
         and len(re.findall(r"[a-z][A-Z]|\d[A-Za-z]", value)) > 2

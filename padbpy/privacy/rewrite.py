@@ -62,25 +62,23 @@ def _changes(values: list[Any], marks: tuple[str, ...], rules: Rules) -> Changes
     changes: Changes = {}
     kinds = set(map(type, values))
     for kind in kinds:
-        alike: list[Any] = (
-            values if len(kinds) == 1 else [one for one in values if type(one) is kind]
-        )
+        same: list[Any] = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
         if issubclass(kind, str):
-            changes.update(_of_texts(alike, rules.get(marks[-1])))
+            changes.update(_of_texts(same, rules.get(marks[-1])))
         elif kind is tuple and marks[-1] == "Argument":
-            changes.update(_of_texts(alike, rules.get("Argument")))
+            changes.update(_of_texts(same, rules.get("Argument")))
         elif kind in (tuple, list):
-            changes.update(_of_sequences(alike, marks, rules))
+            changes.update(_of_sequences(same, marks, rules))
         elif issubclass(kind, dict):
-            changes.update(_of_dicts(alike, marks, rules))
+            changes.update(_of_dicts(same, marks, rules))
         elif not issubclass(kind, (int, float, type(None))):
-            changes.update(_of_objects(alike, kind, rules))
+            changes.update(_of_objects(same, kind, rules))
     return changes
 
 
 def _of_texts(texts: list[Any], rule: Callable[[Any], Any] | None) -> Changes:
     changed = {old: new for old in set(texts) if (new := rule(old)) != old} if rule else {}
-    return {id(one): changed[one] for one in texts if one in changed} if changed else {}
+    return {id(text): changed[text] for text in texts if text in changed} if changed else {}
 
 
 def _of_sequences(sequences: list[Any], marks: tuple[str, ...], rules: Rules) -> Changes:
@@ -95,10 +93,10 @@ def _of_sequences(sequences: list[Any], marks: tuple[str, ...], rules: Rules) ->
 
 def _of_dicts(dicts: list[dict[Any, Any]], marks: tuple[str, ...], rules: Rules) -> Changes:
     keys = _changes(list(chain.from_iterable(dicts)), marks[:1], rules)
-    values = _changes([value for one in dicts for value in one.values()], marks, rules)
+    values = _changes([value for table in dicts for value in table.values()], marks, rules)
     return {
-        id(one): {keys.get(id(k), k): values.get(id(v), v) for k, v in one.items()}
-        for one in (dicts if keys or values else ())
+        id(table): {keys.get(id(k), k): values.get(id(v), v) for k, v in table.items()}
+        for table in (dicts if keys or values else ())
     }
 
 

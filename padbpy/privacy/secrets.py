@@ -26,8 +26,8 @@ _CONTROLS = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v"))
 _MOST_REPEATS = 256
 
 
-class Reading(NamedTuple):
-    """An escaped byte is read as the Latin-1 character of that number."""
+class _Unescaped(NamedTuple):
+    """A text with its escapes undone. A byte becomes the Latin-1 character of that number."""
 
     text: str
     # For each character, where it is written in the original.
@@ -35,9 +35,9 @@ class Reading(NamedTuple):
     ends: Sequence[int]
 
 
-def readings(text: str) -> Iterator[Reading]:
-    """The text as it stands, and then with each kind of escape that it has undone."""
-    yield Reading(text, range(len(text)), range(1, len(text) + 1))
+def _unescapings(text: str) -> Iterator[_Unescaped]:
+    """The text as it is, and then with each kind of escape that it has undone."""
+    yield _Unescaped(text, range(len(text)), range(1, len(text) + 1))
     for pattern, likely in (
         (_ESCAPE, "\\" in text or "'" in text),
         (_PERCENT, "%" in text),
@@ -47,7 +47,7 @@ def readings(text: str) -> Iterator[Reading]:
             yield _undone(text, matches)
 
 
-def _undone(text: str, escapes: list[re.Match[str]]) -> Reading:
+def _undone(text: str, escapes: list[re.Match[str]]) -> _Unescaped:
     pieces: list[str] = []
     starts: list[int] = []
     ends: list[int] = []
@@ -60,7 +60,7 @@ def _undone(text: str, escapes: list[re.Match[str]]) -> Reading:
         done = escape.end()
     starts += range(done, len(text))
     ends += range(done + 1, len(text) + 1)
-    return Reading("".join(pieces) + text[done:], starts, ends)
+    return _Unescaped("".join(pieces) + text[done:], starts, ends)
 
 
 def _meaning(escape: re.Match[str]) -> str:
@@ -94,6 +94,8 @@ _WORDS = rf"[\W_]*(?:{_WORD}(?:[\W_]+|$))*"
 
 
 class Secrets:
+    """Learns values, and then finds their copies."""
+
     def __init__(self) -> None:
         self._values: set[str] = set()
         self._places: dict[str, list[tuple[str, int]]] = {}  # of each run of _SHORTEST characters
@@ -118,13 +120,13 @@ class Secrets:
     def learn_spans(self, text: str, spans: Iterable[Span]) -> None:
         """Patterns can be wrong, so a short word that one finds is not looked for elsewhere."""
         for start, end in spans:
-            for reading in readings(text[start:end].partition("\\000")[0]):
-                if len(reading.text) >= _DISTINCT or not reading.text.isalpha():
-                    self._learn(reading.text)
+            for unescaped in _unescapings(text[start:end].partition("\\000")[0]):
+                if len(unescaped.text) >= _DISTINCT or not unescaped.text.isalpha():
+                    self._learn(unescaped.text)
 
     def copies(self, text: str, *, in_name: bool) -> Iterator[Span]:
         """`in_name`: the text is a name or a path, which may share a word with a secret."""
-        for plain, starts, ends in readings(text) if self._values else ():
+        for plain, starts, ends in _unescapings(text) if self._values else ():
             for start, end in self._copies(plain, in_name):
                 yield starts[start], ends[end - 1]
 
@@ -135,14 +137,14 @@ class Secrets:
         if value.lower() == "password":  # masking the word everywhere would give it away
             return
         as_bytes = value.encode(errors="surrogateescape" if _is_raw(value) else "replace")
-        for form in {value[:_LONGEST], as_bytes.decode("latin-1")[:_LONGEST]} - self._values:
-            self._values.add(form)
+        for variant in {value[:_LONGEST], as_bytes.decode("latin-1")[:_LONGEST]} - self._values:
+            self._values.add(variant)
             # With no more room, a copy is still found by how it begins.
             roomy = len(self._places) < _MOST_RUNS
-            for start in range(len(form) - _SHORTEST + 1 if roomy else 1):
-                places = self._places.setdefault(form[start : start + _SHORTEST], [])
+            for start in range(len(variant) - _SHORTEST + 1 if roomy else 1):
+                places = self._places.setdefault(variant[start : start + _SHORTEST], [])
                 if len(places) < _MOST_PLACES:
-                    places.append((form, start))
+                    places.append((variant, start))
 
     def _copies(self, text: str, in_name: bool) -> Iterator[Span]:
         places, covered = self._places, 0
@@ -175,11 +177,7 @@ def _is_copy(text: str, start: int, end: int, secret: str, in_name: bool) -> boo
     if len(piece) >= _CERTAIN:
         return True
     if piece == secret:
-        plain = piece.isalpha() or piece.isdigit()
-        if len(piece) >= _DISTINCT or not (plain or re.fullmatch(r"[0-9a-f]+|.{0,5}", piece)):
-            return True
-        alone = not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
-        return alone and not (in_name and plain)
+        return _is_whole_copy(text, start, end, in_name)
     common = len(set(piece)) < 5 or re.fullmatch(_WORDS if in_name else _ONE_WORD, piece)
     likely = in_name or re.fullmatch("[0-9a-fx]+", piece)  # as part of an address, say
     if len(piece) >= (_DISTINCT if likely else _TELLING) and not common:
@@ -193,3 +191,13 @@ def _is_copy(text: str, start: int, end: int, secret: str, in_name: bool) -> boo
     return at_the_end and (
         len(piece) >= _DISTINCT and not in_name if common else len(piece) >= _TELLING
     )
+
+
+def _is_whole_copy(text: str, start: int, end: int, in_name: bool) -> bool:
+    """A short secret that could be part of any word or number counts only where it stands alone."""
+    piece = text[start:end]
+    plain = piece.isalpha() or piece.isdigit()
+    if len(piece) >= _DISTINCT or not (plain or re.fullmatch(r"[0-9a-f]+|.{0,5}", piece)):
+        return True
+    alone = not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
+    return alone and not (in_name and plain)

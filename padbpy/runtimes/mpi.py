@@ -6,6 +6,12 @@ from padbpy.runtimes.kinds import Runtime
 
 WORLD = "MPI_COMM_WORLD"
 ANY_POLL = "MPI_Test"  # stands for a poll whose name was not seen
+# The starts of the names of what MPI_Init maps: a transport's plugin, or the shared memory of a
+# library, even a static one.
+MAPPED_BY_INIT = (
+    r"mca_pml_|vader_segment|sm_segment|mpich_sh|ucx_shm|Intel_MPI|psm[23]_shm|pmix_dstor"
+    r"|pmix-gds-shmem"
+)
 
 MPI = Runtime(
     # Vendors and wheels add to the name, as in libmpi_cray.so and libmpi-1a2b3c.so. libmpir.so is

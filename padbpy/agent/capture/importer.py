@@ -111,10 +111,10 @@ def _serve(requests: socket.socket) -> NoReturn:
 
 def _find(name: str) -> _Module | None:
     parts, folders = name.split("."), None
-    for depth, part in enumerate(parts, 1):
-        if not part.isidentifier() or (depth > 1 and not folders):
+    for count, part in enumerate(parts, 1):
+        if not part.isidentifier() or (count > 1 and not folders):
             return None
-        spec: Any = PathFinder.find_spec(".".join(parts[:depth]), folders)
+        spec: Any = PathFinder.find_spec(".".join(parts[:count]), folders)
         if spec is None:
             return None
         folders = spec.submodule_search_locations and list(spec.submodule_search_locations)

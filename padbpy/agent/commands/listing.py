@@ -11,12 +11,11 @@ from functools import cache
 from typing import Callable, NamedTuple
 
 from padbpy.agent.commands import facts
-from padbpy.agent.commands.script import JobHere, by_age, is_daemon, is_ours, spooled
+from padbpy.agent.commands.script import LocalJob, by_age, is_daemon, is_ours, spooled
 from padbpy.agent.commands.syntax import Simple, parse
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.linux.procfs import machine_id
-from padbpy.agent.ranks import secrets
-from padbpy.agent.ranks.node import Node
+from padbpy.agent.ranks.node import Node, learn_script_secrets
 from padbpy.agent.ranks.processes import Process, scan
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Marks
@@ -34,133 +33,6 @@ _PREFIX = re.compile(
     r"exec|command|builtin|env|nice|nohup|stdbuf|taskset|numactl|ionice|chrt|setsid|setarch|prlimit"
 )
 _SMALLEST_BUFFER = 4096  # of the versions of bash
-
-
-class Origin(NamedTuple):
-    line: int | None = None
-    text: str | None = None
-    background: bool | None = None
-
-
-class Lines:
-    """bash reads ahead, but before each fork it seeks back to the end of the unit that it runs.
-
-    So `offset` names the unit of a foreground command. While a builtin runs, it may be further on.
-    `may_exec` says whether a program might replace itself with some other.
-    """
-
-    def __init__(self, data: bytes, offset: int | None, may_exec: Callable[[str], bool]) -> None:
-        self._text, self._may_exec = facts.text_of(data), may_exec
-        read = facts.text_of(data[:offset])
-        script = parse(read) if offset else None
-        placed = script is not None and script.ends[-1:] == [len(read)]
-        script = script if placed else parse(self._text)
-        self._all = script.commands if script else []
-        self._functions = {one.function for one in self._all if one.function}
-        self._any, self._newest = self._all, None
-        if not (script and placed):
-            return
-        unit = len(script.ends) - 1
-        outside = [one for one in self._all if not one.function]
-        now = self._with_calls([c for c in outside if c.unit == unit or c.words[0] == "trap"])
-        lasting = [c for c in self._all if c.background or c.words[0] in _RUNS_ANYTHING]
-        self._any = self._with_calls(now + lasting)
-        # Short of the end of a script that fits the buffer, the offset is not from reading ahead.
-        exact = len(read) < len(self._text) and len(data) <= _SMALLEST_BUFFER
-        waits = any(one.words[0] == "wait" for one in (now if exact else self._all))
-        if not (waits or any(one.words[0] in _RUNS_ANYTHING for one in now)):
-            self._newest = now
-
-    def origin(self, argv: Sequence[str], *, awaited: bool) -> Origin:
-        """`awaited`: the shell is waiting for a child, and has started nothing since this one."""
-        pool = self._newest if awaited and self._newest is not None else self._any
-        pool = [one for one in pool if self._starts_a_program(one)]
-        if len(pool) > 1 or (pool and pool[0].words[0] == "trap"):
-            named = {one for one in pool if _names(one, argv)}
-            # With none that names it, it came by way of a program that is not known to exec.
-            pool = [one for one in pool if not named or one in named or self._could_be(one, argv)]
-        starts = {self._text.rfind("\n", 0, one.start) + 1 for one in pool}
-        # A function, or a sourced file, may put in the background what does not seem to be there.
-        kinds = {
-            one.background or (None if one.function or one.words[0] in _RUNS_ANYTHING else False)
-            for one in pool
-        }
-        background = kinds.pop() if len(kinds) == 1 else None
-        if len(starts) != 1 or pool[0].words[0] == "trap":
-            return Origin(background=background)
-        start = starts.pop()
-        text = self._text[start : self._end(start, max(one.end for one in pool))]
-        return Origin(self._text.count("\n", 0, start) + 1, text, background)
-
-    def _end(self, start: int, least: int) -> int:
-        """Of the line, and of those onto which any of its commands or a backslash continues it."""
-        while True:
-            end = f"{self._text}\n".find("\n", min(least, len(self._text)))
-            last = max(one.end for one in self._all if start <= one.start <= end)
-            tail = self._text[last:end]
-            if last <= end and (end == len(self._text) or "#" in tail or tail[-1:] != "\\"):
-                return end
-            least = max(last, end + 1)
-
-    def _with_calls(self, commands: list[Simple]) -> list[Simple]:
-        """Add the bodies of the functions that these may call."""
-        found, left = list(dict.fromkeys(commands)), set(self._functions)
-        for command in found:
-            anything = command.words[0] in (None, *_RUNS_ANYTHING)
-            called = set(left) if anything else left.intersection(self._mentions(command))
-            left -= called
-            found += [one for one in self._all if one.function in called] if called else []
-        return found
-
-    def _mentions(self, command: Simple) -> list[str]:
-        return re.findall(r"[\w:.+-]+", self._text[command.start : command.end])
-
-    def _starts_a_program(self, command: Simple) -> bool:
-        first = command.words[0]
-        if first == "exec" and len(command.words) == 1:
-            return False
-        return first is None or not (first in self._functions or _BUILTIN.fullmatch(first))
-
-    def _could_be(self, command: Simple, argv: Sequence[str]) -> bool:
-        first, *rest = command.words
-        if first is None or first in _RUNS_ANYTHING or facts.is_shell_name(first):
-            return True
-        mentioned = _base(argv[0]) in self._mentions(command)[1:]
-        if first == "trap":
-            return mentioned or not re.fullmatch(r"[^$`/]*", rest[0] or "$" if rest else "")
-        if _PREFIX.fullmatch(_base(first)):
-            words = (word for word in rest if not re.match(r"-|\d|\w+=", word or ""))
-            program = next(words, None)
-            return program is None or facts.is_shell_name(program) or self._may_exec(program)
-        return mentioned or self._may_exec(first)
-
-
-def _names(command: Simple, argv: Sequence[str]) -> bool:
-    """Whether it names this program, with these arguments."""
-    words = command.words
-    prefixed = _PREFIX.fullmatch(_base(words[0] or ""))
-    return any(
-        word and _base(word) == _base(name) and _fit(words[i:], argv[k:])
-        for i, word in enumerate(words if prefixed else words[:1], 1)
-        # `#!` puts an interpreter, and perhaps an option, before a script's name.
-        for k, name in enumerate(argv[:3], 1)
-    )
-
-
-def _fit(words: Sequence[str | None], arguments: Sequence[str]) -> bool:
-    places = {0}  # how many of the arguments the words so far may have given
-    for word in words:
-        if word is None and places:
-            places = set(range(min(places), len(arguments) + 1))
-        else:
-            places = {n + 1 for n in places if n < len(arguments) and arguments[n] == word}
-    return len(arguments) in places
-
-
-def _base(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 _PATIENCE = 2
 _TRIES = 3  # a script of short commands may move on while it is being read
 _WAITS = ("wait4", "waitid")
@@ -168,19 +40,19 @@ _WAITS = ("wait4", "waitid")
 
 def list_commands(node: Node, request: ListCommands, deadline: float) -> NodeCommands:
     for _ in range(_TRIES):
-        look = _Look(request, node.marks, deadline)
-        answer = look.everything() if request.scriptless else look.script()
-        if look.steady or time.monotonic() + 2 * _PATIENCE > deadline:
+        listing = _Listing(request, node.marks, deadline)
+        answer = listing.everything() if request.scriptless else listing.script()
+        if listing.steady or time.monotonic() + 2 * _PATIENCE > deadline:
             break
     return answer
 
 
-class _Look:
+class _Listing:
     def __init__(self, request: ListCommands, marks: Marks, deadline: float) -> None:
         self._deadline = deadline
         self._asker = request.asker_pid if request.asker_machine == machine_id() else None
-        self._job = JobHere(scan(request.uid, deadline), marks, request)
-        self.steady = True
+        self._job = LocalJob(scan(request.uid, deadline), marks, request)
+        self.steady = True  # the script did not move on while it was being read
 
     def everything(self) -> NodeCommands:
         commands = []
@@ -194,13 +66,13 @@ class _Look:
         if top is None:
             return NodeCommands()
         strays = self._describe(list(filter(self._shown, self._job.strays(top))))
-        strays = [replace(one, background=True) for one in strays]
+        strays = [replace(stray, background=True) for stray in strays]
         if top.stalled or not (facts.is_shell(top) or spooled(top)):
             return NodeCommands((*self._describe([top]), *strays))
         commands, call = self._of_shell(top), facts.call(top.pid)
         self.steady &= bool(commands) or call not in _WAITS
         if not (commands or facts.is_shell(top)):  # a script in Python, say, is doing the work
-            commands = [replace(one, script=spooled(top)) for one in self._describe([top])]
+            commands = [replace(c, script=spooled(top)) for c in self._describe([top])]
         name = os.path.basename(top.exe or top.name)
         shell = Shell(top.pid, name, top.stat.state, facts.link(top.pid, "cwd"), call)
         return NodeCommands((*commands, *strays), shell)
@@ -235,48 +107,47 @@ class _Look:
                 pending += children[::-1]
             else:
                 leaves.append((process, copy))
-        by_pid = {one.pid: one for one in self._describe([process for process, _ in leaves])}
+        by_pid = {c.pid: c for c in self._describe([process for process, _ in leaves])}
         commands = {
             process: replace(by_pid[process.pid], pipeline=pipeline.get(process), subshell=copy)
             for process, copy in leaves
             if process.pid in by_pid
         }
         newest = max(shell.children, key=by_age, default=shell)
-        last = {p for p in commands if branch[p] is newest or _alike(pipeline, branch[p], newest)}
+        last = {
+            p
+            for p in commands
+            if branch[p] is newest or _same_pipeline(pipeline, branch[p], newest)
+        }
         # The script is often on a shared file system.
         (placed,) = timeout.each(
-            lambda _: self._placed(shell, commands, last),
+            lambda _: self._with_lines(shell, commands, last),
             [None],
             patience=_PATIENCE,
             deadline=self._deadline,
         )
         return list(commands.values()) if isinstance(placed, Exception) else placed
 
-    def _placed(
+    def _with_lines(
         self, shell: Process, commands: dict[Process, Command], last: set[Process]
     ) -> list[Command]:
+        """Add each one's script and line. `last` has those that the shell started last."""
         script = facts.open_script(shell) if facts.is_shell(shell) else None
         path = script.path if script else spooled(shell)
-        named = {process: replace(one, script=path) for process, one in commands.items()}
+        named = {process: replace(command, script=path) for process, command in commands.items()}
         data = script and commands and facts.contents(shell, script)
         if not (script and data):
             return list(named.values())
-        secrets.learn_script(os.fsdecode(data))
+        learn_script_secrets(os.fsdecode(data))
         bash = script.fd > 0 and "bash" in os.path.basename(shell.exe or "")
         offset = facts.offset(shell.pid, script.fd) if bash else None
-        waiting = facts.call(shell.pid) in _WAITS
-        # The offset is that of these children only if the shell has not moved on since the scan.
-        now = {pid for pid, stat in procfs.every_stat().items() if stat.parent == shell.pid}
-        if bash and now != {child.pid for child in shell.children}:
+        awaited = last if facts.call(shell.pid) in _WAITS else set()
+        if bash and _has_moved_on(shell):  # so the offset is not that of these children
             self.steady = False
             return list(named.values())
         places = {(p.environ or {}).get("PATH", "") for p in (shell, *commands)}
         lines = Lines(data, offset, cache(lambda word: _may_exec(word, shell.pid, places)))
-        for process, one in named.items():
-            if one.argv and not one.subshell:
-                line, text, background = lines.origin(one.argv, awaited=waiting and process in last)
-                named[process] = replace(one, line=line, line_text=text, background=background)
-        return list(named.values())
+        return [_with_line(c, lines, awaited=process in awaited) for process, c in named.items()]
 
     def _describe(self, processes: list[Process]) -> list[Command]:
         """The caller fills in the host, and what the script tells."""
@@ -306,6 +177,19 @@ class _Look:
         ]
 
 
+def _has_moved_on(shell: Process) -> bool:
+    """Whether its children are no longer those of the scan."""
+    now = {pid for pid, stat in procfs.every_stat().items() if stat.parent == shell.pid}
+    return now != {child.pid for child in shell.children}
+
+
+def _with_line(command: Command, lines: Lines, *, awaited: bool) -> Command:
+    if not command.argv or command.subshell:
+        return command
+    line, text, background = lines.origin(command.argv, awaited=awaited)
+    return replace(command, line=line, line_text=text, background=background)
+
+
 def _descendant(process: Process, argv: tuple[str, ...] | None) -> Descendant:
     stat = process.stat
     return Descendant(
@@ -313,8 +197,8 @@ def _descendant(process: Process, argv: tuple[str, ...] | None) -> Descendant:
     )
 
 
-def _alike(pipeline: dict[Process, int], one: Process, other: Process) -> bool:
-    return one in pipeline and pipeline[one] == pipeline.get(other)
+def _same_pipeline(pipeline: dict[Process, int], first: Process, other: Process) -> bool:
+    return first in pipeline and pipeline[first] == pipeline.get(other)
 
 
 def _pipelines(siblings: list[Process]) -> dict[Process, int]:
@@ -338,3 +222,143 @@ def _may_exec(word: str, pid: int, paths: set[str]) -> bool:
     # bash runs a script with no #! in a subshell, whose commands then pass for its own.
     plain = (s and s.startswith(b"#!") and not re.search(rb"\bexec", s) for s in scripts)
     return not (any(heads.values()) and all(plain))
+
+
+class Origin(NamedTuple):
+    """The line of the script that started a process, as far as that can be told."""
+
+    line: int | None = None
+    text: str | None = None
+    background: bool | None = None
+
+
+class Lines:
+    """Finds the line of a script that started a process.
+
+    bash reads ahead, but before each fork it seeks back to the end of the unit that it runs.
+    So `offset` names the unit of a foreground command. While a builtin runs, it may be further on.
+    `may_exec` says whether a program might replace itself with some other.
+    """
+
+    def __init__(self, data: bytes, offset: int | None, may_exec: Callable[[str], bool]) -> None:
+        self._text, self._may_exec = facts.text_of(data), may_exec
+        read = facts.text_of(data[:offset])
+        script = parse(read) if offset else None
+        placed = script is not None and script.ends[-1:] == [len(read)]
+        script = script if placed else parse(self._text)
+        self._all = script.commands if script else []
+        self._functions = {command.function for command in self._all if command.function}
+        # Those that may have started any child, and if it is known, the newest child.
+        self._any: list[Simple] = self._all
+        self._newest: list[Simple] | None = None
+        if script and placed:
+            # Short of the end of a script that fits the buffer, bash has not read ahead.
+            exact = len(read) < len(self._text) and len(data) <= _SMALLEST_BUFFER
+            self._narrow(len(script.ends) - 1, exact=exact)
+
+    def _narrow(self, unit: int, *, exact: bool) -> None:
+        """Leave out the commands that cannot be running while the shell is in this unit."""
+        outside = [c for c in self._all if not c.function]
+        now = self._with_calls([c for c in outside if c.unit == unit or c.words[0] == "trap"])
+        lasting = [c for c in self._all if c.background or c.words[0] in _RUNS_ANYTHING]
+        self._any = self._with_calls(now + lasting)
+        waits = any(c.words[0] == "wait" for c in (now if exact else self._all))
+        if not (waits or any(c.words[0] in _RUNS_ANYTHING for c in now)):
+            self._newest = now
+
+    def origin(self, argv: Sequence[str], *, awaited: bool) -> Origin:
+        """`awaited`: the shell is waiting for a child, and has started nothing since this one."""
+        pool = self._newest if awaited and self._newest is not None else self._any
+        pool = self._candidates(pool, argv)
+        starts = {self._text.rfind("\n", 0, command.start) + 1 for command in pool}
+        kinds = set(map(_in_background, pool))
+        background = kinds.pop() if len(kinds) == 1 else None
+        if len(starts) != 1 or pool[0].words[0] == "trap":
+            return Origin(background=background)
+        start = starts.pop()
+        text = self._text[start : self._end(start, max(command.end for command in pool))]
+        return Origin(self._text.count("\n", 0, start) + 1, text, background)
+
+    def _candidates(self, pool: list[Simple], argv: Sequence[str]) -> list[Simple]:
+        """Those that may have started this program."""
+        pool = list(filter(self._starts_a_program, pool))
+        if len(pool) == 1 and pool[0].words[0] != "trap":
+            return pool
+        named = {command for command in pool if _names(command, argv)}
+        # With none that names it, it came by way of a program that is not known to exec.
+        return [c for c in pool if not named or c in named or self._could_be(c, argv)]
+
+    def _end(self, start: int, least: int) -> int:
+        """Of the line, and of those onto which any of its commands or a backslash continues it."""
+        while True:
+            end = f"{self._text}\n".find("\n", min(least, len(self._text)))
+            last = max(command.end for command in self._all if start <= command.start <= end)
+            tail = self._text[last:end]
+            if last <= end and (end == len(self._text) or "#" in tail or tail[-1:] != "\\"):
+                return end
+            least = max(last, end + 1)
+
+    def _with_calls(self, commands: list[Simple]) -> list[Simple]:
+        """Add the bodies of the functions that these may call."""
+        found, left = list(dict.fromkeys(commands)), set(self._functions)
+        for command in found:
+            anything = command.words[0] in (None, *_RUNS_ANYTHING)
+            called = set(left) if anything else left.intersection(self._mentions(command))
+            left -= called
+            found += [inner for inner in self._all if inner.function in called] if called else []
+        return found
+
+    def _mentions(self, command: Simple) -> list[str]:
+        return re.findall(r"[\w:.+-]+", self._text[command.start : command.end])
+
+    def _starts_a_program(self, command: Simple) -> bool:
+        first = command.words[0]
+        if first == "exec" and len(command.words) == 1:
+            return False
+        return first is None or not (first in self._functions or _BUILTIN.fullmatch(first))
+
+    def _could_be(self, command: Simple, argv: Sequence[str]) -> bool:
+        first, *rest = command.words
+        if first is None or first in _RUNS_ANYTHING or facts.is_shell_name(first):
+            return True
+        mentioned = _base(argv[0]) in self._mentions(command)[1:]
+        if first == "trap":
+            return mentioned or not re.fullmatch(r"[^$`/]*", rest[0] or "$" if rest else "")
+        if _PREFIX.fullmatch(_base(first)):
+            words = (word for word in rest if not re.match(r"-|\d|\w+=", word or ""))
+            program = next(words, None)
+            return program is None or facts.is_shell_name(program) or self._may_exec(program)
+        return mentioned or self._may_exec(first)
+
+
+def _in_background(command: Simple) -> bool | None:
+    """A function, or a sourced file, may put in the background what does not seem to be there."""
+    if command.background:
+        return True
+    return None if command.function or command.words[0] in _RUNS_ANYTHING else False
+
+
+def _names(command: Simple, argv: Sequence[str]) -> bool:
+    """Whether it names this program, with these arguments."""
+    words = command.words
+    prefixed = _PREFIX.fullmatch(_base(words[0] or ""))
+    return any(
+        word and _base(word) == _base(name) and _fit(words[i:], argv[k:])
+        for i, word in enumerate(words if prefixed else words[:1], 1)
+        # `#!` puts an interpreter, and perhaps an option, before a script's name.
+        for k, name in enumerate(argv[:3], 1)
+    )
+
+
+def _fit(words: Sequence[str | None], arguments: Sequence[str]) -> bool:
+    places = {0}  # how many of the arguments the words so far may have given
+    for word in words:
+        if word is None and places:
+            places = set(range(min(places), len(arguments) + 1))
+        else:
+            places = {n + 1 for n in places if n < len(arguments) and arguments[n] == word}
+    return len(arguments) in places
+
+
+def _base(path: str) -> str:
+    return path.rpartition("/")[2]

@@ -10,39 +10,10 @@ from collections.abc import Iterable
 
 from padbpy.agent.commands import facts
 from padbpy.agent.linux.procfs import machine_id
-from padbpy.agent.ranks import secrets
-from padbpy.agent.ranks.processes import Process, is_agent, sort_out
+from padbpy.agent.ranks.node import learn_secrets
+from padbpy.agent.ranks.processes import Process, is_agent, job_membership
 from padbpy.model.job import Marks
 from padbpy.protocol.whole_job import ListCommands
-
-# A record's size, and where it has the session id. The second is with --enable-maxint-jobids.
-_LAYOUTS = ((1136, 1064), (1140, 1068))
-_SCRIPT_TASK = 1
-
-
-def session_of(job_id: str, homes: Iterable[str]) -> int | None:
-    """`job_id` is a regular expression. A file's name may be cut short, so its contents decide."""
-    for home in homes:
-        folder = os.path.join(home, "mom_priv", "jobs")
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(folder)):
-                # PBS Pro's is a folder.
-                wanted = entry.name.endswith(".TK") and entry.is_file()
-                if wanted and (session := _read(entry.path, job_id)):
-                    return session
-    return None
-
-
-def _read(path: str, job_id: str) -> int | None:
-    with contextlib.suppress(OSError, struct.error), open(path, "rb") as file:
-        data = file.read(4096)
-        for size, place in _LAYOUTS:
-            record = data[size * _SCRIPT_TASK :]
-            if re.fullmatch(job_id, record.partition(b"\0")[0].decode("latin-1")):
-                (session,) = struct.unpack_from("=i", record, place)
-                return int(session) if session > 1 else None
-    return None
-
 
 # The copies of a script that Slurm, PBS, Grid Engine, LSF and Flux run.
 _SPOOLED = re.compile(
@@ -52,19 +23,21 @@ _SPOOLED = re.compile(
 _DAEMONS = re.compile(r"pbs_demux|pbs_mom|slurmstepd|res|sge_shepherd|qrsh_starter|sshd(-session)?")
 
 
-class JobHere:
+class LocalJob:
+    """The job's processes on this node, less the scheduler's own."""
+
     def __init__(self, processes: list[Process], marks: Marks, request: ListCommands) -> None:
         self._marks = marks
         self._first = request.first_machine == machine_id()
         self._pid = marks.pid if request.asker_machine == machine_id() else None
-        verdicts = sort_out(processes, marks, self._pid)
+        in_job = job_membership(processes, marks, self._pid)
         self._session = self._session_here(request)
         for process in processes if self._session else ():
             # An id may have been used again since, so another job's mark outweighs it.
             if process.owned and facts.session(process.pid) == self._session:
-                verdicts.setdefault(process, verdicts.get(process.parent or process, True))
-        members = [p for p in processes if verdicts.get(p) and not (p.dead or is_daemon(p))]
-        secrets.learn(members)
+                in_job.setdefault(process, in_job.get(process.parent or process, True))
+        members = [p for p in processes if in_job.get(p) and not (p.dead or is_daemon(p))]
+        learn_secrets(members)
         self._members = sorted(members, key=by_age)
         inside = set(members)
         self.roots = [p for p in self._members if inside.isdisjoint(p.ancestors())]
@@ -82,7 +55,7 @@ class JobHere:
         family = [p for root in led for p in (root, *root.descendants())] or self._members
         top = min(filter(spooled, family), key=by_age, default=None)
         top = top or next(iter(led or self.roots), None)
-        return top and _within(top)
+        return top and _inner_shell(top)
 
     def strays(self, top: Process) -> list[Process]:
         """What the script started, and has lost its parent since."""
@@ -100,7 +73,7 @@ class JobHere:
         marks = self._marks
         if not self._first or marks.variable != "PBS_JOBID":
             return None
-        saved = session_of(marks.value or "(?!)", request.pbs_homes)
+        saved = torque_session(marks.value or "(?!)", request.pbs_homes)
         return saved or (marks.session if marks.session_host == request.first_host else None)
 
 
@@ -135,7 +108,7 @@ def _step(process: Process) -> str | None:
     return steps[0] if steps else (process.environ or {}).get("SLURM_STEP_ID")
 
 
-def _within(top: Process) -> Process:
+def _inner_shell(top: Process) -> Process:
     """The script's own shell, where a scheduler has put another around it."""
     children = [child for child in top.children if not is_daemon(child) and not child.dead]
     if not facts.is_shell(top) or not children:
@@ -147,3 +120,33 @@ def _within(top: Process) -> Process:
     fed = len(top.argv) == 1 and (facts.link(top.pid, "fd/0") or "").startswith("pipe:")
     fed = fed and not facts.open_script(top)
     return child if fed and facts.is_shell(child) and facts.open_script(child) else top
+
+
+# In Torque's task files: a record's size, and where it has the session id. The second is with
+# --enable-maxint-jobids.
+_LAYOUTS = ((1136, 1064), (1140, 1068))
+_SCRIPT_TASK = 1
+
+
+def torque_session(job_id: str, homes: Iterable[str]) -> int | None:
+    """`job_id` is a regular expression. A file's name may be cut short, so its contents decide."""
+    for home in homes:
+        folder = os.path.join(home, "mom_priv", "jobs")
+        with contextlib.suppress(OSError):
+            for entry in list(os.scandir(folder)):
+                # PBS Pro's is a folder.
+                wanted = entry.name.endswith(".TK") and entry.is_file()
+                if wanted and (session := _session_in(entry.path, job_id)):
+                    return session
+    return None
+
+
+def _session_in(path: str, job_id: str) -> int | None:
+    with contextlib.suppress(OSError, struct.error), open(path, "rb") as file:
+        data = file.read(4096)
+        for size, place in _LAYOUTS:
+            record = data[size * _SCRIPT_TASK :]
+            if re.fullmatch(job_id, record.partition(b"\0")[0].decode("latin-1")):
+                (session,) = struct.unpack_from("=i", record, place)
+                return int(session) if session > 1 else None
+    return None

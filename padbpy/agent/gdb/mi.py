@@ -6,6 +6,7 @@ pygdbmi's controller returns after a silence rather than on completion, so only 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import select
 import subprocess
@@ -105,6 +106,7 @@ class Gdb:
         try:
             record: dict[str, Any] = parse_response(line.decode(errors="replace"))
         except Exception:  # it raises on an escape that it does not know
+            logging.getLogger(__name__).debug("parsing gdb's answer", exc_info=True)
             return {"message": "error"}
         return record
 
@@ -134,8 +136,8 @@ def console(command: str) -> str:
 
 def _environment() -> dict[str, str]:
     # The rest could name scripts for gdb's Python to load.
-    kept = ("PATH", "LD_LIBRARY_PATH", "DEBUGINFOD_URLS", "PADBPY_AGENT")
-    environ = {name: os.environ[name] for name in kept if name in os.environ}
+    allowed = ("PATH", "LD_LIBRARY_PATH", "DEBUGINFOD_URLS", "PADBPY_AGENT")
+    environ = {name: os.environ[name] for name in allowed if name in os.environ}
     if "DEBUGINFOD_URLS" in environ and "HOME" in os.environ:
         environ["XDG_CACHE_HOME"] = os.path.join(os.environ["HOME"], ".cache")
     return {**environ, "LC_ALL": "C.UTF-8", "PYTHONNOUSERSITE": "1", "MALLOC_ARENA_MAX": "1"}

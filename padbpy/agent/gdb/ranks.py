@@ -21,7 +21,7 @@ _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start"
 
 
 def with_variables(
-    allowed: sessions.Allowance,
+    allowed: sessions.GdbLimits,
     deadline: float,
     target: Target,
     capture: Capture,
@@ -32,7 +32,7 @@ def with_variables(
     steps = [step for walk in walks for step in walk.steps]
     modules = {Module(step.image, step.bias) for step in steps if step.image}
     capture = _with_recovered_registers(capture, walks)
-    hidden = backtrace.of_process(target)
+    hidden = backtrace.environment_of(target)
     with sessions.served(allowed, deadline, target, capture, modules) as gdb:
         stacks = backtrace.backtraces(gdb, lambda _: None)
         backtrace.hide(gdb, hidden)
@@ -45,7 +45,7 @@ def with_variables(
 
 
 def unwound(
-    allowed: sessions.Allowance,
+    allowed: sessions.GdbLimits,
     deadline: float,
     target: Target,
     capture: Capture | None,
@@ -59,7 +59,7 @@ def unwound(
         mapping = target.maps.at(pc)
         return os.path.basename(mapping.path) or None if mapping else None
 
-    hidden = backtrace.of_process(target) if variables else []
+    hidden = backtrace.environment_of(target) if variables else []
     if capture:
         modules: set[Module] = set(target.modules(" r-xp "))
         copies = list(capture.threads)

@@ -26,7 +26,7 @@ from padbpy.agent.linux import limits, procfs
 from padbpy.model.snapshot import Note
 from padbpy.runtimes import is_runtime
 
-_SCRIPT = """
+_GUARDIAN = """
 trap '' HUP INT TERM PIPE
 gdb=$1 rank=$2 was_stopped=$3
 echo ready
@@ -39,26 +39,6 @@ while [ $((tries += 1)) -le 100 ] && grep -q '^State:.[^ZX]' "/proc/$gdb/status"
 done
 [ "$was_stopped" = yes ] || kill -CONT "$rank"
 """
-
-
-@contextlib.contextmanager
-def guarding(gdb: int, rank: int, *, was_stopped: bool) -> Iterator[None]:
-    """The block must attach, and detach again before it ends normally."""
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _SCRIPT, "guardian", str(gdb), str(rank), "yes" if was_stopped else "no"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": "/usr/bin:/bin", "PADBPY_AGENT": "1"},
-        start_new_session=True,
-    ) as guardian:
-        assert guardian.stdin and guardian.stdout
-        if guardian.stdout.readline() != b"ready\n":
-            raise GdbFailed("its guardian did not start")
-        yield
-        guardian.stdin.write(b"released\n")
-
-
 _LEAST_MEMORY = 96 * limits.MB  # for one gdb, and as much again is left to the job
 _MOST_MEMORY = 4096 * limits.MB
 _MOST_AT_ONCE = 8
@@ -68,13 +48,13 @@ _UNSAFE = (
 )
 
 
-class Allowance(NamedTuple):
+class GdbLimits(NamedTuple):
     program: str
     width: int  # how many may run at once
     memory: int  # for each
 
 
-def allowance(name: str, search_path: str) -> Allowance | Note:
+def gdb_limits(name: str, search_path: str) -> GdbLimits | Note:
     """What gdb may use on this node, or why it cannot run."""
     program = shutil.which(name, path=search_path) or shutil.which(name)
     if not program:
@@ -87,12 +67,12 @@ def allowance(name: str, search_path: str) -> Allowance | Note:
             "use -Olaunch-mode=ssh where ssh logins are not counted against the job",
         )
     width = max(1, min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE, room // (512 * limits.MB)))
-    return Allowance(os.path.abspath(program), width, min(_MOST_MEMORY, room // width))
+    return GdbLimits(os.path.abspath(program), width, min(_MOST_MEMORY, room // width))
 
 
 @contextlib.contextmanager
 def served(
-    allowed: Allowance, deadline: float, target: Target, capture: Capture, modules: Iterable[Module]
+    allowed: GdbLimits, deadline: float, target: Target, capture: Capture, modules: Iterable[Module]
 ) -> Iterator[Gdb]:
     """gdb on a capture, knowing only `modules`: loading libraries is where its time goes."""
     assert NATIVE
@@ -119,7 +99,8 @@ def served(
 
 
 @contextlib.contextmanager
-def attached(allowed: Allowance, deadline: float, pid: int, *, force: bool) -> Iterator[Gdb]:
+def attached(allowed: GdbLimits, deadline: float, pid: int, *, force: bool) -> Iterator[Gdb]:
+    """gdb on the process itself, if stopping it harms no system call, or with `force`."""
     before = safety.harmless_sleeps(pid)
     if not (force or before):
         raise GdbFailed(_UNSAFE)
@@ -130,9 +111,35 @@ def attached(allowed: Allowance, deadline: float, pid: int, *, force: bool) -> I
         if procfs.status(pid)["TracerPid"] != "0":  # the guardian's SIGCONT would disturb it
             raise PermissionError(pid)
         gdb.ask_all([console("set libthread-db-search-path /dev/null")])
-        with guarding(gdb.pid, pid, was_stopped="T" in states):
+        with _guardian(gdb.pid, pid, was_stopped="T" in states):
             if not force and safety.harmless_sleeps(pid) != before:
                 raise GdbFailed(_UNSAFE)
             gdb.ask(f"-target-attach {pid}")
             yield gdb
             gdb.ask("-target-detach")
+
+
+@contextlib.contextmanager
+def _guardian(gdb: int, rank: int, *, was_stopped: bool) -> Iterator[None]:
+    """The block must attach, and detach again before it ends normally."""
+    with subprocess.Popen(
+        [
+            "/bin/sh",
+            "-c",
+            _GUARDIAN,
+            "guardian",
+            str(gdb),
+            str(rank),
+            "yes" if was_stopped else "no",
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": "/usr/bin:/bin", "PADBPY_AGENT": "1"},
+        start_new_session=True,
+    ) as guardian:
+        assert guardian.stdin and guardian.stdout
+        if guardian.stdout.readline() != b"ready\n":
+            raise GdbFailed("its guardian did not start")
+        yield
+        guardian.stdin.write(b"released\n")

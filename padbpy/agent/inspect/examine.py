@@ -41,6 +41,8 @@ class Reading(NamedTuple):
 
 
 class Examination(NamedTuple):
+    """What was read from the last look at a rank."""
+
     capture: Capture
     walks: list[Walk]  # one for each thread of the capture, if there was an unwinder
     queues: Queues | None
@@ -70,29 +72,23 @@ def examine(
     reading: Reading | None,
     insist: Collection[int] = (),
 ) -> Examination:
+    """Pause the rank and read the copy. `insist` has sleeping threads to stop all the same."""
     copy_queues = reading is not None and 0 < len(reading.pages) <= _MOST_QUEUE_PAGES
     pages = set(reading.pages) if reading and copy_queues else set()
     insist = set(insist)
     finder = CallFinder(target, readers if reading else None, reading.queues if reading else None)
     for _ in range(_MOST_LOOKS):
         capture = holder(target, pages, insist)
-        queues, walks, again = None, [], False
+        queues, again = None, False
         if readers and copy_queues:
             memory = capture.memory(target)
             queues = memory.steadily(partial(readers.read, target))
             again = queues is None
             pages |= memory.live
-        for thread in capture.threads if unwinder else ():
-            assert unwinder
-            memory = capture.memory(target)
-            walks.append(walk := unwinder.walk(target, thread, memory))
-            if walk.copied is not None:
-                again = True
-                pages |= memory.used | _stack_pages(walk)
-            if walk.lacks_registers and thread.may_insist:
-                again = True
-                insist.add(thread.tid)
-            again |= thread.spared == STARVED
+        walks: list[Walk] = []
+        if unwinder:
+            walks, incomplete = _walk_all(target, capture, unwinder, pages, insist)
+            again |= incomplete
         finder.look(capture, walks, queues)
         again |= finder.again
         pages |= finder.pages
@@ -103,6 +99,24 @@ def examine(
     if readers and reading and queues is None:
         queues = confirm(target, readers, reading)
     return Examination(capture, [_only_copied(walk) for walk in walks], queues, finder.calls)
+
+
+def _walk_all(
+    target: Target, capture: Capture, unwinder: Unwinder, pages: set[int], insist: set[int]
+) -> tuple[list[Walk], bool]:
+    """Each thread's walk, and whether to look again. Adds to `pages` and `insist` for that look."""
+    walks, again = [], False
+    for thread in capture.threads:
+        memory = capture.memory(target)
+        walks.append(walk := unwinder.walk(target, thread, memory))
+        if walk.copied is not None:
+            again = True
+            pages |= memory.used | _stack_pages(walk)
+        if walk.lacks_registers and thread.may_insist:
+            again = True
+            insist.add(thread.tid)
+        again |= thread.spared == STARVED
+    return walks, again
 
 
 def _stack_pages(walk: Walk) -> set[int]:

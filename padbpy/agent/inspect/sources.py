@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from ctypes import byref, c_uint64
 from functools import partial
+from io import BytesIO, TextIOWrapper
 from itertools import chain
 
 from padbpy.agent.capture import files
@@ -37,7 +38,7 @@ def read_source(node: Node, request: ReadSource, deadline: float) -> SourceLines
 
 def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
     """Nothing unless the file is text and has all those lines."""
-    lines, numbers = data.removeprefix(b"\xef\xbb\xbf").splitlines(), sorted(numbers)
+    lines, numbers = list(TextIOWrapper(BytesIO(data), "utf-8-sig", "replace")), sorted(numbers)
     if b"\0" in data or not all(0 < number <= len(lines) for number in numbers):
         return []
     spans: list[range] = []
@@ -48,25 +49,25 @@ def cut(path: str, data: bytes, numbers: Iterable[int]) -> list[Excerpt]:
     return [Excerpt(path, s.start + 1, tuple(map(_text, lines[s.start : s.stop]))) for s in spans]
 
 
-def _text(line: bytes) -> str:
-    text = line.decode(errors="replace")
+def _text(line: str) -> str:
+    text = line.removesuffix("\n")
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
 def _of_file(ranks: InspectedRanks, file: SourceFile) -> list[Excerpt]:
     built, paths = math.inf, set()
     numbers: set[int] = set()
-    for used in file.libraries:
-        if used.library is None:
+    for code in file.libraries:
+        if code.library is None:
             paths.add(file.path)
-        elif images := _images(ranks, used.library):
+        elif images := _images(ranks, code.library):
             if any(image.replaced for image in images):
                 return []
             built = min(built, *(os.fstat(image.elf.fd).st_mtime for image in images))
             paths.update(_as_compiled(ranks, images, file.path))
         else:
             continue  # only other nodes run it, so when it was built is not known here
-        numbers.update(used.lines)
+        numbers.update(code.lines)
     if len({os.path.normpath(path) for path in paths}) != 1:
         return []
     data = files.read(ranks.targets[file.pid], min(paths), _MOST_BYTES, built)

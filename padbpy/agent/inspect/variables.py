@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from padbpy.agent.gdb import ranks as gdb
-from padbpy.agent.gdb.sessions import Allowance, allowance
+from padbpy.agent.gdb.sessions import GdbLimits, gdb_limits
 from padbpy.agent.inspect.answer import InspectionBuilder
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
 from padbpy.agent.linux import procfs, timeout
@@ -23,7 +23,7 @@ def read_variables(node: Node, request: ReadVariables, deadline: float) -> Varia
     pids, ranks = request.pids.get(procfs.machine_id()), node.recall(InspectedRanks)
     if not (pids and ranks):
         return Variables()
-    allowed = allowance(node.options.gdb, node.options.path)
+    allowed = gdb_limits(node.options.gdb, node.options.path)
     if isinstance(allowed, Note):
         return Variables(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
     deadline = min(deadline, time.monotonic() + request.budget)
@@ -41,7 +41,7 @@ def read_variables(node: Node, request: ReadVariables, deadline: float) -> Varia
 
 
 def _with_variables(
-    ranks: InspectedRanks, allowed: Allowance, deadline: float, pid: int, *, force: bool
+    ranks: InspectedRanks, allowed: GdbLimits, deadline: float, pid: int, *, force: bool
 ) -> tuple[Thread, ...]:
     target, seen = ranks.targets[pid], ranks.seen.get(pid)
     if not (seen and seen.walks):
@@ -104,7 +104,7 @@ def stacks_by_gdb(
         why = "libdw.so.1, from elfutils, was not found"
     else:
         why = "padbpy does not know this architecture"
-    allowed = allowance(options.gdb, options.path)
+    allowed = gdb_limits(options.gdb, options.path)
     if isinstance(allowed, Note):
         for pid in pids:
             answer.threads_from_proc(pid)

@@ -19,14 +19,16 @@ def choose(group: list[Process], roles: Roles) -> Choice | None:
     members = set(group)
     living = [process for process in group if not _excluded(process, members, roles)]
     candidates = [process for process in living if process.environ is not None]
-    closed = [p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))]
+    unreadable = [
+        p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))
+    ]
     process = _mpi_program(candidates, roles)
     if process:
         evidence = "has started MPI" if process.mpi_started else "has an MPI library loaded"
     elif any(roles.launcher(member) for member in group):
         return None
-    elif closed:
-        process, evidence = closed[0], "cannot be read, but is no wrapper or helper"
+    elif unreadable:
+        process, evidence = unreadable[0], "cannot be read, but is no wrapper or helper"
     else:
         process = next((p for p in candidates if _may_be_program(p, members, roles)), None)
         evidence = "is no wrapper or helper"

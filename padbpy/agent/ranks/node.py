@@ -1,15 +1,21 @@
-"""What an agent remembers from one request to the next."""
+"""What an agent remembers from one request to the next: the job's ranks, and its secrets."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from padbpy.agent.ranks.processes import Process
 from padbpy.model.job import Marks
 from padbpy.model.ranges import spans
+from padbpy.privacy import patterns
+from padbpy.privacy.secrets import Secrets
 from padbpy.protocol.requests import Options
 
 T = TypeVar("T")
+
+SECRETS = Secrets()  # masked in every answer, so that they never leave the node
 
 
 class LocalRank(NamedTuple):
@@ -53,3 +59,21 @@ class Node:
     def forget(self, kind: type[T]) -> T | None:
         state: T | None = self._state.pop(kind, None)
         return state
+
+
+def learn_secrets(processes: Iterable[Process]) -> None:
+    """From these and from those above them, since a wrapper may hand on a secret and unset it."""
+    family: set[Process] = set()
+    for process in processes:
+        family.add(process)
+        family.update(above for above in process.ancestors() if above.owned)
+    # The agent's own environment is the user's too, and the job may have overwritten its copy.
+    environments = (os.environ, *(member.environ or {} for member in family))
+    SECRETS.learn_environment({pair for environ in environments for pair in environ.items()})
+    for argv in {tuple(member.argv) for member in family}:
+        SECRETS.learn_arguments(argv)
+
+
+def learn_script_secrets(text: str) -> None:
+    """A variable that is not exported is in no environment, but may be an argument."""
+    SECRETS.learn_spans(text, patterns.in_text(text))

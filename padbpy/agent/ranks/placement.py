@@ -19,122 +19,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.daemons import daemon_hosts, option
 from padbpy.agent.ranks.processes import Process, Roles, is_flux_broker
 from padbpy.model.snapshot import Launch
-
-_CONNECTED, _LISTENING = "01", "0A"
-
-
-class _Socket(NamedTuple):
-    state: str
-    local: str
-    port: int
-    remote: str
-    remote_port: int
-
-
-def control_port(process: Process) -> str | None:
-    """Where a hydra proxy reaches its mpiexec; None for any other process."""
-    if not process.name.endswith(("pmi_proxy", "bstrap_proxy")):
-        return None
-    host, port = (option(process.argv, f"--upstream-{part}") for part in ("host", "port"))
-    return option(process.argv, "--control-port") or (f"{host}:{port}" if host and port else None)
-
-
-def of_hydra_proxy(proxy: Process) -> tuple[str, tuple[str, ...]]:
-    """The launch's identity, and the names of its launcher."""
-    address, group = control_port(proxy) or "", option(proxy.argv, "--pgid") or "0"
-    host, _, port = address.rpartition(":")
-    identity = address if group == "0" else f"{address}.{group}"  # MPI_Comm_spawn adds groups
-    return identity, (f"{_short(host)}:{port}",)
-
-
-def of_open_mpi_rank(process: Process) -> tuple[str, ...]:
-    environ = process.environ or {}
-    if uri := re.search(r"tcp://([^;:]+):(\d+)", environ.get("OMPI_MCA_orte_hnp_uri", "")):
-        return tuple(f"{address}:{uri[2]}" for address in uri[1].split(","))
-    if name := re.fullmatch(r"[^-]+-(.+)-(\d+)@\d+", environ.get("PMIX_NAMESPACE", "")):
-        return (f"{_short(name[1])}/{name[2]}",)
-    return ()
-
-
-def of_intel_rank(process: Process) -> tuple[str, ...]:
-    """Intel's proxy has no address among its arguments, only a connection that was made for it."""
-    proxy = next((p for p in process.ancestors() if p.name.endswith("pmi_proxy")), None)
-    return _peers(proxy) if proxy else ()
-
-
-@functools.lru_cache(maxsize=8)  # asked for each of its ranks
-def _peers(process: Process) -> tuple[str, ...]:
-    return tuple(f"{s.remote}:{s.remote_port}" for s in _sockets(process) if s.state == _CONNECTED)
-
-
-def of_mvapich_rank(process: Process) -> tuple[str, ...]:
-    for one in (process, *process.ancestors()):
-        host, pid = ((one.environ or {}).get(f"MPISPAWN_MPIRUN_{end}") for end in ("HOST", "ID"))
-        if host and pid:
-            return (f"{_short(host)}/{pid}",)
-    return ()
-
-
-def of_launchers(launchers: list[Process]) -> list[str]:
-    """Every name by which ranks may know these launchers."""
-    host = _short(os.uname().nodename)
-    names = [f"{host}/{launcher.pid}" for launcher in launchers]
-    ports = [port for launcher in launchers for port in _listening(launcher)]
-    if ports:
-        addresses = {}
-        with contextlib.suppress(OSError), open("/proc/net/fib_trie") as routes:
-            addresses = dict.fromkeys(re.findall(r"-- (\S+)\n\s+/32 host LOCAL", routes.read()))
-        # Every host has the loopback address, so it would claim other hosts' launches.
-        known = [a for a in addresses if not a.startswith("127.")]
-        names += [f"{address}:{port}" for address in (host, *known) for port in ports]
-    return names
-
-
-def reaches(launcher: Process) -> Iterator[str]:
-    """Hostlists of the nodes on which a launcher or daemon has started further daemons."""
-    for child in launcher.descendants():
-        if hosts := daemon_hosts(child.argv, child.environ or {}):
-            yield hosts
-
-
-def callers(launcher: Process) -> list[str]:
-    """The other hosts that are connected to a launcher, for daemons that left their ssh behind."""
-    ports = set(_listening(launcher))
-    addresses = {
-        remote
-        for state, local, port, remote, _ in _sockets(launcher)
-        if state == _CONNECTED and port in ports
-        if remote != local and not remote.startswith("127.")
-    }
-    return [socket.getnameinfo((address, 0), 0)[0] for address in sorted(addresses)]
-
-
-def _listening(process: Process) -> list[int]:
-    return [one.port for one in _sockets(process) if one.state == _LISTENING]
-
-
-def _sockets(process: Process) -> Iterator[_Socket]:
-    """Its IPv4 TCP sockets."""
-    folder, own = f"/proc/{process.pid}", set()
-    with contextlib.suppress(OSError):
-        for fd in os.listdir(f"{folder}/fd"):
-            with contextlib.suppress(OSError):
-                own.add(os.readlink(f"{folder}/fd/{fd}"))
-        with open(f"{folder}/net/tcp") as table:
-            for _, local, remote, state, *rest in map(str.split, table):
-                if f"socket:[{rest[5]}]" in own:
-                    yield _Socket(state, *_end(local), *_end(remote))
-
-
-def _end(text: str) -> tuple[str, int]:
-    return socket.inet_ntoa(socket.ntohl(int(text[:8], 16)).to_bytes(4, "big")), int(text[9:], 16)
-
-
-def _short(host: str) -> str:
-    return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0].lower()
 
 
 class Family(NamedTuple):
@@ -192,17 +80,20 @@ FAMILIES = (
 )
 # These also set other launchers' variables, for the MPI libraries that look for them.
 _DAEMONS = {"flux-shell": FLUX, "jsmd": JSRUN, "palsd": PALS, "apinit": ALPS, "apshepherd": ALPS}
+_CONNECTED, _LISTENING = "01", "0A"  # in /proc/net/tcp
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # batch, extern and interactive
 _LARGEST_NUMBER = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
+    """One rank of one launch. All of that rank's processes share it."""
+
     launch: Launch
     rank: int
     family: Family
     root: Process  # the process that the launcher started
-    origins: tuple[str, ...]
+    origins: tuple[str, ...]  # names for the launcher
 
     @property
     def local_size(self) -> int | None:
@@ -218,7 +109,7 @@ class Placement:
 
 def place(processes: list[Process], roles: Roles) -> dict[Process, Placement]:
     """Place each process that is a part of some rank. Parents must come before their children."""
-    proxies = [process for process in processes if control_port(process)]
+    proxies = [process for process in processes if _control_port(process)]
     placed: dict[Process, Placement] = {}
     for process in processes:
         if is_flux_broker(process):  # a task of the outer job, but no rank, nor is its script
@@ -242,6 +133,7 @@ def _echoes(own: Placement, outer: Placement) -> bool:
 
 
 def _introduced(process: Process) -> Family | None:
+    """The launcher whose variables were set for this process, rather than inherited."""
     present = [family for family in FAMILIES if _present(process, family)]
     parent = process.parent
     if not present or not parent:
@@ -250,7 +142,7 @@ def _introduced(process: Process) -> Family | None:
     if parent.name == "slurmstepd":
         special = re.search(r"\.(batch|extern|interactive)\]", " ".join(parent.argv))
         return SRUN if SRUN in present and not special else None
-    if control_port(parent) and HYDRA in present:
+    if _control_port(parent) and HYDRA in present:
         return HYDRA
     if _DAEMONS.get(parent.name) in present:
         return _DAEMONS[parent.name]
@@ -270,34 +162,44 @@ def _present(process: Process, family: Family) -> bool:
 
 
 def _placement(process: Process, family: Family, proxies: list[Process]) -> Placement:
-    identity = ".".join(filter(None, (_variable(process, name) for name in family.identity)))
-    names: tuple[str, ...] = ()
+    identity, origins = _identify(process, family, proxies)
     size = _number(process, family.size)
-    if family is OPEN_MPI:
-        names = of_open_mpi_rank(process)
-        if identity.isdecimal() and names:  # version 4 has only 16 bits to tell mpiruns apart
-            identity += f"@{names[0]}"
-    elif family.launcher == "hydra":
-        proxy = next((p for p in process.ancestors() if p in proxies), None)
-        if not proxy and len(proxies) == 1 and _variable(process, "MPI_LOCALRANKID"):
-            proxy = proxies[0]  # its wrapper has exited
-        if proxy:
-            address, names = of_hydra_proxy(proxy)
-            # Intel's proxies form a tree, so each may have a different upstream.
-            identity = _variable(process, "I_MPI_HYDRA_UUID") or address
-        else:
-            names = of_intel_rank(process)
-    elif family is MVAPICH:
-        names = of_mvapich_rank(process)
-        identity = names[0] if names else identity
-    elif family is FLUX:  # ids repeat from one nested instance to the next
-        identity = (_variable(process, "FLUX_JOB_ID_PATH") or identity).lstrip("/")
-    elif family is TORCH and size is not None and size == _number(process, family.local_size):
+    if family is TORCH and size is not None and size == _number(process, family.local_size):
         identity += f"@{os.uname().nodename}"  # every node may have its own at localhost:29500
-    elif family is PALS and _number(process, HYDRA.rank) == _number(process, family.rank):
+    if family is PALS and _number(process, HYDRA.rank) == _number(process, family.rank):
         size = _number(process, HYDRA.size)
     launch = Launch(identity or family.rank, family.launcher, size)
-    return Placement(launch, _number(process, family.rank) or 0, family, process, names)
+    return Placement(launch, _number(process, family.rank) or 0, family, process, origins)
+
+
+def _identify(
+    process: Process, family: Family, proxies: list[Process]
+) -> tuple[str, tuple[str, ...]]:
+    """What tells a rank's launch from any other, and the names of its launcher."""
+    identity = ".".join(filter(None, (_variable(process, name) for name in family.identity)))
+    if family is OPEN_MPI:
+        origins = _open_mpi_origins(process)
+        # Version 4 has only 16 bits to tell mpiruns apart.
+        return f"{identity}@{origins[0]}" if identity.isdecimal() and origins else identity, origins
+    if family.launcher == "hydra":
+        if not (proxy := _proxy_of(process, proxies)):
+            return identity, _intel_origins(process)
+        address, origins = _hydra_origin(proxy)
+        # Intel's proxies form a tree, so each may have a different upstream.
+        return _variable(process, "I_MPI_HYDRA_UUID") or address, origins
+    if family is MVAPICH:
+        origins = _mvapich_origins(process)
+        return origins[0] if origins else identity, origins
+    if family is FLUX:  # ids repeat from one nested instance to the next
+        return (_variable(process, "FLUX_JOB_ID_PATH") or identity).lstrip("/"), ()
+    return identity, ()
+
+
+def _proxy_of(process: Process, proxies: list[Process]) -> Process | None:
+    proxy = next((above for above in process.ancestors() if above in proxies), None)
+    if not proxy and len(proxies) == 1 and _variable(process, "MPI_LOCALRANKID"):
+        return proxies[0]  # its wrapper has exited
+    return proxy
 
 
 def _values(process: Process, family: Family) -> list[str | None]:
@@ -313,3 +215,111 @@ def _number(process: Process, name: str | None) -> int | None:
     if text and text.isdecimal() and len(text) < 12 and int(text) < _LARGEST_NUMBER:
         return int(text)
     return None
+
+
+class _Socket(NamedTuple):
+    state: str
+    local: str
+    port: int
+    remote: str
+    remote_port: int
+
+
+def _control_port(process: Process) -> str | None:
+    """Where a hydra proxy reaches its mpiexec; None for any other process."""
+    if not process.name.endswith(("pmi_proxy", "bstrap_proxy")):
+        return None
+    host, port = (option(process.argv, f"--upstream-{part}") for part in ("host", "port"))
+    return option(process.argv, "--control-port") or (f"{host}:{port}" if host and port else None)
+
+
+def _hydra_origin(proxy: Process) -> tuple[str, tuple[str, ...]]:
+    """The launch's identity, and the names of its launcher."""
+    address, group = _control_port(proxy) or "", option(proxy.argv, "--pgid") or "0"
+    host, _, port = address.rpartition(":")
+    identity = address if group == "0" else f"{address}.{group}"  # MPI_Comm_spawn adds groups
+    return identity, (f"{_short(host)}:{port}",)
+
+
+def _open_mpi_origins(process: Process) -> tuple[str, ...]:
+    environ = process.environ or {}
+    if uri := re.search(r"tcp://([^;:]+):(\d+)", environ.get("OMPI_MCA_orte_hnp_uri", "")):
+        return tuple(f"{address}:{uri[2]}" for address in uri[1].split(","))
+    if name := re.fullmatch(r"[^-]+-(.+)-(\d+)@\d+", environ.get("PMIX_NAMESPACE", "")):
+        return (f"{_short(name[1])}/{name[2]}",)
+    return ()
+
+
+def _intel_origins(process: Process) -> tuple[str, ...]:
+    """Intel's proxy has no address among its arguments, only a connection that was made for it."""
+    proxy = next((p for p in process.ancestors() if p.name.endswith("pmi_proxy")), None)
+    return _peers(proxy) if proxy else ()
+
+
+@functools.lru_cache(maxsize=8)  # asked for each of its ranks
+def _peers(process: Process) -> tuple[str, ...]:
+    return tuple(f"{s.remote}:{s.remote_port}" for s in _sockets(process) if s.state == _CONNECTED)
+
+
+def _mvapich_origins(process: Process) -> tuple[str, ...]:
+    for above in (process, *process.ancestors()):
+        host, pid = (_variable(above, f"MPISPAWN_MPIRUN_{end}") for end in ("HOST", "ID"))
+        if host and pid:
+            return (f"{_short(host)}/{pid}",)
+    return ()
+
+
+def launcher_names(launchers: list[Process]) -> list[str]:
+    """Every name by which ranks may know these launchers."""
+    host = _short(os.uname().nodename)
+    names = [f"{host}/{launcher.pid}" for launcher in launchers]
+    ports = [port for launcher in launchers for port in _listening(launcher)]
+    if ports:
+        addresses = {}
+        with contextlib.suppress(OSError), open("/proc/net/fib_trie") as routes:
+            addresses = dict.fromkeys(re.findall(r"-- (\S+)\n\s+/32 host LOCAL", routes.read()))
+        # Every host has the loopback address, so it would claim other hosts' launches.
+        known = [a for a in addresses if not a.startswith("127.")]
+        names += [f"{address}:{port}" for address in (host, *known) for port in ports]
+    return names
+
+
+def daemon_hostlists(launcher: Process) -> Iterator[str]:
+    """Hostlists of the nodes on which a launcher or daemon has started further daemons."""
+    for child in launcher.descendants():
+        if hosts := daemon_hosts(child.argv, child.environ or {}):
+            yield hosts
+
+
+def connected_hosts(launcher: Process) -> list[str]:
+    """The other hosts that are connected to a launcher, for daemons that left their ssh behind."""
+    ports = set(_listening(launcher))
+    addresses = {
+        remote
+        for state, local, port, remote, _ in _sockets(launcher)
+        if state == _CONNECTED and port in ports
+        if remote != local and not remote.startswith("127.")
+    }
+    return [socket.getnameinfo((address, 0), 0)[0] for address in sorted(addresses)]
+
+
+def _listening(process: Process) -> list[int]:
+    return [sock.port for sock in _sockets(process) if sock.state == _LISTENING]
+
+
+def _sockets(process: Process) -> Iterator[_Socket]:
+    """Its IPv4 TCP sockets."""
+    with contextlib.suppress(OSError):
+        own = set(procfs.descriptors(process.pid).values())
+        with open(f"/proc/{process.pid}/net/tcp") as table:
+            for _, local, remote, state, *rest in map(str.split, table):
+                if f"socket:[{rest[5]}]" in own:
+                    yield _Socket(state, *_end(local), *_end(remote))
+
+
+def _end(text: str) -> tuple[str, int]:
+    return socket.inet_ntoa(socket.ntohl(int(text[:8], 16)).to_bytes(4, "big")), int(text[9:], 16)
+
+
+def _short(host: str) -> str:
+    return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0].lower()

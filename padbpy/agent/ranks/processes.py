@@ -13,19 +13,17 @@ from padbpy.agent.linux import procfs, timeout
 from padbpy.model.job import Marks
 from padbpy.model.snapshot import Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
-from padbpy.runtimes.mpi import MPI
+from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
 
 _MPI_LIBRARY = re.compile(f"/{MPI.libraries}".encode())
-# What MPI_Init maps: a transport's plugin, or the shared memory of a library (static ones too).
-_MPI_STARTED = re.compile(
-    rb"/(?:mca_pml_|vader_segment|sm_segment|mpich_sh|ucx_shm|Intel_MPI|psm[23]_shm|pmix_dstor"
-    rb"|pmix-gds-shmem)"
-)
+_MPI_STARTED = re.compile(f"/(?:{MAPPED_BY_INIT})".encode())
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|julia|R|Rscript|node|java)[\d.]*")
 
 
 @dataclass(eq=False)
 class Process:
+    """What /proc showed of a process, in the tree of them all."""
+
     pid: int
     stat: procfs.Stat
     owned: bool = False  # by the job's owner; nothing below is read for others
@@ -113,6 +111,10 @@ def scan(uid: int, deadline: float) -> list[Process]:
     return [process for process in processes if process not in gone]
 
 
+def environ_of(pid: int) -> dict[str, str]:
+    return dict(word.partition("=")[::2] for word in procfs.words(f"/proc/{pid}/environ"))
+
+
 def _read(process: Process, uid: int) -> None:
     folder = f"/proc/{process.pid}"
     if b"\nUid:\t%d\t" % uid not in procfs.read(f"{folder}/status"):
@@ -128,8 +130,7 @@ def _read(process: Process, uid: int) -> None:
     folder = f"/proc/{tid}"
     process.argv = procfs.words(f"{folder}/cmdline")
     with contextlib.suppress(PermissionError):
-        pairs = (word.partition("=") for word in procfs.words(f"{folder}/environ"))
-        process.environ = {name: value for name, _, value in pairs}
+        process.environ = environ_of(tid)
         process.exe = procfs.executable(tid)
         process.maps = maps = procfs.read(f"{folder}/maps")
         process.mpi_library = bool(_MPI_LIBRARY.search(maps))
@@ -156,6 +157,8 @@ _HELPERS = re.compile(
 
 
 class Roles:
+    """Tells the processes that are no rank's program, given the settings that name more."""
+
     def __init__(self, scripts: Iterable[str], launchers: Iterable[str]) -> None:
         self._scripts = set(scripts)
         self._launchers = set(launchers)
@@ -204,7 +207,7 @@ def _named(process: Process, pattern: re.Pattern[str]) -> bool:
     return any(pattern.fullmatch(name) for name in process.names)
 
 
-def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[Process, bool]:
+def job_membership(processes: list[Process], marks: Marks, root: int | None) -> dict[Process, bool]:
     """True for the job's processes, False for another job's; those with no sign are left out.
 
     Parents must come before their children. `root` is `marks.pid`, if that is on this node.
@@ -213,7 +216,7 @@ def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[P
     cgroup = re.compile("|".join(f"(?:{pattern})" for pattern in marks.cgroups) or "(?!)")
     value = re.compile(marks.value or "(?!)")
     names = (marks.variable or "").split()
-    verdicts: dict[Process, bool] = {}
+    in_job: dict[Process, bool] = {}
     # Under a Flux instance that the job started, jobs have that instance's ids.
     nested: set[Process] = set()
     for process in processes:
@@ -222,17 +225,17 @@ def sort_out(processes: list[Process], marks: Marks, root: int | None) -> dict[P
         environ = process.environ or _from_parent(process)
         named = " ".join(environ.get(name, "") for name in names)
         parent = process.parent
-        if parent and (parent in nested or (verdicts.get(parent) and is_flux_broker(parent))):
+        if parent and (parent in nested or (in_job.get(parent) and is_flux_broker(parent))):
             nested.add(process)
         if is_agent(process):
-            verdicts[process] = False
+            in_job[process] = False
         elif process.pid == root or process in nested or any(map(cgroup.search, process.cgroups)):
-            verdicts[process] = True
+            in_job[process] = True
         elif named.strip():
-            verdicts[process] = bool(value.fullmatch(named))
-        elif parent and parent in verdicts:
-            verdicts[process] = verdicts[parent]
-    return verdicts
+            in_job[process] = bool(value.fullmatch(named))
+        elif parent and parent in in_job:
+            in_job[process] = in_job[parent]
+    return in_job
 
 
 def _from_parent(process: Process) -> dict[str, str]:

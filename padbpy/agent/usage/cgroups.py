@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from padbpy.agent.linux import procfs
@@ -26,7 +27,7 @@ class Memory(NamedTuple):
     oom_kills: int | None
 
 
-class Place(NamedTuple):
+class JobCgroups(NamedTuple):
     """The job in one hierarchy."""
 
     cgroups: list[Cgroup]  # several where components of a heterogeneous job share the node
@@ -45,16 +46,12 @@ def locate(
     patterns: Sequence[str],
     members: Collection[int],
     own: Collection[int],
-) -> Place | None:
+) -> JobCgroups | None:
     """None unless the job has a cgroup to itself in which this controller counts."""
     if not patterns:
         return None
     every = {pid: hierarchies.of(pid, controller) for pid in (*members, *own)}
-    distinct = dict.fromkeys(one for some in every.values() for one in some)
-    found = dict.fromkeys(filter(None, (_of_job(one, patterns) for one in distinct)))
-    read = memory if controller == "memory" else cpu_seconds
-    readable = [one for one in found if read(one) is not None]
-    jobs = [one for one in readable if one.mount == readable[0].mount]
+    jobs = _job_cgroups(chain.from_iterable(every.values()), controller, patterns)
     if not jobs:
         return None
     below = {pid: _step(jobs, some) for pid, some in every.items()}
@@ -65,12 +62,22 @@ def locate(
         for step in map(below.get, own)
         if step and step not in used and re.search(r"/step_\d+$", step.path)
     }
-    return Place(
+    return JobCgroups(
         jobs,
         {pid for pid in members if every[pid] and not below[pid]},
         sorted(steps),
         {pid for pid in own if below[pid] and below[pid] not in steps},
     )
+
+
+def _job_cgroups(
+    cgroups: Iterable[Cgroup], controller: str, patterns: Sequence[str]
+) -> list[Cgroup]:
+    """The job's cgroups above these, in the first hierarchy in which the controller counts."""
+    found = dict.fromkeys(filter(None, (_of_job(c, patterns) for c in dict.fromkeys(cgroups))))
+    read = memory if controller == "memory" else cpu_seconds
+    readable = [cgroup for cgroup in found if read(cgroup) is not None]
+    return [cgroup for cgroup in readable if cgroup.mount == readable[0].mount]
 
 
 def cpu_seconds(cgroup: Cgroup) -> float | None:
@@ -87,7 +94,7 @@ def memory(cgroup: Cgroup) -> Memory | None:
     return None
 
 
-def summed(parts: Iterable[Memory | None]) -> Memory | None:
+def _summed(parts: Iterable[Memory | None]) -> Memory | None:
     parts = list(parts)
     known = [part for part in parts if part]
     if not known or len(known) < len(parts):
@@ -144,10 +151,10 @@ def _number(path: str) -> int | None:
 
 def _of_job(cgroup: Cgroup, patterns: Sequence[str]) -> Cgroup | None:
     """The highest ancestor that is the job's. A mount that starts below that has only a part."""
-    for one in cgroup.lineage():
-        if any(re.search(pattern, one.path) for pattern in patterns):
-            above = one.path.rpartition("/")[0]
-            return None if any(re.search(pattern, above) for pattern in patterns) else one
+    for level in cgroup.lineage():
+        if any(re.search(pattern, level.path) for pattern in patterns):
+            above = level.path.rpartition("/")[0]
+            return None if any(re.search(pattern, above) for pattern in patterns) else level
     return None
 
 
@@ -163,16 +170,16 @@ _MOST_OUTSIDE = 0.1
 _SLACK = 8 * MB  # one agent is not quite as large as the last, and the kernel counts in batches
 
 
-class Clock(NamedTuple):
+class CpuTimes(NamedTuple):
     """CPU seconds, by the cgroup's folder."""
 
     job: dict[str, float]
     own: dict[str, float]
 
     @classmethod
-    def read(cls, place: Place) -> Clock:
+    def read(cls, place: JobCgroups) -> CpuTimes:
         job, own = (
-            {one.folder: used for one in some if (used := cpu_seconds(one)) is not None}
+            {cgroup.folder: used for cgroup in some if (used := cpu_seconds(cgroup)) is not None}
             for some in (place.cgroups, place.own_steps)
         )
         return cls(job, own)
@@ -181,29 +188,30 @@ class Clock(NamedTuple):
     def total(self) -> float:
         return sum(self.job.values()) - sum(self.own.values())
 
-    def since(self, earlier: Clock) -> float | None:
+    def since(self, earlier: CpuTimes) -> float | None:
         if not self.job or self.job.keys() != earlier.job.keys():
             return None
         own = sum(used - earlier.own.get(folder, 0) for folder, used in self.own.items())
         return sum(self.job.values()) - sum(earlier.job.values()) - own
 
 
-def has_it_all(place: Place, amounts: Mapping[int, int]) -> bool:
+def covers_job(place: JobCgroups, amounts: Mapping[int, int]) -> bool:
     """Processes that were started over ssh are the job's, yet in none of its cgroups."""
     outside = sum(amounts.get(pid, 0) for pid in place.outside)
     return outside <= _MOST_OUTSIDE * sum(amounts.values())
 
 
-def job_memory(place: Place, own: Mapping[int, Resident]) -> Memory | None:
-    whole = summed(map(memory, place.cgroups))
+def job_memory(place: JobCgroups, own: Mapping[int, Resident]) -> Memory | None:
+    """What the cgroups count, less padbpy's own steps and its processes `own`."""
+    whole = _summed(map(memory, place.cgroups))
     if whole is None:
         return None
-    steps = [one for one in map(memory, place.own_steps) if one]
+    steps = list(filter(None, map(memory, place.own_steps)))
     loose = sum(own[pid].anonymous for pid in place.own_pids if pid in own)
-    needed = max(0, whole.needed - loose - sum(one.needed for one in steps))
-    cache = max(0, whole.cache - sum(one.cache for one in steps))
-    ours = loose + sum(one.peak or one.charged for one in steps)
-    charged = max(0, whole.charged - loose - sum(one.charged for one in steps))
+    needed = max(0, whole.needed - loose - sum(step.needed for step in steps))
+    cache = max(0, whole.cache - sum(step.cache for step in steps))
+    ours = loose + sum(step.peak or step.charged for step in steps)
+    charged = max(0, whole.charged - loose - sum(step.charged for step in steps))
     peak = whole.peak
     # A job that is at its peak has had that raised by padbpy's arrival. An older peak stands.
     if peak is not None and peak <= charged + ours + _SLACK:

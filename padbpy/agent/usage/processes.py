@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from padbpy.agent.linux import procfs, timeout
-from padbpy.agent.ranks.processes import Process, is_padbpy
+from padbpy.agent.ranks.processes import Process, environ_of, is_padbpy
 from padbpy.model.ranges import fold, unfold
 from padbpy.model.usage import Crowd
 
@@ -32,8 +32,10 @@ class Times(NamedTuple):
 
 
 class Sample:
-    def __init__(self, table: dict[int, Times], moment: float) -> None:
-        self.table, self.moment = table, moment
+    """Every process's CPU time at one moment."""
+
+    def __init__(self, table: dict[int, Times], when: float) -> None:
+        self.table, self.time = table, when
         self._children = defaultdict(list)
         for pid, times in table.items():
             self._children[times.parent].append(pid)
@@ -57,14 +59,14 @@ class Sample:
                 pending += self._children.get(pid, ())
         return found
 
-    def still(self, earlier: Sample, pids: Iterable[int]) -> set[int]:
+    def survivors(self, earlier: Sample, pids: Iterable[int]) -> set[int]:
         """Those of an earlier sample's processes that live on."""
         both = (pid for pid in pids if pid in self.table and pid in earlier.table)
         return {pid for pid in both if self.table[pid].started == earlier.table[pid].started}
 
     def ticks_since(self, earlier: Sample, pids: Collection[int]) -> dict[int, int]:
         """What each has used since, with those of its children that have ended meanwhile."""
-        old = self.still(earlier, earlier.table)
+        old = self.survivors(earlier, earlier.table)
         # A child's whole time passes to its parent when it ends, the part before the window too.
         counted: dict[int, int] = defaultdict(int)
         for pid in earlier.table.keys() - old:
@@ -97,18 +99,16 @@ def padbpy_pids(
         if pid not in members and times.name.startswith(("padb", "python", "pypy"))
     ]
     read = timeout.by_key(_process, suspects, deadline, patience=0.5)
-    found = [one for one in read.values() if isinstance(one, Process) and is_padbpy(one)]
+    found = [p for p in read.values() if isinstance(p, Process) and is_padbpy(p)]
     # Under --run and --demo, the job itself is padbpy's child.
-    parents = {one.pid for one in found if not any(w.startswith("--ru") for w in one.argv)}
+    parents = {p.pid for p in found if not any(w.startswith("--ru") for w in p.argv)}
     helpers = sample.families({*parents, os.getpid()}, without=() if root is None else (root,))
-    return helpers | {one.pid for one in found}
+    return helpers | {p.pid for p in found}
 
 
 def _process(pid: int) -> Process:
     process = Process(pid, procfs.stat(pid), argv=procfs.words(f"/proc/{pid}/cmdline"))
-    pairs = (word.partition("=") for word in procfs.words(f"/proc/{pid}/environ"))
-    process.environ = {name: value for name, _, value in pairs}
-    process.exe = procfs.executable(pid)
+    process.environ, process.exe = environ_of(pid), procfs.executable(pid)
     return process
 
 
@@ -127,29 +127,31 @@ _WALKING_SECONDS = 2
 
 
 class Resident(NamedTuple):
+    """A process's resident memory, in bytes."""
+
     now: int
     peak: int
     anonymous: int
     shared: int  # shared memory, but not mapped files
 
 
-def of_each(pids: Iterable[int], deadline: float) -> dict[int, Resident]:
+def resident_sizes(pids: Iterable[int], deadline: float) -> dict[int, Resident]:
     """Those that have ended are left out."""
     read = timeout.by_key(_resident, pids, deadline, patience=1)
-    return {pid: one for pid, one in read.items() if isinstance(one, Resident)}
+    return {pid: size for pid, size in read.items() if isinstance(size, Resident)}
 
 
-def together(processes: Mapping[int, Resident], deadline: float) -> int:
+def total_memory(processes: Mapping[int, Resident], deadline: float) -> int:
     """Their anonymous and shared memory, with a page that several have counted once."""
-    small = [pid for pid, one in processes.items() if one.now <= _LARGEST_WALKED]
+    small = [pid for pid, size in processes.items() if size.now <= _LARGEST_WALKED]
     small.sort(key=lambda pid: -processes[pid].now)
     deadline = min(deadline, time.monotonic() + _WALKING_SECONDS)
     read = timeout.by_key(_proportional, small if len(processes) > 1 else (), deadline, patience=1)
     shares = {pid: share for pid, share in read.items() if isinstance(share, int)}
-    rest = [one for pid, one in processes.items() if pid not in shares]
+    rest = [size for pid, size in processes.items() if pid not in shares]
     # Ranks on a node mostly map the same segments.
-    shared = max((one.shared for one in rest), default=0)
-    return sum(shares.values()) + sum(one.anonymous for one in rest) + shared
+    shared = max((size.shared for size in rest), default=0)
+    return sum(shares.values()) + sum(size.anonymous for size in rest) + shared
 
 
 def _resident(pid: int) -> Resident:
@@ -186,13 +188,13 @@ def cpu_ids(tid: int) -> str | None:
     return fold(sorted(_allowed(tid))) or None
 
 
-def crowds(wanting: Collection[Thread], ranks: Iterable[int]) -> tuple[Crowd, ...]:
+def crowds(running: Collection[Thread], ranks: Iterable[int]) -> tuple[Crowd, ...]:
     """Ranks that are bound to the same single CPU count even while they sleep."""
     machine = os.cpu_count() or 1
     by_cpus: dict[frozenset[int], list[int]] = defaultdict(list)
-    for pid, tid in {*wanting, *((pid, pid) for pid in ranks)}:
+    for pid, tid in {*running, *((pid, pid) for pid in ranks)}:
         allowed = _allowed(tid)
-        if allowed and ((pid, tid) in wanting or len(allowed) == 1 < machine):
+        if allowed and ((pid, tid) in running or len(allowed) == 1 < machine):
             by_cpus[allowed].append(pid)
     found = (
         Crowd(fold(sorted(cpus)), len(cpus), len(pids), tuple(sorted({*pids})), len(cpus) < machine)

@@ -107,7 +107,7 @@ def test_each_layout(tmp_path, patterns, manager, version, job, within):
     assert (memory.needed, memory.cache) == (320 * MB, 500 * MB)
     assert (memory.peak, memory.limit) == (900 * MB, 1000 * MB)
     assert memory.oom_kills == (2 if version == 2 else None)
-    assert cgroups.Clock.read(tree.locate("cpuacct", patterns(manager))).total == 42
+    assert cgroups.CpuTimes.read(tree.locate("cpuacct", patterns(manager))).total == 42
 
 
 @pytest.mark.parametrize(("version", "job"), [(1, "/slurm/uid_1/job_88"), (2, f"{SCOPE}/job_88")])
@@ -120,7 +120,7 @@ def test_the_agents_step_is_taken_off(tmp_path, patterns, version, job, mark, pe
     tree.put(AGENT, f"{job}/step_1/task_0")
     memory = cgroups.job_memory(tree.locate("memory", patterns("slurm"), own=[AGENT]), {})
     assert (memory.needed, memory.peak, memory.limit) == (300 * MB, peak * MB, None)
-    assert cgroups.Clock.read(tree.locate("cpuacct", patterns("slurm"), own=[AGENT])).total == 40
+    assert cgroups.CpuTimes.read(tree.locate("cpuacct", patterns("slurm"), own=[AGENT])).total == 40
 
 
 def test_padbpy_within_the_jobs_own_cgroup_is_taken_off(tmp_path, patterns):
@@ -165,8 +165,8 @@ def test_a_cgroup_that_ranks_have_escaped_does_not_have_it_all(tmp_path, pattern
     tree.put(RANK, "/torque/88.head")
     tree.put(11, "/user.slice")
     place = tree.locate("memory", patterns("pbs"), members=[RANK, 11])
-    assert cgroups.has_it_all(place, {RANK: 100, 11: 1})
-    assert not cgroups.has_it_all(place, {RANK: 1, 11: 100})
+    assert cgroups.covers_job(place, {RANK: 100, 11: 1})
+    assert not cgroups.covers_job(place, {RANK: 1, 11: 100})
 
 
 def test_a_child_that_ends_adds_only_its_time_within_the_window():

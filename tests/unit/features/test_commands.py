@@ -109,8 +109,8 @@ def test_a_session_id_is_four_bytes_and_the_job_id_is_whole(tmp_path):
     for job, session in ((b"188.head", 5), (b"88.head", 70211)):
         data = bytes(1136) + job.ljust(1064, b"\0") + struct.pack("=i", session) + bytes(68)
         (folder / f"{job.decode()}.TK").write_bytes(data)
-    assert script.session_of(r"88\.head", ["/absent", str(tmp_path)]) == 70211
-    assert script.session_of(r"8\.head", [str(tmp_path)]) is None
+    assert script.torque_session(r"88\.head", ["/absent", str(tmp_path)]) == 70211
+    assert script.torque_session(r"8\.head", [str(tmp_path)]) is None
 
 
 def test_quoting_survives_bash():
