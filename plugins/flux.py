@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from .common.errors import failed
+from .common.base import failed, reading_hosts
 
 _DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")
+_STATES: dict[str, State] = {
+    **dict.fromkeys(("NEW", "DEPEND", "PRIORITY", "SCHED"), "pending"),
+    "RUN": "running",
+    **dict.fromkeys(("CLEANUP", "INACTIVE"), "finished"),
+}
+# The name is last, as it alone is a user's text.
+_FORMAT = "{id.dec}|{state}|{username}|{nnodes}|{nodelist}|{runtime}|{name}"
+_ROW = re.compile(r"^([0-9]{1,20})" + r"\|([^|\n]*)" * 5 + r"\|(.*)", re.MULTILINE)
+_HOST_VARIABLE = "PADBPY_FLUX_HOST"
 
 
 def decode(text: str) -> int | None:
@@ -45,18 +56,6 @@ def pattern(number: int) -> str:
     return rf"(?:(?:f|[^\x00-\x7f]{{1,2}}){f58(number)[1:]}|{number})"
 
 
-SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")
-_STATES: dict[str, State] = {
-    **dict.fromkeys(("NEW", "DEPEND", "PRIORITY", "SCHED"), "pending"),
-    "RUN": "running",
-    **dict.fromkeys(("CLEANUP", "INACTIVE"), "finished"),
-}
-# The name is last, as it alone is a user's text.
-_FORMAT = "{id.dec}|{state}|{username}|{nnodes}|{nodelist}|{runtime}|{name}"
-_ROW = re.compile(r"^([0-9]{1,20})" + r"\|([^|\n]*)" * 5 + r"\|(.*)", re.MULTILINE)
-_HOST_VARIABLE = "PADBPY_FLUX_HOST"
-
-
 class Flux(ResourceManager):
     name = "flux"
     # An instance often runs within another scheduler's job, and is then the one that is meant.
@@ -67,8 +66,6 @@ class Flux(ResourceManager):
         self._brokers: dict[str, int] = {}  # how many each job has, by id
 
     def detect(self) -> bool:
-        import shutil
-
         # Other projects have a command called flux too.
         instance = os.environ.get("FLUX_URI") or any(map(os.path.exists, SYSTEM_SOCKETS))
         return bool(instance) and shutil.which("flux") is not None
@@ -97,12 +94,8 @@ class Flux(ResourceManager):
                 f"Flux gives job {job_id} the unfamiliar state {word[:20]!r}", remedy=remedy
             )
         state = _STATES[word]
-        try:
+        with reading_hosts(f"the nodes of job {job_id}", remedy):
             hosts = () if state == "pending" or nodes == "-" else hostlist.expand(nodes)
-        except UsageError as error:
-            raise SchedulerError(
-                f"in the nodes of job {job_id}, {error.message}", remedy=remedy
-            ) from None
         if state == "running" and not hosts:
             raise SchedulerError(f"Flux does not say where job {job_id} runs", remedy=remedy)
         self._brokers[job_id] = int(brokers) if re.fullmatch(r"[0-9]{1,9}", brokers) else 0

@@ -7,17 +7,19 @@ passes on whatever bytes are in a name. No name can hold a `/`, so none can clos
 from __future__ import annotations
 
 import contextlib
+import html
 import os
+import pwd
 import re
 import time
 from dataclasses import dataclass, replace
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
 from .common import qstat
-from .common.errors import failed, whole_array
+from .common.base import failed, reading_hosts, whole_array, with_timeout
 
 # With -f, which a site's sge_qstat file may add, a job's queue is named above it instead.
 _PARTS = re.compile(
@@ -26,6 +28,18 @@ _PARTS = re.compile(
 )
 _FIELD = re.compile(r"<(\w+)(?: [^>]*)?>([^/]*?)</\1>")
 _TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
+_JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:\.0*([1-9][0-9]{0,9}))?")
+# A state is several letters, and the first group with one of them decides. The other letters (held,
+# restarted, in error, being deleted) do not say whether there are processes.
+_LETTERS: tuple[tuple[str, State], ...] = (
+    ("zx", "finished"),
+    ("qw", "pending"),
+    ("sSTNP", "suspended"),
+    ("rt", "running"),
+)
+DEBIAN_DEFAULTS = "/etc/default/gridengine"
+# qacct reads the whole accounting file, and a pid that is meant for mpirun comes by here too.
+_ACCOUNTING_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,7 @@ class Row:
 
 def read_listing(text: str) -> list[Row] | None:
     """None unless the text is a whole answer."""
-    if is_unknown(text):
+    if _is_unknown(text):
         return []
     opened = len(re.findall(r"<job_info\b[^>]*(?<!/)>", text))
     if not re.search(r"<job_info\b", text) or text.count("</job_info>") < opened:
@@ -85,11 +99,11 @@ def read_listing(text: str) -> list[Row] | None:
     return rows
 
 
-def is_unknown(text: str) -> bool:
+def _is_unknown(text: str) -> bool:
     return re.match(r"\s*(?:<\?xml[^>]*>\s*)?<unknown_jobs\b", text) is not None
 
 
-def owner_in_details(text: str) -> str | None:
+def _owner_in_details(text: str) -> str | None:
     match = re.search(r"<JB_owner>(\w[^<,\s]*)</JB_owner>", text)
     return match[1] if match else None
 
@@ -127,23 +141,7 @@ def _fields(text: str) -> dict[str, str]:
 
 
 def _unescaped(text: str) -> str:
-    import html
-
     return html.unescape(text.replace("%lt;", "&lt;"))  # as version 8.1.9 misspells it
-
-
-_JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:\.0*([1-9][0-9]{0,9}))?")
-# A state is several letters, and the first group with one of them decides. The other letters (held,
-# restarted, in error, being deleted) do not say whether there are processes.
-_LETTERS: tuple[tuple[str, State], ...] = (
-    ("zx", "finished"),
-    ("qw", "pending"),
-    ("sSTNP", "suspended"),
-    ("rt", "running"),
-)
-DEBIAN_DEFAULTS = "/etc/default/gridengine"
-# qacct reads the whole accounting file, and a pid that is meant for mpirun comes by here too.
-_ACCOUNTING_SECONDS = 3.0
 
 
 class GridEngine(ResourceManager):
@@ -196,33 +194,28 @@ class GridEngine(ResourceManager):
 
     def _unfinished(self, number: str) -> list[Row]:
         """qstat lists hosts by user and not by job, and everyone's slots would be a long list."""
-        import pwd
-
         with contextlib.suppress(KeyError):
             rows = self._listing(pwd.getpwuid(os.geteuid()).pw_name, "prs")
             if any(row.number == number for row in rows):
                 return rows
         details = self.run("qstat", "-xml", "-j", number)
-        if is_unknown(details.stdout) or "jobs do not exist" in details.stderr:
+        if _is_unknown(details.stdout) or "jobs do not exist" in details.stderr:
             return []
-        return self._listing(owner_in_details(details.stdout) or "*", "prs")
+        return self._listing(_owner_in_details(details.stdout) or "*", "prs")
 
     def _finished(self, number: str, task: str | None) -> list[Row]:
-
         # Not every version keeps a list of the latest, and not every host has the accounting file.
         with contextlib.suppress(SchedulerError):
             ended = [row for row in self._listing("*", "z") if row.state == "z"]
             if rows := _select(ended, number, task):
                 return [replace(row, host=None, started=None) for row in rows]
         with contextlib.suppress(SchedulerError):
-            seconds = min(self.settings.timeout, _ACCOUNTING_SECONDS)
-            hasty = type(self)(replace(self.settings, timeout=seconds))
-            rows = _select(read_accounting(hasty.run("qacct", "-j", number).stdout), number, task)
+            quick = with_timeout(self, min(self.settings.timeout, _ACCOUNTING_SECONDS))
+            rows = _select(read_accounting(quick.run("qacct", "-j", number).stdout), number, task)
             return list({row.tasks: row for row in rows}.values())  # numbers are used again
         return []
 
     def _listing(self, user: str, states: str) -> list[Row]:
-
         output = self.run("qstat", "-xml", "-g", "t", "-s", states, "-u", user)
         rows = read_listing(output.stdout)
         if rows is None or (output.status and not rows and output.stderr.strip()):
@@ -239,12 +232,8 @@ class GridEngine(ResourceManager):
                 remedy=remedy,
             )
         names = dict.fromkeys(row.host for row in rows if row.host and state != "pending")
-        try:
+        with reading_hosts(f"the queues of job {first.id}", remedy):
             hosts = tuple(map(hostlist.check_host, names))
-        except UsageError as error:
-            raise SchedulerError(
-                f"in the queues of job {first.id}, {error.message}", remedy=remedy
-            ) from None
         live = state in ("running", "suspended")
         if live and not hosts:
             raise SchedulerError(f"qstat does not say where job {first.id} runs", remedy=remedy)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import shutil
 from dataclasses import dataclass, replace
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from .common.errors import failed, whole_array
+from .common.base import failed, reading_hosts, whole_array
 
 _ID = re.compile(r"([0-9]+)(?:\[([0-9]{1,10})\])?")
 _HEADER = re.compile(r"^\s*JOBID +USER +STAT +QUEUE +FROM_HOST +EXEC_HOST\b.*", re.MULTILINE)
@@ -23,10 +25,29 @@ _SUBMITTED = re.compile(
 # Padding after FROM_HOST is shorter than this, so such a gap is an empty EXEC_HOST.
 _EMPTY_COLUMN = 13
 _NEVER_PLACED = ("PEND", "PSUSP")
+_STATES: dict[str, State] = {
+    # PSUSP is held before it starts, WAIT is behind others in its chunk, PROV is waking a host.
+    **dict.fromkeys(("PEND", "PSUSP", "WAIT", "PROV", "FWD_PEND"), "pending"),
+    # UNKWN: LSF has lost touch with the first host, which does not stop the job's processes.
+    **dict.fromkeys(("RUN", "UNKWN"), "running"),
+    **dict.fromkeys(("USUSP", "SSUSP"), "suspended"),
+    **dict.fromkeys(("DONE", "EXIT", "ZOMBI", "PDONE", "PERR"), "finished"),
+}
+# To bjobs, job 0 is every job.
+_JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})(?:\[0*([1-9][0-9]{0,9})\])?")
+# From the newest bjobs to the oldest. Without -X, a condensed group's name stands for its hosts.
+_OPTIONS = (
+    ("-X", "-json", "-o", "jobid jobindex stat user exec_host run_time job_name"),
+    ("-X", "-w"),
+    ("-w",),
+)
+_NO_SUCH_JOB = re.compile(r"Job <[^>]*> is not found|No (\w+ )?jobs? found|Illegal job ID")
 
 
 @dataclass
 class LsfJob:
+    """One row of bjobs."""
+
     number: str
     index: int | None  # 0 outside an array; None if bjobs did not say
     state: str = ""
@@ -52,8 +73,6 @@ def read_bjobs(text: str) -> list[LsfJob] | None:
 
 
 def _json(text: str) -> list[LsfJob] | None:
-    import json
-
     try:
         document = json.JSONDecoder(strict=False).raw_decode(text)[0]
     except (ValueError, RecursionError):
@@ -118,32 +137,11 @@ def _seconds(text: str) -> int | None:
     return _leading_number(text) if "second" in text else None
 
 
-_STATES: dict[str, State] = {
-    # PSUSP is held before it starts, WAIT is behind others in its chunk, PROV is waking a host.
-    **dict.fromkeys(("PEND", "PSUSP", "WAIT", "PROV", "FWD_PEND"), "pending"),
-    # UNKWN: LSF has lost touch with the first host, which does not stop the job's processes.
-    **dict.fromkeys(("RUN", "UNKWN"), "running"),
-    **dict.fromkeys(("USUSP", "SSUSP"), "suspended"),
-    **dict.fromkeys(("DONE", "EXIT", "ZOMBI", "PDONE", "PERR"), "finished"),
-}
-# To bjobs, job 0 is every job.
-_JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})(?:\[0*([1-9][0-9]{0,9})\])?")
-# From the newest bjobs to the oldest. Without -X, a condensed group's name stands for its hosts.
-_FORMS = (
-    ("-X", "-json", "-o", "jobid jobindex stat user exec_host run_time job_name"),
-    ("-X", "-w"),
-    ("-w",),
-)
-_NO_SUCH_JOB = re.compile(r"Job <[^>]*> is not found|No (\w+ )?jobs? found|Illegal job ID")
-
-
 class Lsf(ResourceManager):
     name = "lsf"
     order = 30
 
     def detect(self) -> bool:
-        import shutil
-
         return shutil.which("bjobs") is not None
 
     def job(self, job_id: str) -> Job:
@@ -157,7 +155,7 @@ class Lsf(ResourceManager):
         asked = f"{number}[{index}]" if index else number
         records = [record for record in self._bjobs("-a", asked) if record.number == number]
         if index:
-            records = [replace(one, index=index) for one in records if one.index in (index, None)]
+            records = [replace(r, index=index) for r in records if r.index in (index, None)]
         if not records:
             raise UnknownJob(
                 f"LSF knows no job {asked}",
@@ -165,14 +163,14 @@ class Lsf(ResourceManager):
             )
         if len({record.index for record in records}) > 1:
             records.sort(key=lambda record: record.index or 0)
-            running = [f"'{one.id}'" for one in records if _STATES.get(one.state) == "running"]
+            running = [f"'{r.id}'" for r in records if _STATES.get(r.state) == "running"]
             raise whole_array(number, running, f"'{number}[INDEX]'")
         # A job that was requeued is also listed as it ended before.
-        return self._describe(min(records, key=lambda one: _STATES.get(one.state) == "finished"))
+        return self._describe(min(records, key=lambda r: _STATES.get(r.state) == "finished"))
 
     def running_jobs(self, user: str) -> list[str]:
         records = self._bjobs("-u", user)
-        ids = (one.id for one in records if _STATES.get(one.state) == "running")
+        ids = (r.id for r in records if _STATES.get(r.state) == "running")
         return list(dict.fromkeys(ids))
 
     def marks(self, job: Job) -> Marks:
@@ -183,10 +181,9 @@ class Lsf(ResourceManager):
         return Marks(cgroups, "LSB_JOBID", number)
 
     def _bjobs(self, *selection: str) -> list[LsfJob]:
-
         environ = {name: value for name, value in os.environ.items() if name != "LSB_BJOBS_FORMAT"}
-        for form in _FORMS:
-            output = self.run("bjobs", *form, *selection, environ=environ)
+        for options in _OPTIONS:
+            output = self.run("bjobs", *options, *selection, environ=environ)
             records = read_bjobs(output.stdout)
             if records is None and _NO_SUCH_JOB.search(output.stderr + output.stdout):
                 return []
@@ -206,13 +203,9 @@ class Lsf(ResourceManager):
                 f"bjobs gives job {record.id} the unfamiliar state {record.state[:20]!r}",
                 remedy=remedy,
             )
-        try:
+        with reading_hosts(f"the exec_host of job {record.id}", remedy):
             # A requeued job can still show the hosts of its last run.
             hosts = () if state == "pending" else hostlist.lsf_exec_host(record.hosts)
-        except UsageError as error:
-            raise SchedulerError(
-                f"in the exec_host of job {record.id}, {error.message}", remedy=remedy
-            ) from None
         if not hosts and state in ("running", "suspended"):
             raise SchedulerError(f"bjobs does not say where job {record.id} runs", remedy=remedy)
         return Job(

@@ -169,7 +169,7 @@ class TreeLink(Link):
 
 
 def _hops(branches: tuple[Branch, ...]) -> int:
-    """The most gateways that may be tried on the way to branch host."""
+    """The most gateways that may be tried on the way to one host."""
     return max((len(branch.gateways) + _hops(branch.branches) for branch in branches), default=0)
 
 

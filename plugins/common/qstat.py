@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from typing import Literal
 
 Kind = Literal["pbs", "gridengine", "slurm"]
@@ -15,8 +16,6 @@ _PBS = (b"pbs_statjob", b"libtorque", b"PBS_CONF_FILE", b"PBS_EXEC", b"pbs_versi
 
 def on_path() -> tuple[Kind, str] | None:
     """Whose qstat a shell would run, and its real path."""
-    import shutil
-
     found = shutil.which("qstat")
     if found is None:
         return None

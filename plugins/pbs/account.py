@@ -18,46 +18,83 @@ from typing import Any, NamedTuple
 from padbpy.errors import SchedulerError
 from padbpy.model.accounting import Account, Ending
 from padbpy.model.snapshot import Note
-from padbpy.rmgr import Job, ResourceManager, Settings
+from padbpy.rmgr import Job, Settings
 
-from ..common.times import iso
+from ..common.base import iso
 from .allotment import read_allotment
+from .client import Client
 from .logs import accounting_folder, log_files, server_folder
-from .records import PbsJob, integer, read_qstat, seconds, size
+from .records import PbsJob, group_of, hosts_of, integer, owner_of, seconds, size
 
 # A mistyped id is in no log, and must not cost a search through years of them.
-GLANCE_SECONDS = 1.0
+SEARCH_SECONDS = 1.0
 _BLOCK = 1 << 20
 _LONGEST_LINE = 8 << 20
 # After a crash the next line is written straight after part of one, and may be another job's.
 _DAMAGE = re.compile(r"\0|.\d\d/\d\d/\d{4} \d\d:\d\d:\d\d[.;]")
 _PAIR = re.compile(r"""(?:^| )([\w.-]+)=("[^"]*"|'[^']*'|\S*)""")
-_KEPT = re.compile(r"resource(_list|s_used)\..*|exec_(host|vnode)|exit_status|start|end|run_count")
+_WANTED = re.compile(
+    r"resource(_list|s_used)\..*|exec_(host|vnode)|exit_status|start|end|run_count"
+)
 _OPENERS: dict[str, Callable[[Path, str], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
 _RENAMED = {"jobname": "job_name", "user": "euser", "group": "egroup"}
+# A negative status is the daemon's own, and the two families number them differently.
+_TORQUE_KILLS: dict[int, Ending] = {-10: "out_of_memory", -11: "out_of_time"}
+_PRO_KILLS: dict[int, Ending] = {-26: "out_of_memory", -27: "out_of_memory", -29: "out_of_time"}
+_SIGNALLED = 256
 
 
-class Ended(NamedTuple):
+class _Ended(NamedTuple):
     record: PbsJob  # with qstat's names for the attributes
     source: str
 
 
-def find_end(settings: Settings, job_id: str) -> Ended | None:
+def account(client: Client, job: Job) -> Account:
+    # A job that was found in the logs has no state of qstat's.
+    record = client.record(job.id)[0] if job.scheduler_state else None
+    if record:
+        return _read_account(record, "qstat")
+    if ended := _find_end(client.settings, job.id):
+        return _read_account(*ended)
+    raise SchedulerError(
+        "qstat no longer has its record, and its end is in no log that can be read here",
+        remedy="run padbpy on the PBS server, or name its server_logs with -Opbs-log-dir=",
+    )
+
+
+def logged_job(client: Client, job_id: str) -> Job | None:
+    """A job whose end is in the logs."""
+    if not (ended := _find_end(client.settings, job_id)):
+        return None
+    record = ended.record
+    return Job(
+        id=record.id,
+        rmgr=client.name,
+        state="finished",
+        owner=owner_of(record),
+        hosts=hosts_of(record, "finished"),
+        name=record.late("job_name"),
+        group=group_of(record),
+        elapsed_seconds=seconds(record.early("resources_used.walltime")),
+    )
+
+
+def _find_end(settings: Settings, job_id: str) -> _Ended | None:
     """Newest day first, and the accounting log before the server's, which says less."""
     number, _, server = job_id.partition("@")[0].partition(".")
     label = re.escape(re.split(r"[.:]", server)[0])
     suffix = rf"(?:\.(?i:{label})(?:[.:][^;]*)?)?" if label else r"(?:\.[^;]*)?"
     whole = rf"({re.escape(number)}{suffix})"
-    forms = (
+    patterns = (
         ("the accounting log", re.compile(rf"[^;]*;E;{whole};(.*)")),
         ("the server's log", re.compile(rf"(?:[^;]*;){{3}}Job;{whole};(Exit_status=.*)")),
     )
     start = re.compile(rf"[^;]*;S;{whole};|(?:[^;]*;){{3}}Job;{whole};Job Run at request of ")
-    deadline = time.monotonic() + (settings.timeout if settings.pbs_log_dir else GLANCE_SECONDS)
+    deadline = time.monotonic() + (settings.timeout if settings.pbs_log_dir else SEARCH_SECONDS)
     for paths in _days(settings):
         started = False
         for path in paths:
@@ -65,9 +102,9 @@ def find_end(settings: Settings, job_id: str) -> Ended | None:
             for line in _lines_with(f";{number}".encode(), path, deadline):
                 if start.match(line):
                     found, started = None, True
-                for source, form in forms:
-                    if (match := form.fullmatch(line)) and not _DAMAGE.search(line):
-                        found = Ended(_record(match[1], match[2]), source)
+                for source, pattern in patterns:
+                    if (match := pattern.fullmatch(line)) and not _DAMAGE.search(line):
+                        found = _Ended(_record(match[1], match[2]), source)
             if found or time.monotonic() > deadline:
                 return found
         # Any earlier end is that of another run.
@@ -93,7 +130,9 @@ def _lines_with(needle: bytes, path: Path, deadline: float) -> Iterator[str]:
                 block += file.readline(_LONGEST_LINE)
                 # A line that was cut short could give part of a figure.
                 lines = block.split(b"\n")[:-1] if needle in block else ()
-                yield from (one.decode(errors="replace").strip() for one in lines if needle in one)
+                yield from (
+                    line.decode(errors="replace").strip() for line in lines if needle in line
+                )
 
 
 def _record(job_id: str, text: str) -> PbsJob:
@@ -102,59 +141,44 @@ def _record(job_id: str, text: str) -> PbsJob:
     for key, value in _PAIR.findall(text):
         if key in _RENAMED:
             found.setdefault(_RENAMED[key], value)
-        elif _KEPT.fullmatch(key.lower()):
+        elif _WANTED.fullmatch(key.lower()):
             found[key.lower()] = value
     return PbsJob(job_id, list(found.items()))
 
 
-# A negative status is the daemon's own, and the two families number them differently.
-_TORQUE_KILLS: dict[int, Ending] = {-10: "out_of_memory", -11: "out_of_time"}
-_PRO_KILLS: dict[int, Ending] = {-26: "out_of_memory", -27: "out_of_memory", -29: "out_of_time"}
-_SIGNALLED = 256
+def _read_account(record: PbsJob, source: str) -> Account:
+    found = _figures(record, source)
+    ran = record.placement("exec_host", certain=False) or found.elapsed_seconds is not None
+    if (
+        not (ran or _started(record))
+        and found.exit_status is None
+        and found.state in ("C", "F", "X")
+    ):
+        return replace(found, nodes=0, cpus=0, memory_limit_bytes=None)
+    if not found.cpus:
+        cpus = record.placement("resource_list.ncpus", certain=True)
+        found = replace(found, cpus=integer(cpus) or None)
+    is_pro = "select" in found.request or found.state in ("F", "X") or record.late("exec_vnode")
+    found = replace(found, ending=_ending(found, _PRO_KILLS if is_pro else _TORQUE_KILLS))
+    if found.cpu_seconds is None and found.peak_memory_bytes is None:
+        return replace(found, unmeasured=_why_unmeasured(found))
+    if found.state == "E":
+        return replace(found, notes=(Note("the job is still exiting, so its figures may grow"),))
+    return found
 
 
-def account(manager: ResourceManager, job: Job) -> Account:
-    # A job that was found in the logs has no state of qstat's.
-    record = _from_qstat(manager, job) if job.scheduler_state else None
-    if record:
-        return read_account(record, "qstat")
-    if ended := find_end(manager.settings, job.id):
-        return read_account(*ended)
-    raise SchedulerError(
-        "qstat no longer has its record, and its end is in no log that can be read here",
-        remedy="run padbpy on the PBS server, or name its server_logs with -Opbs-log-dir=",
-    )
-
-
-def _from_qstat(manager: ResourceManager, job: Job) -> PbsJob | None:
-    server = manager.settings.pbs_server
-    job_id = job.id + (f"{'@' if '.' in job.id else '.'}{server}" if server else "")
-    job_id = job.id if "@" in job.id else job_id
-    output = manager.run("qstat", "-f", job_id)
-    records = read_qstat(output.stdout)
-    # Only PBS Pro says this, so -x cannot mean Torque's XML.
-    if not records and "Job has finished" in output.stderr + output.stdout:
-        records = read_qstat(manager.run("qstat", "-x", "-f", job_id).stdout)
-    return next((record for record in records if record.id == job.id), None)
-
-
-def read_account(record: PbsJob, source: str) -> Account:
+def _figures(record: PbsJob, source: str) -> Account:
+    """What the record itself says."""
     given = read_allotment(record)
-    request = {
-        name: value
-        for name in ("select", "nodes", "mem", "pmem")
-        if (value := record.placement(f"resource_list.{name}", certain=True))
-    }
     elapsed = seconds(record.early("resources_used.walltime"))
-    started = _moment(record, "start", "stime", "start_time")
-    ended = _moment(record, "end", "obittime", "comp_time")
+    started, ended = _started(record), _epoch(record, "end", "obittime", "comp_time")
     if elapsed is None and started and ended and ended >= started:
         elapsed = ended - started
     shares = given.shares.values()
     status = integer(record.late("exit_status"))
     signal = status - _SIGNALLED if status and _SIGNALLED < status < _SIGNALLED + 128 else None
     memory = sum(share.memory_bytes or 0 for share in shares)
-    found = Account(
+    return Account(
         source=source,
         state=record.early("job_state"),
         ending=None,
@@ -170,21 +194,16 @@ def read_account(record: PbsJob, source: str) -> Account:
         memory_limit_bytes=given.memory_bytes or memory or None,
         peak_memory_bytes=size(record.early("resources_used.mem")),
         runs=max(1, integer(record.late("run_count") or record.late("start_count")) or 1),
-        request=request,
+        request=_request(record),
     )
-    ran = record.placement("exec_host", certain=False) or elapsed is not None or started
-    if not ran and status is None and found.state in ("C", "F", "X"):
-        return replace(found, nodes=0, cpus=0, memory_limit_bytes=None)
-    if not found.cpus:
-        cpus = record.placement("resource_list.ncpus", certain=True)
-        found = replace(found, cpus=integer(cpus) or None)
-    is_pro = "select" in request or found.state in ("F", "X") or record.late("exec_vnode")
-    found = replace(found, ending=_ending(found, _PRO_KILLS if is_pro else _TORQUE_KILLS))
-    if found.cpu_seconds is None and found.peak_memory_bytes is None:
-        return replace(found, unmeasured=_why_unmeasured(found))
-    if found.state == "E":
-        return replace(found, notes=(Note("the job is still exiting, so its figures may grow"),))
-    return found
+
+
+def _request(record: PbsJob) -> dict[str, str]:
+    return {
+        name: value
+        for name in ("select", "nodes", "mem", "pmem")
+        if (value := record.placement(f"resource_list.{name}", certain=True))
+    }
 
 
 def _ending(found: Account, kills: dict[int, Ending]) -> Ending | None:
@@ -203,7 +222,11 @@ def _why_unmeasured(found: Account) -> Note:
     return Note(f"{found.source} has no resources_used for it")
 
 
-def _moment(record: PbsJob, *keys: str) -> int | None:
+def _started(record: PbsJob) -> int | None:
+    return _epoch(record, "start", "stime", "start_time")
+
+
+def _epoch(record: PbsJob, *keys: str) -> int | None:
     """The logs give seconds since 1970, and qstat a local time."""
     text = next(filter(None, map(record.late, keys)), "")
     if number := re.match(r"[0-9]{1,11}\b", text):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import UsageError
@@ -13,20 +12,16 @@ from padbpy.model.ranges import spans
 from padbpy.model.usage import Allotment, Share
 from padbpy.rmgr import Job
 
-from ..common.errors import failed
+from ..common.base import failed
+from .client import Client
 from .records import PbsJob, read_qstat
-
-if TYPE_CHECKING:
-    from .manager import Pbs
 
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,9})?)([kmgtp]?)([bw]?)")
 _WORD_BYTES = 8
 
 
-def allotment(manager: Pbs, job: Job) -> Allotment:
-    server = manager.settings.pbs_server
-    at = f"{'@' if '.' in job.id else '.'}{server}" if server and "@" not in job.id else ""
-    output = manager.run("qstat", "-f", job.id + at)
+def allotment(client: Client, job: Job) -> Allotment:
+    output = client.run("qstat", "-f", client.qualified(job.id))
     records = read_qstat(output.stdout)
     if not records:
         raise failed("qstat", output, "qstat -B")
@@ -34,8 +29,27 @@ def allotment(manager: Pbs, job: Job) -> Allotment:
 
 
 def read_allotment(record: PbsJob) -> Allotment:
-    terms = _terms(record.placement("exec_host", certain=True) or "")
     chunks = re.findall(r"\(([^()]*)\)", record.placement("exec_vnode", certain=True) or "")
+    cpus, memory = _placed(record, chunks)
+    whole, each = _bytes(_asked(record, "mem")), _bytes(_asked(record, "pmem"))
+    # Torque lists one slot for `-l ncpus=8`.
+    asked = _asked(record, "ncpus")
+    if len(cpus) == 1 and not chunks and re.fullmatch(r"[0-9]{1,9}", asked):
+        cpus = {host: max(count, int(asked)) for host, count in cpus.items()}
+    shares = {}
+    for host, count in cpus.items():
+        size = memory.get(host)
+        if not size and whole and len(cpus) == 1:
+            size = whole
+        elif not size and each and not whole:
+            size = each * count
+        shares[host] = Share(count or None, size or None)
+    return Allotment(shares, _seconds(_asked(record, "walltime")), whole)
+
+
+def _placed(record: PbsJob, chunks: list[str]) -> tuple[dict[str, int], dict[str, int]]:
+    """The CPUs on each host, and the memory on those whose chunks all give it."""
+    terms = _terms(record.placement("exec_host", certain=True) or "")
     cpus: Counter[str] = Counter()
     memory: Counter[str] = Counter()
     unsized: set[str] = set()
@@ -48,21 +62,7 @@ def read_allotment(record: PbsJob) -> Allotment:
             cpus[host] += sum(given) if given else count
             memory[host] += sum(sizes)
         unsized.update(() if sizes else hosts)
-
-    whole, each = _bytes(_asked(record, "mem")), _bytes(_asked(record, "pmem"))
-    # Torque lists one slot for `-l ncpus=8`.
-    asked = _asked(record, "ncpus")
-    if len(cpus) == 1 and not chunks and re.fullmatch(r"[0-9]{1,9}", asked):
-        cpus = Counter({host: max(count, int(asked)) for host, count in cpus.items()})
-    shares = {}
-    for host, count in cpus.items():
-        size = None if host in unsized else memory[host]
-        if not size and whole and len(cpus) == 1:
-            size = whole
-        elif not size and each and not whole:
-            size = each * count
-        shares[host] = Share(count or None, size or None)
-    return Allotment(shares, _seconds(_asked(record, "walltime")), whole)
+    return cpus, {host: size for host, size in memory.items() if host not in unsized}
 
 
 def _terms(text: str) -> list[tuple[tuple[str, ...], int]]:

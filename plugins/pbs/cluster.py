@@ -21,13 +21,12 @@ from padbpy.model.cluster import (
 )
 from padbpy.model.job_list import Gap
 
-from ..common.cache import kept
-from ..common.errors import failed
-from .manager import STATES, Pbs, owner_of
-from .records import PbsJob, integer, read_id, seconds, size
+from ..common.base import failed
+from .client import Client
+from .records import STATES, PbsJob, integer, name_of, owner_of, read_id, seconds, size
 
 Attributes = dict[str, str]
-VARIOUS = "<various>"  # what PBS Pro gives for a host whose vnodes differ
+_VARIOUS = "<various>"  # what PBS Pro gives for a host whose vnodes differ
 _ATTRIBUTE = re.compile(r" +([A-Za-z][\w.-]*) =(?: (.*))?")
 # Torque: `0/7.head, 1/7.head`, and from 5.0 `0-3,8/7.head,4/9.head`. PBS Pro: `7.head/0, 7.head/1`
 _TORQUE_JOB = re.compile(r"(?:^|[,\s])([0-9][0-9,-]*)/([0-9][^,\s/]*)")
@@ -35,9 +34,17 @@ _PRO_JOB = re.compile(r"(?:^|[,\s])([0-9][^,\s/]*)")
 _FULL = {"job-exclusive", "job-busy", "job-sharing", "busy"}
 _ASLEEP = {"standby", "suspend", "sleep", "hibernate", "shutdown"}
 _OUT: tuple[NodeState, ...] = ("down", "unknown", "draining", "drained", "off", "starting")
+# By whether it is enabled, and whether it is started.
+_STATES: dict[tuple[bool, bool], PartitionState] = {
+    (True, True): "up",
+    (False, True): "closed",
+    (True, False): "stopped",
+    (False, False): "inactive",
+}
+_JOBS_CACHED_SECONDS = 60
 
 
-def read_blocks(text: str) -> dict[str, Attributes]:
+def _read_blocks(text: str) -> dict[str, Attributes]:
     """By name, with keys in lower case."""
     blocks: list[tuple[str, Attributes]] = []
     for line in text.replace("\r\n", "\n").replace("\n\t", "").split("\n"):
@@ -63,7 +70,7 @@ def read_blocks(text: str) -> dict[str, Attributes]:
 def read_nodes(text: str) -> list[tuple[Node, list[Attributes]]]:
     """A node for each host, with the attributes of its vnodes."""
     hosts: dict[str, dict[str, Attributes]] = defaultdict(dict)
-    for name, attributes in read_blocks(text).items():
+    for name, attributes in _read_blocks(text).items():
         hosts[attributes.get("resources_available.host") or name][name] = attributes
     return [
         (_merged(host, [_node(*vnode) for vnode in vnodes.items()]), list(vnodes.values()))
@@ -75,15 +82,7 @@ def _node(name: str, attributes: Attributes) -> Node:
     get = attributes.get
     status = dict(re.findall(r"(?:^|,)(\w+)=([^,]*)", get("status", "")))
     listed = get("jobs", "")
-    allocated: int | None
-    if "np" in attributes:
-        pairs = _TORQUE_JOB.findall(listed)
-        jobs = [job for _, job in pairs]
-        cpus, allocated = integer(get("np")), sum(_slots(slots) for slots, _ in pairs)
-    else:
-        jobs = _PRO_JOB.findall(listed)
-        cpus = integer(get("resources_available.ncpus"))
-        allocated = integer(get("resources_assigned.ncpus", None if jobs else "0"))
+    jobs, cpus, allocated = _jobs_and_cpus(attributes)
     spare = None if cpus is None or allocated is None else max(0, cpus - allocated)
     flags = set(get("state", "").lower().replace(",", " ").split())
     asleep = get("power_state", "").lower() in _ASLEEP
@@ -91,11 +90,6 @@ def _node(name: str, attributes: Attributes) -> Node:
     live = state not in ("down", "off", "starting", "unknown")
     load = status.get("loadave", "")
     memory = size(status.get("physmem") or get("resources_available.mem"))
-    # Both availmem and totmem include swap.
-    total, available = size(status.get("totmem")), size(status.get("availmem"))
-    free = None
-    if live and memory and total and available is not None:
-        free = min(memory, max(0, memory - (total - available)))
     reason = get("note") or get("comment") or status.get("message")
     return Node(
         name=name,
@@ -109,11 +103,30 @@ def _node(name: str, attributes: Attributes) -> Node:
         load=float(load) if live and re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?", load) else None,
         memory_bytes=memory,
         memory_allocated_bytes=size(get("resources_assigned.mem")),
-        memory_free_bytes=free,
+        memory_free_bytes=_free_memory(memory, status) if live else None,
         # Torque's `busy` is a high load, which need not be a job's.
         unlisted_jobs=not jobs and bool(listed or allocated or flags & _FULL - {"busy"}),
         reason=reason or None if state in _OUT else get("resv") if state == "reserved" else None,
     )
+
+
+def _jobs_and_cpus(attributes: Attributes) -> tuple[list[str], int | None, int | None]:
+    """A node's jobs, its CPUs, and how many of those are allocated."""
+    get = attributes.get
+    if "np" in attributes:
+        pairs = _TORQUE_JOB.findall(get("jobs", ""))
+        return [job for _, job in pairs], integer(get("np")), sum(_slots(s) for s, _ in pairs)
+    jobs = _PRO_JOB.findall(get("jobs", ""))
+    allocated = integer(get("resources_assigned.ncpus", None if jobs else "0"))
+    return jobs, integer(get("resources_available.ncpus")), allocated
+
+
+def _free_memory(memory: int | None, status: Attributes) -> int | None:
+    # Both availmem and totmem include swap.
+    total, available = size(status.get("totmem")), size(status.get("availmem"))
+    if not (memory and total) or available is None:
+        return None
+    return min(memory, max(0, memory - (total - available)))
 
 
 def _slots(text: str) -> int:
@@ -146,26 +159,12 @@ def _merged(host: str, vnodes: list[Node]) -> Node:
         return vnodes[0]
     # The vnode that is named after the host usually has no resources, and so is always free.
     parts = [vnode for vnode in vnodes if vnode.cpus] or vnodes
-    states = Counter(vnode.state for vnode in parts)
     jobs = tuple(dict.fromkeys(job for vnode in vnodes for job in vnode.jobs or ()))
-    state = states.most_common(1)[0][0]
-    if len(states) > 1:
-        if states.keys() & {"idle", "mixed"}:
-            state = "mixed" if jobs else "idle"
-        elif jobs:
-            state = "draining" if states.keys() & {"draining", "drained"} else "busy"
-    reasons = [
-        v.reason
-        if len(states) == 1
-        else f"{v.name} is {v.state}" + (f": {v.reason}" * bool(v.reason))
-        for v in parts
-        if v.reason or v.state in _OUT
-    ]
     words = (word.strip() for vnode in parts for word in vnode.scheduler_state.split(","))
     return replace(
         parts[0],
         name=host,
-        state=state,
+        state=_merged_state(parts, has_jobs=bool(jobs)),
         scheduler_state=",".join(dict.fromkeys(words)),
         jobs=jobs,
         cpus=_sum(vnode.cpus for vnode in vnodes),
@@ -174,8 +173,28 @@ def _merged(host: str, vnodes: list[Node]) -> Node:
         memory_bytes=_sum(vnode.memory_bytes for vnode in vnodes),
         memory_allocated_bytes=_sum(vnode.memory_allocated_bytes for vnode in vnodes),
         unlisted_jobs=not jobs and any(vnode.unlisted_jobs for vnode in vnodes),
-        reason="; ".join(dict.fromkeys(filter(None, reasons))) or None,
+        reason=_merged_reason(parts),
     )
+
+
+def _merged_state(vnodes: list[Node], *, has_jobs: bool) -> NodeState:
+    """Where vnodes differ, one that can take a job makes the host usable."""
+    states = Counter(vnode.state for vnode in vnodes)
+    if len(states) > 1 and states.keys() & {"idle", "mixed"}:
+        return "mixed" if has_jobs else "idle"
+    if len(states) > 1 and has_jobs:
+        return "draining" if states.keys() & {"draining", "drained"} else "busy"
+    return states.most_common(1)[0][0]
+
+
+def _merged_reason(vnodes: list[Node]) -> str | None:
+    alike = len({vnode.state for vnode in vnodes}) == 1
+    reasons = [
+        v.reason if alike else f"{v.name} is {v.state}" + (f": {v.reason}" * bool(v.reason))
+        for v in vnodes
+        if v.reason or v.state in _OUT
+    ]
+    return "; ".join(dict.fromkeys(filter(None, reasons))) or None
 
 
 def _sum(numbers: Iterable[int | None]) -> int | None:
@@ -183,17 +202,8 @@ def _sum(numbers: Iterable[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-# By whether it is enabled, and whether it is started.
-_STATES: dict[tuple[bool, bool], PartitionState] = {
-    (True, True): "up",
-    (False, True): "closed",
-    (True, False): "stopped",
-    (False, False): "inactive",
-}
-
-
 def read_queues(text: str) -> dict[str, Attributes]:
-    blocks = read_blocks(text).items()
+    blocks = _read_blocks(text).items()
     return {name[6:].strip(): queue for name, queue in blocks if name.startswith("Queue:")}
 
 
@@ -228,7 +238,7 @@ def partition(name: str, queue: Attributes) -> Partition:
     )
 
 
-class Ties:
+class _QueueNodes:
     """What PBS itself has to tie queues to nodes. A site's scheduler or hooks can add more."""
 
     def __init__(self, queues: dict[str, Attributes], vnodes: list[Attributes]) -> None:
@@ -293,55 +303,54 @@ def _allowed(queue: Attributes, kind: str) -> tuple[str, ...]:
     return tuple(entry.lstrip("+") for entry in entries if not entry.startswith("-"))
 
 
-_JOBS_KEPT_SECONDS = 60
-
-
 @dataclass
-class _Memory:
+class _Cache:
+    """What one refresh of --watch leaves for the next."""
+
     by_vnode: bool = False
     asked_at: float = -math.inf
     jobs: dict[str, PlacedJob] = field(default_factory=dict)
 
 
-def _memory(manager: Pbs) -> _Memory:
-    return _Memory()
+def _new_cache(client: Client) -> _Cache:
+    return _Cache()
 
 
-def cluster(manager: Pbs) -> Cluster:
-    memory = kept(manager, _memory, math.inf)
+def cluster(client: Client) -> Cluster:
+    cache = client.cached(_new_cache, math.inf)
     gaps: list[Gap] = []
-    hosts = _hosts(manager, gaps, "-av" if memory.by_vnode else "-a")
-    if not memory.by_vnode and any(_differ(vnodes[0]) for _, vnodes in hosts):
+    hosts = _hosts(client, gaps, "-av" if cache.by_vnode else "-a")
+    if not cache.by_vnode and any(_differ(vnodes[0]) for _, vnodes in hosts):
         try:
-            hosts, memory.by_vnode = _hosts(manager, gaps, "-av"), True
+            hosts, cache.by_vnode = _hosts(client, gaps, "-av"), True
         except SchedulerError as error:
             gaps.append(Gap(f"the state of some vnodes is unknown: {error.message}", error.remedy))
     nodes = tuple(node for node, _ in hosts)
     ids = list(dict.fromkeys(job for node in nodes for job in node.jobs or ()))
     try:
-        jobs = _jobs(manager, memory, ids)
+        jobs = _jobs(client, cache, ids)
     except SchedulerError as error:
         gaps.append(Gap(f"the jobs' owners are unknown: {error.message}", error.remedy))
         jobs = [_job(job_id, None) for job_id in ids]
     try:
-        queues = kept(manager, _queues)
+        queues = client.cached(_queues)
     except SchedulerError as error:
         gaps.append(Gap(f"the queues are unknown: {error.message}", error.remedy))
-        return Cluster(manager.name, nodes, tuple(jobs), None, tuple(gaps))
-    ties = Ties(queues, [vnode for _, vnodes in hosts for vnode in vnodes])
+        return Cluster(client.name, nodes, tuple(jobs), None, tuple(gaps))
+    ties = _QueueNodes(queues, [vnode for _, vnodes in hosts for vnode in vnodes])
     nodes = tuple(replace(node, partitions=ties.queues_of(vnodes)) for node, vnodes in hosts)
     partitions = tuple(partition(*queue) for queue in queues.items())
-    return Cluster(manager.name, nodes, tuple(jobs), partitions, tuple(gaps))
+    return Cluster(client.name, nodes, tuple(jobs), partitions, tuple(gaps))
 
 
 def _differ(host: Attributes) -> bool:
-    told = (key for key, value in host.items() if value == VARIOUS)
-    return any(key in ("state", "queue") or key.endswith(".qlist") for key in told)
+    various = (key for key, value in host.items() if value == _VARIOUS)
+    return any(key in ("state", "queue") or key.endswith(".qlist") for key in various)
 
 
-def _hosts(manager: Pbs, gaps: list[Gap], flag: str) -> list[tuple[Node, list[Attributes]]]:
-    server = manager.settings.pbs_server
-    output = manager.run("pbsnodes", flag, *(["-s", server] if server else []))
+def _hosts(client: Client, gaps: list[Gap], flag: str) -> list[tuple[Node, list[Attributes]]]:
+    server = client.settings.pbs_server
+    output = client.run("pbsnodes", flag, *(["-s", server] if server else []))
     hosts = read_nodes(output.stdout)
     said = (output.stderr + output.stdout).lower()
     if not hosts and "no node" not in said and "node list is empty" not in said:
@@ -351,33 +360,33 @@ def _hosts(manager: Pbs, gaps: list[Gap], flag: str) -> list[tuple[Node, list[At
     return hosts
 
 
-def _queues(manager: Pbs) -> dict[str, Attributes]:
-    server = manager.settings.pbs_server
-    output = manager.run("qstat", "-Qf", *([f"@{server}"] if server else []))
+def _queues(client: Client) -> dict[str, Attributes]:
+    server = client.settings.pbs_server
+    output = client.run("qstat", "-Qf", *([f"@{server}"] if server else []))
     queues = read_queues(output.stdout)
     if not queues and (output.status or output.stdout.strip()):
         raise failed("qstat -Qf", output, "qstat -Q")
     return queues
 
 
-def _jobs(manager: Pbs, memory: _Memory, ids: list[str]) -> list[PlacedJob]:
+def _jobs(client: Client, cache: _Cache, ids: list[str]) -> list[PlacedJob]:
     """pbsnodes says where the jobs are, so qstat is needed only for those that are new."""
-    age = time.monotonic() - memory.asked_at
-    if ids and (age >= _JOBS_KEPT_SECONDS or not memory.jobs.keys() >= set(ids)):
-        records = [(found[:2], r) for r in manager.all_jobs() if (found := read_id(r.id))]
+    age = time.monotonic() - cache.asked_at
+    if ids and (age >= _JOBS_CACHED_SECONDS or not cache.jobs.keys() >= set(ids)):
+        records = [(found[:2], r) for r in client.all_jobs() if (found := read_id(r.id))]
         # Of two records with one id, either may be part of another job's text.
         times = Counter(key for key, _ in records)
         known = {key: record for key, record in records if times[key] == 1}
-        memory.jobs, memory.asked_at, age = {}, time.monotonic(), 0
+        cache.jobs, cache.asked_at, age = {}, time.monotonic(), 0
         for job_id in ids:
             number, element, _ = read_id(job_id) or ("", "", "")
             record = known.get((number, element)) or known.get((number, "[]"))
-            memory.jobs[job_id] = _job(job_id, record)
+            cache.jobs[job_id] = _job(job_id, record)
     return [
         replace(job, elapsed_seconds=job.elapsed_seconds + int(age))
         if job.state == "running" and job.elapsed_seconds is not None
         else job
-        for job in map(memory.jobs.__getitem__, ids)
+        for job in map(cache.jobs.__getitem__, ids)
     ]
 
 
@@ -397,7 +406,7 @@ def _job(job_id: str, record: PbsJob | None) -> PlacedJob:
         id=job_id,
         state=None if whole else STATES.get(record.early("job_state") or ""),
         owner=owner_of(record),
-        name=next((value for key, value in record.attributes if key == "job_name"), None),
+        name=name_of(record),
         partition=record.early("queue"),
         elapsed_seconds=None if whole else seconds(record.early("resources_used.walltime")),
         time_limit_seconds=seconds(limits[0]) if len(limits) == 1 else None,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import UsageError
@@ -14,9 +14,9 @@ from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
 from padbpy.rmgr import Job
 
-from ..common import times
-from ..common.errors import failed
+from ..common.base import failed, iso, iso_now
 from . import reasons
+from .client import Client
 from .records import (
     NO_FAIR_SHARE,
     PbsJob,
@@ -24,20 +24,18 @@ from .records import (
     epoch,
     integer,
     only,
-    read_qstat,
     seconds,
     size,
     size_of,
 )
 
-if TYPE_CHECKING:
-    from .manager import Pbs
-
 _MOST_SLOTS = 1 << 16  # on one node
 
 
-def details(manager: Pbs, job: Job) -> Details:
-    record = _record(manager, job)
+def details(client: Client, job: Job) -> Details:
+    record, output = client.record(job.id)
+    if record is None:
+        raise failed("qstat", output, "qstat -B")
     pending, over = job.state == "pending", job.state == "finished"
     limit = seconds(only(record, "resource_list.walltime"))
     placement = _placement(record) if job.hosts else None if "[]" in job.id else ()
@@ -47,7 +45,7 @@ def details(manager: Pbs, job: Job) -> Details:
     status, signal = ending(record) if over else (None, None)
     priority = integer(only(record, "priority"))
     return Details(
-        seen_at=times.now(),
+        seen_at=iso_now(),
         queue=record.early("queue"),
         time_limit_seconds=limit,
         time_left_seconds=None if pending or over else _left(record, limit, job.elapsed_seconds),
@@ -59,29 +57,15 @@ def details(manager: Pbs, job: Job) -> Details:
         placement=placement,
         gpus=integer(only(record, "resource_list.ngpus")) or None,
         account=only(record, "account_name"),
-        submitted=times.iso(epoch(record, "ctime", "qtime")),
-        started=None if pending else times.iso(epoch(record, "stime", "start_time")),
-        ended=times.iso(epoch(record, "obittime", "comp_time")) if over else None,
+        submitted=iso(epoch(record, "ctime", "qtime")),
+        started=None if pending else iso(epoch(record, "stime", "start_time")),
+        ended=iso(epoch(record, "obittime", "comp_time")) if over else None,
         exit_status=status,
         signal=signal,
         waiting=reasons.waiting(record, job.scheduler_state or "") if pending else None,
         priority=Priority(priority) if pending and priority is not None else None,
         notes=(NO_FAIR_SHARE,) if pending else (),
     )
-
-
-def _record(manager: Pbs, job: Job) -> PbsJob:
-    server = manager.settings.pbs_server
-    target = job.id + (("@" if "." in job.id else ".") + server if server else "")
-    target = job.id if "@" in job.id else target
-    output = manager.run("qstat", "-f", target)
-    # Only PBS Pro says this, so -x cannot mean Torque's XML.
-    if not read_qstat(output.stdout) and "Job has finished" in output.stderr + output.stdout:
-        output = manager.run("qstat", "-x", "-f", target)
-    for record in read_qstat(output.stdout):
-        if record.id == job.id:
-            return record
-    raise failed("qstat", output, "qstat -B")
 
 
 def _left(record: PbsJob, limit: int | None, elapsed: int | None) -> int | None:
@@ -115,7 +99,9 @@ def _secrets(record: PbsJob) -> Secrets:
     """Unlike Slurm, PBS shows the job's environment to its owner."""
     entries = re.split(r"(?<!\\),", only(record, "variable_list") or "")
     secrets = Secrets()
-    secrets.learn_environment(re.sub(r"\\(.)", r"\1", one).partition("=")[::2] for one in entries)
+    secrets.learn_environment(
+        re.sub(r"\\(.)", r"\1", entry).partition("=")[::2] for entry in entries
+    )
     return secrets
 
 
@@ -138,28 +124,40 @@ def _placement(record: PbsJob) -> tuple[Placement, ...] | None:
         return None
     # PBS Pro's number after the slash is an index, and its count comes after a star.
     counted = "*" in text or only(record, "exec_vnode") or only(record, "resource_list.select")
-    numbers: dict[str, set[int]] = {}
-    counts: dict[str, int] = {}
-    for term in text.split("+"):
-        where = term.strip().partition("/")[2]
-        chunk = re.fullmatch(r"[0-9]+(?:\*([0-9]{1,6}))?", where)
-        try:
-            hosts = hostlist.exec_host(term)
-            ranges = [] if counted else spans(where.removeprefix("cpus=").partition("/")[0])
-        except (UsageError, ValueError):
-            return None
-        if (counted and not chunk) or sum(map(len, ranges)) > _MOST_SLOTS:
-            return None
-        for host in hosts:
-            counts[host] = counts.get(host, 0) + int((chunk and chunk[1]) or 1)
-            numbers.setdefault(host, set()).update(*ranges)
+    try:
+        shares = _counted_slots(text) if counted else _numbered_slots(text)
+    except (UsageError, ValueError):
+        return None
     groups: dict[Placement, list[str]] = {}
-    for host, own in numbers.items():
-        if counted:
-            same = Placement((), counts[host])
-        elif "/cpus=" in text:
-            same = Placement((), len(own) or None, cpu_ids=fold(sorted(own)) or None)
-        else:
-            same = Placement((), len(own) or None, slots=fold(sorted(own)) or None)
-        groups.setdefault(same, []).append(host)
+    for host, share in shares.items():
+        groups.setdefault(share, []).append(host)
     return tuple(replace(same, hosts=tuple(hosts)) for same, hosts in groups.items()) or None
+
+
+def _counted_slots(exec_host: str) -> dict[str, Placement]:
+    """From PBS Pro's n1/0*4+n2/0."""
+    counts: Counter[str] = Counter()
+    for term in exec_host.split("+"):
+        chunk = re.fullmatch(r"[0-9]+(?:\*([0-9]{1,6}))?", term.strip().partition("/")[2])
+        if not chunk:
+            raise ValueError(term)
+        for host in hostlist.exec_host(term):
+            counts[host] += int(chunk[1] or 1)
+    return {host: Placement((), count) for host, count in counts.items()}
+
+
+def _numbered_slots(exec_host: str) -> dict[str, Placement]:
+    """From Torque's n1/0-3+n2/0, or n1/cpus=0-3 where the numbers are the CPUs' own."""
+    numbers: dict[str, set[int]] = {}
+    for term in exec_host.split("+"):
+        ranges = spans(term.strip().partition("/")[2].removeprefix("cpus=").partition("/")[0])
+        if sum(map(len, ranges)) > _MOST_SLOTS:
+            raise ValueError(term)
+        for host in hostlist.exec_host(term):
+            numbers.setdefault(host, set()).update(*ranges)
+    shares = {}
+    for host, own in numbers.items():
+        share, listed = Placement((), len(own) or None), fold(sorted(own)) or None
+        are_cpus = "/cpus=" in exec_host
+        shares[host] = replace(share, cpu_ids=listed) if are_cpus else replace(share, slots=listed)
+    return shares

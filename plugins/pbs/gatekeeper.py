@@ -13,8 +13,8 @@ from typing import NamedTuple
 from padbpy.model.history import Event, Grid
 from padbpy.rmgr import Settings
 
-from ..common.logs import Unread, search
 from .records import JobId, read_id
+from .search import Unread, search
 
 _KEY = r"\d{4}-\d\d-\d\d\.\d\d:\d\d:\d\d\.\d+\.\d+"
 _START = re.compile(r"JMA \d{4}/\d\d/\d\d |PID: \d+ -- |TIME: |LCMAPS \d|LCAS +\d|\0")
@@ -45,7 +45,9 @@ class Submission:
     batch_id: str | None = None
 
 
-class Passage(NamedTuple):
+class GridRecord(NamedTuple):
+    """What the log says of one submission."""
+
     submission: Submission
     grid: Grid
     arrival: Event
@@ -84,7 +86,7 @@ class Gatekeeper:
                 and any(map(batch_id.is_same, (wanted, wanted._replace(element="[]"))))
             ):
                 found.append(Submission(record.key, record.time, match[1]))
-        return sorted(set(found), key=lambda one: (one.time, one.key))
+        return sorted(set(found), key=lambda link: (link.time, link.key))
 
     def keys_of(self, grid_id: str) -> list[str]:
         """Oldest first. A broker can submit one job again and again."""
@@ -96,7 +98,7 @@ class Gatekeeper:
             keys += [record.key] if match and match[1] == grid_id else []
         return sorted(set(keys))
 
-    def follow(self, keys: list[str]) -> list[Passage]:
+    def follow(self, keys: list[str]) -> list[GridRecord]:
         """What is known of each submission, in one pass."""
         # Each message counts once, however many copies of the log hold it.
         records: dict[str, dict[str, _Record]] = {key: {} for key in keys}
@@ -105,7 +107,7 @@ class Gatekeeper:
         for record in self._records(start, f"(?:{ends}) ".encode()) if keys else ():
             if record.key in records and len(records[record.key]) < _MOST_LINKS:
                 records[record.key].setdefault(record.message[:4096], record)
-        return [_summary(list(some.values())) for some in records.values() if some]
+        return [_summary(list(own.values())) for own in records.values() if own]
 
     def _rotated(self) -> list[str]:
         folder, name = os.path.split(self.path)
@@ -115,7 +117,7 @@ class Gatekeeper:
         except (OSError, ValueError):
             names = []
         # With no copies, the attempt to read it gives the reason.
-        return [os.path.join(folder, one) for one in names] or [self.path]
+        return [os.path.join(folder, name) for name in names] or [self.path]
 
     def _records(self, needle: str, after: bytes) -> Iterator[_Record]:
         for path in self._files:
@@ -139,7 +141,7 @@ def _read(text: str, ended: bool) -> Iterator[_Record]:
             yield _Record(match[2], time, match[3], ended and end == len(text))
 
 
-def _summary(records: list[_Record]) -> Passage:
+def _summary(records: list[_Record]) -> GridRecord:
     records.sort(key=lambda record: record.time)
     submission = Submission(records[0].key, records[0].time)
     grid = Grid(submission.key, None, None, None, None, None, None)
@@ -155,4 +157,6 @@ def _summary(records: list[_Record]) -> Passage:
         elif match := _BATCH_ID.match(record.message):
             submission = Submission(record.key, record.time, match[1])
     text = "Reached the gatekeeper" + (f" from {grid.address}" if grid.address else "")
-    return Passage(submission, grid, Event(records[0].time.isoformat(), "grid", text, "gatekeeper"))
+    return GridRecord(
+        submission, grid, Event(records[0].time.isoformat(), "grid", text, "gatekeeper")
+    )

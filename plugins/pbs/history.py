@@ -22,13 +22,13 @@ from padbpy.model.history import (
     UnreadLog,
 )
 from padbpy.model.snapshot import Note
-from padbpy.rmgr import ResourceManager
 
-from ..common.logs import Unread
 from .allotment import read_allotment
-from .gatekeeper import Gatekeeper, Passage, is_grid_id
+from .client import Client
+from .gatekeeper import Gatekeeper, GridRecord, is_grid_id
 from .logs import Entry, accounting_folder, entries, log_files, server_folder
 from .records import JobId, PbsJob, integer, read_id, seconds, size
+from .search import Unread
 
 _LETTERS: dict[str, Kind] = {
     "Q": "queued",
@@ -56,18 +56,24 @@ _ROUTINE = re.compile(r"enqueuing into ([^\s,]+),|dequeuing from ")
 _MOST_EVENTS = 2000
 _LONGEST_TEXT = 1000
 # The lines of one submission are written within moments of each other.
-_MOMENT = timedelta(seconds=60)
+_AT_ONCE = timedelta(seconds=60)
 _FORGOTTEN = timedelta(days=30)
+_MOST_TIMELINES = 20
+_SIGNALLED = 256
+# The gatekeeper's host can keep another time zone.
+_SKEW = timedelta(hours=27)
 
 
-def kind_of(entry: Entry) -> Kind:
+def _kind_of(entry: Entry) -> Kind:
     if entry.kind:
         return _LETTERS.get(entry.kind, "other")
-    return next((k for k, form in _MESSAGES.items() if re.match(form, entry.message)), "other")
+    return next(
+        (k for k, pattern in _MESSAGES.items() if re.match(pattern, entry.message)), "other"
+    )
 
 
-class Story:
-    """Built up a line at a time, in bounded memory."""
+class _Timeline:
+    """One job's events, built up a line at a time, in bounded memory."""
 
     def __init__(self, found: JobId, entry: Entry) -> None:
         self.id, self.full_id = found, entry.job_id
@@ -84,21 +90,21 @@ class Story:
 
     def is_followed_by(self, entry: Entry) -> bool:
         """Whether the line is of a later job that was given the same id."""
-        if entry.time - self.first <= _MOMENT and not (self.over and self.submitted):
+        if entry.time - self.first <= _AT_ONCE and not (self.over and self.submitted):
             return False
-        kind, gap = kind_of(entry), entry.time - self.last
+        kind, gap = _kind_of(entry), entry.time - self.last
         # Q and `enqueuing` are written again when a job is moved or the server restarts.
         if kind == "queued":
             return not entry.kind or gap > (timedelta(0) if self.over else _FORGOTTEN)
         if self.over and entry.message.startswith("enqueuing into "):
-            return bool(re.search(r"state (1|Q|QUEUED)\b", entry.message)) and gap > _MOMENT
+            return bool(re.search(r"state (1|Q|QUEUED)\b", entry.message)) and gap > _AT_ONCE
         return self.over and gap > _FORGOTTEN
 
     def add(self, found: JobId, entry: Entry) -> None:
         if len(found.server) > len(self.id.server):
             self.id, self.full_id = found, entry.job_id
         self.last = max(self.last, entry.time)
-        kind, source = kind_of(entry), "accounting" if entry.kind else "server"
+        kind, source = _kind_of(entry), "accounting" if entry.kind else "server"
         if kind == "other":
             self._remark(entry, source)
             return
@@ -124,7 +130,7 @@ class Story:
             return None
         return (
             event
-            if kind == "ended" or time - datetime.fromisoformat(event.time) <= _MOMENT
+            if kind == "ended" or time - datetime.fromisoformat(event.time) <= _AT_ONCE
             else None
         )
 
@@ -157,7 +163,22 @@ class Story:
         )
 
     def _learn(self, kind: Kind, entry: Entry) -> str:
-        fields = entry.fields if entry.kind or kind == "ended" else {}
+        """Note what a milestone's line says of the job, and give its event's text."""
+        self._note_fields(kind, entry.fields if entry.kind or kind == "ended" else {})
+        if kind == "queued":
+            return self._queued(entry)
+        if kind == "started":
+            return self._started(entry)
+        if kind == "ended":
+            return self._ended(entry)
+        self.over = kind != "requeued"
+        asked = re.search(r"(?:at request of |requestor=)([^\s,]+)", entry.message)
+        by = f" by {asked[1]}" if asked else ""
+        if entry.kind or by:
+            return kind.title() + (by or (f": {entry.message}" if kind == "aborted" else ""))
+        return entry.message
+
+    def _note_fields(self, kind: Kind, fields: dict[str, str]) -> None:
         if kind in ("started", "ended"):
             # In a record of the start, figures could only be part of the job's name.
             skipped = ("exit_status", "resources_used.") if kind == "started" else ()
@@ -168,27 +189,21 @@ class Story:
         for key in names.keys() & fields.keys():
             self.facts.setdefault(names[key], fields[key])
         self.facts.update({"queue": fields["queue"]} if fields.get("queue") else {})
-        asked = re.search(r"(?:at request of |requestor=)([^\s,]+)", entry.message)
-        by = f" by {asked[1]}" if asked else ""
-        if kind == "queued":
-            return self._queued(entry)
-        if kind == "started":
-            if not entry.kind and entry.whole and not self.hosts:
-                vnodes = entry.message.partition(" on exec_vnode ")[2]
-                self._run.setdefault("exec_vnode", vnodes)
-                self._place(hostlist.exec_vnode, vnodes)
-            return "Started"
-        if kind == "ended":
-            # A run that is cut short for a rerun has an exit status too.
-            rerun = self._milestone == "requeued" and not entry.kind
-            self.over, self.has_run = not rerun, True
-            status = integer(self._run.get("exit_status"))
-            text = "Ended" if status is None else f"Ended with exit status {status}"
-            return text + (", which is PBS's own and not the script's" if (status or 0) < 0 else "")
-        self.over = kind != "requeued"
-        if entry.kind or by:
-            return kind.title() + (by or (f": {entry.message}" if kind == "aborted" else ""))
-        return entry.message
+
+    def _started(self, entry: Entry) -> str:
+        if not entry.kind and entry.whole and not self.hosts:
+            vnodes = entry.message.partition(" on exec_vnode ")[2]
+            self._run.setdefault("exec_vnode", vnodes)
+            self._place(hostlist.exec_vnode, vnodes)
+        return "Started"
+
+    def _ended(self, entry: Entry) -> str:
+        # A run that is cut short for a rerun has an exit status too.
+        rerun = self._milestone == "requeued" and not entry.kind
+        self.over, self.has_run = not rerun, True
+        status = integer(self._run.get("exit_status"))
+        text = "Ended" if status is None else f"Ended with exit status {status}"
+        return text + (", which is PBS's own and not the script's" if (status or 0) < 0 else "")
 
     def _queued(self, entry: Entry) -> str:
         self.submitted = self.submitted or entry.time
@@ -254,20 +269,14 @@ class Story:
                 return
 
 
-_MOST_STORIES = 20
-_SIGNALLED = 256
-# The gatekeeper's host can keep another time zone.
-_SKEW = timedelta(hours=27)
-
-
 class _Logs:
     """The jobs that have had one id, in the server's and the accounting log."""
 
     def __init__(self, server: str, wanted: JobId | None) -> None:
         self.server, self.accounting = server, accounting_folder(server)
         self.unread: list[Unread] = []
-        self.stories: deque[Story] = deque(maxlen=_MOST_STORIES)
-        self.arrays: deque[Story] = deque(maxlen=_MOST_STORIES)
+        self.timelines: deque[_Timeline] = deque(maxlen=_MOST_TIMELINES)
+        self.arrays: deque[_Timeline] = deque(maxlen=_MOST_TIMELINES)
         self.element: str | None = None  # one that was met, if the id is an array's
         if wanted:
             self._read(wanted)
@@ -281,25 +290,25 @@ class _Logs:
             if found.element not in (wanted.element, "[]"):
                 self.element = entry.job_id if found.element else self.element
                 continue
-            stories = self.stories if found.element == wanted.element else self.arrays
-            story = next((one for one in reversed(stories) if one.id.is_same(found)), None)
-            if story is None or story.is_followed_by(entry):
-                story = Story(found, entry)
-                stories.append(story)
-            story.add(found, entry)
+            timelines = self.timelines if found.element == wanted.element else self.arrays
+            timeline = next((job for job in reversed(timelines) if job.id.is_same(found)), None)
+            if timeline is None or timeline.is_followed_by(entry):
+                timeline = _Timeline(found, entry)
+                timelines.append(timeline)
+            timeline.add(found, entry)
         if not wanted.element:
-            self.stories += [] if self.stories else self.arrays
+            self.timelines += [] if self.timelines else self.arrays
 
 
-def history(manager: ResourceManager, job_id: str) -> History:
-    gatekeeper, folder = Gatekeeper(manager.settings), server_folder(manager.settings)
+def history(client: Client, job_id: str) -> History:
+    gatekeeper, folder = Gatekeeper(client.settings), server_folder(client.settings)
     notes: list[Note] = []
     if is_grid_id(job_id):
-        passage = _from_grid(gatekeeper, job_id, notes)
-        logs = _Logs(folder, read_id(passage.submission.batch_id or ""))
-        near = [one for one in logs.stories if _fits(one, passage.submission.time)]
-        story = min(near, key=lambda one: abs(one.first - passage.submission.time), default=None)
-        return _history(job_id, story, passage, logs, gatekeeper, notes)
+        record = _from_grid(gatekeeper, job_id, notes)
+        logs = _Logs(folder, read_id(record.submission.batch_id or ""))
+        near = [job for job in logs.timelines if _fits(job, record.submission.time)]
+        timeline = min(near, key=lambda job: abs(job.first - record.submission.time), default=None)
+        return _history(job_id, timeline, record, logs, gatekeeper, notes)
     wanted = read_id(job_id)
     if not wanted:
         raise UnknownJob(
@@ -307,37 +316,37 @@ def history(manager: ResourceManager, job_id: str) -> History:
             remedy="give one such as 77, 77.head, '77[4].head' or https://broker:9000/...",
         )
     logs = _Logs(folder, wanted)
-    story = max(logs.stories, key=lambda one: one.first, default=None)
-    links = gatekeeper.of_batch_id(story.id if story else wanted)
-    if story:
-        first = story.first
-        links = [one for one in links if _fits(story, one.time)]
-        links.sort(key=lambda one: -abs(one.time - first))
-    passages = gatekeeper.follow([one.key for one in links[-1:]])
-    if not story and not passages:
+    timeline = max(logs.timelines, key=lambda job: job.first, default=None)
+    links = gatekeeper.of_batch_id(timeline.id if timeline else wanted)
+    if timeline:
+        first = timeline.first
+        links = [link for link in links if _fits(timeline, link.time)]
+        links.sort(key=lambda link: -abs(link.time - first))
+    records = gatekeeper.follow([link.key for link in links[-1:]])
+    if not timeline and not records:
         raise _unknown(job_id, logs, gatekeeper)
-    if not passages and manager.settings.gatekeeper_log and not gatekeeper.unread:
+    if not records and client.settings.gatekeeper_log and not gatekeeper.unread:
         notes.append(Note("the gatekeeper's log has no entry for this job"))
-    return _history(job_id, story, next(iter(passages), None), logs, gatekeeper, notes)
+    return _history(job_id, timeline, next(iter(records), None), logs, gatekeeper, notes)
 
 
-def _fits(story: Story, submitted: datetime) -> bool:
+def _fits(timeline: _Timeline, submitted: datetime) -> bool:
     """Whether this can be the job that the gatekeeper submitted then, as ids are used again."""
-    early = story.first - submitted
-    return early > -_SKEW and early < (_SKEW if story.submitted else timedelta(days=60))
+    early = timeline.first - submitted
+    return early > -_SKEW and early < (_SKEW if timeline.submitted else timedelta(days=60))
 
 
-def _from_grid(gatekeeper: Gatekeeper, grid_id: str, notes: list[Note]) -> Passage:
-    passages = gatekeeper.follow(gatekeeper.keys_of(grid_id))
-    if not passages:
+def _from_grid(gatekeeper: Gatekeeper, grid_id: str, notes: list[Note]) -> GridRecord:
+    records = gatekeeper.follow(gatekeeper.keys_of(grid_id))
+    if not records:
         where = f"is not in {gatekeeper.path}" if gatekeeper.path else "needs the gatekeeper's log"
         raise UnknownJob(
             f"the grid id {grid_id} {where}{_trouble(gatekeeper.unread)}",
             remedy="name the log with -Ogatekeeper-log=, and give the id whole",
         )
-    *earlier, last = [one for one in passages if one.submission.batch_id] or passages[-1:]
-    ids = dict.fromkeys(str(one.submission.batch_id) for one in earlier)
-    if others := [one for one in ids if one != last.submission.batch_id]:
+    *earlier, last = [r for r in records if r.submission.batch_id] or records[-1:]
+    ids = dict.fromkeys(str(r.submission.batch_id) for r in earlier)
+    if others := [other for other in ids if other != last.submission.batch_id]:
         text = f"this grid job was submitted before, as {', '.join(others[-5:])}"
         notes.append(Note(text, "give one of those ids to trace it"))
     return last
@@ -345,18 +354,18 @@ def _from_grid(gatekeeper: Gatekeeper, grid_id: str, notes: list[Note]) -> Passa
 
 def _history(
     asked: str,
-    story: Story | None,
-    passage: Passage | None,
+    timeline: _Timeline | None,
+    record: GridRecord | None,
     logs: _Logs,
     gatekeeper: Gatekeeper,
     notes: list[Note],
 ) -> History:
     unread = [*logs.unread, *gatekeeper.unread]
-    if story:
-        found = _told(story, logs)
-        notes += _caveats(story, logs)
+    if timeline:
+        found = _from_timeline(timeline, logs)
+        notes += _caveats(timeline, logs)
     else:
-        batch_id = passage.submission.batch_id if passage else None
+        batch_id = record.submission.batch_id if record else None
         job = TracedJob(batch_id or asked, "pbs", None, None, None)
         found = History(job, None, None, None, None, UNKNOWN_RESOURCES, (), None, ())
         if not batch_id:
@@ -367,31 +376,36 @@ def _history(
     for log in [log for log in unread if log.path == logs.accounting]:
         unread.remove(log)
         text = "the accounting log, which has the request and every node, was not read"
-        notes += [Note(f"{text} ({log.path}: {log.reason})")] if story else []
+        notes += [Note(f"{text} ({log.path}: {log.reason})")] if timeline else []
     return replace(
         found,
-        events=(passage.arrival, *found.events) if passage else found.events,
-        grid=passage.grid if passage else None,
+        events=(record.arrival, *found.events) if record else found.events,
+        grid=record.grid if record else None,
         missing=tuple(UnreadLog(*log) for log in unread),
         notes=tuple(notes),
     )
 
 
-def _told(story: Story, logs: _Logs) -> History:
+def _from_timeline(timeline: _Timeline, logs: _Logs) -> History:
     # PBS Pro logs the submission of an array, and not of each element.
-    arrays = [one for one in logs.arrays if story.id.element and one.first <= story.first]
-    facts = {**(arrays[-1].facts if arrays else {}), **story.facts}
-    status = story.exit_status
-    unstarted = story.over and story.submitted and not story.has_run and story.id.element != "[]"
+    arrays = [job for job in logs.arrays if timeline.id.element and job.first <= timeline.first]
+    facts = {**(arrays[-1].facts if arrays else {}), **timeline.facts}
+    status = timeline.exit_status
+    unstarted = (
+        timeline.over
+        and timeline.submitted
+        and not timeline.has_run
+        and timeline.id.element != "[]"
+    )
     # Its start may be in a log that could not be read.
-    unstarted = unstarted and not _absent_days(story, logs)
+    unstarted = unstarted and not _absent_days(timeline, logs)
     unstarted = unstarted and all(log.path == logs.accounting for log in logs.unread)
     job = TracedJob(
-        id=story.full_id,
+        id=timeline.full_id,
         rmgr="pbs",
-        state="finished" if story.over else None,
+        state="finished" if timeline.over else None,
         owner=facts.get("owner"),
-        hosts=story.hosts or (() if unstarted else None),
+        hosts=timeline.hosts or (() if unstarted else None),
         name=facts.get("name"),
         group=facts.get("group"),
     )
@@ -401,35 +415,35 @@ def _told(story: Story, logs: _Logs) -> History:
         queue=facts.get("queue"),
         exit_status=status,
         signal=status - _SIGNALLED if status and _SIGNALLED < status < _SIGNALLED + 65 else None,
-        resources=story.resources,
-        events=tuple(story.events),
+        resources=timeline.resources,
+        events=tuple(timeline.events),
         grid=None,
         missing=(),
     )
 
 
-def _caveats(story: Story, logs: _Logs) -> Iterator[Note]:
-    others = [one for one in logs.stories if one is not story]
-    if days := [str(one.first.date()) for one in others if one.id.is_same(story.id)]:
+def _caveats(timeline: _Timeline, logs: _Logs) -> Iterator[Note]:
+    others = [other for other in logs.timelines if other is not timeline]
+    if days := [str(other.first.date()) for other in others if other.id.is_same(timeline.id)]:
         text = f"the id was also used on {', '.join(days[-5:])}, for a job that is not shown"
         yield Note(text, "to trace that one, give -Opbs-log-dir= a folder with only its days")
-    if ids := dict.fromkeys(one.full_id for one in others if not one.id.is_same(story.id)):
+    if ids := dict.fromkeys(other.full_id for other in others if not other.id.is_same(timeline.id)):
         yield Note(f"the number is also that of {', '.join(ids)}", "give that id whole to trace it")
-    if story.id.element == "[]" and logs.element:
+    if timeline.id.element == "[]" and logs.element:
         yield Note("this is an array", f"trace an element by its id, such as '{logs.element}'")
-    if not story.submitted and story.id.element in ("", "[]"):
+    if not timeline.submitted and timeline.id.element in ("", "[]"):
         yield Note("its submission is not in the logs that were read")
-    if absent := _absent_days(story, logs):
+    if absent := _absent_days(timeline, logs):
         more = f" and {len(absent) - 3:,} more days" if len(absent) > 3 else ""
         yield Note(f"{logs.server} has no log for {', '.join(absent[:3])}{more}")
-    if story.dropped:
-        yield Note(f"{story.dropped:,} events from the middle of its history are left out")
+    if timeline.dropped:
+        yield Note(f"{timeline.dropped:,} events from the middle of its history are left out")
 
 
-def _absent_days(story: Story, logs: _Logs) -> list[str]:
+def _absent_days(timeline: _Timeline, logs: _Logs) -> list[str]:
     present = {day for day, _ in log_files(logs.server, [])}
-    span = range(min((story.last.date() - story.first.date()).days + 1, 3660))
-    days = (f"{story.first + timedelta(days=offset):%Y%m%d}" for offset in span)
+    span = range(min((timeline.last.date() - timeline.first.date()).days + 1, 3660))
+    days = (f"{timeline.first + timedelta(days=offset):%Y%m%d}" for offset in span)
     return [day for day in days if day not in present] if present else []
 
 

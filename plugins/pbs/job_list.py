@@ -10,47 +10,47 @@ from padbpy.model.job_list import Gap, JobList, ListedJob
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import Job
 
-from ..common import times
+from ..common.base import iso
 from . import reasons
-from .manager import JOB_ID, Pbs, owner_of
+from .client import Client
 from .records import (
     NO_FAIR_SHARE,
     PbsJob,
+    describe,
     ending,
     epoch,
     only,
-    read_qstat,
     seconds,
     size,
     size_of,
 )
 
-_KEPT = Note(
+_TORQUE_FORGETS = Note(
     "Torque lists a finished job only for as long as its keep_completed setting says",
     "--trace finds an older one in the logs",
 )
 
 
-def job_list(manager: Pbs, user: str, *, finished: bool) -> JobList:
+def job_list(client: Client, user: str, *, finished: bool) -> JobList:
     gaps, notes = [], [NO_FAIR_SHARE]
     records = None
-    if finished and _is_pro(manager):
+    if finished and _is_pro(client):
         try:
-            records = _records(manager, user, "-x")
+            records = client.jobs_of(user, "-x")
         except SchedulerError as error:
             remedy = "PBS keeps them only if an administrator sets job_history_enable"
             gaps.append(Gap(f"finished jobs: {error.message}", remedy))
     elif finished:
-        notes.append(_KEPT)
-    records = _records(manager, user) if records is None else records
-    since = time.time() - manager.settings.recent
+        notes.append(_TORQUE_FORGETS)
+    records = client.jobs_of(user) if records is None else records
+    since = time.time() - client.settings.recent
     begun = {_array(record.id) for record in records if "[]" not in record.id}
     jobs = []
-    for record in records:
+    for record in {record.id: record for record in records}.values():
         if record.id in begun:  # its elements stand for it
             continue
         try:
-            job = manager.describe(record)
+            job = describe(record, client.name)
         except SchedulerError as error:
             gaps.append(Gap(error.message, error.remedy))
             continue
@@ -62,28 +62,10 @@ def job_list(manager: Pbs, user: str, *, finished: bool) -> JobList:
     return JobList(user, tuple(jobs), None, tuple(gaps), tuple(notes))
 
 
-def _is_pro(manager: Pbs) -> bool:
+def _is_pro(client: Client) -> bool:
     """To Torque, -x means XML."""
-    output = manager.run("qstat", "--version")
+    output = client.run("qstat", "--version")
     return "pbs_version" in output.stdout + output.stderr
-
-
-def _records(manager: Pbs, user: str, *flags: str) -> list[PbsJob]:
-    # With -u, qstat prints its table instead of the full form.
-    records = manager.all_jobs(*flags)
-    if any("[]" in record.id and owner_of(record) == user for record in records):
-        records = manager.all_jobs(*flags, "-t")
-    found = []
-    for record in records:
-        if not record.doubtful or not any(user in value for _, value in record.attributes):
-            found.append(record)
-            continue
-        # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
-        for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
-            alone = read_qstat(manager.run("qstat", *flags, "-f", job_id).stdout)[:1]
-            found += [one for one in alone if one.id == job_id]
-    own = {one.id: one for one in found if owner_of(one) == user and JOB_ID.fullmatch(one.id)}
-    return list(own.values())
 
 
 def _array(job_id: str) -> str | None:
@@ -109,7 +91,7 @@ def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
         time_limit_seconds=seconds(only(record, "resource_list.walltime")),
         array=_array(job.id),
         waiting=reasons.waiting(record, job.scheduler_state or "") if pending else None,
-        ended=times.iso(ended),
+        ended=iso(ended),
         exit_status=status,
         signal=signal,
         # 0 means that it was never measured.

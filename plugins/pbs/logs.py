@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from padbpy.rmgr import Settings
 
-from ..common.logs import Line, Unread, reason_of, search
 from .records import JobId, read_id
+from .search import Line, Unread, reason_of, search
 
 _HOMES = ("/var/spool/pbs", "/var/spool/torque", "/var/lib/torque", "/var/spool/PBS")
 # A day, then what Torque's log_file_roll_depth, logrotate or a compressor has added.
@@ -107,7 +107,7 @@ def entries(
     needle = f"{';' if accounting else ';Job;'}{wanted.number}".encode()
     own = re.escape(wanted.element).encode()
     after = rb"(?:%s|\[\])[.;]" % own if wanted.element else rb"[.;\[-]"
-    form = _ACCOUNTING_LINE if accounting else _SERVER_LINE
+    pattern = _ACCOUNTING_LINE if accounting else _SERVER_LINE
     for _, files in groupby(log_files(folder, unread), key=lambda file: file[0]):
         # A day can be there both plain and compressed, and either copy can be the shorter.
         earlier: Counter[int] = Counter()
@@ -119,14 +119,14 @@ def entries(
                     here[key] += 1
                 if 0 < here[key] <= earlier[key]:
                     continue
-                for entry in _read(line, form):
+                for entry in _read(line, pattern):
                     found = read_id(entry.job_id)
                     if found and found.number == wanted.number:
                         yield found, entry
             earlier |= here
 
 
-def _read(line: Line, form: re.Pattern[str]) -> Iterator[Entry]:
+def _read(line: Line, pattern: re.Pattern[str]) -> Iterator[Entry]:
     """A crash or a full disk leaves part of a line, and the next is written straight after it."""
     text = line.text
     starts = [match.start() for match in _START.finditer(text)]
@@ -136,7 +136,7 @@ def _read(line: Line, form: re.Pattern[str]) -> Iterator[Entry]:
     for start, end in zip(starts, [*starts[1:], len(text)]):
         part, hole, _ = text[start:end].partition("\0")
         # A file holds one day, so a line of another day is only being quoted.
-        if part[:10] == text[starts[0] : starts[0] + 10] and (match := form.match(part)):
+        if part[:10] == text[starts[0] : starts[0] + 10] and (match := pattern.match(part)):
             month, day, year, clock, kind, job_id, message = match.groups()
             try:
                 time = datetime.fromisoformat(f"{year}-{month}-{day}T{clock}")

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 import shutil
-from functools import cached_property
 from typing import TYPE_CHECKING
 
-from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob, UsageError
-from padbpy.rmgr import Job, Marks, Output, ResourceManager, State
+from padbpy.errors import SchedulerError, UnknownJob
+from padbpy.rmgr import Job, Marks, ResourceManager, Settings
 
 from ..common import qstat
-from .records import PbsJob, read_qstat
+from .client import Client, no_record
+from .records import JOB_ID, PbsJob, describe, read_qstat
 
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
@@ -22,22 +21,6 @@ if TYPE_CHECKING:
     from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
 
-STATES: dict[str, State] = {
-    # Queued, held, waiting for its start time, in transit.
-    **dict.fromkeys("QHWT", "pending"),
-    # B is an array some of whose elements have begun.
-    **dict.fromkeys("RB", "running"),
-    # U is suspended because a workstation's user is back.
-    **dict.fromkeys("SU", "suspended"),
-    # Exiting, completed (Torque), finished, a finished element, moved to another server.
-    **dict.fromkeys("ECFXM", "finished"),
-}
-# 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
-_SERVER = r"\w[\w.-]*(?::[0-9]+)?"
-JOB_ID = re.compile(
-    rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.(?P<server>{_SERVER}))?(?P<at>@{_SERVER})?",
-    re.ASCII,
-)
 _UNKNOWN_JOB_STATUS = 153
 
 
@@ -45,10 +28,11 @@ class Pbs(ResourceManager):
     name = "pbs"
     order = 20
 
-    @cached_property
-    def _sessions(self) -> dict[str, tuple[int, str]]:
-        """By job id: the session of its script and that session's host, as last described."""
-        return {}
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.client = Client(self)
+        # By job id: the session of its script and that session's host, as last described.
+        self._sessions: dict[str, tuple[int, str]] = {}
 
     def detect(self) -> bool:
         found = qstat.on_path()
@@ -78,9 +62,7 @@ class Pbs(ResourceManager):
             ) from None
 
     def _queued(self, job_id: str, wanted: re.Match[str]) -> Job:
-        if self.settings.pbs_server and not wanted["at"]:
-            # qstat completes a bare number with the default server's name, even before an @.
-            job_id += ("@" if wanted["server"] else ".") + self.settings.pbs_server
+        job_id = self.client.qualified(job_id)
         output = self.run("qstat", "-f", job_id)
         records = read_qstat(output.stdout)
         said = output.stderr + output.stdout
@@ -90,7 +72,7 @@ class Pbs(ResourceManager):
             if not records:
                 return Job(ended[1] or job_id, self.name, "finished", owner=None, hosts=())
         if record := _find(records, wanted):
-            return self.describe(record)
+            return self._describe(record)
         unknown = re.search(r"Unknown Job|illegally formed job|Invalid job id", said, re.IGNORECASE)
         if records or unknown or output.status == _UNKNOWN_JOB_STATUS or not said.strip():
             if logged := self._logged(job_id):
@@ -99,23 +81,11 @@ class Pbs(ResourceManager):
                 f"PBS knows no job {job_id}",
                 remedy="check the id with qstat; for a job on another server, set -Opbs-server=",
             )
-        raise _failed(output)
+        raise no_record(output)
 
     def running_jobs(self, user: str) -> list[str]:
-        # With -u, qstat prints its table instead of the full form.
-        records = self.all_jobs()
-        if any("[]" in record.id and owner_of(record) == user for record in records):
-            records = self.all_jobs("-t")
-        ids = []
-        for record in records:
-            if not record.doubtful or not any(user in value for _, value in record.attributes):
-                ids += [record.id] if _runs(record, user) else []
-                continue
-            # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
-            for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
-                alone = read_qstat(self.run("qstat", "-f", job_id).stdout)[:1]
-                ids += [job_id for one in alone if one.id == job_id and _runs(one, user)]
-        return list(dict.fromkeys(filter(JOB_ID.fullmatch, ids)))
+        running = [job for job in self.client.jobs_of(user) if job.early("job_state") == "R"]
+        return list(dict.fromkeys(job.id for job in running if "[]" not in job.id))
 
     def marks(self, job: Job) -> Marks:
         number, _, server = job.id.partition("@")[0].partition(".")
@@ -133,90 +103,45 @@ class Pbs(ResourceManager):
     def details(self, job: Job) -> Details | None:
         from .details import details
 
-        return details(self, job)
+        return details(self.client, job)
 
     def allotment(self, job: Job) -> Allotment | None:
         from .allotment import allotment
 
-        return allotment(self, job)
+        return allotment(self.client, job)
 
     def account(self, job: Job) -> Account | None:
         from .account import account
 
-        return account(self, job)
+        return account(self.client, job)
 
     def job_list(self, user: str, *, finished: bool) -> JobList | None:
         from .job_list import job_list
 
-        return job_list(self, user, finished=finished)
+        return job_list(self.client, user, finished=finished)
 
     def cluster(self) -> Cluster | None:
         from .cluster import cluster
 
-        return cluster(self)
+        return cluster(self.client)
 
     def history(self, job_id: str) -> History | None:
         from .history import history
 
-        return history(self, job_id)
-
-    def all_jobs(self, *flags: str) -> list[PbsJob]:
-        server = [f"@{self.settings.pbs_server}"] if self.settings.pbs_server else []
-        output = self.run("qstat", "-f", *flags, *server)
-        records = read_qstat(output.stdout)
-        if output.status and not records and (output.stderr + output.stdout).strip():
-            raise _failed(output)
-        return records
+        return history(self.client, job_id)
 
     def _logged(self, job_id: str) -> Job | None:
         """The server forgets a job when it ends, or after keep_completed or its history's span."""
-        from .account import find_end
-        from .records import seconds
+        from .account import logged_job
 
-        if not (ended := find_end(self.settings, job_id)):
-            return None
-        record = ended.record
-        return Job(
-            id=record.id,
-            rmgr=self.name,
-            state="finished",
-            owner=owner_of(record),
-            hosts=_hosts(record, "finished"),
-            name=record.late("job_name"),
-            group=_account(record.late("egroup")),
-            elapsed_seconds=seconds(record.early("resources_used.walltime")),
-        )
+        return logged_job(self.client, job_id)
 
-    def describe(self, record: PbsJob) -> Job:
-        letter = record.early("job_state")
-        if letter is None or letter not in STATES:
-            found = "no job_state" if letter is None else f"the unfamiliar state {letter[:20]!r}"
-            raise SchedulerError(
-                f"qstat gives job {record.id} {found}", remedy=f"check `qstat -f '{record.id}'`"
-            )
-        state = STATES[letter]
-        used = re.fullmatch(
-            r"(\d{1,9}):(\d\d):(\d\d)", record.early("resources_used.walltime") or ""
-        )
-        # A requeued job can still show the hosts of its last run.
-        hosts = () if state == "pending" or "[]" in record.id else _hosts(record, state)
-        session = record.late("session_id") or ""
-        self._sessions.pop(record.id, None)
-        if hosts and re.fullmatch(r"[1-9][0-9]{0,8}", session):
-            self._sessions[record.id] = int(session), hosts[0]
-        return Job(
-            id=record.id,
-            rmgr=self.name,
-            state=state,
-            owner=owner_of(record),
-            hosts=hosts,
-            name=next((value for key, value in record.attributes if key == "job_name"), None),
-            group=_account(record.late("egroup")),
-            scheduler_state=letter,
-            elapsed_seconds=int(used[1]) * 3600 + int(used[2]) * 60 + int(used[3])
-            if used
-            else None,
-        )
+    def _describe(self, record: PbsJob) -> Job:
+        job, session = describe(record, self.name), record.late("session_id") or ""
+        self._sessions.pop(job.id, None)
+        if job.hosts and re.fullmatch(r"[1-9][0-9]{0,8}", session):
+            self._sessions[job.id] = int(session), job.hosts[0]
+        return job
 
 
 def _find(records: list[PbsJob], wanted: re.Match[str]) -> PbsJob | None:
@@ -226,49 +151,3 @@ def _find(records: list[PbsJob], wanted: re.Match[str]) -> PbsJob | None:
         if found and found["number"].lstrip("0") == wanted["number"].lstrip("0"):
             return record
     return None
-
-
-def _runs(record: PbsJob, user: str) -> bool:
-    return record.early("job_state") == "R" and owner_of(record) == user and "[]" not in record.id
-
-
-def owner_of(record: PbsJob) -> str | None:
-    # Job_Owner is user@host, and a directory's user names can hold an @ of their own.
-    owner = record.early("job_owner")
-    return owner.rsplit("@", 1)[0] if owner else _account(record.late("euser"))
-
-
-def _account(text: str | None) -> str | None:
-    """A user's or group's name, less the number that Slurm's wrapper puts after it."""
-    match = re.fullmatch(r"(\w[\w .@\\$-]*)(?:\(\d+\))?", text or "")
-    return match[1] if match else None
-
-
-def _hosts(record: PbsJob, state: State) -> tuple[str, ...]:
-    # exec_vnode comes last because a vnode's name need not be a host's.
-    readers = (
-        ("exec_host", hostlist.exec_host),
-        ("exechost", hostlist.exec_host),
-        ("exec_vnode", hostlist.exec_vnode),
-    )
-    # A job that was deleted while queued has no hosts, so any that it seems to have are imitations.
-    for certain in (False,) if state == "finished" else (False, True):
-        for key, read in readers:
-            try:
-                if hosts := read(record.placement(key, certain=certain) or ""):
-                    return hosts
-            except UsageError as error:
-                raise SchedulerError(
-                    f"in the {key} of job {record.id}, {error.message}",
-                    remedy=f"check `qstat -f '{record.id}'`",
-                ) from None
-    return ()
-
-
-def _failed(output: Output) -> SchedulerError:
-    lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
-    what = f"failed with status {output.status}" if output.status else "printed no job record"
-    return SchedulerError(
-        f"qstat {what}" + (f": {lines[-1][:200]!r}" if lines else ""),
-        remedy="check that `qstat -B` works here, or choose another manager with -Ormgr=",
-    )

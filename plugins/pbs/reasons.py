@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from padbpy.model.details import Waiting
 
-from ..common import times
+from ..common.base import iso_if_ahead
 from .records import PbsJob, epoch, only
 
 _SOONER = "wait. A shorter limit can fit it into a gap sooner: `qalter -l walltime=... {id}`"
@@ -69,7 +69,7 @@ def waiting(record: PbsJob, letter: str) -> Waiting:
         held, start = False, epoch(record, "estimated.start_time")
         explanation, advice = _queued(letter, comment)
     found = Waiting(comment, explanation, held, advice.replace("{id}", shlex.quote(record.id)))
-    return replace(found, dependency=depend, estimated_start=times.if_ahead(start))
+    return replace(found, dependency=depend, estimated_start=iso_if_ahead(start))
 
 
 def _queued(letter: str, comment: str | None) -> tuple[str, str]:

@@ -11,8 +11,36 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from padbpy import hostlist
+from padbpy.errors import SchedulerError
 from padbpy.model.snapshot import Note
+from padbpy.rmgr import Job, State
 
+from ..common.base import reading_hosts
+
+STATES: dict[str, State] = {
+    # Queued, held, waiting for its start time, in transit.
+    **dict.fromkeys("QHWT", "pending"),
+    # B is an array some of whose elements have begun.
+    **dict.fromkeys("RB", "running"),
+    # U is suspended because a workstation's user is back.
+    **dict.fromkeys("SU", "suspended"),
+    # Exiting, completed (Torque), finished, a finished element, moved to another server.
+    **dict.fromkeys("ECFXM", "finished"),
+}
+# 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
+_SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
+_ID = re.compile(
+    rf"0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?",
+    re.ASCII,
+)
+JOB_ID = re.compile(
+    rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.{_SERVER})?(?:@{_SERVER})?",
+    re.ASCII,
+)
+_DURATION = re.compile(r"(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?", re.ASCII)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)", re.ASCII)
+_WORD_BYTES = 8
 _HEADER = re.compile(r"Job Id:[ \t]*(\S+)\s*", re.IGNORECASE)
 
 # Attributes that hold a user's text, in the groups in which they come.
@@ -25,9 +53,16 @@ _LAST = frozenset(
 # A full record always has more attributes after these.
 _NEVER_LAST = _BEFORE_HOSTS | _AFTER_HOSTS | {"job_name"}
 
+NO_FAIR_SHARE = Note(
+    "fair share is not available: PBS does not give it to ordinary users",
+    "an administrator can see it with pbsfs, or with Maui's `diagnose -f` or Moab's `mdiag -f`",
+)
+
 
 @dataclass
 class PbsJob:
+    """One job's record."""
+
     id: str
     attributes: list[tuple[str, str]] = field(default_factory=list)  # keys in lower case
     # The ids on `Job Id:` lines that seem to be part of a value.
@@ -88,13 +123,6 @@ def read_qstat(text: str) -> list[PbsJob]:
     return records
 
 
-_SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
-_ID = re.compile(
-    rf"0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?",
-    re.ASCII,
-)
-
-
 class JobId(NamedTuple):
     number: str
     element: str  # such as [4] or old Torque's -4; [] for an array as a whole
@@ -112,11 +140,6 @@ class JobId(NamedTuple):
 def read_id(text: str) -> JobId | None:
     match = _ID.fullmatch(text) if len(text) < 600 else None
     return JobId(match[1], match[2] or "", (match[3] or "").lower()) if match else None
-
-
-_DURATION = re.compile(r"(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?", re.ASCII)
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)", re.ASCII)
-_WORD_BYTES = 8
 
 
 def seconds(text: str | None) -> int | None:
@@ -140,12 +163,6 @@ def size(text: str | None) -> int | None:
 def integer(text: str | None) -> int | None:
     text = (text or "").strip()
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
-
-
-NO_FAIR_SHARE = Note(
-    "fair share is not available: PBS does not give it to ordinary users",
-    "an administrator can see it with pbsfs, or with Maui's `diagnose -f` or Moab's `mdiag -f`",
-)
 
 
 def only(record: PbsJob, key: str) -> str | None:
@@ -185,3 +202,62 @@ def ending(record: PbsJob) -> tuple[int | None, int | None]:
     """The exit status, or the signal. PBS adds 256 to a signal, and its own errors are negative."""
     status = integer(only(record, "exit_status"))
     return (None, status - 256) if status is not None and 256 < status <= 320 else (status, None)
+
+
+def describe(record: PbsJob, rmgr: str) -> Job:
+    letter = record.early("job_state")
+    if letter is None or letter not in STATES:
+        found = "no job_state" if letter is None else f"the unfamiliar state {letter[:20]!r}"
+        raise SchedulerError(
+            f"qstat gives job {record.id} {found}", remedy=f"check `qstat -f '{record.id}'`"
+        )
+    state, used = STATES[letter], record.early("resources_used.walltime") or ""
+    return Job(
+        id=record.id,
+        rmgr=rmgr,
+        state=state,
+        owner=owner_of(record),
+        # A requeued job can still show the hosts of its last run.
+        hosts=() if state == "pending" or "[]" in record.id else hosts_of(record, state),
+        name=name_of(record),
+        group=group_of(record),
+        scheduler_state=letter,
+        elapsed_seconds=seconds(used) if re.fullmatch(r"\d{1,9}:\d\d:\d\d", used) else None,
+    )
+
+
+def name_of(record: PbsJob) -> str | None:
+    return next((value for key, value in record.attributes if key == "job_name"), None)
+
+
+def group_of(record: PbsJob) -> str | None:
+    return _account(record.late("egroup"))
+
+
+def owner_of(record: PbsJob) -> str | None:
+    # Job_Owner is user@host, and a directory's user names can hold an @ of their own.
+    owner = record.early("job_owner")
+    return owner.rsplit("@", 1)[0] if owner else _account(record.late("euser"))
+
+
+def _account(text: str | None) -> str | None:
+    """A user's or group's name, less the number that Slurm's wrapper puts after it."""
+    match = re.fullmatch(r"(\w[\w .@\\$-]*)(?:\(\d+\))?", text or "")
+    return match[1] if match else None
+
+
+def hosts_of(record: PbsJob, state: State) -> tuple[str, ...]:
+    # exec_vnode comes last because a vnode's name need not be a host's.
+    readers = (
+        ("exec_host", hostlist.exec_host),
+        ("exechost", hostlist.exec_host),
+        ("exec_vnode", hostlist.exec_vnode),
+    )
+    # A job that was deleted while queued has no hosts, so any that it seems to have are imitations.
+    for certain in (False,) if state == "finished" else (False, True):
+        for key, read in readers:
+            remedy = f"check `qstat -f '{record.id}'`"
+            with reading_hosts(f"the {key} of job {record.id}", remedy):
+                if hosts := read(record.placement(key, certain=certain) or ""):
+                    return hosts
+    return ()

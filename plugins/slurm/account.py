@@ -13,26 +13,57 @@ from padbpy.efficiency import memory_gap, seen_memory
 from padbpy.errors import SchedulerError
 from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.snapshot import Note
-from padbpy.rmgr import Job, ResourceManager
+from padbpy.rmgr import Job
 
-from ..common.times import iso
-from .client import query_environ
-from .records import STATES, SlurmJob
-from .sacct import epoch, exact_seconds, rows, seconds, size, tres
+from ..common.base import iso
+from .client import Client
+from .records import (
+    STATES,
+    Row,
+    SlurmJob,
+    count,
+    epoch,
+    exact_seconds,
+    exit_of,
+    job_exit,
+    seconds,
+    size,
+    state_of,
+    tres,
+)
 
-Row = dict[str, str]
 STEP_FIELDS = ("NTasks", "TotalCPU", "MaxRSS", "TRESUsageInTot", "TRESUsageInMin")
-_OUT_OF_MEMORY = 125  # what Slurm puts in place of a signal
-
-
-def state_of(row: Row) -> str:
-    """Without the `by 1234` that follows CANCELLED."""
-    return row["State"].partition(" ")[0]
-
-
-def count(text: str) -> int | None:
-    """Old versions write 1,024 nodes or processors as 1K."""
-    return size(text)
+FIELDS = (
+    *("JobID", "JobIDRaw", "JobName", "State", "ExitCode", "Start", "End", "Elapsed", "Timelimit"),
+    *("NNodes", "AllocCPUS", "ReqCPUS", "NodeList", "ReqMem", "AllocTRES"),
+    *STEP_FIELDS,
+)
+# The first that any component of a heterogeneous job has is that of the whole.
+_ENDINGS: dict[str, Ending] = {
+    "OUT_OF_MEMORY": "out_of_memory",
+    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), "node_failure"),
+    "TIMEOUT": "out_of_time",
+    "PREEMPTED": "preempted",
+    **dict.fromkeys(("FAILED", "LAUNCH_FAILED"), "failed"),
+    **dict.fromkeys(("CANCELLED", "DEADLINE"), "cancelled"),
+    "COMPLETED": "completed",
+}
+# scontrol's names for sacct's fields.
+_REMEMBERED = {
+    "ExitCode": "ExitCode",
+    "Timelimit": "TimeLimit",
+    "Start": "StartTime",
+    "End": "EndTime",
+    "Elapsed": "RunTime",
+    "NNodes": "NumNodes",
+    "AllocCPUS": "NumCPUs",
+    "AllocTRES": "(?:Alloc)?TRES",
+}
+_REQUEUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
+# The controller passes a job's end on to the database in its own time, usually within seconds.
+PATIENCE_SECONDS = 15.0
+_RECENT_SECONDS = 120
+_SHORT_SECONDS = 600
 
 
 class Run(NamedTuple):
@@ -43,7 +74,35 @@ class Run(NamedTuple):
     earlier: tuple[str, ...] = ()  # the states of the id's records before it, latest first
 
 
+def account(client: Client, job: Job, records: Sequence[SlurmJob]) -> Account:
+    remembered = [Run(_from_scontrol(record), []) for record in records]
+    try:
+        runs = _wait_for_runs(client, job, records, remembered)
+    except SchedulerError as error:
+        return _from_controller(remembered, Note(error.message, error.remedy))
+    later = "if it has only just ended, try again in a minute"
+    if len(runs) < len(records) or not all(_is_over(run.job) for run in runs):
+        return _from_controller(
+            remembered, Note("Slurm's accounting has no record of its end", later)
+        )
+    found = _sum(runs, "sacct")
+    if not found.cpus:
+        return found
+    if not all(_is_over(step) for run in runs for step in run.steps):
+        return _unmeasured(found, "Slurm's accounting lacks the end of some of its steps", later)
+    if any(run.earlier[:1] == ("RESIZING",) for run in runs):
+        remedy = f"`sacct -D -j {job.id}` shows each part"
+        return _unmeasured(found, "it was resized, and Slurm's record is in parts", remedy)
+    if found.cpu_seconds is None and found.peak_memory_bytes is None and found.elapsed_seconds:
+        remedy = "unless the job ran nothing, ask an administrator about JobAcctGatherType"
+        return _unmeasured(found, "Slurm's accounting has no measurements of it", remedy)
+    if (found.elapsed_seconds or 0) < _SHORT_SECONDS:
+        return replace(found, sample_seconds=_sample_seconds(client))
+    return found
+
+
 def runs_of(table: Iterable[Row]) -> list[Run]:
+    """sacct's rows, with each step under its job."""
     runs: list[Run] = []
     last: dict[str, Run] = {}
     for row in table:
@@ -55,15 +114,6 @@ def runs_of(table: Iterable[Row]) -> list[Run]:
         elif before:
             before.steps.append(row)
     return runs
-
-
-def exit_of(text: str) -> tuple[int | None, int | None]:
-    """The status or the signal, from STATUS:SIGNAL."""
-    match = re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", text)
-    if not match or int(match[2]) == _OUT_OF_MEMORY:
-        return None, None
-    status, signal = int(match[1]), int(match[2])
-    return (status or None, signal) if signal else (status, None)
 
 
 def step_of(row: Row) -> Step:
@@ -127,7 +177,7 @@ def cpu_of(job: Row, steps: Sequence[Step]) -> float | None:
     return round(max((total or 0) - looking, working), 3)
 
 
-def node_bound(rows: Sequence[Row], steps: Sequence[Step]) -> int | None:
+def _node_bound(rows: Sequence[Row], steps: Sequence[Step]) -> int | None:
     """The most memory that one node can have held, since sacct does not give it by node."""
     changes, always = [], 0
     for row, step in zip(rows, steps):
@@ -143,84 +193,26 @@ def node_bound(rows: Sequence[Row], steps: Sequence[Step]) -> int | None:
     return always + max(accumulate(change for _, change in sorted(changes)), default=0) or None
 
 
-FIELDS = (
-    *("JobID", "JobIDRaw", "JobName", "State", "ExitCode", "Start", "End", "Elapsed", "Timelimit"),
-    *("NNodes", "AllocCPUS", "ReqCPUS", "NodeList", "ReqMem", "AllocTRES"),
-    *STEP_FIELDS,
-)
-# The first that any component of a heterogeneous job has is that of the whole.
-_ENDINGS: dict[str, Ending] = {
-    "OUT_OF_MEMORY": "out_of_memory",
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), "node_failure"),
-    "TIMEOUT": "out_of_time",
-    "PREEMPTED": "preempted",
-    **dict.fromkeys(("FAILED", "LAUNCH_FAILED"), "failed"),
-    **dict.fromkeys(("CANCELLED", "DEADLINE"), "cancelled"),
-    "COMPLETED": "completed",
-}
-# scontrol's names for sacct's fields.
-_REMEMBERED = {
-    "ExitCode": "ExitCode",
-    "Timelimit": "TimeLimit",
-    "Start": "StartTime",
-    "End": "EndTime",
-    "Elapsed": "RunTime",
-    "NNodes": "NumNodes",
-    "AllocCPUS": "NumCPUs",
-    "AllocTRES": "(?:Alloc)?TRES",
-}
-_REQUEUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED")
-# The controller passes a job's end on to the database in its own time, usually within seconds.
-PATIENCE_SECONDS = 15.0
-_RECENT_SECONDS = 120
-_SHORT_SECONDS = 600
-
-
-def account(manager: ResourceManager, job: Job, records: Sequence[SlurmJob]) -> Account:
-    remembered = [Run(_from_scontrol(record), []) for record in records]
-    try:
-        runs = _settled(manager, job, records, remembered)
-    except SchedulerError as error:
-        return _recalled(remembered, Note(error.message, error.remedy))
-    later = "if it has only just ended, try again in a minute"
-    if len(runs) < len(records) or not all(_is_over(run.job) for run in runs):
-        return _recalled(remembered, Note("Slurm's accounting has no record of its end", later))
-    found = _sum(runs, "sacct")
-    if not found.cpus:
-        return found
-    if not all(_is_over(step) for run in runs for step in run.steps):
-        return _unmeasured(found, "Slurm's accounting lacks the end of some of its steps", later)
-    if any(run.earlier[:1] == ("RESIZING",) for run in runs):
-        remedy = f"`sacct -D -j {job.id}` shows each part"
-        return _unmeasured(found, "it was resized, and Slurm's record is in parts", remedy)
-    if found.cpu_seconds is None and found.peak_memory_bytes is None and found.elapsed_seconds:
-        remedy = "unless the job ran nothing, ask an administrator about JobAcctGatherType"
-        return _unmeasured(found, "Slurm's accounting has no measurements of it", remedy)
-    if (found.elapsed_seconds or 0) < _SHORT_SECONDS:
-        return replace(found, sample_seconds=_sample_seconds(manager))
-    return found
-
-
-def _recalled(remembered: list[Run], why: Note) -> Account:
+def _from_controller(remembered: list[Run], why: Note) -> Account:
     # Those are sacct's words, so the controller had already forgotten the job.
     source = "sacct" if remembered[0].job["NodeList"] == "None assigned" else "scontrol"
     found = _sum(remembered, source)
     return found if found.cpus == 0 else replace(found, unmeasured=why)
 
 
-def _settled(
-    manager: ResourceManager, job: Job, records: Sequence[SlurmJob], remembered: list[Run]
+def _wait_for_runs(
+    client: Client, job: Job, records: Sequence[SlurmJob], remembered: list[Run]
 ) -> list[Run]:
     """The last run of each record, after a wait if the news of its end is still on its way."""
     ended = epoch(remembered[0].job["End"])
     recent = records[0].state == "COMPLETING" or time.time() - (ended or 0) < _RECENT_SECONDS
     # An array's element that never started has no record of its own to wait for.
     recent = recent and any(_has_run(run.job) for run in remembered)
-    deadline = time.monotonic() + (min(PATIENCE_SECONDS, manager.settings.timeout) if recent else 0)
+    deadline = time.monotonic() + (min(PATIENCE_SECONDS, client.settings.timeout) if recent else 0)
     scripted = " BatchFlag=0 " not in records[0].text
     pause = 0.25
     while True:
-        found = _last_runs(rows(manager, FIELDS, "-D", "-j", job.id), records)
+        found = _last_runs(client.sacct(FIELDS, "-D", "-j", job.id), records)
         whole = len(found) == len(records) and all(
             _is_over(row) for run in found for row in (run.job, *run.steps)
         )
@@ -258,24 +250,16 @@ def _has_run(row: Row) -> bool:
 
 
 def _sum(runs: Sequence[Run], source: str) -> Account:
-    order = [*_ENDINGS]
+    """One account for all the components of a job."""
     jobs = [run.job for run in runs]
-    worst = min(jobs, key=lambda row: order.index(s) if (s := state_of(row)) in order else 99)
-    ending = _ENDINGS.get(state_of(worst))
-    status, signal = exit_of(worst["ExitCode"])
-    ran = [row for row in jobs if _has_run(row)]
-    steps = [[step_of(row) for row in run.steps] for run in runs]
-    every = tuple(step for some in steps for step in some)
-    cpu_seconds = sum(cpu_of(row, some) or 0 for row, some in zip(jobs, steps))
-    whole = not any(map(gap_of, jobs, steps))
-    peak = sum(filter(None, map(peak_of, jobs, steps))) if whole else None
-    bound = node_bound([row for run in runs for row in run.steps], every) if whole else None
-    return Account(
+    worst = min(jobs, key=_severity)
+    status, signal = job_exit(worst["ExitCode"], state_of(worst))
+    ran = list(filter(_has_run, jobs))
+    found = Account(
         source=source,
         state=state_of(worst) or None,
-        ending=ending,
-        # A job that Slurm ended has 0:0, which would read as success.
-        exit_status=status if status or ending == "completed" else None,
+        ending=_ENDINGS.get(state_of(worst)),
+        exit_status=status,
         signal=signal if ran else None,
         started=iso(epoch(ran[0]["Start"])) if ran else None,
         ended=iso(max(epoch(row["End"]) or 0 for row in jobs)),
@@ -283,14 +267,33 @@ def _sum(runs: Sequence[Run], source: str) -> Account:
         time_limit_seconds=seconds(jobs[0]["Timelimit"]),
         nodes=_total(count(row["NNodes"]) or None for row in ran),
         cpus=_total(count(row["AllocCPUS"]) or None for row in ran),
-        cpu_seconds=round(cpu_seconds, 3) or None,
+        cpu_seconds=None,
         memory_limit_bytes=_total(map(memory_limit, ran)) or None,
-        peak_memory_bytes=peak or None,
+        peak_memory_bytes=None,
         requested_cpus=_total(count(row["ReqCPUS"]) for row in ran) or None,
-        node_memory_bound_bytes=bound,
         runs=1 + len(list(takewhile(_REQUEUED.__contains__, runs[0].earlier))),
-        steps=every,
         components=tuple(row["JobID"] for row in jobs) if len(jobs) > 1 else (),
+    )
+    return _with_steps(found, runs)
+
+
+def _severity(job: Row) -> int:
+    return [*_ENDINGS, state_of(job)].index(state_of(job))
+
+
+def _with_steps(found: Account, runs: Sequence[Run]) -> Account:
+    """With what the steps used. Memory is unknown unless it is known for every component."""
+    jobs = [run.job for run in runs]
+    steps = [[step_of(row) for row in run.steps] for run in runs]
+    every = tuple(step for own in steps for step in own)
+    cpu_seconds = sum(cpu_of(row, own) or 0 for row, own in zip(jobs, steps))
+    found = replace(found, steps=every, cpu_seconds=round(cpu_seconds, 3) or None)
+    if any(map(gap_of, jobs, steps)):
+        return found
+    return replace(
+        found,
+        peak_memory_bytes=sum(filter(None, map(peak_of, jobs, steps))) or None,
+        node_memory_bound_bytes=_node_bound([row for run in runs for row in run.steps], every),
     )
 
 
@@ -309,10 +312,7 @@ def _unmeasured(found: Account, why: str, remedy: str) -> Account:
     )
 
 
-def _sample_seconds(manager: ResourceManager) -> int | None:
-    try:
-        text = manager.run("scontrol", "show", "config", environ=query_environ()).stdout
-    except SchedulerError:
-        return None
-    match = re.search(r"^JobAcctGatherFrequency *= (?:\S*task=)?([0-9]{1,6})\b", text, re.I | re.M)
+def _sample_seconds(client: Client) -> int | None:
+    frequency = client.config().get("JobAcctGatherFrequency")
+    match = re.match(r"(?:\S*task=)?([0-9]{1,6})\b", frequency, re.IGNORECASE)
     return int(match[1]) or None if match else None

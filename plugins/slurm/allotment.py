@@ -5,20 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import UsageError
 from padbpy.model.ranges import spans
 from padbpy.model.usage import Allotment, Share
-from padbpy.rmgr import Job, ResourceManager
+from padbpy.rmgr import Job
 
-from ..common.errors import failed
+from ..common.base import failed
+from .client import Client
 from .records import SlurmJob
-from .sacct import rows
-
-if TYPE_CHECKING:
-    from .manager import Slurm
 
 _MB = 1 << 20
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=([0-9,-]+) Mem=([0-9]{1,12})(?!\S)")
@@ -26,8 +22,8 @@ _LIMIT = re.compile(r"\sTimeLimit=(?:(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-9]{2}):(
 _MEMORY = re.compile(r"\sMinMemory(Node|CPU)=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?!\S)")
 
 
-def allotment(manager: Slurm, job: Job, records: Sequence[SlurmJob]) -> Allotment:
-    output = manager.ask("scontrol", "-d", "show", "job", job.id)
+def allotment(client: Client, job: Job, records: Sequence[SlurmJob]) -> Allotment:
+    output = client.ask("scontrol", "-d", "show", "job", job.id)
     if output.status:
         raise failed("scontrol", output, "scontrol ping")
     return read_allotment(output.stdout, records)
@@ -39,8 +35,8 @@ def read_allotment(text: str, records: Sequence[SlurmJob]) -> Allotment:
     for record in records:
         body = _fields_of(record, text)
         for host, share in _shares(body, hostlist.expand(record.nodes)).items():
-            other = shares.get(host)  # components of a heterogeneous job can share a node
-            shares[host] = _both(share, other) if other else share
+            second = shares.get(host)  # components of a heterogeneous job can share a node
+            shares[host] = _added(share, second) if second else share
         if (limit := _LIMIT.search(body)) and limit[2]:
             days, hours, minutes, seconds = (int(part or 0) for part in limit.groups())
             limits.append(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
@@ -89,20 +85,10 @@ def _asked(body: str, cpus: int | None) -> int | None:
     return size * (1 if match[1] == "Node" else cpus or 0) or None
 
 
-def _both(one: Share, other: Share) -> Share:
+def _added(first: Share, second: Share) -> Share:
     return Share(
-        one.cpus + other.cpus if one.cpus and other.cpus else None,
-        one.memory_bytes + other.memory_bytes if one.memory_bytes and other.memory_bytes else None,
+        first.cpus + second.cpus if first.cpus and second.cpus else None,
+        first.memory_bytes + second.memory_bytes
+        if first.memory_bytes and second.memory_bytes
+        else None,
     )
-
-
-def killed_steps(
-    manager: ResourceManager, job: Job, records: Sequence[SlurmJob]
-) -> dict[str, tuple[str, ...]]:
-    # An array's own number brings all its elements.
-    own = {record.id for record in records}
-    return {
-        row["JobID"]: hostlist.expand(row["NodeList"])
-        for row in rows(manager, ("State", "NodeList"), "-j", job.id)
-        if row["State"] == "OUT_OF_MEMORY" and row["JobID"].rpartition(".")[0] in own
-    }

@@ -21,14 +21,11 @@ from padbpy.model.cluster import (
     PlacedJob,
 )
 from padbpy.model.job_list import Gap
-from padbpy.rmgr import Output, ResourceManager
+from padbpy.rmgr import Output
 
-from ..common import times
-from ..common.cache import kept
-from ..common.errors import failed
-from .client import query_environ
-from .records import STATES
-from .sacct import seconds
+from ..common.base import failed, iso
+from .client import EXACT, Client
+from .records import STATES, seconds
 
 _MB = 1 << 20
 _FIELD = re.compile(
@@ -50,6 +47,8 @@ _PARTITION_STATES: dict[str, PartitionState] = {
     "DOWN": "stopped",
     "INACTIVE": "inactive",
 }
+_FORMAT = "%i|%T|%u|%P|%N|%M|%l|%C|%j"
+_PRIVATE = Gap("Slurm hides other users' jobs here (PrivateData), so only their nodes are shown")
 
 
 def read_nodes(text: str) -> list[Node]:
@@ -93,7 +92,7 @@ def _node(name: str, fields: dict[str, str], said: re.Match[str] | None) -> Node
         unlisted_jobs=bool(allocated or flags & _WORKING),
         reason=" ".join((first + said[2]).split()) or None if said else None,
         reason_by=signed[1] if signed else None,
-        reason_time=times.iso(_number(signed[2])) if signed else None,
+        reason_time=iso(_number(signed[2])) if signed else None,
     )
 
 
@@ -158,12 +157,10 @@ def _number(text: str | None, unit: int = 1) -> int | None:
     return int(text) * unit if text and len(text) < 19 and text.isdecimal() else None
 
 
-_FORMAT = "%i|%T|%u|%P|%N|%M|%l|%C|%j"
-_PRIVATE = Gap("Slurm hides other users' jobs here (PrivateData), so only their nodes are shown")
-
-
 @dataclass
 class _Queue:
+    """What squeue says of every job."""
+
     jobs: list[PlacedJob] = field(default_factory=list)
     on: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     most_cpus: Counter[str] = field(default_factory=Counter)  # that a host's jobs can have on it
@@ -172,8 +169,8 @@ class _Queue:
     gaps: list[Gap] = field(default_factory=list)
 
 
-def cluster(manager: ResourceManager) -> Cluster:
-    output = _ask(manager, "scontrol", "-a", "show", "node")
+def cluster(client: Client) -> Cluster:
+    output = _ask(client, "scontrol", "-a", "show", "node")
     nodes = read_nodes(output.stdout)
     if not nodes and "No nodes in the system" not in output.stdout:
         raise failed("scontrol show node", output, "scontrol ping")
@@ -181,16 +178,36 @@ def cluster(manager: ResourceManager) -> Cluster:
     if output.status:
         gaps.append(Gap(f"there may be more nodes: {failed('scontrol', output, '').message}"))
     try:
-        queue = _queue(manager)
+        queue = _queue(client)
     except SchedulerError as error:
         gaps.append(Gap(f"the jobs are unknown: {error.message}", error.remedy))
     else:
-        unexplained = any(node.unlisted_jobs and node.name not in queue.on for node in nodes)
-        private = (unexplained or len(queue.owners) < 2) and kept(manager, _hides_jobs, math.inf)
+        private = _is_private(client, nodes, queue)
         nodes = [_with_jobs(node, queue, private=private) for node in nodes]
         gaps += queue.gaps + [_PRIVATE] * (private and any(node.unlisted_jobs for node in nodes))
+    nodes, partitions = _with_partitions(client, nodes, gaps)
+    if queue and not private:
+        running = Counter(job.partition for job in queue.jobs if job.state == "running")
+        partitions = [
+            replace(p, running_jobs=running[p.name], waiting_jobs=queue.waiting[p.name])
+            for p in partitions
+        ]
+    jobs = tuple(queue.jobs) if queue else None
+    return Cluster(client.name, tuple(nodes), jobs, tuple(partitions), tuple(gaps))
+
+
+def _is_private(client: Client, nodes: list[Node], queue: _Queue) -> bool:
+    """Slurm is asked only if a node works for no listed job, or the jobs are all one user's."""
+    unexplained = any(node.unlisted_jobs and node.name not in queue.on for node in nodes)
+    return (unexplained or len(queue.owners) < 2) and client.cached(_hides_jobs, math.inf)
+
+
+def _with_partitions(
+    client: Client, nodes: list[Node], gaps: list[Gap]
+) -> tuple[list[Node], list[Partition]]:
+    """The partitions include any that only a node names."""
     try:
-        partitions, members = kept(manager, _partitions)
+        partitions, members = client.cached(_partitions)
     except SchedulerError as error:
         gaps.append(Gap(f"the partitions' limits are unknown: {error.message}", error.remedy))
         partitions = []
@@ -202,17 +219,8 @@ def cluster(manager: ResourceManager) -> Cluster:
         ]
     named = dict.fromkeys(name for node in nodes for name in node.partitions or ())
     known = {partition.name for partition in partitions}
-    partitions = partitions + [
-        Partition(n, None, None, None, None, {}) for n in named if n not in known
-    ]
-    if queue and not private:
-        running = Counter(job.partition for job in queue.jobs if job.state == "running")
-        partitions = [
-            replace(one, running_jobs=running[one.name], waiting_jobs=queue.waiting[one.name])
-            for one in partitions
-        ]
-    jobs = tuple(queue.jobs) if queue else None
-    return Cluster(manager.name, tuple(nodes), jobs, tuple(partitions), tuple(gaps))
+    others = [Partition(name, None, None, None, None, {}) for name in named if name not in known]
+    return nodes, partitions + others
 
 
 def _with_jobs(node: Node, queue: _Queue, *, private: bool) -> Node:
@@ -221,16 +229,14 @@ def _with_jobs(node: Node, queue: _Queue, *, private: bool) -> Node:
     return replace(node, jobs=jobs, unlisted_jobs=more or (node.unlisted_jobs and not jobs))
 
 
-def _ask(manager: ResourceManager, *argv: str) -> Output:
-    # Without SLURM_BITSTR_LEN, an array's waiting indices are cut short.
-    wanted = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "SQUEUE_LOCAL": "1"}
-    return manager.run(*argv, environ={**query_environ(), **wanted})
+def _ask(client: Client, *argv: str) -> Output:
+    return client.ask(*argv, **EXACT, SQUEUE_LOCAL="1")
 
 
-def _queue(manager: ResourceManager) -> _Queue:
+def _queue(client: Client) -> _Queue:
     # squeue quotes nothing, but no name can hold a mark that was chosen after it.
     mark = os.urandom(6).hex() + "|"
-    output = _ask(manager, "squeue", "-h", "-a", "-o", mark + _FORMAT)
+    output = _ask(client, "squeue", "-h", "-a", "-o", mark + _FORMAT)
     rows = [row.removesuffix("\n").split("|", 8) for row in output.stdout.split(mark)[1:]]
     if output.status or any(len(row) != 9 for row in rows):
         raise failed("squeue", output, "squeue")
@@ -264,8 +270,8 @@ def _elements(job_id: str) -> int:
     return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges) or 1
 
 
-def _partitions(manager: ResourceManager) -> tuple[list[Partition], dict[str, tuple[str, ...]]]:
-    output = _ask(manager, "scontrol", "-a", "show", "partition")
+def _partitions(client: Client) -> tuple[list[Partition], dict[str, tuple[str, ...]]]:
+    output = _ask(client, "scontrol", "-a", "show", "partition")
     found = read_partitions(output.stdout)
     if not found and "No partitions in the system" not in output.stdout:
         raise failed("scontrol show partition", output, "sinfo")
@@ -280,11 +286,6 @@ def _partitions(manager: ResourceManager) -> tuple[list[Partition], dict[str, tu
     return [partition for partition, _ in found], members
 
 
-def _hides_jobs(manager: ResourceManager) -> bool:
-    if os.geteuid() == 0:
-        return False
-    try:
-        config = _ask(manager, "scontrol", "show", "config").stdout
-    except SchedulerError:
-        return False
-    return bool(re.search(r"^PrivateData *=.*\bjobs\b", config, re.MULTILINE))
+def _hides_jobs(client: Client) -> bool:
+    private = re.search(r"\bjobs\b", client.config().get("PrivateData")) if os.geteuid() else None
+    return bool(private)

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError
+from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.details import Details, Placement
+from padbpy.model.ranges import spans
 from padbpy.rmgr import Job
 
-from ..common import times
+from ..common.base import iso, iso_if_ahead, iso_now
 from . import fair_share, reasons
-from .account import exit_of
-from .client import query_environ
-from .records import Fields, SlurmJob, notes, read_scontrol
-from .sacct import epoch, rows, seconds, size, tres
-
-if TYPE_CHECKING:
-    from .manager import Slurm
+from .client import Client
+from .records import SlurmJob, array_notes, epoch, job_exit, read_scontrol, seconds, size, tres
 
 # sacct's names for scontrol's fields.
 _ACCOUNTED = {
@@ -34,26 +29,70 @@ _ACCOUNTED = {
     "TRES": "AllocTRES",
     "WorkDir": "WorkDir",
 }
+_NOTHING = ("", "(null)", "N/A", "None", "Unknown")
+# These hold a user's text, and come after all that Slurm itself has decided.
+_LATE = r"Command|SubmitLine|WorkDir|\w*Comment|Extra|Std(?:Err|In|Out)"
+_LAST = rf"{_LATE}|Power|Switches|BurstBuffer|MailUser|\w*(?:Tres|TRES)\w*"
+_PLACED = re.compile(r"\sNodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\d{1,15}))?(?: GRES(?:_IDX)?=(\S*))?")
 
 
-def details(manager: Slurm, job: Job, records: Sequence[SlurmJob]) -> Details:
-    environ = {**query_environ(), "SLURM_TIME_FORMAT": "%s"}
-    output = manager.run("scontrol", "-d", "show", "job", job.id, environ=environ)
+class Fields:
+    """The fields of one of scontrol's records, read so that a user's text cannot pass for one."""
+
+    def __init__(self, text: str) -> None:
+        # A record on one line has no newline before JobState.
+        gap, keys = (r"\n {2,8}", r"[A-Z]\w*") if re.match(r"\s*\n", text) else (" ", _LAST)
+        self._early = re.split(rf"{gap}(?:{_LATE})=", text)[0]
+        _, *late = re.split(rf"{gap}({keys})=", text[len(self._early) :])
+        self._late = list(zip(late[::2], late[1::2]))
+
+    def word(self, key: str) -> str:
+        """Empty if it is absent, or is given two values."""
+        values = set(re.findall(rf"\s{key}=(\S*)", self._early))
+        value = values.pop() if len(values) == 1 else ""
+        return "" if value in _NOTHING else value
+
+    def text(self, key: str) -> str | None:
+        values = [value.rstrip() for name, value in self._late if name == key]
+        return values[0] if len(values) == 1 and values[0] not in _NOTHING else None
+
+    def placement(self, hosts: set[str], component: int | None) -> list[Placement] | None:
+        """Nodes that have the same are put together, which Slurm does only for neighbours."""
+        groups: dict[Placement, list[str]] = {}
+        left = set(hosts)
+        for nodes, ids, megabytes, gres in _PLACED.findall(self._early):
+            try:
+                names = [name for name in hostlist.expand(nodes) if name in left]
+                count = sum(map(len, spans(ids)))
+            except (UsageError, ValueError):
+                return None
+            left.difference_update(names)
+            memory = int(megabytes or 0) << 20 or None  # 0 where memory is not shared out
+            gres = None if gres in _NOTHING else gres
+            same = Placement((), count or None, ids or None, None, memory, gres, component)
+            groups.setdefault(same, []).extend(names)
+        return [
+            replace(same, hosts=tuple(names)) for same, names in groups.items() if names
+        ] or None
+
+
+def details(client: Client, job: Job, records: Sequence[SlurmJob]) -> Details:
+    output = client.ask("scontrol", "-d", "show", "job", job.id, SLURM_TIME_FORMAT="%s")
     fresh = {record.raw_id: record for record in read_scontrol(output.stdout)}
     if all(record.raw_id in fresh for record in records):
         parts = [Fields(fresh[record.raw_id].text) for record in records]
     elif job.state == "finished":
-        parts = _accounted(manager, job, records)
+        parts = _accounted(client, job, records)
     else:
         raise SchedulerError("scontrol no longer shows the job", remedy="try again")
     found = _described(job, records, parts)
     if job.state == "pending":
-        found = _with_wait(manager, job, records, parts, found)
-    return replace(found, notes=notes(records[0]) + found.notes)
+        found = _with_wait(client, job, records, parts, found)
+    return replace(found, notes=array_notes(records[0]) + found.notes)
 
 
-def _accounted(manager: Slurm, job: Job, records: Sequence[SlurmJob]) -> list[Fields]:
-    table = rows(manager, ["JobIDRaw", *_ACCOUNTED.values()], "-X", "-j", job.id)
+def _accounted(client: Client, job: Job, records: Sequence[SlurmJob]) -> list[Fields]:
+    table = client.sacct(["JobIDRaw", *_ACCOUNTED.values()], "-X", "-j", job.id)
     by_id = {row["JobIDRaw"]: row for row in table}
     if not all(record.raw_id in by_id for record in records):
         raise SchedulerError("Slurm has forgotten the job", remedy=f"try `sacct -j {job.id}`")
@@ -68,62 +107,72 @@ def _accounted(manager: Slurm, job: Job, records: Sequence[SlurmJob]) -> list[Fi
 def _described(job: Job, records: Sequence[SlurmJob], parts: Sequence[Fields]) -> Details:
     first = parts[0]
     limit = seconds(first.word("TimeLimit"))
-    left = None
-    if job.state in ("running", "suspended") and None not in (limit, job.elapsed_seconds):
-        left = max(0, (limit or 0) - (job.elapsed_seconds or 0))
-    given = [tres(p.word("AllocTRES") or p.word("TRES") or p.word("ReqTRES")) for p in parts]
+    memory, gpus = _memory_and_gpus(parts)
     # A job that is cancelled while it waits gets a start time all the same.
     ran, over = bool(job.hosts), job.state == "finished"
-    status, signal = exit_of(first.word("ExitCode")) if ran and over else (None, None)
+    status, signal = job_exit(first.word("ExitCode") if ran and over else "", job.scheduler_state)
     return Details(
-        seen_at=times.now(),
+        seen_at=iso_now(),
         queue=",".join(dict.fromkeys(part.word("Partition") for part in parts)) or None,
         time_limit_seconds=limit,
-        time_left_seconds=left,
+        time_left_seconds=_time_left(job, limit),
         nodes=_total(_least(part.word("NumNodes")) for part in parts),
         cpus=_total(_least(part.word("NumCPUs")) for part in parts),
-        memory_bytes=_total(size(one.get("mem", ""), "M") for one in given),
+        memory_bytes=memory,
         command=first.text("Command") or _without_exports(first.text("SubmitLine")),
         folder=first.text("WorkDir"),
         placement=_placement(records, parts) if ran else (),
         no_time_limit=first.word("TimeLimit") == "UNLIMITED",
-        gpus=sum(_least(one.get("gres/gpu", "")) or 0 for one in given) or None,
+        gpus=gpus,
         account=first.word("Account") or None,
         qos=first.word("QOS") or None,
         reservation=first.word("Reservation") or None,
-        submitted=times.iso(epoch(first.word("SubmitTime"))),
-        started=times.iso(epoch(first.word("StartTime"))) if ran else None,
-        ended=times.iso(epoch(first.word("EndTime"))) if over else None,
-        # A job that Slurm ended has 0:0, which would read as success.
-        exit_status=status if status or job.scheduler_state == "COMPLETED" else None,
+        submitted=iso(epoch(first.word("SubmitTime"))),
+        started=iso(epoch(first.word("StartTime"))) if ran else None,
+        ended=iso(epoch(first.word("EndTime"))) if over else None,
+        exit_status=status,
         signal=signal,
     )
 
 
+def _time_left(job: Job, limit: int | None) -> int | None:
+    if job.state not in ("running", "suspended") or limit is None or job.elapsed_seconds is None:
+        return None
+    return max(0, limit - job.elapsed_seconds)
+
+
+def _memory_and_gpus(parts: Sequence[Fields]) -> tuple[int | None, int | None]:
+    given = [tres(p.word("AllocTRES") or p.word("TRES") or p.word("ReqTRES")) for p in parts]
+    memory = _total(size(resources.get("mem", ""), "M") for resources in given)
+    return memory, sum(_least(resources.get("gres/gpu", "")) or 0 for resources in given) or None
+
+
 def _with_wait(
-    manager: Slurm, job: Job, records: Sequence[SlurmJob], parts: Sequence[Fields], found: Details
+    client: Client, job: Job, records: Sequence[SlurmJob], parts: Sequence[Fields], found: Details
 ) -> Details:
     # A heterogeneous job starts only when every component can.
     held = [pair for pair in zip(records, parts) if pair[1].word("Priority") == "0"]
-    telling = [pair for pair in zip(records, parts) if pair[1].word("Reason")]
-    record, part = (held or telling or [(records[0], parts[0])])[0]
+    with_reason = [pair for pair in zip(records, parts) if pair[1].word("Reason")]
+    record, part = (held or with_reason or [(records[0], parts[0])])[0]
     value = _least(part.word("Priority"))
     waiting = reasons.waiting(
         job.id, record.state, part.word("Reason") or "None", part.word("Dependency") or None, value
     )
     if waiting.reason in reasons.PARTITION_LIMITS:
-        limits = _partitions(manager, part.word("Partition").split(","))
+        limits = _partitions(client, part.word("Partition").split(","))
         waiting = reasons.with_limits(waiting, limits)
     if not waiting.held:
-        start = max(epoch(one.word("StartTime")) or 0 for one in parts)
-        waiting = replace(waiting, estimated_start=times.if_ahead(start))
+        start = max(epoch(fields.word("StartTime")) or 0 for fields in parts)
+        waiting = replace(waiting, estimated_start=iso_if_ahead(start))
     found = replace(found, waiting=waiting)
     if value is not None:
-        priority = fair_share.priority(manager, record.raw_id, value, part.word("Partition"))
+        priority = fair_share.priority(client, record.raw_id, value, part.word("Partition"))
         found = replace(found, priority=priority)
-    if not job.owner:
-        return found
-    shares = fair_share.shares(manager, job.owner)
+    return _with_fair_share(found, fair_share.shares(client, job.owner)) if job.owner else found
+
+
+def _with_fair_share(found: Details, shares: fair_share.Shares) -> Details:
+    """That of the job's account in its partition, or else in any."""
     fitting = [
         share
         for queue in (found.queue, None)
@@ -133,13 +182,13 @@ def _with_wait(
     return replace(found, fair_share=fitting[0] if fitting else None, notes=shares.notes)
 
 
-def _partitions(manager: Slurm, names: Sequence[str]) -> dict[str, Fields]:
+def _partitions(client: Client, names: Sequence[str]) -> dict[str, Callable[[str], str]]:
     try:
-        text = manager.ask("scontrol", "-a", "-o", "show", "partition").stdout
+        text = client.ask("scontrol", "-a", "-o", "show", "partition").stdout
     except SchedulerError:
         return {}
     every = dict(re.findall(r"^PartitionName=(\S+)(.*)", text, re.MULTILINE))
-    return {name: Fields(every[name]) for name in names if name in every}
+    return {name: Fields(every[name]).word for name in names if name in every}
 
 
 def _placement(

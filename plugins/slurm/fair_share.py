@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from padbpy.errors import SchedulerError
 from padbpy.model.details import Algorithm, FairShare, Priority
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import Settings
 
-from .sacct import seconds
-
-if TYPE_CHECKING:
-    from .manager import Slurm
+from .client import Client, Config
+from .records import seconds
 
 _COLUMNS = "Account,User,Partition,NormShares,EffectvUsage,FairShare,LevelFS"
 _PARTS = {"FAIRSHARE": "fair_share", "JOBSIZE": "job_size", "ASSOC": "association"}
@@ -28,32 +26,33 @@ class Shares(NamedTuple):
 
 
 # Under --watch each refresh has a new manager, but the same settings.
-_kept: dict[str, tuple[Settings, float, Shares]] = {}
+_cache: dict[str, tuple[Settings, float, Shares]] = {}
 
 
-def shares(manager: Slurm, user: str) -> Shares:
-    kept = _kept.get(user)
-    if kept and kept[0] is manager.settings and time.monotonic() - kept[1] < _FRESH_SECONDS:
-        return kept[2]
+def shares(client: Client, user: str) -> Shares:
+    """The user's fair share in each account, or a note on why there is none."""
+    cached = _cache.get(user)
+    if cached and cached[0] is client.settings and time.monotonic() - cached[1] < _FRESH_SECONDS:
+        return cached[2]
     try:
-        found = _shares(manager, user)
+        found = _shares(client, user)
     except SchedulerError as error:
         found = _none(error.message)
-    _kept[user] = manager.settings, time.monotonic(), found
+    _cache[user] = client.settings, time.monotonic(), found
     return found
 
 
-def priority(manager: Slurm, raw_id: str, value: int, partition: str | None) -> Priority:
+def priority(client: Client, raw_id: str, value: int, partition: str | None) -> Priority:
     if value == 0:
         return Priority(0)
     # A version that lacks a column leaves it out, heading and all.
-    table = _quietly(manager, "sprio", "-j", raw_id, "-o", "%i|%Y|%A|%F|%J|%P|%Q|%N|%T|%S|%B")
+    table = _quietly(client, "sprio", "-j", raw_id, "-o", "%i|%Y|%A|%F|%J|%P|%Q|%N|%T|%S|%B")
     rows = [row for row in _table(table or "", "JOBID") if row["JOBID"] == raw_id]
     # There is a row for each of the job's partitions.
     rows.sort(key=lambda row: row.get("PRIORITY") != str(value))
     ahead = None
     if partition and re.fullmatch(r"\w[\w.-]*", partition):
-        others = _quietly(manager, "squeue", "-h", "-t", "PENDING", "-p", partition, "-o", "%Q")
+        others = _quietly(client, "squeue", "-h", "-t", "PENDING", "-p", partition, "-o", "%Q")
         if values := re.findall(r"^ *(\d{1,10}) *$", others or "", re.MULTILINE):
             ahead = sum(int(other) > value for other in values)
     return Priority(value, _parts(rows[0]) if rows else None, ahead)
@@ -69,20 +68,19 @@ def _parts(row: dict[str, str]) -> dict[str, int]:
     return parts
 
 
-def _shares(manager: Slurm, user: str) -> Shares:
-    text = _quietly(manager, "scontrol", "show", "config") or ""
-    config = {k.lower(): v.strip() for k, v in re.findall(r"^(\w+) += (.*)", text, re.MULTILINE)}
-    if config.get("accountingstoragetype") in ("accounting_storage/none", "(null)"):
+def _shares(client: Client, user: str) -> Shares:
+    config = client.config()
+    if config.get("AccountingStorageType") in ("accounting_storage/none", "(null)"):
         return _none("this cluster keeps no accounting")
-    if config.get("prioritytype") == "priority/basic":
+    if config.get("PriorityType") == "priority/basic":
         return _none("this cluster starts jobs in the order of their submission")
-    output = manager.ask("sshare", "-P", "-u", user, "-o", _COLUMNS)
+    output = client.ask("sshare", "-P", "-u", user, "-o", _COLUMNS)
     rows = _table(output.stdout, "Account")
     if not rows:
         said = output.stderr.strip().splitlines()
         return _none(f"sshare says {said[-1][:200]!r}" if said else "sshare shows no accounts")
     accounts = {row["Account"]: row for row in rows if not row.get("User")}
-    weight = config.get("priorityweightfairshare", "")
+    weight = config.get("PriorityWeightFairShare")
     found = []
     for row in (row for row in rows if row.get("User") == user):
         account = accounts.get(row["Account"], {}) if row["Account"] != "root" else {}
@@ -97,14 +95,14 @@ def _shares(manager: Slurm, user: str) -> Shares:
                 account_usage_fraction=_fraction(account.get("EffectvUsage")),
                 queue=row.get("Partition") or None,
                 weight=int(weight) if re.fullmatch(r"[0-9]{1,10}", weight) else None,
-                half_life_seconds=seconds(config.get("prioritydecayhalflife", "")),
+                half_life_seconds=seconds(config.get("PriorityDecayHalfLife")),
             )
         )
     return Shares(tuple(found)) if found else _none(f"sshare shows no account for {user}")
 
 
-def _algorithm(config: dict[str, str], row: dict[str, str]) -> Algorithm | None:
-    flags = config.get("priorityflags", "").split(",")
+def _algorithm(config: Config, row: dict[str, str]) -> Algorithm | None:
+    flags = config.get("PriorityFlags").split(",")
     if "DEPTH_OBLIVIOUS" in flags:
         return "depth_oblivious"
     if "NO_FAIR_TREE" in flags:
@@ -112,7 +110,7 @@ def _algorithm(config: dict[str, str], row: dict[str, str]) -> Algorithm | None:
     # Only Fair Tree works out a LevelFS. With no flag, it has been the default since 19.05.
     if "FAIR_TREE" in flags or row.get("LevelFS", "").strip("0."):
         return "fair_tree"
-    version = re.match(r"(\d{1,3})\.", config.get("slurm_version", ""))
+    version = re.match(r"(\d{1,3})\.", config.get("SLURM_VERSION"))
     if version is None:
         return None
     return "fair_tree" if int(version[1]) >= 19 else "classic"
@@ -128,10 +126,10 @@ def _fraction(text: str | None) -> float | None:
     return float(text) if text and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else None
 
 
-def _quietly(manager: Slurm, *argv: str) -> str | None:
+def _quietly(client: Client, *argv: str) -> str | None:
     """The answer to a question that padbpy can do without."""
     try:
-        output = manager.ask(*argv)
+        output = client.ask(*argv)
     except SchedulerError:
         return None
     return None if output.status else output.stdout

@@ -14,25 +14,22 @@ from padbpy.efficiency import seen_memory
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
 from padbpy.model.snapshot import Note
-from padbpy.rmgr import ResourceManager
 
-from ..common.times import iso
-from .account import (
-    STEP_FIELDS,
+from ..common.base import iso
+from .account import STEP_FIELDS, Run, cpu_of, gap_of, memory_limit, peak_of, runs_of, step_of
+from .client import Client, NoAccounting
+from .records import (
+    LIVELIEST,
+    STATES,
     Row,
-    Run,
     count,
-    cpu_of,
-    exit_of,
-    gap_of,
-    memory_limit,
-    peak_of,
-    runs_of,
+    epoch,
+    holds,
+    indices,
+    job_exit,
+    seconds,
     state_of,
-    step_of,
 )
-from .records import LIVELIEST, STATES
-from .sacct import NoAccounting, epoch, holds, indices, rows, seconds
 
 FIELDS = (
     *("JobID", "JobIDRaw", "JobName", "User", "Group", "Partition", "State", "ExitCode"),
@@ -43,11 +40,11 @@ FIELDS = (
 _JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
 _CONTINUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
 _DAY = 86400
-_MOMENT = 5
-_SHORT = 600
+_AT_ONCE_SECONDS = 5
+_SHORT_SECONDS = 600
 
 
-def history(manager: ResourceManager, job_id: str) -> History:
+def history(client: Client, job_id: str) -> History:
     match = _JOB_ID.fullmatch(job_id)
     if not match:
         raise UnknownJob(
@@ -56,10 +53,10 @@ def history(manager: ResourceManager, job_id: str) -> History:
         )
     wanted = "".join(match.groups(""))
     try:
-        runs = _own(_runs(rows(manager, FIELDS, "-D", "-j", wanted)), wanted)
+        runs = _own(_runs(client.sacct(FIELDS, "-D", "-j", wanted)), wanted)
         if not runs and match[2] == "_":
             # sacct finds the elements that never started only by the array's number.
-            runs = _own(_runs(rows(manager, FIELDS, "-D", "-X", "-j", match[1])), wanted)
+            runs = _own(_runs(client.sacct(FIELDS, "-D", "-X", "-j", match[1])), wanted)
     except NoAccounting as error:
         raise NoAccounting(
             f"job {wanted} cannot be traced: {error.message}",
@@ -118,7 +115,9 @@ def _latest(runs: list[Run]) -> tuple[list[Run], tuple[Note, ...]]:
 def _single(runs: list[Run]) -> History:
     row = runs[-1].job
     state = STATES.get(state_of(row))
-    status, signal = _exit(row) if state == "finished" else (None, None)
+    status, signal = (
+        job_exit(row["ExitCode"], state_of(row)) if state == "finished" else (None, None)
+    )
     job = TracedJob(
         id=row["JobID"],
         rmgr="slurm",
@@ -138,45 +137,38 @@ def _single(runs: list[Run]) -> History:
 def _several(wanted: str, parts: list[list[Run]], notes: tuple[Note, ...]) -> History:
     """An array or a heterogeneous job as a whole."""
     each = [_single([run._replace(steps=[]) for run in runs]) for runs in parts]
-    first = each[0]
-    events = [
-        replace(event, text=f"{one.job.id}: {event.text}")
-        for one in each
-        for event in one.events
+    first, jobs = each[0], [part.job for part in each]
+    events = [event for event in first.events if event.kind == "queued"]
+    events += (
+        replace(event, text=f"{part.job.id}: {event.text}")
+        for part in each
+        for event in part.events
         if event.kind != "queued"
-    ]
+    )
+    events.sort(key=_time_of)
     states: Counter[str] = Counter()
-    for one in each:
-        states[one.job.scheduler_state or "unknown"] += sum(map(len, indices(one.job.id))) or 1
-    job = replace(
+    for job in jobs:
+        states[job.scheduler_state or "unknown"] += sum(map(len, indices(job.id))) or 1
+    whole = replace(
         first.job,
         id=wanted,
-        state=next((s for s in LIVELIEST if any(one.job.state == s for one in each)), None),
-        hosts=tuple(dict.fromkeys(host for one in each for host in one.job.hosts or ())),
+        state=next((s for s in LIVELIEST if any(job.state == s for job in jobs)), None),
+        hosts=tuple(dict.fromkeys(host for job in jobs for host in job.hosts or ())),
         scheduler_state=first.job.scheduler_state if len(states) == 1 else None,
     )
-    what, of = (
-        ("a heterogeneous job", "components") if "+" in first.job.id else ("an array", "elements")
-    )
+    found = History(whole, None, first.queue, None, None, UNKNOWN_RESOURCES, (*events,), None, ())
+    return replace(found, notes=(_parts_note(wanted, jobs, states), *notes))
+
+
+def _parts_note(wanted: str, jobs: list[TracedJob], states: Counter[str]) -> Note:
+    first = jobs[0].id
+    what, of = ("a heterogeneous job", "components") if "+" in first else ("an array", "elements")
     summary = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
-    waiting = next((f"{wanted}_{span.start}" for span in indices(first.job.id)), f"{wanted}_1")
-    example = next((one.job.id for one in each if "[" not in one.job.id), waiting)
-    note = Note(
+    waiting = next((f"{wanted}_{span.start}" for span in indices(first)), f"{wanted}_1")
+    example = next((job.id for job in jobs if "[" not in job.id), waiting)
+    return Note(
         f"this is {what}, with these {of}: {summary}",
         f"for exit status and resources, trace one by its id, such as {example}",
-    )
-    events = sorted([*(e for e in first.events if e.kind == "queued"), *events], key=_time_of)
-    return History(
-        job,
-        None,
-        first.queue,
-        None,
-        None,
-        UNKNOWN_RESOURCES,
-        (*events,),
-        None,
-        (),
-        notes=(note, *notes),
     )
 
 
@@ -191,7 +183,7 @@ def _events(run: Run, *, first: bool) -> Iterator[Event]:
     if first:
         text = f"Queued in {row['Partition']} by {row['User']}"
         found.append((submitted, "queued", text if row["Partition"] else "Queued"))
-    if submitted and eligible and eligible > submitted + _MOMENT and hosts != ():
+    if submitted and eligible and eligible > submitted + _AT_ONCE_SECONDS and hosts != ():
         found.append((eligible, "other", "Became eligible to start"))
     if hosts or run.steps or seconds(row["Elapsed"]):
         found.append((epoch(row["Start"]), "started", "Started"))
@@ -206,13 +198,13 @@ def _events(run: Run, *, first: bool) -> Iterator[Event]:
         found.append((epoch(row["End"]), kind, "Requeued" if kind == "requeued" else "Resized"))
     else:
         found.append((epoch(row["End"]), "ended", f"Ended: {_outcome(row)}"))
-    for moment, kind, text in found:
-        if time := iso(moment):
+    for when, kind, text in found:
+        if time := iso(when):
             yield Event(time, kind, text, "sacct", hosts or () if kind == "started" else ())
 
 
 def _outcome(row: Row) -> str:
-    status, signal = _exit(row)
+    status, signal = job_exit(row["ExitCode"], state_of(row))
     text = row["State"]
     if by := re.fullmatch(r"CANCELLED by ([0-9]{1,10})", text):
         try:
@@ -221,12 +213,6 @@ def _outcome(row: Row) -> str:
             text = f"CANCELLED by uid {by[1]}"
     text += "" if status is None else f", exit status {status}"
     return text + (f", signal {signal}" if signal else "")
-
-
-def _exit(row: Row) -> tuple[int | None, int | None]:
-    status, signal = exit_of(row["ExitCode"])
-    # A job that Slurm ended has 0:0, which would read as success.
-    return status if status or state_of(row) == "COMPLETED" else None, signal
 
 
 def _hosts(row: Row) -> tuple[str, ...] | None:
@@ -251,7 +237,7 @@ def _resources(run: Run) -> Resources:
     cpu, peak = (cpu_of(row, steps), peak_of(row, steps)) if over else (None, None)
     gathered = any(s["MaxRSS"] for s, step in zip(run.steps, steps) if not step.is_padbpy)
     # Only a short job can end before its first sample.
-    if over and gathered and not seen_memory(steps) and (elapsed or 0) >= _SHORT:
+    if over and gathered and not seen_memory(steps) and (elapsed or 0) >= _SHORT_SECONDS:
         peak = 0
     return Resources(
         elapsed_seconds=elapsed,

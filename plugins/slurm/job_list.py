@@ -7,31 +7,17 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.accounting import Step
 from padbpy.model.job_list import Gap, JobList, ListedJob
 
-from ..common import times
-from ..common.errors import failed
+from ..common.base import failed, iso, iso_if_ahead
 from . import fair_share, reasons
-from .account import (
-    STEP_FIELDS,
-    Row,
-    count,
-    exit_of,
-    peak_of,
-    state_of,
-    step_of,
-)
-from .client import query_environ
-from .records import STATES
-from .sacct import epoch, indices, rows, seconds
-
-if TYPE_CHECKING:
-    from .manager import Slurm
+from .account import STEP_FIELDS, peak_of, step_of
+from .client import EXACT, Client, check_user
+from .records import STATES, Row, count, epoch, indices, job_exit, seconds, state_of
 
 # By sacct's names, where it has the field.
 _SQUEUE = {
@@ -45,39 +31,35 @@ _SACCT = (
 )
 
 
-def job_list(manager: Slurm, user: str, *, finished: bool) -> JobList:
-    # squeue would read a comma as a list of users.
-    if not re.fullmatch(r"\w[\w.@\\$-]*", user):
-        raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
-    since = max(time.time() - manager.settings.recent, 86400)
+def job_list(client: Client, user: str, *, finished: bool) -> JobList:
+    check_user(user)
+    since = max(time.time() - client.settings.recent, 86400)
     jobs, gaps = {}, []
-    for row in _queued(manager, user, finished=finished):
+    for row in _queued(client, user, finished=finished):
         if state_of(row) not in STATES:
             gaps.append(Gap(f"job {row['JobID']} has the unfamiliar state {row['State']!r}"))
         elif row["State"] == "COMPLETING" or not _ended_before(row, since):
             jobs[row["JobID"]] = _listed(row)
     if finished:
         try:
-            for job in _past(manager, user, since):
+            for job in _past(client, user, since):
                 # A job that was requeued has a past and a present.
                 if jobs.get(job.id, job).state == "finished":
                     jobs[job.id] = job
         except SchedulerError as error:
             lacking = "peak memory, and jobs that ended more than some minutes ago"
             gaps.append(Gap(f"{lacking}: {error.message}", error.remedy))
-    shares = fair_share.shares(manager, user)
+    shares = fair_share.shares(client, user)
     listed = sorted(jobs.values(), key=lambda job: [*map(int, re.findall(r"\d{1,18}", job.id))])
     return JobList(user, tuple(listed), shares.found, tuple(gaps), shares.notes)
 
 
-def _queued(manager: Slurm, user: str, *, finished: bool) -> list[Row]:
+def _queued(client: Client, user: str, *, finished: bool) -> list[Row]:
     # squeue quotes nothing, but no name can hold a delimiter that was chosen after it.
     mark = f"|{os.urandom(4).hex()}|"
-    form = "".join(field + mark for field in _SQUEUE.values())
-    # Unless told otherwise, squeue cuts an array's list of indices short.
-    environ = {**query_environ(), "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    columns = "".join(field + mark for field in _SQUEUE.values())
     states = ("-t", "all") if finished else ()
-    output = manager.run("squeue", "-h", "-a", "-u", user, *states, "-o", form, environ=environ)
+    output = client.ask("squeue", "-h", "-a", "-u", user, *states, "-o", columns, **EXACT)
     if "Invalid user" in output.stderr:
         raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
     if output.status or (re.search(r"^ *\d", output.stdout, re.M) and mark not in output.stdout):
@@ -87,9 +69,9 @@ def _queued(manager: Slurm, user: str, *, finished: bool) -> list[Row]:
     return [{**row, "JobID": row["JobID"].rpartition("\n")[2].strip()} for row in table]
 
 
-def _past(manager: Slurm, user: str, since: float) -> list[ListedJob]:
+def _past(client: Client, user: str, since: float) -> list[ListedJob]:
     start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))
-    table = rows(manager, _SACCT, "-u", user, "-S", start)
+    table = client.sacct(_SACCT, "-u", user, "-S", start)
     steps: dict[str, list[Step]] = {}
     for row in table:
         job_id, is_step, _ = row["JobID"].partition(".")
@@ -123,8 +105,8 @@ def _listed(row: Row) -> ListedJob:
         target = re.sub(r"%\d+", "", job_id)
         waiting = reasons.waiting(target, word, row["Reason"], dependency, count(row["Priority"]))
         if not waiting.held:
-            waiting = replace(waiting, estimated_start=times.if_ahead(epoch(row["Start"])))
-    status, signal = exit_of(row.get("ExitCode", "")) if hosts else (None, None)
+            waiting = replace(waiting, estimated_start=iso_if_ahead(epoch(row["Start"])))
+    status, signal = job_exit(row.get("ExitCode", ""), word) if hosts else (None, None)
     return ListedJob(
         id=job_id,
         rmgr="slurm",
@@ -142,8 +124,7 @@ def _listed(row: Row) -> ListedJob:
         array=array if element else None,
         elements=sum(map(len, indices(job_id))) or None,
         waiting=waiting,
-        ended=times.iso(epoch(row["End"])) if state == "finished" else None,
-        # A job that Slurm ended has 0:0, which would read as success.
-        exit_status=status if status or word == "COMPLETED" else None,
+        ended=iso(epoch(row["End"])) if state == "finished" else None,
+        exit_status=status,
         signal=signal,
     )

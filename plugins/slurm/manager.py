@@ -9,20 +9,13 @@ from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
-from padbpy.rmgr import Job, Marks, Output, RemoteCommand, ResourceManager, Settings, State
+from padbpy.protocol.memory import MemoryRules
+from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from .client import config, is_usable, query_environ
-from .records import (
-    LIVELIEST,
-    SACCT_FORMAT,
-    SQUEUE_FORMAT,
-    STATES,
-    SlurmJob,
-    could_be_forged,
-    read_rows,
-    read_scontrol,
-    refusal,
-)
+from ..common.base import reading_hosts, with_timeout
+from .client import Client, check_user, is_usable, no_record
+from .memory import memory_rules
+from .records import LIVELIEST, STATES, SlurmJob, array_error, read_scontrol
 from .srun import srun_commands, step_of
 
 if TYPE_CHECKING:
@@ -32,7 +25,6 @@ if TYPE_CHECKING:
     from padbpy.model.history import History
     from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
-    from padbpy.protocol.memory import MemoryRules
 
 
 # Never 0, for which scontrol shows every job.
@@ -40,6 +32,7 @@ _JOB_ID = re.compile(
     r"0*(?P<number>[1-9][0-9]{0,9})(?:(?P<joint>[_+])0*(?P<part>[0-9]{1,10}))?"
     r"(?:\.(?:[0-9]+(?:\+[0-9]+)?|batch|extern|interactive))?"
 )
+_SSTAT_SECONDS = 2  # it waits far longer for a node that is down
 
 
 class Slurm(ResourceManager):
@@ -50,6 +43,7 @@ class Slurm(ResourceManager):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
+        self.client = Client(self)
         self._seen: dict[str, list[SlurmJob]] = {}
         self._details: dict[str, tuple[list[SlurmJob], str]] = {}
 
@@ -64,7 +58,7 @@ class Slurm(ResourceManager):
                 remedy="give an id as squeue shows it, such as 123, 123_4 or 123+1",
             )
         wanted = match["number"] + (match["joint"] + match["part"] if match["joint"] else "")
-        records = _select(self._records(wanted), wanted)
+        records = _select(self.client.records(wanted), wanted)
         # The whole of a heterogeneous job goes by its first component's number.
         whole = records[0].offset is not None and records[0].parent == wanted
         state = min(map(_state, records), key=LIVELIEST.index)
@@ -85,14 +79,12 @@ class Slurm(ResourceManager):
         return job
 
     def running_jobs(self, user: str) -> list[str]:
-        # squeue would read a comma as a list of users.
-        if not re.fullmatch(r"\w[\w.@\\$-]*", user):
-            raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
-        output = self.ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
+        check_user(user)
+        output = self.client.ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
         if "Invalid user" in output.stderr:
             raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
         if output.status:
-            raise _failed("squeue", output)
+            raise no_record("squeue", output)
         rows = re.findall(r"^ *(\d+(?:_\d+)?)(?:\+\d+)?(?:\|(\w*)|\s|$)", output.stdout, re.M)
         running = (job for job, state in rows if STATES.get(state, "running") == "running")
         return list(dict.fromkeys(running))
@@ -117,53 +109,58 @@ class Slurm(ResourceManager):
         for record in self._records_of(job):
             if reached := [host for host in _hosts(record) if host in left]:
                 left.difference_update(reached)
-                commands += srun_commands(record, reached, self.settings, config(self))
+                commands += srun_commands(record, reached, self.settings, self.client.config())
         return commands
 
     def memory_rules(self, job: Job) -> MemoryRules | None:
-        from .memory import memory_rules
-
         if not job.id or job.state not in ("running", "suspended"):
             return None
-        return memory_rules(self, self._records_of(job), self._details_of(job))
+        quick = Client(with_timeout(self, _SSTAT_SECONDS))
+        return memory_rules(
+            self.client.config(), quick, self._records_of(job), self._details_of(job)
+        )
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
-        return step_of(pid, self.ask)
+        return step_of(pid, self.client)
 
     def details(self, job: Job) -> Details | None:
         from .details import details
 
-        return details(self, job, self._records_of(job))
+        return details(self.client, job, self._records_of(job))
 
     def allotment(self, job: Job) -> Allotment | None:
         from .allotment import allotment
 
-        return allotment(self, job, self._records_of(job))
+        return allotment(self.client, job, self._records_of(job))
 
     def account(self, job: Job) -> Account | None:
         from .account import account
 
-        return account(self, job, self._records_of(job))
+        return account(self.client, job, self._records_of(job))
 
     def killed_steps(self, job: Job) -> dict[str, tuple[str, ...]]:
-        from .allotment import killed_steps
-
-        return killed_steps(self, job, self._records_of(job))
+        # An array's own number brings all its elements.
+        own = {record.id for record in self._records_of(job)}
+        return {
+            row["JobID"]: hostlist.expand(row["NodeList"])
+            for row in self.client.sacct(("State", "NodeList"), "-j", job.id)
+            if row["State"] == "OUT_OF_MEMORY" and row["JobID"].rpartition(".")[0] in own
+        }
 
     def job_list(self, user: str, *, finished: bool) -> JobList | None:
         from .job_list import job_list
 
-        return job_list(self, user, finished=finished)
+        return job_list(self.client, user, finished=finished)
 
     def cluster(self) -> Cluster | None:
         from .cluster import cluster
 
-        return cluster(self)
+        return cluster(self.client)
 
     def history(self, job_id: str) -> History | None:
         from .history import history
 
-        return history(self, job_id)
+        return history(self.client, job_id)
 
     def _records_of(self, job: Job) -> list[SlurmJob]:
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]
@@ -172,73 +169,16 @@ class Slurm(ResourceManager):
         """`scontrol -d show job`, asked again only when the job's records have been."""
         records = self._records_of(job)
         if job.id not in self._details or self._details[job.id][0] is not records:
-            self._details[job.id] = (
-                records,
-                self.ask("scontrol", "-d", "show", "job", job.id).stdout,
-            )
+            output = self.client.ask("scontrol", "-d", "show", "job", job.id)
+            self._details[job.id] = records, output.stdout
         return self._details[job.id][1]
-
-    def _records(self, job_id: str) -> list[SlurmJob]:
-        output = self.ask("scontrol", "show", "job", job_id)
-        records = read_scontrol(output.stdout)
-        if records:
-            return self._confirmed(records, job_id) if could_be_forged(output.stdout) else records
-        said = output.stdout + output.stderr
-        if (output.status or said.strip()) and not re.search(
-            r"Invalid job ?id|^Job \S+ not found|No jobs in the system", said, re.I | re.M
-        ):
-            raise _failed("scontrol", output)
-        # The controller forgets a job MinJobAge after its end. Accounting can go on calling a
-        # job running when the news of its end was lost.
-        past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", SACCT_FORMAT)
-        if not past and "_" in job_id:
-            from .sacct import holds
-
-            # sacct finds the elements that never started only by the array's number.
-            array = job_id.partition("_")[0]
-            shared = self._rows("sacct", "-n", "-P", "-X", "-j", array, "-o", SACCT_FORMAT)
-            past = [one for one in shared if holds(f"{one.parent}_{one.task}", job_id)]
-        if not past:
-            self._require_accounting(job_id)
-        return [record for record in past if STATES.get(record.state) == "finished"]
-
-    def _require_accounting(self, job_id: str) -> None:
-        from .sacct import NoAccounting, rows
-
-        try:
-            rows(self, (), "-X", "-j", job_id)
-        except NoAccounting as error:
-            raise UnknownJob(
-                f"Slurm knows no job {job_id}, and cannot say if it once did: {error.message}",
-                remedy="check the id with squeue; Slurm forgets a job some minutes after it ends",
-            ) from None
-        except SchedulerError:
-            return
-
-    def _confirmed(self, records: list[SlurmJob], job_id: str) -> list[SlurmJob]:
-        """The same records from squeue, whose columns no name or comment can reach."""
-        rows = self._rows("squeue", "-h", "-t", "all", "-j", job_id, "-o", SQUEUE_FORMAT)
-        if records[0].raw_id not in (row.raw_id for row in rows):
-            return records
-        names = {record.raw_id: record.name for record in records}
-        return [replace(row, name=names.get(row.raw_id)) for row in rows]
-
-    def _rows(self, *argv: str) -> list[SlurmJob]:
-        """A second opinion, which padbpy can do without."""
-        try:
-            return read_rows(self.ask(*argv).stdout) if is_usable(argv[0]) else []
-        except SchedulerError:
-            return []
-
-    def ask(self, *argv: str) -> Output:
-        return self.run(*argv, environ=query_environ())
 
 
 def _select(records: list[SlurmJob], wanted: str) -> list[SlurmJob]:
     family = [record for record in records if record.parent == wanted]
     # An array's id is also the raw id of its last element, but seldom meant as that.
     if len(family) > 1 and family[0].task is not None:
-        raise refusal(family)
+        raise array_error(family)
     family.sort(key=lambda record: int(record.offset or 0))
     if chosen := family or [record for record in records if wanted in (record.id, record.raw_id)]:
         return chosen
@@ -266,19 +206,6 @@ def _hosts(record: SlurmJob) -> tuple[str, ...]:
     # A requeued job can still show the nodes of its last run.
     if _state(record) == "pending":
         return ()
-    try:
+    remedy = f"check NodeList in `scontrol show job {record.id}`"
+    with reading_hosts(f"Slurm's record of job {record.id}", remedy):
         return hostlist.expand(record.nodes)
-    except UsageError as error:
-        raise SchedulerError(
-            f"in Slurm's record of job {record.id}, {error.message}",
-            remedy=f"check NodeList in `scontrol show job {record.id}`",
-        ) from None
-
-
-def _failed(command: str, output: Output) -> SchedulerError:
-    lines = (output.stderr.strip() or output.stdout.strip()).splitlines()
-    what = f"failed with status {output.status}" if output.status else "printed no job record"
-    return SchedulerError(
-        f"{command} {what}" + (f": {lines[-1][:200]!r}" if lines else ""),
-        remedy="check that `scontrol ping` works here, or choose another manager with -Ormgr=",
-    )

@@ -7,32 +7,27 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from padbpy import hostlist
 from padbpy.errors import PadbError
 from padbpy.protocol.memory import MemoryRules, PolledLimit
 
-from .client import Config, config
-from .records import SlurmJob
-
-if TYPE_CHECKING:
-    from .manager import Slurm
+from .client import Client, Config
+from .records import SlurmJob, size
 
 _MB = 1 << 20
 _ROOM_FOR_A_STEP = 16 * _MB  # Slurm's count also leaves out a few MB of the kernel's
 _ROOM_FOR_AN_AGENT = 64 * _MB
 _ROOM_FOR_GDB = 256 * _MB
-_SSTAT_SECONDS = 2  # it waits far longer for a node that is down
 _COLUMNS = "NTasks,Nodelist,MaxRSS,MaxRSSNode,TRESUsageInTot"
-_SIZE = r"(\d+(?:\.\d+)?)([KMGTP]?)"
+_SIZE = r"(\d+(?:\.\d+)?[KMGTP]?)"
 _ROW = re.compile(rf"^([1-9]\d*)\|([^|]+)\|{_SIZE}\|([^|]*)\|(?:[^|]*,)?mem={_SIZE}", re.MULTILINE)
 
 
-def memory_rules(manager: Slurm, records: Sequence[SlurmJob], details: str) -> MemoryRules:
-    """`details` is from `scontrol -d show job`."""
-    site = config(manager)
+def memory_rules(
+    site: Config, client: Client, records: Sequence[SlurmJob], details: str
+) -> MemoryRules:
+    """`client` is for sstat, and `details` is from `scontrol -d show job`."""
     adopts = site.has("PrologFlags", "Contain")  # which pam_slurm_adopt needs
     polls = site.has("JobAcctGatherParams", "OverMemoryKill") or site.has("MemLimitEnforce", "yes")
     if not (polls or site.has("TaskPlugin", "cgroup")):
@@ -41,7 +36,7 @@ def memory_rules(manager: Slurm, records: Sequence[SlurmJob], details: str) -> M
 
     full, tight, polled = set(), set(), {}
     for record in records:
-        average, most = read_sstat(_sstat(manager, record))
+        average, most = read_sstat(_sstat(client, record))
         for host, share in read_allotment(details, [record]).shares.items():
             if not (limit := share.memory_bytes):
                 continue
@@ -64,13 +59,13 @@ def read_sstat(text: str) -> tuple[Counter[str], Counter[str]]:
     average: Counter[str] = Counter()
     most: Counter[str] = Counter()
     for row in _ROW.finditer(text):
-        tasks, peak, total = int(row[1]), _bytes(row[3], row[4]), _bytes(row[6], row[7])
+        tasks, peak, total = int(row[1]), size(row[3]) or 0, size(row[5]) or 0
         with contextlib.suppress(PadbError):
             hosts = hostlist.expand(row[2])
             heaviest = min(total, peak + (math.ceil(tasks / len(hosts)) - 1) * total // tasks)
             for host in hosts:
                 average[host] += total // len(hosts)
-                worst = heaviest if host == row[5] else min(heaviest, total - heaviest)
+                worst = heaviest if host == row[4] else min(heaviest, total - heaviest)
                 most[host] += max(worst, total // len(hosts))
     return average, most
 
@@ -85,12 +80,9 @@ def _counts_only_what_is_held(site: Config) -> bool:
     )
 
 
-def _sstat(manager: Slurm, record: SlurmJob) -> str:
-    hasty = type(manager)(replace(manager.settings, timeout=_SSTAT_SECONDS))
+def _sstat(client: Client, record: SlurmJob) -> str:
     with contextlib.suppress(PadbError):
-        return hasty.ask("sstat", "-anP", "--noconvert", "-j", record.raw_id, "-o", _COLUMNS).stdout
+        return client.ask(
+            "sstat", "-anP", "--noconvert", "-j", record.raw_id, "-o", _COLUMNS
+        ).stdout
     return ""
-
-
-def _bytes(number: str, unit: str) -> int:
-    return int(float(number) * (1 << 10 * " KMGTP".index(unit or " ")))

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from padbpy.model.details import Waiting
 
-from .records import Fields
-
-SEE_BOTH = "see the limits with `sacctmgr show assoc` and `sacctmgr show qos`"
+_SEE_BOTH = "see the limits with `sacctmgr show assoc` and `sacctmgr show qos`"
 _CODE = re.compile(
     r"(?P<owner>Association|Assoc|QOS)?(?P<kind>Grp|Max|Min)?"
     r"(?P<what>(?i:cpu)|Memory|Mem|Node|Energy|GRES|License|BB|Billing|Unknown|SubmitJobs?|Jobs?"
@@ -31,33 +29,6 @@ _RESOURCES = {
     "wall": "wall time",
     "time": "wall time",
 }
-
-
-def explained(code: str) -> tuple[str, str] | None:
-    """What the code means and what to do, if it is of this family."""
-    match = _CODE.fullmatch(code)
-    if not match or not (match["owner"] or match["kind"]):
-        return None
-    names = (name for start, name in _RESOURCES.items() if match["what"].lower().startswith(start))
-    what, per = next(names, "a resource"), (match["per"] or "").lower()
-    # The limits that name no owner are a QOS's.
-    account = (match["owner"] or "").startswith("Assoc")
-    whose = "the account's" if account else "its QOS's"
-    see = f"`sacctmgr show {'assoc' if account else 'qos'}` gives the limit"
-    if match["kind"] == "Min":
-        return f"it asks for less than {whose} minimum of {what}", f"ask for more; {see}"
-    if per in ("job", "node"):
-        what += " times minutes" if match["time"] else ""
-        advice = f"waiting will not help: ask for less, or use another account or QOS; {see}"
-        return f"it is over {whose} limit on {what} per {per}", advice
-    if match["time"] == "Minutes" or match["what"] == "Wall":
-        advice = f"ask for less time, or ask an administrator for a larger budget; {see}"
-        used = what if match["what"] == "Wall" else f"time on {what}"
-        return f"too little is left of {whose} budget of {used}", advice
-    what += " times the minutes left to running jobs" if match["time"] else ""
-    scope = f" per {per}" if per else ""
-    advice = f"wait for other jobs under that limit to end, unless this one alone is over it; {see}"
-    return f"it would pass {whose} limit on {what}{scope}", advice
 
 
 _RELEASE = "release it with `scontrol release {id}`"
@@ -122,7 +93,7 @@ _REASONS = {
     "InvalidQOS": ("its QOS is not valid", _QOS),
     "QOSNotAllowed": ("its QOS is not allowed for the account or partition", _QOS),
     "QOSUsageThreshold": ("the account's fair share is too low for its QOS", _QOS),
-    "AccountingPolicy": ("a limit of its account or QOS stops it", SEE_BOTH),
+    "AccountingPolicy": ("a limit of its account or QOS stops it", _SEE_BOTH),
     "DeadLine": ("it cannot end before its deadline", _AGAIN + " with a later one"),
     "Prolog": ("its nodes are running the site's prolog", _WAIT),
     "Cleaning": ("it was requeued, and its last run is being cleaned up", _WAIT),
@@ -191,22 +162,25 @@ def waiting(
     )
 
 
-def with_limits(waiting: Waiting, partitions: Mapping[str, Fields]) -> Waiting:
-    """With the limits that its reason refers to, as scontrol would take them."""
+def with_limits(waiting: Waiting, partitions: Mapping[str, Callable[[str], str]]) -> Waiting:
+    """With the limits that its reason refers to, as scontrol would take them.
+
+    For each partition, a function gives the value of a field.
+    """
     said = []
-    for name, fields in partitions.items():
+    for name, field in partitions.items():
         limits = [
             f"{key}={value}{'M' * (key in _MEMORY_LIMITS)}"
             for key in PARTITION_LIMITS[waiting.reason or ""]
-            if (value := fields.word(key)) not in ("", "0", "UNLIMITED")
+            if (value := field(key)) not in ("", "0", "UNLIMITED")
         ]
         said += [f"{name} has {', '.join(limits)}"] if limits else []
     if not said:
         return waiting
     advice = (waiting.advice or "").removeprefix(_LOOK_UP)
     if len(partitions) == 1:
-        (fields,) = partitions.values()
-        advice = advice.replace("TimeLimit=...", f"TimeLimit={fields.word('MaxTime')}")
+        (field,) = partitions.values()
+        advice = advice.replace("TimeLimit=...", f"TimeLimit={field('MaxTime')}")
     return replace(waiting, explanation=f"{waiting.explanation}: {'; '.join(said)}", advice=advice)
 
 
@@ -218,7 +192,7 @@ def _explained(state: str, code: str, text: str, dependency: str | None) -> tupl
         return _depends(dependency or "", hopeless=code != "Dependency")
     if "reserved for maintenance" in lowered:
         return _MAINTENANCE
-    if known := _HOLDS.get(code) or _REASONS.get(code) or explained(code):
+    if known := _HOLDS.get(code) or _REASONS.get(code) or _limit(code):
         return known
     if state == "RESV_DEL_HOLD" or re.match(r"reservation .* deleted", lowered):
         return _HOLDS["ReservationDeleted"]
@@ -233,6 +207,33 @@ def _explained(state: str, code: str, text: str, dependency: str | None) -> tupl
     if not text:
         return "Slurm gives no reason", None
     return f"Slurm says: {text}", "see JOB REASON CODES in `man squeue`, or ask an administrator"
+
+
+def _limit(code: str) -> tuple[str, str] | None:
+    """What a code for an account's or a QOS's limit means, and what to do."""
+    match = _CODE.fullmatch(code)
+    if not match or not (match["owner"] or match["kind"]):
+        return None
+    names = (name for start, name in _RESOURCES.items() if match["what"].lower().startswith(start))
+    what, per = next(names, "a resource"), (match["per"] or "").lower()
+    # The limits that name no owner are a QOS's.
+    account = (match["owner"] or "").startswith("Assoc")
+    whose = "the account's" if account else "its QOS's"
+    see = f"`sacctmgr show {'assoc' if account else 'qos'}` gives the limit"
+    if match["kind"] == "Min":
+        return f"it asks for less than {whose} minimum of {what}", f"ask for more; {see}"
+    if per in ("job", "node"):
+        what += " times minutes" if match["time"] else ""
+        advice = f"waiting will not help: ask for less, or use another account or QOS; {see}"
+        return f"it is over {whose} limit on {what} per {per}", advice
+    if match["time"] == "Minutes" or match["what"] == "Wall":
+        advice = f"ask for less time, or ask an administrator for a larger budget; {see}"
+        used = what if match["what"] == "Wall" else f"time on {what}"
+        return f"too little is left of {whose} budget of {used}", advice
+    what += " times the minutes left to running jobs" if match["time"] else ""
+    scope = f" per {per}" if per else ""
+    advice = f"wait for other jobs under that limit to end, unless this one alone is over it; {see}"
+    return f"it would pass {whose} limit on {what}{scope}", advice
 
 
 def _depends(dependency: str, *, hopeless: bool) -> tuple[str, str]:

@@ -1,20 +1,17 @@
-"""Reading what scontrol, squeue and sacct print about jobs."""
+"""Reading what scontrol, squeue and sacct print: jobs, and their durations, sizes and times."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from padbpy import hostlist
 from padbpy.errors import UsageError
-from padbpy.model.details import Placement
-from padbpy.model.ranges import fold, spans
+from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import State
-
-from .sacct import seconds
 
 _STATES: dict[State, str] = {
     # SPECIAL_EXIT is a job that was put back in the queue and held.
@@ -54,6 +51,15 @@ _USER = (
 _LATE_TEXT = re.compile(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
 _LINE_START = r"\n +"
 _WORD_START = r"\s"
+_DURATION = re.compile(
+    r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)",
+    re.ASCII,
+)
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
+_OUT_OF_MEMORY = 125  # what Slurm puts in place of a signal
+_LONGEST = 60  # characters of an array's indices, for each state
+
+Row = dict[str, str]  # by sacct's names for the fields
 
 
 @dataclass(frozen=True)
@@ -175,58 +181,12 @@ def _fields(body: str, start: str, needed: str) -> tuple[re.Match[str], dict[str
     return found
 
 
-_NOTHING = ("", "(null)", "N/A", "None", "Unknown")
-# These hold a user's text, and come after all that Slurm itself has decided.
-_LATE = r"Command|SubmitLine|WorkDir|\w*Comment|Extra|Std(?:Err|In|Out)"
-_LAST = rf"{_LATE}|Power|Switches|BurstBuffer|MailUser|\w*(?:Tres|TRES)\w*"
-_PLACED = re.compile(r"\sNodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\d{1,15}))?(?: GRES(?:_IDX)?=(\S*))?")
-
-
-class Fields:
-    def __init__(self, text: str) -> None:
-        # A record on one line has no newline before JobState.
-        gap, keys = (r"\n {2,8}", r"[A-Z]\w*") if re.match(r"\s*\n", text) else (" ", _LAST)
-        self._early = re.split(rf"{gap}(?:{_LATE})=", text)[0]
-        _, *late = re.split(rf"{gap}({keys})=", text[len(self._early) :])
-        self._late = list(zip(late[::2], late[1::2]))
-
-    def word(self, key: str) -> str:
-        """Empty if it is absent, or is given two values."""
-        values = set(re.findall(rf"\s{key}=(\S*)", self._early))
-        value = values.pop() if len(values) == 1 else ""
-        return "" if value in _NOTHING else value
-
-    def text(self, key: str) -> str | None:
-        values = [value.rstrip() for name, value in self._late if name == key]
-        return values[0] if len(values) == 1 and values[0] not in _NOTHING else None
-
-    def placement(self, hosts: set[str], component: int | None) -> list[Placement] | None:
-        """Nodes that have the same are put together, which Slurm does only for neighbours."""
-        groups: dict[Placement, list[str]] = {}
-        left = set(hosts)
-        for nodes, ids, megabytes, gres in _PLACED.findall(self._early):
-            try:
-                names = [name for name in hostlist.expand(nodes) if name in left]
-                count = sum(map(len, spans(ids)))
-            except (UsageError, ValueError):
-                return None
-            left.difference_update(names)
-            memory = int(megabytes or 0) << 20 or None  # 0 where memory is not shared out
-            gres = None if gres in _NOTHING else gres
-            same = Placement((), count or None, ids or None, None, memory, gres, component)
-            groups.setdefault(same, []).extend(names)
-        return [
-            replace(same, hosts=tuple(names)) for same, names in groups.items() if names
-        ] or None
-
-
-_LONGEST = 60  # characters of indices, for each state
-_ORDER = ("running", "suspended", "pending", "finished", None)
-
-
-def refusal(family: Sequence[SlurmJob]) -> UsageError:
+def array_error(family: Sequence[SlurmJob]) -> UsageError:
+    """For an array's id, where one element's is needed."""
     states = defaultdict(list)
-    for record in sorted(family, key=lambda record: _ORDER.index(STATES.get(record.state))):
+    for record in sorted(
+        family, key=lambda record: (*LIVELIEST, None).index(STATES.get(record.state))
+    ):
         states[record.state.lower().replace("_", " ")].append(record)
     listed = {state: _indices(records) for state, records in states.items()}
     return UsageError(
@@ -236,7 +196,7 @@ def refusal(family: Sequence[SlurmJob]) -> UsageError:
     )
 
 
-def notes(record: SlurmJob) -> tuple[Note, ...]:
+def array_notes(record: SlurmJob) -> tuple[Note, ...]:
     """For the one record that elements share until they start."""
     if record.task is None or record.task.isdigit():
         return ()
@@ -257,3 +217,81 @@ def _indices(records: Sequence[SlurmJob]) -> str:
 def _example(record: SlurmJob, indices: str) -> str:
     first = re.match(r"[0-9]+\b", indices)
     return f"name one, as in {record.parent}_{first[0] if first else 'INDEX'}"
+
+
+def exact_seconds(text: str) -> float | None:
+    """[[days-]hours:]minutes:seconds[.fraction]. None for UNLIMITED, INVALID and the like."""
+    match = _DURATION.fullmatch(text.strip())
+    if not match:
+        return None
+    days, hours, minutes = (int(part or 0) for part in match.groups()[:3])
+    return ((days * 24 + hours) * 60 + minutes) * 60 + float(match[4])
+
+
+def seconds(text: str) -> int | None:
+    exact = exact_seconds(text)
+    return None if exact is None else int(exact)
+
+
+def size(text: str, unit: str = "") -> int | None:
+    """Bytes, from such as 1234K or 1.50G. `unit` is that of a bare number, such as M."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        return None
+    return int(float(match[1]) * (1 << 10 * " KMGTP".index(match[2] or unit or " ")))
+
+
+def epoch(text: str) -> int | None:
+    """Seconds since 1970, from those or from a local time. None for Unknown and None."""
+    text = text.strip()
+    if re.fullmatch(r"[0-9]{1,11}", text):
+        return int(text) or None
+    try:
+        return int(datetime.strptime(text, "%Y-%m-%dT%H:%M:%S").timestamp())
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def indices(job_id: str) -> list[range]:
+    """The elements that share a record such as 12_[3-9:2,20%4], as they have not started."""
+    match = re.fullmatch(r"[0-9]+_\[([0-9,:-]+)(?:%[0-9]+)?\]", job_id)
+    terms = re.findall(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", match[1]) if match else []
+    return [range(int(low), int(high or low) + 1, int(by or 1) or 1) for low, high, by in terms]
+
+
+def holds(shared_id: str, element_id: str) -> bool:
+    """Whether a record such as 12_[3-9] stands for an element such as 12_4."""
+    array, _, index = element_id.partition("_")
+    if not index.isdecimal() or not shared_id.startswith(f"{array}_"):
+        return False
+    return any(int(index) in span for span in indices(shared_id))
+
+
+def tres(text: str) -> dict[str, str]:
+    """Such as cpu=4,mem=8G,gres/gpu=1."""
+    return {name: value for name, _, value in (t.partition("=") for t in text.split(",")) if value}
+
+
+def state_of(row: Row) -> str:
+    """Without the `by 1234` that follows CANCELLED."""
+    return row["State"].partition(" ")[0]
+
+
+def count(text: str) -> int | None:
+    """Old versions write 1,024 nodes or processors as 1K."""
+    return size(text)
+
+
+def exit_of(text: str) -> tuple[int | None, int | None]:
+    """The status or the signal, from STATUS:SIGNAL."""
+    match = re.fullmatch(r"([0-9]{1,3}):([0-9]{1,3})", text)
+    if not match or int(match[2]) == _OUT_OF_MEMORY:
+        return None, None
+    status, signal = int(match[1]), int(match[2])
+    return (status or None, signal) if signal else (status, None)
+
+
+def job_exit(text: str, state: str | None) -> tuple[int | None, int | None]:
+    """As `exit_of`. A job that Slurm ended has 0:0, which would read as success."""
+    status, signal = exit_of(text)
+    return status if status or state == "COMPLETED" else None, signal

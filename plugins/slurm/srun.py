@@ -6,12 +6,11 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from typing import Callable
 
 from padbpy import hostlist
-from padbpy.rmgr import Output, RemoteCommand, Settings
+from padbpy.rmgr import RemoteCommand, Settings
 
-from .client import Config
+from .client import Client, Config
 from .records import SlurmJob
 
 # What a client needs to find its cluster and prove who it is.
@@ -75,7 +74,7 @@ def _srun(record: SlurmJob, hosts: Sequence[str], patience: float, *options: str
     return RemoteCommand(tuple(hosts), argv, environ, "SLURMD_NODENAME")
 
 
-def step_of(pid: int, ask: Callable[..., Output]) -> tuple[str, str] | None:
+def step_of(pid: int, client: Client) -> tuple[str, str] | None:
     """The ids of its job and step; None if it is not srun, or has no step yet."""
     import psutil
 
@@ -90,10 +89,14 @@ def step_of(pid: int, ask: Callable[..., Output]) -> tuple[str, str] | None:
     jobs += filter(str.isdecimal, [environ.get("SLURM_JOB_ID") or environ.get("SLURM_JOBID", "")])
     if not jobs:  # it makes an allocation of its own, which Slurm files under its session
         columns = "JobID:|,AllocSID:|"
-        rows = ask("squeue", "-h", "-a", "-u", str(os.getuid()), "-t", "R", "-O", columns).stdout
+        rows = client.ask(
+            "squeue", "-h", "-a", "-u", str(os.getuid()), "-t", "R", "-O", columns
+        ).stdout
         jobs = re.findall(rf"^(\d+)\|{session}\|", rows, re.M)
     for job in jobs:
-        if step := own_step(ask("scontrol", "show", "step", job).stdout, os.uname().nodename, pid):
+        if step := own_step(
+            client.ask("scontrol", "show", "step", job).stdout, os.uname().nodename, pid
+        ):
             return job, step
     return None
 

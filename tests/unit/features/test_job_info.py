@@ -15,8 +15,8 @@ from padbpy_plugins.pbs.manager import Pbs
 from padbpy_plugins.pbs.reasons import waiting
 from padbpy_plugins.pbs.records import PbsJob
 from padbpy_plugins.slurm import fair_share, reasons
+from padbpy_plugins.slurm.details import Fields
 from padbpy_plugins.slurm.manager import Slurm
-from padbpy_plugins.slurm.records import Fields
 from tests.support.standin import StandIns, sample
 
 
@@ -127,7 +127,7 @@ def test_slurm_reasons(reason, dependency, said):
 def test_the_algorithm(commands, config, level, algorithm):
     commands.answer("scontrol", config)
     commands.answer("sshare", f"Account|User|FairShare|LevelFS\n  geo|ada|0.25|{level}\n")
-    (share,) = fair_share.shares(Slurm(Settings()), "ada").found
+    (share,) = fair_share.shares(Slurm(Settings()).client, "ada").found
     assert (share.account, share.factor, share.algorithm) == ("geo", 0.25, algorithm)
 
 

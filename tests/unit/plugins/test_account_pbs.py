@@ -154,9 +154,9 @@ def test_figures_that_are_not_credible_give_no_advice(logs):
 def test_logs_that_were_not_named_get_only_a_glance(logs, monkeypatch):
     (logs.parent / "server_priv/accounting/20190304").write_text(END.format("77.head", 0))
     monkeypatch.setenv("PBS_HOME", str(logs.parent))
-    monkeypatch.setattr(account, "GLANCE_SECONDS", 60)
+    monkeypatch.setattr(account, "SEARCH_SECONDS", 60)
     assert usage().account.source == "the accounting log"
-    monkeypatch.setattr(account, "GLANCE_SECONDS", -1)
+    monkeypatch.setattr(account, "SEARCH_SECONDS", -1)
     with pytest.raises(UnknownJob):
         usage()
 

@@ -13,7 +13,7 @@ from padbpy.errors import SchedulerError
 from padbpy.features.usage import finished
 from padbpy.features.usage.finished import ask
 from padbpy.rmgr import Output
-from padbpy_plugins.slurm import account, job_list, sacct
+from padbpy_plugins.slurm import account, job_list, records
 from padbpy_plugins.slurm.manager import Slurm
 from tests.support.standin import StandIns
 
@@ -87,20 +87,20 @@ def advice(*table):
 @given(st.lists(st.tuples(st.text("|\n\r7 a"), st.text("|\n\r7 a")), max_size=4))
 def test_no_text_can_forge_a_row(texts):
     table = [{"JobID": "7", "JobName": name, "Comment": comment} for name, comment in texts]
-    assert sacct.rows(Recorded(table), ["JobName", "Comment"]) == table
+    assert Recorded(table).client.sacct(["JobName", "Comment"]) == table
 
 
 @given(st.text("0123456789:-.KMGTn٣ "))
 def test_readers_take_any_text(text):
-    for read in (sacct.seconds, sacct.size, sacct.epoch):
+    for read in (records.seconds, records.size, records.epoch):
         assert (read(text) or 0) >= 0
 
 
 def test_readers():
     durations = {"1-02:03:04": 93784, "03:04.500": 184.5, "UNLIMITED": None, "": None}
-    assert {text: sacct.exact_seconds(text) for text in durations} == durations
+    assert {text: records.exact_seconds(text) for text in durations} == durations
     sizes = {"1.50G": 1536 * MB, "12K": 12288, "100": 100, "16?": None}
-    assert {text: sacct.size(text) for text in sizes} == sizes
+    assert {text: records.size(text) for text in sizes} == sizes
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_readers():
 def test_without_sacct_scontrol_still_answers(refusal, said):
     slurm = Recorded(refusal=refusal)
     with pytest.raises(SchedulerError, match=said):
-        sacct.rows(slurm, ["State"])
+        slurm.client.sacct(["State"])
     seen = slurm.usage()
     assert said in seen.notes[0].text
     assert seen.missing
@@ -221,7 +221,7 @@ UNSAMPLED = {"MaxRSS": "0", "TRESUsageInTot": "mem=0"}
 def everywhere(*table):
     """--usage, then the resources of --trace and the row of --jobs."""
     slurm = Recorded(table)
-    (listed,) = job_list._past(slurm, "ada", 86400)
+    (listed,) = job_list._past(slurm.client, "ada", 86400)
     return slurm.usage(), slurm.history("7").resources, listed
 
 

@@ -1,5 +1,7 @@
 """--trace on records that the test cluster cannot make."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from padbpy.errors import UnknownJob
@@ -19,10 +21,9 @@ def row(job_id="88", at=0, **fields):
 
 
 @pytest.fixture
-def trace(monkeypatch):
+def trace():
     def run(job_id, *table):
-        monkeypatch.setattr(history, "rows", lambda *_: list(table))
-        return history.history(None, job_id)
+        return history.history(SimpleNamespace(sacct=lambda *_: list(table)), job_id)
 
     return run
 
@@ -64,15 +65,15 @@ def test_array_elements(trace):
             trace(job_id, *table)
 
 
-def test_elements_that_never_started(monkeypatch):
+def test_elements_that_never_started():
     never = {"State": "CANCELLED", "NodeList": "None assigned", "Start": "", "Elapsed": "00:00:00"}
     table = [row("88_1", State="CANCELLED"), row("88_[3-9:2,20%2]", JobIDRaw="88", **never)]
-    monkeypatch.setattr(history, "rows", lambda *asked: table if asked[-1] == "88" else [])
-    job = history.history(None, "88_7").job
+    client = SimpleNamespace(sacct=lambda *asked: table if asked[-1] == "88" else [])
+    job = history.history(client, "88_7").job
     assert (job.id, job.state, job.hosts) == ("88_7", "finished", ())
-    assert "6 CANCELLED" in history.history(None, "88").notes[0].text
+    assert "6 CANCELLED" in history.history(client, "88").notes[0].text
     with pytest.raises(UnknownJob):
-        history.history(None, "88_4")
+        history.history(client, "88_4")
 
 
 def test_events_are_in_order_when_steps_outlast_the_job(trace):
