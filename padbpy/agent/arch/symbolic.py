@@ -40,7 +40,7 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
 _DEEPEST = 8
 
 
-def signed(number: int, width: int) -> int:
+def _signed(number: int, width: int) -> int:
     half = 1 << (8 * width - 1)
     return (number + half) % (2 * half) - half
 
@@ -59,7 +59,7 @@ def narrow(value: Value, width: int) -> Value:
 
 def extend(value: Value, width: int, to: int) -> Value:
     if isinstance(value, int):
-        return narrow(signed(value, width), to)
+        return narrow(_signed(value, width), to)
     return value if value.width < width else Term("extend", to, (value, width))
 
 
@@ -73,7 +73,7 @@ def combine(op: str, a: Value, b: Value, width: int) -> Value:
         return trivial
     if op in ("add", "sub") and isinstance(a, Term) and isinstance(b, int):
         base, offset = a.parts if (a.op, a.width) == ("offset", width) else (a, 0)
-        offset = signed(_FOLDS[op](offset, b), width)
+        offset = _signed(_FOLDS[op](offset, b), width)
         return Term("offset", width, (base, offset)) if offset else base
     if op == "shl" and isinstance(b, int):
         return combine("imul", a, 1 << (b & 63), width)
@@ -126,7 +126,9 @@ def _mentions(value: object, maker: object) -> bool:
 def _order(a: int, b: int, width: int) -> int:
     if a == b:
         return EQUAL
-    return (LESS if signed(a, width) < signed(b, width) else GREATER) & (BELOW if a < b else ABOVE)
+    return (LESS if _signed(a, width) < _signed(b, width) else GREATER) & (
+        BELOW if a < b else ABOVE
+    )
 
 
 def _mirrored(orders: int) -> int:

@@ -26,7 +26,12 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Capture, Copier, ThreadCopy
-from padbpy.agent.capture.passive import OTHER_TRACER_SECONDS, PROCESSOR_SECONDS, STARVED, Look
+from padbpy.agent.capture.passive import (
+    OTHER_TRACER_SECONDS,
+    PROCESSOR_SECONDS,
+    STARVED,
+    PassiveReader,
+)
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions, procfs
 
@@ -43,32 +48,36 @@ _RESTARTABLE = frozenset(
     | {"io_getevents", "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "read", "readv"}
     | {"write", "writev", "sendto", "sendmsg"}
 )
+_KERNEL_SECONDS = 0.5  # of its own processor time, for timer ticks to find it in user mode
+_POLL_SECONDS = 0.001
+_NAP_SECONDS = 0.002  # at a time, to catch a thread in one of its short sleeps
+_UNINTERRUPTIBLE_SECONDS = 0.02  # for one that went into state D as it was being stopped
 
 _ptrace = ctypes.CDLL(None, use_errno=True).ptrace
 _ptrace.restype = ctypes.c_long
 _ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
 
 
-class Stop(NamedTuple):
+class _Stop(NamedTuple):
     signal: int  # one that was on its way to the thread, and must be passed on; else 0
     ours: bool  # the interrupt stopped it, not a signal
 
 
-def _call(request: int, tid: int, address: int = 0, data: int = 0) -> None:
+def _request(request: int, tid: int, address: int = 0, data: int = 0) -> None:
     if _ptrace(request, tid, address, data) == -1:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
 
 
-def seize(tid: int) -> None:
-    _call(_SEIZE, tid)
+def _seize(tid: int) -> None:
+    _request(_SEIZE, tid)
 
 
-def interrupt(tid: int) -> None:
-    _call(_INTERRUPT, tid)
+def _interrupt(tid: int) -> None:
+    _request(_INTERRUPT, tid)
 
 
-def poll(tid: int) -> Stop | None:
+def _poll(tid: int) -> _Stop | None:
     """The thread's stop, once it has stopped. Raises OSError if it has exited."""
     # Without WNOWAIT the kernel forgets a stop's signal, which would be lost if padbpy died now.
     info = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT | _WALL)
@@ -78,19 +87,19 @@ def poll(tid: int) -> Stop | None:
         raise ProcessLookupError(tid)
     event, number = divmod(info.si_status, 256)
     if event == _EVENT_STOP:
-        return Stop(0, ours=number == signal.SIGTRAP)
-    return Stop(number, ours=False)
+        return _Stop(0, ours=number == signal.SIGTRAP)
+    return _Stop(number, ours=False)
 
 
-def read_registers(tid: int, architecture: Architecture) -> dict[str, int]:
+def _read_registers(tid: int, architecture: Architecture) -> dict[str, int]:
     names = architecture.kernel_registers
     buffer = ctypes.create_string_buffer(8 * len(names))
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(buffer))
-    _call(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
+    _request(_GETREGSET, tid, _NT_PRSTATUS, ctypes.addressof(vector))
     return dict(zip(names, struct.unpack(f"{len(names)}Q", buffer.raw)))
 
 
-def undo_interruption(tid: int, values: dict[str, int], architecture: Architecture) -> None:
+def _undo_interruption(tid: int, values: dict[str, int], architecture: Architecture) -> None:
     """Have the kernel restart a call that began just as our stop came, and failed with EINTR.
 
     If a signal handler runs first, ERESTARTNOHAND turns back into EINTR, as the program expects.
@@ -100,25 +109,19 @@ def undo_interruption(tid: int, values: dict[str, int], architecture: Architectu
         name = architecture.syscalls.get(values[number])
         if values[result] == -errno.EINTR & _WORD and name in _RESTARTABLE:
             offset = 8 * architecture.kernel_registers.index(result)
-            _call(_POKEUSER, tid, offset, -_ERESTARTNOHAND & _WORD)
+            _request(_POKEUSER, tid, offset, -_ERESTARTNOHAND & _WORD)
 
 
-def release(tid: int, stop: Stop) -> None:
+def _release(tid: int, stop: _Stop) -> None:
     """A thread that a signal had stopped before goes back to being stopped."""
-    _call(_DETACH, tid, 0, stop.signal)
+    _request(_DETACH, tid, 0, stop.signal)
 
 
-_KERNEL_SECONDS = 0.5  # of its own processor time, for timer ticks to find it in user mode
-_POLL_SECONDS = 0.001
-_NAP_SECONDS = 0.002  # at a time, to catch a thread in one of its short sleeps
-_UNINTERRUPTIBLE_SECONDS = 0.02  # for one that went into state D as it was being stopped
-
-
-class Stopper:
+class _Stopper:
     """Stops threads one at a time, each at a moment when that is safe."""
 
-    def __init__(self, look: Look, history: safety.History) -> None:
-        self._look, self._history, self._pid = look, history, look.target.pid
+    def __init__(self, reader: PassiveReader, history: safety.History) -> None:
+        self._reader, self._history, self._pid = reader, history, reader.target.pid
         self._end = time.monotonic() + PROCESSOR_SECONDS
         self._refused = 0.0  # when ptrace first was
 
@@ -141,10 +144,10 @@ class Stopper:
             raise outcome[0]
         refused = bool(outcome) and isinstance(outcome[0], PermissionError)
         refusal = permissions.explain(self._pid) if refused else None
-        threads = self._look.threads
+        threads = self._reader.threads
         for tid in left:
-            if not self._look.read_asleep(tid):
-                self._look.spare(tid, refusal[0] if refusal else STARVED)
+            if not self._reader.read_asleep(tid):
+                self._reader.spare(tid, refusal[0] if refusal else STARVED)
         for tid in resting:
             if tid in threads and threads[tid].spared:
                 spared = refusal[0] if refusal else threads[tid].spared
@@ -152,20 +155,20 @@ class Stopper:
         return refusal
 
     def _stop_resting(self, tids: list[int]) -> None:
-        for thread in [self._look.threads[tid] for tid in tids]:
+        for thread in [self._reader.threads[tid] for tid in tids]:
             with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                 while self._still_rests(thread) and not self._stop(thread, alone=False):
                     time.sleep(_POLL_SECONDS)
 
     def _still_rests(self, thread: ThreadCopy) -> bool:
         """A sleeper that wakes often may be in some other call by the time of the stop."""
-        tid, arch = thread.tid, self._look.arch
+        tid, arch = thread.tid, self._reader.arch
         if thread.state == "T":
             return procfs.switches(self._pid, tid).state in "Tt"
         if safety.signal_may_stray(self._pid, tid, asleep=True):
             return False
         while not self._history.quiet(self._pid, tid):
-            if self._history.has_had_its_chance() or time.monotonic() > self._end:
+            if self._history.has_waited_enough() or time.monotonic() > self._end:
                 return False
             time.sleep(10 * _POLL_SECONDS)
         sleep = syscalls.sleep_of(self._pid, tid)
@@ -180,7 +183,7 @@ class Stopper:
             quiet = {}
             for tid in list(left):
                 try:
-                    found = self._judge(tid, since)
+                    found = self._read_or_assess(tid, since)
                 except (ProcessLookupError, FileNotFoundError):
                     found = True
                     running.remove(tid)
@@ -199,16 +202,16 @@ class Stopper:
                 elif chosen:
                     since.pop(chosen)  # it was in its own code
 
-    def _judge(self, tid: int, since: dict[int, float]) -> safety.Quiet | bool:
+    def _read_or_assess(self, tid: int, since: dict[int, float]) -> safety.Quiet | bool:
         """Quiet if it may be stopped, True if there is no more to do, and False to ask again."""
-        if self._look.read_asleep(tid):
+        if self._reader.read_asleep(tid):
             return True
         quiet = self._history.quiet(self._pid, tid)
         if not quiet:
-            if self._history.naps(self._pid, tid) and self._look.read_asleep(tid, _NAP_SECONDS):
+            if self._history.naps(self._pid, tid) and self._reader.read_asleep(tid, _NAP_SECONDS):
                 return True
             reason = "it keeps making system calls that a stop could disturb"
-            if not self._history.has_had_its_chance():
+            if not self._history.has_waited_enough():
                 return False
         elif safety.signal_may_stray(self._pid, tid, asleep=False):
             reason = "a child's exit could then interrupt its other threads"
@@ -216,37 +219,37 @@ class Stopper:
             reason = safety.BUSY_IN_KERNEL
         else:
             return quiet
-        self._look.spare(tid, reason)
+        self._reader.spare(tid, reason)
         return True
 
     def _stop(self, thread: ThreadCopy, *, alone: bool) -> bool:
         """False if another tracer has it just now. Raises TimeoutError if it does not stop."""
-        tid, look = thread.tid, self._look
+        tid, reader = thread.tid, self._reader
         try:
-            seize(tid)
+            _seize(tid)
         except PermissionError:
             self._refused = self._refused or time.monotonic()
             if time.monotonic() > min(self._refused + OTHER_TRACER_SECONDS, self._end):
                 raise
             return False
-        interrupt(tid)
+        _interrupt(tid)
         self._history.stopped(tid, asleep=thread.state != "R")
         stop = self._await_stop(tid)
         try:
-            registers = read_registers(tid, look.arch)
+            registers = _read_registers(tid, reader.arch)
             if stop.ours:
-                undo_interruption(tid, registers, look.arch)
-            look.copier.keep(*look.copier.read_stack(registers[look.arch.sp]))
+                _undo_interruption(tid, registers, reader.arch)
+            reader.copier.keep(*reader.copier.read_stack(registers[reader.arch.sp]))
             if alone:
-                look.copier.copy_while_still()
+                reader.copier.copy_while_still()
         finally:
-            release(tid, stop)
-        look.threads[tid] = ThreadCopy(tid, thread.state, thread.wait, registers)
+            _release(tid, stop)
+        reader.threads[tid] = ThreadCopy(tid, thread.state, thread.wait, registers)
         return True
 
-    def _await_stop(self, tid: int) -> Stop:
+    def _await_stop(self, tid: int) -> _Stop:
         start = time.monotonic()
-        while not (stop := poll(tid)):
+        while not (stop := _poll(tid)):
             waited = time.monotonic() - start
             stalled = waited > _UNINTERRUPTIBLE_SECONDS and procfs.stat(self._pid, tid).state == "D"
             if stalled or waited > PROCESSOR_SECONDS:
@@ -284,17 +287,17 @@ def hold(
     tids = procfs.threads(target.pid)
     if not tids or procfs.stat(target.pid).started != target.started:
         raise ProcessLookupError(target.pid)
-    look = Look(target, Copier(target, pages, len(tids), NATIVE), NATIVE)
-    running = look.sample([tid for tid in tids if not look.read_asleep(tid)])
+    reader = PassiveReader(target, Copier(target, pages, len(tids), NATIVE), NATIVE)
+    running = reader.sample([tid for tid in tids if not reader.read_asleep(tid)])
     resting = [
-        one.tid
-        for one in look.threads.values()
-        if one.state == "T" or (one.may_insist and one.tid in insist)
+        thread.tid
+        for thread in reader.threads.values()
+        if thread.state == "T" or (thread.may_insist and thread.tid in insist)
     ]
     refusal = None
     if running or resting:
-        refusal = Stopper(look, history or safety.History()).run(running, resting)
-    threads = tuple(look.threads[tid] for tid in tids if tid in look.threads)
+        refusal = _Stopper(reader, history or safety.History()).run(running, resting)
+    threads = tuple(reader.threads[tid] for tid in tids if tid in reader.threads)
     if not threads:
         raise ProcessLookupError(target.pid)
-    return Capture(threads, *look.copier.finish(), refusal)
+    return Capture(threads, *reader.copier.finish(), refusal)

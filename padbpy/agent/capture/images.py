@@ -18,6 +18,7 @@ from padbpy.agent.capture.elf import PT_NOTE, BadElf, ElfFile, Header, build_id
 from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import Mapping
+from padbpy.runtimes.mpi_calls import INITS
 
 _LARGEST_REBUILT = 64 << 20
 
@@ -35,7 +36,7 @@ class Image:
     @cached_property
     def implements_mpi(self) -> bool:
         """Bindings and profilers define MPI_Init too. A static link takes only what is called."""
-        return any(map(self.elf.symbol, ("PMPI_Init", "PMPI_Init_thread")))
+        return any(self.elf.symbol(f"P{name}") for name in INITS)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Module:
 
 
 class Images:
+    """The images that a node's ranks have loaded, by file."""
+
     def __init__(self) -> None:
         self._by_file: dict[tuple[object, ...], Image | None] = {}
 
@@ -85,8 +88,8 @@ def _load(pid: int, memory_fd: int, first: Mapping) -> Image:
             same = identity == _identity(elf.header, lambda _, at, size, f=elf: f.read(at, size))
         else:
             # Overlay file systems show one inode in the maps and another to stat.
-            unchanged = inode == first.file[1] or not first.deleted
-            same = unchanged and elf.header.segments == header.segments
+            same_file = inode == first.file[1] or not first.deleted
+            same = same_file and elf.header.segments == header.segments
         if same:
             return Image(name, path, root, identity, elf, bias, replaced=False)
         os.close(fd)

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any, Callable, TypeVar
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 PAGE = 4096  # the unit of copying, whatever the machine's page size
 _MOST_PAGES = 16384  # that one Memory keeps: 64 MB
@@ -43,7 +43,7 @@ class Memory:
         copied = {at: page for at, page in self._pages.items() if at not in self.live}
         return Memory(self._fd, copied, self._earlier)
 
-    def steadily(self, read: Callable[[Memory], Result]) -> Result | None:
+    def steadily(self, read: Callable[[Memory], _Result]) -> _Result | None:
         """What `read` finds, if that held throughout the capture."""
         found = read(self)
         if self.changed and not self.live:

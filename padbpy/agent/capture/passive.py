@@ -23,7 +23,15 @@ from padbpy.agent.capture.memory import PAGE
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions, procfs
 
-STACK_BYTES = 63 << 10  # a record must be under 64 kB
+_STACK_BYTES = 63 << 10  # a record must be under 64 kB
+PROCESSOR_SECONDS = 1.0  # for a thread to get a processor
+OTHER_TRACER_SECONDS = 0.25  # another padbpy lets go well within this
+STARVED = "it got no processor in time"
+_KERNEL_SECONDS = 0.03  # of its own processor time, for a thread to come out of the kernel
+_POLL_SECONDS = 0.001
+_MOST_SAMPLERS = 64
+_TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
+_DEVICE = r" /dev/(?!shm/|zero)"
 
 # linux/perf_event.h
 _SOFTWARE, _CPU_CLOCK = 1, 0
@@ -37,7 +45,7 @@ _PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel all
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 
 
-class Sample(NamedTuple):
+class _Sample(NamedTuple):
     registers: dict[str, int]
     stack: bytes  # from the stack pointer up
 
@@ -63,7 +71,7 @@ class Sampler:
         """For how long the thread has run since the start."""
         return int.from_bytes(os.read(self.fd, 8), "little") / 1e9
 
-    def sample(self) -> Sample | None:
+    def sample(self) -> _Sample | None:
         ring, at = self._ring, mmap.PAGESIZE
         if not struct.unpack_from("=Q", ring, _DATA_HEAD)[0]:
             return None
@@ -73,15 +81,14 @@ class Sampler:
         *values, room = struct.unpack_from(f"={len(self._names) + 1}Q", ring, at + 16)
         at += 24 + 8 * len(values)
         filled = struct.unpack_from("=Q", ring, at + room)[0] if room else 0
-        return Sample(dict(zip(self._names, values)), ring[at : at + filled])
+        return _Sample(dict(zip(self._names, values)), ring[at : at + filled])
 
     def close(self) -> None:
         self._ring.close()
         os.close(self.fd)
 
 
-def wait(samplers: Iterable[Sampler], seconds: float) -> None:
-    """Until any has its sample."""
+def _await_any(samplers: Iterable[Sampler], seconds: float) -> None:
     poller = select.poll()
     for sampler in samplers:
         poller.register(sampler.fd, select.POLLIN)
@@ -114,23 +121,15 @@ def _open(tid: int, exclude: int, stack_bytes: int, architecture: Architecture) 
     return fd
 
 
-PROCESSOR_SECONDS = 1.0  # for a thread to get a processor
-OTHER_TRACER_SECONDS = 0.25  # another padbpy lets go well within this
-STARVED = "it got no processor in time"
-_KERNEL_SECONDS = 0.03  # of its own processor time, for a thread to come out of the kernel
-_POLL_SECONDS = 0.001
-_MOST_SAMPLERS = 64
-_TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
-_DEVICE = r" /dev/(?!shm/|zero)"
+class _Asleep(NamedTuple):
+    """A thread's state and, if it was caught asleep, its system call and the top of its stack."""
 
-
-class _Rest(NamedTuple):
     state: str
     sleep: syscalls.Sleep | None = None
     stack: tuple[int, bytes] | None = None
 
 
-class Look:
+class PassiveReader:
     """The threads of one process, as each is read. One that exits is left out."""
 
     def __init__(self, target: Target, copier: Copier, architecture: Architecture) -> None:
@@ -139,20 +138,21 @@ class Look:
         self._began = time.monotonic()
 
     def spare(self, tid: int, reason: str) -> None:
+        """Leave a running thread unread."""
         self.threads[tid] = ThreadCopy(tid, "R", None, {}, reason)
 
     def read_asleep(self, tid: int, seconds: float = 0) -> bool:
-        """False if the thread runs, or ran while its stack was copied, for all of `seconds`."""
+        """Read a sleeping thread. False if it ran during every attempt within `seconds`."""
         pid = self.target.pid
         try:
             while (state := procfs.switches(pid, tid).state) == "t":
                 if time.monotonic() > self._began + OTHER_TRACER_SECONDS:
                     break
                 time.sleep(_POLL_SECONDS)
-            rest = self._catch(tid, seconds) if seconds or state not in "RZX" else _Rest(state)
+            caught = self._catch(tid, seconds) if seconds or state not in "RZX" else _Asleep(state)
         except OSError:
             return True
-        state, sleep, stack = rest
+        state, sleep, stack = caught
         if state in "RZX":
             return state != "R"
         wait = syscalls.wait_of(pid, tid, sleep, self.target.memory_fd) if state in "SD" else None
@@ -172,7 +172,7 @@ class Look:
         self.threads[tid] = ThreadCopy(tid, state, wait, registers, reason, safe)
         return True
 
-    def _catch(self, tid: int, seconds: float) -> _Rest:
+    def _catch(self, tid: int, seconds: float) -> _Asleep:
         """The shortest sleeps last 50 microseconds, so little is opened or parsed within one."""
         folder, end = f"/proc/{self.target.pid}/task/{tid}", time.monotonic() + seconds
         with contextlib.ExitStack() as files:
@@ -181,7 +181,7 @@ class Look:
                 call = files.enter_context(open(f"{folder}/syscall", "rb", 0)).fileno()
                 os.pread(call, PAGE, 0)
             except OSError:
-                return _Rest(procfs.switches(self.target.pid, tid).state)
+                return _Asleep(procfs.switches(self.target.pid, tid).state)
             while True:
                 before = os.pread(status, _TEXT_BYTES, 0)
                 if (text := os.pread(call, PAGE, 0)) != b"running\n":
@@ -191,29 +191,29 @@ class Look:
                         after = procfs.Switches.parse(os.pread(status, _TEXT_BYTES, 0))
                         first = procfs.Switches.parse(before)
                         if first.state != "R" and first[1:] == after[1:]:
-                            return _Rest(first.state, syscalls.Sleep.parse(text), stack)
+                            return _Asleep(first.state, syscalls.Sleep.parse(text), stack)
                 if time.monotonic() >= end:
-                    return _Rest("R")
+                    return _Asleep("R")
 
     def sample(self, tids: list[int]) -> list[int]:
-        """Gives back those for which perf is refused."""
+        """Read running threads by perf. Gives back those for which it is refused."""
         # A sample takes a fixed amount, and a device may be mapped just after a thread's stack.
         beside_device = set(tids) - {self.target.pid}
         if beside_device and any(self.target.maps.matching(_DEVICE)):
-            sizes = {tid: STACK_BYTES for tid in tids if tid not in beside_device}
+            sizes = {tid: _STACK_BYTES for tid in tids if tid not in beside_device}
             refused: list[int] = []
             for tid, found in self._samples(dict.fromkeys(beside_device, 0), refused):
                 sp = found.registers[self.arch.sp]
                 stack = self.target.maps.at(sp)
-                sizes[tid] = min(STACK_BYTES, stack.end - sp & ~7) if stack else 0
+                sizes[tid] = min(_STACK_BYTES, stack.end - sp & ~7) if stack else 0
         else:
-            sizes, refused = dict.fromkeys(tids, STACK_BYTES), []
+            sizes, refused = dict.fromkeys(tids, _STACK_BYTES), []
         for tid, found in self._samples(sizes, refused):
             self.copier.keep_sampled(found.registers[self.arch.sp], found.stack)
             self.threads[tid] = ThreadCopy(tid, "R", None, found.registers)
         return refused
 
-    def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, Sample]]:
+    def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, _Sample]]:
         waiting, end = list(sizes)[::-1], time.monotonic() + PROCESSOR_SECONDS
         armed: dict[int, Sampler] = {}
         try:
@@ -227,7 +227,7 @@ class Look:
                     tid = waiting.pop()
                     refused += [] if self.read_asleep(tid) else [tid]
                     continue
-                wait(armed.values(), _POLL_SECONDS)
+                _await_any(armed.values(), _POLL_SECONDS)
                 for tid, sampler in list(armed.items()):
                     if found := sampler.sample():
                         yield tid, found

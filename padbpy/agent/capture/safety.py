@@ -1,4 +1,4 @@
-"""When a thread is known to be safe to stop. docs/safety.md gives the rules in words.
+"""When a thread is known to be safe to stop. docs/internals/safety.md has the rules in words.
 
 To a system call, a stop looks like a signal: it may return a short count or EINTR, or begin its
 timeout again. So every case that is not listed here is unsafe.
@@ -19,7 +19,7 @@ from padbpy.agent.capture.syscalls import Sleep, wait_of
 from padbpy.agent.linux import procfs
 from padbpy.model.stack import Wait
 
-QUIET_SECONDS = 0.1  # for which a thread must have given no cause for doubt
+_QUIET_SECONDS = 0.1  # for which a thread must have given no cause for doubt
 _STALE_SECONDS = 5.0
 _WHOLE_BYTES = 4096  # no call that moves this little is cut short
 _YIELDING_SECONDS = 50e-6  # a turn on the processor that is shorter on average ends by choice
@@ -120,14 +120,15 @@ class History:
     def quiet(self, pid: int, tid: int) -> Quiet | None:
         now, moment = self._counters(pid, tid), time.monotonic()
         readings = list(self._readings)
-        usable = (one for at, one in readings if QUIET_SECONDS <= moment - at <= _STALE_SECONDS)
-        then = next((one[tid] for one in reversed(list(usable)) if tid in one), None)
+        ages = ((moment - at, by_tid) for at, by_tid in reversed(readings))
+        usable = (by_tid for age, by_tid in ages if _QUIET_SECONDS <= age <= _STALE_SECONDS)
+        then = next((by_tid[tid] for by_tid in usable if tid in by_tid), None)
         if then and _is_quiet(pid, then, now):
             turns, ran = now.preemptions - then.preemptions, now.seconds - then.seconds
             yielding = 0 < ran < turns * _YIELDING_SECONDS
             computing = now.user_seconds - then.user_seconds > _OWN_SHARE * ran
             return Quiet(now.sleeps + self._own[tid], yielding, computing, now.seconds)
-        if not readings or moment - readings[-1][0] >= QUIET_SECONDS:
+        if not readings or moment - readings[-1][0] >= _QUIET_SECONDS:
             self._read_all(pid)
         return None
 
@@ -136,18 +137,18 @@ class History:
         then = self._readings[-1][1].get(tid) if self._readings else None
         return bool(then and procfs.switches(pid, tid).voluntary - self._own[tid] > then.sleeps)
 
-    def has_had_its_chance(self) -> bool:
+    def has_waited_enough(self) -> bool:
         """Whether two spans have just gone by, so that waiting for a quiet one is not worth it."""
-        ages = [(time.monotonic() - at) / QUIET_SECONDS for at, _ in list(self._readings)]
+        ages = [(time.monotonic() - at) / _QUIET_SECONDS for at, _ in list(self._readings)]
         return any(2.5 <= age <= 10 for age in ages) and any(1 <= age < 2.5 for age in ages)
 
     def _read_all(self, pid: int) -> None:
         found = {}
-        for one in {pid, *self._pids()}:
+        for process in {pid, *self._pids()}:
             with contextlib.suppress(OSError):
-                for tid in procfs.threads(one):
+                for tid in procfs.threads(process):
                     with contextlib.suppress(OSError):
-                        found[tid] = self._counters(one, tid)
+                        found[tid] = self._counters(process, tid)
         self._readings.append((time.monotonic(), found))
 
     def _counters(self, pid: int, tid: int) -> _Counters:
@@ -181,14 +182,14 @@ def await_own_code(
     while time.monotonic() < end:
         now = _Times.of(pid, running)
         in_user_mode = now.in_user_mode(before, tick)
-        for tid, one in quiet.items():
-            ticked = one.computing and tid in in_user_mode
-            if ticked or one.yielding or len(quiet) == 1:
+        for tid, thread in quiet.items():
+            ticked = thread.computing and tid in in_user_mode
+            if ticked or thread.yielding or len(quiet) == 1:
                 switches = procfs.switches(pid, tid)
-                if switches.state != "R" or switches.voluntary != one.sleeps:
+                if switches.state != "R" or switches.voluntary != thread.sleeps:
                     return None
                 turns = switches.involuntary - preemptions.setdefault(tid, switches.involuntary)
-                if ticked or (one.yielding and turns > 1):
+                if ticked or (thread.yielding and turns > 1):
                     return tid
         before = now
         time.sleep(0.00001)  # the thread may need this very processor

@@ -51,6 +51,7 @@ def sleep_of(pid: int, tid: int) -> Sleep | None:
 
 
 def wait_of(pid: int, tid: int, sleep: Sleep | None, memory_fd: int | None) -> Wait | None:
+    """The system call, kernel function and file that a thread waits in."""
     channel = file = None
     with contextlib.suppress(OSError):
         channel = procfs.read(f"/proc/{pid}/task/{tid}/wchan").decode().strip().lstrip("0") or None

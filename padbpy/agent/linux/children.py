@@ -10,10 +10,12 @@ import signal
 import time
 from typing import Any, Callable, NoReturn
 
+_LARGEST_ANSWER = 64 << 20
 _pids: set[int] = set()
 
 
 def adopt(pid: int) -> None:
+    """Have `end_all` kill this child."""
     _pids.add(pid)
 
 
@@ -31,15 +33,12 @@ def end_all() -> None:
                 time.sleep(0.001)
 
 
-_LARGEST_ANSWER = 64 << 20
-
-
 class Failed(Exception):
     """The child raised, crashed or ran out of time."""
 
 
 def call(work: Callable[[], Any], seconds: float) -> Any:
-    """What `work` returns, which must be JSON data."""
+    """Run `work` in a forked child, and give what it returns, which must be JSON data."""
     reading, writing = os.pipe()
     pid = os.fork()
     if pid == 0:

@@ -19,8 +19,8 @@ from padbpy.agent.linux.procfs import machine_id
 from padbpy.protocol.memory import PolledLimit, PolledLimits
 
 MB = 1 << 20
-RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
-ROOM_TO_START = 2 * RESERVE
+_RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
+ROOM_TO_START = 2 * _RESERVE
 # The files with the limit and the use, and the keys in memory.stat of what can be reclaimed.
 V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file|total_inactive_file")
 V2 = ("memory.max", "memory.current", "active_file|inactive_file|slab_reclaimable")
@@ -28,6 +28,7 @@ _V1_WITH_SWAP = ("memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", V
 _UNLIMITED = 1 << 62
 _FASTEST_GROWTH = 2000 * MB * (os.cpu_count() or 1)  # a second, with every core touching new pages
 _SECONDS_TO_LEAVE = 0.05
+_LISTING_SECONDS = 0.5  # listing all of /proc costs far more than reading a few sizes
 
 _polled: list[Callable[[], int]] = []
 _leave: Callable[[], object] | None = None
@@ -57,16 +58,22 @@ def leave_when_short(leave: Callable[[], object]) -> None:
 
     Being killed first is not enough, as Slurm then marks the step OUT_OF_MEMORY.
     """
-
     global _leave
     _leave = leave
     _guard(partial(_least, _gauges("/proc")))
 
 
-def add_polled_limit(room: Callable[[], int]) -> None:
-    """Also keep within a limit that no cgroup shows."""
-    _polled.append(room)
-    _guard(room)
+def answer(node: object, request: PolledLimits, deadline: float) -> PolledLimits:
+    limit = request.limits.get(machine_id())
+    return PolledLimits({machine_id(): limit} if limit and heed(limit) else {})
+
+
+def heed(limit: PolledLimit) -> bool:
+    """Also keep within a limit that no cgroup shows. False if it does not count this process."""
+    if not is_polled() and os.getpid() in (gauge := _SlurmGauge(limit)).pids:
+        _polled.append(gauge.room)
+        _guard(gauge.room)
+    return is_polled()
 
 
 def is_polled() -> bool:
@@ -89,6 +96,7 @@ def memory_cgroups(pid: int | str, proc: str) -> Iterator[tuple[str, tuple[str, 
 
 
 def table(path: str) -> dict[str, int]:
+    """A cgroup's file of names and numbers."""
     rows = (line.split() for line in procfs.read(path).decode().splitlines())
     return {row[0]: int(row[1]) for row in rows}
 
@@ -104,16 +112,16 @@ def _least(gauges: list[Callable[[], int]]) -> int | None:
 def _guard(gauge: Callable[[], int | None]) -> None:
     def watch(room: int, leave: Callable[[], object]) -> None:
         rate = 0.0
-        while room >= RESERVE + max(0, rate) * _SECONDS_TO_LEAVE:
+        while room >= _RESERVE + max(0, rate) * _SECONDS_TO_LEAVE:
             before, start = room, time.monotonic()
-            time.sleep(min(1, max(0.01, (room - RESERVE) / _FASTEST_GROWTH)))
+            time.sleep(min(1, max(0.01, (room - _RESERVE) / _FASTEST_GROWTH)))
             room = before if (now := gauge()) is None else now
             rate = (before - room) / (time.monotonic() - start)
         leave()
 
     if _leave is None or (room := gauge()) is None:
         return
-    if room < RESERVE:
+    if room < _RESERVE:
         _leave()
     else:
         threading.Thread(target=watch, args=(room, _leave), daemon=True).start()
@@ -145,22 +153,9 @@ def _room(folder: str, files: tuple[str, str, str]) -> int:
     return limit - used + sum(map(int, re.findall(rf"\n(?:{files[2]}) (\d+)", "\n" + stat)))
 
 
-_LISTING_SECONDS = 0.5  # listing all of /proc costs far more than reading a few sizes
+class _SlurmGauge:
+    """The room under a limit that slurmstepd enforces by summing its processes' sizes."""
 
-
-def answer(node: object, request: PolledLimits, deadline: float) -> PolledLimits:
-    limit = request.limits.get(machine_id())
-    return PolledLimits({machine_id(): limit} if limit and heed(limit) else {})
-
-
-def heed(limit: PolledLimit) -> bool:
-    """Bring the limit into `limits.headroom`. False if it does not count this process."""
-    if not is_polled() and os.getpid() in (gauge := _Gauge(limit)).pids:
-        add_polled_limit(gauge.room)
-    return is_polled()
-
-
-class _Gauge:
     def __init__(self, limit: PolledLimit) -> None:
         self._title, self._limit = f"slurmstepd: [{limit.job}.", limit.size
         self._adopted = any("/step_extern" in path for _, path in procfs.cgroups("self"))

@@ -95,7 +95,7 @@ def children(pid: int, tid: int) -> list[int]:
     """Those that one thread forked; all the process's, if the kernel does not tell them apart."""
     with contextlib.suppress(FileNotFoundError):
         return list(map(int, read(f"/proc/{pid}/task/{tid}/children").split()))
-    return [child for child, one in every_stat().items() if one.parent == pid]
+    return [child for child, found in every_stat().items() if found.parent == pid]
 
 
 def threads(pid: int) -> list[int]:
@@ -147,6 +147,8 @@ class Mapping(NamedTuple):
 
 
 class Maps:
+    """/proc/PID/maps, of which only the lines that are asked for are parsed."""
+
     def __init__(self, text: bytes) -> None:
         self.text = text
         self._lines = text.splitlines()

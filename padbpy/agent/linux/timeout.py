@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterable
-from typing import Callable, TypeVar
+from typing import Any, Callable, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,47 +27,23 @@ def each(
 
     An item that takes more than `patience` seconds is left behind, and costs only itself.
     """
-    waiting = list(enumerate(items))[::-1]
-    results: list[Result | Exception] = [Overdue("the time limit was reached")] * len(waiting)
-    started: dict[int, float] = {}
-    lock = threading.Lock()
-    finished = threading.Event()
-
-    def worker() -> None:
-        while True:
-            with lock:
-                if not waiting:
-                    if not started:
-                        finished.set()
-                    return
-                index, item = waiting.pop()
-                started[index] = time.monotonic()
-            result: Result | Exception
-            try:
-                result = work(item)
-            except Exception as error:
-                result = error
-            with lock:
-                if started.pop(index, None) is None:
-                    return  # another worker has taken this one's place
-                results[index] = result
-
+    batch = _Batch(work, items)
     fresh = width
     while True:
         for _ in range(fresh):
-            threading.Thread(target=worker, daemon=True).start()
-        if finished.wait(max(0, min(patience / 4, deadline - time.monotonic()))):
-            return results
+            threading.Thread(target=batch.serve, daemon=True).start()
+        if batch.finished.wait(max(0, min(patience / 4, deadline - time.monotonic()))):
+            return batch.results
         now = time.monotonic()
-        with lock:
+        with batch.lock:
             if now >= deadline:
-                waiting.clear()
-                started.clear()
-                return results
-            stuck = [index for index, since in started.items() if now - since > patience]
+                batch.waiting.clear()
+                batch.started.clear()
+                return batch.results
+            stuck = [index for index, since in batch.started.items() if now - since > patience]
             for index in stuck:
-                del started[index]
-                results[index] = Overdue(f"no answer within {patience:g} s")
+                del batch.started[index]
+                batch.results[index] = Overdue(f"no answer within {patience:g} s")
         fresh = len(stuck)
 
 
@@ -80,3 +56,30 @@ def by_key(
 ) -> dict[Item, Result | Exception]:
     keys = list(keys)
     return dict(zip(keys, each(work, keys, patience=patience, deadline=deadline, width=width)))
+
+
+class _Batch:
+    def __init__(self, work: Callable[[Item], object], items: Iterable[Item]) -> None:
+        self._work = work
+        self.waiting = list(enumerate(items))[::-1]
+        self.results: list[Any] = [Overdue("the time limit was reached")] * len(self.waiting)
+        self.started: dict[int, float] = {}
+        self.lock, self.finished = threading.Lock(), threading.Event()
+
+    def serve(self) -> None:
+        while True:
+            with self.lock:
+                if not self.waiting:
+                    if not self.started:
+                        self.finished.set()
+                    return
+                index, item = self.waiting.pop()
+                self.started[index] = time.monotonic()
+            try:
+                result = self._work(item)
+            except Exception as error:
+                result = error
+            with self.lock:
+                if self.started.pop(index, None) is None:
+                    return  # another worker has taken this one's place
+                self.results[index] = result

@@ -114,6 +114,8 @@ class Handle:
 
 
 class Handles:
+    """A Handle for each image, opened on first use."""
+
     def __init__(self, *, debug_files: bool) -> None:
         self._debug_files = debug_files
         self._handles: dict[Image, Handle] = {}

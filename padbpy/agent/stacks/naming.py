@@ -33,55 +33,6 @@ _FORTRAN_MODULE = (
     re.compile(r"_QM([a-z0-9_]+)P([a-z0-9_]+)"),  # flang
 )
 _OPERATOR = re.compile(r"\boperator(\(\)|[-<>=!+*/%^&|~,\[\]]+| [^(]+)( (?=<))?")
-
-
-def demangle(symbol: str) -> str:
-    symbol = _CLONE.sub("", symbol)
-    if symbol.startswith("_Z") and (text := _itanium(symbol)):
-        return _bare(text)
-    for pattern in _FORTRAN_MODULE:
-        if match := pattern.fullmatch(symbol):
-            return f"{match[1]}::{match[2]}"
-    return symbol
-
-
-@cache
-def _demangler() -> Any:
-    try:
-        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    except OSError:
-        return None
-    function.restype = ctypes.c_void_p
-    return function
-
-
-def _itanium(symbol: str) -> str | None:
-    buffer = _demangler() and _demangler()(symbol.encode(), None, None, None)
-    if not buffer:
-        return None
-    text = ctypes.string_at(buffer).decode(errors="replace")
-    free(buffer)
-    return text
-
-
-def _bare(signature: str) -> str:
-    """Drop the parameters, and the return type that a template function's name carries."""
-    masked = _OPERATOR.sub(lambda match: "_" * len(match[0]), signature)
-    depth, start, end = 0, 0, len(masked)
-    spaces = []
-    for index, character in enumerate(masked):
-        if character in "(<{[":
-            if depth == 0 and character == "(":
-                end = index
-            depth += 1
-        elif character in ")>}]":
-            depth -= 1
-        elif character == " " and depth == 0 and not masked.startswith(" const::", index):
-            spaces.append(index)
-    start = max((index + 1 for index in spaces if index < end), default=0)
-    return signature[start:end] or signature
-
-
 SIGNAL_FRAME = "<signal handler called>"
 _INLINED_SUBROUTINE, _MODULE, _SUBPROGRAM = 0x1D, 0x1E, 0x2E
 _ABSTRACT_ORIGIN = 0x31
@@ -91,6 +42,8 @@ _DEEPEST_SCOPE = 256
 
 
 class Namer:
+    """Turns steps into frames. Each must be learnt first, or it has only an offset."""
+
     def __init__(self, handles: Handles) -> None:
         self._handles = handles
         self._frames: dict[tuple[Image | None, int], tuple[Frame, ...]] = {}
@@ -207,3 +160,51 @@ def _call_site(lib: Any, unit: Any, inlined: Die) -> tuple[str | None, int | Non
     if index is None or lib.dwarf_getsrcfiles(unit, byref(files), None) != 0:
         return None, None
     return text(lib.dwarf_filesrc(files, index, None, None)), number(lib, inlined, _CALL_LINE)
+
+
+def demangle(symbol: str) -> str:
+    """A C++ or Fortran symbol as the source has it, without parameters."""
+    symbol = _CLONE.sub("", symbol)
+    if symbol.startswith("_Z") and (text := _itanium(symbol)):
+        return _bare(text)
+    for pattern in _FORTRAN_MODULE:
+        if match := pattern.fullmatch(symbol):
+            return f"{match[1]}::{match[2]}"
+    return symbol
+
+
+@cache
+def _demangler() -> Any:
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return None
+    function.restype = ctypes.c_void_p
+    return function
+
+
+def _itanium(symbol: str) -> str | None:
+    buffer = _demangler() and _demangler()(symbol.encode(), None, None, None)
+    if not buffer:
+        return None
+    text = ctypes.string_at(buffer).decode(errors="replace")
+    free(buffer)
+    return text
+
+
+def _bare(signature: str) -> str:
+    """Drop the parameters, and the return type that a template function's name carries."""
+    masked = _OPERATOR.sub(lambda match: "_" * len(match[0]), signature)
+    depth, start, end = 0, 0, len(masked)
+    spaces = []
+    for index, character in enumerate(masked):
+        if character in "(<{[":
+            if depth == 0 and character == "(":
+                end = index
+            depth += 1
+        elif character in ")>}]":
+            depth -= 1
+        elif character == " " and depth == 0 and not masked.startswith(" const::", index):
+            spaces.append(index)
+    start = max((index + 1 for index in spaces if index < end), default=0)
+    return signature[start:end] or signature

@@ -26,14 +26,14 @@ _SECONDS = 5
 _MOST_AT_ONCE = 8
 
 
-class PythonFrame(NamedTuple):
+class _PythonFrame(NamedTuple):
     function: str
     path: str
     line: int
     entry: bool  # C called it, so it starts a new call of the evaluator
 
 
-Sample = dict[int, list[PythonFrame]]  # by thread id, outermost first
+_Sample = dict[int, list[_PythonFrame]]  # by thread id, outermost first
 
 
 class PythonStacks:
@@ -42,7 +42,7 @@ class PythonStacks:
     def __init__(self, pids: Iterable[int]) -> None:
         self.pids = list(pids)
         self._problems: dict[int, str] = {}  # by pid
-        self._samples: list[dict[int, Sample]] = []
+        self._samples: list[dict[int, _Sample]] = []
 
     def sample(self, deadline: float) -> None:
         if not self.pids:
@@ -77,7 +77,7 @@ class PythonStacks:
         if len(seen) < 2:
             return tuple(threads)
         before, after = seen
-        return tuple(_splice(one, before.get(one.tid), after.get(one.tid)) for one in threads)
+        return tuple(_splice(t, before.get(t.tid), after.get(t.tid)) for t in threads)
 
 
 def load() -> Any:
@@ -90,7 +90,7 @@ def is_python(target: Target) -> bool:
     return any(module and module.symbol(_EVALUATOR) for module in modules)
 
 
-def _sample(engine: Any, pid: int) -> Sample:
+def _sample(engine: Any, pid: int) -> _Sample:
     def read() -> list[Any]:
         return [
             (thread.tid, [_row(frame) for frame in thread.frames][-MOST_FRAMES:])
@@ -98,7 +98,7 @@ def _sample(engine: Any, pid: int) -> Sample:
         ]
 
     threads = children.call(read, _SECONDS)
-    return {tid: [PythonFrame(*row) for row in rows] for tid, rows in threads if rows}
+    return {tid: [_PythonFrame(*row) for row in rows] for tid, rows in threads if rows}
 
 
 def _row(frame: Any) -> tuple[str, str, int, bool]:
@@ -106,7 +106,7 @@ def _row(frame: Any) -> tuple[str, str, int, bool]:
 
 
 def _splice(
-    thread: Thread, before: list[PythonFrame] | None, after: list[PythonFrame] | None
+    thread: Thread, before: list[_PythonFrame] | None, after: list[_PythonFrame] | None
 ) -> Thread:
     if not after:
         return thread
@@ -115,7 +115,7 @@ def _splice(
         return replace(thread, frames=frames, incomplete=None)
     native = thread.frames or ()
     evaluators = [index for index, frame in enumerate(native) if frame.function == _EVALUATOR]
-    calls: list[list[PythonFrame]] = []
+    calls: list[list[_PythonFrame]] = []
     for frame in after:
         if frame.entry or not calls:
             calls.append([])
@@ -135,7 +135,7 @@ def _splice(
     return replace(thread, frames=tuple(spliced))
 
 
-def _frame(frame: PythonFrame) -> Frame:
+def _frame(frame: _PythonFrame) -> Frame:
     file, line = os.path.basename(frame.path), frame.line if frame.line > 0 else None
     return Frame(frame.function, file, line, None, frame.path, language="python")
 

@@ -8,22 +8,24 @@ thread was caught, no path may work or leave the loop.
 from __future__ import annotations
 
 import heapq
+import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
-from padbpy.agent.arch.symbolic import Block, Busy, Execution, Instruction, State
+from padbpy.agent.arch.interface import Linkage
+from padbpy.agent.arch.symbolic import Block, Busy, Execution, Instruction, Interpreter, State
 from padbpy.agent.capture.code import code_of
+from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls.entry import entries
 from padbpy.agent.mpi.polling import Loop
-from padbpy.agent.mpi.polling.callees import Callee, Program, program_of
 from padbpy.agent.stacks.unwind import Step
 from padbpy.graphs import components
 from padbpy.runtimes import is_runtime
-from padbpy.runtimes.mpi_calls import POLLS, is_mpi4py
+from padbpy.runtimes.mpi_calls import INITS, POLLS, SHARES_MEMORY, Function, function_of, is_mpi4py
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -35,6 +37,129 @@ _MOST_TESTS = 4
 _SMALL = 200  # instructions, of a callee that is followed though it does not poll
 # A turn's states before and after its first poll are kept apart, as in `all = 1; for (...) ...`.
 _FREE, _STARTING, _BEFORE_POLL, _AFTER_POLL = range(4)
+
+_DEEPEST_SUMMARY = 6
+_LARGEST_CALLEE = 4096  # bytes
+_MOST_CALLEES = 200  # read for one question
+_UNKNOWN_SIZE = 1 << 20
+
+# "plain" functions use the pointers that they are given, but pass them to no other thread.
+_Kind = Literal["poll", "sleep", "errno", "fatal", "plain", "own", "unknown"]
+_KINDS: dict[_Kind, str] = {
+    "sleep": r"_*(u|nano|clock_nano|thrd_)?sleep|_*(sched|pthread|thrd)_yield"
+    r"|_gfortran_sleep_i[48]_sub|_ZNSt11this_thread11__sleep_for.*",
+    "errno": r"__errno_location",
+    "fatal": r"abort|_?exit|__assert_fail|__stack_chk_fail|_Unwind_Resume|__cxa_throw"
+    r"|_ZSt\d+__throw_.*|_gfortran_(runtime_error|os_error|(error_)?stop_).*",
+    "plain": r"(__|__isoc\d+_)?(v?[fs]?n?printf|[fs]?scanf|f?puts|putchar|fflush|fwrite|str\w+"
+    r"|mem(set|cpy|move|cmp)|ato[ifl]|[mc]alloc|free|time|clock_gettime|gettimeofday|getpid"
+    r"|gethostname)(_chk)?|_gfortran_\w+|_Z(nw|na|dl|da)\w+",
+}
+
+
+class _Callee(NamedTuple):
+    kind: _Kind
+    start: int = 0  # of the program's own
+    function: Function | None = None
+
+
+class _Summary(NamedTuple):
+    poll: str | None
+    size: int  # in instructions, with all that it calls
+
+
+class _Program:
+    """An image's functions, as far as they have been read."""
+
+    def __init__(self, image: Image, linkage: Linkage, interpreter: Interpreter) -> None:
+        self.interpreter, self._linkage = interpreter, linkage
+        self.code = code_of(image)
+        self._imports = image.elf.imports
+        self._static = any(map(image.elf.symbol, (INITS[0], "nanosleep")))
+        self._blocks: dict[int, Mapping[int, Block]] = {}
+        self._callees: dict[int, _Callee] = {}
+        self._summaries: dict[tuple[int, int], _Summary] = {}
+        self._allowance = _MOST_CALLEES
+
+    def blocks(self, start: int) -> Mapping[int, Block]:
+        """Empty if the function cannot be followed."""
+        if start not in self._blocks:
+            self._blocks[start] = self.interpreter.blocks(self.code, start)
+        return self._blocks[start]
+
+    def callee(self, instruction: Instruction) -> _Callee | None:
+        """For a call, or a jump through a pointer."""
+        if (kind := instruction.kind) not in ("call", "jump"):
+            return None
+        if (address := instruction.target) is not None:
+            return self._at(address) if kind == "call" else None
+        if (slot := instruction.slot) is not None:
+            return self._imported(slot)
+        return _Callee("unknown") if kind == "call" else None
+
+    def renew(self) -> None:
+        """Allow more callees to be read, for a new question."""
+        self._allowance = _MOST_CALLEES
+
+    def poll_in(self, blocks: Iterable[Block]) -> str | None:
+        return self._summarise(blocks, 0).poll
+
+    def summary(self, start: int, depth: int = 1) -> _Summary:
+        if (start, depth) not in self._summaries:
+            small = 0 < len(self.code.bounds(start) or ()) <= _LARGEST_CALLEE
+            if not small or depth > _DEEPEST_SUMMARY or self._allowance <= 0:
+                return _Summary(None, _UNKNOWN_SIZE)
+            self._allowance -= 1
+            blocks = self.blocks(start).values()
+            found = self._summarise(blocks, depth) if blocks else _Summary(None, _UNKNOWN_SIZE)
+            self._summaries[start, depth] = found
+        return self._summaries[start, depth]
+
+    def _summarise(self, blocks: Iterable[Block], depth: int) -> _Summary:
+        instructions = [instruction for block in blocks for instruction in block.instructions]
+        instructions.sort(key=lambda instruction: instruction.address)
+        callees = list(filter(None, map(self.callee, instructions)))
+        own = [self.summary(callee.start, depth + 1) for callee in callees if callee.kind == "own"]
+        polls = [call.function.name for call in callees if call.kind == "poll" and call.function]
+        polls += [summary.poll for summary in own if summary.poll]
+        size = len(instructions) + sum(summary.size for summary in own)
+        return _Summary(polls[0] if polls else None, size)
+
+    def _at(self, address: int) -> _Callee:
+        if address not in self._callees:
+            slot = self._linkage.stub_slot(self.code, address)
+            if slot is not None:
+                self._callees[address] = self._imported(slot)
+            elif not self._static:
+                self._callees[address] = _Callee("own", address)
+            else:
+                named = filter(None, map(_named, self.code.names(address)))
+                known = [callee for callee in named if callee.kind != "plain" or callee.function]
+                self._callees[address] = known[0] if known else _Callee("own", address)
+        return self._callees[address]
+
+    def _imported(self, slot: int) -> _Callee:
+        name, address = self._imports.get(slot, ("", 0))
+        return _named(name) or _Callee("own" if address else "unknown", address)
+
+
+@cache
+def _named(name: str) -> _Callee | None:
+    if function := function_of(name):
+        if function.name in SHARES_MEMORY:
+            return _Callee("unknown")
+        return _Callee("poll" if function.name in POLLS else "plain", function=function)
+    return next(
+        (_Callee(kind) for kind, names in _KINDS.items() if re.fullmatch(names, name)), None
+    )
+
+
+@cache
+def _program_of(image: Image) -> _Program | None:
+    """None if loops cannot be interpreted on its processor."""
+    decoder = code_of(image).decoder
+    linkage, interpreter = decoder.linkage, decoder.interpreter
+    return _Program(image, linkage, interpreter) if linkage and interpreter else None
 
 
 class _Call(NamedTuple):
@@ -66,7 +191,12 @@ class _LoopTest:
     """
 
     def __init__(
-        self, program: Program, start: int, body: set[int], heads: set[int], caught: tuple[int, ...]
+        self,
+        program: _Program,
+        start: int,
+        body: set[int],
+        heads: set[int],
+        caught: tuple[int, ...],
     ) -> None:
         self._program, self._interpreter, self._start = program, program.interpreter, start
         self._body, self._heads = body, heads
@@ -184,7 +314,7 @@ class _LoopTest:
         for successor, onward in self._interpreter.branches(block, state):
             yield here._replace(block=successor, resume=0), onward
 
-    def _follows(self, callee: Callee, here: _Point) -> bool:
+    def _follows(self, callee: _Callee, here: _Point) -> bool:
         if callee.kind != "own" or len(here.calls) >= _DEEPEST:
             return False
         if here.phase > _STARTING:
@@ -196,7 +326,7 @@ class _LoopTest:
             return False
         return bool(self._program.blocks(callee.start))
 
-    def _call(self, execution: Execution, callee: Callee, here: _Point, back: int) -> _Point:
+    def _call(self, execution: Execution, callee: _Callee, here: _Point, back: int) -> _Point:
         """Call a function that is not followed. Within the loop, every poll fails."""
         fails = here.phase != _FREE and callee.kind == "poll"
         if not fails and callee.kind not in ("sleep", "errno"):
@@ -213,7 +343,7 @@ class _LoopTest:
         return here._replace(phase=_AFTER_POLL, poll=here.calls[0].back if here.calls else back)
 
 
-def _failure(callee: Callee) -> dict[int, int]:
+def _failure(callee: _Callee) -> dict[int, int]:
     """What a poll writes through its arguments when it fails."""
     assert callee.function
     poll = POLLS[callee.function.name]
@@ -232,7 +362,7 @@ def find(target: Target, steps: Sequence[Step]) -> Loop | None:
     while level < len(steps) and _is_passage(steps[level]):
         level += 1
     image = steps[level].image if level < len(steps) else None
-    if image is None or is_mpi4py(image.name) or not (program := program_of(image)):
+    if image is None or is_mpi4py(image.name) or not (program := _program_of(image)):
         return None
     inner = steps[:level]
     if any(step.signal for step in inner):
@@ -257,7 +387,7 @@ def _is_passage(step: Step) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _around(program: Program, addresses: tuple[int, ...]) -> Loop | None:
+def _around(program: _Program, addresses: tuple[int, ...]) -> Loop | None:
     """The smallest loop that is idle, or else the smallest that polls."""
     smallest, tests = None, 0
     program.renew()

@@ -16,8 +16,8 @@ from padbpy.agent.mpi.polling.source import (
     Scope,
     Source,
     Variables,
-    keeps_all,
     names_in,
+    self_filter,
     source_of,
     spans,
     within,
@@ -38,14 +38,17 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _HARMLESS = {"len", "range", "enumerate", "list", "tuple", "zip", "min", "max", "reversed", "bool"}
 _HARMLESS |= {"mpi4py.MPI.Status"}
 _VIEWS = ("items", "keys", "values", "copy")
+_MOST_STEPS = 5000
+_DEEPEST = 3
+_MOST_FRAMES = 6
 
 
-class Busy(Exception):
+class _Busy(Exception):
     """The loop works, can end by itself, or cannot be followed."""
 
 
-class Evaluator:
-    """Raises Busy at anything that may be work."""
+class _Evaluator:
+    """Raises _Busy at anything that may be work."""
 
     def __init__(self, source: Source, call: Callable[[ast.FunctionDef], Any]) -> None:
         self._source, self._call_helper = source, call
@@ -68,10 +71,13 @@ class Evaluator:
         if isinstance(node, (ast.ListComp, ast.GeneratorExp)):
             self._element(node, known)
             return UNKNOWN
+        return self._compound(node, known)
+
+    def _compound(self, node: ast.expr, known: Known) -> Any:
         plain = (ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.IfExp)
         if not isinstance(node, (*plain, ast.UnaryOp, ast.BinOp, ast.Compare)):
-            raise Busy
-        children = (one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr))
+            raise _Busy
+        children = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
         parts = [self.value(child, known) for child in children]
         if isinstance(node, ast.Tuple):
             return tuple(parts)
@@ -80,15 +86,15 @@ class Evaluator:
         if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Mod):
             numbers = [part for part in parts if isinstance(part, (int, float))]
             if not numbers or isinstance(node.op, (ast.Pow, ast.MatMult)):
-                raise Busy
+                raise _Busy
         return UNKNOWN if any(part is UNKNOWN for part in parts) else _folded(node, parts)
 
     def _either(self, node: ast.BoolOp, known: Known) -> Any:
         doubt = False
         for part in node.values:
             value = self.value(part, known)
-            if doubt and any(isinstance(one, ast.NamedExpr) for one in ast.walk(part)):
-                raise Busy
+            if doubt and any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(part)):
+                raise _Busy
             doubt |= value is UNKNOWN
             if value is not UNKNOWN and bool(value) == isinstance(node.op, ast.Or):
                 break
@@ -97,7 +103,7 @@ class Evaluator:
     def _element(self, node: ast.ListComp | ast.GeneratorExp, known: Known) -> Any:
         """Each element of a comprehension, which must poll."""
         if not self._source.poll_in(node):
-            raise Busy
+            raise _Busy
         for loop in node.generators:
             for part in (loop.iter, *loop.ifs):
                 self.value(part, {})
@@ -110,7 +116,7 @@ class Evaluator:
             value = self._element(first, known)
             return UNKNOWN if value is UNKNOWN else bool(value)
         method = node.func if isinstance(node.func, ast.Attribute) else None
-        parts = [*node.args, *(one.value for one in node.keywords)]
+        parts = [*node.args, *(keyword.value for keyword in node.keywords)]
         values = [self.value(part, known) for part in parts + ([method.value] if method else [])]
         if poll := self._source.poll(node):
             self.waits += 1
@@ -122,10 +128,17 @@ class Evaluator:
             return self._call_helper(helper)
         if name == "len" and values and isinstance(values[0], tuple):
             return len(values[0])
-        scans = name in ("min", "max") and len(values) == 1
-        if (name in _HARMLESS and not scans) or (method and method.attr in _VIEWS and not parts):
+        if _is_harmless(name, node):
             return UNKNOWN
-        raise Busy
+        raise _Busy
+
+
+def _is_harmless(name: str, call: ast.Call) -> bool:
+    count = len(call.args) + len(call.keywords)
+    if isinstance(call.func, ast.Attribute) and call.func.attr in _VIEWS and not count:
+        return True
+    scans = name in ("min", "max") and count == 1
+    return name in _HARMLESS and not scans
 
 
 def _folded(node: ast.expr, parts: list[Any]) -> Any:
@@ -146,26 +159,25 @@ def _folded(node: ast.expr, parts: list[Any]) -> Any:
     return UNKNOWN
 
 
-def only_counts(source: Source, target: ast.expr, value: ast.expr) -> bool:
+def _only_counts(source: Source, target: ast.expr, value: ast.expr) -> bool:
     """Whether an assignment is a count, a back-off or a step to the next peer, if arithmetic."""
-    sums = [one for one in ast.walk(value) if isinstance(one, ast.BinOp)]
-    sums = [one for one in sums if not isinstance(one.op, ast.Mod)]
+    sums = [node for node in ast.walk(value) if isinstance(node, ast.BinOp)]
+    sums = [node for node in sums if not isinstance(node.op, ast.Mod)]
     if not sums:
         return True
-    (one, *others), name = sums, ast.unparse(target)
-    sides = {ast.unparse(one.left): one.right, ast.unparse(one.right): one.left}
+    (operation, *others), name = sums, ast.unparse(target)
+    sides = {
+        ast.unparse(operation.left): operation.right,
+        ast.unparse(operation.right): operation.left,
+    }
     step = getattr(sides.get(name), "value", None)
     if others or not isinstance(step, (int, float)) or not source.is_number(target):
         return False
-    counts = isinstance(one.op, (ast.Add, ast.Sub)) and isinstance(step, int)
-    return counts or (isinstance(one.op, ast.Mult) and 1 < step <= 2)
+    counts = isinstance(operation.op, (ast.Add, ast.Sub)) and isinstance(step, int)
+    return counts or (isinstance(operation.op, ast.Mult) and 1 < step <= 2)
 
 
-_MOST_STEPS = 5000
-_DEEPEST = 3
-
-
-class Path(NamedTuple):
+class _Path(NamedTuple):
     known: frozenset[tuple[str, Any]] = frozenset()  # variables' values
     facts: frozenset[tuple[str, frozenset[str], bool]] = frozenset()  # text, variables, truth
     waited: bool = False  # it has polled or slept
@@ -173,33 +185,35 @@ class Path(NamedTuple):
     result: Any = None
 
 
-class Trial:
+class _LoopTest:
+    """Whether one loop is idle, by running it with every poll failing."""
+
     def __init__(self, source: Source, scope: Scope, loop: ast.While) -> None:
         self._source, self._loop = source, loop
         self._scopes = [Variables(source, scope, loop)]
-        self._evaluator = Evaluator(source, self._call)
+        self._evaluator = _Evaluator(source, self._call)
         self._budget = _MOST_STEPS
 
     def is_idle(self, lines: set[int]) -> bool:
         """`lines` are where the thread was caught."""
         try:
-            ends = self._repeat(self._loop, Path())
-        except Busy:
+            ends = self._repeat(self._loop, _Path())
+        except _Busy:
             return False
         return not any(path.waited for path in ends) and lines <= self._evaluator.lines
 
-    def _value(self, node: ast.expr, path: Path) -> tuple[Any, Path]:
+    def _value(self, node: ast.expr, path: _Path) -> tuple[Any, _Path]:
         self._budget -= 1
         if self._budget < 0:
-            raise Busy
+            raise _Busy
         known, waits = dict(path.known), self._evaluator.waits
         value = self._evaluator.value(node, known)
-        for one in ast.walk(node):
-            if isinstance(one, ast.NamedExpr):
-                path = self._assign(one.target, known.get(one.target.id, UNKNOWN), path)
+        for inner in ast.walk(node):
+            if isinstance(inner, ast.NamedExpr):
+                path = self._assign(inner.target, known.get(inner.target.id, UNKNOWN), path)
         return value, path._replace(waited=path.waited or self._evaluator.waits > waits)
 
-    def _test(self, node: ast.expr, path: Path) -> Iterator[tuple[bool, Path]]:
+    def _test(self, node: ast.expr, path: _Path) -> Iterator[tuple[bool, _Path]]:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             yield from ((not truth, after) for truth, after in self._test(node.operand, path))
         elif isinstance(node, ast.BoolOp):
@@ -216,7 +230,7 @@ class Trial:
             else:
                 yield bool(value), path
 
-    def _guess(self, node: ast.expr, path: Path, *, steady: bool) -> Iterator[tuple[bool, Path]]:
+    def _guess(self, node: ast.expr, path: _Path, *, steady: bool) -> Iterator[tuple[bool, _Path]]:
         text, names = ast.dump(node), names_in(node)
         for truth in (True, False):
             if not steady:
@@ -224,7 +238,7 @@ class Trial:
             elif (text, names, not truth) not in path.facts:
                 yield truth, path._replace(facts=path.facts | {(text, names, truth)})
 
-    def _assign(self, target: ast.expr, value: Any, path: Path) -> Path:
+    def _assign(self, target: ast.expr, value: Any, path: _Path) -> _Path:
         if isinstance(target, (ast.Tuple, ast.List)):
             fits = isinstance(value, tuple) and len(value) == len(target.elts)
             for index, part in enumerate(target.elts):
@@ -234,7 +248,7 @@ class Trial:
             return path
         if not isinstance(target, ast.Name):
             if value is not False:  # as in `done[i] = requests[i].Test()`
-                raise Busy
+                raise _Busy
             return path._replace(
                 facts=frozenset(f for f in path.facts if not f[1] & names_in(target))
             )
@@ -244,13 +258,13 @@ class Trial:
         facts = frozenset(fact for fact in path.facts if target.id not in fact[1])
         return path._replace(known=frozenset(known), facts=facts)
 
-    def _block(self, body: list[ast.stmt], path: Path) -> set[Path]:
+    def _block(self, body: list[ast.stmt], path: _Path) -> set[_Path]:
         paths = {path}
         for node in body:
             paths = {new for old in paths for new in ([old] if old.end else self._run(node, old))}
         return paths
 
-    def _run(self, node: ast.stmt, path: Path) -> set[Path]:
+    def _run(self, node: ast.stmt, path: _Path) -> set[_Path]:
         self._evaluator.lines.add(node.lineno)
         if isinstance(node, (ast.Pass, ast.Global, ast.Nonlocal)):
             return {path}
@@ -267,24 +281,31 @@ class Trial:
         if isinstance(node, (ast.While, ast.For)):
             return self._repeat(node, path)
         if isinstance(node, ast.AugAssign):
-            value, path = self._value(node.value, path)
-            if value in (0, ()) and isinstance(node.op, (ast.Add, ast.Sub, ast.BitOr)):
-                return {path}
-            if value is False and isinstance(node.op, ast.BitAnd):
-                return {self._assign(node.target, False, path)}
-            if only_counts(self._source, node.target, ast.BinOp(node.target, node.op, node.value)):
-                return {self._assign(node.target, UNKNOWN, path)}
-        if isinstance(node, ast.Assign) and only_counts(self._source, node.targets[0], node.value):
-            value, path = self._value(node.value, path)
-            if (kept := keeps_all(node)) and self._value(kept, path)[0] is True:
-                return {path}
-            for target in node.targets:
-                path = self._assign(target, value, path)
-            return {path}
-        raise Busy
+            return {self._augment(node, path)}
+        if isinstance(node, ast.Assign) and _only_counts(self._source, node.targets[0], node.value):
+            return {self._assign_all(node, path)}
+        raise _Busy
 
-    def _repeat(self, loop: ast.While | ast.For, path: Path) -> set[Path]:
-        ends: set[Path] = set()
+    def _augment(self, node: ast.AugAssign, path: _Path) -> _Path:
+        value, path = self._value(node.value, path)
+        if value in (0, ()) and isinstance(node.op, (ast.Add, ast.Sub, ast.BitOr)):
+            return path
+        if value is False and isinstance(node.op, ast.BitAnd):
+            return self._assign(node.target, False, path)
+        if _only_counts(self._source, node.target, ast.BinOp(node.target, node.op, node.value)):
+            return self._assign(node.target, UNKNOWN, path)
+        raise _Busy
+
+    def _assign_all(self, node: ast.Assign, path: _Path) -> _Path:
+        value, path = self._value(node.value, path)
+        if (condition := self_filter(node)) and self._value(condition, path)[0] is True:
+            return path
+        for target in node.targets:
+            path = self._assign(target, value, path)
+        return path
+
+    def _repeat(self, loop: ast.While | ast.For, path: _Path) -> set[_Path]:
+        ends: set[_Path] = set()
         seen, pending = set(), [(path, True)]
         while pending:
             if (turn := pending.pop()) in seen:
@@ -295,7 +316,7 @@ class Trial:
                     ends |= self._block(loop.orelse, path) if loop is not self._loop else {path}
                     continue
                 if not self._source.poll_in(loop):
-                    raise Busy
+                    raise _Busy
                 for after in self._block(loop.body, path):
                     if after.end in ("", "Continue"):
                         pending.append((after._replace(end=""), False))
@@ -303,7 +324,9 @@ class Trial:
                         ends.add(after._replace(end="") if after.end == "Break" else after)
         return ends
 
-    def _turn(self, loop: ast.While | ast.For, path: Path, first: bool) -> list[tuple[bool, Path]]:
+    def _turn(
+        self, loop: ast.While | ast.For, path: _Path, first: bool
+    ) -> list[tuple[bool, _Path]]:
         if isinstance(loop, ast.While):
             return list(self._test(loop.test, path))
         ways = [(True, path), (False, path)]
@@ -317,14 +340,11 @@ class Trial:
 
     def _call(self, helper: ast.FunctionDef) -> Any:
         if len(self._scopes) > _DEEPEST:
-            raise Busy
+            raise _Busy
         self._scopes.append(Variables(self._source, helper, helper))
-        results = {path.result for path in self._block(helper.body, Path())}
+        results = {path.result for path in self._block(helper.body, _Path())}
         self._scopes.pop()
         return results.pop() if len(results) == 1 else UNKNOWN
-
-
-_MOST_FRAMES = 6
 
 
 def find(target: Target, frames: Sequence[Frame]) -> Loop | None:
@@ -333,7 +353,7 @@ def find(target: Target, frames: Sequence[Frame]) -> Loop | None:
     # A call of Python code in another file counts as work.
     for depth, (path, same) in enumerate(groupby(python, lambda frame: frame.path)):
         source = source_of(target, path) if path else None
-        loop = source and _around(source, tuple((one.function, one.line or 0) for one in same))
+        loop = source and _around(source, tuple((f.function, f.line or 0) for f in same))
         if loop:
             polls = call in POLLS
             idle = loop.idle and depth == 0 and (polls or call is None)
@@ -352,7 +372,7 @@ def _around(source: Source, places: tuple[tuple[str | None, int], ...]) -> Loop 
         loops = [n for n in within(scope) if isinstance(n, (ast.While, ast.For)) and spans(n, line)]
         for loop in reversed(loops):
             if poll := source.poll_in(loop):
-                if isinstance(loop, ast.While) and Trial(source, scope, loop).is_idle(lines):
+                if isinstance(loop, ast.While) and _LoopTest(source, scope, loop).is_idle(lines):
                     return Loop(poll, idle=True)
                 smallest = smallest or Loop(poll, idle=False)
     return smallest

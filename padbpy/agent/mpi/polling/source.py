@@ -16,11 +16,15 @@ _MOST_BYTES = 512 << 10
 _DEEPEST = 3
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _SLEEPS = ("time.sleep", "os.sched_yield")
+_CHANGES = ("remove", "pop", "popleft", "discard", "append", "add", "extend", "clear")
+_PURE = (ast.Name, ast.Constant, ast.Compare, ast.cmpop, ast.expr_context, ast.Call)
 
 Scope = Union[ast.Module, ast.FunctionDef]
 
 
 class Source:
+    """A parsed file, and what its names stand for."""
+
     def __init__(self, text: bytes) -> None:
         self.tree = ast.parse(text)
         self._uses_mpi4py = b"mpi4py" in text
@@ -30,10 +34,12 @@ class Source:
         self._assigned: set[str] = set()
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
-                self._imports.update({one.asname or one.name: one.name for one in node.names})
+                self._imports.update(
+                    {alias.asname or alias.name: alias.name for alias in node.names}
+                )
             elif isinstance(node, ast.ImportFrom):
-                for one in node.names:
-                    self._imports[one.asname or one.name] = f"{node.module}.{one.name}"
+                for alias in node.names:
+                    self._imports[alias.asname or alias.name] = f"{node.module}.{alias.name}"
             elif isinstance(node, ast.FunctionDef):
                 self._functions.setdefault(node.name, []).append(node)
             elif isinstance(node, (ast.Global, ast.Nonlocal)):
@@ -49,7 +55,7 @@ class Source:
         values = [value for target, value in self._bindings if target == name]
         literals = [getattr(value, "value", None) for value in values]
         made = [self.dotted(value.func) for value in values if isinstance(value, ast.Call)]
-        return any(type(one) in (int, float) for one in literals) and set(made) <= {"min", "max"}
+        return any(type(n) in (int, float) for n in literals) and set(made) <= {"min", "max"}
 
     @cached_property
     def _bindings(self) -> list[tuple[str, ast.expr]]:
@@ -64,13 +70,13 @@ class Source:
                     if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
                         pairs += zip(target.elts, node.value.elts)
                     pairs.append((target, node.value))
-        return [(getattr(one, "arg", "") or ast.unparse(one), value) for one, value in pairs]
+        return [(getattr(node, "arg", "") or ast.unparse(node), value) for node, value in pairs]
 
     def scope_at(self, name: str | None, line: int) -> Scope | None:
         if name == "<module>":
             return self.tree
         named = self._functions.get((name or "").rpartition(".")[2], [])
-        return next((one for one in reversed(named) if spans(one, line)), None)
+        return next((function for function in reversed(named) if spans(function, line)), None)
 
     def dotted(self, node: ast.expr) -> str:
         """A name as its module knows it."""
@@ -108,7 +114,7 @@ class Source:
     def poll_in(self, node: ast.AST) -> str | None:
         level, seen = [node], set()
         for _ in range(_DEEPEST + 1):
-            calls = [one for part in level for one in within(part) if isinstance(one, ast.Call)]
+            calls = [call for part in level for call in within(part) if isinstance(call, ast.Call)]
             for call in calls:
                 if poll := self.poll(call):
                     return poll[0]
@@ -146,11 +152,9 @@ def _parsed(text: bytes) -> Source | None:
         return None
 
 
-_CHANGES = ("remove", "pop", "popleft", "discard", "append", "add", "extend", "clear")
-_PURE = (ast.Name, ast.Constant, ast.Compare, ast.cmpop, ast.expr_context, ast.Call)
-
-
 class Variables:
+    """Which of a scope's variables are its own, and which a loop changes."""
+
     def __init__(self, source: Source, scope: Scope, loop: ast.AST) -> None:
         nodes = list(within(scope))
         own = {node.arg for node in nodes if isinstance(node, ast.arg)} | _assigned(nodes)
@@ -178,18 +182,18 @@ class Variables:
 
 def names_in(node: ast.expr) -> frozenset[str]:
     """The variables, without the functions that are called."""
-    called = {one.func for one in ast.walk(node) if isinstance(one, ast.Call)}
+    called = {call.func for call in ast.walk(node) if isinstance(call, ast.Call)}
     return frozenset(n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n not in called)
 
 
-def keeps_all(node: ast.Assign) -> ast.expr | None:
+def self_filter(node: ast.Assign) -> ast.expr | None:
     """For `xs = [x for x in xs if condition]`, the condition."""
     value = node.value
     if not (isinstance(value, ast.ListComp) and len(value.generators) == len(node.targets) == 1):
         return None
     loop = value.generators[0]
     pairs = ((loop.iter, node.targets[0]), (loop.target, value.elt))
-    same = all(ast.unparse(one) == ast.unparse(other) for one, other in pairs)
+    same = all(ast.unparse(left) == ast.unparse(right) for left, right in pairs)
     return loop.ifs[0] if same and len(loop.ifs) == 1 else None
 
 
@@ -200,4 +204,4 @@ def _assigned(nodes: list[ast.AST]) -> set[str]:
 def _mutated(nodes: list[ast.AST]) -> set[str]:
     methods = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in _CHANGES]
     items = [n for n in nodes if isinstance(n, ast.Subscript) and not isinstance(n.ctx, ast.Load)]
-    return {one.id for one in methods + [item.value for item in items] if isinstance(one, ast.Name)}
+    return {n.id for n in methods + [item.value for item in items] if isinstance(n, ast.Name)}
