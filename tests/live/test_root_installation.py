@@ -8,9 +8,11 @@ import sysconfig
 from importlib import import_module
 from pathlib import Path
 
+import psutil
 import pytest
 
 from padbpy.agent.installation import LIBRARIES
+from tests.support import wait_for
 from tests.support.command import Result, padbpy_argv
 from tests.support.jobs import OPEN_MPI, build, mpi_job, require_root, running
 from tests.support.subjects import NOBODY
@@ -81,6 +83,10 @@ def run(home, *arguments, sent=False, status=0, **options):
     return Result.of(argv, env=environ, cwd=home).expect(status)
 
 
+def processes_of(home):
+    return [p for p in psutil.process_iter(["exe"]) if p.info["exe"] == str(home / "bin/python")]
+
+
 def test_anything_can_be_imported_late(home):
     argv = [home / "bin/python", "-I", "-S", "-c", IMPORT_LATE, home / "libraries"]
     assert Result.of(argv, cwd="/").expect().err == ""
@@ -97,6 +103,7 @@ def test_a_full_report(home, sent):
     assert re.search(r"\bargc\b", report)  # needs pygdbmi
     assert ("the agent was sent" in report) == sent
     assert "unavailable" not in report
+    wait_for(lambda: not processes_of(home), "the agent and its children to end")
 
 
 def test_python_frames(home):

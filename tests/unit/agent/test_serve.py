@@ -14,10 +14,12 @@ from padbpy.agent import installation, serve
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack
 from padbpy.protocol.probes import Ping
+from tests.support.command import Result, padbpy_argv
+from tests.support.jobs import running
 
 FOLDER = Path(installation.FOLDER)
 SECRET = "c0rrect-h0rse-b4ttery"
-# An agent whose `Ping` swallows an exception that holds a known secret.
+# An agent whose `Ping` and `Describe` swallow an exception that holds a known secret.
 LOGGING_AGENT = f"""
 import logging
 from padbpy.agent import serve
@@ -29,7 +31,7 @@ def ping(node, request, deadline):
         except Exception:
             logging.getLogger("padbpy.agent.x").debug("trying", exc_info=True)
     return describe.Probes()
-describe.ping = ping
+describe.ping = describe.describe = ping
 serve.SECRETS.learn_environment([("PASSWORD", "{SECRET}")])
 serve.serve(None)
 """
@@ -67,6 +69,19 @@ def test_the_log_is_sent_masked_and_only_on_request():
         assert record.startswith("padbpy.agent.x: trying\nTraceback")
         assert record.endswith("ValueError: <masked>") and SECRET not in record
         assert "log" not in ask("Ping", Ping())
+
+
+def test_the_log_reaches_the_terminal_only_with_debug():
+    code = f"""
+import runpy, sys
+from padbpy.launch import bootstrap
+bootstrap._installed = lambda: [sys.executable, "-c", {LOGGING_AGENT!r}]
+runpy.run_module("padbpy", run_name="__main__")
+"""
+    with running(["sh", "-c", "echo ready 0 $$; exec sleep 300"]) as job:
+        argv = [sys.executable, "-c", code, *padbpy_argv("--proc-info", job.id, rmgr="local")[1:]]
+        assert "ValueError: <masked>" in Result.of([*argv, "--debug=rmgr"]).err
+        assert "trying" not in Result.of(argv).err
 
 
 @pytest.mark.parametrize("flags", [("-I", "-S"), ("-S",)])
