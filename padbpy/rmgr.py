@@ -1,4 +1,4 @@
-"""The interface of a resource manager plugin. See docs/plugins.md."""
+"""The interface of a resource manager plugin. See docs/reference/plugins.md."""
 
 from __future__ import annotations
 

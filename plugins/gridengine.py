@@ -7,12 +7,11 @@ passes on whatever bytes are in a name. No name can hold a `/`, so none can clos
 from __future__ import annotations
 
 import contextlib
-import html
 import os
 import pwd
 import re
 import time
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
@@ -21,14 +20,14 @@ from padbpy.rmgr import Job, Marks, ResourceManager, State
 from .common import qstat
 from .common.base import failed, reading_hosts, whole_array, with_timeout
 
+# Patterns are compiled on use, so that detection does not pay for them.
 # With -f, which a site's sge_qstat file may add, a job's queue is named above it instead.
-_PARTS = re.compile(
-    r"<Queue-List>\s*<name>([^<]*)</name>|</Queue-List>|<job_list\b([^>]*)>(.*?)</job_list>",
-    re.DOTALL,
+_PARTS = (
+    r"(?s)<Queue-List>\s*<name>([^<]*)</name>|</Queue-List>|<job_list\b([^>]*)>(.*?)</job_list>"
 )
-_FIELD = re.compile(r"<(\w+)(?: [^>]*)?>([^/]*?)</\1>")
-_TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
-_JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:\.0*([1-9][0-9]{0,9}))?")
+_FIELD = r"<(\w+)(?: [^>]*)?>([^/]*?)</\1>"
+_TASKS = r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?"
+_JOB_ID = r"0*([1-9][0-9]{0,9})(?:\.0*([1-9][0-9]{0,9}))?"
 # A state is several letters, and the first group with one of them decides. The other letters (held,
 # restarted, in error, being deleted) do not say whether there are processes.
 _LETTERS: tuple[tuple[str, State], ...] = (
@@ -42,8 +41,7 @@ DEBIAN_DEFAULTS = "/etc/default/gridengine"
 _ACCOUNTING_SECONDS = 3.0
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One job or task in one queue. A parallel job has a row for each slot or queue."""
 
     number: str
@@ -64,7 +62,7 @@ class Row:
     def has_task(self, task: int) -> bool:
         return any(
             task in range(int(first), int(last or first) + 1, int(step or 1))
-            for first, last, step in _TASKS.findall(self.tasks)
+            for first, last, step in re.findall(_TASKS, self.tasks)
         )
 
 
@@ -76,7 +74,7 @@ def read_listing(text: str) -> list[Row] | None:
     if not re.search(r"<job_info\b", text) or text.count("</job_info>") < opened:
         return None
     rows, queue = [], ""
-    for part in _PARTS.finditer(text):
+    for part in re.finditer(_PARTS, text):
         if part[3] is None:
             queue = part[1] or ""
             continue
@@ -87,7 +85,7 @@ def read_listing(text: str) -> list[Row] | None:
         rows.append(
             Row(
                 number=fields["JB_job_number"],
-                tasks=tasks if _TASKS.match(tasks) else "",
+                tasks=tasks if re.match(_TASKS, tasks) else "",
                 state="z" if "zombie" in part[2] else fields.get("state", ""),
                 owner=fields.get("JB_owner"),
                 name=fields.get("JB_name"),
@@ -119,7 +117,7 @@ def read_accounting(text: str) -> list[Row]:
             rows.append(
                 Row(
                     number=fields["jobnumber"],
-                    tasks=task if _TASKS.fullmatch(task) and int(task.split("-")[0]) else "",
+                    tasks=task if re.fullmatch(_TASKS, task) and int(task.split("-")[0]) else "",
                     state="z",
                     owner=fields.get("owner"),
                     name=fields.get("jobname"),
@@ -134,13 +132,15 @@ def read_accounting(text: str) -> list[Row]:
 
 def _fields(text: str) -> dict[str, str]:
     fields: dict[str, str] = {}
-    for name, value in _FIELD.findall(text):
+    for name, value in re.findall(_FIELD, text):
         if value := value.strip():
             fields.setdefault(name, _unescaped(value) if ";" in value else value)
     return fields
 
 
 def _unescaped(text: str) -> str:
+    import html
+
     return html.unescape(text.replace("%lt;", "&lt;"))  # as version 8.1.9 misspells it
 
 
@@ -162,7 +162,7 @@ class GridEngine(ResourceManager):
         return False
 
     def job(self, job_id: str) -> Job:
-        wanted = _JOB_ID.fullmatch(job_id)
+        wanted = re.fullmatch(_JOB_ID, job_id)
         if not wanted:
             raise UnknownJob(
                 f"{job_id!r} is not a Grid Engine job id",
@@ -179,7 +179,7 @@ class GridEngine(ResourceManager):
             states = {_state(row) for row in rows}
             if states not in ({"pending"}, {"finished"}):
                 raise whole_array(number, _running(rows), f"{number}.TASK")
-            rows = [replace(rows[0], tasks="", host=None, seconds=None)]
+            rows = [rows[0]._replace(tasks="", host=None, seconds=None)]
         return self._describe(rows)
 
     def running_jobs(self, user: str) -> list[str]:
@@ -208,7 +208,7 @@ class GridEngine(ResourceManager):
         with contextlib.suppress(SchedulerError):
             ended = [row for row in self._listing("*", "z") if row.state == "z"]
             if rows := _select(ended, number, task):
-                return [replace(row, host=None, started=None) for row in rows]
+                return [row._replace(host=None, started=None) for row in rows]
         with contextlib.suppress(SchedulerError):
             quick = with_timeout(self, min(self.settings.timeout, _ACCOUNTING_SECONDS))
             rows = _select(read_accounting(quick.run("qacct", "-j", number).stdout), number, task)
@@ -256,7 +256,7 @@ def _select(rows: list[Row], number: str, task: str | None) -> list[Row]:
         return rows
     # Grid Engine's own messages call a job that is no array task 1.
     plain = [row for row in rows if not row.tasks and task == "1"]
-    return [replace(row, tasks=task) for row in rows if row.has_task(int(task))] or plain
+    return [row._replace(tasks=task) for row in rows if row.has_task(int(task))] or plain
 
 
 def _state(row: Row) -> State | None:
@@ -264,7 +264,7 @@ def _state(row: Row) -> State | None:
 
 
 def _running(rows: list[Row]) -> list[str]:
-    ids = {row.id for row in rows if _state(row) == "running" and _JOB_ID.fullmatch(row.id)}
+    ids = {row.id for row in rows if _state(row) == "running" and re.fullmatch(_JOB_ID, row.id)}
     return sorted(ids, key=lambda job_id: [int(part) for part in job_id.split(".")])
 
 

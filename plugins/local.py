@@ -7,7 +7,7 @@ import os
 from padbpy.errors import UsageError
 from padbpy.rmgr import Job, Marks
 
-from .common.base import PidManager
+from .common.base import PidManager, processes
 
 
 class Local(PidManager):
@@ -16,10 +16,10 @@ class Local(PidManager):
     last_resort = True
 
     def job(self, job_id: str) -> Job:
-        return self.processes.job(job_id, (os.uname().nodename,))
+        return processes(self).job(job_id, (os.uname().nodename,))
 
     def running_jobs(self, user: str) -> list[str]:
-        return self.processes.of_user(user)
+        return processes(self).of_user(user)
 
     def marks(self, job: Job) -> Marks:
         if int(job.id) == os.getpid():

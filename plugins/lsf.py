@@ -6,7 +6,8 @@ import json
 import os
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
@@ -14,12 +15,13 @@ from padbpy.rmgr import Job, Marks, ResourceManager, State
 
 from .common.base import failed, reading_hosts, whole_array
 
-_ID = re.compile(r"([0-9]+)(?:\[([0-9]{1,10})\])?")
-_HEADER = re.compile(r"^\s*JOBID +USER +STAT +QUEUE +FROM_HOST +EXEC_HOST\b.*", re.MULTILINE)
-_ROW = re.compile(rf"{_ID.pattern} +(\S+) +([A-Z_]+) +\S+ +\S+( *)(.*)")
-_MORE_HOSTS = re.compile(r"\s{8,}(\S+)\s*")
+# Patterns are compiled on use, so that detection does not pay for them.
+_ID = r"([0-9]+)(?:\[([0-9]{1,10})\])?"
+_HEADER = r"(?m)^\s*JOBID +USER +STAT +QUEUE +FROM_HOST +EXEC_HOST\b.*"
+_ROW = rf"{_ID} +(\S+) +([A-Z_]+) +\S+ +\S+( *)(.*)"
+_MORE_HOSTS = r"\s{8,}(\S+)\s*"
 # The name is all before the last of these; or, with -W, before the first of the other form.
-_SUBMITTED = re.compile(
+_SUBMITTED = (
     r"(.*?) +\d\d/\d\d-\d\d:\d\d:\d\d .*|(.*) +\S+ +\d{1,2} \d\d:\d\d(?::\d\d)?(?: \d{4})?\s*"
 )
 # Padding after FROM_HOST is shorter than this, so such a gap is an empty EXEC_HOST.
@@ -34,22 +36,21 @@ _STATES: dict[str, State] = {
     **dict.fromkeys(("DONE", "EXIT", "ZOMBI", "PDONE", "PERR"), "finished"),
 }
 # To bjobs, job 0 is every job.
-_JOB_ID = re.compile(r"0*([1-9][0-9]{0,17})(?:\[0*([1-9][0-9]{0,9})\])?")
+_JOB_ID = r"0*([1-9][0-9]{0,17})(?:\[0*([1-9][0-9]{0,9})\])?"
 # From the newest bjobs to the oldest. Without -X, a condensed group's name stands for its hosts.
 _OPTIONS = (
     ("-X", "-json", "-o", "jobid jobindex stat user exec_host run_time job_name"),
     ("-X", "-w"),
     ("-w",),
 )
-_NO_SUCH_JOB = re.compile(r"Job <[^>]*> is not found|No (\w+ )?jobs? found|Illegal job ID")
+_NO_SUCH_JOB = r"Job <[^>]*> is not found|No (\w+ )?jobs? found|Illegal job ID"
 
 
-@dataclass
-class LsfJob:
+class LsfJob(NamedTuple):
     """One row of bjobs."""
 
     number: str
-    index: int | None  # 0 outside an array; None if bjobs did not say
+    element: int | None  # 0 outside an array; None if bjobs did not say
     state: str = ""
     owner: str | None = None
     hosts: str = ""
@@ -59,12 +60,12 @@ class LsfJob:
 
     @property
     def id(self) -> str:
-        return f"{self.number}[{self.index}]" if self.index else self.number
+        return f"{self.number}[{self.element}]" if self.element else self.number
 
 
 def read_bjobs(text: str) -> list[LsfJob] | None:
     """None if the text is neither form."""
-    header = _HEADER.search(text)
+    header = re.search(_HEADER, text)
     # A site's wrapper, or LSF itself while it is busy, may print something first.
     brace = re.search(r"^\s*\{", text, re.MULTILINE)
     if header and not (brace and brace.start() < header.start()):
@@ -83,7 +84,7 @@ def _json(text: str) -> list[LsfJob] | None:
     records = []
     for row in rows:
         fields = {key: str(value) for key, value in row.items() if value not in (None, "", "-")}
-        job_id = _ID.fullmatch(fields.get("JOBID", ""))
+        job_id = re.fullmatch(_ID, fields.get("JOBID", ""))
         if not job_id and "ERROR" not in fields:
             return None
         name = fields.get("JOB_NAME")
@@ -91,7 +92,7 @@ def _json(text: str) -> list[LsfJob] | None:
         records.append(
             LsfJob(
                 number=job_id[1] if job_id else "",
-                index=_index_in(name) if index is None else index,
+                element=_index_in(name) if index is None else index,
                 state=fields.get("STAT", ""),
                 owner=fields.get("USER"),
                 hosts=fields.get("EXEC_HOST", ""),
@@ -106,18 +107,18 @@ def _json(text: str) -> list[LsfJob] | None:
 def _table(text: str) -> list[LsfJob] | None:
     records: list[LsfJob] = []
     for line in text.replace("\r\n", "\n").split("\n"):
-        if row := _ROW.fullmatch(line):
+        if row := re.fullmatch(_ROW, line):
             number, index, owner, state, gap, rest = row.groups()
             hosts, _, after = rest.partition(" ")
             if hosts != "-" and (len(gap) >= _EMPTY_COLUMN or state in _NEVER_PLACED):
                 hosts, after = "", rest
-            dated = _SUBMITTED.fullmatch(after)
+            dated = re.fullmatch(_SUBMITTED, after)
             name = (dated[1] or dated[2] or "").strip() if dated else None
             # The table's JOBID is the array's. An element's index ends its name.
             element = int(index) if index else _index_in(name)
             records.append(LsfJob(number, element, state, owner, hosts, name or None))
-        elif records and records[-1].hosts and (more := _MORE_HOSTS.fullmatch(line)):
-            records[-1].hosts += f":{more[1]}"
+        elif records and records[-1].hosts and (more := re.fullmatch(_MORE_HOSTS, line)):
+            records[-1] = records[-1]._replace(hosts=f"{records[-1].hosts}:{more[1]}")
     return records if records or not text.strip() else None
 
 
@@ -145,7 +146,7 @@ class Lsf(ResourceManager):
         return shutil.which("bjobs") is not None
 
     def job(self, job_id: str) -> Job:
-        wanted = _JOB_ID.fullmatch(job_id)
+        wanted = re.fullmatch(_JOB_ID, job_id)
         if not wanted:
             raise UnknownJob(
                 f"{job_id!r} is not an LSF job id",
@@ -155,14 +156,14 @@ class Lsf(ResourceManager):
         asked = f"{number}[{index}]" if index else number
         records = [record for record in self._bjobs("-a", asked) if record.number == number]
         if index:
-            records = [replace(r, index=index) for r in records if r.index in (index, None)]
+            records = [r._replace(element=index) for r in records if r.element in (index, None)]
         if not records:
             raise UnknownJob(
                 f"LSF knows no job {asked}",
                 remedy="check the id with bjobs -a; bhist shows jobs that ended long ago",
             )
-        if len({record.index for record in records}) > 1:
-            records.sort(key=lambda record: record.index or 0)
+        if len({record.element for record in records}) > 1:
+            records.sort(key=lambda record: record.element or 0)
             running = [f"'{r.id}'" for r in records if _STATES.get(r.state) == "running"]
             raise whole_array(number, running, f"'{number}[INDEX]'")
         # A job that was requeued is also listed as it ended before.
@@ -185,12 +186,12 @@ class Lsf(ResourceManager):
         for options in _OPTIONS:
             output = self.run("bjobs", *options, *selection, environ=environ)
             records = read_bjobs(output.stdout)
-            if records is None and _NO_SUCH_JOB.search(output.stderr + output.stdout):
+            if records is None and re.search(_NO_SUCH_JOB, output.stderr + output.stdout):
                 return []
             if records is None:
                 continue
             for record in records:
-                if record.error and not _NO_SUCH_JOB.search(record.error):
+                if record.error and not re.search(_NO_SUCH_JOB, record.error):
                     raise failed("bjobs", replace(output, stderr=record.error), "bjobs")
             return [record for record in records if not record.error]
         raise failed("bjobs", output, "bjobs")

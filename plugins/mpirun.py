@@ -7,7 +7,7 @@ import contextlib
 from padbpy.errors import UnknownJob
 from padbpy.rmgr import Job, Marks
 
-from .common.base import PidManager
+from .common.base import PidManager, processes
 
 
 class Mpirun(PidManager):
@@ -15,21 +15,21 @@ class Mpirun(PidManager):
     order = 90
 
     def job(self, job_id: str) -> Job:
-        if not self.processes.is_launcher(job_id):
+        if not processes(self).is_launcher(job_id):
             raise UnknownJob(
                 f"process {job_id} is not an MPI launcher",
                 remedy="give the pid of mpirun (for srun, the Slurm job id), or add the launcher's "
                 "name to the mpirun setting; -Ormgr=local shows any one process",
             )
-        return self.processes.job(job_id, self.processes.hosts_of(job_id))
+        return processes(self).job(job_id, processes(self).hosts_of(job_id))
 
     def running_jobs(self, user: str) -> list[str]:
-        return self.processes.launchers_of(user)
+        return processes(self).launchers_of(user)
 
     def marks(self, job: Job) -> Marks:
         return Marks(pid=int(job.id))
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
         with contextlib.suppress(UnknownJob):
-            return (str(pid), None) if self.processes.is_launcher(str(pid)) else None
+            return (str(pid), None) if processes(self).is_launcher(str(pid)) else None
         return None

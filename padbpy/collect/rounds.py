@@ -6,7 +6,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Optional
+from typing import Literal, NamedTuple, Optional
 
 from padbpy.collect import assemble, discover
 from padbpy.collect.roster import Roster, missing, unreadable
@@ -125,26 +125,20 @@ def _with_wanted_ranks(launches: list[Roster], parts: Parts) -> list[Roster]:
     return having
 
 
-class _Rounds:
-    """One look at some launches. `unread` and `every_host` are as for `roster.missing`."""
+class _Rounds(NamedTuple):
+    """One look at some launches."""
 
-    def __init__(
-        self,
-        fleet: Fleet,
-        settings: Settings,
-        parts: Parts,
-        launches: list[Roster],
-        unread: list[Missing],
-        *,
-        every_host: bool,
-    ) -> None:
-        self._fleet, self._settings, self._parts = fleet, settings, parts
-        self._launches, self._unread, self._every_host = launches, unread, every_host
+    fleet: Fleet
+    settings: Settings
+    parts: Parts
+    launches: list[Roster]
+    unread: list[Missing]
+    every_host: bool  # is known, so that a rank on none of them has exited
 
     def run(self, base: Snapshot) -> list[Snapshot]:
         """`base` has what all the launches' snapshots share."""
-        parts = self._parts
-        spans = {r.launch.id: fold(sorted(parts.found_in(r))) for r in self._launches}
+        parts = self.parts
+        spans = {r.launch.id: fold(sorted(parts.found_in(r))) for r in self.launches}
         _full_duplex_log.debug(f"asking for {', '.join(parts.parts)} of ranks {spans}")
         if parts.probe:
             return self._probe(base, replace(parts.probe, ranks=spans))
@@ -154,24 +148,24 @@ class _Rounds:
         return self._read_sources(snapshots) if parts.sources else snapshots
 
     def _probe(self, base: Snapshot, request: Ping | Describe | Execute) -> list[Snapshot]:
-        seconds = self._settings.timeout + (request.seconds if isinstance(request, Describe) else 0)
+        seconds = self.settings.timeout + (request.seconds if isinstance(request, Describe) else 0)
         if isinstance(request, Execute):
             seconds = request.seconds + _CLEAN_UP_SECONDS
-        answers = self._fleet.ask(request, Probes, seconds)
+        answers = self.fleet.ask(request, Probes, seconds)
         _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
-        bare = self._snapshots(base, dict.fromkeys(answers, Inspection()), self._fleet.failures, {})
+        bare = self._snapshots(base, dict.fromkeys(answers, Inspection()), self.fleet.failures, {})
         probed = {(host, r.pid): r for host, answer in answers.items() for r in answer.ranks}
         return [assemble.with_probes(snapshot, probed) for snapshot in bare]
 
     def _inspect(self, base: Snapshot, request: Inspect) -> list[Snapshot]:
-        answers = self._fleet.ask(request, Inspection)
+        answers = self.fleet.ask(request, Inspection)
         _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
-        base, lost = replace(base, entered=self._fleet.entered), dict(self._fleet.failures)
+        base, lost = replace(base, entered=self.fleet.entered), dict(self.fleet.failures)
         activities: dict[str, Activities] = {}
-        if self._parts.progress:
-            window = self._settings.progress_window
-            self._fleet.ask(Observe(window), Observed, window + self._settings.timeout)
-            activities = self._fleet.ask(Revisit(), Activities)
+        if self.parts.progress:
+            window = self.settings.progress_window
+            self.fleet.ask(Observe(window), Observed, window + self.settings.timeout)
+            activities = self.fleet.ask(Revisit(), Activities)
             notes = (*base.notes, *self._lost_since(lost, "progress is unknown"))
             base = replace(base, progress=_progress(window, activities), notes=notes)
         return self._snapshots(base, answers, lost, activities)
@@ -186,16 +180,16 @@ class _Rounds:
         """`lost` has the reason for each host that gave no answer."""
         facts, malformed = assemble.facts_by_host(answers, activities)
         # A rank that has overwritten its environment passes for a program with no launcher.
-        strays = any(roster.launch.launcher == "none" for roster in self._launches)
+        strays = any(roster.launch.launcher == "none" for roster in self.launches)
         snapshots = []
-        for roster in self._launches:
-            wanted = self._parts.of(roster)
+        for roster in self.launches:
+            wanted = self.parts.of(roster)
             ranks, lacking = assemble.ranks_of(roster, wanted, facts, {**lost, **malformed})
-            absent = missing(roster, wanted, self._unread, every_host=self._every_host)
+            absent = missing(roster, wanted, self.unread, every_host=self.every_host)
             if strays:
                 absent = [replace(entry, gone=False) for entry in absent]
             notes = assemble.notes_of(item for item in answers.items() if item[0] in roster.nodes)
-            if any(span.stop > roster.size for span in self._parts.ranks or ()):
+            if any(span.stop > roster.size for span in self.parts.ranks or ()):
                 notes.append(Note(f"there are no ranks above {roster.size - 1}"))
             snapshots.append(
                 replace(
@@ -209,31 +203,29 @@ class _Rounds:
         return snapshots
 
     def _read_variables(self, snapshots: list[Snapshot]) -> list[Snapshot]:
-        everyone, budget = self._parts.variables == "all", self._settings.gdb_budget
+        everyone, budget = self.parts.variables == "all", self.settings.gdb_budget
         if everyone:
-            budget = max(budget, self._settings.timeout)
+            budget = max(budget, self.settings.timeout)
         pids = defaultdict(list)
         for snapshot in snapshots:
             for rank in _representatives(snapshot, everyone=everyone):
-                pids[self._fleet.machines[rank.host]].append(rank.pid)
+                pids[self.fleet.machines[rank.host]].append(rank.pid)
         if not pids or not budget:
             return snapshots
-        lost = dict(self._fleet.failures)
+        lost = dict(self.fleet.failures)
         request = ReadVariables({machine: tuple(own) for machine, own in pids.items()}, budget)
-        answers = self._fleet.ask(request, Variables, budget + 1)
+        answers = self.fleet.ask(request, Variables, budget + 1)
         notes = assemble.notes_of(answers.items())
         notes += self._lost_since(lost, "no parameters or locals")
         return [assemble.with_variables(snapshot, answers, notes) for snapshot in snapshots]
 
     def _read_sources(self, snapshots: list[Snapshot]) -> list[Snapshot]:
-        lines = [_source_lines(snapshot, self._fleet.failures) for snapshot in snapshots]
+        lines = [_source_lines(snapshot, self.fleet.failures) for snapshot in snapshots]
         every = {line: rank for own in lines for line, rank in own.items()}
         if not every:
             return snapshots
-        seconds = min(_SOURCE_SECONDS, self._settings.timeout)
-        answers = self._fleet.ask(
-            _source_request(every, self._fleet.machines), SourceLines, seconds
-        )
+        seconds = min(_SOURCE_SECONDS, self.settings.timeout)
+        answers = self.fleet.ask(_source_request(every, self.fleet.machines), SourceLines, seconds)
         found = {excerpt for answer in answers.values() for excerpt in answer.excerpts}
         excerpts = sorted(found, key=lambda excerpt: (excerpt.path, excerpt.first_line))
         paths = [{path for path, _, _ in own} for own in lines]
@@ -245,7 +237,7 @@ class _Rounds:
     def _lost_since(self, before: Mapping[str, str], cost: str) -> list[Note]:
         return [
             Note(f"{cost}: {reason}", hosts=(host,))
-            for host, reason in self._fleet.failures.items()
+            for host, reason in self.fleet.failures.items()
             if host not in before
         ]
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from padbpy.errors import SchedulerError, UsageError
@@ -45,11 +44,11 @@ class PidManager(ResourceManager):
     def detect(self) -> bool:
         return True
 
-    @cached_property
-    def processes(self) -> Processes:
-        from .processes import Processes
 
-        return Processes(self.name, self.settings.mpirun)
+def processes(manager: ResourceManager) -> Processes:
+    from .processes import Processes
+
+    return Processes(manager.name, manager.settings.mpirun)
 
 
 def with_timeout(manager: ResourceManager, seconds: float) -> ResourceManager:

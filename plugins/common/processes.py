@@ -17,7 +17,7 @@ _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 
 
 class Processes:
-    """Its methods take and give pids as text, and raise `UnknownJob` for one that is not there."""
+    """A pid that is given as text is a job id, and raises `UnknownJob` if it names no process."""
 
     def __init__(self, rmgr: str, launchers: Collection[str]) -> None:
         self._rmgr = rmgr
@@ -60,6 +60,13 @@ class Processes:
 
     def is_launcher(self, pid: str) -> bool:
         return self._is_launcher(_process(pid))
+
+    def command_of(self, pid: int, name: str) -> tuple[str, dict[str, str], int] | None:
+        """The command line, environment and session of a process, if it has that name."""
+        with contextlib.suppress(psutil.Error, OSError):
+            if (process := psutil.Process(pid)).name() == name:
+                return " ".join(process.cmdline()), process.environ(), os.getsid(pid)
+        return None
 
     def hosts_of(self, launcher: str) -> tuple[str, ...]:
         """The hosts that can be told from here. Agents find any that daemons started in turn."""

@@ -17,17 +17,7 @@ from padbpy.rmgr import Job
 from ..common.base import failed, iso, iso_now
 from . import reasons
 from .client import Client
-from .records import (
-    NO_FAIR_SHARE,
-    PbsJob,
-    ending,
-    epoch,
-    integer,
-    only,
-    seconds,
-    size,
-    size_of,
-)
+from .records import NO_FAIR_SHARE, PbsJob, ending, epoch, integer, only, seconds, size, size_of
 
 _MOST_SLOTS = 1 << 16  # on one node
 

@@ -13,17 +13,7 @@ from padbpy.rmgr import Job
 from ..common.base import iso
 from . import reasons
 from .client import Client
-from .records import (
-    NO_FAIR_SHARE,
-    PbsJob,
-    describe,
-    ending,
-    epoch,
-    only,
-    seconds,
-    size,
-    size_of,
-)
+from .records import NO_FAIR_SHARE, PbsJob, describe, ending, epoch, only, seconds, size, size_of
 
 _TORQUE_FORGETS = Note(
     "Torque lists a finished job only for as long as its keep_completed setting says",

@@ -30,16 +30,13 @@ STATES: dict[str, State] = {
 }
 # 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
 _SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
-_ID = re.compile(
-    rf"0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?",
-    re.ASCII,
-)
+_ID = rf"(?a)0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?"
 JOB_ID = re.compile(
     rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.{_SERVER})?(?:@{_SERVER})?",
     re.ASCII,
 )
-_DURATION = re.compile(r"(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?", re.ASCII)
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)", re.ASCII)
+_DURATION = r"(?a)(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?"
+_SIZE = r"(?a)(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)"
 _WORD_BYTES = 8
 _HEADER = re.compile(r"Job Id:[ \t]*(\S+)\s*", re.IGNORECASE)
 
@@ -138,14 +135,14 @@ class JobId(NamedTuple):
 
 
 def read_id(text: str) -> JobId | None:
-    match = _ID.fullmatch(text) if len(text) < 600 else None
+    match = re.fullmatch(_ID, text) if len(text) < 600 else None
     return JobId(match[1], match[2] or "", (match[3] or "").lower()) if match else None
 
 
 def seconds(text: str | None) -> int | None:
     """[[[days:]hours:]minutes:]seconds[.fraction]. Torque 5 and later log bare seconds."""
     text = (text or "").strip()
-    if not _DURATION.fullmatch(text):
+    if not re.fullmatch(_DURATION, text):
         return None
     parts = reversed(text.partition(".")[0].split(":"))
     return sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400)))
@@ -153,7 +150,7 @@ def seconds(text: str | None) -> int | None:
 
 def size(text: str | None) -> int | None:
     """Bytes, from such as 812344kb, 2gb or 10mw, where w is for words."""
-    match = _SIZE.fullmatch((text or "").strip().lower())
+    match = re.fullmatch(_SIZE, (text or "").strip().lower())
     if not match:
         return None
     scale = 1 << 10 * " kmgtp".index(match[2] or " ")

@@ -80,6 +80,16 @@ class Client(BaseClient):
         except SchedulerError:
             return Config("")
 
+    def squeue_of(self, user: str, *flags: str, **variables: str) -> Output:
+        """One user's jobs in every partition, with no heading."""
+        # squeue would read a comma as a list of users.
+        if not re.fullmatch(r"\w[\w.@\\$-]*", user):
+            raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
+        output = self.ask("squeue", "-h", "-a", "-u", user, *flags, **variables)
+        if "Invalid user" in output.stderr:
+            raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
+        return output
+
     def sacct(self, fields: Sequence[str], *flags: str) -> list[Row]:
         """sacct's rows for flags such as `-X`, `-j`, `12`, each by the names in `fields`.
 
@@ -165,12 +175,6 @@ def is_usable(command: str) -> bool:
         or any(os.environ.get(name) for name in ("SLURM_CONF", "SLURM_CONF_SERVER"))
         or any(map(os.path.exists, SIGNS))
     )
-
-
-def check_user(user: str) -> None:
-    """squeue would read a comma as a list of users."""
-    if not re.fullmatch(r"\w[\w.@\\$-]*", user):
-        raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")
 
 
 def no_record(command: str, output: Output) -> SchedulerError:

@@ -16,7 +16,7 @@ from padbpy.model.job_list import Gap, JobList, ListedJob
 from ..common.base import failed, iso, iso_if_ahead
 from . import fair_share, reasons
 from .account import STEP_FIELDS, peak_of, step_of
-from .client import EXACT, Client, check_user
+from .client import EXACT, Client
 from .records import STATES, Row, count, epoch, indices, job_exit, seconds, state_of
 
 # By sacct's names, where it has the field.
@@ -32,7 +32,6 @@ _SACCT = (
 
 
 def job_list(client: Client, user: str, *, finished: bool) -> JobList:
-    check_user(user)
     since = max(time.time() - client.settings.recent, 86400)
     jobs, gaps = {}, []
     for row in _queued(client, user, finished=finished):
@@ -59,9 +58,7 @@ def _queued(client: Client, user: str, *, finished: bool) -> list[Row]:
     mark = f"|{os.urandom(4).hex()}|"
     columns = "".join(field + mark for field in _SQUEUE.values())
     states = ("-t", "all") if finished else ()
-    output = client.ask("squeue", "-h", "-a", "-u", user, *states, "-o", columns, **EXACT)
-    if "Invalid user" in output.stderr:
-        raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
+    output = client.squeue_of(user, *states, "-o", columns, **EXACT)
     if output.status or (re.search(r"^ *\d", output.stdout, re.M) and mark not in output.stdout):
         raise failed("squeue", output, "scontrol ping")
     cells, width = output.stdout.split(mark), len(_SQUEUE)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob, UsageError
+from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.protocol.memory import MemoryRules
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from ..common.base import reading_hosts, with_timeout
-from .client import Client, check_user, is_usable, no_record
+from ..common.base import processes, reading_hosts, with_timeout
+from .client import Client, is_usable, no_record
 from .memory import memory_rules
 from .records import LIVELIEST, STATES, SlurmJob, array_error, read_scontrol
 from .srun import srun_commands, step_of
@@ -79,10 +79,7 @@ class Slurm(ResourceManager):
         return job
 
     def running_jobs(self, user: str) -> list[str]:
-        check_user(user)
-        output = self.client.ask("squeue", "-h", "-a", "-u", user, "-t", "RUNNING", "-o", "%i|%T")
-        if "Invalid user" in output.stderr:
-            raise UsageError(f"Slurm knows no user {user}", remedy="give -u one login name")
+        output = self.client.squeue_of(user, "-t", "RUNNING", "-o", "%i|%T")
         if output.status:
             raise no_record("squeue", output)
         rows = re.findall(r"^ *(\d+(?:_\d+)?)(?:\+\d+)?(?:\|(\w*)|\s|$)", output.stdout, re.M)
@@ -121,7 +118,8 @@ class Slurm(ResourceManager):
         )
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
-        return step_of(pid, self.client)
+        srun = processes(self).command_of(pid, "srun")
+        return step_of(self.client, pid, *srun) if srun else None
 
     def details(self, job: Job) -> Details | None:
         from .details import details

@@ -74,17 +74,10 @@ def _srun(record: SlurmJob, hosts: Sequence[str], patience: float, *options: str
     return RemoteCommand(tuple(hosts), argv, environ, "SLURMD_NODENAME")
 
 
-def step_of(pid: int, client: Client) -> tuple[str, str] | None:
-    """The ids of its job and step; None if it is not srun, or has no step yet."""
-    import psutil
-
-    try:
-        srun = psutil.Process(pid)
-        if srun.name() != "srun":
-            return None
-        argv, environ, session = " ".join(srun.cmdline()), srun.environ(), os.getsid(pid)
-    except (psutil.Error, OSError):
-        return None
+def step_of(
+    client: Client, pid: int, argv: str, environ: dict[str, str], session: int
+) -> tuple[str, str] | None:
+    """The ids of an srun's job and step; None if it has no step yet."""
     jobs = re.findall(r" --jobid[= ](\d+)", argv)[:1]
     jobs += filter(str.isdecimal, [environ.get("SLURM_JOB_ID") or environ.get("SLURM_JOBID", "")])
     if not jobs:  # it makes an allocation of its own, which Slurm files under its session
