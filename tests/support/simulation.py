@@ -78,7 +78,7 @@ def _node(answers, node, size, each):
     inspection = replace(inspection, groups=alike, queues=queues, calls=calls, callers=callers)
     named = tuple(number for pid in pids for number in (pid, pid, 0))
     watched = answers["Revisit"]
-    deep = answers["Deepen"].ranks[0]
+    deep = answers["ReadVariables"].ranks[0]
     threads = tuple(replace(one, tid=pids[0] + n) for n, one in enumerate(deep.threads))
     deep = replace(deep, pid=pids[0], threads=threads)
     return {
@@ -92,7 +92,7 @@ def _node(answers, node, size, each):
         "Inspect+queues": inspection,
         "Observe": answers["Observe"],
         "Revisit": replace(watched, groups=(replace(watched.groups[0], pids=tuple(pids)),)),
-        "Deepen": Variables((deep,) if node == 0 else ()),
+        "ReadVariables": Variables((deep,) if node == 0 else ()),
     }
 
 
