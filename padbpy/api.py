@@ -1,4 +1,4 @@
-"""padbpy for notebooks and site scripts. docs/api.md describes it.
+"""padbpy for notebooks and site scripts. docs/reference/api.md describes it.
 
 Everything here raises `padbpy.errors.PadbError`, which has a `message` and a `remedy`.
 """
@@ -48,7 +48,7 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
         warnings.warn(problem, stacklevel=2)
     manager, job = Managers(chosen).find(str(job_id))
     parts = replace(hang.FOR_REPORT, sources=not chosen.redact)
-    snapshots = session.collect(job, manager, for_step(chosen, job, str(job_id)), parts)
+    snapshots = session.collect(job, manager, for_step(chosen, manager, str(job_id)), parts)
     return released_live(snapshots, redact=chosen.redact)
 
 
@@ -61,13 +61,13 @@ def save(
     snapshots: Snapshot | Iterable[Snapshot], path: str | os.PathLike[str], *, redact: bool = False
 ) -> None:
     """Write a file that `load` and `padbpy -i` read, as --save does."""
-    some = (snapshots,) if isinstance(snapshots, Snapshot) else tuple(snapshots)
-    if not some:
+    listed = (snapshots,) if isinstance(snapshots, Snapshot) else tuple(snapshots)
+    if not listed:
         raise UsageError("there is no snapshot to save", remedy="give at least one")
-    some = released(some, redact=redact)
-    parts = set.intersection(*(set(one.collected) for one in some))
-    mode = next((mode for part, mode in _MODES.items() if part in parts), "job_info")
-    writer.save(replace(writer.begin(Shown(mode)), reports=(Report(some),)), os.fspath(path))
+    listed = released(listed, redact=redact)
+    parts = set.intersection(*(set(snapshot.collected) for snapshot in listed))
+    mode = next((mode for part, mode in _BEST_MODE.items() if part in parts), "job_info")
+    writer.save(replace(writer.begin(Shown(mode)), reports=(Report(listed),)), os.fspath(path))
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:
@@ -91,7 +91,7 @@ def as_dict(snapshot: Snapshot) -> dict[str, Any]:
 
 
 # The mode that shows a snapshot best, by the first of these parts that it has.
-_MODES = {
+_BEST_MODE = {
     "progress": "full_report",
     "stacks": "stack_trace",
     "queues": "mpi_queue",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import pwd
 import re
@@ -19,6 +20,8 @@ Listed = tuple[Optional[ResourceManager], str]
 
 
 class Managers:
+    """The installed plugins. `warnings` tells of those that did not load."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.warnings: list[str] = []
@@ -86,10 +89,15 @@ class Managers:
             raise errors[0]
         return []
 
+    def lookup(self, known: ResourceManager | None, job_id: str) -> tuple[ResourceManager, Job]:
+        """`find`, unless the job's manager is known."""
+        return (known, known.job(job_id)) if known else self.find(job_id)
+
     def load(self, name: str) -> ResourceManager:
         try:
             manager: ResourceManager = self._points[name].load()(self._settings)
         except Exception as error:
+            logging.getLogger(__name__).debug("loading the plugin for %s", name, exc_info=True)
             raise PadbError(
                 f"the plugin for {name} does not load: {error}",
                 remedy="reinstall it, or choose another resource manager with -Ormgr=",
@@ -97,13 +105,14 @@ class Managers:
         return manager
 
 
-def for_step(settings: Settings, job: Job, job_id: str) -> Settings:
-    """An id such as 123.0 names one step."""
-    step = re.fullmatch(r".+\.(\d+|batch)", job_id) if job.rmgr == "slurm" else None
+def for_step(settings: Settings, manager: ResourceManager, job_id: str) -> Settings:
+    """The settings for one job, whose id may name a step, as 123.0 does."""
+    step = re.fullmatch(r".+\.(\d+|batch)", job_id) if manager.has_steps else None
     return replace(settings, slurm_job_step=step[1]) if step else settings
 
 
 def own_name() -> str:
+    """Of the user who runs padbpy."""
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:

@@ -167,7 +167,7 @@ SHELLS = {"bash": bash, "zsh": zsh}
 
 
 def _flags(parser: ArgumentParser) -> list[Action]:
-    return [one for _, actions in help.groups(parser) for one in actions if one.option_strings]
+    return [flag for _, actions in help.groups(parser) for flag in actions if flag.option_strings]
 
 
 def _written(key: str) -> str:

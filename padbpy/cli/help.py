@@ -71,8 +71,8 @@ def text(parser: ArgumentParser) -> str:
     lines += _terms([(f"{parser.prog} {words}", why) for words, why in EXAMPLES], 41, width)
     for title, actions in groups(parser):
         rows = [
-            (" ".join([", ".join(one.option_strings), *operands_of(one)]).strip(), purpose(one))
-            for one in actions
+            (" ".join([", ".join(flag.option_strings), *operands_of(flag)]).strip(), purpose(flag))
+            for flag in actions
         ]
         lines += ["", *wrap(f"{title}:", width, split_hyphens=True), *_terms(rows, 26, width)]
     lines += ["", "exit status:", *_terms(list(STATUSES), 12, width)]

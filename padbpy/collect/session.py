@@ -155,7 +155,7 @@ class Session:
     def counters(self, ranks: Iterable[Rank]) -> dict[int, RankCounters]:
         """By rank, for those of the latest look that could be read."""
         answers = self.fleet.ask(ReadCounters(), NodeCounters)
-        found = {(host, one.pid): one for host, node in answers.items() for one in node.ranks}
+        found = {(host, read.pid): read for host, node in answers.items() for read in node.ranks}
         return {r.rank: found[r.host, r.pid] for r in ranks if (r.host, r.pid) in found}
 
     def _unable_to_pause(self, found: discover.Discovery, parts: Parts) -> list[str]:
@@ -183,8 +183,7 @@ def with_true_hosts(
     job, surveys, launches = found
     spelt = {_short(host): host for host in job.hosts}
     listed = [host if host in job.hosts else spelt.get(_short(host), host) for host in own or ()]
-    used = {process.host for roster in launches for process in roster.processes.values()}
-    used.update(host for host, survey in surveys.items() if survey.programs or survey.refusals)
+    used = _hosts_in_use(found)
     known = used.union(listed)
     foreign = [host for host in job.hosts if host in surveys and host not in known]
     if foreign and len(foreign) == len(job.hosts):
@@ -203,6 +202,11 @@ def with_true_hosts(
         hosts = _all_hosts(hosts, listed, used)
     surveys = {host: survey for host, survey in surveys.items() if host not in foreign}
     return discover.Discovery(replace(job, hosts=tuple(hosts)), surveys, launches), tuple(notes)
+
+
+def _hosts_in_use(found: discover.Discovery) -> set[str]:
+    surveyed = {host for host, seen in found.surveys.items() if seen.programs or seen.refusals}
+    return surveyed.union(p.host for roster in found.launches for p in roster.processes.values())
 
 
 def _all_hosts(named: list[str], listed: list[str], used: set[str]) -> list[str]:

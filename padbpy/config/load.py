@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +33,7 @@ _PLAIN = {
 
 
 def key_of(written: str) -> str:
+    """A setting's key in the spelling of `READERS`."""
     key = re.sub(r"[\s_]+", "-", unquote(written.translate(_PLAIN)).lower())
     return key.replace("separator", "seperator")  # as padb spells it
 
@@ -45,57 +46,69 @@ def load_settings(
     environ: Mapping[str, str] = os.environ,
 ) -> tuple[Settings, list[str]]:
     """The settings, and warnings to show. `options` are the arguments of -O."""
-    chosen: dict[str, Any] = {}
-    warnings: list[str] = []
-
-    def assign(
-        where: str, written: str, text: str, *, strict: bool = False, filed: bool = False
-    ) -> None:
-        key = key_of(written)
-        if key in VERBATIM and filed:
-            text = _once_unquoted(text)
-        if re.fullmatch(VALUES_WITHOUT_EFFECT.get(key, "(?!)"), unquote(text)):
-            warnings.append(f"{where}: padb's {key} = {unquote(text)[:60]} has no effect in padbpy")
-        elif key in READERS:
-            try:
-                chosen[key.replace("-", "_")] = _value(where, key, text)
-            except UsageError as error:
-                if not filed or text.strip():
-                    raise
-                warnings.append(
-                    f"{where}: ignored {key} with no value; {error.remedy}"
-                )  # as padb does
-        elif key in WITHOUT_EFFECT:
-            warnings.append(f"{where}: padb's setting {key} has no effect in padbpy")
-        else:
-            problem = f"{where}: unknown setting {written.strip()[:60]!r}"
-            if strict:
-                raise UsageError(problem, remedy=_suggestion(key))
-            warnings.append(f"{problem}; {_suggestion(key)}")
-
+    loader = _Loader()
     paths = [SITE_FILE if config_file is None else config_file]
     if not norc:
         paths.append(os.path.join(environ.get("HOME") or os.path.expanduser("~"), ".padbrc"))
     for path in paths:
-        for where, line in _lines(path, warnings, required=path == config_file):
-            if match := re.fullmatch(r"([^=:]+)[=:](.*)", line):
-                assign(where, match[1], match[2], filed=True)
-            else:
-                warnings.append(f"{where}: ignored {line[:60]!r}; write key = value")
-
+        for where, line in _lines(path, loader.warnings, required=path == config_file):
+            loader.read_line(where, line)
     for name in sorted(environ):
         if name.startswith("PADB_"):
-            assign(name, name.removeprefix("PADB_"), environ[name])
-
+            loader.assign(name, name.removeprefix("PADB_"), environ[name])
     for option in options:
+        if not asks_for_help(option):
+            loader.read_option(option)
+    return Settings(**loader.chosen), loader.warnings
+
+
+class _Loader:
+    """Gathers settings, of which the last to be given wins."""
+
+    def __init__(self) -> None:
+        self.chosen: dict[str, Any] = {}
+        self.warnings: list[str] = []
+
+    def read_line(self, where: str, line: str) -> None:
+        if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", line)):
+            self.warnings.append(f"{where}: ignored {line[:60]!r}; write key = value")
+            return
+        if "\ufffd" in line:  # what decoding left of a bad byte
+            raise UsageError(
+                f"{where}: {line[:60]!r} has bytes that are not UTF-8",
+                remedy="save the file as UTF-8, or type that line again",
+            )
+        key = key_of(match[1])
+        text = _once_unquoted(match[2]) if key in VERBATIM else match[2]
+        try:
+            self.assign(where, match[1], text)
+        except UsageError as error:
+            if text.strip():
+                raise
+            self.warnings.append(f"{where}: ignored {key} with no value; {error.remedy}")  # as padb
+
+    def read_option(self, option: str) -> None:
         key, equals, text = option.partition("=")
-        if equals and not asks_for_help(option):
-            assign("-O", key, text, strict=True)
-        elif not asks_for_help(option):
+        if not equals:
             raise UsageError(
                 f"-O: {option!r} gives no value", remedy="write -Okey=value; -Ohelp lists the keys"
             )
-    return Settings(**chosen), warnings
+        self.assign("-O", key, text, strict=True)
+
+    def assign(self, where: str, written: str, text: str, *, strict: bool = False) -> None:
+        """With `strict`, an unknown key is an error and not a warning."""
+        key, warn = key_of(written), self.warnings.append
+        if re.fullmatch(VALUES_WITHOUT_EFFECT.get(key, "(?!)"), unquote(text)):
+            warn(f"{where}: padb's {key} = {unquote(text)[:60]} has no effect in padbpy")
+        elif key in READERS:
+            self.chosen[key.replace("-", "_")] = _value(where, key, text)
+        elif key in WITHOUT_EFFECT:
+            warn(f"{where}: padb's setting {key} has no effect in padbpy")
+        else:
+            problem = f"{where}: unknown setting {written.strip()[:60]!r}"
+            if strict:
+                raise UsageError(problem, remedy=_suggestion(key))
+            warn(f"{problem}; {_suggestion(key)}")
 
 
 def asks_for_help(option: str) -> bool:
@@ -154,18 +167,8 @@ def _without_comment(line: str) -> str:
 def _read(path: str) -> str:
     with open(path, "rb") as file:
         data = file.read(_LARGEST_FILE + 1)
-    # Notepad and PowerShell write UTF-16. Without its mark, the zero bytes give the order away.
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = data.decode("utf-32", "replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
+    # Notepad and PowerShell write UTF-16, which JSON's rule for telling encodings apart knows.
+    text = data.decode(json.detect_encoding(data), "replace")
     if len(data) > _LARGEST_FILE or "\0" in text:
         raise OSError(0, "it is not a small text file")
     return text

@@ -1,9 +1,10 @@
-"""Reading the stacks in a core file with gdb."""
+"""--core-stack: reading the stacks in a core file with gdb."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -67,12 +68,14 @@ class _Listening(Gdb):
     def _line(self) -> bytes:
         line = super()._line()
         if line.startswith((b'~"', b'&"')) and len(self.said) < 10_000:
-            with contextlib.suppress(Exception):  # it raises on an escape that it does not know
+            try:
                 self.said += (str(parse_response(line.decode(errors="replace"))["payload"]),)
+            except Exception:  # it raises on an escape that it does not know
+                logging.getLogger(__name__).debug("reading what gdb said", exc_info=True)
         return line
 
 
-def read(core: str, exe: str, settings: Settings, *, variables: bool) -> Core:
+def _read_core(core: str, exe: str, settings: Settings, *, variables: bool) -> Core:
     """With the secrets of the process's environment and arguments masked, as an agent would."""
     program = shutil.which(settings.gdb)
     if not program:
@@ -129,7 +132,7 @@ def _open(path: str, stack: contextlib.ExitStack) -> int:
 
 
 def _layout(fd: int) -> tuple[str, list[_Segment]]:
-    """The form of a word, as `struct` has it, and the segments. Raises struct.error."""
+    """The format of a word, as `struct` has it, and the segments. Raises struct.error."""
     header = os.pread(fd, 64, 0)
     order, wide = "<" if header[5:6] == b"\1" else ">", header[4:5] == b"\2"
     table, segment = ("32xQ14xHH", "8xQQ8xQ") if wide else ("28xI10xHH", "4xII4xI")
@@ -145,7 +148,10 @@ def _is_cut_short(fd: int) -> bool:
         _, segments = _layout(fd)
     except struct.error:
         return True
-    return any(one.size and one.offset + one.size > os.fstat(fd).st_size for one in segments)
+    return any(
+        segment.size and segment.offset + segment.size > os.fstat(fd).st_size
+        for segment in segments
+    )
 
 
 def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
@@ -164,10 +170,10 @@ def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
         return False
 
     def read(address: int, size: int) -> bytes:
-        for one in segments:
-            if 0 <= address - one.address <= one.size - size:
+        for segment in segments:
+            if 0 <= address - segment.address <= segment.size - size:
                 with contextlib.suppress(OSError, OverflowError):
-                    data = os.pread(fd, size, one.offset + address - one.address)
+                    data = os.pread(fd, size, segment.offset + address - segment.address)
                     if len(data) == size:
                         return data
         raise Unreadable
@@ -191,9 +197,9 @@ def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
 
 def _threads(gdb: Gdb, variables: bool) -> tuple[Thread, ...]:
     libraries = [
-        (range(int(span["from"], 16), int(span["to"], 16)), os.path.basename(one["id"]))
-        for one in gdb.ask_all(["-file-list-shared-libraries"])[0].get("shared-libraries", ())
-        for span in one.get("ranges", ())
+        (range(int(span["from"], 16), int(span["to"], 16)), os.path.basename(library["id"]))
+        for library in gdb.ask_all(["-file-list-shared-libraries"])[0].get("shared-libraries", ())
+        for span in library.get("ranges", ())
         if "from" in span
     ]
 
@@ -222,7 +228,7 @@ def _ask(_: object, request: Request) -> Core:
         )
     full = "stack_trace_full" in request.given
     variables = full or settings.stack_shows_params or settings.stack_shows_locals
-    return read(request.core, request.exe, settings, variables=variables)
+    return _read_core(request.core, request.exe, settings, variables=variables)
 
 
 def _show(core: Core, request: Request) -> int:

@@ -1,1 +1,1 @@
-"""Snapshot files. docs/snapshots.md describes the format and its limits."""
+"""Snapshot files. docs/reference/snapshots.md describes the format and its limits."""

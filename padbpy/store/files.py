@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import gzip
 import io
+import json
 import os
 import sys
 import tempfile
@@ -54,9 +54,8 @@ def expanded(data: bytes, name: str) -> bytes:
 
 
 def text_of(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    return data.decode("utf-8-sig", "backslashreplace")
+    """UTF-8, or the UTF-16 that an editor or a shell on Windows may have made of it."""
+    return data.decode(json.detect_encoding(data), "backslashreplace")
 
 
 def _pieces(file: io.BufferedIOBase, name: str, verb: str) -> Iterator[bytes]:
@@ -126,8 +125,8 @@ def _fill(file: IO[bytes] | gzip.GzipFile, chunks: Iterable[str]) -> None:
 
 
 def _failure(path: str, error: OSError) -> PadbError:
-    kept = "; the earlier file is unchanged" if os.path.isfile(path) else ""
+    earlier = "; the earlier file is unchanged" if os.path.isfile(path) else ""
     return PadbError(
-        f"cannot write {path}: {error.strerror}{kept}",
+        f"cannot write {path}: {error.strerror}{earlier}",
         remedy="name a file in a folder that you may write to, and that has room",
     )

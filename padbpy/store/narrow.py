@@ -33,17 +33,17 @@ OF_A_SNAPSHOT: dict[str, set[Part]] = {
 
 
 def only_parts(snapshot: Snapshot, parts: Collection[Part]) -> Snapshot:
-    kept = tuple(part for part in snapshot.collected if part in parts)
-    if not kept:
+    remaining = tuple(part for part in snapshot.collected if part in parts)
+    if not remaining:
         return Snapshot(snapshot.job, details=snapshot.details)
-    missing = tuple(one for one in snapshot.missing if one.part is None or one.part in kept)
-    ranks = () if set(kept) <= set(OF_THE_JOB) else snapshot.ranks
-    blanks = _blanks(Rank, OF_A_RANK, kept)
+    missing = tuple(gap for gap in snapshot.missing if gap.part is None or gap.part in remaining)
+    ranks = () if set(remaining) <= set(OF_THE_JOB) else snapshot.ranks
+    blanks = _blanks(Rank, OF_A_RANK, remaining)
     if any(any(map(attrgetter(name), ranks)) for name in blanks):
         ranks = tuple(replace(rank, **blanks) for rank in ranks)
-    blanks = _blanks(Snapshot, OF_A_SNAPSHOT, kept)
-    snapshot = replace(snapshot, collected=kept, ranks=ranks, missing=missing, **blanks)
-    return snapshot if "variables" in kept else only_variables(snapshot, ())
+    blanks = _blanks(Snapshot, OF_A_SNAPSHOT, remaining)
+    snapshot = replace(snapshot, collected=remaining, ranks=ranks, missing=missing, **blanks)
+    return snapshot if "variables" in remaining else only_variables(snapshot, ())
 
 
 def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
@@ -102,22 +102,24 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
         return any(number in span for span in wanted)
 
     missing: list[Missing] = []
-    for one in snapshot.missing:
-        numbers = one.ranks and tuple(filter(is_wanted, one.ranks))
-        missing += [replace(one, ranks=numbers)] if numbers or not one.ranks else []
+    for gap in snapshot.missing:
+        numbers = gap.ranks and tuple(filter(is_wanted, gap.ranks))
+        missing += [replace(gap, ranks=numbers)] if numbers or not gap.ranks else []
     ranks = tuple(rank for rank in snapshot.ranks if is_wanted(rank.rank))
     if usage := snapshot.usage:
         launches = (
-            replace(launch, ranks=tuple(one for one in launch.ranks if is_wanted(one.rank)))
+            replace(launch, ranks=tuple(rank for rank in launch.ranks if is_wanted(rank.rank)))
             for launch in usage.launches
         )
-        usage = replace(usage, launches=tuple(one for one in launches if one.ranks))
+        usage = replace(usage, launches=tuple(launch for launch in launches if launch.ranks))
         usage = replace(usage, ranks_chosen=True)
     return _with_own_sources(replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage))
 
 
-def _blanks(kind: type, owners: dict[str, set[Part]], kept: Collection[Part]) -> dict[str, Any]:
-    left_out = {name for name, parts in owners.items() if parts.isdisjoint(kept)}
+def _blanks(
+    kind: type, owners: dict[str, set[Part]], remaining: Collection[Part]
+) -> dict[str, Any]:
+    left_out = {name for name, parts in owners.items() if parts.isdisjoint(remaining)}
     return {field.name: field.default for field in fields(kind) if field.name in left_out}
 
 
@@ -139,7 +141,7 @@ def _with_own_sources(snapshot: Snapshot) -> Snapshot:
     """Only the lines around the frames that it still has."""
     near: dict[str | None, set[int]] = defaultdict(set)
     for frames in _stacks(snapshot).values() if snapshot.sources else ():
-        for path, line in ((one.path, one.line) for one in frames if one.line):
+        for path, line in ((frame.path, frame.line) for frame in frames if frame.line):
             near[path].update(range(line - LINES_AROUND, line + LINES_AROUND + 1))
 
     def pieces(excerpt: Excerpt) -> Iterator[Excerpt]:
@@ -148,4 +150,5 @@ def _with_own_sources(snapshot: Snapshot) -> Snapshot:
             numbers, lines = zip(*run)
             yield from [Excerpt(excerpt.path, numbers[0], lines)] if is_near else []
 
-    return replace(snapshot, sources=tuple(p for one in snapshot.sources for p in pieces(one)))
+    sources = tuple(piece for excerpt in snapshot.sources for piece in pieces(excerpt))
+    return replace(snapshot, sources=sources)

@@ -36,7 +36,7 @@ def check(saved: Saved) -> None:
         raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
     if sum(count for snapshot in snapshots for count in _members(snapshot)) > format.MOST_MEMBERS:
         raise TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
-    statuses = [one.status for one in (*saved.problems, saved.transcript) if one]
+    statuses = [outcome.status for outcome in (*saved.problems, saved.transcript) if outcome]
     if not set(statuses) <= {0, 1, 2, 3}:
         raise Malformed("it has an exit status that padbpy does not give")
 
@@ -49,7 +49,7 @@ def _size(snapshot: Snapshot) -> int:
         last = rank.rank
         if rank.activity and not 0 <= rank.activity.thread < max(1, len(rank.threads or ())):
             raise Malformed(f"the activity of rank {last} is of a thread that it does not have")
-    absent = [number for one in snapshot.missing for number in one.ranks or ()]
+    absent = [number for missing in snapshot.missing for number in missing.ranks or ()]
     size = (snapshot.launch and snapshot.launch.size) or 0
     if min([size, *absent]) < 0:
         raise Malformed("it has a negative rank or size")
@@ -59,8 +59,8 @@ def _size(snapshot: Snapshot) -> int:
 def _members(snapshot: Snapshot) -> Iterator[int]:
     """The sizes of the distinct groups."""
     known = (rank.queues.communicators for rank in snapshot.ranks if rank.queues)
-    every = [one for some in known for one in some or ()]
-    texts = {one.members or "" for one in every} | {one.remote_members or "" for one in every}
+    every = [communicator for listed in known for communicator in listed or ()]
+    texts = {text or "" for comm in every for text in (comm.members, comm.remote_members)}
     lone = set(filter(_ONE_RANK.fullmatch, texts))  # every rank has an MPI_COMM_SELF
     yield len(lone)
     for text in texts - lone:
@@ -193,7 +193,7 @@ def _saved(document: Any, name: str) -> Saved:
     _share_stacks(document)
     saved = unpack(Saved, document)
     check(saved)
-    if (listed := sum(len(one.ranks) for one in saved.snapshots())) != count:
+    if (listed := sum(len(snapshot.ranks) for snapshot in saved.snapshots())) != count:
         raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
 
@@ -202,7 +202,9 @@ def _from_version_1(document: dict[str, Any]) -> None:
     """An activity had no `waker`. What does not fit is left for the checks that follow."""
     with contextlib.suppress(KeyError, IndexError, TypeError, AttributeError):
         document["columns"]["Activity"].append("waker")
-        for snapshot in (one for report in document["reports"] for one in report["snapshots"]):
+        for snapshot in (
+            launch for report in document["reports"] for launch in report["snapshots"]
+        ):
             for row in snapshot["ranks"]:
                 if row[format.ACTIVITY] is not None:
                     row[format.ACTIVITY].append(None)
@@ -223,9 +225,9 @@ def _share_stacks(document: dict[str, Any]) -> None:
     """Put each stack, read once, in place of its number."""
     try:
         listed = document.pop("stacks")
-        stacks = {n: tuple(unpack(Frame, one) for one in stack) for n, stack in enumerate(listed)}
+        stacks = {n: tuple(unpack(Frame, row) for row in stack) for n, stack in enumerate(listed)}
         reports = document["reports"]
-        ranks = [one["ranks"] for report in reports for one in report["snapshots"]]
+        ranks = [launch["ranks"] for report in reports for launch in report["snapshots"]]
         if sum(map(len, ranks)) > format.MOST_RANKS:
             raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
         for row in (row for rows in ranks for row in rows):
@@ -242,9 +244,9 @@ def _is_too_deep(document: Any) -> bool:
     level = [document]
     for _ in range(format.MOST_NESTING + 1):
         inner = (
-            one.values() if type(one) is dict else one[:100]
-            for one in level[:10_000]
-            if type(one) in (dict, list)
+            value.values() if type(value) is dict else value[:100]
+            for value in level[:10_000]
+            if type(value) in (dict, list)
         )
         level = [item for items in inner for item in items if type(item) in (dict, list)]
     return bool(level)

@@ -64,7 +64,9 @@ class _Stacks:
 def _snapshot(snapshot: Snapshot, stacks: _Stacks) -> Iterator[str]:
     yield "\n" + json.dumps(encode(snapshot, omit=("ranks",)))[:-1] + ', "ranks": ['
     for start in range(0, len(snapshot.ranks), _RANKS_A_CHUNK):
-        rows = (_text(_rank(one, stacks)) for one in snapshot.ranks[start : start + _RANKS_A_CHUNK])
+        rows = (
+            _text(_rank(rank, stacks)) for rank in snapshot.ranks[start : start + _RANKS_A_CHUNK]
+        )
         yield "," * bool(start) + "\n" + ",\n".join(rows)
     yield "]}"
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from padbpy.cli.check.checks import equipment
+from padbpy.cli.check.checks import of_node
 from padbpy.protocol.probes import Capabilities
 from tests.support.command import padbpy
 from tests.support.jobs import build, running
@@ -47,7 +47,7 @@ def test_a_process_that_is_not_dumpable_fails_it():
 )
 def test_yama(yama, root, status):
     has = Capabilities("3.9.0", False, (), None, True, "gdb", None, yama, root, None)
-    (check,) = (one for one in equipment(has) if one.name == "ptrace")
+    (check,) = (one for one in of_node(has) if one.name == "ptrace")
     assert check.status == status
     assert status == "ok" or "ptrace_scope = 0" in check.remedy
 

@@ -51,17 +51,6 @@ _REMEDIES = {
     "clush": "check that `clush -w HOST true` works, and ClusterShell's topology.conf",
     "paramiko": "check for a key with no passphrase or an ssh agent, and the node's known host key",
 }
-_NEEDS_A_JOB = "give a job id or --hosts to try it"
-
-
-def untried(settings: Settings) -> Iterator[Check]:
-    """With no node to go to, only what this host lacks can be told."""
-    for mode in list(_REMEDIES)[1:]:
-        yield _absent(mode, settings) or Check(
-            f"transport {mode}",
-            "untried",
-            "give a job id to try it" if mode == "rmgr" else _NEEDS_A_JOB,
-        )
 
 
 def transports(job: Job, manager: ResourceManager, settings: Settings) -> Iterator[Check]:
@@ -69,50 +58,47 @@ def transports(job: Job, manager: ResourceManager, settings: Settings) -> Iterat
     found: dict[str, Capabilities] = {}
     reached: set[str] = set()
     remote = not all(map(is_local, job.hosts))
-    for mode, remedy in _REMEDIES.items():
-        name, hosts = f"transport {mode}", job.hosts
-        if mode == "local":
-            hosts = tuple(filter(is_local, hosts))
-        elif not remote:
-            continue
-        elif absent := _absent(mode, settings):
-            yield absent
-            continue
-        elif mode == "rmgr" and not _has_way_in(job, manager):
-            yield Check(
-                name,
-                "untried",
-                f"{job.rmgr} has no way in" if job.id else "give a job id to try it",
-            )
-            continue
-        if not hosts:
-            continue
-        with closing(Fleet(job, manager, replace(settings, launch_mode=(mode,)))) as fleet:
-            fleet.add(hosts)
-            answers = fleet.ask(CheckNode(options_of(settings)), Capabilities)
-        good = tuple(host for host in hosts if host not in fleet.failures)
-        found = {**answers, **found}
-        reached.update(good if mode in settings.launch_mode else ())
-        unused = "" if mode in settings.launch_mode else " (it is not in launch-mode)"
-        if good:
-            yield Check(name, "ok", f"an agent answered{unused}", hosts=good)
-        reasons = {
-            h: why.removeprefix(f"{mode}: ").replace(h, "the node")
-            for h, why in fleet.failures.items()
-        }
-        yield from _merged(
-            {
-                h: [Check(name, "limited", why + unused, _remedy(why, remedy, settings))]
-                for h, why in reasons.items()
-            }
-        )
+    for mode in _REMEDIES if remote else ["local"]:
+        hosts = tuple(filter(is_local, job.hosts)) if mode == "local" else job.hosts
+        if obstacle := _absent(mode, settings) or _no_way_in(mode, job, manager):
+            yield obstacle
+        elif hosts:
+            with closing(Fleet(job, manager, replace(settings, launch_mode=(mode,)))) as fleet:
+                fleet.add(hosts)
+                found = {**fleet.ask(CheckNode(options_of(settings)), Capabilities), **found}
+            good = tuple(host for host in hosts if host not in fleet.failures)
+            reached.update(good if mode in settings.launch_mode else ())
+            yield from _outcome(mode, good, fleet.failures, settings)
     if not remote:
-        yield from untried(settings)
+        yield from _untried(settings)
     if missed := tuple(host for host in job.hosts if host not in reached):
         modes = ",".join(settings.launch_mode)
         remedy = "mend what is said above, or put a transport that works in launch-mode"
         yield Check("launch-mode", "failed", f"{modes} has no way in", remedy, missed)
-    yield from _merged({host: list(equipment(one)) for host, one in found.items()})
+    yield from _merged({host: list(of_node(has)) for host, has in found.items()})
+
+
+def _outcome(
+    mode: str, good: tuple[str, ...], failures: Mapping[str, str], settings: Settings
+) -> Iterator[Check]:
+    name = f"transport {mode}"
+    unused = "" if mode in settings.launch_mode else " (it is not in launch-mode)"
+    if good:
+        yield Check(name, "ok", f"an agent answered{unused}", hosts=good)
+    by_host = {}
+    for host, failure in failures.items():
+        why = failure.removeprefix(f"{mode}: ").replace(host, "the node")
+        remedy = _remedy(why, _REMEDIES[mode], settings)
+        by_host[host] = [Check(name, "limited", why + unused, remedy)]
+    yield from _merged(by_host)
+
+
+def _untried(settings: Settings) -> Iterator[Check]:
+    """With no node to go to, only what this host lacks can be told."""
+    for mode in list(_REMEDIES)[1:]:
+        needs = "a job id" if mode == "rmgr" else "a job id or --hosts"
+        untried = Check(f"transport {mode}", "untried", f"give {needs} to try it")
+        yield _absent(mode, settings) or untried
 
 
 def _remedy(reason: str, usual: str, settings: Settings) -> str:
@@ -124,7 +110,8 @@ def _remedy(reason: str, usual: str, settings: Settings) -> str:
     return usual
 
 
-def equipment(has: Capabilities) -> Iterator[Check]:
+def of_node(has: Capabilities) -> Iterator[Check]:
+    """Of the agent, gdb, libdw and ptrace there."""
     if has.sent or has.lacking:
         how = "was sent over the connection" if has.sent else "lacks Python packages"
         lost = f"; unavailable: {', '.join(has.lacking)}" if has.lacking else ""
@@ -179,11 +166,16 @@ def _absent(mode: str, settings: Settings) -> Check | None:
     return Check(f"transport {mode}", "limited", f"{program} was not found", remedy)
 
 
-def _has_way_in(job: Job, manager: ResourceManager) -> bool:
-    return type(manager).remote_commands is not ResourceManager.remote_commands and bool(job.id)
+def _no_way_in(mode: str, job: Job, manager: ResourceManager) -> Check | None:
+    has_one = type(manager).remote_commands is not ResourceManager.remote_commands
+    if mode != "rmgr" or (has_one and job.id):
+        return None
+    why = f"{job.rmgr} has no way in" if job.id else "give a job id to try it"
+    return Check("transport rmgr", "untried", why)
 
 
 def _merged(by_host: Mapping[str, list[Check]]) -> Iterator[Check]:
+    """Each distinct check once, with its hosts."""
     alike: dict[Check, list[str]] = defaultdict(list)
     for host, checks in by_host.items():
         for check in checks:
@@ -194,7 +186,8 @@ def _merged(by_host: Mapping[str, list[Check]]) -> Iterator[Check]:
 
 
 _QUEUES = (
-    "stacks and calls need no queues; for the queues, see Builds in docs/queues.md, or set mpi-dll"
+    "stacks and calls need no queues; for the queues, see MPI libraries in docs/support.md, "
+    "or set mpi-dll"
 )
 _VERSIONS = (
     (r"\(Open(?: MPI|RTE)\) (\S+)", "Open MPI", r"[45]\..*"),
@@ -202,9 +195,9 @@ _VERSIONS = (
 )
 
 
-def of_job(job: Job, manager: ResourceManager, settings: Settings, wants: Parts) -> Iterator[Check]:
+def of_job(job: Job, manager: ResourceManager, settings: Settings, parts: Parts) -> Iterator[Check]:
     try:
-        snapshots = collect(job, manager, settings, wants)
+        snapshots = collect(job, manager, settings, parts)
     except PadbError as error:
         yield Check.failed("ranks", error)
         return
@@ -232,12 +225,12 @@ def on_path(manager: ResourceManager) -> Check:
 
 
 def _attaching(snapshot: Snapshot) -> Iterator[Check]:
-    lacking = {rank for one in snapshot.missing for rank in one.ranks or ()}
+    lacking = {rank for missing in snapshot.missing for rank in missing.ranks or ()}
     if read := [rank.rank for rank in snapshot.ranks if rank.rank not in lacking]:
         yield Check("ranks", "ok", f"read the stacks of {words.ranks(read)}")
     alike: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
-    for one in snapshot.missing:
-        alike[one.reason, one.remedy].update({one.host: None} if one.host else {})
+    for missing in snapshot.missing:
+        alike[missing.reason, missing.remedy].update({missing.host: None} if missing.host else {})
     for (reason, remedy), hosts in alike.items():
         fix = remedy or "see which ranks with padbpy -x JOBID"
         yield Check("ranks", "failed", f"some could not be read: {reason}", fix, tuple(hosts))

@@ -67,7 +67,7 @@ def _checks(
             manager, job = managers.find(job_id)
             owner_uid(job, settings)
             job = replace(job, hosts=hosts or job.hosts)
-            yield from _of_job(job, manager, for_step(settings, job, job_id), given=bool(hosts))
+            yield from _of_job(job, manager, for_step(settings, manager, job_id), given=bool(hosts))
             return
     except UsageError:
         raise
@@ -87,8 +87,8 @@ def _of_job(
     if wrapper := wrapper_for(job, job.group, settings):
         yield _wrapper(wrapper, manager)
     yield from checks.transports(job, manager, settings)
-    wants = Parts(stacks=True, queues=True, hosts_given=given)
-    yield from checks.of_job(job, manager, settings, wants)
+    parts = Parts(stacks=True, queues=True, hosts_given=given)
+    yield from checks.of_job(job, manager, settings, parts)
 
 
 def _wrapper(wrapper: Wrapper, manager: ResourceManager) -> Check:
@@ -108,7 +108,9 @@ def _schedulers(managers: Managers, settings: Settings) -> Iterator[Check]:
     in_use = managers.in_use()
     for problem in dict.fromkeys(managers.warnings):
         yield Check("scheduler", "limited", problem, "reinstall or remove that plugin")
-    asked = [one for one in in_use if settings.rmgr or one.order <= ResourceManager.order]
+    asked = [
+        manager for manager in in_use if settings.rmgr or manager.order <= ResourceManager.order
+    ]
     for manager in asked:
         try:
             count = words.count(len(manager.running_jobs(own_name())), "running job")

@@ -18,7 +18,7 @@ _SECONDS_A_WAKE = 250e-6
 
 
 class Guard:
-    """For one launch."""
+    """Keeps a launch from being ended while its counters show any sign of life."""
 
     def __init__(self) -> None:
         self.interrupt()
@@ -27,7 +27,7 @@ class Guard:
         """Nothing is known of some time."""
         self._ranks: Mapping[int, RankCounters | None] | None = None
         self.quiet_since: float | None = None
-        self._dozing = False
+        self._in_timed_sleep = False
         self.objection = "its counters have not been watched for the whole hang-timeout"
 
     def record(
@@ -40,15 +40,17 @@ class Guard:
         elif objection := _sign_of_life(before, ranks) or outside:
             self.quiet_since, self.objection = now, objection
         else:
-            dozing = [rank for rank, one in ranks.items() if _in_one_sleep(before[rank], one)]
-            self._dozing = bool(dozing)
-            if dozing:
-                self.objection = f"rank {dozing[0]} is in a timed sleep"
+            asleep = [
+                rank for rank, counters in ranks.items() if _in_one_sleep(before[rank], counters)
+            ]
+            self._in_timed_sleep = bool(asleep)
+            if asleep:
+                self.objection = f"rank {asleep[0]} is in a timed sleep"
 
     def allows(self, timeout: float, now: float) -> bool:
         """`now` is the time of the latest record."""
         lasted = self.quiet_since is not None and now - self.quiet_since >= timeout
-        return lasted and not self._dozing
+        return lasted and not self._in_timed_sleep
 
 
 def _sign_of_life(
@@ -67,10 +69,12 @@ def _change(then: RankCounters | None, now: RankCounters | None) -> str | None:
         return "could not be read, and may be at work"
     if now.characters != then.characters:
         return "has read or written"
-    earlier = {one.tid: one for one in then.efforts}
-    if earlier.keys() != {one.tid for one in now.efforts}:
+    earlier = {thread.tid: thread for thread in then.efforts}
+    if earlier.keys() != {thread.tid for thread in now.efforts}:
         return "has started or ended a thread or process"
-    if now.frames != then.frames or any(_worked(earlier[one.tid], one) for one in now.efforts):
+    if now.frames != then.frames or any(
+        _worked(earlier[thread.tid], thread) for thread in now.efforts
+    ):
         return "has worked"
     if now.sleeping:
         return "is in a timed sleep"
@@ -83,7 +87,9 @@ def _in_one_sleep(then: RankCounters | None, now: RankCounters | None) -> bool:
     """A handler may return after a sleep. Only one that is seen to sleep again is taken to stay."""
     if not (then and now and now.sleeping_in_handler):
         return False
-    return len({one.wakes for one in then.efforts + now.efforts if one.tid == now.pid}) == 1
+    return (
+        len({thread.wakes for thread in then.efforts + now.efforts if thread.tid == now.pid}) == 1
+    )
 
 
 def _worked(then: ThreadCounters, now: ThreadCounters) -> bool:
@@ -93,7 +99,7 @@ def _worked(then: ThreadCounters, now: ThreadCounters) -> bool:
     return now.running or now.seconds - then.seconds > allowance
 
 
-_FEWEST_CHECKS = 3  # so that two glimpses either side of a long gap are never enough
+_FEWEST_CHECKS = 3  # so that two looks either side of a long gap are never enough
 
 
 def period(interval: float, timeout: float) -> float:
@@ -121,6 +127,8 @@ class _Streak:
 
 
 class HangClock:
+    """Follows one launch's verdicts, and says when to report it and when to end it."""
+
     def __init__(self, timeout: float, kill: str) -> None:
         self._timeout, self._kill = timeout, kill
         # Those of every check so far. A rank that polls shows its peer at some checks only.

@@ -22,7 +22,9 @@ from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.rmgr import Job, ResourceManager
 
 
-class Sighted(NamedTuple):
+class RunningLaunch(NamedTuple):
+    """One launch, as the latest look saw it."""
+
     launcher: psutil.Process
     session: Session
     snapshot: Snapshot
@@ -46,13 +48,13 @@ class Launchers:
         self._sessions: dict[tuple[ResourceManager, str], Session] = {}
         self.any_seen = False
 
-    def look(self, wants: Parts) -> Iterator[Sighted]:
+    def look(self, parts: Parts) -> Iterator[RunningLaunch]:
         """Every launch that has ranks. Raises if one of them could not be looked at.
 
         Launches may share a session, whose agents hold each one only until the next is taken.
         """
         running = self._outermost()
-        self._started = {one: started for one, started in self._started.items() if one in running}
+        self._started = {key: started for key, started in self._started.items() if key in running}
         for launcher in running:
             if launcher not in self._started and (started := self._identify(launcher)):
                 self._started[launcher] = started
@@ -68,8 +70,10 @@ class Launchers:
                     raise Suspended
                 if job.state == "running":
                     session = self._session(launcher, started.manager, job)
-                    snapshots = hang.look(session, replace(wants, step=started.step))
-                    yield from (Sighted(launcher, session, one) for one in snapshots)
+                    snapshots = hang.look(session, replace(parts, step=started.step))
+                    yield from (
+                        RunningLaunch(launcher, session, snapshot) for snapshot in snapshots
+                    )
         if not used:
             self.keep_alive()
 
@@ -85,11 +89,15 @@ class Launchers:
         """Not those that launchers start in turn, as mpirun does srun."""
         if self._is_launcher(self._command):
             return [self._command]
-        found = [one for one in self._command.children(recursive=True) if self._is_launcher(one)]
+        found = [
+            process
+            for process in self._command.children(recursive=True)
+            if self._is_launcher(process)
+        ]
         outermost = []
-        for one in found:
+        for process in found:
             with contextlib.suppress(psutil.Error):
-                outermost += [one] if set(found).isdisjoint(one.parents()) else []
+                outermost += [process] if set(found).isdisjoint(process.parents()) else []
         return outermost
 
     def _is_launcher(self, process: psutil.Process) -> bool:
@@ -133,10 +141,10 @@ _GRACE_SECONDS = 5  # for a launcher to end its ranks and remove their files
 _KILL_SECONDS = 3
 
 
-def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
+def end(command: psutil.Process, launches: Sequence[RunningLaunch]) -> list[Rank]:
     """The ranks that may live on: in state D, say, or on a host that no longer answers."""
     family = _family([command])
-    launchers = {one.launcher for one in launches}
+    launchers = {launch.launcher for launch in launches}
     above = set()
     for launcher in launchers:
         with contextlib.suppress(psutil.Error):
@@ -148,13 +156,13 @@ def end(command: psutil.Process, launches: Sequence[Sighted]) -> list[Rank]:
 
     def survivors(number: int, *, or_unseen: bool = False) -> list[Rank]:
         left = []
-        for one in launches:
-            answers = one.session.signal(one.snapshot.ranks, number)
+        for launch in launches:
+            answers = launch.session.signal(launch.snapshot.ranks, number)
             alive = {(host, p) for host, a in answers.items() for p in (*a.sent, *a.refused)}
-            left += [rank for rank in one.snapshot.ranks if (rank.host, rank.pid) in alive]
+            left += [rank for rank in launch.snapshot.ranks if (rank.host, rank.pid) in alive]
             # A scheduler ends its own ranks, and the agents with them if the job is over.
-            if or_unseen and one.snapshot.job.rmgr == "mpirun":
-                left += [rank for rank in one.snapshot.ranks if rank.host not in answers]
+            if or_unseen and launch.snapshot.job.rmgr == "mpirun":
+                left += [rank for rank in launch.snapshot.ranks if rank.host not in answers]
         return left
 
     try:

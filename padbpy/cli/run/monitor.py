@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import select
 import signal
@@ -17,7 +18,7 @@ import psutil
 from padbpy.cli.output import OutputGate, for_output_files, say, warn
 from padbpy.cli.run import launchers
 from padbpy.cli.run.clock import HangClock, period, relaxed
-from padbpy.cli.run.launchers import Launchers, Sighted, Suspended
+from padbpy.cli.run.launchers import Launchers, RunningLaunch, Suspended
 from padbpy.cli.run.output import Output
 from padbpy.cli.watch import rest
 from padbpy.collect.rounds import Parts
@@ -36,7 +37,9 @@ _BEAT_SECONDS = 1
 _STALL_SECONDS = 4
 
 
-class Pulse:
+class _Heartbeat:
+    """A thread that notices when the monitor has not been allowed to run."""
+
     def __init__(self, life: int) -> None:
         """The process exits when the pipe `life` closes."""
         self._stalled = False
@@ -66,23 +69,25 @@ def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # which runs on while the machine sleeps
 
 
-class _Seen(NamedTuple):
-    sighted: Sighted
+class _Diagnosed(NamedTuple):
+    running: RunningLaunch
     diagnosis: Diagnosis
     clock: HangClock
 
 
 class Monitor:
+    """Runs in a child of the supervisor. It writes to `news` before it ends the command."""
+
     def __init__(self, command: int, request: Request, life: int, news: int) -> None:
         self._command = psutil.Process(command)
         self._request, self._settings = request, request.settings
         self._news = news
-        self._pulse = Pulse(life)
+        self._heartbeat = _Heartbeat(life)
         self._output = Output(self._command)
         self._clocks: dict[object, HangClock] = {}
         self._warned = False
         self._troubled = False
-        self._well = False  # at the latest check
+        self._healthy = False  # at the latest check
 
     def run(self) -> None:
         """Returns only once it has ended the command."""
@@ -99,7 +104,7 @@ class Monitor:
             if not self._launchers.any_seen and time.monotonic() - start > settings.hang_timeout:
                 self._warn("the command has started no MPI ranks so far, so none are watched")
             longer = relaxed(seconds, settings.interval, settings.hang_timeout)
-            seconds = longer if self._well else shortest
+            seconds = longer if self._healthy else shortest
             rest(seconds, self._launchers.keep_alive)
         os.write(self._news, b"!")
         if left := launchers.end(self._command, doomed):
@@ -107,58 +112,63 @@ class Monitor:
             warn(f"{words.ranks([rank.rank for rank in left])} on {hosts} could not be seen to end")
         self._launchers.close()
 
-    def _check(self) -> list[Sighted]:
+    def _check(self) -> list[RunningLaunch]:
         """The launches to end, if it has come to that."""
-        self._well = False
+        self._healthy = False
         try:
             seen = self._look(hang.FOR_VERDICT)
-            if any(one.clock.report_due for one in seen) or _all_due(seen):
+            if any(launch.clock.report_due for launch in seen) or _all_due(seen):
                 # This fuller look must bear the others out.
                 seen = self._look(for_output_files(hang.FOR_REPORT, self._request))
                 self._report(seen)
-                return [one.sighted for one in seen] if _all_due(seen) else []
-            self._note_trouble(_blindness(seen))
+                return [launch.running for launch in seen] if _all_due(seen) else []
+            self._note_trouble(_why_unread(seen))
             return []
         except Suspended:
             pass
         except PadbError as error:
             self._note_trouble(error.message)
         except Exception as error:
+            logging.getLogger(__name__).debug("checking for a hang", exc_info=True)
             self._warn(f"a check for hangs failed: {type(error).__name__}: {error}")
         for clock in self._clocks.values():
             clock.interrupt()
         return []
 
-    def _look(self, wants: Parts) -> list[_Seen]:
+    def _look(self, parts: Parts) -> list[_Diagnosed]:
         if _stopped([psutil.Process(os.getppid()), self._command]):
             raise Suspended
-        found = [self._examine(one) for one in self._launchers.look(wants)]
-        if self._pulse.stalled() or any(_suspended(one.sighted) for one, _ in found):
+        found = [self._examine(running) for running in self._launchers.look(parts)]
+        if self._heartbeat.stalled() or any(_suspended(launch.running) for launch, _ in found):
             raise Suspended
-        self._well = all(one.diagnosis.verdict in ("progressing", "slow") for one, _ in found)
-        self._clocks = {_key(one.sighted): one.clock for one, _ in found}
-        guarded = any(vitals is not None for _, vitals in found)
-        launchers = {one.sighted.launcher for one, _ in found}
+        self._healthy = all(
+            launch.diagnosis.verdict in ("progressing", "slow") for launch, _ in found
+        )
+        self._clocks = {_key(launch.running): launch.clock for launch, _ in found}
+        guarded = any(counters is not None for _, counters in found)
+        launchers = {launch.running.launcher for launch, _ in found}
         outside = self._output.change(launchers) if guarded else None
         now = time.monotonic()
-        for one, vitals in found:
-            one.clock.record(one.diagnosis, now)
-            if vitals is not None:
-                one.clock.guard.record(vitals, outside, now)
-        return [one for one, _ in found]
+        for launch, counters in found:
+            launch.clock.record(launch.diagnosis, now)
+            if counters is not None:
+                launch.clock.guard.record(counters, outside, now)
+        return [launch for launch, _ in found]
 
-    def _examine(self, sighted: Sighted) -> tuple[_Seen, dict[int, RankCounters | None] | None]:
+    def _examine(
+        self, running: RunningLaunch
+    ) -> tuple[_Diagnosed, dict[int, RankCounters | None] | None]:
         """With the ranks' counters if it may come to ending them: a healthy job pays for none."""
-        settings, snapshot = self._settings, sighted.snapshot
+        settings, snapshot = self._settings, running.snapshot
         fresh = HangClock(settings.hang_timeout, settings.hang_kill)
-        clock = self._clocks.get(_key(sighted), fresh)
+        clock = self._clocks.get(_key(running), fresh)
         diagnosis = diagnose(snapshot) if snapshot.launch else Diagnosis("unknown")
-        vitals = _vitals(sighted) if clock.would_end(diagnosis) else None
-        return _Seen(sighted, diagnosis, clock), vitals
+        counters = _counters(running) if clock.would_end(diagnosis) else None
+        return _Diagnosed(running, diagnosis, clock), counters
 
-    def _report(self, seen: list[_Seen]) -> None:
-        due = [one for one in seen if one.clock.report_due]
-        shown = self._keep([one.sighted.snapshot for one in due], several=len(seen) > 1)
+    def _report(self, seen: list[_Diagnosed]) -> None:
+        due = [launch for launch in seen if launch.clock.report_due]
+        shown = self._save([launch.running.snapshot for launch in due], several=len(seen) > 1)
         with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
             for snapshot, (_, _, clock) in zip(shown, due):
                 clock.mark_reported()
@@ -174,7 +184,7 @@ class Monitor:
                 say(f"leaving the command running, {self._why_not_ended(due[0])}")
         self._output.overlook_own()
 
-    def _why_not_ended(self, seen: _Seen) -> str:
+    def _why_not_ended(self, seen: _Diagnosed) -> str:
         _, diagnosis, clock = seen
         if self._settings.hang_kill == "never":
             return "as hang-kill is never"
@@ -186,7 +196,7 @@ class Monitor:
             return "as the wait may yet end; see hang-kill"
         return f"until it has been quiet for the whole hang-timeout: {clock.guard.objection}"
 
-    def _keep(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
+    def _save(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
         gate = OutputGate(self._request, hang.FULL_REPORT.name)
         shown = gate.release_report(snapshots, several=several)
         for error in gate.try_writing():
@@ -205,33 +215,33 @@ class Monitor:
         self._warned = True
 
 
-def _key(sighted: Sighted) -> object:
-    return sighted.launcher, sighted.snapshot.launch
+def _key(running: RunningLaunch) -> object:
+    return running.launcher, running.snapshot.launch
 
 
-def _vitals(sighted: Sighted) -> dict[int, RankCounters | None]:
+def _counters(running: RunningLaunch) -> dict[int, RankCounters | None]:
     """For every rank that is not known to have gone."""
-    snapshot = sighted.snapshot
-    read = sighted.session.counters(snapshot.ranks)
+    snapshot = running.snapshot
+    read = running.session.counters(snapshot.ranks)
     every = {*range((snapshot.launch and snapshot.launch.size) or 0), *snapshot.numbers()}
-    gone = {rank for one in snapshot.missing if one.gone for rank in one.ranks or ()}
+    gone = {rank for missing in snapshot.missing if missing.gone for rank in missing.ranks or ()}
     return {rank: read.get(rank) for rank in sorted(every - gone)}
 
 
-def _all_due(seen: list[_Seen]) -> bool:
+def _all_due(seen: list[_Diagnosed]) -> bool:
     """Ending the command ends all its launches, so one that is healthy saves it."""
-    return bool(seen) and all(one.clock.end_due for one in seen)
+    return bool(seen) and all(launch.clock.end_due for launch in seen)
 
 
-def _blindness(seen: list[_Seen]) -> str | None:
-    unread = (m for one in seen for m in one.sighted.snapshot.missing if m.host and not m.gone)
-    return next((f"on {missing.host}, {missing.reason}" for missing in unread), None)
+def _why_unread(seen: list[_Diagnosed]) -> str | None:
+    gaps = (missing for launch in seen for missing in launch.running.snapshot.missing)
+    return next((f"on {gap.host}, {gap.reason}" for gap in gaps if gap.host and not gap.gone), None)
 
 
-def _suspended(sighted: Sighted) -> bool:
+def _suspended(running: RunningLaunch) -> bool:
     """Some schedulers suspend a job by SIGSTOP, and mpirun passes Ctrl-Z on that way."""
-    ranks = sighted.snapshot.ranks
-    return _stopped([sighted.launcher]) or (bool(ranks) and all(r.state == "T" for r in ranks))
+    ranks = running.snapshot.ranks
+    return _stopped([running.launcher]) or (bool(ranks) and all(r.state == "T" for r in ranks))
 
 
 def _stopped(processes: Iterable[psutil.Process]) -> bool:

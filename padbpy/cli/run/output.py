@@ -58,7 +58,7 @@ class Output:
     def _processes(self, launchers: Collection[psutil.Process]) -> set[psutil.Process]:
         """Not what the launchers started, which the agents read, nor padbpy's own."""
         own = psutil.Process()
-        beneath = {one for top in (own, *launchers) for one in _descendants(top)}
+        beneath = {process for top in (own, *launchers) for process in _descendants(top)}
         found = {self._command, *_descendants(self._command), *self._sharing_output()}
         return found - beneath - {own, *own.parents()}
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import logging
 import os
 import resource
 import shutil
@@ -28,14 +29,14 @@ from padbpy.features.request import Request
 from padbpy.protocol.requests import AGENT_VARIABLE
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM CONT TSTP URG XCPU VTALRM PROF WINCH PWR"
-PASSED_ON = frozenset(signal.Signals[f"SIG{name}"] for name in _NAMES.split())
+_PASSED_ON = frozenset(signal.Signals[f"SIG{name}"] for name in _NAMES.split())
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 _SI_KERNEL = 0x80
 _SPREAD_SECONDS = 0.1  # a scheduler signals a job's processes one by one
 
 
-class Relay:
-    """The signals must be blocked already, for the witness to inherit that."""
+class _Relay:
+    """Passes signals on. They must be blocked already, for the witness to inherit that."""
 
     def __init__(self, command: int) -> None:
         self._command = command
@@ -100,11 +101,11 @@ def _pending(pid: int) -> int:
     return 0
 
 
-HUNG = 124  # as timeout(1) has it
+_HUNG = 124  # as timeout(1) has it
 _GAVE_WAY = os.EX_TEMPFAIL  # the monitor's status when it has left its memory to the job
 _ROOM_FOR_A_MONITOR = 2 * limits.ROOM_TO_START
 _ROOM_SECONDS = 2  # between looks for that room
-_AWAITED = {*PASSED_ON, signal.SIGCHLD}
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD}
 
 
 def _supervise(request: Request) -> int:
@@ -114,7 +115,7 @@ def _supervise(request: Request) -> int:
             signal.signal(number, signal.SIG_DFL)
     child = _start(list(request.command), {int(number) for number in mask})
     monitor = _Monitor(child.pid, request)
-    relay = Relay(child.pid)
+    relay = _Relay(child.pid)
     # The command is reaped last, so that its pid means nothing else while the monitor lives.
     while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         monitor.poll()
@@ -134,7 +135,7 @@ def _supervise(request: Request) -> int:
     ended = monitor.finish(3 * request.settings.timeout)
     relay.close()
     status = child.wait()
-    return HUNG if ended else status if status >= 0 else _die_of(-status)
+    return _HUNG if ended else status if status >= 0 else _die_of(-status)
 
 
 class _Monitor:
@@ -191,7 +192,7 @@ def _monitor(command: int, request: Request, life: int, news: int) -> NoReturn:
     status = 1
     try:
         os.setsid()  # the terminal's signals are for the command
-        for number in PASSED_ON:  # and so are those that a scheduler sends to the whole job
+        for number in _PASSED_ON:  # and so are those that a scheduler sends to the whole job
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         limits.yield_to_the_job()
@@ -201,6 +202,7 @@ def _monitor(command: int, request: Request, life: int, news: int) -> NoReturn:
         Monitor(command, request, life, news).run()
         status = 0
     except Exception as error:
+        logging.getLogger(__name__).debug("watching for hangs", exc_info=True)
         warn(f"no longer watching for hangs: {type(error).__name__}: {error}")
         status = 0
     finally:

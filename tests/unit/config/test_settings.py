@@ -69,7 +69,7 @@ def test_later_sources_win(tmp_path, site_file):
         CLEAN.rstrip(),
         *[CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")],
         CLEAN.encode("utf-32"),
-        ("# caf\u00e9\n" + CLEAN.replace(" ", "\u00a0")).encode("cp1252"),
+        ("# caf\u00e9\n" + CLEAN.replace("\n", " # \u201c\u00e9\u201d\n")).encode("cp1252"),
         CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace(" ", "\t"),
         CLEAN.replace(" = ", ": "),
@@ -89,6 +89,12 @@ def test_later_sources_win(tmp_path, site_file):
 )
 def test_files_as_typed(read, content):
     assert read(content) == (READING, [])
+
+
+@pytest.mark.parametrize("line", ["timeout\u00a0= 2m", "gdb = /opt/caf\u00e9/gdb"])
+def test_a_setting_in_another_encoding_is_named_and_not_misread(read, line):
+    with pytest.raises(UsageError, match=r"padb\.conf:2: .* not UTF-8"):
+        read(f"# caf\u00e9\n{line}\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize(
