@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import pkgutil
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -23,11 +25,25 @@ LIBRARIES = {
     "pystack.engine": "Python frames",
     "elftools": "the queues of unusual Open MPI builds",
 }
+# The standard library imports these itself, late: for a temporary folder, and to parse a name.
+_IMPORTED_LATE = ("atexit", "unicodedata")
 
 
 def add_library_folders(folders: Iterable[str]) -> None:
     """The agent starts without site-packages, so padbpy says where its libraries are."""
     sys.path += [folder for folder in folders if folder not in sys.path]
+
+
+def load_everything() -> None:
+    """For root's agent, which is about to become a user who may be unable to read any of it."""
+    own = pkgutil.walk_packages([FOLDER], "padbpy.agent.")
+    for name in (*LIBRARIES, *_IMPORTED_LATE, *(module.name for module in own)):
+        with suppress(ImportError, OSError):  # it needs a library that this node lacks
+            importlib.import_module(name)
+    for folder, _, names in os.walk(FOLDER):  # an archive is in memory, and has no folders
+        for name in names:
+            if name.endswith(".json"):
+                read_data(os.path.join(folder, name))
 
 
 def missing_features() -> tuple[str, ...]:

@@ -31,25 +31,19 @@ def wait():
 wait()
 """
 IMPORT_LATE = """
-import os, sys, threading
+import os, sys
 sys.path.append(sys.argv[1])
+from padbpy.agent import installation, serve
 from padbpy.agent.capture.privilege import become_owner_of
+installation.load_everything()
 become_owner_of({"Uid": "65534", "Gid": "65534", "Groups": ""})
 assert os.geteuid() == 65534 and not os.access(os.__file__, os.R_OK)
-names = ["xml.dom.minidom", "elftools.elf.elffile", "padbpy.agent.usage.meter", "unicodedata"]
-threads = [threading.Thread(target=__import__, args=(name,)) for name in names]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
-assert all(name in sys.modules for name in names)
-import _json, _lsprof  # extension modules
-import capstone, pystack.engine  # with libraries of their own
+assert all(serve.load(name) for name in serve.REQUESTS)
+import ast, capstone, pystack.engine, tempfile
+from padbpy.agent.mpi.openmpi import headers, layout
 capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-assert b"\\xa4".decode("iso8859-15") == "\\u20ac"
-for name in ("no_such_module", "os.path.x", "xml/dom", "/etc/passwd"):
-    try:
-        __import__(name)
-    except ModuleNotFoundError:
-        continue
-    sys.exit(name)
+assert layout.known_builds() and ast.parse("\\u00e9t\\u00e9")
+tempfile.TemporaryDirectory().cleanup()
 """
 
 
@@ -87,7 +81,7 @@ def processes_of(home):
     return [p for p in psutil.process_iter(["exe"]) if p.info["exe"] == str(home / "bin/python")]
 
 
-def test_anything_can_be_imported_late(home):
+def test_all_that_the_agent_needs_is_loaded_first(home):
     argv = [home / "bin/python", "-I", "-S", "-c", IMPORT_LATE, home / "libraries"]
     assert Result.of(argv, cwd="/").expect().err == ""
 

@@ -16,7 +16,6 @@ from typing import IO, NoReturn
 
 from padbpy.agent.capture.copies import Capture, ThreadCopy
 from padbpy.agent.capture.hold import hold
-from padbpy.agent.capture.importer import keep_installation_readable
 from padbpy.agent.capture.safety import History
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import children
@@ -52,7 +51,6 @@ class RootHolder:
 
 def become_owner_of(status: Mapping[str, str]) -> None:
     """Take the user and groups in a process's /proc status, for good."""
-    keep_installation_readable()
     uid, gid = (int(status[key].split()[0]) for key in ("Uid", "Gid"))
     os.setgroups([int(group) for group in status["Groups"].split()])
     os.setresgid(gid, gid, gid)

@@ -132,6 +132,7 @@ class Inspector:
             return
         from padbpy.agent.capture import privilege
 
+        installation.load_everything()
         self.ranks.holder = privilege.RootHolder(self.ranks.targets)
         privilege.become_owner_of(users[0].status)
 
