@@ -21,7 +21,7 @@ import psutil
 from tests.bench import fanout, page, snapshot, trace
 from tests.bench.timing import Timing, in_turns
 from tests.support import ROOT, simulation, wait_for
-from tests.support.command import PADBPY, Result, padbpy, padbpy_argv
+from tests.support.command import PADBPY, Result, padbpy_argv
 from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 
 RANKS = 64
@@ -143,7 +143,6 @@ def pause(options):
 def scale():
     print("Recorded agent output, 100 ranks a node")
     with mpi_job(OPEN_MPI, 8, build("receive_ring.c", OPEN_MPI)) as job:
-        wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 8, "the hang")
         answers = simulation.record(job.id)
     limits = {"-xt": (5, 500), "-j": (5, 500), "--full-report": (5, 500)}
     for nodes in (1_000, 10_000):

@@ -1,6 +1,5 @@
 """Queues and calls when every peer is on another node."""
 
-import contextlib
 import subprocess
 import sys
 
@@ -9,6 +8,7 @@ import pytest
 from tests.support import PROGRAMS, wait_for
 from tests.support.cluster import NODES, OPEN_MPI_RUN, VENV
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL
+from tests.support.settling import await_turns
 
 SOURCE = "queues_across.c"
 HOSTS = ",".join(NODES)
@@ -67,12 +67,8 @@ def expected(rank):
 )
 def test_every_field_across_nodes(cluster, name):
     job = cluster.background(command(cluster, name), 4)
-    wanted, seen = [expected(rank) for rank in range(4)], []
-
-    def settled():
-        seen[:] = cluster.padbpy("--json", "-Q", "-Ormgr=mpirun", job.id).document["ranks"]
-        return [summary(rank) for rank in seen] == wanted
-
-    with contextlib.suppress(AssertionError):
-        wait_for(settled, "the messages to arrive", seconds=40)
+    wait_for(lambda: job.output().count("prepared") == 4, "the communicator")
+    await_turns(cluster.users_pids)
+    wanted = [expected(rank) for rank in range(4)]
+    seen = cluster.padbpy("--json", "-Q", "-Ormgr=mpirun", job.id).document["ranks"]
     assert [summary(rank) for rank in seen] == wanted, [r["queues"].get("reason") for r in seen]

@@ -18,19 +18,11 @@ def receives(document):
 
 
 def blocked(cluster, job, *arguments, **options):
-    """The report, once every rank has reached its receive."""
-
-    def report():
-        documents = cluster.padbpy(
-            "--json", "--full-report", *arguments, job.id, **options
-        ).documents
-        ranks = [rank for document in documents for rank in document["ranks"]]
-        return (
-            all("PMPI_Recv" in functions(r) or "MPI_Recv" in functions(r) for r in ranks)
-            and documents
-        )
-
-    return wait_for(report, "every rank to be in MPI_Recv")
+    """The report, in which every rank must be at its receive."""
+    documents = cluster.padbpy("--json", "--full-report", *arguments, job.id, **options).documents
+    for rank in (rank for document in documents for rank in document["ranks"]):
+        assert {"PMPI_Recv", "MPI_Recv"}.intersection(functions(rank))
+    return documents
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support import wait_for
-from tests.support.cases import BASIC, CASES, RANKS, SHORT_WINDOW, check, matrix, python_on
+from tests.support.cases import BASIC, CASES, RANKS, SHORT_WINDOW, judge, matrix, python_on, settle
 from tests.support.cluster import NODES, OPEN_MPI_RUN, RUN, VENV
 from tests.support.jobs import MPICH, OPEN_MPI, make_nice, ready_pids
 
@@ -31,7 +31,7 @@ NAMES = [
 BY_DEFAULT = ["unpaired_tag", "healthy_reduce", "long_computation"]
 
 
-def start(cluster, case, mpi, launcher):
+def start(cluster, case, mpi, launcher, settled=True):
     built = case.program(mpi)
     folder = f"/home/site/{mpi.name}"
     program = f"{folder}/{built.name}"
@@ -45,6 +45,8 @@ def start(cluster, case, mpi, launcher):
         wait_for(lambda: len(ready_pids(job.output())) == RANKS, "the ranks", seconds=120)
     except AssertionError as error:
         raise AssertionError(f"{error}:\n{job.output()}") from None
+    if settled:
+        settle(case, job.output, cluster.users_pids)
     for rank, pid in ready_pids(job.output()).items():
         if process := cluster.processes(NODES[rank]).get(pid):
             make_nice(process.pid)
@@ -53,7 +55,7 @@ def start(cluster, case, mpi, launcher):
 
 def check_job(cluster, case, job):
     argv = [f"{VENV}/bin/padbpy", "--json", "-j", SHORT_WINDOW, job.id]
-    check(case, lambda: cluster.run(*argv), seconds=40)
+    judge(case, cluster.run(*argv))
 
 
 @pytest.mark.parametrize(("case", "mpi"), matrix(NAMES, BY_DEFAULT))
@@ -65,7 +67,7 @@ def test_the_verdict_across_nodes(cluster, case, mpi):
     ("case", "mpi"), matrix(["fortran-ring", "python-idle_pool", "polling-test_spinning"], [])
 )
 def test_a_deadlock_across_nodes_is_ended(cluster, case, mpi):
-    job = start(cluster, case, mpi, f"trap 'echo status $?' EXIT; {RUN} {LAUNCHERS[mpi]}")
+    job = start(cluster, case, mpi, f"trap 'echo status $?' EXIT; {RUN} {LAUNCHERS[mpi]}", False)
     wait_for(lambda: "status " in job.output(), "padbpy to exit")
     assert "status 124" in job.output(), job.output()
 

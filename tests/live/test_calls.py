@@ -21,6 +21,7 @@ from padbpy.model.queues import MpiCall
 from tests.support import PROGRAMS, mpich_builds, wait_for
 from tests.support.command import padbpy
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
+from tests.support.settling import await_turns
 
 WORLD = "MPI_COMM_WORLD"
 PLAIN, STRIPPED = ("-g", "-O0"), ("-O2", "-s")
@@ -72,7 +73,7 @@ CASES = {
 # What a build keeps nowhere. Such a field may be unknown, and still may not be wrong.
 GAPS = {
     (OPEN_MPI, "beside another"): "peer tag",
-    (MPICH, "probe"): "communicator peer",
+    (MPICH, "probe"): "communicator peer tag",
     (MPICH, "ibarrier"): "communicator",
 }
 
@@ -90,23 +91,15 @@ class Observer:
             return examine(target, hold.hold, self._unwinder, self._readers, reading)
 
     def expect(self, pid, expected, gaps=""):
-        """Wait for a rank's main thread to be in a call. No look at it may give a wrong value."""
-        seen = []
-
-        def arrived():
-            found = self.look(pid)
-            seen[:] = [call := found.calls.get(pid)]
-            if call is None or call.name != expected.name:
-                return False
-            if call.communicator_id is not None and found.queues.communicators:
-                ids = {one.name: one.id for one in found.queues.communicators}
-                assert call.communicator_id == ids[call.communicator]
-            return unknown_fields(call, expected) <= set(gaps.split())
-
-        try:
-            wait_for(arrived, expected, seconds=30)
-        except AssertionError as error:
-            raise AssertionError(f"{error}; last saw {seen}") from None
+        """One look must find a rank's main thread in the call that it said it would make."""
+        await_turns(lambda: [pid], turns=1)
+        found = self.look(pid)
+        call = found.calls.get(pid)
+        assert call and call.name == expected.name, call
+        if call.communicator_id is not None and found.queues.communicators:
+            ids = {one.name: one.id for one in found.queues.communicators}
+            assert call.communicator_id == ids[call.communicator]
+        assert unknown_fields(call, expected) <= set(gaps.split()), call
 
 
 def unknown_fields(call, expected):
@@ -147,6 +140,10 @@ def test_each_kind_of_call(observer, tmp_path, mpi, flags):
         for case, expected in CASES.items():
             wait_for(lambda case=case: f"case {case}\n" in job.output(), case)
             observer.expect(job.pids[0], expected, GAPS.get((mpi, case), ""))
+            if (mpi, case) == (MPICH, "probe"):
+                # The tag is only in registers, and at some points of the loop in none.
+                calls = [observer.look(job.pids[0]).calls[job.pids[0]] for _ in range(21)]
+                assert sum("tag" not in unknown_fields(call, expected) for call in calls) > 10
             if case != "finalize":
                 os.kill(job.pids[1], signal.SIGRTMIN)
                 os.kill(job.pids[2], signal.SIGRTMIN)
@@ -199,11 +196,7 @@ def test_init(observer, mpi):
 def test_a_static_link_that_has_only_init_thread(observer):
     program = build("verdict_threads.c", MPICH, ("-g", "-static-mpi", "-lm"))
     with mpi_job(MPICH, 2, program, "heartbeat") as job:
-
-        def names():
-            return [call.name for call in observer.look(job.pids[0]).calls.values()]
-
-        wait_for(lambda: names() == ["MPI_Recv"], "the receive", 10)
+        assert [call.name for call in observer.look(job.pids[0]).calls.values()] == ["MPI_Recv"]
         assert "no reader for the MPI linked into" in padbpy("-Q", job.id).out
 
 
@@ -232,14 +225,9 @@ def test_a_moving_rank_is_never_given_another_request(observer, mpi):
 
 def test_a_rank_takes_the_call_of_its_first_thread_in_mpi():
     with mpi_job(OPEN_MPI_WHEEL, 1, build("calls_places.c", OPEN_MPI_WHEEL), "threads") as job:
-
-        def both_blocked():
-            (rank,) = padbpy("--full-report", "--json", job.id).document["ranks"]
-            calls = [thread["mpi_call"] for thread in rank["threads"]]
-            return [call["tag"] for call in calls if call] == [1, 2] and rank
-
-        rank = wait_for(both_blocked, "both threads")
+        (rank,) = padbpy("--full-report", "--json", job.id).document["ranks"]
         report = padbpy("--full-report", job.id).out
+    assert [one["mpi_call"]["tag"] for one in rank["threads"] if one["mpi_call"]] == [1, 2]
     assert rank["threads"][0]["mpi_call"] is None
     assert rank["mpi_call"] == {
         "name": "MPI_Recv",
@@ -260,7 +248,7 @@ def test_every_mode_shows_the_call(observer):
     with mpi_job(MPICH, 4, build("calls_bindings.f90", MPICH, PLAIN)) as job:
         for rank, name in enumerate(("MPI_Recv", "MPI_Bcast", "MPI_Recv", "MPI_Barrier")):
             pid = job.pids[rank]
-            wait_for(lambda p=pid, n=name: n in str(observer.look(p).calls.get(p)), name)
+            assert observer.look(pid).calls[pid].name == name
         report = padbpy("--full-report", job.id).out
         queues = padbpy("-Q", job.id).out
         alone = padbpy("-Q", "--json", job.id).document["ranks"][0]
@@ -281,6 +269,5 @@ def test_every_mode_shows_the_call(observer):
 def test_the_tree_names_a_call_that_left_no_frame():
     program = build("early_finalize.c", OPEN_MPI, ("-g", "-O2"))
     with mpi_job(OPEN_MPI, 2, program) as job:
-        wait_for(lambda: "in MPI_Finalize" in padbpy("-Q", job.id).out, "the hang")
         lines = padbpy("--full-report", job.id).out.splitlines()
     assert "MPI_Finalize" in [line.strip(" │") for line in lines]

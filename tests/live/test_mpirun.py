@@ -76,10 +76,6 @@ def test_ranks_that_only_a_variable_names():
 @pytest.fixture(scope="module")
 def hung():
     with mpi_job(OPEN_MPI, 4, build("unpaired_tag.c", OPEN_MPI)) as job:
-        wait_for(
-            lambda: "[0-1,3] main at unpaired_tag.c:12" in padbpy("--full-report", job.id).out,
-            "the hang",
-        )
         yield job
 
 

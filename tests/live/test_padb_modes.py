@@ -26,7 +26,6 @@ QUICK = "-Oprogress-window=50ms"
 @pytest.fixture(scope="module")
 def hung():
     with mpi_job(OPEN_MPI, 3, build("unpaired_tag.c", OPEN_MPI)) as job:
-        wait_for(lambda: padbpy("-Q", job.id).out.count("in MPI_") == 3, "the hang")
         yield job
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import PROGRAMS, runs_untraced, wait_for
+from tests.support import PROGRAMS, runs_untraced
 from tests.support.command import functions, only_rank, padbpy
 from tests.support.jobs import OPEN_MPI_WHEEL, mpi_job, running
 from tests.support.subjects import await_sleep
@@ -18,7 +18,6 @@ def python_frames(thread):
 @pytest.fixture(scope="module")
 def job():
     with mpi_job(OPEN_MPI_WHEEL, 2, sys.executable, PROGRAMS / "python_ranks.py") as job:
-        wait_for(lambda: "probe for a message" in padbpy("-Q", "-r0", job.id).out, "the recv")
         yield job
 
 

@@ -24,10 +24,10 @@ from tests.support.queues import (
     WORLD,
     brief,
     check_known,
+    checked,
     own,
     read,
     run_python,
-    settled,
 )
 
 
@@ -49,13 +49,13 @@ class TestKnownOperations:
         def traffic(queues):
             return brief(queues.collective.receives), len(queues.collective.unexpected)
 
-        broadcast = settled(known.pids[3], traffic, ((("odd", 1, -17, 24),), 1))
+        broadcast = checked(known.pids[3], traffic, ((("odd", 1, -17, 24),), 1))
         (barrier,) = broadcast.collective.unexpected
         assert (barrier.communicator, barrier.peer) == ("copy", 2)
         assert barrier.tag < -26
 
     def test_a_copy_of_few_pages_gives_the_same_answer(self, known):
-        expected = settled(known.pids[0], own, KNOWN[0])
+        expected = checked(known.pids[0], own, KNOWN[0])
         readers = QueueReaders()
         with contextlib.closing(Target(known.pids[0], Images())) as target:
             first = target.memory()
@@ -89,11 +89,11 @@ def test_tcp_with_copy_relocations_and_a_limited_pool(mpi):
 def test_finalize_a_half_made_communicator_and_a_half_received_message(mpi):
     with mpi_job(mpi, 3, build("queues_edges.c", mpi), flags=TCP) as job:
         expected = {"receives": ((WORLD, 1, 6, 4000000),), "unexpected": ((None, None, 5, 4),)}
-        finalizing = settled(job.pids[0], own, expected)
+        finalizing = checked(job.pids[0], own, expected)
         assert "freed" in finalizing.reason
         assert [comm.id for comm in finalizing.communicators] == [0, 1]
         assert own(read(job.pids[1])) == {"sends": ((WORLD, 0, 6, 4000000),)}
-        duplicating = settled(job.pids[2], lambda q: len(q.collective.receives), 1)
+        duplicating = checked(job.pids[2], lambda q: len(q.collective.receives), 1)
         assert own(duplicating) == {}
         assert [comm.id for comm in duplicating.communicators] == [0, 1, 3]
 
@@ -101,32 +101,32 @@ def test_finalize_a_half_made_communicator_and_a_half_received_message(mpi):
 def test_fortran():
     with mpi_job(OPEN_MPI, 2, build("queues_pair.f90", OPEN_MPI), flags=OB1) as job:
         for rank, pid in job.pids.items():
-            queues = settled(pid, own, {"receives": ((WORLD, 1 - rank, 7, 24),)})
+            queues = checked(pid, own, {"receives": ((WORLD, 1 - rank, 7, 24),)})
             assert queues.collective == NOTHING
 
 
 def test_mpi4py():
     with mpi_job(OPEN_MPI_WHEEL, 2, sys.executable, PROGRAMS / "queues_pair.py", flags=OB1) as job:
-        settled(job.pids[0], own, {"probes": ((WORLD, 1, 7, None),)})
-        settled(job.pids[1], own, {"receives": ((WORLD, 0, 8, 24),)})
+        checked(job.pids[0], own, {"probes": ((WORLD, 1, 7, None),)})
+        checked(job.pids[1], own, {"receives": ((WORLD, 0, 8, 24),)})
 
 
 def test_a_communicator_from_a_session():
     program = (sys.executable, PROGRAMS / "queues_session.py")
     with mpi_job(OPEN_MPI_WHEEL, 2, *program, flags=OB1) as job:
-        first = settled(job.pids[0], lambda q: len(q.unexpected + q.receives), 3)
+        first = checked(job.pids[0], lambda q: len(q.unexpected + q.receives), 3)
         name = first.communicators[-1].name
         assert first.communicators[-1] == Communicator(name, None, 2, 0, "0-1")
         assert own(first) == {
             "receives": ((name, 1, 9, 4),),
             "unexpected": ((name, 1, 1, 6), (name, 1, 2, LARGE)),
         }
-        settled(job.pids[1], own, {"sends": ((name, 0, 2, LARGE),)})
+        checked(job.pids[1], own, {"sends": ((name, 0, 2, LARGE),)})
 
 
 def test_a_spawned_process_is_not_given_a_world_rank():
     with mpi_job(OPEN_MPI, 1, build("queues_spawn.c", OPEN_MPI), flags=OB1) as job:
-        queues = settled(job.pids[0], lambda q: q.receives and q.receives[0].tag, 3)
+        queues = checked(job.pids[0], lambda q: q.receives and q.receives[0].tag, 3)
         child = queues.communicators[-1]
         assert queues.receives == (Message("child", None, 3, 4, child.id),)
         assert (child.name, child.members, child.remote_members) == ("child", "0", None)
@@ -162,4 +162,4 @@ def test_a_process_that_ends_while_it_is_read():
 @pytest.mark.parametrize("mpi", BUILDS)
 def test_a_buffered_send_is_pending_until_it_has_left(mpi):
     with mpi_job(mpi, 2, build("queues_buffered.c", mpi), flags=OB1) as job:
-        settled(job.pids[0], own, {"sends": ((WORLD, 1, 5, LARGE),)})
+        checked(job.pids[0], own, {"sends": ((WORLD, 1, 5, LARGE),)})

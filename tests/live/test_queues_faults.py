@@ -22,9 +22,9 @@ from tests.support.queues import (
     TCP,
     WORLD,
     check_known,
+    checked,
     own,
     read,
-    settled,
 )
 
 NOWHERE = 0x10
@@ -34,7 +34,7 @@ PARTS = ("communicators", "receives", "sends", "unexpected", "probes")
 @pytest.fixture(scope="module", params=BUILDS)
 def rank(request):
     with mpi_job(request.param, 4, build("queues_known.c", request.param), flags=OB1) as job:
-        settled(job.pids[0], own, KNOWN[0])
+        checked(job.pids[0], own, KNOWN[0])
         for pid in job.pids.values():  # to spare the processor
             os.kill(pid, signal.SIGSTOP)
         with Insides(job.pids[0]) as insides:
@@ -161,7 +161,7 @@ def test_a_layout_with_the_right_sizes_and_its_fields_astray(rank, monkeypatch):
 @pytest.fixture(scope="class")
 def pid():
     with mpi_job(OPEN_MPI, 2, build("receive_ring.c", OPEN_MPI), flags=OB1) as job:
-        settled(job.pids[0], lambda queues: len(queues.receives or ()), 1)
+        checked(job.pids[0], lambda queues: len(queues.receives or ()), 1)
         yield job.pids[0]
 
 

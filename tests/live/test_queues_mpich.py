@@ -15,7 +15,7 @@ from tests.support.command import padbpy
 from tests.support.jobs import MPICH, build, mpi_job
 from tests.support.mpich_builds import APART, IN_PAIRS, ONE_NODE, conda_forge, wheel
 from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
-from tests.support.queues import LARGE, WORLD, brief, read, settled
+from tests.support.queues import LARGE, WORLD, brief, checked, read
 
 TCP = {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
 LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
@@ -37,7 +37,7 @@ def communicators(rank):
 
 def check_known(job, library, sends_known=(0, 1)):
     for rank, pid in job.pids.items():
-        queues = settled(pid, own, expected(rank, sends_known))
+        queues = checked(pid, own, expected(rank, sends_known))
         assert queues.communicators == communicators(rank)
         assert (queues.library, queues.probes, queues.totals) == (library, None, None)
         for name in QUEUES:
@@ -53,7 +53,7 @@ def check_known(job, library, sends_known=(0, 1)):
     def broadcast(queues):
         return brief(queues.collective.receives)
 
-    settled(job.pids[3], broadcast, (("odd", 1, 2, 24),))
+    checked(job.pids[3], broadcast, (("odd", 1, 2, 24),))
 
 
 class TestDebian:
@@ -67,16 +67,16 @@ class TestDebian:
         check_known(job, "MPICH 4.0.2")
 
     def test_each_communicator_has_its_messages_in_order(self, job):
-        queues = settled(job.pids[0], own, expected(0))
+        queues = checked(job.pids[0], own, expected(0))
         assert [m.tag for m in queues.receives] == [10, 11, "any", 12, 13, 15, 14, "any"]
         assert [m.tag for m in queues.unexpected] == [30, 31, 32, 33]
 
     def test_collectives_stand_apart(self, job):
-        settled(job.pids[3], lambda q: brief(q.collective.unexpected), (("copy", 2, 287, 0),))
-        settled(job.pids[2], lambda q: brief(q.collective.receives), (("copy", 1, 287, 0),))
+        checked(job.pids[3], lambda q: brief(q.collective.unexpected), (("copy", 2, 287, 0),))
+        checked(job.pids[2], lambda q: brief(q.collective.receives), (("copy", 1, 287, 0),))
 
     def test_the_command(self, job):
-        settled(job.pids[0], own, expected(0))
+        checked(job.pids[0], own, expected(0))
         ranks = padbpy("--json", "-Q", job.id).document["ranks"]
         last = ranks[0]["queues"]["unexpected"][-1]
         assert [last[key] for key in ("communicator", "peer", "tag")] == ["bridge", 1, 33]
@@ -144,16 +144,16 @@ def test_libfabric_between_nodes_gives_only_communicators():
 def test_a_message_that_is_half_received(make, environ, reason):
     size = 1 << 26
     with mpi_job(make(), 2, build("mpich_stalled.c", make()), environ=environ) as job:
-        settled(job.pids[0], own, {"receives": Counter([(WORLD, 1, 6, size)])})
+        checked(job.pids[0], own, {"receives": Counter([(WORLD, 1, 6, size)])})
         if reason:
-            assert reason in settled(job.pids[1], own, {"sends": None}).reason
+            assert reason in checked(job.pids[1], own, {"sends": None}).reason
         else:
-            settled(job.pids[1], own, {"sends": Counter([(WORLD, 0, 6, size)])})
+            checked(job.pids[1], own, {"sends": Counter([(WORLD, 0, 6, size)])})
 
 
 def test_a_spawned_process_is_not_given_a_world_rank():
     with mpi_job(wheel(), 1, build("queues_spawn.c", wheel()), environ=ONE_NODE) as job:
-        queues = settled(job.pids[0], own, {"receives": Counter([("child", None, 3, 4)])})
+        queues = checked(job.pids[0], own, {"receives": Counter([("child", None, 3, 4)])})
     child = queues.communicators[-1]
     assert (child.name, child.members, child.remote_members) == ("child", "0", None)
     assert "spawned" in queues.reason
@@ -170,7 +170,7 @@ def test_groups_of_every_form():
 def test_fortran():
     with mpi_job(MPICH, 2, build("queues_pair.f90", MPICH), environ=ONE_NODE) as job:
         for rank, pid in job.pids.items():
-            settled(pid, own, {"receives": Counter([(WORLD, 1 - rank, 7, 24)])})
+            checked(pid, own, {"receives": Counter([(WORLD, 1 - rank, 7, 24)])})
 
 
 @pytest.mark.wide

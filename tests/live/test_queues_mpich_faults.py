@@ -19,7 +19,7 @@ from tests.support.damage import damaged
 from tests.support.jobs import MPICH
 from tests.support.mpich_builds import ONE_NODE, wheel
 from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
-from tests.support.queues import settled
+from tests.support.queues import checked
 
 NOWHERE = 0x10
 PARTS = ("communicators", *QUEUES)
@@ -61,7 +61,7 @@ class Insides:
 @contextlib.contextmanager
 def insides(mpi, sends_known):
     with known_job(mpi, ONE_NODE) as job:
-        settled(job.pids[0], own, expected(0, sends_known))
+        checked(job.pids[0], own, expected(0, sends_known))
         stop(job)
         with contextlib.closing(Target(job.pids[0], Images())) as target:
             yield Insides(target)

@@ -14,7 +14,8 @@ from tests.support import wait_for
 from tests.support.jobs import MPICH, build, mpi_job, running
 from tests.support.mpich_builds import APART, ONE_NODE, wheel
 from tests.support.mpich_queues import own
-from tests.support.queues import WORLD, read, settled
+from tests.support.queues import WORLD, read
+from tests.support.settling import await_turns
 
 ALL, ANY_SOURCE, NULL_REQUEST = -1, -2, 0x2C000000
 SETUPS = {
@@ -153,7 +154,8 @@ def test_an_inter_communicator_whose_sides_chose_different_ids(ranks):
     here = ranks.ask("communicator", ranks.comm)
     assert here == Communicator(f"comm#{here.id}", here.id, 1, 0, "0", "1")
     there = Communicator(here.name, here.id, 1, 0, "1", "0")
-    settled(ranks.job.pids[1], lambda q: there in q.communicators, True)
+    await_turns(ranks.job.pids.values)
+    assert there in read(ranks.job.pids[1]).communicators
     ranks.do("irecv", peer=0, tag=1)
     ranks.do("issend", peer=0, tag=2)
     sends = [(here.name, 1, 2, 12)] if ranks.keeps_sends else None

@@ -2,14 +2,12 @@
 
 import json
 
-from tests.support import simulation, wait_for
-from tests.support.command import padbpy
+from tests.support import simulation
 from tests.support.jobs import OPEN_MPI, build, mpi_job
 
 
 def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):
     with mpi_job(OPEN_MPI, 4, build("receive_ring.c", OPEN_MPI)) as job:
-        wait_for(lambda: padbpy("-Q", job.id).out.count("receive from") == 4, "the hang")
         answers = simulation.record(job.id)
     assert len(set(answers["Inspect"].frames)) == len(answers["Inspect"].frames)
     simulation.enlarge(answers, 50, 100, tmp_path / "said")

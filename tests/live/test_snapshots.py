@@ -21,7 +21,6 @@ SECRET = "s3cret-argument"
 @pytest.fixture(scope="module")
 def job():
     with mpi_job(OPEN_MPI, 4, build("unpaired_tag.c", OPEN_MPI), SECRET) as job:
-        wait_for(lambda: "HUNG" in padbpy("-j", job.id).out, "the job to hang")
         yield job
 
 

@@ -10,6 +10,7 @@ from padbpy.agent.linux import procfs
 from tests.support import undisturbed, wait_for
 from tests.support.command import Result, frame_of, functions, only_rank, padbpy_argv, values_of
 from tests.support.jobs import MPICH, OPEN_MPI, build, mpi_job, running
+from tests.support.settling import await_turns
 from tests.support.subjects import UNPRIVILEGED, await_sleep, subject, without_perf
 
 PERF = pytest.mark.parametrize("perf", [True, False], ids=["perf", "no perf"])
@@ -139,8 +140,5 @@ def test_a_running_leaf_function_has_its_variables(perf):
 def test_a_second_thread_with_no_stack_is_shown_with_the_reason(mode):
     with subject("drawing", wrapper=UNPRIVILEGED) as job:
         argv = [*UNPRIVILEGED, *without_perf(), *padbpy_argv(mode, job.id, rmgr="local")]
-
-        def explained():
-            return re.search(r"\(no stack.*not stopped, because", Result.of(argv).expect().out)
-
-        wait_for(explained, "the reason")
+        await_turns(lambda: [job.process.pid])
+        assert re.search(r"\(no stack.*not stopped, because", Result.of(argv).expect().out)

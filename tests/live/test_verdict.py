@@ -7,7 +7,7 @@ import socket
 import psutil
 import pytest
 
-from tests.support.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, check, matrix, started
+from tests.support.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, judge, matrix, started
 from tests.support.command import Result, padbpy_argv
 from tests.support.jobs import MPICH, OPEN_MPI
 from tests.support.mpich_builds import mpich_over_udp
@@ -37,7 +37,7 @@ BY_DEFAULT = [
 @pytest.mark.parametrize(("case", "mpi"), matrix(CASES, BY_DEFAULT))
 def test_the_verdict(case, mpi):
     with started(case, mpi) as job:
-        check(case, lambda: Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
+        judge(case, Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_healthy_loop_over_udp_is_not_hung(name, build_of):
     with started(case, build_of(), environ=OVER_UDP) as job:
         kinds = {one.type for one in psutil.Process(job.pids[0]).net_connections()}
         assert socket.SOCK_DGRAM in kinds
-        check(case, lambda: Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
+        judge(case, Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, job.id)))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_healthy_loop_over_udp_is_not_hung(name, build_of):
 )
 def test_the_full_report_with_the_default_window(name, mpi):
     with started(CASES[name], mpi) as job:
-        check(CASES[name], lambda: Result.of(padbpy_argv("--json", "--full-report", job.id)))
+        judge(CASES[name], Result.of(padbpy_argv("--json", "--full-report", job.id)))
 
 
 @pytest.mark.parametrize("lacking", ["gdb", "gdb-attach", "libdw"])

@@ -26,7 +26,6 @@ WATCH = ("--watch", "-Ointerval=20ms")
 @pytest.fixture(scope="module")
 def job():
     with mpi_job(OPEN_MPI, 3, build("blocked_read.c", OPEN_MPI)) as started:
-        wait_for(lambda: padbpy("--mpi-watch", started.id).out.endswith("\nb-b\n"), "the hang")
         yield started
 
 

@@ -304,37 +304,6 @@ def family(job):
             yield from (child.pid for child in psutil.Process(pid).children(recursive=True))
 
 
-def check(case, ask, seconds=20):
-    """Call ask() for padbpy's Result until the job has reached its state, and judge the last."""
-    result = None
-
-    def settled():
-        nonlocal result
-        result = ask()
-        assert "Traceback" not in result.err and result.out, result.err
-        diagnosis = result.documents[0]["diagnosis"]
-        for one in (document["diagnosis"] for document in result.documents):
-            if one["verdict"] == "hung" and "hung" not in case.verdicts:
-                pytest.fail(f"a job that is not hung was called hung: {one}")
-            if one["permanent"] and case.permanent is False:
-                pytest.fail(f"a wait that can end was called permanent: {one}")
-        return diagnosis["verdict"] in case.verdicts
-
-    try:
-        wait_for(settled, " or ".join(case.verdicts), seconds)
-    except AssertionError as error:
-        last = result.documents[0]["diagnosis"] if result and result.out else None
-        raise AssertionError(f"{error}; the last diagnosis was {last}") from None
-    diagnosis = result.documents[0]["diagnosis"]
-    suspects = set(diagnosis["suspects"])
-    assert set(case.must_name) <= suspects <= {*case.must_name, *case.may_name}, diagnosis
-    assert suspects or diagnosis["verdict"] not in ("hung", "slow"), diagnosis
-    assert case.permanent in (None, diagnosis["permanent"]), diagnosis
-    for word in case.words:
-        assert word.lower() in diagnosis["summary"].lower(), diagnosis
-    result.expect(case.status)
-
-
 def judge(case, result):
     """Compare padbpy's Result, in JSON, with the case's known answer."""
     assert "Traceback" not in result.err and result.out, result.err

@@ -15,6 +15,7 @@ import psutil
 from tests.support import PROGRAMS, ROOT, runs_untraced, status, wait_for
 from tests.support.command import Result
 from tests.support.jobs import MPICH, OPEN_MPI, build, make_nice
+from tests.support.settling import LAST_STEPS, await_turns
 
 NODES = ["v5", "v6", "v15", "v16"]
 VENV = "/home/site/venv"  # never activated, and never on PATH
@@ -167,18 +168,29 @@ class Cluster:
             wait_for(ready, f"{count} ranks", seconds=120)
         except AssertionError as error:
             raise AssertionError(f"{error}:\n{job.output()}") from None
-        for _, pid, host in job.ranks:
-            make_nice(self.processes(host)[pid].pid)
+        pids = [self.processes(host)[pid].pid for _, pid, host in job.ranks]
+        await_turns(lambda: pids, LAST_STEPS)
+        for pid in pids:
+            make_nice(pid)
         return job
 
-    def clear(self):
-        """End all that the cluster's users run. Only the tests start anything as them."""
-        self.shell("scancel -u alice; scancel -u bob", user="root")
+    def users_processes(self):
+        """Only the tests start anything as the cluster's users."""
         for host in ("login", *NODES):
             for process in self.processes(host).values():
                 with contextlib.suppress(psutil.Error):
                     if process.uids().real > 42000:
-                        process.kill()
+                        yield process
+
+    def users_pids(self):
+        return [process.pid for process in self.users_processes()]
+
+    def clear(self):
+        """End all that the cluster's users run."""
+        self.shell("scancel -u alice; scancel -u bob", user="root")
+        for process in self.users_processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
         wait_for(lambda: not self.shell("squeue -h", user="root"), "the queue to empty")
 
     def _log(self, user):

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from tests.support import PROGRAMS, require, require_command, wait_for
+from tests.support.settling import LAST_STEPS, await_turns
 
 OPEN_MPI_ENVIRON = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -112,8 +113,10 @@ def running(argv, ranks=1, environ=None, **popen):
 
 @contextlib.contextmanager
 def mpi_job(mpi, ranks, *command, flags=(), environ=None, wrapper=(), **popen):
+    """A job whose ranks have said that they are ready, and have gone on into their next call."""
     argv = [*wrapper, mpi.tool("mpirun"), *mpi.flags, *flags, "-n", ranks, *command]
     with running(argv, ranks, environ, **popen) as job:
+        await_turns(job.pids.values, LAST_STEPS)
         for pid in job.pids.values():
             make_idle(pid)
         yield job

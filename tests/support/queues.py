@@ -10,7 +10,7 @@ from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Communicator, Traffic
-from tests.support import PROGRAMS, wait_for
+from tests.support import PROGRAMS
 from tests.support.jobs import OPEN_MPI, OPEN_MPI_WHEEL
 
 BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL)]
@@ -26,19 +26,11 @@ def read(pid):
         return QueueReaders().read(target, target.memory())
 
 
-def settled(pid, summary, expected):
-    """The queues, once their summary is as expected: a rank is ready before its last call."""
-    seen = []
-
-    def arrived():
-        seen[:] = [read(pid)]
-        with contextlib.suppress(TypeError, AttributeError):  # a queue was caught changing
-            return summary(seen[0]) == expected
-
-    with contextlib.suppress(AssertionError):
-        wait_for(arrived, "the queues to settle", seconds=30)
-    assert summary(seen[0]) == expected, seen[0].reason
-    return seen[0]
+def checked(pid, summary, expected):
+    """The queues, from one reading whose summary must be as expected."""
+    queues = read(pid)
+    assert summary(queues) == expected, queues.reason
+    return queues
 
 
 def brief(messages):
@@ -78,7 +70,7 @@ KNOWN = {
 
 
 def check_known(job):
-    found = {rank: settled(pid, own, KNOWN[rank]) for rank, pid in job.pids.items()}
+    found = {rank: checked(pid, own, KNOWN[rank]) for rank, pid in job.pids.items()}
     for rank, queues in found.items():
         half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
         assert queues.communicators == (

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support import wait_for
 
 TURNS = 6
+LAST_STEPS = 3  # enough for a program that is ready only just before its last call
 TURN_NANOSECONDS = 20_000_000
 
 
