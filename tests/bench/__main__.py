@@ -20,9 +20,10 @@ import psutil
 
 from tests.bench import fanout, page, snapshot, trace
 from tests.bench.timing import Timing, in_turns
-from tests.support import ROOT, simulation, wait_for
+from tests.support import ROOT, SAMPLES, simulation, wait_for
 from tests.support.command import PADBPY, Result, padbpy_argv
 from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
+from tests.support.subjects import subject
 
 RANKS = 64
 CORES = sorted(os.sched_getaffinity(0))
@@ -73,6 +74,24 @@ def on_every_core(command, pids):
 
     with ThreadPoolExecutor(len(CORES)) as pool:
         list(pool.map(one, pids))
+
+
+def startup(options):
+    print("Commands that do little but start, median of 21 runs")
+    timing = programs(options)
+    with subject("values") as job:
+        for label, arguments in (
+            ("--version", ["--version"]),
+            ("-i SNAPSHOT", ["-i", SAMPLES / "snapshots" / "v1-full-report.json"]),
+            ("--ping, with an agent", ["-Ormgr=local", "--ping", job.id]),
+            ("-x of one process", ["-Ormgr=local", "-x", job.id]),
+        ):
+            works = [partial(run_padbpy, program, *arguments) for program in timing.values()]
+            own, *others = timings = in_turns(works, 21)
+            for name, one in zip(timing, timings):
+                show(f"{name} {label}", 1000 * one.wall, "ms")
+            for other in others:
+                show("  this one's time against the other's", own.wall / other.wall, "x", most=1.05)
 
 
 def speed(options):
@@ -195,6 +214,7 @@ def unattended(seconds=60, pairs=3):
 
 
 SECTIONS = {
+    "startup": startup,
     "speed": speed,
     "pause": pause,
     "scale": lambda _: scale(),
@@ -210,7 +230,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument(
-        "--against", metavar="PADBPY", help="in speed and pause, take turns with another padbpy"
+        "--against", metavar="PADBPY", help="another padbpy, for startup, speed and pause"
     )
     parser.add_argument("--no-peers", action="store_true", help="leave gdb and eu-stack out")
     options = parser.parse_args()
