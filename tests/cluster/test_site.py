@@ -51,6 +51,16 @@ def test_the_agent_is_sent_to_a_node_that_cannot_see_it(cluster, mode, prefix):
     assert document["diagnosis"]["verdict"] == "hung"
 
 
+def test_roots_agent_is_sent_to_such_a_node_too(cluster):
+    job = cluster.sbatch(RING)
+    with hidden(cluster, "v6", VENV):
+        document = cluster.padbpy("--json", "--full-report", job.id, user="root").document
+    assert places(document) == job.places
+    assert [note["hosts"] for note in document["notes"]] == [["v6"]]
+    assert all(rank["queues"]["receives"][0]["tag"] == 77 for rank in document["ranks"])
+    assert document["diagnosis"]["verdict"] == "hung"
+
+
 @pytest.mark.wide
 def test_a_node_with_no_python_costs_only_its_ranks(cluster):
     job = cluster.sbatch(RING)
