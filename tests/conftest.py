@@ -9,18 +9,22 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.parts import NAMES, USUAL, is_in  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the wide matrices")
+    parser.addoption("--all", action="store_true", help="run the tests of every part")
+    parser.addoption("--part", choices=NAMES, default=USUAL, help="run one part")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("wide")])
-        items[:] = [item for item in items if not item.get_closest_marker("wide")]
+        part = config.getoption("--part")
+        config.hook.pytest_deselected(items=[item for item in items if not is_in(part, item)])
+        items[:] = [item for item in items if is_in(part, item)]
 
 
 @pytest.fixture(scope="session")
