@@ -16,10 +16,10 @@ from tests.support.supervised import QUICK, await_checks, mpirun
 wide = pytest.mark.wide
 WRONG = """
 from padbpy.__main__ import run
-from padbpy.analysis import verdict
 from padbpy.model.diagnosis import Diagnosis
+from padbpy.verdict import rules
 
-verdict.diagnose = lambda snapshot: Diagnosis("hung", (0,), permanent=True)
+rules.diagnose = lambda *_: Diagnosis("hung", (0,), permanent=True)
 raise SystemExit(run())
 """
 TICKER = "while sleep 0.1; do echo tick; done"
