@@ -45,9 +45,8 @@ class Insides:
         return [a for a in addresses if self.memory.unpack("<8xi12xi", a) == (kind, 1)]
 
     def read_with(self, *changes):
-        return self.reader.read(
-            self.target, self.modules, damaged(self.target, self.memory, changes)
-        )
+        memory = damaged(self.target, self.memory, changes)
+        return self.reader.open(self.target, self.modules, memory).queues()
 
     def lost(self, *changes):
         """Which parts become unknown. All the others must be untouched."""
@@ -129,7 +128,7 @@ def test_no_damage_raises(rank):
     places = []
     read = memory.read
     memory.read = lambda address, size: places.append((address, size)) or read(address, size)
-    rank.reader.read(rank.target, rank.modules, memory)
+    rank.reader.open(rank.target, rank.modules, memory).queues()
     choice = random.Random(1)
     for _ in range(600):
         address, size = choice.choice(places)

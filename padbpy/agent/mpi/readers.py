@@ -30,34 +30,35 @@ _VENDORS = (
 _MPICH_WORLD = 0x44000000  # MPI_COMM_WORLD in MPICH's ABI, which its derivatives keep
 
 
-class Reader(Protocol):
-    """Each method gives None if no module is this reader's library, or if it cannot tell.
+class Rank(Protocol):
+    """One process's MPI library, as one `Memory` shows it.
 
-    `read` never raises. The others may also say that they cannot tell by raising `Untrusted` or
-    `Unreadable`.
+    `queues` never raises. The other methods say that they cannot tell by giving None, or by
+    raising `Untrusted` or `Unreadable`.
     """
 
-    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
-        """The communicators and queues."""
+    def queues(self) -> Queues:
+        """The communicators and queues, with the reason for each part that is unknown."""
 
-    def communicator(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
-    ) -> Communicator | None:
+    def communicator(self, handle: int) -> Communicator | None:
         """The live communicator that an MPI_Comm names."""
 
-    def awaited(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
-    ) -> Awaited | None:
-        """The only one of these requests that is not complete."""
+    def awaited(self, handles: Sequence[int]) -> Awaited | None:
+        """What the only incomplete one of these requests waits for."""
 
-    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+    def sequence(self) -> Hashable | None:
         """The library's message counts, if they count every completed receive."""
 
-    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
+    def threads_may_call(self) -> bool | None:
         """Whether the library provides MPI_THREAD_MULTIPLE."""
 
 
-# The first that answers is believed.
+class Reader(Protocol):
+    def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> Rank | None:
+        """None if no module is this reader's library. Nothing is read from the process yet."""
+
+
+# The first that recognises a library reads it.
 READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader)
 
 
@@ -74,10 +75,10 @@ class QueueReaders:
         libraries = list(target.modules(_MPI_LIBRARY))
         # What a library's own reader distrusts, its DLL would only turn into a plausible guess.
         if not self._dll_first and (
-            own := self._ask(lambda reader: reader.read(target, libraries, memory))
-            or self._ask(lambda reader: reader.read(target, _executable(target), memory))
+            rank := self._open(target, libraries, memory)
+            or self._open(target, _executable(target), memory)
         ):
-            return own
+            return rank.queues()
         program = _executable(target)
         named = _unsupported(libraries, memory) or _unsupported(program, memory)
         library = named.library if named else None
@@ -89,31 +90,30 @@ class QueueReaders:
         return list(target.modules(_MPI_LIBRARY)) or _executable(target)
 
     def communicator(self, target: Target, memory: Memory, handle: int) -> Communicator | None:
-        modules = self.libraries(target)
-        found = self._ask(lambda reader: reader.communicator(target, modules, memory, handle))
-        if not found and handle == _MPICH_WORLD and any(map(_has_mpich_abi, modules)):
-            return Communicator(WORLD, None, None, None, None)
-        return found
+        found = self._ask(target, memory, lambda rank: rank.communicator(handle))
+        if found or handle != _MPICH_WORLD or not any(map(_has_mpich_abi, self.libraries(target))):
+            return found
+        return Communicator(WORLD, None, None, None, None)
 
     def awaited(self, target: Target, memory: Memory, handles: Sequence[int]) -> Awaited | None:
-        modules = self.libraries(target)
-        return self._ask(lambda reader: reader.awaited(target, modules, memory, handles))
+        return self._ask(target, memory, lambda rank: rank.awaited(handles))
 
     def sequence(self, target: Target) -> Hashable | None:
         """The library's message counts, which stay equal while a running rank only waits."""
-        modules = self.libraries(target)
-        return self._ask(lambda reader: reader.sequence(target, modules))
+        return self._ask(target, target.memory(), lambda rank: rank.sequence())
 
     def threads_may_call(self, target: Target) -> bool | None:
         """Whether one thread may call the library while another waits in it."""
-        modules = self.libraries(target)
-        return self._ask(lambda reader: reader.threads_may_call(target, modules))
+        return self._ask(target, target.memory(), lambda rank: rank.threads_may_call())
 
-    def _ask(self, question: Callable[[Reader], Answer | None]) -> Answer | None:
-        for reader in self._readers:
+    def _open(self, target: Target, modules: Sequence[Module], memory: Memory) -> Rank | None:
+        ranks = (reader.open(target, modules, memory) for reader in self._readers)
+        return next(filter(None, ranks), None)
+
+    def _ask(self, target: Target, memory: Memory, ask: Callable[[Rank], Answer]) -> Answer | None:
+        if rank := self._open(target, self.libraries(target), memory):
             with suppress(Untrusted, Unreadable):
-                if (answer := question(reader)) is not None:
-                    return answer
+                return ask(rank)
         return None
 
 

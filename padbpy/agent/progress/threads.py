@@ -1,6 +1,6 @@
 """What is seen of a thread while its rank is watched: samples of its stack, and its counters.
 
-A "call" here is sample into a parallel runtime, such as MPI, that can wait for other ranks.
+A "call" here is one into a parallel runtime, such as MPI, that can wait for other ranks.
 """
 
 from __future__ import annotations

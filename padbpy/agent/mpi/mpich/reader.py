@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image, Module
@@ -28,67 +29,67 @@ class MpichReader:
         self._libraries: dict[Image, Library | None] = {}
         self._ucx_layouts: dict[Image, UcxLayout | None] = {}
 
-    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
-        if (found := self._recognise(modules)) is None:
-            return None
-        library, module = found
-        findings = Findings(library.name)
+    def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
+        for module in modules:
+            if module.image not in self._libraries:
+                ours = module.image.implements_mpi and module.symbol("MPIR_Dup_fn")
+                self._libraries[module.image] = Library.recognise(module) if ours else None
+            if library := self._libraries[module.image]:
+                return _Rank(target, module, library, memory, self._ucx_layouts)
+        return None
+
+
+class _Rank(NamedTuple):
+    target: Target
+    module: Module
+    library: Library
+    memory: Memory
+    ucx_layouts: dict[Image, UcxLayout | None]
+
+    def queues(self) -> Queues:
         try:
-            state = Globals(library, module, target.memory_fd, memory)
+            state = self._globals()
         except (Untrusted, Unreadable) as error:
-            return Queues.unknown(str(error), library.name)
+            return Queues.unknown(str(error), self.library.name)
+        findings = Findings(self.library.name)
         with findings.attempt("communicators and queues"):
-            self._read_queues(target, state, Communicators(state, findings), findings)
+            self._read_queues(state, Communicators(state, findings), findings)
         return findings.queues()
 
-    def communicator(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
-    ) -> Communicator | None:
-        """The live communicator that an MPI_Comm names. It is an int, in C as in Fortran."""
-        if (found := self._recognise(modules)) is None:
-            return None
-        return by_handle(Globals(*found, target.memory_fd, memory), handle & 0xFFFFFFFF)
+    def communicator(self, handle: int) -> Communicator | None:
+        return by_handle(self._globals(), handle & 0xFFFFFFFF)  # an int, in C as in Fortran
 
-    def awaited(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
-    ) -> Awaited | None:
-        if (found := self._recognise(modules)) is None:
-            return None
-        state, ucx = Globals(*found, target.memory_fd, memory), None
+    def awaited(self, handles: Sequence[int]) -> Awaited | None:
+        state, ucx = self._globals(), None
         with suppress(Untrusted):
-            ucx = self._ucx(target, state)
+            ucx = self._ucx(state)
         return _only_pending(state, ucx, handles)
 
-    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
+    def sequence(self) -> Hashable | None:
         """The number of requests that MPICH has freed, and of receives that UCX has waited for.
 
         UCX's number would not do alone. It misses a receive whose message is already there, as it
         is after every probe.
         """
-        found = self._recognise(modules)
-        if not found or (freed_at := found[0].layout.freed_requests) is None:
+        if (freed_at := self.library.layout.freed_requests) is None:
             return None
-        state = Globals(*found, target.memory_fd, target.memory())
-        ucx = self._ucx(target, state)
-        return (state.memory.integer(state.address_manager() + freed_at), *ucx.posted())
+        state = self._globals()
+        ucx = self._ucx(state)
+        return (self.memory.integer(state.address_manager() + freed_at), *ucx.posted())
 
-    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
-        if (found := self._recognise(modules)) is None:
+    def threads_may_call(self) -> bool | None:
+        self._globals()  # the level means nothing until MPI is running, which this checks
+        if (address := _thread_level_variable(self.module.image)) is None:
             return None
-        library, module = found
-        # The level means nothing until MPI is running, which this checks.
-        state = Globals(library, module, target.memory_fd, target.memory())
-        if (address := _thread_level_variable(module.image)) is not None:
-            level = state.memory.integer(module.bias + address)
-            return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
-        return None
+        level = self.memory.integer(self.module.bias + address)
+        return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
 
     def _read_queues(
-        self, target: Target, state: Globals, communicators: Communicators, findings: Findings
+        self, state: Globals, communicators: Communicators, findings: Findings
     ) -> None:
         ucx = None
         try:
-            ucx = self._ucx(target, state)
+            ucx = self._ucx(state)
         except Untrusted as error:
             # MPICH 5 has queues of its own for the ranks of one node.
             if state.layout.major == 4 or state.nodes > 1 or communicators.foreign:
@@ -104,21 +105,14 @@ class MpichReader:
         builder.finish()
         findings.explain("MPICH keeps no record of a probe that is waiting")
 
-    def _ucx(self, target: Target, state: Globals) -> Ucx:
-        return open_ucx(state, find_ucx(target, self._ucx_layouts))
+    def _globals(self) -> Globals:
+        return Globals(self.library, self.module, self.target.memory_fd, self.memory)
 
-    def _recognise(self, modules: Sequence[Module]) -> tuple[Library, Module] | None:
-        for module in modules:
-            if module.image not in self._libraries:
-                ours = module.image.implements_mpi and module.symbol("MPIR_Dup_fn")
-                self._libraries[module.image] = Library.recognise(module) if ours else None
-            if library := self._libraries[module.image]:
-                return library, module
-        return None
+    def _ucx(self, state: Globals) -> Ucx:
+        return open_ucx(state, find_ucx(self.target, self.ucx_layouts))
 
 
 def _only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:
-    """What the only incomplete one of these requests waits for."""
     addresses = _incomplete(state, handles)
     if len(addresses) != 1:
         return None

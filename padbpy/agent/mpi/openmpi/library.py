@@ -105,12 +105,12 @@ class Library:
             raise Untrusted(found)
         return found
 
-    def eager_header(self, types: Types) -> int | None:
+    def eager_header(self, layout: Layout) -> int | None:
         """The bytes in front of a small message: 14, or 16 in builds that pad the header.
 
         Builds for mixed architectures do, and so do some debug builds, whose objects are larger.
         """
-        debug = types.layout.sizes["opal_object_t"] > 16
+        debug = layout.sizes["opal_object_t"] > 16
         return 14 if self._refuses_mixed_architectures and not debug else None
 
     @cached_property

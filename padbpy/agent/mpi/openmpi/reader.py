@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property, partial
 
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
@@ -33,37 +34,55 @@ class OpenMpiReader:
     def __init__(self) -> None:
         self._libraries: dict[Image, Library] = {}
 
-    def read(self, target: Target, modules: Sequence[Module], memory: Memory) -> Queues | None:
-        if (module := _recognise(modules)) is None:
-            return None
-        findings = Findings("Open MPI")
+    def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
+        for module in modules:
+            if module.symbol("ompi_mpi_communicators"):
+                library = self._libraries.setdefault(module.image, Library(module.image))
+                return _Rank(target, module, library, memory)
+        return None
+
+
+class _Rank:
+    def __init__(self, target: Target, module: Module, library: Library, memory: Memory) -> None:
+        self._target = target
+        self._module = module
+        self._library = library
+        self._memory = memory
+        self._findings = Findings("Open MPI")
+
+    def queues(self) -> Queues:
+        findings = self._findings
         try:
-            findings.library = label(module, memory)
-            _Rank(target, module, self._library(module), memory, findings).read()
+            findings.library = label(self._module, self._memory)
+            objects = self._objects
         except (Untrusted, Unreadable) as error:
-            findings.explain(str(error))
+            return Queues.unknown(str(error), findings.library)
+        with findings.attempt("communicators and queues"):
+            communicators = self._communicators()
+            if (pml := self._started[1]) != "ob1":
+                findings.explain(
+                    f"the {pml} messaging layer leaves its queues to the network library:"
+                    " to see them, run the job with OMPI_MCA_pml=ob1"
+                )
+            elif not communicators.complete:
+                findings.explain("there are too many communicators to search for messages")
+            else:
+                self._read_queues(objects, communicators)
         return findings.queues()
 
-    def communicator(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handle: int
-    ) -> Communicator | None:
-        rank = self._rank(target, modules, memory)
-        return rank.communicators().described(handle) if rank else None
+    def communicator(self, handle: int) -> Communicator | None:
+        return self._communicators().described(handle)
 
-    def awaited(
-        self, target: Target, modules: Sequence[Module], memory: Memory, handles: Sequence[int]
-    ) -> Awaited | None:
-        rank = self._rank(target, modules, memory)
-        return rank.awaited(handles) if rank else None
+    def awaited(self, handles: Sequence[int]) -> Awaited | None:
+        return only_pending(self._objects, self._communicators(), handles)
 
-    def sequence(self, target: Target, modules: Sequence[Module]) -> Hashable | None:
-        rank = self._rank(target, modules, target.memory())
-        return rank.sequence() if rank else None
-
-    def threads_may_call(self, target: Target, modules: Sequence[Module]) -> bool | None:
-        if (module := _recognise(modules)) is None:
+    def sequence(self) -> Hashable | None:
+        if self._started[1] != "ob1":
             return None
-        memory = target.memory()
+        return read_sequence(self._objects, address_of(self._module, "ompi_mpi_communicators"))
+
+    def threads_may_call(self) -> bool | None:
+        module, memory = self._module, self._memory
         if not _RUNNING <= memory.integer(address_of(module, "ompi_mpi_state")) <= _WAITING:
             return None
         level = memory.integer(address_of(module, "ompi_mpi_thread_provided"))
@@ -71,39 +90,20 @@ class OpenMpiReader:
         multiple = memory.integer(address_of(module, "ompi_mpi_thread_multiple"), 1)
         return level == _THREAD_MULTIPLE or bool(multiple)
 
-    def _rank(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
-        if (module := _recognise(modules)) is None:
-            return None
-        return _Rank(target, module, self._library(module), memory, Findings("Open MPI"))
+    @cached_property
+    def _objects(self) -> Objects:
+        version, memory = self._started[0], self._memory
+        return Objects(memory, self._library.types(self._module, memory, version))
 
-    def _library(self, module: Module) -> Library:
-        return self._libraries.setdefault(module.image, Library(module.image))
-
-
-def _recognise(modules: Sequence[Module]) -> Module | None:
-    return next((module for module in modules if module.symbol("ompi_mpi_communicators")), None)
-
-
-class _Rank:
-    def __init__(
-        self, target: Target, module: Module, library: Library, memory: Memory, findings: Findings
-    ) -> None:
-        self._target = target
-        self._module = module
-        self._library = library
-        self._findings = findings
-        version, self._pml = self._started(memory)
-        self._types = library.types(module, memory, version)
-        self._objects = Objects(memory, self._types)
-
-    def _started(self, memory: Memory) -> tuple[str, str]:
+    @cached_property
+    def _started(self) -> tuple[str, str]:
         """The version and the name of the messaging layer, once MPI is running."""
         component = address_of(self._module, "mca_pml_base_selected_component")
-        *numbers, framework, name = memory.unpack(_COMPONENT, component)
+        *numbers, framework, name = self._memory.unpack(_COMPONENT, component)
         chosen = framework.startswith(b"pml\0")
         if self._module.symbol("ompi_mpi_state") is None:
             raise Untrusted("padbpy reads Open MPI 4 and 5, and this library is older")
-        state = memory.integer(address_of(self._module, "ompi_mpi_state"))
+        state = self._memory.integer(address_of(self._module, "ompi_mpi_state"))
         if state == _NOT_STARTED and chosen:
             raise Untrusted("the process uses MPI sessions without MPI_Init, so has no world ranks")
         if state == _NOT_STARTED:
@@ -116,35 +116,13 @@ class _Rank:
             raise Untrusted("Open MPI's own state is not one that it can have")
         return ".".join(map(str, numbers)), name.partition(b"\0")[0].decode(errors="replace")
 
-    def communicators(self) -> Communicators:
-        own_proc = self._objects.memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
+    def _communicators(self) -> Communicators:
+        own_proc = self._memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
         table = address_of(self._module, "ompi_mpi_communicators")
         return Communicators(self._objects, self._findings, table, own_proc)
 
-    def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        return only_pending(self._objects, self.communicators(), handles)
-
-    def sequence(self) -> Hashable | None:
-        if self._pml != "ob1":
-            return None
-        return read_sequence(self._objects, address_of(self._module, "ompi_mpi_communicators"))
-
-    def read(self) -> None:
+    def _read_queues(self, objects: Objects, communicators: Communicators) -> None:
         findings = self._findings
-        with findings.attempt("communicators and queues"):
-            communicators = self.communicators()
-            if self._pml != "ob1":
-                findings.explain(
-                    f"the {self._pml} messaging layer leaves its queues to the network library:"
-                    " to see them, run the job with OMPI_MCA_pml=ob1"
-                )
-            elif not communicators.complete:
-                findings.explain("there are too many communicators to search for messages")
-            else:
-                self._read_queues(communicators)
-
-    def _read_queues(self, communicators: Communicators) -> None:
-        objects, findings = self._objects, self._findings
         requests = Requests(objects, communicators, findings)
         with findings.attempt("sends"):
             requests.read_sends(self._pool("mca_pml_base_send_requests", SEND_CLASS))
@@ -155,12 +133,8 @@ class _Rank:
                 requests.read_receives(pool, peers)
             with findings.attempt("unexpected messages"):
                 strays = stray_list(objects, self._ob1_end(), peers[0].posted)
-                Unexpected(
-                    objects,
-                    communicators,
-                    findings,
-                    lambda: self._library.eager_header(self._types),
-                ).read(peers, strays)
+                header = partial(self._library.eager_header, objects.layout)
+                Unexpected(objects, communicators, findings, header).read(peers, strays)
 
     def _pool(self, name: str, item_class: str) -> Pool:
         address = address_of(self._module, name)
