@@ -8,8 +8,7 @@ import pwd
 import re
 from dataclasses import replace
 from functools import cached_property
-from importlib import metadata
-from typing import Optional
+from typing import Any, Optional
 
 from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -27,7 +26,9 @@ class Managers:
         self.warnings: list[str] = []
 
     @cached_property
-    def _points(self) -> dict[str, metadata.EntryPoint]:
+    def _points(self) -> dict[str, Any]:
+        from importlib import metadata
+
         found = metadata.entry_points()
         points = found.select(group=_GROUP) if hasattr(found, "select") else found.get(_GROUP, ())
         return {point.name: point for point in points}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
 import sys
@@ -27,7 +26,6 @@ class _Ended(BaseException):
 
 
 def main(argv: list[str] | None = None) -> int:
-    tune_interpreter()
     streams.guard()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -44,10 +42,6 @@ def main(argv: list[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         return print_error(PadbError(str(error), remedy="correct that, and run padbpy again"))
-
-
-def tune_interpreter() -> None:
-    gc.disable()  # a large snapshot is millions of small objects, with no cycles among them
 
 
 def _end(number: int, _: object) -> NoReturn:

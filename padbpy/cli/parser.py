@@ -83,18 +83,19 @@ class _Generate(argparse.Action):
         values: object,
         option_string: str | None = None,
     ) -> NoReturn:
-        from padbpy.cli import completion, help
-
-        script = completion.SHELLS[str(values)] if values else help.page
-        parser._print_message(script(parser))
+        parser._print_message(_documentation(parser, str(values or "man")))
         parser.exit()
+
+
+def _documentation(parser: argparse.ArgumentParser, kind: str) -> str:
+    from padbpy.cli import completion, help
+
+    return {"help": help.text, "man": help.page, **completion.SHELLS}[kind](parser)
 
 
 class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
-        from padbpy.cli import help
-
-        return help.text(self)
+        return _documentation(self, "help")
 
     def _print_message(self, message: str, file: object = None) -> None:
         """argparse's own hides a failure to write."""

@@ -18,6 +18,8 @@ def _row(read: Callable[[str], T], default: str, help: str) -> T:
 
 @dataclass(frozen=True)
 class Settings:
+    """A field is the setting of the same name, with hyphens for its underscores."""
+
     scripts: tuple[str, ...] = _row(
         values.names, "bash,sh,dash,ash,perl,xterm", "Wrapper programs to skip in finding a rank"
     )

@@ -29,8 +29,8 @@ RANKS = 64
 CORES = sorted(os.sched_getaffinity(0))
 AGENT_PEAK = """
 import resource, sys
-from padbpy.cli.main import main
-main(sys.argv[1:])
+from padbpy.__main__ import run
+run()
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 """
 missed = []

@@ -15,8 +15,8 @@ REPEATS = int(os.environ.get("BENCH_REPEATS", 3))
 # A child's ru_maxrss starts from its parent's, unlike VmHWM.
 PEAK = """
 import sys
-from padbpy.cli.main import main
-main(sys.argv[1:])
+from padbpy.__main__ import run
+run()
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 

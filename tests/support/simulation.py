@@ -5,6 +5,7 @@ scheduler are replaced. `python -m tests.support.simulation FILE FLAG...` replay
 `enlarge` wrote.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -148,7 +149,5 @@ def replay(path, flags):
 
 
 if __name__ == "__main__":
-    from padbpy.cli.main import tune_interpreter
-
-    tune_interpreter()
+    gc.disable()  # as the command does
     sys.exit(replay(sys.argv[1], sys.argv[2:]))

@@ -152,7 +152,6 @@ def planted_file(mode, labels, path):
 def run(capsys, monkeypatch, tmp_path):
     """All that the command prints and writes, and its status."""
     monkeypatch.setenv("PLANTED_TOKEN", SECRET)
-    monkeypatch.setattr("padbpy.cli.main.tune_interpreter", lambda: None)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("padbpy.cli.streams.guard", lambda: None)
 
