@@ -31,6 +31,8 @@ Motion = Literal[
     "undelivered",  # the network has not taken what it sent
     "unseen",  # there is no signal
 ]
+# As `Activity.detail`.
+NO_UNWINDER = "only padbpy's own unwinder, which needs libdw, can tell waiting from working"
 
 
 @dataclass(frozen=True)

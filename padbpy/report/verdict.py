@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
+from padbpy.model.activity import NO_UNWINDER
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.report import evidence
@@ -170,6 +171,8 @@ def _what_would_settle_it(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> Itera
         activity = ranks[finding.ranks[0]].activity if finding.kind == "activity" else None
         if finding.kind == "missing":
             remedies.append("A report that takes in every rank would settle it.")
+        elif activity and activity.detail == NO_UNWINDER:
+            remedies.append("Have libdw installed on the nodes, and leave -Ounwinder at auto.")
         elif not (activity and activity.doing in _AT_WORK):
             remedies.append(_REMEDIES.get(activity.doing if activity else "", _REMEDIES["starved"]))
     yield from list(dict.fromkeys(remedies))[:2]

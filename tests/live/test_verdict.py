@@ -76,6 +76,8 @@ def test_without_its_own_unwinder_a_deadlock_is_unknown_and_says_why(lacking, tm
     diagnosis = result.document["diagnosis"]
     assert diagnosis["verdict"] == "unknown"
     assert "own unwinder, which needs libdw" in diagnosis["summary"]
+    assert "Have libdw installed" in diagnosis["summary"]
+    assert "progress-window" not in diagnosis["summary"]
 
 
 def test_with_gdb_s_stacks_moving_messages_still_show_progress():

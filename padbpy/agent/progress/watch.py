@@ -19,14 +19,13 @@ from padbpy.agent.progress.threads import ProcCounters, ThreadHistory, Usage
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.progress.wakers import Wakers
 from padbpy.agent.ranks.node import Node
-from padbpy.model.activity import Activity
+from padbpy.model.activity import NO_UNWINDER, Activity
 from padbpy.model.stack import Thread
 from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observed, Revisit
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
 _BETWEEN_LOOKS = 0.003
-NO_UNWINDER = "only padbpy's own unwinder, which needs libdw, can tell waiting from working"
 
 
 def observe(node: Node, request: Observe, deadline: float) -> Observed:
