@@ -48,6 +48,7 @@ class Gdb:
         self.hidden: Sequence[range] = ()  # addresses that it has been told not to read
         self._buffer = b""
         self._token = 0
+        self._if_gone = f"{program} exited while starting"  # all that would be known of why
         online = "on" if os.environ.get("DEBUGINFOD_URLS") else "off"
         first = [
             word for c in (*_FIRST, f"set debuginfod enabled {online}") for word in ("-iex", c)
@@ -73,6 +74,7 @@ class Gdb:
             self.close()
             raise
         limits.cap(self.pid, memory)
+        self._if_gone = f"gdb exited early; it was allowed {memory // limits.MB} MB of memory"
 
     def ask(self, command: str) -> dict[str, Any]:
         """The result of a command that must succeed."""
@@ -99,7 +101,7 @@ class Gdb:
         try:
             self._process.stdin.write(os.fsencode(f"{self._token}{command}\n"))
         except OSError:
-            raise GdbFailed("gdb exited early") from None
+            raise GdbFailed(self._if_gone) from None
         # Only whole result lines reach the parser: it never returns from a truncated one.
         while not (line := self._line()).startswith(b"%d^" % self._token):
             continue
@@ -120,7 +122,7 @@ class Gdb:
                 raise GdbFailed("gdb ran out of time")
             chunk = self._process.stdout.read(65536)
             if not chunk:
-                raise GdbFailed("gdb exited early, as it does when it reaches its memory cap")
+                raise GdbFailed(self._if_gone)
             if len(self._buffer) > _LONGEST_LINE:
                 raise GdbFailed("gdb's answer was too long")
             self._buffer += chunk
