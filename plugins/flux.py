@@ -11,7 +11,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from .common.base import failed, reading_hosts
+from .common import failed, reading_hosts
 
 _DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")

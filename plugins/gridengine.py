@@ -17,8 +17,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from .common import qstat
-from .common.base import failed, reading_hosts, whole_array, with_timeout
+from .common import failed, qstat_on_path, reading_hosts, whole_array, with_timeout
 
 # Patterns are compiled on use, so that detection does not pay for them.
 # With -f, which a site's sge_qstat file may add, a job's queue is named above it instead.
@@ -101,11 +100,6 @@ def _is_unknown(text: str) -> bool:
     return re.match(r"\s*(?:<\?xml[^>]*>\s*)?<unknown_jobs\b", text) is not None
 
 
-def _owner_in_details(text: str) -> str | None:
-    match = re.search(r"<JB_owner>(\w[^<,\s]*)</JB_owner>", text)
-    return match[1] if match else None
-
-
 def read_accounting(text: str) -> list[Row]:
     """Oldest first."""
     rows = []
@@ -149,7 +143,7 @@ class GridEngine(ResourceManager):
     order = 25
 
     def detect(self) -> bool:
-        kind, path = qstat.on_path() or (None, "")
+        kind, path = qstat_on_path() or (None, "")
         if kind != "gridengine":
             return False
         if os.environ.get("SGE_ROOT"):
@@ -201,7 +195,8 @@ class GridEngine(ResourceManager):
         details = self.run("qstat", "-xml", "-j", number)
         if _is_unknown(details.stdout) or "jobs do not exist" in details.stderr:
             return []
-        return self._listing(_owner_in_details(details.stdout) or "*", "prs")
+        owner = re.search(r"<JB_owner>(\w[^<,\s]*)</JB_owner>", details.stdout)
+        return self._listing(owner[1] if owner else "*", "prs")
 
     def _finished(self, number: str, task: str | None) -> list[Row]:
         # Not every version keeps a list of the latest, and not every host has the accounting file.

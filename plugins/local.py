@@ -7,7 +7,7 @@ import os
 from padbpy.errors import UsageError
 from padbpy.rmgr import Job, Marks
 
-from .common.base import PidManager, processes
+from .common import PidManager, processes
 
 
 class Local(PidManager):

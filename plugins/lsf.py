@@ -13,7 +13,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from .common.base import failed, reading_hosts, whole_array
+from .common import failed, reading_hosts, whole_array
 
 # Patterns are compiled on use, so that detection does not pay for them.
 _ID = r"([0-9]+)(?:\[([0-9]{1,10})\])?"

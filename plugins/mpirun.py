@@ -7,7 +7,7 @@ import contextlib
 from padbpy.errors import UnknownJob
 from padbpy.rmgr import Job, Marks
 
-from .common.base import PidManager, processes
+from .common import PidManager, processes
 
 
 class Mpirun(PidManager):

@@ -76,17 +76,12 @@ def facts_of(
 
 
 def ranks_of(
-    roster: Roster,
-    wanted: set[int] | None,
-    facts: Mapping[str, NodeFacts],
-    lost: Mapping[str, str],
+    roster: Roster, wanted: set[int], facts: Mapping[str, NodeFacts], lost: Mapping[str, str]
 ) -> tuple[list[Rank], list[Missing]]:
-    """`lost` has the reason for each host that was surveyed but then failed."""
+    """Each of `wanted` has a process. `lost` says why each surveyed host then failed."""
     ranks = []
     lacking: dict[Missing, list[int]] = defaultdict(list)
-    for rank in sorted(
-        roster.processes if wanted is None else wanted.intersection(roster.processes)
-    ):
+    for rank in sorted(wanted):
         host, pid, found = roster.processes[rank]
         node = facts.get(host)
         if node is None:

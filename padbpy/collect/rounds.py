@@ -183,8 +183,8 @@ class _Rounds(NamedTuple):
         strays = any(roster.launch.launcher == "none" for roster in self.launches)
         snapshots = []
         for roster in self.launches:
-            wanted = self.parts.of(roster)
-            ranks, lacking = assemble.ranks_of(roster, wanted, facts, {**lost, **malformed})
+            wanted, found = self.parts.of(roster), self.parts.found_in(roster)
+            ranks, lacking = assemble.ranks_of(roster, found, facts, {**lost, **malformed})
             absent = missing(roster, wanted, self.unread, every_host=self.every_host)
             if strays:
                 absent = [replace(entry, gone=False) for entry in absent]

@@ -17,9 +17,7 @@ from pathlib import Path
 import padbpy
 from padbpy.agent.linux import limits
 from padbpy.launch.identity import SG, Wrapper, is_needed_here
-from padbpy.protocol.memory import MemoryRules
 from padbpy.protocol.requests import AGENT_VARIABLE
-from padbpy.rmgr import ResourceManager, Settings
 
 LEFT_ALONE = "left alone: memory is too near its limit for an agent to run without risk to the job"
 REMEDY = (
@@ -28,18 +26,7 @@ REMEDY = (
 )
 
 
-def is_charged(mode: str, rules: MemoryRules, manager: ResourceManager, settings: Settings) -> bool:
-    """Whether an agent that is started this way may count against the job's memory."""
-    if mode == "local":
-        return bool(manager.job_variable and os.environ.get(manager.job_variable))
-    if mode == "rmgr":
-        return True
-    # Root is never adopted, and whoever names a launch mode may know better.
-    chosen = settings.launch_mode != Settings().launch_mode
-    return rules.adopts_logins and os.geteuid() != 0 and not chosen
-
-
-def gate(host_variable: str | None) -> str:
+def _gate(host_variable: str | None) -> str:
     """Commands for sh that say `full` and exit if its cgroups have no room for an agent.
 
     Python takes megabytes before it can look. This starts no program, and exits 0 because a step's
@@ -111,8 +98,12 @@ def launcher_command(launcher: Sequence[str], variable: str, wrapper: Wrapper | 
 
 
 def shell_command(wrapper: Wrapper | None) -> str:
-    """One line for a login shell, csh included."""
-    return "exec /bin/sh -c " + shlex.quote(_choice(wrapper)).replace("!", "'\\!'")
+    return for_login_shell(_choice(wrapper))
+
+
+def for_login_shell(script: str) -> str:
+    """A script for sh, as one line for any login shell, csh included."""
+    return "exec /bin/sh -c " + shlex.quote(script).replace("!", "'\\!'")
 
 
 @cache
@@ -151,23 +142,23 @@ def _installed() -> list[str]:
     return [sys.executable, "-I", "-S", _SCRIPT]
 
 
-def _marked(argv: Sequence[str]) -> list[str]:
-    # A setuid wrapper drops LD_LIBRARY_PATH, and sudo the whole environment.
+def marked(argv: Sequence[str]) -> list[str]:
+    """With the agent's variables: a setuid wrapper drops LD_LIBRARY_PATH, and sudo drops all."""
     return ["env", *(f"{name}={value}" for name, value in agent_variables().items()), *argv]
 
 
 def _here(wrapper: Wrapper | None, argv: list[str]) -> list[str]:
-    return wrapper.around(_marked(argv)) if wrapper and is_needed_here(wrapper) else argv
+    return wrapper.around(marked(argv)) if wrapper and is_needed_here(wrapper) else argv
 
 
 def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
     """A script for sh. Its arguments go to the agent."""
 
     def start(argv: list[str]) -> str:
-        plain = f'exec {shlex.join(_marked(argv))} "$@"'
+        plain = f'exec {shlex.join(marked(argv))} "$@"'
         if wrapper is None:
             return plain
-        wrapped = f"exec {shlex.join(wrapper.around(_marked(argv)))}"
+        wrapped = f"exec {shlex.join(wrapper.around(marked(argv)))}"
         if wrapper.template != SG:
             return wrapped
         group = shlex.quote(f" {wrapper.group} ")  # the node may know less than this host
@@ -181,4 +172,4 @@ def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
         f' && exec "$p" -I -S -c {shlex.quote(loader)} "$@"; done; echo {shlex.quote(_ABSENT)} >&2'
     )
     sent = start(["sh", "-c", search, "padbpy"])
-    return f"{gate(host_variable)}; if {found}; then {start(_installed())}; fi; {sent}"
+    return f"{_gate(host_variable)}; if {found}; then {start(_installed())}; fi; {sent}"

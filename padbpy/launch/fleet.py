@@ -16,9 +16,9 @@ from padbpy.agent.linux import limits
 from padbpy.errors import PadbError
 from padbpy.launch import bootstrap
 from padbpy.launch.identity import wrapper_for
-from padbpy.launch.link import Event, Link, Lost, Message, body_of, close_all
+from padbpy.launch.link import Event, Inbox, Link, Lost, Message, body_of, close_all
 from padbpy.launch.progress import Progress
-from padbpy.launch.transports import TRANSPORTS, Route, is_local, modes_for
+from padbpy.launch.transports import TRANSPORTS, Route, is_charged, is_local, modes_for
 from padbpy.protocol.codec import pack
 from padbpy.protocol.memory import MemoryRules, PolledLimits
 from padbpy.protocol.requests import Greeting
@@ -34,7 +34,7 @@ class Fleet:
     """Starts agents, sends them all each request, and gathers their answers."""
 
     def __init__(self, job: Job, manager: ResourceManager, settings: Settings) -> None:
-        self._inbox: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._inbox: Inbox = queue.SimpleQueue()
         self._route = Route(job, manager, settings, self._inbox)
         self._settings = settings
         self._links: list[Link] = []
@@ -88,9 +88,8 @@ class Fleet:
             link.send(line)
         answers = {}
         late = f"its agent did not answer within {seconds:g} s"
-        for host, answer in self._gather(
-            dict(self._agents), kind, seconds + _TRANSIT_SECONDS, late
-        ):
+        patience = seconds + _TRANSIT_SECONDS
+        for host, answer in self._gather(dict(self._agents), kind, patience, late):
             if isinstance(answer, str):
                 self.failures[host] = answer
                 self._agents.pop(host).drop(host)
@@ -118,9 +117,7 @@ class Fleet:
     def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
         """A host that is full is left alone by the modes that the job is charged for."""
         modes = modes_for(route)
-        charged = {
-            m for m in modes if bootstrap.is_charged(m, rules, route.manager, route.settings)
-        }
+        charged = {mode for mode in modes if is_charged(mode, route, rules)}
         full = set(rules.full)
         if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
             full.update(filter(is_local, wanted))
@@ -221,10 +218,8 @@ class Fleet:
                     del waiting[event.host]
                     progress.answered += not isinstance(event, Lost)
                     _log_records(event)
-                    yield (
-                        event.host,
-                        event.reason if isinstance(event, Lost) else body_of(kind, event[2]),
-                    )
+                    said = event.reason if isinstance(event, Lost) else body_of(kind, event.content)
+                    yield event.host, said
                 elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
                     self.failures[event.host] = event.reason
                     del self._agents[event.host]

@@ -29,6 +29,7 @@ class Lost(NamedTuple):
 
 
 Event = Union[Message, Lost]
+Inbox = queue.SimpleQueue[Event]
 
 
 class Link(ABC):
@@ -39,7 +40,7 @@ class Link(ABC):
     # How long its slowest host may take to start, where that is longer than the settings imply.
     patience = 0.0
 
-    def __init__(self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event]) -> None:
+    def __init__(self, hosts: tuple[str, ...], inbox: Inbox) -> None:
         self.hosts = hosts
         self._inbox = inbox
         self._reassemblers: dict[str, framing.Reassembler] = {}
@@ -62,6 +63,14 @@ class Link(ABC):
     def explain(self, host: str, silence: str) -> str:
         """The reason to give for a host that has said nothing."""
         return silence
+
+    def _receive(self, host: str, line: bytes) -> None:
+        """Take a framed line from a host's agent."""
+        if content := self._assemble(host, line):
+            self._inbox.put(Message(self, host, content))
+
+    def _report_lost(self, host: str, reason: str) -> None:
+        self._inbox.put(Lost(self, host, reason))
 
     def _assemble(self, sender: str, line: bytes) -> Any:
         """The message that a line completes, else None. A damaged one reads as an error."""

@@ -19,10 +19,8 @@ import paramiko  # type: ignore[import-untyped]
 from padbpy.config.settings import Settings
 from padbpy.launch import progress, ssh_config
 from padbpy.launch.link import (
-    Event,
+    Inbox,
     Link,
-    Lost,
-    Message,
     allow_many_descriptors,
     ending,
     last_words,
@@ -124,9 +122,7 @@ class _Logins:
         with self._lock:
             for path in (*target.user_hosts, *target.system_hosts):
                 if path not in self._entries:
-                    self._entries[path] = []
-                    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-                        self._entries[path] = ssh_config.parse(file.read())
+                    self._entries[path] = ssh_config.parse(ssh_config.text_of(path))
                 entries += self._entries[path]
         found: list[ssh_config.Entry] = []
         for name in dict.fromkeys(target.key_names):
@@ -170,7 +166,8 @@ class _Logins:
                 if path not in self._keys:
                     self._keys[path] = _load(path)
         own = [key for path in target.identities for key in self._keys[path]]
-        named = " ".join([*map(_public, target.identities), *(key.get_base64() for key in own)])
+        public = [ssh_config.text_of(f"{path}.pub") for path in target.identities]
+        named = " ".join([*public, *(key.get_base64() for key in own)])
         held = []
         with contextlib.suppress(paramiko.SSHException, OSError):
             agent = paramiko.Agent()  # one connection cannot serve several threads
@@ -181,12 +178,6 @@ class _Logins:
         yield from own
         if not target.identities_only:
             yield from (key for key in held if key.get_base64() not in named)
-
-
-def _public(path: str) -> str:
-    with contextlib.suppress(OSError), open(f"{path}.pub", errors="replace") as file:
-        return file.read()
-    return ""
 
 
 def _load(path: str) -> list[Any]:
@@ -227,11 +218,7 @@ class ParamikoLink(Link):
     """paramiko blocks, so each host has a thread that reads and one that writes."""
 
     def __init__(
-        self,
-        hosts: tuple[str, ...],
-        inbox: queue.SimpleQueue[Event],
-        command: str,
-        settings: Settings,
+        self, hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings
     ) -> None:
         super().__init__(hosts, inbox)
         allow_many_descriptors()
@@ -272,7 +259,7 @@ class ParamikoLink(Link):
 
     def _end(self, node: _Node, reason: str | None) -> None:
         if reason and not node.over.is_set():
-            self._inbox.put(Lost(self, node.host, reason))
+            self._report_lost(node.host, reason)
         node.over.set()
         node.settled.set()
         node.outbox.put(None)
@@ -319,8 +306,7 @@ class ParamikoLink(Link):
             if framing.sender_of(line):
                 said = b""
                 node.settled.set()
-                if content := self._assemble(node.host, line):
-                    self._inbox.put(Message(self, node.host, content))
+                self._receive(node.host, line)
             elif line.strip():
                 said = line
         channel.status_event.wait(1)

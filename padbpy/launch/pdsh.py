@@ -24,7 +24,7 @@ from typing import Callable, NamedTuple
 import psutil
 
 from padbpy.config.settings import Settings
-from padbpy.launch.link import Event, Link, Lost, Message, ending, last_words
+from padbpy.launch.link import Inbox, Link, ending, last_words
 from padbpy.protocol import framing
 
 _PIECE = 45_000  # in base64 it stays well under the kernel's 128 kB for one argument
@@ -182,11 +182,7 @@ class PdshLink(Link):
     """Each batch of hosts has a thread that feeds it requests."""
 
     def __init__(
-        self,
-        hosts: tuple[str, ...],
-        inbox: queue.SimpleQueue[Event],
-        command: str,
-        settings: Settings,
+        self, hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings
     ) -> None:
         super().__init__(hosts, inbox)
         self._pdsh = _Pdsh(settings)
@@ -259,7 +255,7 @@ class PdshLink(Link):
     def _lose(self, host: str, reason: str) -> None:
         if host in self._live:
             self.drop(host)
-            self._inbox.put(Lost(self, host, reason))
+            self._report_lost(host, reason)
 
     def _hear(self, call: _Call, line: Line | None) -> None:
         with self._change:
@@ -280,8 +276,7 @@ class PdshLink(Link):
         if framing.sender_of(line.text):
             self._greeted.add(host)
             call.said.pop(host, None)
-            if content := self._assemble(host, line.text):
-                self._inbox.put(Message(self, host, content))
+            self._receive(host, line.text)
         elif line.from_pdsh and (call.holding or host in call.awaited):
             status = _EXITED.search(line.text)
             failure = ending(int(status[1]), said, greeted=greeted) if status else None

@@ -18,10 +18,8 @@ from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import (
-    Event,
+    Inbox,
     Link,
-    Lost,
-    Message,
     allow_many_descriptors,
     ending,
     last_words,
@@ -55,9 +53,7 @@ def remote_shell(settings: Settings) -> Shell:
     return Shell(worker, info, settings.fanout, settings.connect_timeout)
 
 
-def connect(
-    hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], command: str, settings: Settings
-) -> SshLink:
+def connect(hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings) -> SshLink:
     return SshLink(hosts, inbox, command, remote_shell(settings))
 
 
@@ -84,9 +80,7 @@ class _Login:
 class SshLink(Link, EventHandler):  # type: ignore[misc]
     """ClusterShell is not thread-safe, so its task has a thread, and is reached through a port."""
 
-    def __init__(
-        self, hosts: tuple[str, ...], inbox: queue.SimpleQueue[Event], command: str, shell: Shell
-    ) -> None:
+    def __init__(self, hosts: tuple[str, ...], inbox: Inbox, command: str, shell: Shell) -> None:
         super().__init__(hosts, inbox)
         allow_many_descriptors()
         self._command = command
@@ -143,7 +137,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         except Exception as error:
             _log.debug("running the remote shell", exc_info=True)
             for host in self.hosts:
-                self._inbox.put(Lost(self, host, f"cannot run the remote shell: {error}"))
+                self._report_lost(host, f"cannot run the remote shell: {error}")
         finally:
             ready.set()
             try:
@@ -172,8 +166,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         if login and framing.sender_of(msg):
             login.said.clear()
             self._connected(worker)
-            if content := self._assemble(login.host, msg):
-                self._inbox.put(Message(self, login.host, content))
+            self._receive(login.host, msg)
         elif login and msg.strip():
             login.said[sname] = msg
 
@@ -185,13 +178,13 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         if login := self._logins.pop(worker, None):
             said = last_words([login.said.get(stream, b"") for stream in ("stdout", "stderr")])
             reason = ending(login.status, said, greeted=worker not in self._connecting)
-            self._inbox.put(Lost(self, login.host, reason))
+            self._report_lost(login.host, reason)
             self._connected(worker)
 
     def ev_timer(self, timer: Any) -> None:
         if login := self._logins.pop(timer.worker, None):
             reason = f"no answer within {self._shell.connect_timeout:g} s"
-            self._inbox.put(Lost(self, login.host, reason))
+            self._report_lost(login.host, reason)
             del self._connecting[timer.worker]
             self._start_more()
             timer.worker.abort()

@@ -34,6 +34,13 @@ class Entry(NamedTuple):
     key: bytes
 
 
+def text_of(path: str) -> str:
+    """Empty if the file cannot be read."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        return file.read()
+    return ""
+
+
 def parse(text: str) -> list[Entry]:
     """A line that cannot be read is skipped, as ssh skips it."""
     entries = []
@@ -154,11 +161,8 @@ class Config:
 
 def _lines(path: str, folder: str, section: str, nesting: int = 0) -> list[str]:
     """With each Include put in place, which paramiko does not do."""
-    text = ""
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        text = file.read()
     lines = []
-    for match in filter(None, map(_SETTING.match, text.splitlines())):
+    for match in filter(None, map(_SETTING.match, text_of(path).splitlines())):
         key, value = match[1].lower(), match[2].strip()
         if key != "proxycommand":
             value = re.sub(r"\s+#[^\"]*$", "", value)

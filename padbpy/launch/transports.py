@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import shutil
-from collections.abc import Iterator
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from padbpy.launch import bootstrap
-from padbpy.launch.command import CommandLink
 from padbpy.launch.identity import Wrapper, as_owner
-from padbpy.launch.link import Event, Link
+from padbpy.launch.link import Inbox, Link, Message, last_words
+from padbpy.protocol import framing
+from padbpy.protocol.memory import MemoryRules
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 _HARMLESS = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
@@ -25,7 +29,7 @@ class Route(NamedTuple):
     job: Job
     manager: ResourceManager
     settings: Settings
-    inbox: queue.SimpleQueue[Event]
+    inbox: Inbox
     wrapper: Wrapper | None = None
 
 
@@ -43,16 +47,21 @@ def modes_for(route: Route) -> list[str]:
     return sorted(modes, key=lambda mode: bool(demoted) and mode == "rmgr")
 
 
+def is_charged(mode: str, route: Route, rules: MemoryRules) -> bool:
+    """Whether an agent that is started this way may count against the job's memory."""
+    if mode == "local":
+        return bool(route.manager.job_variable and os.environ.get(route.manager.job_variable))
+    if mode == "rmgr":
+        return True
+    # Root is never adopted, and whoever names a launch mode may know better.
+    chosen = route.settings.launch_mode != Settings().launch_mode
+    return rules.adopts_logins and os.geteuid() != 0 and not chosen
+
+
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     environ = {**os.environ, **bootstrap.agent_variables()}
     for host in filter(is_local, hosts):
-        yield CommandLink(
-            (host,),
-            route.inbox,
-            bootstrap.local_command(route.wrapper),
-            environ,
-            route.settings.connect_timeout,
-        )
+        yield _CommandLink(route, (host,), bootstrap.local_command(route.wrapper), environ)
 
 
 def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
@@ -63,8 +72,7 @@ def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
         if identity:  # the owner could read it, so it must hold none of root's secrets
             environ = {name: environ[name] for name in _HARMLESS if name in environ}
         environ.update(bootstrap.agent_variables())
-        seconds = route.settings.connect_timeout
-        yield CommandLink(command.hosts, route.inbox, argv, environ, seconds, identity)
+        yield _CommandLink(route, command.hosts, argv, environ, identity)
 
 
 def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
@@ -104,3 +112,108 @@ TRANSPORTS: dict[str, Callable[[Route, tuple[str, ...]], Iterator[Link]]] = {
     "clush": partial(_login, "clush", "connect", "ClusterShell"),
     "paramiko": partial(_login, "paramiko_ssh", "ParamikoLink", "paramiko"),
 }
+
+
+class _CommandLink(Link):
+    """Agents behind one local command: the agent itself, or a scheduler's launcher such as srun."""
+
+    all_or_nothing = True
+
+    def __init__(
+        self,
+        route: Route,
+        hosts: tuple[str, ...],
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        identity: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`identity` has Popen's user and groups. Raises OSError if the command cannot be run."""
+        super().__init__(hosts, route.inbox)
+        self._name = os.path.basename(argv[0])
+        self._dropped = False
+        self._senders: dict[str, str] = {}
+        self._stderr: list[bytes] = []
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Its own session keeps Ctrl-C from it: srun would answer by killing the step outright.
+        self._process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environ,
+            start_new_session=True,
+            **(identity or {}),
+        )
+        seconds = route.settings.connect_timeout
+        self._timer = threading.Timer(seconds, self._time_out, [seconds])
+        self._errors = threading.Thread(target=self._read_errors)
+        self._reader = threading.Thread(target=self._read)
+        writer = threading.Thread(target=self._write)
+        for thread in (self._timer, self._errors, self._reader, writer):
+            thread.daemon = True
+            thread.start()
+
+    def send(self, line: bytes) -> None:
+        self._outbox.put(line)
+
+    def hang_up(self) -> None:
+        self._timer.cancel()
+        self._outbox.put(None)
+
+    def drop(self, host: str) -> None:
+        self._dropped = True
+
+    def wait(self, seconds: float) -> None:
+        if self._dropped:  # the command would wait for that agent
+            seconds = min(seconds, 0.5)
+        for end in (self._process.terminate, self._process.kill):
+            self._reader.join(seconds)
+            if not self._reader.is_alive():
+                return
+            end()
+            seconds = 0.5
+
+    def _write(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError), self._process.stdin as stream:
+            for line in iter(self._outbox.get, None):
+                stream.write(line)
+                stream.flush()
+
+    def _read_errors(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            for line in stream:
+                self._stderr = [*self._stderr[-50:], line]
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as stream:
+            for line in stream:
+                sender = framing.sender_of(line)
+                content = self._assemble(sender, line) if sender else None
+                host = sender and content and self._host_of(sender, content)
+                if host:
+                    self._inbox.put(Message(self, host, content))
+        status = self._process.wait()
+        self._errors.join(1)
+        for host in self.hosts:
+            self._lose(host, f"{self._name} exited with status {status}")
+
+    def _host_of(self, sender: str, content: object) -> str | None:
+        if sender not in self._senders:
+            named = content.get("host") if isinstance(content, dict) else None
+            host = self.hosts[0] if len(self.hosts) == 1 else named
+            if not isinstance(host, str):
+                return None
+            self._senders[sender] = host
+        return self._senders[sender]
+
+    def _time_out(self, seconds: float) -> None:
+        greeted = set(self._senders.copy().values())
+        for host in self.hosts:
+            if host not in greeted:
+                self._lose(host, f"no agent started within {seconds:g} s")
+
+    def _lose(self, host: str, otherwise: str) -> None:
+        self._report_lost(host, last_words(self._stderr) or otherwise)

@@ -21,9 +21,8 @@ from padbpy.model.cluster import (
 )
 from padbpy.model.job_list import Gap
 
-from ..common.base import failed
-from .client import Client
-from .records import STATES, PbsJob, integer, name_of, owner_of, read_id, seconds, size
+from ..common import failed
+from .qstat import STATES, Client, PbsJob, integer, name_of, owner_of, read_id, seconds, size
 
 Attributes = dict[str, str]
 _VARIOUS = "<various>"  # what PBS Pro gives for a host whose vnodes differ
@@ -392,11 +391,9 @@ def _jobs(client: Client, cache: _Cache, ids: list[str]) -> list[PlacedJob]:
 
 def _job(job_id: str, record: PbsJob | None) -> PlacedJob:
     found = read_id(job_id)
-    array = (
-        f"{found.number}[]" + f".{found.server}" * bool(found.server)
-        if found and found.element
-        else None
-    )
+    array = None
+    if found and found.element:
+        array = f"{found.number}[]" + f".{found.server}" * bool(found.server)
     if record is None:
         return PlacedJob(job_id, None, None, None, None, None, part_of=array)
     # An array's record has its elements' owner, name and queue, but not their state.

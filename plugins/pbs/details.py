@@ -1,25 +1,77 @@
-"""For --job-info: a PBS job's limits, command and slots, and why it waits."""
+"""For --job-info and --jobs: a PBS job's limits, command and slots, and why it waits."""
 
 from __future__ import annotations
 
 import re
+import shlex
+import time
 from collections import Counter
 from dataclasses import replace
 
 from padbpy import hostlist
-from padbpy.errors import UsageError
-from padbpy.model.details import Details, Placement, Priority
+from padbpy.errors import SchedulerError, UsageError
+from padbpy.model.details import Details, Placement, Priority, Waiting
+from padbpy.model.job_list import Gap, JobList, ListedJob
 from padbpy.model.ranges import fold, spans
+from padbpy.model.snapshot import Note
 from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
 from padbpy.rmgr import Job
 
-from ..common.base import failed, iso, iso_now
-from . import reasons
-from .client import Client
-from .records import NO_FAIR_SHARE, PbsJob, ending, epoch, integer, only, seconds, size, size_of
+from ..common import failed, iso, iso_if_ahead, iso_now
+from .qstat import Client, PbsJob, describe, integer, seconds, size
 
 _MOST_SLOTS = 1 << 16  # on one node
+
+_NO_FAIR_SHARE = Note(
+    "fair share is not available: PBS does not give it to ordinary users",
+    "an administrator can see it with pbsfs, or with Maui's `diagnose -f` or Moab's `mdiag -f`",
+)
+_TORQUE_FORGETS = Note(
+    "Torque lists a finished job only for as long as its keep_completed setting says",
+    "--trace finds an older one in the logs",
+)
+
+_SOONER = "wait. A shorter limit can fit it into a gap sooner: `qalter -l walltime=... {id}`"
+_SMALLER = "compare it with `pbsnodes -a` and `qstat -Qf`, and submit a request that fits"
+# The first that matches counts.
+_COMMENTS = (
+    (r"^can never run|not enough total", "no nodes can ever meet its request", _SMALLER),
+    (r"queue not (started|an exec)", "its queue is not running jobs", "wait, or use `qmove`"),
+    (
+        r"dedicated time",
+        "it would run into time that is set aside, as for maintenance",
+        "wait, or shorten it to end before that with `qalter -l walltime=... {id}`",
+    ),
+    (r"prime ?time", "its queue runs jobs only at certain hours", "wait, or use `qmove`"),
+    (r"subjobs limit", "as many elements run as the array allows at once", "wait"),
+    (
+        r"\blimit\b",
+        "a limit on running jobs or their resources is reached",
+        "wait for other jobs under that limit to end; `qstat -Qf` and `qstat -Bf` give the limits",
+    ),
+    (r"zero shares", "its owner has no fair share", "ask an administrator for one"),
+    (
+        r"top job|reservation|strict|starving|sort_formula",
+        "jobs of higher priority, or a reservation, are ahead of it",
+        _SOONER,
+    ),
+    (r"ineligible state", "a node that it needs is busy, offline or down", "see `pbsnodes -l`"),
+    (
+        r"insufficient|not enough|no available|too few free",
+        "the resources that it needs are not free",
+        _SOONER,
+    ),
+)
+# The letter in Hold_Types: whose hold it is, and who can lift it.
+_HOLDS = {
+    "p": ("for a bad password", "an administrator"),
+    "s": ("by the system or an administrator", "an administrator"),
+    "o": ("by an operator", "an operator"),
+    "u": ("by its owner, or on their behalf", None),
+}
+_AWAITED = {"after": "start", "afterok": "succeed", "afternotok": "fail", "afterany": "end"}
+_MOST_AWAITED = 4
 
 
 def details(client: Client, job: Job) -> Details:
@@ -27,13 +79,13 @@ def details(client: Client, job: Job) -> Details:
     if record is None:
         raise failed("qstat", output, "qstat -B")
     pending, over = job.state == "pending", job.state == "finished"
-    limit = seconds(only(record, "resource_list.walltime"))
+    limit = seconds(_only(record, "resource_list.walltime"))
     placement = _placement(record) if job.hosts else None if "[]" in job.id else ()
-    nodes, cpus = size_of(record)
+    nodes, cpus = _size_of(record)
     if placement:
         cpus = sum((group.cpus or 0) * len(group.hosts) for group in placement) or cpus
-    status, signal = ending(record) if over else (None, None)
-    priority = integer(only(record, "priority"))
+    status, signal = _ending(record) if over else (None, None)
+    priority = integer(_only(record, "priority"))
     return Details(
         seen_at=iso_now(),
         queue=record.early("queue"),
@@ -45,21 +97,21 @@ def details(client: Client, job: Job) -> Details:
         command=masked(_command(record, job.name), _secrets(record)),
         folder=_folder(record),
         placement=placement,
-        gpus=integer(only(record, "resource_list.ngpus")) or None,
-        account=only(record, "account_name"),
-        submitted=iso(epoch(record, "ctime", "qtime")),
-        started=None if pending else iso(epoch(record, "stime", "start_time")),
-        ended=iso(epoch(record, "obittime", "comp_time")) if over else None,
+        gpus=integer(_only(record, "resource_list.ngpus")) or None,
+        account=_only(record, "account_name"),
+        submitted=iso(_epoch(record, "ctime", "qtime")),
+        started=None if pending else iso(_epoch(record, "stime", "start_time")),
+        ended=iso(_epoch(record, "obittime", "comp_time")) if over else None,
         exit_status=status,
         signal=signal,
-        waiting=reasons.waiting(record, job.scheduler_state or "") if pending else None,
+        waiting=waiting(record, job.scheduler_state or "") if pending else None,
         priority=Priority(priority) if pending and priority is not None else None,
-        notes=(NO_FAIR_SHARE,) if pending else (),
+        notes=(_NO_FAIR_SHARE,) if pending else (),
     )
 
 
 def _left(record: PbsJob, limit: int | None, elapsed: int | None) -> int | None:
-    remaining = only(record, "walltime.remaining") or ""
+    remaining = _only(record, "walltime.remaining") or ""
     if remaining.startswith("-"):
         return 0
     if (left := seconds(remaining)) is not None and limit is not None and left <= limit:
@@ -68,15 +120,15 @@ def _left(record: PbsJob, limit: int | None, elapsed: int | None) -> int | None:
 
 
 def _memory(record: PbsJob, cpus: int | None) -> int | None:
-    each = size(only(record, "resource_list.pmem"))
-    return size(only(record, "resource_list.mem")) or (each * cpus if each and cpus else None)
+    each = size(_only(record, "resource_list.pmem"))
+    return size(_only(record, "resource_list.mem")) or (each * cpus if each and cpus else None)
 
 
 def _command(record: PbsJob, name: str | None) -> str | None:
     """PBS keeps no script's path, except among qsub's arguments."""
-    if program := only(record, "executable"):
-        return _untagged(program + " " + (only(record, "argument_list") or ""))
-    given = _untagged(only(record, "submit_arguments") or only(record, "submit_args") or "")
+    if program := _only(record, "executable"):
+        return _untagged(program + " " + (_only(record, "argument_list") or ""))
+    given = _untagged(_only(record, "submit_arguments") or _only(record, "submit_args") or "")
     # They are not quoted, so there is no telling where the values of -v end.
     if variables := re.search(r"(?:^| )-[VIXhz]*v", given):
         last = given.rpartition(" ")[2]
@@ -87,7 +139,7 @@ def _command(record: PbsJob, name: str | None) -> str | None:
 
 def _secrets(record: PbsJob) -> Secrets:
     """Unlike Slurm, PBS shows the job's environment to its owner."""
-    entries = re.split(r"(?<!\\),", only(record, "variable_list") or "")
+    entries = re.split(r"(?<!\\),", _only(record, "variable_list") or "")
     secrets = Secrets()
     secrets.learn_environment(
         re.sub(r"\\(.)", r"\1", entry).partition("=")[::2] for entry in entries
@@ -100,20 +152,20 @@ def _untagged(text: str) -> str:
 
 
 def _folder(record: PbsJob) -> str | None:
-    if folder := only(record, "init_work_dir"):
+    if folder := _only(record, "init_work_dir"):
         return folder
     # PBS Pro records where qsub ran only here. It escapes commas, and Torque does not.
-    variables = only(record, "variable_list") or ""
+    variables = _only(record, "variable_list") or ""
     match = re.search(r"(?:^|(?<!\\),)PBS_O_WORKDIR=(/.*?)(?:(?<!\\),[^,=/]+=|,?$)", variables)
     return re.sub(r"\\(.)", r"\1", match[1]) if match else None
 
 
 def _placement(record: PbsJob) -> tuple[Placement, ...] | None:
     text = record.placement("exec_host", certain=True) or ""
-    if (only(record, "euser") or "").endswith(")"):  # Slurm's wrapper, which writes no slots
+    if (_only(record, "euser") or "").endswith(")"):  # Slurm's wrapper, which writes no slots
         return None
     # PBS Pro's number after the slash is an index, and its count comes after a star.
-    counted = "*" in text or only(record, "exec_vnode") or only(record, "resource_list.select")
+    counted = "*" in text or _only(record, "exec_vnode") or _only(record, "resource_list.select")
     try:
         shares = _counted_slots(text) if counted else _numbered_slots(text)
     except (UsageError, ValueError):
@@ -151,3 +203,176 @@ def _numbered_slots(exec_host: str) -> dict[str, Placement]:
         are_cpus = "/cpus=" in exec_host
         shares[host] = replace(share, cpu_ids=listed) if are_cpus else replace(share, slots=listed)
     return shares
+
+
+def job_list(client: Client, user: str, *, finished: bool) -> JobList:
+    gaps, notes = [], [_NO_FAIR_SHARE]
+    records = None
+    if finished and _is_pro(client):
+        try:
+            records = client.jobs_of(user, "-x")
+        except SchedulerError as error:
+            remedy = "PBS keeps them only if an administrator sets job_history_enable"
+            gaps.append(Gap(f"finished jobs: {error.message}", remedy))
+    elif finished:
+        notes.append(_TORQUE_FORGETS)
+    records = client.jobs_of(user) if records is None else records
+    since = time.time() - client.settings.recent
+    begun = {_array(record.id) for record in records if "[]" not in record.id}
+    jobs = []
+    for record in {record.id: record for record in records}.values():
+        if record.id in begun:  # its elements stand for it
+            continue
+        try:
+            job = describe(record, client.name)
+        except SchedulerError as error:
+            gaps.append(Gap(error.message, error.remedy))
+            continue
+        ended = (
+            _epoch(record, "obittime", "comp_time", "mtime") if job.state == "finished" else None
+        )
+        # A job in state E still holds its nodes.
+        current = job.state != "finished" or job.scheduler_state == "E"
+        if current or (finished and (ended or since) >= since):
+            jobs.append(_listed(job, record, None if current else ended))
+    return JobList(user, tuple(jobs), None, tuple(gaps), tuple(notes))
+
+
+def _is_pro(client: Client) -> bool:
+    """To Torque, -x means XML."""
+    output = client.run("qstat", "--version")
+    return "pbs_version" in output.stdout + output.stderr
+
+
+def _array(job_id: str) -> str | None:
+    return re.sub(r"\[\d+\]", "[]", job_id) if re.match(r"\d+\[\d", job_id) else None
+
+
+def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
+    nodes, cpus = _size_of(record)
+    pending, over = job.state == "pending", job.state == "finished"
+    status, signal = _ending(record) if over else (None, None)
+    return ListedJob(
+        id=job.id,
+        rmgr=job.rmgr,
+        state=job.state,
+        owner=job.owner,
+        name=job.name,
+        hosts=job.hosts,
+        elapsed_seconds=None if pending else job.elapsed_seconds,
+        scheduler_state=job.scheduler_state,
+        queue=record.early("queue"),
+        nodes=len(job.hosts) or nodes,
+        cpus=cpus,
+        time_limit_seconds=seconds(_only(record, "resource_list.walltime")),
+        array=_array(job.id),
+        waiting=waiting(record, job.scheduler_state or "") if pending else None,
+        ended=iso(ended),
+        exit_status=status,
+        signal=signal,
+        # 0 means that it was never measured.
+        peak_memory_bytes=size(record.early("resources_used.mem")) or None if over else None,
+    )
+
+
+def waiting(record: PbsJob, letter: str) -> Waiting:
+    comment, depend = _only(record, "comment"), _only(record, "depend")
+    holds = _only(record, "hold_types") or ""
+    start = None
+    if letter == "H":
+        explanation, advice, held = _held(holds, _awaited(depend or ""))
+        # A comment from before the hold stays in the record.
+        comment = comment if comment and "held" in comment.lower() else None
+    elif letter == "W":
+        held, comment, start = False, None, _epoch(record, "execution_time")
+        explanation = "its earliest start time has not come"
+        advice = "wait, or change the time with `qalter -a TIME {id}`"
+    else:
+        held, start = False, _epoch(record, "estimated.start_time")
+        explanation, advice = _queued(letter, comment)
+    advice = advice.replace("{id}", shlex.quote(record.id))
+    return Waiting(comment, explanation, held, advice, depend, iso_if_ahead(start))
+
+
+def _queued(letter: str, comment: str | None) -> tuple[str, str]:
+    if letter == "T":
+        return "it is being moved to another queue or server", "nothing: this passes by itself"
+    if not comment:
+        return (
+            "it is queued, and PBS gives no reason",
+            "look again in a minute; under Maui or Moab, ask `checkjob {id}` and `showstart {id}`",
+        )
+    for pattern, explanation, advice in _COMMENTS:
+        if re.search(pattern, comment, re.IGNORECASE):
+            return explanation, advice
+    return f"PBS says: {comment.rstrip('.')}", "wait, or ask an administrator"
+
+
+def _held(holds: str, awaited: str) -> tuple[str, str, bool]:
+    # A dependency is a system hold, which PBS lifts by itself.
+    letters = [letter for letter in _HOLDS if letter in holds and not (awaited and letter == "s")]
+    if not letters and awaited:
+        return f"it waits for {awaited}", "wait: PBS releases it when that happens", False
+    if not letters:
+        advice = "try `qrls {id}`, and ask an administrator if that is refused"
+        return "it is held, and PBS does not say by whom", advice, True
+    whose, who = _HOLDS[letters[0]]
+    advice = "release it with `qrls {id}`"
+    if who:
+        advice = f"only {who} can release it, with `qrls -h {''.join(letters)} {{id}}`; ask why"
+    return f"it is held {whose}" + f", and waits for {awaited}" * bool(awaited), advice, True
+
+
+def _awaited(depend: str) -> str:
+    """From such as afterok:7.head@head:8.head,beforeany:9.head"""
+    found = []
+    for term in depend.split(","):
+        kind, *jobs = re.split(r"(?<!\\):", term.strip())
+        if verb := _AWAITED.get(kind.removesuffix("array")):
+            found += [f"job {job.partition('@')[0]} to {verb}" for job in jobs]
+        elif kind == "on":
+            found.append("other jobs that name it")
+        elif kind.startswith("after"):
+            found += [f"job {job.partition('@')[0]} ({kind})" for job in jobs]
+    if len(found) > _MOST_AWAITED:
+        found[_MOST_AWAITED:] = [f"{len(found) - _MOST_AWAITED:,} more"]
+    return " and ".join(found)
+
+
+def _only(record: PbsJob, key: str) -> str | None:
+    """An attribute, unless a user's text imitates it with another value."""
+    values = {value for name, value in record.attributes if name == key}
+    return values.pop() or None if len(values) == 1 else None
+
+
+def _epoch(record: PbsJob, *keys: str) -> float | None:
+    """The first of these times that the job has. qstat prints them in its own time zone."""
+    for text in filter(None, (_only(record, key) for key in keys)):
+        try:
+            return integer(text) or time.mktime(time.strptime(text, "%a %b %d %H:%M:%S %Y"))
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def _size_of(record: PbsJob) -> tuple[int | None, int | None]:
+    """The nodes and processors that a job asks for. To PBS Pro, a node is a chunk."""
+    nodes = integer(_only(record, "resource_list.nodect"))
+    cpus = integer(_only(record, "resource_list.ncpus"))
+    procs = integer(_only(record, "resource_list.procs"))
+    request = _only(record, "resource_list.nodes")
+    if not request or _only(record, "resource_list.select"):
+        return nodes, cpus or procs
+    # Torque: 2:ppn=8+n7:ppn=4:gpus=1
+    counted = slots = 0
+    for term in request.split("+"):
+        count = integer(term.partition(":")[0]) or 1
+        each = re.search(r":ppn=([0-9]{1,6})", term)
+        counted, slots = counted + count, slots + count * (int(each[1]) if each else 1)
+    return nodes or counted, max(slots + (procs or 0), cpus or 0)
+
+
+def _ending(record: PbsJob) -> tuple[int | None, int | None]:
+    """The exit status, or the signal. PBS adds 256 to a signal, and its own errors are negative."""
+    status = integer(_only(record, "exit_status"))
+    return (None, status - 256) if status is not None and 256 < status <= 320 else (status, None)

@@ -6,16 +6,17 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from padbpy.model.history import Event, Grid
+from padbpy.model.history import Event, Grid, UnreadLog
 from padbpy.rmgr import Settings
 
-from .records import JobId, read_id
-from .search import Unread, search
+from .logs import search
+from .qstat import JobId, read_id
 
+_NAME = "globus-gatekeeper.log"
 _KEY = r"\d{4}-\d\d-\d\d\.\d\d:\d\d:\d\d\.\d+\.\d+"
 _START = re.compile(r"JMA \d{4}/\d\d/\d\d |PID: \d+ -- |TIME: |LCMAPS \d|LCAS +\d|\0")
 _LINE = re.compile(
@@ -38,8 +39,7 @@ class _Record(NamedTuple):
     whole: bool
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(NamedTuple):
     key: str
     time: datetime
     batch_id: str | None = None
@@ -61,30 +61,22 @@ class Gatekeeper:
     """The log that the settings name, or else one in a usual place, and its rotated copies."""
 
     def __init__(self, settings: Settings) -> None:
-        self.unread: list[Unread] = []
+        self.unread: list[UnreadLog] = []
         homes = filter(None, (os.environ.get("GLOBUS_LOCATION"), "/opt/globus"))
-        usual = [
-            f"{folder}/globus-gatekeeper.log"
-            for folder in ("/var/log", *map("{}/var".format, homes))
-        ]
-        path = os.path.expanduser(settings.gatekeeper_log) or next(
-            filter(os.path.exists, usual), ""
-        )
-        self.path = os.path.join(path, "globus-gatekeeper.log") if os.path.isdir(path) else path
+        usual = [f"/var/log/{_NAME}", *(f"{home}/var/{_NAME}" for home in homes)]
+        given = os.path.expanduser(settings.gatekeeper_log)
+        path = given or next(filter(os.path.exists, usual), "")
+        self.path = os.path.join(path, _NAME) if os.path.isdir(path) else path
         self._files = self._rotated() if path else []
 
     def of_batch_id(self, wanted: JobId) -> list[Submission]:
         """Oldest first. A number can have been used more than once."""
+        array = wanted._replace(element="[]")  # which is submitted as a whole
         found: deque[Submission] = deque(maxlen=_MOST_LINKS)
         for record in self._records(f"GRAM_SCRIPT_JOB_ID {wanted.number}", rb"[^0-9]"):
             match = _BATCH_ID.match(record.message)
             batch_id = read_id(match[1]) if match else None
-            # An array is submitted as a whole.
-            if (
-                match
-                and batch_id
-                and any(map(batch_id.is_same, (wanted, wanted._replace(element="[]"))))
-            ):
+            if match and batch_id and (batch_id.is_same(wanted) or batch_id.is_same(array)):
                 found.append(Submission(record.key, record.time, match[1]))
         return sorted(set(found), key=lambda link: (link.time, link.key))
 
@@ -157,6 +149,5 @@ def _summary(records: list[_Record]) -> GridRecord:
         elif match := _BATCH_ID.match(record.message):
             submission = Submission(record.key, record.time, match[1])
     text = "Reached the gatekeeper" + (f" from {grid.address}" if grid.address else "")
-    return GridRecord(
-        submission, grid, Event(records[0].time.isoformat(), "grid", text, "gatekeeper")
-    )
+    arrival = Event(records[0].time.isoformat(), "grid", text, "gatekeeper")
+    return GridRecord(submission, grid, arrival)

@@ -7,6 +7,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -23,12 +24,10 @@ from padbpy.model.history import (
 )
 from padbpy.model.snapshot import Note
 
-from .allotment import read_allotment
-from .client import Client
 from .gatekeeper import Gatekeeper, GridRecord, is_grid_id
 from .logs import Entry, accounting_folder, entries, log_files, server_folder
-from .records import JobId, PbsJob, integer, read_id, seconds, size
-from .search import Unread
+from .qstat import Client, JobId, PbsJob, integer, read_id, seconds, size
+from .usage import read_allotment
 
 _LETTERS: dict[str, Kind] = {
     "Q": "queued",
@@ -67,9 +66,8 @@ _SKEW = timedelta(hours=27)
 def _kind_of(entry: Entry) -> Kind:
     if entry.kind:
         return _LETTERS.get(entry.kind, "other")
-    return next(
-        (k for k, pattern in _MESSAGES.items() if re.match(pattern, entry.message)), "other"
-    )
+    kinds = (kind for kind, pattern in _MESSAGES.items() if re.match(pattern, entry.message))
+    return next(kinds, "other")
 
 
 class _Timeline:
@@ -128,11 +126,8 @@ class _Timeline:
         event = self._unpaired.pop(kind, None)
         if not event or event.source == source:
             return None
-        return (
-            event
-            if kind == "ended" or time - datetime.fromisoformat(event.time) <= _AT_ONCE
-            else None
-        )
+        at_once = time - datetime.fromisoformat(event.time) <= _AT_ONCE
+        return event if at_once or kind == "ended" else None
 
     @property
     def exit_status(self) -> int | None:
@@ -223,10 +218,8 @@ class _Timeline:
             self.facts.update(owner=owner, host=host)
 
     def _place(self, read: Callable[[str], tuple[str, ...]], text: str | None) -> None:
-        try:
+        with suppress(UsageError):
             self.hosts = read(text or "") or self.hosts
-        except UsageError:
-            return
 
     def _remark(self, entry: Entry, source: str) -> None:
         text = _OTHER_LETTERS.get(entry.kind) if entry.kind else entry.message
@@ -274,7 +267,7 @@ class _Logs:
 
     def __init__(self, server: str, wanted: JobId | None) -> None:
         self.server, self.accounting = server, accounting_folder(server)
-        self.unread: list[Unread] = []
+        self.unread: list[UnreadLog] = []
         self.timelines: deque[_Timeline] = deque(maxlen=_MOST_TIMELINES)
         self.arrays: deque[_Timeline] = deque(maxlen=_MOST_TIMELINES)
         self.element: str | None = None  # one that was met, if the id is an array's
@@ -369,9 +362,9 @@ def _history(
         job = TracedJob(batch_id or asked, "pbs", None, None, None)
         found = History(job, None, None, None, None, UNKNOWN_RESOURCES, (), None, ())
         if not batch_id:
-            unread.append(Unread(gatekeeper.path, "it gives no PBS id for this grid job"))
+            unread.append(UnreadLog(gatekeeper.path, "it gives no PBS id for this grid job"))
         elif not any(log.path == logs.server for log in unread):
-            unread.append(Unread(logs.server, "it holds no line of this job"))
+            unread.append(UnreadLog(logs.server, "it holds no line of this job"))
     # Most sites let only root read the accounting log, and the server's tells most of the story.
     for log in [log for log in unread if log.path == logs.accounting]:
         unread.remove(log)
@@ -381,7 +374,7 @@ def _history(
         found,
         events=(record.arrival, *found.events) if record else found.events,
         grid=record.grid if record else None,
-        missing=tuple(UnreadLog(*log) for log in unread),
+        missing=tuple(unread),
         notes=tuple(notes),
     )
 
@@ -391,21 +384,12 @@ def _from_timeline(timeline: _Timeline, logs: _Logs) -> History:
     arrays = [job for job in logs.arrays if timeline.id.element and job.first <= timeline.first]
     facts = {**(arrays[-1].facts if arrays else {}), **timeline.facts}
     status = timeline.exit_status
-    unstarted = (
-        timeline.over
-        and timeline.submitted
-        and not timeline.has_run
-        and timeline.id.element != "[]"
-    )
-    # Its start may be in a log that could not be read.
-    unstarted = unstarted and not _absent_days(timeline, logs)
-    unstarted = unstarted and all(log.path == logs.accounting for log in logs.unread)
     job = TracedJob(
         id=timeline.full_id,
         rmgr="pbs",
         state="finished" if timeline.over else None,
         owner=facts.get("owner"),
-        hosts=timeline.hosts or (() if unstarted else None),
+        hosts=timeline.hosts or (() if _never_started(timeline, logs) else None),
         name=facts.get("name"),
         group=facts.get("group"),
     )
@@ -420,6 +404,18 @@ def _from_timeline(timeline: _Timeline, logs: _Logs) -> History:
         grid=None,
         missing=(),
     )
+
+
+def _never_started(timeline: _Timeline, logs: _Logs) -> bool:
+    if (
+        timeline.has_run
+        or timeline.id.element == "[]"
+        or not (timeline.over and timeline.submitted)
+    ):
+        return False
+    # Its start may be in a log that could not be read.
+    read = all(log.path == logs.accounting for log in logs.unread)
+    return read and not _absent_days(timeline, logs)
 
 
 def _caveats(timeline: _Timeline, logs: _Logs) -> Iterator[Note]:
@@ -463,6 +459,6 @@ def _unknown(job_id: str, logs: _Logs, gatekeeper: Gatekeeper) -> UnknownJob:
     )
 
 
-def _trouble(unread: list[Unread]) -> str:
+def _trouble(unread: list[UnreadLog]) -> str:
     text = "".join(f"; could not read {log.path}: {log.reason}" for log in unread[:3])
     return text + (f"; and {len(unread) - 3:,} more" if len(unread) > 3 else "")

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, Settings
 
-from ..common import qstat
-from .client import Client, no_record
-from .records import JOB_ID, PbsJob, describe, read_qstat
+from ..common import qstat_on_path
+from .qstat import JOB_ID, Client, PbsJob, describe, no_record, read_qstat
 
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
@@ -35,7 +34,7 @@ class Pbs(ResourceManager):
         self._sessions: dict[str, tuple[int, str]] = {}
 
     def detect(self) -> bool:
-        found = qstat.on_path()
+        found = qstat_on_path()
         return found is not None and found[0] == "pbs"
 
     def job(self, job_id: str) -> Job:
@@ -106,17 +105,17 @@ class Pbs(ResourceManager):
         return details(self.client, job)
 
     def allotment(self, job: Job) -> Allotment | None:
-        from .allotment import allotment
+        from .usage import allotment
 
         return allotment(self.client, job)
 
     def account(self, job: Job) -> Account | None:
-        from .account import account
+        from .usage import account
 
         return account(self.client, job)
 
     def job_list(self, user: str, *, finished: bool) -> JobList | None:
-        from .job_list import job_list
+        from .details import job_list
 
         return job_list(self.client, user, finished=finished)
 
@@ -132,7 +131,7 @@ class Pbs(ResourceManager):
 
     def _logged(self, job_id: str) -> Job | None:
         """The server forgets a job when it ends, or after keep_completed or its history's span."""
-        from .account import logged_job
+        from .usage import logged_job
 
         return logged_job(self.client, job_id)
 

@@ -15,7 +15,7 @@ from padbpy.model.accounting import Account, Ending, Step
 from padbpy.model.snapshot import Note
 from padbpy.rmgr import Job
 
-from ..common.base import iso
+from ..common import iso
 from .client import Client
 from .records import (
     STATES,
@@ -120,10 +120,11 @@ def step_of(row: Row) -> Step:
     # A step that ended before its first sample has a size of 0, or none.
     tasks, largest = count(row["NTasks"]), size(row["MaxRSS"]) or None
     peak = size(tres(row["TRESUsageInTot"]).get("mem", "")) or None
+    least = size(tres(row["TRESUsageInMin"]).get("mem", ""))
     # Before 18.08 there is no total, and seff then takes every task to be like the largest.
     if largest and (peak or 0) < largest:
         peak = largest * (tasks or 1)
-    elif (tasks or 1) > 1 and (peak == largest or _least_memory(row) == 0):
+    elif (tasks or 1) > 1 and (peak == largest or least == 0):
         # Some task counts as zero. With task/cgroup, 22.05 and 23.02 move a task to the memory
         # cgroup of its number on the node, and measure that of its number in the step.
         peak = None
@@ -141,10 +142,6 @@ def step_of(row: Row) -> Step:
         peak_memory_bytes=peak,
         largest_task_bytes=largest,
     )
-
-
-def _least_memory(row: Row) -> int | None:
-    return size(tres(row["TRESUsageInMin"]).get("mem", ""))
 
 
 def memory_limit(row: Row) -> int | None:

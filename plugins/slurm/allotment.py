@@ -12,14 +12,12 @@ from padbpy.model.ranges import spans
 from padbpy.model.usage import Allotment, Share
 from padbpy.rmgr import Job
 
-from ..common.base import failed
+from ..common import failed
 from .client import Client
-from .records import SlurmJob
+from .records import SlurmJob, seconds, size
 
 _MB = 1 << 20
 _DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=([0-9,-]+) Mem=([0-9]{1,12})(?!\S)")
-_LIMIT = re.compile(r"\sTimeLimit=(?:(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-9]{2}):([0-9]{2})(?!\S))?")
-_MEMORY = re.compile(r"\sMinMemory(Node|CPU)=([0-9]{1,12}(?:\.[0-9]{1,9})?)([MGTP]?)(?!\S)")
 
 
 def allotment(client: Client, job: Job, records: Sequence[SlurmJob]) -> Allotment:
@@ -31,16 +29,16 @@ def allotment(client: Client, job: Job, records: Sequence[SlurmJob]) -> Allotmen
 
 def read_allotment(text: str, records: Sequence[SlurmJob]) -> Allotment:
     shares: dict[str, Share] = {}
-    limits = []
+    limits: list[int | None] = []
     for record in records:
         body = _fields_of(record, text)
         for host, share in _shares(body, hostlist.expand(record.nodes)).items():
-            second = shares.get(host)  # components of a heterogeneous job can share a node
-            shares[host] = _added(share, second) if second else share
-        if (limit := _LIMIT.search(body)) and limit[2]:
-            days, hours, minutes, seconds = (int(part or 0) for part in limit.groups())
-            limits.append(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
-    return Allotment(shares, min(limits, default=None))
+            if other := shares.get(host):  # components of a heterogeneous job can share a node
+                memory = _added(share.memory_bytes, other.memory_bytes)
+                share = Share(_added(share.cpus, other.cpus), memory)
+            shares[host] = share
+        limits += map(seconds, re.findall(r"\sTimeLimit=(\S*)", body)[:1])
+    return Allotment(shares, min((limit for limit in limits if limit is not None), default=None))
 
 
 def _fields_of(record: SlurmJob, text: str) -> str:
@@ -78,17 +76,11 @@ def _shares(body: str, hosts: Sequence[str]) -> dict[str, Share]:
 
 def _asked(body: str, cpus: int | None) -> int | None:
     """Mem is 0 where Slurm does not schedule memory. A request of 0 means all that there is."""
-    match = _MEMORY.search(body)
+    match = re.search(r"\sMinMemory(Node|CPU)=(\S*)", body)
     if not match:
         return None
-    size = int(float(match[2]) * _MB * 1024 ** "MGTP".index(match[3] or "M"))
-    return size * (1 if match[1] == "Node" else cpus or 0) or None
+    return (size(match[2], "M") or 0) * (1 if match[1] == "Node" else cpus or 0) or None
 
 
-def _added(first: Share, second: Share) -> Share:
-    return Share(
-        first.cpus + second.cpus if first.cpus and second.cpus else None,
-        first.memory_bytes + second.memory_bytes
-        if first.memory_bytes and second.memory_bytes
-        else None,
-    )
+def _added(first: int | None, second: int | None) -> int | None:
+    return first + second if first and second else None

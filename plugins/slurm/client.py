@@ -11,18 +11,8 @@ from dataclasses import replace
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Output
 
-from ..common.base import BaseClient, failed
-from .records import (
-    SACCT_FORMAT,
-    SQUEUE_FORMAT,
-    STATES,
-    Row,
-    SlurmJob,
-    could_be_forged,
-    holds,
-    read_rows,
-    read_scontrol,
-)
+from ..common import BaseClient, failed
+from .records import STATES, Row, SlurmJob, holds, read_scontrol, seconds
 
 # Variables for times in seconds since 1970, and an array's list of indices not cut short.
 EXACT = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
@@ -39,6 +29,14 @@ SIGNS = (
 _PACKAGED = ("/usr/bin", "/bin")
 _OFF = re.compile(r"accounting storage is disabled|not running a supported accounting", re.I)
 _DOWN = re.compile(r"talking to the database|persist(ent)?[ _]conn|slurmdbd|PersistInit", re.I)
+# The same seven columns from either command. None of them is text that a user chooses.
+_SQUEUE_FORMAT = "%i|%A|%T|%u|%g|%N|%M"
+_SACCT_FORMAT = "JobID,JobIDRaw,State,User,Group,NodeList,Elapsed"
+_ROW = re.compile(
+    r"(?P<parent>\d+)(?:_(?P<task>[^|]+)|\+(?P<offset>\d+))?\|(?P<raw>\d+)\|"
+    r"(?P<state>[A-Z_]+)(?: by \d+)?\|(?P<owner>[^|]*)\|(?P<group>[^|]*)\|"
+    r"(?P<nodes>[^|]*)\|(?P<time>[^|]*)"
+)
 
 
 class NoAccounting(SchedulerError):
@@ -72,6 +70,13 @@ class Client(BaseClient):
             and name not in ("SLURM_JSON", "SLURM_YAML")
         }
         return self.run(*argv, environ={**environ, **variables})
+
+    def try_ask(self, *argv: str) -> Output:
+        """`ask`, where padbpy can do without the answer: a command that cannot run just fails."""
+        try:
+            return self.ask(*argv)
+        except SchedulerError:
+            return Output(1, "", "")
 
     def config(self) -> Config:
         """Empty if Slurm does not say."""
@@ -120,7 +125,7 @@ class Client(BaseClient):
         output = self.ask("scontrol", "show", "job", job_id)
         records = read_scontrol(output.stdout)
         if records:
-            return self._confirmed(records, job_id) if could_be_forged(output.stdout) else records
+            return self._confirmed(records, job_id) if _could_be_forged(output.stdout) else records
         said = output.stdout + output.stderr
         if (output.status or said.strip()) and not re.search(
             r"Invalid job ?id|^Job \S+ not found|No jobs in the system", said, re.I | re.M
@@ -128,11 +133,11 @@ class Client(BaseClient):
             raise no_record("scontrol", output)
         # The controller forgets a job MinJobAge after its end. Accounting can go on calling a
         # job running when the news of its end was lost.
-        past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", SACCT_FORMAT)
+        past = self._rows("sacct", "-n", "-P", "-X", "-j", job_id, "-o", _SACCT_FORMAT)
         if not past and "_" in job_id:
             # sacct finds the elements that never started only by the array's number.
             array = job_id.partition("_")[0]
-            shared = self._rows("sacct", "-n", "-P", "-X", "-j", array, "-o", SACCT_FORMAT)
+            shared = self._rows("sacct", "-n", "-P", "-X", "-j", array, "-o", _SACCT_FORMAT)
             past = [row for row in shared if holds(f"{row.parent}_{row.task}", job_id)]
         if not past:
             self._require_accounting(job_id)
@@ -151,18 +156,14 @@ class Client(BaseClient):
 
     def _confirmed(self, records: list[SlurmJob], job_id: str) -> list[SlurmJob]:
         """The same records from squeue, whose columns no name or comment can reach."""
-        rows = self._rows("squeue", "-h", "-t", "all", "-j", job_id, "-o", SQUEUE_FORMAT)
+        rows = self._rows("squeue", "-h", "-t", "all", "-j", job_id, "-o", _SQUEUE_FORMAT)
         if records[0].raw_id not in (row.raw_id for row in rows):
             return records
         names = {record.raw_id: record.name for record in records}
         return [replace(row, name=names.get(row.raw_id)) for row in rows]
 
     def _rows(self, *argv: str) -> list[SlurmJob]:
-        """A second opinion, which padbpy can do without."""
-        try:
-            return read_rows(self.ask(*argv).stdout) if is_usable(argv[0]) else []
-        except SchedulerError:
-            return []
+        return _read_rows(self.try_ask(*argv).stdout) if is_usable(argv[0]) else []
 
 
 def is_usable(command: str) -> bool:
@@ -179,6 +180,31 @@ def is_usable(command: str) -> bool:
 
 def no_record(command: str, output: Output) -> SchedulerError:
     return failed(command, output, "scontrol ping", "printed no job record")
+
+
+def _read_rows(text: str) -> list[SlurmJob]:
+    """The lines in _SQUEUE_FORMAT or _SACCT_FORMAT. Banners, headings and steps are passed over."""
+    return [
+        SlurmJob(
+            raw_id=row["raw"],
+            parent=row["parent"],
+            task=row["task"],
+            offset=row["offset"],
+            state=row["state"],
+            owner=row["owner"] or None,
+            group=row["group"] or None,
+            nodes=row["nodes"],
+            elapsed=seconds(row["time"]),
+        )
+        for row in map(_ROW.fullmatch, map(str.strip, text.split("\n")))
+        if row
+    ]
+
+
+def _could_be_forged(text: str) -> bool:
+    """Whether scontrol's text has two of a field, so that one may be part of a name or comment."""
+    keys = ("UserId", "JobState", "NodeList")
+    return any(len(re.findall(rf"\s{key}=", text)) > 1 for key in keys)
 
 
 def _read_config(client: Client) -> Config:

@@ -23,7 +23,7 @@ from padbpy.model.cluster import (
 from padbpy.model.job_list import Gap
 from padbpy.rmgr import Output
 
-from ..common.base import failed, iso
+from ..common import failed, iso
 from .client import EXACT, Client
 from .records import STATES, seconds
 

@@ -12,7 +12,7 @@ from padbpy.model.details import Details, Placement
 from padbpy.model.ranges import spans
 from padbpy.rmgr import Job
 
-from ..common.base import iso, iso_if_ahead, iso_now
+from ..common import iso, iso_if_ahead, iso_now
 from . import fair_share, reasons
 from .client import Client
 from .records import SlurmJob, array_notes, epoch, job_exit, read_scontrol, seconds, size, tres
@@ -97,10 +97,8 @@ def _accounted(client: Client, job: Job, records: Sequence[SlurmJob]) -> list[Fi
     if not all(record.raw_id in by_id for record in records):
         raise SchedulerError("Slurm has forgotten the job", remedy=f"try `sacct -j {job.id}`")
     return [
-        Fields(
-            "".join(f"\n   {key}={by_id[record.raw_id][name]}" for key, name in _ACCOUNTED.items())
-        )
-        for record in records
+        Fields("".join(f"\n   {key}={row[name]}" for key, name in _ACCOUNTED.items()))
+        for row in (by_id[record.raw_id] for record in records)
     ]
 
 
@@ -183,10 +181,7 @@ def _with_fair_share(found: Details, shares: fair_share.Shares) -> Details:
 
 
 def _partitions(client: Client, names: Sequence[str]) -> dict[str, Callable[[str], str]]:
-    try:
-        text = client.ask("scontrol", "-a", "-o", "show", "partition").stdout
-    except SchedulerError:
-        return {}
+    text = client.try_ask("scontrol", "-a", "-o", "show", "partition").stdout
     every = dict(re.findall(r"^PartitionName=(\S+)(.*)", text, re.MULTILINE))
     return {name: Fields(every[name]).word for name in names if name in every}
 

@@ -46,14 +46,16 @@ def priority(client: Client, raw_id: str, value: int, partition: str | None) -> 
     if value == 0:
         return Priority(0)
     # A version that lacks a column leaves it out, heading and all.
-    table = _quietly(client, "sprio", "-j", raw_id, "-o", "%i|%Y|%A|%F|%J|%P|%Q|%N|%T|%S|%B")
-    rows = [row for row in _table(table or "", "JOBID") if row["JOBID"] == raw_id]
+    sprio = client.try_ask("sprio", "-j", raw_id, "-o", "%i|%Y|%A|%F|%J|%P|%Q|%N|%T|%S|%B")
+    table = "" if sprio.status else sprio.stdout
+    rows = [row for row in _table(table, "JOBID") if row["JOBID"] == raw_id]
     # There is a row for each of the job's partitions.
     rows.sort(key=lambda row: row.get("PRIORITY") != str(value))
     ahead = None
     if partition and re.fullmatch(r"\w[\w.-]*", partition):
-        others = _quietly(client, "squeue", "-h", "-t", "PENDING", "-p", partition, "-o", "%Q")
-        if values := re.findall(r"^ *(\d{1,10}) *$", others or "", re.MULTILINE):
+        others = client.try_ask("squeue", "-h", "-t", "PENDING", "-p", partition, "-o", "%Q")
+        values = re.findall(r"^ *(\d{1,10}) *$", others.stdout, re.MULTILINE)
+        if values and not others.status:
             ahead = sum(int(other) > value for other in values)
     return Priority(value, _parts(rows[0]) if rows else None, ahead)
 
@@ -110,10 +112,9 @@ def _algorithm(config: Config, row: dict[str, str]) -> Algorithm | None:
     # Only Fair Tree works out a LevelFS. With no flag, it has been the default since 19.05.
     if "FAIR_TREE" in flags or row.get("LevelFS", "").strip("0."):
         return "fair_tree"
-    version = re.match(r"(\d{1,3})\.", config.get("SLURM_VERSION"))
-    if version is None:
+    if not config.version:
         return None
-    return "fair_tree" if int(version[1]) >= 19 else "classic"
+    return "fair_tree" if config.version >= (19,) else "classic"
 
 
 def _table(text: str, first: str) -> list[dict[str, str]]:
@@ -124,15 +125,6 @@ def _table(text: str, first: str) -> list[dict[str, str]]:
 
 def _fraction(text: str | None) -> float | None:
     return float(text) if text and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text) else None
-
-
-def _quietly(client: Client, *argv: str) -> str | None:
-    """The answer to a question that padbpy can do without."""
-    try:
-        output = client.ask(*argv)
-    except SchedulerError:
-        return None
-    return None if output.status else output.stdout
 
 
 def _none(why: str) -> Shares:

@@ -15,7 +15,7 @@ from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
 from padbpy.model.snapshot import Note
 
-from ..common.base import iso
+from ..common import iso
 from .account import STEP_FIELDS, Run, cpu_of, gap_of, memory_limit, peak_of, runs_of, step_of
 from .client import Client, NoAccounting
 from .records import (

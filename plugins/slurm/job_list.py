@@ -13,7 +13,7 @@ from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.accounting import Step
 from padbpy.model.job_list import Gap, JobList, ListedJob
 
-from ..common.base import failed, iso, iso_if_ahead
+from ..common import failed, iso, iso_if_ahead
 from . import fair_share, reasons
 from .account import STEP_FIELDS, peak_of, step_of
 from .client import EXACT, Client

@@ -12,11 +12,10 @@ from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.protocol.memory import MemoryRules
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from ..common.base import processes, reading_hosts, with_timeout
+from ..common import processes, reading_hosts, with_timeout
 from .client import Client, is_usable, no_record
-from .memory import memory_rules
 from .records import LIVELIEST, STATES, SlurmJob, array_error, read_scontrol
-from .srun import srun_commands, step_of
+from .srun import memory_rules, srun_commands, step_of
 
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account

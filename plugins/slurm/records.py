@@ -26,14 +26,6 @@ _STATES: dict[State, str] = {
 LIVELIEST: tuple[State, ...] = ("running", "suspended", "pending", "finished")
 STATES = {word: state for state, words in _STATES.items() for word in words.split()}
 
-# The same seven columns from either command. None of them is text that a user chooses.
-SQUEUE_FORMAT = "%i|%A|%T|%u|%g|%N|%M"
-SACCT_FORMAT = "JobID,JobIDRaw,State,User,Group,NodeList,Elapsed"
-_ROW = re.compile(
-    r"(?P<parent>\d+)(?:_(?P<task>[^|]+)|\+(?P<offset>\d+))?\|(?P<raw>\d+)\|"
-    r"(?P<state>[A-Z_]+)(?: by \d+)?\|(?P<owner>[^|]*)\|(?P<group>[^|]*)\|"
-    r"(?P<nodes>[^|]*)\|(?P<time>[^|]*)"
-)
 
 # Slurm before 20.02 says Pack for Het, and before 14.11 Name for JobName.
 _HEADER = re.compile(
@@ -51,10 +43,7 @@ _USER = (
 _LATE_TEXT = re.compile(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
 _LINE_START = r"\n +"
 _WORD_START = r"\s"
-_DURATION = re.compile(
-    r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)",
-    re.ASCII,
-)
+_DURATION = re.compile(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)", re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
 _OUT_OF_MEMORY = 125  # what Slurm puts in place of a signal
 _LONGEST = 60  # characters of an array's indices, for each state
@@ -84,31 +73,6 @@ class SlurmJob:
         if self.offset is not None:
             return f"{self.parent}+{self.offset}"
         return f"{self.parent}_{self.task}" if self.task and self.task.isdigit() else self.parent
-
-
-def read_rows(text: str) -> list[SlurmJob]:
-    """The lines in SQUEUE_FORMAT or SACCT_FORMAT. Banners, headings and steps are passed over."""
-    return [
-        SlurmJob(
-            raw_id=row["raw"],
-            parent=row["parent"],
-            task=row["task"],
-            offset=row["offset"],
-            state=row["state"],
-            owner=row["owner"] or None,
-            group=row["group"] or None,
-            nodes=row["nodes"],
-            elapsed=seconds(row["time"]),
-        )
-        for row in map(_ROW.fullmatch, map(str.strip, text.split("\n")))
-        if row
-    ]
-
-
-def could_be_forged(text: str) -> bool:
-    """Whether scontrol's text has two of a field, so that one may be part of a name or comment."""
-    keys = ("UserId", "JobState", "NodeList")
-    return any(len(re.findall(rf"\s{key}=", text)) > 1 for key in keys)
 
 
 def read_scontrol(text: str) -> list[SlurmJob]:

@@ -11,9 +11,9 @@ from padbpy.features.jobs.info import ask
 from padbpy.model.details import Details
 from padbpy.protocol import codec
 from padbpy_plugins.pbs import details
+from padbpy_plugins.pbs.details import waiting
 from padbpy_plugins.pbs.manager import Pbs
-from padbpy_plugins.pbs.reasons import waiting
-from padbpy_plugins.pbs.records import PbsJob
+from padbpy_plugins.pbs.qstat import PbsJob
 from padbpy_plugins.slurm import fair_share, reasons
 from padbpy_plugins.slurm.details import Fields
 from padbpy_plugins.slurm.manager import Slurm

@@ -8,8 +8,8 @@ from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.features.usage import finished
 from padbpy.features.usage.finished import ask
-from padbpy_plugins.pbs import account, records
 from padbpy_plugins.pbs.manager import Pbs
+from padbpy_plugins.pbs.qstat import seconds, size
 from tests.support.standin import StandIns
 
 GB = 1 << 30
@@ -71,14 +71,14 @@ def usage(job_id="77", logs=""):
 
 def test_readers():
     sizes = {"812344kb": 812344 << 10, "2GB": 2 * GB, "10mw": 80 << 20, "7": 7, "x": None}
-    assert {text: records.size(text) for text in sizes} == sizes
+    assert {text: size(text) for text in sizes} == sizes
     durations = {"100:02:03": 360123, "5400": 5400, "01:02.5": 62, "--": None}
-    assert {text: records.seconds(text) for text in durations} == durations
+    assert {text: seconds(text) for text in durations} == durations
 
 
 @given(st.text("0123456789:.-kgbw٣ "))
 def test_readers_take_any_text(text):
-    assert (records.size(text) or 0) >= 0 <= (records.seconds(text) or 0)
+    assert (size(text) or 0) >= 0 <= (seconds(text) or 0)
 
 
 def test_the_history_of_pbs_pro(qstat):
@@ -148,15 +148,15 @@ def test_figures_that_are_not_credible_give_no_advice(logs):
     )
     keys = finished.keys(usage(logs=logs))
     assert (keys["cpu_efficiency"], keys["memory_efficiency"]) == (None, None)
-    assert [one["kind"] for one in keys["advice"]] == ["not_credible"]
+    assert [advice["kind"] for advice in keys["advice"]] == ["not_credible"]
 
 
 def test_logs_that_were_not_named_get_only_a_glance(logs, monkeypatch):
     (logs.parent / "server_priv/accounting/20190304").write_text(END.format("77.head", 0))
     monkeypatch.setenv("PBS_HOME", str(logs.parent))
-    monkeypatch.setattr(account, "SEARCH_SECONDS", 60)
+    monkeypatch.setattr("padbpy_plugins.pbs.usage.SEARCH_SECONDS", 60)
     assert usage().account.source == "the accounting log"
-    monkeypatch.setattr(account, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr("padbpy_plugins.pbs.usage.SEARCH_SECONDS", -1)
     with pytest.raises(UnknownJob):
         usage()
 

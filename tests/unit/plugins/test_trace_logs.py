@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from padbpy_plugins.pbs import search
+from padbpy_plugins.pbs import logs
 
 
 def found(path, needle=b"needle"):
     unread = []
-    lines = [line.text for line in search.search(str(path), needle, b"", unread)]
+    lines = [line.text for line in logs.search(str(path), needle, b"", unread)]
     return lines, [log.reason for log in unread]
 
 
@@ -35,7 +35,7 @@ def test_it_finds_what_splitting_the_whole_file_finds(tmp_path_factory, pieces, 
     path.write_bytes(pack(data))
     expected = [line.decode(errors="replace") for line in data.split(b"\n") if b"needle" in line]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_BLOCK", block)
+        patch.setattr(logs, "_BLOCK", block)
         assert found(path) == (expected, [])
 
 

@@ -9,9 +9,9 @@ from padbpy.config.settings import Settings
 from padbpy.model.usage import Share
 from padbpy_plugins.gridengine import GridEngine
 from padbpy_plugins.lsf import Lsf
-from padbpy_plugins.pbs.allotment import read_allotment
 from padbpy_plugins.pbs.manager import Pbs
-from padbpy_plugins.pbs.records import read_qstat
+from padbpy_plugins.pbs.qstat import read_qstat
+from padbpy_plugins.pbs.usage import read_allotment
 from padbpy_plugins.slurm import allotment
 from padbpy_plugins.slurm.manager import Slurm
 from padbpy_plugins.slurm.records import read_scontrol

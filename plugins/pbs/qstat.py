@@ -1,4 +1,4 @@
-"""Reading `qstat -f`, and PBS's job ids, durations and sizes.
+"""Running `qstat -f` and reading it, and PBS's job ids, durations and sizes.
 
 qstat quotes nothing, not even a newline, so a path or a variable can imitate its other lines. What
 tells them apart is that the server sends a job's attributes in a fixed order.
@@ -7,16 +7,14 @@ tells them apart is that the server sends a job's attributes in a fixed order.
 from __future__ import annotations
 
 import re
-import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError
-from padbpy.model.snapshot import Note
-from padbpy.rmgr import Job, State
+from padbpy.rmgr import Job, Output, State
 
-from ..common.base import reading_hosts
+from ..common import BaseClient, failed, reading_hosts
 
 STATES: dict[str, State] = {
     # Queued, held, waiting for its start time, in transit.
@@ -30,11 +28,10 @@ STATES: dict[str, State] = {
 }
 # 77, 77.head, 77[4].head, 77[].head, old Torque's 77-4.head, 77.head@other:15001
 _SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
-_ID = rf"(?a)0*([0-9]{{1,20}})(\[[0-9]*\]|-[0-9]+)?(?:\.{_SERVER})?(?:@{_SERVER})?"
-JOB_ID = re.compile(
-    rf"(?P<number>[0-9]+(?:\[[0-9]*\]|-[0-9]+)?)(?:\.{_SERVER})?(?:@{_SERVER})?",
-    re.ASCII,
-)
+_ELEMENT = r"(\[[0-9]*\]|-[0-9]+)?"
+_SERVERS = rf"(?:\.{_SERVER})?(?:@{_SERVER})?"
+_ID = rf"(?a)0*([0-9]{{1,20}}){_ELEMENT}{_SERVERS}"
+JOB_ID = re.compile(rf"(?a)(?P<number>[0-9]+{_ELEMENT}){_SERVERS}")
 _DURATION = r"(?a)(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?"
 _SIZE = r"(?a)(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)"
 _WORD_BYTES = 8
@@ -49,11 +46,6 @@ _LAST = frozenset(
 )
 # A full record always has more attributes after these.
 _NEVER_LAST = _BEFORE_HOSTS | _AFTER_HOSTS | {"job_name"}
-
-NO_FAIR_SHARE = Note(
-    "fair share is not available: PBS does not give it to ordinary users",
-    "an administrator can see it with pbsfs, or with Maui's `diagnose -f` or Moab's `mdiag -f`",
-)
 
 
 @dataclass
@@ -162,45 +154,6 @@ def integer(text: str | None) -> int | None:
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
 
 
-def only(record: PbsJob, key: str) -> str | None:
-    """An attribute, unless a user's text imitates it with another value."""
-    values = {value for name, value in record.attributes if name == key}
-    return values.pop() or None if len(values) == 1 else None
-
-
-def epoch(record: PbsJob, *keys: str) -> float | None:
-    """The first of these times that the job has. qstat prints them in its own time zone."""
-    for text in filter(None, (only(record, key) for key in keys)):
-        try:
-            return integer(text) or time.mktime(time.strptime(text, "%a %b %d %H:%M:%S %Y"))
-        except (ValueError, OverflowError):
-            continue
-    return None
-
-
-def size_of(record: PbsJob) -> tuple[int | None, int | None]:
-    """The nodes and processors that a job asks for. To PBS Pro, a node is a chunk."""
-    nodes = integer(only(record, "resource_list.nodect"))
-    cpus = integer(only(record, "resource_list.ncpus"))
-    procs = integer(only(record, "resource_list.procs"))
-    request = only(record, "resource_list.nodes")
-    if not request or only(record, "resource_list.select"):
-        return nodes, cpus or procs
-    # Torque: 2:ppn=8+n7:ppn=4:gpus=1
-    counted = slots = 0
-    for term in request.split("+"):
-        count = integer(term.partition(":")[0]) or 1
-        each = re.search(r":ppn=([0-9]{1,6})", term)
-        counted, slots = counted + count, slots + count * (int(each[1]) if each else 1)
-    return nodes or counted, max(slots + (procs or 0), cpus or 0)
-
-
-def ending(record: PbsJob) -> tuple[int | None, int | None]:
-    """The exit status, or the signal. PBS adds 256 to a signal, and its own errors are negative."""
-    status = integer(only(record, "exit_status"))
-    return (None, status - 256) if status is not None and 256 < status <= 320 else (status, None)
-
-
 def describe(record: PbsJob, rmgr: str) -> Job:
     letter = record.early("job_state")
     if letter is None or letter not in STATES:
@@ -258,3 +211,49 @@ def hosts_of(record: PbsJob, state: State) -> tuple[str, ...]:
                 if hosts := read(record.placement(key, certain=certain) or ""):
                     return hosts
     return ()
+
+
+class Client(BaseClient):
+    def qualified(self, job_id: str) -> str:
+        """qstat completes a bare number with the default server's name, even before an @."""
+        server = self.settings.pbs_server
+        if not server or "@" in job_id:
+            return job_id
+        return job_id + ("@" if "." in job_id else ".") + server
+
+    def record(self, job_id: str) -> tuple[PbsJob | None, Output]:
+        """The record under this very id, even of a finished job, and what qstat last printed."""
+        output = self.run("qstat", "-f", self.qualified(job_id))
+        # Only PBS Pro says this, so -x cannot mean Torque's XML.
+        if not read_qstat(output.stdout) and "Job has finished" in output.stderr + output.stdout:
+            output = self.run("qstat", "-x", "-f", self.qualified(job_id))
+        return next((job for job in read_qstat(output.stdout) if job.id == job_id), None), output
+
+    def all_jobs(self, *flags: str) -> list[PbsJob]:
+        server = [f"@{self.settings.pbs_server}"] if self.settings.pbs_server else []
+        output = self.run("qstat", "-f", *flags, *server)
+        records = read_qstat(output.stdout)
+        if output.status and not records and (output.stderr + output.stdout).strip():
+            raise no_record(output)
+        return records
+
+    def jobs_of(self, user: str, *flags: str) -> list[PbsJob]:
+        """With the elements of their arrays. An id may come twice."""
+        # With -u, qstat prints its table instead of the full form.
+        records = self.all_jobs(*flags)
+        if any("[]" in record.id and owner_of(record) == user for record in records):
+            records = self.all_jobs(*flags, "-t")
+        found = []
+        for record in records:
+            if not record.doubtful or not any(user in value for _, value in record.attributes):
+                found.append(record)
+                continue
+            # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
+            for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
+                alone = read_qstat(self.run("qstat", *flags, "-f", job_id).stdout)[:1]
+                found += [job for job in alone if job.id == job_id]
+        return [job for job in found if owner_of(job) == user and JOB_ID.fullmatch(job.id)]
+
+
+def no_record(output: Output) -> SchedulerError:
+    return failed("qstat", output, "qstat -B", "printed no job record")

@@ -1,13 +1,16 @@
-"""The base classes, errors and times that several managers share."""
+"""What several managers share: base classes, errors, times, and telling whose qstat it is."""
 
 from __future__ import annotations
 
+import os
+import re
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar
 
 from padbpy.errors import SchedulerError, UsageError
 from padbpy.rmgr import Output, ResourceManager
@@ -19,6 +22,12 @@ _MOST_LISTED = 10
 
 T = TypeVar("T")
 C = TypeVar("C", bound="BaseClient")
+
+_Qstat = Literal["pbs", "gridengine", "slurm"]
+
+_MOST_READ = 32 << 20
+# A function that qstat calls, its library, its configuration, or what --version prints.
+_PBS_SIGNS = (b"pbs_statjob", b"libtorque", b"PBS_CONF_FILE", b"PBS_EXEC", b"pbs_version")
 
 
 class BaseClient:
@@ -103,3 +112,35 @@ def iso_now() -> str:
 def iso_if_ahead(epoch: float | None) -> str | None:
     """An estimate stays in a job's record after its time has passed, and then says nothing."""
     return iso(epoch) if epoch and epoch >= time.time() - 60 else None
+
+
+def qstat_on_path() -> tuple[_Qstat, str] | None:
+    """Which of the three programs called qstat is on PATH, and its real path. It is not run."""
+    found = shutil.which("qstat")
+    if found is None:
+        return None
+    path = os.path.realpath(found)
+    return _qstat_by_content(path) or _qstat_by_surroundings(path), path
+
+
+def _qstat_by_content(path: str) -> _Qstat | None:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(_MOST_READ)
+    except OSError:
+        return None
+    script = content.startswith(b"#!")
+    if script and re.search(rb"^\s*use Slurm\b", content, re.MULTILINE):
+        return "slurm"
+    grid_engine, pbs = b"SGE_ROOT" in content, any(sign in content for sign in _PBS_SIGNS)
+    if grid_engine != pbs:
+        return "gridengine" if grid_engine else "pbs"
+    if script and not pbs and re.search(rb"^[^#\n]*\b(squeue|scontrol)\b", content, re.MULTILINE):
+        return "slurm"
+    return None
+
+
+def _qstat_by_surroundings(path: str) -> _Qstat:
+    """For a site's own wrapper. Only Grid Engine has a qconf, and it needs SGE_ROOT."""
+    beside = os.path.join(os.path.dirname(path), "qconf")
+    return "gridengine" if os.environ.get("SGE_ROOT") or os.path.exists(beside) else "pbs"

@@ -76,9 +76,8 @@ class Processes:
             for child in _process(launcher).children(recursive=True):
                 with contextlib.suppress(psutil.Error, UsageError):
                     name = child.name()
-                    listed = daemon_hosts(
-                        child.cmdline(), child.environ() if name == "srun" else {}
-                    )
+                    environ = child.environ() if name == "srun" else {}
+                    listed = daemon_hosts(child.cmdline(), environ)
                     remote += hostlist.expand(listed or "")
                     local = local or (not listed and not name.startswith(("mpiexec", "ssh")))
         here = [os.uname().nodename] if local or not remote else []

@@ -1,34 +1,30 @@
-"""What a finished PBS job used: from qstat while it remembers the job, or else from the logs."""
+"""For --usage: what a PBS job was given, and what it used, by qstat or else by the logs."""
 
 from __future__ import annotations
 
-import bz2
 import contextlib
-import gzip
-import lzma
 import re
 import time
-import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import groupby, takewhile
+from typing import NamedTuple
 
-from padbpy.errors import SchedulerError
+from padbpy import hostlist
+from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.accounting import Account, Ending
+from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Note
+from padbpy.model.usage import Allotment, Share
 from padbpy.rmgr import Job, Settings
 
-from ..common.base import iso
-from .allotment import read_allotment
-from .client import Client
-from .logs import accounting_folder, log_files, server_folder
-from .records import PbsJob, group_of, hosts_of, integer, owner_of, seconds, size
+from ..common import failed, iso
+from .logs import accounting_folder, blocks_of, log_files, server_folder
+from .qstat import Client, PbsJob, group_of, hosts_of, integer, owner_of, read_qstat, seconds, size
 
 # A mistyped id is in no log, and must not cost a search through years of them.
 SEARCH_SECONDS = 1.0
-_BLOCK = 1 << 20
 _LONGEST_LINE = 8 << 20
 # After a crash the next line is written straight after part of one, and may be another job's.
 _DAMAGE = re.compile(r"\0|.\d\d/\d\d/\d{4} \d\d:\d\d:\d\d[.;]")
@@ -36,16 +32,80 @@ _PAIR = re.compile(r"""(?:^| )([\w.-]+)=("[^"]*"|'[^']*'|\S*)""")
 _WANTED = re.compile(
     r"resource(_list|s_used)\..*|exec_(host|vnode)|exit_status|start|end|run_count"
 )
-_OPENERS: dict[str, Callable[[Path, str], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
 _RENAMED = {"jobname": "job_name", "user": "euser", "group": "egroup"}
 # A negative status is the daemon's own, and the two families number them differently.
 _TORQUE_KILLS: dict[int, Ending] = {-10: "out_of_memory", -11: "out_of_time"}
 _PRO_KILLS: dict[int, Ending] = {-26: "out_of_memory", -27: "out_of_memory", -29: "out_of_time"}
 _SIGNALLED = 256
+
+
+def allotment(client: Client, job: Job) -> Allotment:
+    output = client.run("qstat", "-f", client.qualified(job.id))
+    records = read_qstat(output.stdout)
+    if not records:
+        raise failed("qstat", output, "qstat -B")
+    return read_allotment(records[0])
+
+
+def read_allotment(record: PbsJob) -> Allotment:
+    chunks = re.findall(r"\(([^()]*)\)", record.placement("exec_vnode", certain=True) or "")
+    cpus, memory = _placed(record, chunks)
+    whole, each = size(_asked(record, "mem")), size(_asked(record, "pmem"))
+    # Torque lists one slot for `-l ncpus=8`.
+    asked = _asked(record, "ncpus")
+    if len(cpus) == 1 and not chunks and re.fullmatch(r"[0-9]{1,9}", asked):
+        cpus = {host: max(count, int(asked)) for host, count in cpus.items()}
+    shares = {}
+    for host, count in cpus.items():
+        asked_here = whole if len(cpus) == 1 else None
+        if each and not whole:
+            asked_here = each * count
+        shares[host] = Share(count or None, memory.get(host) or asked_here or None)
+    return Allotment(shares, seconds(_asked(record, "walltime")) or None, whole or None)
+
+
+def _placed(record: PbsJob, chunks: list[str]) -> tuple[dict[str, int], dict[str, int]]:
+    """The CPUs on each host, and the memory on those whose chunks all give it."""
+    terms = _terms(record.placement("exec_host", certain=True) or "")
+    cpus: Counter[str] = Counter()
+    memory: Counter[str] = Counter()
+    unsized: set[str] = set()
+    # PBS Pro lists the same chunks in both, and only exec_host is sure to name hosts.
+    for index, (hosts, count) in enumerate(terms):
+        chunk = chunks[index] if len(chunks) == len(terms) else ""
+        sizes = [size(text) or 0 for text in re.findall(r":mem=([^:+]*)", chunk)]
+        given = [int(text) for text in re.findall(r":ncpus=([0-9]{1,9})(?![^:+])", chunk)]
+        for host in hosts:
+            cpus[host] += sum(given) if given else count
+            memory[host] += sum(sizes)
+        unsized.update(() if sizes else hosts)
+    return cpus, {host: total for host, total in memory.items() if host not in unsized}
+
+
+def _terms(text: str) -> list[tuple[tuple[str, ...], int]]:
+    """For each term of exec_host, its hosts and the CPUs on each: 0 if it does not say."""
+    terms = []
+    for term in "".join(text.split()).split("+"):
+        slots, count = term.partition("/")[2], 0
+        with contextlib.suppress(ValueError):
+            if chunk := re.fullmatch(r"[0-9]+\*([0-9]{1,9})", slots):
+                count = int(chunk[1])
+            else:
+                count = sum(map(len, spans(slots.removeprefix("cpus=").partition("/")[0])))
+        with contextlib.suppress(UsageError):
+            terms.append((hostlist.exec_host(term), count))
+    return terms
+
+
+def _asked(record: PbsJob, resource: str) -> str:
+    # Resource_List follows the job's paths and precedes its variables, and both can imitate it.
+    found, listed = "", False
+    for key, value in record.attributes:
+        if key == "variable_list" and listed:
+            break
+        listed = listed or key.startswith("resource_list.")
+        found = value if key == f"resource_list.{resource}" else found
+    return found
 
 
 class _Ended(NamedTuple):
@@ -113,26 +173,21 @@ def _find_end(settings: Settings, job_id: str) -> _Ended | None:
     return None
 
 
-def _days(settings: Settings) -> list[list[Path]]:
+def _days(settings: Settings) -> list[list[str]]:
     server = server_folder(settings)
     files = [*log_files(server, []), *log_files(accounting_folder(server), [])]
     files.sort(key=lambda file: file[0])
     days = groupby(reversed(files), key=lambda file: file[0])
-    return [[Path(path) for _, path in day] for _, day in days]
+    return [[path for _, path in day] for _, day in days]
 
 
-def _lines_with(needle: bytes, path: Path, deadline: float) -> Iterator[str]:
-    with contextlib.suppress(OSError, EOFError, zlib.error, lzma.LZMAError):
-        if not path.is_file():
-            return
-        with _OPENERS.get(path.suffix, open)(path, "rb") as file:
-            while time.monotonic() <= deadline and (block := file.read(_BLOCK)):
-                block += file.readline(_LONGEST_LINE)
-                # A line that was cut short could give part of a figure.
-                lines = block.split(b"\n")[:-1] if needle in block else ()
-                yield from (
-                    line.decode(errors="replace").strip() for line in lines if needle in line
-                )
+def _lines_with(needle: bytes, path: str, deadline: float) -> Iterator[str]:
+    rest = b""  # a line that was cut short could give part of a figure
+    with contextlib.suppress(OSError, ValueError):
+        for block in takewhile(lambda _: time.monotonic() <= deadline, blocks_of(path)):
+            whole, _, rest = (rest[-_LONGEST_LINE:] + block).rpartition(b"\n")
+            lines = whole.split(b"\n") if needle in whole else ()
+            yield from (line.decode(errors="replace").strip() for line in lines if needle in line)
 
 
 def _record(job_id: str, text: str) -> PbsJob:
