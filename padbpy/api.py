@@ -19,11 +19,11 @@ from padbpy.errors import UsageError
 from padbpy.features import hang
 from padbpy.managers import Managers, for_step
 from padbpy.model.diagnosis import Verdict
-from padbpy.model.saved import Report, Shown
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released, released_live
 from padbpy.report import document, full, verdict
 from padbpy.store import reader, writer
+from padbpy.store.format import Report, Shown
 from padbpy.text import terminal
 from padbpy.verdict import rules
 

@@ -17,9 +17,8 @@ from padbpy.model.job import Job, Marks, State
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
     from padbpy.model.cluster import Cluster
-    from padbpy.model.details import Details
+    from padbpy.model.details import Details, JobList
     from padbpy.model.history import History
-    from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
     from padbpy.protocol.memory import MemoryRules
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 
 FOLDER = os.path.dirname(__file__)
 # Whether this code came over the connection, to a node that cannot see the installation.

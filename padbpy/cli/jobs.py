@@ -16,7 +16,8 @@ from padbpy.errors import NoRanks, PadbError, SchedulerError, UnknownJob, UsageE
 from padbpy.features.mode import COMPLETE, JobMode
 from padbpy.features.request import Request
 from padbpy.managers import Listed, Managers, for_step, own_name
-from padbpy.model.snapshot import Note, Snapshot
+from padbpy.model.job import Note
+from padbpy.model.snapshot import Snapshot
 from padbpy.rmgr import Job, ResourceManager
 
 # By manager: the variable with the job's id, and for an array's element, the variables with the

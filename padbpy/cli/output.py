@@ -109,8 +109,8 @@ class OutputGate:
                 yield error
 
     def _save(self, path: str) -> None:
-        from padbpy.model.saved import Problem, Report, Shown, Transcript
         from padbpy.store import writer
+        from padbpy.store.format import Problem, Report, Shown, Transcript
 
         request = self._request
         flags = tuple(name for name in SAVED_FLAGS if getattr(request, name))

@@ -22,7 +22,6 @@ from padbpy.errors import BadSnapshot, PadbError, UsageError
 from padbpy.features import saved_text
 from padbpy.features.mode import COMPLETE, JOB_FLAGS, Command, Flags, JobMode, Question
 from padbpy.features.request import Request
-from padbpy.model.saved import Saved, Transcript
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.privacy.gate import released
@@ -30,6 +29,7 @@ from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
 from padbpy.store import files, reader
 from padbpy.store.files import AGAIN
+from padbpy.store.format import Saved, Transcript
 from padbpy.store.narrow import only_fields, only_parts, only_ranks
 from padbpy.text import terminal, words
 

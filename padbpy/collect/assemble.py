@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from padbpy.collect.roster import Roster
 from padbpy.model.activity import Activity
+from padbpy.model.job import Missing, Note
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.snapshot import Missing, Note, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.codec import Malformed
 from padbpy.protocol.probes import Signalled

@@ -17,7 +17,7 @@ from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import changes_user, wrapper_for
 from padbpy.launch.transports import is_local
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.protocol.requests import Find, Options, Survey
 from padbpy.rmgr import Job, Marks, Settings
 

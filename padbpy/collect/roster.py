@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from padbpy.launch import bootstrap
-from padbpy.model.snapshot import Launch, Missing, Sighting
+from padbpy.model.job import Launch, Missing, Sighting
 from padbpy.protocol.requests import FoundRanks, LocalLaunch, Survey
 
 _UNREACHED = (

@@ -13,8 +13,9 @@ from padbpy.collect.roster import Roster, missing, unreadable
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.activity import Progress
+from padbpy.model.job import Missing, Note, Part
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Missing, Note, Part, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.probes import Describe, Execute, Ping, Probes
 from padbpy.protocol.progress import Activities, Observe, Observed, Revisit

@@ -15,7 +15,8 @@ from padbpy.collect import assemble, discover
 from padbpy.collect.rounds import Parts, look
 from padbpy.errors import NoRanks
 from padbpy.launch.fleet import Fleet
-from padbpy.model.snapshot import Note, Rank, Snapshot
+from padbpy.model.job import Note
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.protocol.probes import Signal, Signalled
 from padbpy.protocol.progress import NodeCounters, RankCounters, ReadCounters
 from padbpy.protocol.requests import Inspect, Inspection

@@ -19,7 +19,8 @@ from padbpy.features.mode import JobMode
 from padbpy.features.request import Request
 from padbpy.launch.fleet import Fleet
 from padbpy.model.commands import Command, Descendant
-from padbpy.model.snapshot import Missing, Note, Snapshot
+from padbpy.model.job import Missing, Note
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import MASKED, REDACTED
 from padbpy.protocol.whole_job import ListCommands, NodeCommands, Shell
 from padbpy.report import overview

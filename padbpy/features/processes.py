@@ -13,8 +13,9 @@ from padbpy.config.settings import Settings
 from padbpy.config.values import signal_number
 from padbpy.features.mode import Flags, JobMode, by_rank
 from padbpy.features.request import Request
+from padbpy.model.job import Note
 from padbpy.model.probes import Output
-from padbpy.model.snapshot import Note, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.protocol.probes import Describe, Execute, Ping
 from padbpy.text import words
 from padbpy.text.layout import table

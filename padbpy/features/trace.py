@@ -15,7 +15,7 @@ from padbpy.features.mode import Question
 from padbpy.features.request import Request
 from padbpy.managers import Managers
 from padbpy.model.history import Event, Grid, History, Resources
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.rmgr import ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import cut, wrap

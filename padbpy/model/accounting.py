@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.model.text import Label, Name, Title
 
 Ending = Literal[

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.model.details import Gap
 from padbpy.model.job import State
-from padbpy.model.job_list import Gap
 from padbpy.model.text import Label, Name, Title
 
 # A mixed node has jobs and room for more. A draining one has jobs and will take no more.

@@ -1,4 +1,4 @@
-"""What the scheduler knows of a job, beyond where it runs.
+"""What the scheduler knows of a job beyond where it runs, and of all a user's jobs.
 
 Times are ISO 8601, with the offset from UTC of the place where they were collected.
 """
@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from padbpy.model.snapshot import Note
-from padbpy.model.text import CommandLine, Label, Name
+from padbpy.model.job import Note, State
+from padbpy.model.text import CommandLine, Label, Name, Title
 
 Algorithm = Literal["fair_tree", "classic", "depth_oblivious"]
 
@@ -91,3 +91,45 @@ class Details:
     priority: Priority | None = None
     fair_share: FairShare | None = None
     notes: tuple[Note, ...] = ()  # from a plugin; they become the snapshot's
+
+
+@dataclass(frozen=True)
+class ListedJob:
+    id: Label
+    rmgr: Label
+    state: State
+    owner: Label | None
+    name: Title | None
+    hosts: tuple[Label, ...] | None
+    elapsed_seconds: int | None
+    scheduler_state: Label | None = None
+    queue: Label | None = None
+    nodes: int | None = None
+    cpus: int | None = None
+    time_limit_seconds: int | None = None
+    no_time_limit: bool = False
+    array: Label | None = None  # the id of the array that it is part of
+    elements: int | None = None  # where it stands for several that have not started
+    waiting: Waiting | None = None
+    ended: Label | None = None  # ISO 8601
+    exit_status: int | None = None
+    signal: int | None = None
+    peak_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Why a list or a map may lack something."""
+
+    reason: Name
+    remedy: Name | None = None
+
+
+@dataclass(frozen=True)
+class JobList:
+    user: Label
+    jobs: tuple[ListedJob, ...]
+    fair_share: tuple[FairShare, ...] | None  # one for each of the user's accounts
+    missing: tuple[Gap, ...]
+    notes: tuple[Note, ...]
+    finished_within_seconds: int | None = None  # if finished jobs were asked for

@@ -8,8 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from padbpy.model.job import State
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note, State
 from padbpy.model.text import Label, Name, Title
 
 Kind = Literal[

@@ -1,11 +1,11 @@
-"""A job as its resource manager describes it."""
+"""A job as its resource manager describes it, its launches, and what could not be seen of them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal
 
-from padbpy.model.text import Label, Title
+from padbpy.model.text import Label, Name, Title
 
 State = Literal["pending", "running", "suspended", "finished"]
 
@@ -40,3 +40,58 @@ class Marks:
     # The session that the job's script leads, and the host on which that id means it.
     session: int | None = None
     session_host: str | None = None
+
+
+Part = Literal[
+    "stacks",
+    "variables",
+    "queues",
+    "progress",
+    "process",
+    "output",
+    "tids",
+    "ping",
+    "signal",
+    "commands",
+    "usage",
+]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One run of srun, mpirun or the like. A job may have several going at once."""
+
+    id: Label
+    launcher: Label
+    size: int | None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What /proc shows of a process that could not be taken for a rank."""
+
+    pid: int
+    name: Name
+    state: Label
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Ranks or a host that the report lacks, wholly or (with `part`) in part."""
+
+    host: Label | None
+    ranks: tuple[int, ...] | None
+    reason: Name
+    remedy: Name | None = None
+    part: Part | None = None
+    processes: tuple[Sighting, ...] = ()
+    gone: bool = False  # their node was searched, and the program is not running there
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the reader should know, though no rank is missing for it."""
+
+    text: Name
+    remedy: Name | None = None
+    hosts: tuple[Label, ...] = ()

@@ -4,46 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.compact import compact
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Launch, Missing, Note, Part
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Code, Label, Name
 
-if TYPE_CHECKING:  # every agent imports this module, and should start quickly
+if TYPE_CHECKING:
     from padbpy.model.accounting import Account
     from padbpy.model.commands import Command
     from padbpy.model.details import Details
     from padbpy.model.usage import Usage
-
-Part = Literal[
-    "stacks",
-    "variables",
-    "queues",
-    "progress",
-    "process",
-    "output",
-    "tids",
-    "ping",
-    "signal",
-    "commands",
-    "usage",
-]
 OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each rank
 LINES_AROUND = 3  # of source, on each side of a frame
-
-
-@dataclass(frozen=True)
-class Launch:
-    """One run of srun, mpirun or the like. A job may have several going at once."""
-
-    id: Label
-    launcher: Label
-    size: int | None
 
 
 @compact
@@ -60,37 +37,6 @@ class Rank:
     mpi_call: MpiCall | None = None  # of the first thread that is in MPI
     activity: Activity | None = None
     probed: Probed | None = None  # in the modes that pause no rank
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """What /proc shows of a process that could not be taken for a rank."""
-
-    pid: int
-    name: Name
-    state: Label
-
-
-@dataclass(frozen=True)
-class Missing:
-    """Ranks or a host that the report lacks, wholly or (with `part`) in part."""
-
-    host: Label | None
-    ranks: tuple[int, ...] | None
-    reason: Name
-    remedy: Name | None = None
-    part: Part | None = None
-    processes: tuple[Sighting, ...] = ()
-    gone: bool = False  # their node was searched, and the program is not running there
-
-
-@dataclass(frozen=True)
-class Note:
-    """Something that the reader should know, though no rank is missing for it."""
-
-    text: Name
-    remedy: Name | None = None
-    hosts: tuple[Label, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from padbpy.features import current_command
 from padbpy.features.jobs import info
 from padbpy.features.usage import finished, running
 from padbpy.model.diagnosis import Diagnosis
-from padbpy.model.snapshot import Part, Snapshot
+from padbpy.model.job import Part
+from padbpy.model.snapshot import Snapshot
 from padbpy.page import graph, markup, ranks
 from padbpy.page.markup import text
 from padbpy.page.places import Places

@@ -7,8 +7,9 @@ import re
 from dataclasses import replace
 from typing import TypeVar
 
+from padbpy.model.job import Note
 from padbpy.model.probes import Fields, Output
-from padbpy.model.snapshot import Note, Snapshot
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS, REDACTED
 from padbpy.privacy.masking import masked

@@ -15,9 +15,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from padbpy.model.compact import compact
-from padbpy.model.job import Marks
+from padbpy.model.job import Launch, Marks, Note, Part, Sighting
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.snapshot import Launch, Note, Part, Sighting
 from padbpy.model.stack import Frame, Wait
 from padbpy.model.text import Label, Name
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from padbpy.model.snapshot import Excerpt, Note
+from padbpy.model.job import Note
+from padbpy.model.snapshot import Excerpt
 from padbpy.model.stack import Thread
 
 

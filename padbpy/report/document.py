@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from padbpy.model.job import Part
 from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import OF_THE_JOB, Part, Rank, Snapshot
+from padbpy.model.snapshot import OF_THE_JOB, Rank, Snapshot
 from padbpy.protocol.codec import encode
 from padbpy.report import verdict
 from padbpy.verdict.rules import diagnose

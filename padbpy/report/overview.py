@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.model.job import Missing
+from padbpy.model.snapshot import Snapshot
 from padbpy.report.padb.layout import JOB_HEADING
 from padbpy.text import words
 from padbpy.text.terminal import Prose

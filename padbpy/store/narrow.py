@@ -10,8 +10,9 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, Callable
 
+from padbpy.model.job import Missing, Part
 from padbpy.model.probes import Fields
-from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Missing, Part, Rank, Snapshot
+from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.probes import Describe
 

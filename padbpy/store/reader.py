@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot, PadbError
 from padbpy.model.ranges import spans
-from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.codec import Malformed, unpack
 from padbpy.store import files, format
 from padbpy.store.files import AGAIN, SMALLER
+from padbpy.store.format import Saved
 
 _ONE_RANK = re.compile("[0-9]{1,6}")
 

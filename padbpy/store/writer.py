@@ -8,11 +8,11 @@ from datetime import datetime, timezone
 from typing import Any
 
 from padbpy import __version__
-from padbpy.model.saved import Saved, Shown
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.codec import encode, pack
 from padbpy.store import files, format
+from padbpy.store.format import Saved, Shown
 
 _RANKS_A_CHUNK = 500
 _text = json.JSONEncoder(separators=(",", ":")).encode

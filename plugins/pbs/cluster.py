@@ -19,10 +19,20 @@ from padbpy.model.cluster import (
     PartitionState,
     PlacedJob,
 )
-from padbpy.model.job_list import Gap
+from padbpy.model.details import Gap
 
 from ..common import failed
-from .qstat import STATES, Client, PbsJob, integer, name_of, owner_of, read_id, seconds, size
+from .qstat import (
+    STATES,
+    Client,
+    PbsJob,
+    integer,
+    name_of,
+    owner_of,
+    read_id,
+    seconds,
+    size,
+)
 
 Attributes = dict[str, str]
 _VARIOUS = "<various>"  # what PBS Pro gives for a host whose vnodes differ

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
-from padbpy.model.details import Details, Placement, Priority, Waiting
-from padbpy.model.job_list import Gap, JobList, ListedJob
+from padbpy.model.details import Details, Gap, JobList, ListedJob, Placement, Priority, Waiting
+from padbpy.model.job import Note
 from padbpy.model.ranges import fold, spans
-from padbpy.model.snapshot import Note
 from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
 from padbpy.rmgr import Job

@@ -22,7 +22,7 @@ from padbpy.model.history import (
     TracedJob,
     UnreadLog,
 )
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 
 from .gatekeeper import Gatekeeper, GridRecord, is_grid_id
 from .logs import Entry, accounting_folder, entries, log_files, server_folder

@@ -15,9 +15,8 @@ from .qstat import JOB_ID, Client, PbsJob, describe, no_record, read_qstat
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
     from padbpy.model.cluster import Cluster
-    from padbpy.model.details import Details
+    from padbpy.model.details import Details, JobList
     from padbpy.model.history import History
-    from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
 
 _UNKNOWN_JOB_STATUS = 153

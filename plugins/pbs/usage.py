@@ -14,14 +14,24 @@ from typing import NamedTuple
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.accounting import Account, Ending
+from padbpy.model.job import Note
 from padbpy.model.ranges import spans
-from padbpy.model.snapshot import Note
 from padbpy.model.usage import Allotment, Share
 from padbpy.rmgr import Job, Settings
 
 from ..common import failed, iso
 from .logs import accounting_folder, blocks_of, log_files, server_folder
-from .qstat import Client, PbsJob, group_of, hosts_of, integer, owner_of, read_qstat, seconds, size
+from .qstat import (
+    Client,
+    PbsJob,
+    group_of,
+    hosts_of,
+    integer,
+    owner_of,
+    read_qstat,
+    seconds,
+    size,
+)
 
 # A mistyped id is in no log, and must not cost a search through years of them.
 SEARCH_SECONDS = 1.0

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from padbpy.efficiency import memory_gap, seen_memory
 from padbpy.errors import SchedulerError
 from padbpy.model.accounting import Account, Ending, Step
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.rmgr import Job
 
 from ..common import iso

@@ -20,7 +20,7 @@ from padbpy.model.cluster import (
     PartitionState,
     PlacedJob,
 )
-from padbpy.model.job_list import Gap
+from padbpy.model.details import Gap
 from padbpy.rmgr import Output
 
 from ..common import failed, iso

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from padbpy.errors import SchedulerError
 from padbpy.model.details import Algorithm, FairShare, Priority
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.rmgr import Settings
 
 from .client import Client, Config

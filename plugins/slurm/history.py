@@ -13,10 +13,19 @@ from padbpy import hostlist
 from padbpy.efficiency import seen_memory
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 
 from ..common import iso
-from .account import STEP_FIELDS, Run, cpu_of, gap_of, memory_limit, peak_of, runs_of, step_of
+from .account import (
+    STEP_FIELDS,
+    Run,
+    cpu_of,
+    gap_of,
+    memory_limit,
+    peak_of,
+    runs_of,
+    step_of,
+)
 from .client import Client, NoAccounting
 from .records import (
     LIVELIEST,

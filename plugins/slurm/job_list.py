@@ -11,13 +11,22 @@ from dataclasses import replace
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.accounting import Step
-from padbpy.model.job_list import Gap, JobList, ListedJob
+from padbpy.model.details import Gap, JobList, ListedJob
 
 from ..common import failed, iso, iso_if_ahead
 from . import fair_share, reasons
 from .account import STEP_FIELDS, peak_of, step_of
 from .client import EXACT, Client
-from .records import STATES, Row, count, epoch, indices, job_exit, seconds, state_of
+from .records import (
+    STATES,
+    Row,
+    count,
+    epoch,
+    indices,
+    job_exit,
+    seconds,
+    state_of,
+)
 
 # By sacct's names, where it has the field.
 _SQUEUE = {

@@ -20,9 +20,8 @@ from .srun import memory_rules, srun_commands, step_of
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
     from padbpy.model.cluster import Cluster
-    from padbpy.model.details import Details
+    from padbpy.model.details import Details, JobList
     from padbpy.model.history import History
-    from padbpy.model.job_list import JobList
     from padbpy.model.usage import Allotment
 
 

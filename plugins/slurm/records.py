@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from padbpy.errors import UsageError
+from padbpy.model.job import Note
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Note
 from padbpy.rmgr import State
 
 _STATES: dict[State, str] = {

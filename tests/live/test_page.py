@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from padbpy.config.settings import Settings
+from padbpy.model.job import Missing
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.model.snapshot import Snapshot
 from padbpy.page.document import render
 from tests.support.browser import chromium, opened
 from tests.support.cases import SHORT_WINDOW

@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 
 from padbpy.model.activity import Activity, Progress
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Launch, Missing, Note
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Excerpt, Launch, Missing, Note, Rank, Snapshot
+from padbpy.model.snapshot import Excerpt, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.model.usage import LaunchUsage, NodeUsage, RankUsage, Usage
 

@@ -23,7 +23,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.gdb.stub import Stub
 from padbpy.agent.linux import limits, procfs
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.runtimes import is_runtime
 
 _GUARDIAN = """

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from padbpy.agent.capture import hold
 from padbpy.agent.linux import permissions, timeout
+from padbpy.model.job import Note, Part
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.requests import Failure, Inspection, RankQueues, StackGroup, ThreadStack
 

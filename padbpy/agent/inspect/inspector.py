@@ -29,8 +29,8 @@ from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.stacks import libdw, python
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
+from padbpy.model.job import Note, Part
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import Note, Part
 from padbpy.model.stack import Thread
 from padbpy.protocol.requests import Inspect, Inspection, Options
 

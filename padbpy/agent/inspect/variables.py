@@ -13,7 +13,7 @@ from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.mpi.calls import finder
 from padbpy.agent.ranks.node import Node
-from padbpy.model.snapshot import Note
+from padbpy.model.job import Note
 from padbpy.model.stack import Thread
 from padbpy.protocol.requests import Options
 from padbpy.protocol.source import RankThreads, ReadVariables, Variables

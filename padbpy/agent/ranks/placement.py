@@ -22,7 +22,7 @@ from typing import NamedTuple
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.daemons import daemon_hosts, option
 from padbpy.agent.ranks.processes import Process, Roles, is_flux_broker
-from padbpy.model.snapshot import Launch
+from padbpy.model.job import Launch
 
 
 class Family(NamedTuple):

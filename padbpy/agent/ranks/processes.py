@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from padbpy.agent.linux import procfs, timeout
-from padbpy.model.job import Marks
-from padbpy.model.snapshot import Sighting
+from padbpy.model.job import Marks, Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
 

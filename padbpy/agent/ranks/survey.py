@@ -19,7 +19,7 @@ from padbpy.agent.ranks.placement import (
     place,
 )
 from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, job_membership, scan
-from padbpy.model.snapshot import Launch
+from padbpy.model.job import Launch
 from padbpy.protocol.requests import (
     ExitedRank,
     Find,

@@ -12,7 +12,6 @@ from padbpy.features.compare.moves import Comparison, compare
 from padbpy.features.compare.view import lines
 from padbpy.features.mode import COMPLETE, JOB_FLAGS, PARTIAL, Flags, JobMode, Question, TextMode
 from padbpy.features.request import Request
-from padbpy.model.saved import Saved
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Name
 from padbpy.privacy.gate import released
@@ -20,6 +19,7 @@ from padbpy.protocol.codec import encode
 from padbpy.report import overview
 from padbpy.report.document import SCHEMA
 from padbpy.store import reader
+from padbpy.store.format import Saved
 from padbpy.store.narrow import only_ranks
 from padbpy.text import terminal, words
 

@@ -10,7 +10,8 @@ from datetime import datetime
 from padbpy.errors import PadbError
 from padbpy.features.mode import JobMode
 from padbpy.model.details import Details, FairShare, Placement, Priority, Waiting
-from padbpy.model.snapshot import Note, Snapshot
+from padbpy.model.job import Note
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words

@@ -14,9 +14,9 @@ from padbpy.features.jobs.info import clock, outcome, prose, size
 from padbpy.features.mode import Question
 from padbpy.features.request import Request
 from padbpy.managers import Managers, own_name
-from padbpy.model.job_list import Gap, JobList, ListedJob
+from padbpy.model.details import Gap, JobList, ListedJob
+from padbpy.model.job import Note
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Note
 from padbpy.rmgr import ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import cut, table

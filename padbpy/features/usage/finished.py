@@ -10,7 +10,8 @@ from padbpy import efficiency
 from padbpy.errors import PadbError
 from padbpy.features.usage.finished_advice import advise
 from padbpy.model.accounting import Account, Ending, Step
-from padbpy.model.snapshot import Missing, Note, Snapshot
+from padbpy.model.job import Missing, Note
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import words

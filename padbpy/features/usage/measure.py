@@ -13,7 +13,8 @@ from padbpy.collect.roster import Roster, unreadable
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError, UsageError
 from padbpy.launch.fleet import Fleet
-from padbpy.model.snapshot import Missing, Note, Snapshot
+from padbpy.model.job import Missing, Note
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import (
     Allotment,
     LaunchUsage,

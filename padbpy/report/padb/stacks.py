@@ -10,8 +10,9 @@ from typing import Callable, Optional
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
+from padbpy.model.job import Missing
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.stacks import Branch, LikeThreads
 from padbpy.text import words

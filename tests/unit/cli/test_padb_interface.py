@@ -12,9 +12,9 @@ from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
 from padbpy.features import saved_text
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Communicator, Message, Queues
-from padbpy.model.snapshot import Missing, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.report.padb import stacks
 from padbpy.report.padb.layout import lay_out

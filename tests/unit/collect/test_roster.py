@@ -4,7 +4,7 @@ import pytest
 
 from padbpy.collect.roster import missing, rosters, unreadable
 from padbpy.launch import bootstrap
-from padbpy.model.snapshot import Launch, Sighting
+from padbpy.model.job import Launch, Sighting
 from padbpy.protocol.requests import (
     ExitedRank,
     FoundRanks,

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from padbpy.features.compare.moves import compare
 from padbpy.features.compare.view import lines
 from padbpy.model.activity import Activity
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Missing, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.protocol.codec import encode
 

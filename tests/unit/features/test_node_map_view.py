@@ -11,7 +11,7 @@ from padbpy.features.node_map import view
 from padbpy.features.node_map.cluster import arranged
 from padbpy.features.node_map.grid import STATES, Cells
 from padbpy.model.cluster import Cluster, Limits, Node, Partition, PlacedJob
-from padbpy.model.job_list import Gap
+from padbpy.model.details import Gap
 from padbpy.protocol import codec
 
 GB = 1 << 30

@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from padbpy.config.settings import Settings
+from padbpy.model.job import Missing
 from padbpy.model.queues import MpiCall
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Missing, Snapshot
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.page import graph, markup
 from padbpy.page.document import render

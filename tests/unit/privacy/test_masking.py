@@ -11,8 +11,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from padbpy.model.commands import Descendant
-from padbpy.model.job import Job
-from padbpy.model.snapshot import Excerpt, Note
+from padbpy.model.job import Job, Note
+from padbpy.model.snapshot import Excerpt
 from padbpy.model.stack import Variable
 from padbpy.model.text import MASKED, REDACTED
 from padbpy.privacy.masking import masked

@@ -21,7 +21,6 @@ from padbpy.features.jobs.ids import ManagerJobs
 from padbpy.features.mode import JobMode, Question
 from padbpy.features.saved_text import SavedJob
 from padbpy.model.probes import Fields
-from padbpy.model.saved import Report, Saved, Shown, Transcript
 from padbpy.model.snapshot import Excerpt, Rank, Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS
@@ -32,6 +31,7 @@ from padbpy.protocol.probes import Capabilities, Probes
 from padbpy.protocol.source import SourceLines
 from padbpy.protocol.whole_job import Measured, NodeCommands
 from padbpy.store import narrow, reader, writer
+from padbpy.store.format import Report, Saved, Shown, Transcript
 from tests.support import ROOT, page_samples
 
 FOLDER = ROOT / "tests/samples/snapshots"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Missing, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report.padb.queues import LEGEND, character, characters
 

@@ -12,10 +12,10 @@ import pytest
 
 from padbpy import api
 from padbpy.errors import BadSnapshot
-from padbpy.model.saved import Saved
 from padbpy.model.text import MARKS
 from padbpy.protocol import codec
 from padbpy.store import format, reader, writer
+from padbpy.store.format import Saved
 from tests.support import ROOT
 from tests.support.command import padbpy
 from tests.support.fuzz_targets import TARGETS

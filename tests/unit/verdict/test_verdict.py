@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from padbpy import graphs
 from padbpy.model.activity import Activity, Progress
-from padbpy.model.job import Job
+from padbpy.model.job import Job, Launch, Missing
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Launch, Missing, Rank, Snapshot
+from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report import full
 from padbpy.verdict.rules import diagnose
