@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from padbpy import __version__
@@ -27,7 +27,7 @@ _SHORTENED = """
 _TAKE_A_JOB = ("--full-report", "--job-info", "--current-command", "--usage", "--trace")
 
 
-def _respelled(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
+def _respelled(words: Sequence[str], flags: Mapping[str, argparse.Action]) -> Iterator[str]:
     """With padb's loose spellings put right. `flags` are all that the parser knows."""
     for index, word in enumerate(words):
         if word == "--":
@@ -35,6 +35,9 @@ def _respelled(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
             return
         written, equals, value = word.partition("=")
         flag = _flag(written, flags) if written.startswith("--") and written[2:] else written
+        if equals and not value and len(flag) == 2 and flag in flags and flags[flag].nargs == 0:
+            # Python 3.9's argparse crashes on `-a=`.
+            raise argparse.ArgumentError(flags[flag], "ignored explicit argument ''")
         if equals and flag in _TAKE_A_JOB and not value.startswith("-"):
             yield from (flag, value)
         else:
@@ -260,7 +263,10 @@ def parse(argv: list[str]) -> Request:
                 remedy="write padbpy --run -- mpirun -n 4 ./solver",
             )
     parser = build()
-    words = list(_respelled(argv, parser._option_string_actions))
+    try:
+        words = list(_respelled(argv, parser._option_string_actions))
+    except argparse.ArgumentError as error:
+        parser.error(str(error))
     arguments = parser.parse_intermixed_args(words, argparse.Namespace(command=command))
     if arguments.tree + arguments.compress + arguments.compress_long > 1:
         raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")
