@@ -22,7 +22,7 @@ from padbpy.model.diagnosis import Verdict
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released, released_live
 from padbpy.report import document, full, verdict
-from padbpy.store import reader, writer
+from padbpy.store import format, reader
 from padbpy.store.format import Report, Shown
 from padbpy.text import terminal
 from padbpy.verdict import rules
@@ -67,7 +67,7 @@ def save(
     listed = released(listed, redact=redact)
     parts = set.intersection(*(set(snapshot.collected) for snapshot in listed))
     mode = next((mode for part, mode in _BEST_MODE.items() if part in parts), "job_info")
-    writer.save(replace(writer.begin(Shown(mode)), reports=(Report(listed),)), os.fspath(path))
+    format.save(replace(format.begin(Shown(mode)), reports=(Report(listed),)), os.fspath(path))
 
 
 def diagnose(snapshot: Snapshot) -> Diagnosis:

@@ -17,7 +17,7 @@ from dataclasses import replace
 import psutil
 
 from padbpy.cli import jobs, modes
-from padbpy.cli.show import Reporter
+from padbpy.cli.jobs import Reporter
 from padbpy.errors import PadbError
 from padbpy.features.mode import Command
 from padbpy.features.request import Request

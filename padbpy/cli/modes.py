@@ -14,7 +14,7 @@ from padbpy.features.request import Request
 # imported only if its flag is given. Where several are given, the first here runs or refuses.
 MODES = {
     "run": "cli.run.supervisor",
-    "check": "cli.check.command",
+    "check": "cli.check",
     "create_secret_file": "features.padb",
     "compare": "features.compare.mode",
     "input_file": "cli.replay",

@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable, TextIO, TypeVar
 
@@ -15,6 +16,7 @@ from padbpy.config.settings import layout_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.features.mode import COMPLETE, PARTIAL
 from padbpy.features.request import Request
+from padbpy.launch import progress
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.gate import released, released_live
 from padbpy.text import terminal
@@ -109,7 +111,7 @@ class OutputGate:
                 yield error
 
     def _save(self, path: str) -> None:
-        from padbpy.store import writer
+        from padbpy.store import format
         from padbpy.store.format import Problem, Report, Shown, Transcript
 
         request = self._request
@@ -117,7 +119,7 @@ class OutputGate:
         settings = layout_settings(request.settings)
         if self._redact:
             settings["redact"] = "yes"
-        empty = writer.begin(self.release(Shown(self._mode, flags, request.group_id, settings)))
+        empty = format.begin(self.release(Shown(self._mode, flags, request.group_id, settings)))
         problems = tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems)
         saved = replace(
             empty,
@@ -127,7 +129,7 @@ class OutputGate:
             problems=self.release(problems),
             **self._answers,
         )
-        writer.save(saved, path)
+        format.save(saved, path)
 
     def _draw(self, path: str) -> None:
         from padbpy.page.document import render
@@ -210,3 +212,16 @@ def warn(text: str, *, wrap: bool = False) -> None:
 def overall(statuses: Sequence[int]) -> int:
     """The exit status of a command that showed several things."""
     return statuses[0] if len(set(statuses)) == 1 else PARTIAL
+
+
+def show_progress() -> None:
+    progress.warn_on(lambda line: terminal.write([line], sys.stderr))
+    if terminal.is_capable(sys.stderr):
+        progress.show_on(progress.Display(_show_status, terminal.status_width))
+
+
+def _show_status(text: str) -> None:
+    with suppress(OSError):
+        if text and os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
+            return  # in the background, the line belongs to the shell's prompt
+    terminal.status(text)

@@ -91,9 +91,9 @@ class _Generate(argparse.Action):
 
 
 def _documentation(parser: argparse.ArgumentParser, kind: str) -> str:
-    from padbpy.cli import completion, help
+    from padbpy.cli import help
 
-    return {"help": help.text, "man": help.page, **completion.SHELLS}[kind](parser)
+    return {"help": help.text, "man": help.page, **help.SHELLS}[kind](parser)
 
 
 class _Parser(argparse.ArgumentParser):

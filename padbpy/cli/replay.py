@@ -3,35 +3,128 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from padbpy.cli import modes
+from padbpy.cli.jobs import Reporter
 from padbpy.cli.output import LAYOUTS, SAVED_FLAGS, OutputGate, for_a_page, overall, warn
 from padbpy.cli.parser import flag_of
 from padbpy.cli.questions import show_answers
-from padbpy.cli.show import Reporter
 from padbpy.cli.watch import repeat
 from padbpy.collect.rounds import Parts
 from padbpy.config.load import key_of
 from padbpy.config.settings import OF_LAYOUT, READERS, Settings
 from padbpy.config.values import BadValue
 from padbpy.errors import BadSnapshot, PadbError, UsageError
-from padbpy.features import saved_text
-from padbpy.features.mode import COMPLETE, JOB_FLAGS, Command, Flags, JobMode, Question
+from padbpy.features.mode import COMPLETE, JOB_FLAGS, Command, Flags, JobMode, Question, layout_of
 from padbpy.features.request import Request
 from padbpy.model.snapshot import Snapshot
-from padbpy.model.stack import Variable
+from padbpy.model.stack import Frame, Thread, Variable
+from padbpy.model.text import Data, Name
 from padbpy.privacy.gate import released
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
+from padbpy.report.document import SCHEMA
+from padbpy.report.padb import stacks
+from padbpy.report.padb.layout import JOB_HEADING, lay_out
+from padbpy.stacks import Branch, LikeThreads, merge
 from padbpy.store import files, reader
 from padbpy.store.files import AGAIN
 from padbpy.store.format import Saved, Transcript
 from padbpy.store.narrow import only_fields, only_parts, only_ranks
 from padbpy.text import terminal, words
+
+_LINE = re.compile(r"([0-9]{1,12}):(.*)", re.DOTALL)
+_FRAME = re.compile(r"(\S.*?)\(\) at ")
+
+
+@dataclass(frozen=True)
+class SavedJob:
+    heading: Name | None
+    ranks: dict[int, list[Data]]  # in rank order
+
+    def only(self, wanted: Sequence[range] | None) -> SavedJob:
+        if wanted is None:
+            return self
+        ranks = {n: lines for n, lines in self.ranks.items() if any(n in span for span in wanted)}
+        return SavedJob(self.heading, ranks)
+
+
+class SavedText(NamedTuple):
+    jobs: list[SavedJob]
+    strays: list[int]  # the numbers of lines that belong to no rank
+
+
+def parse_text(text: str) -> SavedText:
+    """`RANK:line` text, of one job or of several under their headings."""
+    jobs, strays = [SavedJob(None, {})], []
+    for number, line in enumerate(re.split(r"\r?\n" if "\n" in text else r"\r", text), 1):
+        if match := _LINE.match(line):
+            jobs[-1].ranks.setdefault(int(match[1]), []).append(match[2])
+        elif line.startswith(JOB_HEADING):
+            jobs.append(SavedJob(line, {}))
+        elif line.strip():
+            strays.append(number)
+    ordered = [SavedJob(job.heading, dict(sorted(job.ranks.items()))) for job in jobs if job.ranks]
+    return SavedText(ordered, strays)
+
+
+def _text_view(job: SavedJob, request: Request) -> Iterator[str]:
+    ranks, settings = job.ranks, request.settings
+    if "stack_trace" in request.given:
+        ranks = {rank: stripped(lines, settings) for rank, lines in ranks.items()}
+    if request.json:
+        listed = [{"rank": rank, "lines": lines} for rank, lines in ranks.items()]
+        yield json.dumps({"schema": SCHEMA, "heading": job.heading, "ranks": listed})
+        return
+    yield from ("", job.heading, "") if job.heading else ()
+    if request.tree:
+        yield from as_tree(ranks, settings)
+    else:
+        yield from lay_out(ranks.items(), layout_of(request))
+
+
+def stripped(lines: Sequence[str], settings: Settings) -> list[str]:
+    """Without the frames that -x would hide. Each thread is taken by itself."""
+    shown: list[str] = []
+    frames: list[Frame] = []
+    own: dict[int, list[str]] = {}  # by a frame's identity: its line, and its variables' lines
+
+    def end_thread() -> None:
+        shown.extend(line for f in stacks.trimmed(tuple(frames), settings) for line in own[id(f)])
+        frames.clear()
+
+    for line in lines:
+        if match := _FRAME.match(line):
+            frames.append(Frame(match[1], None, None, None, signal=match[1].startswith("<signal")))
+            own[id(frames[-1])] = [line]
+        elif frames and line.startswith(" "):
+            own[id(frames[-1])].append(line)
+        else:
+            end_thread()
+            shown.append(line)
+    end_thread()
+    return shown
+
+
+def as_tree(ranks: Mapping[int, Sequence[str]], settings: Settings) -> Iterator[str]:
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for rank, lines in ranks.items():
+        alike.setdefault(tuple(lines), []).append(rank)
+    threads = (
+        LikeThreads(Thread(0, tuple(Frame(line, None, None, None) for line in key[::-1])), numbers)
+        for key, numbers in alike.items()
+    )
+
+    def describe(branch: Branch) -> tuple[list[str], list[str]]:
+        return [(branch.frame and branch.frame.function) or ""], []
+
+    return stacks.draw(merge(threads), len(ranks), settings, describe)
+
 
 # Which flags -i takes is known only once the file has been read.
 _SNAPSHOT_FLAGS = Flags(refuses=(*JOB_FLAGS, "core_stack", "show_jobs", "list_rmgrs"))
@@ -56,7 +149,7 @@ def _show_file(request: Request) -> int:
 
 def _show_text(text: str, name: str, request: Request, gate: OutputGate) -> int:
     wanted = request.ranks()
-    jobs, strays = saved_text.parse(text)
+    jobs, strays = parse_text(text)
     if not jobs:
         raise PadbError(
             f"{name} is not a padbpy snapshot, and has no RANK:line text",
@@ -70,7 +163,7 @@ def _show_text(text: str, name: str, request: Request, gate: OutputGate) -> int:
     if not any(job.ranks for job in jobs):
         raise UsageError(f"{name} has no such rank", remedy="leave out -r to see its ranks")
     for job in jobs:
-        terminal.write(saved_text.view(job, request) if job.ranks else (), sys.stdout)
+        terminal.write(_text_view(job, request) if job.ranks else (), sys.stdout)
     return COMPLETE
 
 

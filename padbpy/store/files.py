@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator
 from typing import IO
 
 from padbpy.errors import BadSnapshot, PadbError
-from padbpy.store import format
+
+MOST_BYTES = 1 << 30
 
 _PIECE = 1 << 20
 SMALLER = "save fewer ranks with -r, or fewer jobs"
@@ -67,8 +68,8 @@ def _pieces(file: io.BufferedIOBase, name: str, verb: str) -> Iterator[bytes]:
 
 
 def _within_limit(size: int, name: str, verb: str) -> None:
-    if size > format.MOST_BYTES:
-        limit = f"{format.MOST_BYTES >> 30} GB"
+    if size > MOST_BYTES:
+        limit = f"{MOST_BYTES >> 30} GB"
         raise BadSnapshot(
             f"{name} is too large: it {verb} over the limit of {limit}", remedy=SMALLER
         )

@@ -1,10 +1,15 @@
-"""What a snapshot file holds: all that one run of padbpy found, and how it was shown."""
+"""What a snapshot file holds, its limits, and writing one."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
 
+from padbpy import __version__
 from padbpy.model.accounting import Account
 from padbpy.model.activity import Activity
 from padbpy.model.cluster import Cluster
@@ -14,16 +19,16 @@ from padbpy.model.history import History
 from padbpy.model.probes import Fields, Output, Probed
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Thread, Wait
+from padbpy.model.stack import Frame, Thread, Wait
 from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import Usage
 from padbpy.protocol import codec
+from padbpy.protocol.codec import encode, pack
+from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
 SCHEMA = 2
-
-MOST_BYTES = 1 << 30
 MOST_RANKS = 2_000_000
 MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects
@@ -92,3 +97,74 @@ class Saved:
 
     def snapshots(self) -> list[Snapshot]:
         return [snapshot for report in self.reports for snapshot in report.snapshots]
+
+
+_RANKS_A_CHUNK = 500
+_text = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def begin(shown: Shown) -> Saved:
+    """A file with nothing in it yet."""
+    return Saved(__version__, datetime.now(timezone.utc).isoformat(timespec="seconds"), shown)
+
+
+def save(saved: Saved, path: str) -> None:
+    files.write(path, chunks(saved))
+
+
+def chunks(saved: Saved) -> Iterator[str]:
+    """In pieces, since the text of a large job should never be whole in memory."""
+    count = sum(len(snapshot.ranks) for snapshot in saved.snapshots())
+    # These come first, so that a reader can refuse the file from its first bytes.
+    head = {"format": FORMAT, "schema": SCHEMA, "rank_count": count}
+    head.update(encode(saved, omit=("reports",)), columns=COLUMNS)
+    yield json.dumps(head)[:-1] + ',\n"reports": ['
+    stacks = _Stacks()
+    for index, report in enumerate(saved.reports):
+        yield f'{"," * bool(index)}\n{{"several": {_text(report.several)}, "snapshots": ['
+        for place, snapshot in enumerate(report.snapshots):
+            yield "," * bool(place)
+            yield from _snapshot(snapshot, stacks)
+        yield "]}"
+    yield '],\n"stacks": ['
+    for index, stack in enumerate(stacks.distinct):
+        yield f"{',' * bool(index)}\n{json.dumps(encode(stack))}"
+    yield "]}\n"
+
+
+class _Stacks:
+    def __init__(self) -> None:
+        self.distinct: list[tuple[Frame, ...]] = []
+        self._numbers: dict[int, int] = {}
+
+    def number(self, frames: tuple[Frame, ...] | None) -> int | None:
+        if frames is None:
+            return None
+        if id(frames) not in self._numbers:
+            self._numbers[id(frames)] = len(self.distinct)
+            self.distinct.append(frames)
+        return self._numbers[id(frames)]
+
+
+def _snapshot(snapshot: Snapshot, stacks: _Stacks) -> Iterator[str]:
+    yield "\n" + json.dumps(encode(snapshot, omit=("ranks",)))[:-1] + ', "ranks": ['
+    for start in range(0, len(snapshot.ranks), _RANKS_A_CHUNK):
+        rows = (
+            _text(_rank(rank, stacks)) for rank in snapshot.ranks[start : start + _RANKS_A_CHUNK]
+        )
+        yield "," * bool(start) + "\n" + ",\n".join(rows)
+    yield "]}"
+
+
+def _rank(rank: Rank, stacks: _Stacks) -> list[Any]:
+    row = _row(rank, "Rank", "threads")
+    if rank.threads is not None:
+        row[THREADS] = [_row(thread, "Thread", "frames") for thread in rank.threads]
+        for cells, thread in zip(row[THREADS], rank.threads):
+            cells[FRAMES] = stacks.number(thread.frames)
+    return row
+
+
+def _row(item: Rank | Thread, kind: str, blank: str) -> list[Any]:
+    values = [None if name == blank else getattr(item, name) for name in COLUMNS[kind]]
+    return list(pack(tuple(values)))

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from padbpy.cli.check.checks import of_node
+from padbpy.cli.check import of_node
 from padbpy.protocol.probes import Capabilities
 from tests.support.command import padbpy
 from tests.support.jobs import build, running

@@ -14,8 +14,8 @@ from dataclasses import replace
 from unittest import mock
 
 from padbpy.cli import modes
+from padbpy.cli.jobs import Reporter
 from padbpy.cli.parser import parse
-from padbpy.cli.show import Reporter
 from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
 from padbpy.config.settings import Settings

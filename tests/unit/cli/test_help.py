@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from padbpy.cli import completion, help, parser
+from padbpy.cli import help, parser
 from padbpy.config.settings import READERS
 from tests.support import require_command
 from tests.support.command import padbpy, padbpy_argv
@@ -113,7 +113,7 @@ def test_completions(kind, tmp_path):
             assert complete(typed).rstrip() == expected.rstrip()
 
 
-@pytest.mark.parametrize("kind", completion.SHELLS)
+@pytest.mark.parametrize("kind", help.SHELLS)
 def test_a_silent_scheduler_does_not_hang_the_shell(kind, tmp_path):
     with shell(kind, tmp_path, "trap '' TERM; exec sleep 200") as complete:
         assert complete("-x 47") == "-x 47"

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from padbpy.cli import logs, modes
+from padbpy.cli import main, modes
 from padbpy.cli.parser import build, parse
 from padbpy.errors import BadSnapshot, PadbError
 from padbpy.features.mode import EVERY_FLAG, JobMode
@@ -42,7 +42,7 @@ def test_a_swallowed_exception_shows_only_under_debug_and_masked(
     secret = "ZqhxVbmKjpLdwRgt"
     monkeypatch.setenv("PLANTED_TOKEN", secret)
     with ExitStack() as stack:
-        logs.start(parse(flags.split()), stack)
+        main._start_logging(parse(flags.split()), stack)
         logging.getLogger(logger).debug("trying %s", secret, exc_info=ValueError(f"bad {secret}"))
     told = capsys.readouterr().err
     assert ("ValueError: bad <masked>" in told) == (flags in ("--debug=rmgr", "-vvv"))

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.cli import modes
+from padbpy.cli import modes, replay
 from padbpy.cli.parser import parse
 from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
-from padbpy.features import saved_text
 from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Rank, Snapshot
@@ -111,7 +110,7 @@ def test_saved_text(tmp_path):
 
 def test_saved_jobs_stay_apart():
     text = "".join(f"\nCollecting information for job '{job}'\n\n0:{job}\n" for job in "ab")
-    assert [job.ranks for job in saved_text.parse(text).jobs] == [{0: ["a"]}, {0: ["b"]}]
+    assert [job.ranks for job in replay.parse_text(text).jobs] == [{0: ["a"]}, {0: ["b"]}]
 
 
 LINES = st.lists(st.text("0: a()t\x0c", max_size=8), min_size=1, max_size=4)
@@ -119,10 +118,10 @@ LINES = st.lists(st.text("0: a()t\x0c", max_size=8), min_size=1, max_size=4)
 
 @given(st.dictionaries(st.integers(0, 99), LINES, min_size=1))
 def test_saved_text_reads_back(ranks):
-    (job,), strays = saved_text.parse("\n".join(lay_out(ranks.items(), "prefix")))
+    (job,), strays = replay.parse_text("\n".join(lay_out(ranks.items(), "prefix")))
     assert (job.ranks, strays) == (ranks, [])
-    assert list(saved_text.as_tree(job.ranks, Settings()))
-    assert all(saved_text.stripped(lines, Settings()) == lines for lines in ranks.values())
+    assert list(replay.as_tree(job.ranks, Settings()))
+    assert all(replay.stripped(lines, Settings()) == lines for lines in ranks.values())
 
 
 def rank(number, inner, value=None):

@@ -11,15 +11,15 @@ import pytest
 
 from padbpy import api
 from padbpy.cli import modes
-from padbpy.cli.check.checks import Check
+from padbpy.cli.check import Check
 from padbpy.cli.main import main
 from padbpy.cli.parser import parse
+from padbpy.cli.replay import SavedJob
 from padbpy.features.compare.mode import ComparedFiles
 from padbpy.features.compare.moves import Comparison
 from padbpy.features.core_file import Core
 from padbpy.features.jobs.ids import ManagerJobs
 from padbpy.features.mode import JobMode, Question
-from padbpy.features.saved_text import SavedJob
 from padbpy.model.probes import Fields
 from padbpy.model.snapshot import Excerpt, Rank, Snapshot
 from padbpy.model.stack import Variable
@@ -30,7 +30,7 @@ from padbpy.protocol import codec, progress, requests, source
 from padbpy.protocol.probes import Capabilities, Probes
 from padbpy.protocol.source import SourceLines
 from padbpy.protocol.whole_job import Measured, NodeCommands
-from padbpy.store import narrow, reader, writer
+from padbpy.store import format, narrow, reader
 from padbpy.store.format import Report, Saved, Shown, Transcript
 from tests.support import ROOT, page_samples
 
@@ -143,7 +143,7 @@ def planted_file(mode, labels, path):
         snapshot = replace(snapshot, collected=(*snapshot.collected, "usage"))
     shown = replace(saved.shown, mode=mode)
     saved = replace(saved, shown=shown, transcript=None, reports=(Report((snapshot,)),))
-    writer.save(saved, str(path))
+    format.save(saved, str(path))
     assert SECRET in path.read_text() and PRIVATE in path.read_text()
     return path
 
@@ -153,7 +153,7 @@ def run(capsys, monkeypatch, tmp_path):
     """All that the command prints and writes, and its status."""
     monkeypatch.setenv("PLANTED_TOKEN", SECRET)
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("padbpy.cli.streams.guard", lambda: None)
+    monkeypatch.setattr("padbpy.cli.main._guard_streams", lambda: None)
 
     def run(*flags, page=False):
         files = {"--save": tmp_path / "out.json", "--html": tmp_path / "out.html"}
@@ -203,7 +203,7 @@ def test_nor_does_the_data_of_modes_that_save_only_text(kind, monkeypatch):
 
 def transcript(path, lines, *flags):
     shown = Shown("transcript", flags)
-    writer.save(replace(writer.begin(shown), transcript=Transcript(lines, 0)), str(path))
+    format.save(replace(format.begin(shown), transcript=Transcript(lines, 0)), str(path))
     return path
 
 
@@ -238,7 +238,7 @@ def test_values_that_an_earlier_release_redacted_read_as_such(run, tmp_path):
         Variable: lambda one: replace(one, value=None),
         Snapshot: lambda one: replace(one, notes=(NOTE,), sources=()),
     }
-    writer.save(rewritten(saved, rules), str(tmp_path / "in.json"))
+    format.save(rewritten(saved, rules), str(tmp_path / "in.json"))
     text, _ = run("-i", tmp_path / "in.json", page=True)
     assert "= <redacted>" in text and "<unknown>" not in text
 
@@ -277,7 +277,7 @@ def test_ranks_go_on_sharing_their_stacks():
 def test_a_comparison_claims_nothing_of_hidden_values(old, new, moved, run, tmp_path):
     def holding(value, name):
         rules = {Variable: lambda one: Variable("state", "struct s", value)}
-        writer.save(rewritten(reader.load(str(REPORT)), rules), str(tmp_path / name))
+        format.save(rewritten(reader.load(str(REPORT)), rules), str(tmp_path / name))
         return tmp_path / name
 
     files = holding(old, "old.json"), holding(new, "new.json")
@@ -368,6 +368,6 @@ def test_fields_that_are_switched_off_are_left_out(off, run, tmp_path):
     names = {"proc": "cmdline", "stat": "stat.rss", "fds": "fd3", "maps": "maps"}
     fields = Fields(tuple(names.values()), tuple(f"of-{kind}" for kind in names))
     saved = reader.load(str(FOLDER / "v1-proc-info.json"))
-    writer.save(rewritten(saved, {Fields: lambda _: fields}), str(tmp_path / "in.json"))
+    format.save(rewritten(saved, {Fields: lambda _: fields}), str(tmp_path / "in.json"))
     text, _ = run("-i", tmp_path / "in.json", *[f"-Oproc-shows-{off}=no"] * (off in names))
     assert {kind for kind in names if f"of-{kind}" not in text} == {off} - {"none"}

@@ -14,7 +14,7 @@ from padbpy import api
 from padbpy.errors import BadSnapshot
 from padbpy.model.text import MARKS
 from padbpy.protocol import codec
-from padbpy.store import format, reader, writer
+from padbpy.store import files, format, reader
 from padbpy.store.format import Saved
 from tests.support import ROOT
 from tests.support.command import padbpy
@@ -56,13 +56,13 @@ def test_version_1_opens_whole(name):
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
         for row in one["ranks"]:
             row[format.ACTIVITY] = row[format.ACTIVITY] and [*row[format.ACTIVITY], None]
-    assert json.loads("".join(writer.chunks(reader.load(str(path))))) == expected
+    assert json.loads("".join(format.chunks(reader.load(str(path))))) == expected
 
 
 def test_version_2_opens_whole():
     path = FOLDER / "v2-deadlock.json"
     assert "a timer that sends it SIGALRM" in " ".join(padbpy("-i", path).out.split())
-    written = "".join(writer.chunks(reader.load(str(path))))
+    written = "".join(format.chunks(reader.load(str(path))))
     assert json.loads(written) == json.loads(path.read_text())
 
 
@@ -123,7 +123,7 @@ def test_the_cause_is_named(data, cause):
 
 def test_size_counts_what_gzip_expands_to(monkeypatch, tmp_path):
     with open(tmp_path / "sparse.json", "wb") as file:
-        file.truncate(format.MOST_BYTES + 1)
+        file.truncate(files.MOST_BYTES + 1)
     assert "limit of 1 GB" in padbpy("-i", tmp_path / "sparse.json", status=1).err
     monkeypatch.setattr(format, "MOST_BYTES", 3 << 20)
     assert "expands to over the limit" in refusal(gzip.compress(b" " * (1 << 20)) * 4)
@@ -223,9 +223,9 @@ def test_a_million_ranks_are_within_the_limits():
     bare = replace(
         saved, reports=(replace(saved.reports[0], snapshots=(replace(snapshot, ranks=()),)),)
     )
-    each = (len("".join(writer.chunks(saved))) - len("".join(writer.chunks(bare)))) / 8
+    each = (len("".join(format.chunks(saved))) - len("".join(format.chunks(bare)))) / 8
     stacks = len(json.dumps(sample()[0]["stacks"])) / 8
-    assert (each - stacks) * 1_000_000 < format.MOST_BYTES * 0.8
+    assert (each - stacks) * 1_000_000 < files.MOST_BYTES * 0.8
 
 
 @pytest.mark.parametrize("name", TARGETS)

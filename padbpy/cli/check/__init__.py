@@ -1,1 +1,0 @@
-"""--check: whether padbpy can work here, and what to change if not."""
