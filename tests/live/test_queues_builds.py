@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from padbpy.agent.mpi.openmpi import library
+from padbpy.agent.mpi.openmpi import reader
 from tests.support import require_command
 from tests.support.jobs import OPEN_MPI, Mpi, build, mpi_job
 from tests.support.queues import OB1, check_known
@@ -35,5 +35,5 @@ def test_conda_forge(version, tmp_path, monkeypatch):
     create = [require_command("micromamba"), "create", "-qy", "-c", "conda-forge", "-p", prefix]
     subprocess.run([*create, f"openmpi={version}=h*"], check=True)
     check(prefix, version, monkeypatch)
-    monkeypatch.setattr(library, "known_builds", list)  # so that its own DWARF must serve
+    monkeypatch.setattr(reader, "known_builds", list)  # so that its own DWARF must serve
     check(prefix, version, monkeypatch)

@@ -9,23 +9,13 @@ import signal
 import pytest
 
 from padbpy.agent.capture.memory import PAGE, Memory
-from padbpy.agent.mpi.openmpi import library
+from padbpy.agent.mpi.openmpi import reader
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT
 from padbpy.agent.mpi.openmpi.requests import REQUEST
 from padbpy.model.queues import Queues
 from tests.support.jobs import OPEN_MPI, build, mpi_job
 from tests.support.openmpi_insides import Insides
-from tests.support.queues import (
-    BUILDS,
-    KNOWN,
-    OB1,
-    TCP,
-    WORLD,
-    check_known,
-    checked,
-    own,
-    read,
-)
+from tests.support.queues import BUILDS, KNOWN, OB1, TCP, WORLD, check_known, checked, own, read
 
 NOWHERE = 0x10
 PARTS = ("communicators", "receives", "sends", "unexpected", "probes")
@@ -153,7 +143,7 @@ def test_a_layout_with_the_right_sizes_and_its_fields_astray(rank, monkeypatch):
             name: [offset + 8 * name.startswith(f"{struct_name}."), width]
             for name, (offset, width) in layout.places.items()
         }
-        monkeypatch.setattr(library, "choose", lambda *_, m=moved: type(layout)(layout.sizes, m))
+        monkeypatch.setattr(reader, "choose", lambda *_, m=moved: type(layout)(layout.sizes, m))
         queues = read(rank.target.pid)
         assert (queues.receives, queues.sends) == (None, None)
 
@@ -168,11 +158,11 @@ def pid():
 class TestWithoutTheTable:
     def test_the_headers_serve(self, pid, monkeypatch):
         expected = read(pid)
-        monkeypatch.setattr(library, "known_builds", list)
+        monkeypatch.setattr(reader, "known_builds", list)
         assert read(pid) == expected
 
     def test_with_no_compiler_either(self, pid, monkeypatch):
-        monkeypatch.setattr(library, "known_builds", list)
+        monkeypatch.setattr(reader, "known_builds", list)
         monkeypatch.setenv("PATH", "/nonexistent")
         queues = read(pid)
         assert queues.communicators is None

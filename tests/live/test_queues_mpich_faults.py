@@ -40,8 +40,8 @@ class Insides:
         self.truth = self.read_with()
 
     def requests(self, kind):
-        pool = Pool(self.memory, self.layout, self.pool, REQUEST, self.layout.request_size)
-        addresses = (address for address, *_ in pool.live(1000, -1))
+        pool = Pool(self.state, REQUEST, self.layout.request_size)
+        addresses = (address for address, *_ in pool.live(1000))
         return [a for a in addresses if self.memory.unpack("<8xi12xi", a) == (kind, 1)]
 
     def read_with(self, *changes):

@@ -5,8 +5,8 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings
 from padbpy.agent.mpi.openmpi import ob1
 from padbpy.agent.mpi.openmpi.communicators import Communicators
-from padbpy.agent.mpi.openmpi.library import Library, label
 from padbpy.agent.mpi.openmpi.objects import Objects
+from padbpy.agent.mpi.openmpi.reader import Library, label
 from padbpy.agent.mpi.openmpi.requests import SEND_CLASS, Pool
 from padbpy.agent.mpi.readers import QueueReaders
 from tests.support.damage import damaged

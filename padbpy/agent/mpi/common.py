@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Optional
 
 from padbpy.agent.capture.elf import ElfFile
@@ -16,7 +15,6 @@ from padbpy.model.ranges import fold
 MOST_LISTED = 1000  # of a long queue
 MOST_COUNTED = 1 << 21  # requests or messages
 LARGEST_GROUP = 1 << 22
-FOREIGN = "processes that were spawned or connected to have no world rank"
 WRITABLE, _EXECUTABLE = 2, 1  # a segment's flags
 
 Members = Sequence[Optional[int]]  # world ranks, with None for a process of another launch
@@ -24,12 +22,6 @@ Members = Sequence[Optional[int]]  # world ranks, with None for a process of ano
 
 class Untrusted(Exception):
     """What the process holds is not what the library keeps there, so nothing follows from it."""
-
-
-@dataclass
-class Queue:
-    listed: list[Message] = field(default_factory=list)
-    unlisted: int = 0
 
 
 class Findings:
@@ -54,14 +46,16 @@ class Findings:
 
     def add_communicators(self, communicators: Sequence[Communicator], total: int) -> None:
         self._communicators = tuple(communicators[:MOST_LISTED])
+        if any(communicator.foreign for communicator in communicators):
+            self.explain("processes that were spawned or connected to have no world rank")
         if total > MOST_LISTED:
             self._totals["communicators"] = total
 
-    def add(self, name: str, queue: Queue) -> None:
+    def add(self, name: str, listed: Sequence[Message], unlisted: int = 0) -> None:
         """Record a queue as known. The names are those of `Queues.totals`."""
-        self._queues[name] = tuple(queue.listed)
-        if queue.unlisted:
-            self._totals[name] = len(queue.listed) + queue.unlisted
+        self._queues[name] = tuple(listed)
+        if unlisted:
+            self._totals[name] = len(listed) + unlisted
 
     def queues(self) -> Queues:
         names = ("receives", "sends", "unexpected")

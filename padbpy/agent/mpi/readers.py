@@ -11,7 +11,7 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Untrusted
-from padbpy.agent.mpi.dll.reader import DllReader
+from padbpy.agent.mpi.dll import DllReader
 from padbpy.agent.mpi.mpich.reader import MpichReader
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.model.queues import Awaited, Communicator, Queues

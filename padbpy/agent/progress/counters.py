@@ -45,9 +45,8 @@ def read_counters(node: Node, request: ReadCounters, deadline: float) -> NodeCou
     (traffic,) = timeout.each(read_traffic, [None], patience=2 * _PATIENCE, deadline=deadline)
     if isinstance(traffic, Exception):
         return NodeCounters()
-    totals = traffic.totals
     found = timeout.by_key(
-        lambda pid: _rank_counters(inspected, processes[pid], roles, totals(pid)),
+        lambda pid: _rank_counters(inspected, processes[pid], roles, traffic.totals(pid)),
         processes,
         deadline,
         _PATIENCE,

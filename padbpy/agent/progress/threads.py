@@ -97,9 +97,8 @@ def sample_threads(target: Target, look: Examination, namer: Namer) -> dict[int,
 
 
 def _sample(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -> ThreadSample:
-    steps, whole, found = walk.steps, not walk.incomplete, None
-    with suppress(ImportError):
-        found = entries(target, steps)
+    steps, whole = walk.steps, not walk.incomplete
+    found = entries(target, steps)
     if found and operation(call := found[0].function.name).kind != "local":
         inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
         if not _calls_back(inner):

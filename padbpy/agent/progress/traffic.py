@@ -1,24 +1,180 @@
-"""Whether each rank's messages moved, from readings that need no stack."""
+"""Whether each rank's messages moved, from readings of the network and of shared memory.
+
+Silence proves something only if every channel to a process is counted. So what is harmless is
+listed, and anything else, such as a UDP socket or a device that padbpy has never met, is a channel.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import re
+import socket
 import struct
 import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
-from padbpy.agent.progress import network
 from padbpy.model.activity import Motion
 from padbpy.runtimes import RUNTIMES
 
-Segment = tuple[str, int, str]  # device, inode and path
+_INFINIBAND = "/dev/infiniband"
+_HARMLESS = re.compile(
+    r"(?!/dev/)/.*|pipe:.*"  # what is read from or written to these is counted for each thread
+    r"|/dev/(null|zero|full|u?random|console|ptmx|tty\w*|pts/.*|(shm|hugepages)(/.*)?)( .deleted.)?"
+    r"|anon_inode:(\[(event(fd|poll)|(timer|signal|pid|userfault)fd|perf_event|infinibandevent)\]"
+    r"|inotify)|pidfd:.*"
+)
+_HARMLESS_SOCKET = re.compile(r"TCP(v6)?|NETLINK|UNIX(-STREAM)?")
+_UNIX_LISTENS = "00010000"
+_UNIX_DATAGRAM = "0002"
+_AUTOMATIC_NAME = r"@[0-9a-f]{5}"
+
+
+class _Channels(NamedTuple):
+    sockets: frozenset[int]  # inodes
+    uncounted: frozenset[str]  # protocols and devices
+    visible: bool  # it is in the agent's network namespace
+
+
+class Survey:
+    """The node at one moment. `connections` are the inodes of the sockets that are counted."""
+
+    def __init__(self, connections: Container[int]) -> None:
+        self._connections = connections
+
+    def channels(self, target: Target) -> _Channels:
+        pid = target.pid
+        files = {number: file for number, file in procfs.descriptors(pid).items() if number > 2}
+        sockets = {n: int(file[8:-1]) for n, file in files.items() if file.startswith("socket:[")}
+        others = [file for number, file in files.items() if number not in sockets]
+        others += [mapping.path for mapping in target.maps.matching(r" rw-s \S+ \S+ \S+ +/dev/")]
+        unknown = {file for file in others if not _HARMLESS.fullmatch(file)}
+        uncounted = {_INFINIBAND if file.startswith(_INFINIBAND) else file for file in unknown}
+        return _Channels(
+            frozenset(sockets.values()),
+            frozenset(uncounted.union(self._protocols(target, sockets))),
+            os.readlink(f"/proc/{pid}/ns/net") == os.readlink("/proc/self/ns/net"),
+        )
+
+    def _protocols(self, target: Target, sockets: dict[int, int]) -> Iterator[str]:
+        for number, inode in sockets.items():
+            if inode in self._connections:
+                continue
+            try:
+                name = os.getxattr(f"/proc/{target.pid}/fd/{number}", "system.sockprotoname")
+            except FileNotFoundError:
+                continue
+            protocol = name.rstrip(b"\0").decode(errors="replace")
+            serves = protocol.startswith("UNIX") and self._serves(target, inode)
+            if serves or not _HARMLESS_SOCKET.fullmatch(protocol):
+                yield protocol
+
+    def _serves(self, target: Target, inode: int) -> bool:
+        """Whether a Unix socket has a name, as one end must if it joins two ranks.
+
+        The rest lead to the launcher. UCX's named ones only wake a rank for its shared memory.
+        """
+        if inode not in self._named_unix:
+            return False
+        kind, name = self._named_unix[inode]
+        doorbell = kind == _UNIX_DATAGRAM and re.fullmatch(_AUTOMATIC_NAME, name)
+        return not (doorbell and b"/libuct" in target.maps.text)
+
+    @cached_property
+    def _named_unix(self) -> dict[int, tuple[str, str]]:
+        """By inode: the type and name of each that data can arrive on."""
+        rows = (line.split() for line in os.fsdecode(procfs.read("/proc/net/unix")).split("\n")[1:])
+        return {
+            int(row[6]): (row[4], row[7])
+            for row in rows
+            if len(row) > 7 and row[6].isdigit() and row[3] != _UNIX_LISTENS
+        }
+
+
+# linux/sock_diag.h and inet_diag.h
+_NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP, _INFO = 4, 20, 0x301, 2
+_ESTABLISHED, _SYN_SENT = 1, 2
+_HEADER, _INODE, _ATTRIBUTES = 16, 84, 88
+_UNACKED, _BYTES_ACKED = 24, 120  # in tcp_info. bytes_received follows, since Linux 4.1
+
+
+class _Connection(NamedTuple):
+    sent: int
+    received: int
+    waiting: bool  # for the other end to accept it, or to acknowledge data
+
+
+def tcp_connections() -> dict[int, _Connection] | None:
+    """Every TCP connection, by inode. None if the kernel will not say."""
+    try:
+        found = dict(_dump(socket.AF_INET))
+    except (OSError, struct.error):
+        return None
+    with contextlib.suppress(OSError, struct.error):  # IPv6 may be turned off
+        found.update(_dump(socket.AF_INET6))
+    return found
+
+
+def _unread_datagrams() -> dict[int, int]:
+    """The bytes that wait in each UDP socket, by inode. Nothing counts those that were read."""
+    found = {}
+    for name in ("udp", "udp6"):
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            for row in map(bytes.split, procfs.read(f"/proc/net/{name}").splitlines()[1:]):
+                found[int(row[9])] = int(row[4].partition(b":")[2], 16)
+    return found
+
+
+def infiniband_packets(root: str = "/sys/class/infiniband") -> int | None:
+    """The packets through all the node's ports, whoever sent them."""
+    paths = glob.glob(f"{root}/*/ports/*/counters/port_*_packets")
+    paths = [path for path in paths if path.endswith(("xmit_packets", "rcv_packets"))]
+    try:
+        counts = [int(procfs.read(path)) for path in paths]
+    except (OSError, ValueError):
+        return None
+    # Old cards' counters stop at the largest value, and some drivers leave them all at zero.
+    return sum(counts) if any(counts) and 0xFFFFFFFF not in counts else None
+
+
+def _dump(family: int) -> Iterator[tuple[int, _Connection]]:
+    states = 1 << _ESTABLISHED | 1 << _SYN_SENT
+    request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, 1 << _INFO - 1, states)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(2)
+        kernel.send(struct.pack("=IHH8x", _HEADER + len(request), _BY_FAMILY, _DUMP) + request)
+        while True:
+            data, at = kernel.recv(1 << 16), 0
+            while at < len(data):
+                size, kind = struct.unpack_from("=IH", data, at)
+                if kind != _BY_FAMILY:
+                    if error := struct.unpack_from("=i", data, at + _HEADER)[0]:
+                        raise OSError(-error, os.strerror(-error))
+                    return
+                yield from _connection(data[at : at + size])
+                at += max(_HEADER, size + 3 & ~3)
+
+
+def _connection(message: bytes) -> Iterator[tuple[int, _Connection]]:
+    at = _ATTRIBUTES
+    while at < len(message):
+        size, kind = struct.unpack_from("=HH", message, at)
+        if kind == _INFO:
+            info = message[at + 4 : at + size]
+            waiting = info[0] == _SYN_SENT or any(info[_UNACKED : _UNACKED + 4])
+            sent, received = struct.unpack_from("=QQ", info, _BYTES_ACKED)
+            yield struct.unpack_from("=I", message, _INODE)[0], _Connection(sent, received, waiting)
+        at += max(4, size + 3 & ~3)
+
+
+_Segment = tuple[str, int, str]  # device, inode and path
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _MOST_BYTES = 192 << 20  # at one reading: programs keep large data in shared windows too
@@ -42,11 +198,11 @@ class _SharedMemory:
     """Only pages that a rank has touched are read, through that rank, so none is allocated."""
 
     def __init__(self, targets: Iterable[Target]) -> None:
-        self.segments: dict[int, set[Segment]] = defaultdict(set)  # by pid
-        self._runs: dict[Segment, list[_Run]] = defaultdict(list)
-        self._planned: dict[Segment, int] = defaultdict(int)  # a bit for each page of the file
-        self._unread: set[Segment] = set()
-        self._users: dict[Segment, set[int]] = defaultdict(set)  # of files that are not read
+        self.segments: dict[int, set[_Segment]] = defaultdict(set)  # by pid
+        self._runs: dict[_Segment, list[_Run]] = defaultdict(list)
+        self._planned: dict[_Segment, int] = defaultdict(int)  # a bit for each page of the file
+        self._unread: set[_Segment] = set()
+        self._users: dict[_Segment, set[int]] = defaultdict(set)  # of files that are not read
         for target in targets:
             self._plan(target)
         for segment, pids in self._users.items():
@@ -59,7 +215,7 @@ class _SharedMemory:
             if room < 0:
                 self._unread.add(segment)
 
-    def read(self) -> dict[Segment, int]:
+    def read(self) -> dict[_Segment, int]:
         """Segments that cannot be read whole are left out."""
         sums = {}
         for segment, runs in self._runs.items():
@@ -72,7 +228,7 @@ class _SharedMemory:
 
     def _plan(self, target: Target) -> None:
         every = [m for m in target.maps.matching(" rw-s ") if not _NOT_MESSAGES.search(m.path)]
-        mappings = [mapping for mapping in every if _may_be_read(mapping)]
+        mappings = [m for m in every if _IN_MEMORY.match(m.path) or _LIBRARY_FILE.match(m.path)]
         for mapping in set(every).difference(mappings):
             self._users[(*mapping.file, mapping.path)].add(target.pid)
         self.segments[target.pid] = {(*mapping.file, mapping.path) for mapping in mappings}
@@ -95,17 +251,8 @@ class _SharedMemory:
         present = int(table[entry - 1 :: entry].translate(_PRESENT)[::-1] or b"0", 2)
         fresh = present & ~(self._planned[segment] >> first)
         self._planned[segment] |= fresh << first
-        runs += (_Run(target, mapping.start + at * _PAGE, n * _PAGE) for at, n in _ones(fresh))
-
-
-def _may_be_read(mapping: procfs.Mapping) -> bool:
-    return bool(_IN_MEMORY.match(mapping.path) or _LIBRARY_FILE.match(mapping.path))
-
-
-def _ones(bits: int) -> Iterator[tuple[int, int]]:
-    """Where each run of set bits starts, and its length."""
-    for match in re.finditer("1+", f"{bits:b}"[::-1]):
-        yield match.start(), len(match[0])
+        for ones in re.finditer("1+", f"{fresh:b}"[::-1]):  # each run of fresh pages
+            runs.append(_Run(target, mapping.start + ones.start() * _PAGE, len(ones[0]) * _PAGE))
 
 
 def _checksum(runs: list[_Run]) -> int:
@@ -118,14 +265,14 @@ def _checksum(runs: list[_Run]) -> int:
 
 
 class _Reading(NamedTuple):
-    segments: dict[Segment, int]
-    connections: dict[int, network.Connection] | None
+    segments: dict[_Segment, int]
+    connections: dict[int, _Connection] | None
     packets: int | None
     datagrams: dict[int, int]
-    channels: dict[int, network.Channels]  # by pid
+    channels: dict[int, _Channels]  # by pid
     sequences: dict[int, Hashable | None]  # by pid
 
-    def tcp(self, pid: int) -> dict[int, network.Connection] | None:
+    def tcp(self, pid: int) -> dict[int, _Connection] | None:
         own, every = self.channels.get(pid), self.connections
         if own is None or not own.visible or every is None:
             return None
@@ -144,8 +291,8 @@ class TrafficMonitor:
         self._readings: list[_Reading] = []
 
     def read(self) -> None:
-        connections = network.connections()
-        survey, found = network.Survey(connections or ()), {}
+        connections = tcp_connections()
+        survey, found = Survey(connections or ()), {}
         for pid, target in self._targets.items():
             with contextlib.suppress(OSError):
                 found[pid] = survey.channels(target)
@@ -154,8 +301,8 @@ class TrafficMonitor:
             _Reading(
                 self._shared.read(),
                 connections,
-                network.infiniband() if network.INFINIBAND in uncounted else None,
-                network.unread_datagrams() if uncounted & {"UDP", "UDPv6"} else {},
+                infiniband_packets() if _INFINIBAND in uncounted else None,
+                _unread_datagrams() if uncounted & {"UDP", "UDPv6"} else {},
                 found,
                 {pid: self._sequence(target) for pid, target in self._targets.items()},
             )
@@ -185,14 +332,14 @@ class TrafficMonitor:
             return totals
         if own is None or tcp is None or None in segments.values():
             return None
-        if own.uncounted == {network.INFINIBAND} and reading.packets is not None:
+        if own.uncounted == {_INFINIBAND} and reading.packets is not None:
             return totals, reading.packets
         return None if own.uncounted else totals
 
     def _tcp(self, pid: int) -> Motion:
         seen = [reading.tcp(pid) for reading in self._readings]
-        motion = _compare([_bytes(each) for each in seen])
-        waiting = all(each and any(link.waiting for link in each.values()) for each in seen)
+        motion = _compare([_bytes(links) for links in seen])
+        waiting = all(links and any(link.waiting for link in links.values()) for links in seen)
         return "undelivered" if motion == "still" and waiting else motion
 
     def _uncounted(self, pid: int) -> Motion:
@@ -200,17 +347,17 @@ class TrafficMonitor:
         uncounted = {name for channels in own for name in channels.uncounted}
         if not uncounted:
             return "still"
-        if uncounted == {network.INFINIBAND}:
+        if uncounted == {_INFINIBAND}:
             # The ports count for other jobs and the file system too, so only silence says anything.
             silent = _compare([reading.packets for reading in self._readings]) == "still"
             return "still" if silent else "unseen"
         # A library that sends datagrams may be waiting to send a lost one again: only life shows.
         sockets = frozenset.intersection(*(channels.sockets for channels in own))
         unread = [{n: reading.datagrams.get(n) for n in sockets} for reading in self._readings]
-        return "moved" if any(each != unread[0] for each in unread) else "unseen"
+        return "moved" if any(later != unread[0] for later in unread) else "unseen"
 
 
-def _bytes(connections: dict[int, network.Connection] | None) -> object | None:
+def _bytes(connections: dict[int, _Connection] | None) -> object | None:
     return connections and {
         inode: (link.sent, link.received) for inode, link in connections.items()
     }

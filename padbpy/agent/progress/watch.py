@@ -1,7 +1,11 @@
-"""One node's part in a verdict: a window of time, then a few more looks."""
+"""One node's part in a verdict: a window of time, a few more looks, and what the job has left."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
+import stat
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,22 +14,25 @@ from functools import partial
 
 from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.inspect.inspector import Inspector
-from padbpy.agent.linux import timeout
+from padbpy.agent.linux import limits, timeout
 from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.agent.progress import judge, threads, traces
-from padbpy.agent.progress.partners import NodeProcesses, Partners
+from padbpy.agent.progress import judge, threads
 from padbpy.agent.progress.threads import ProcCounters, ThreadHistory, Usage
 from padbpy.agent.progress.traffic import TrafficMonitor
-from padbpy.agent.progress.wakers import Wakers
+from padbpy.agent.progress.wakers import NodeProcesses, Partners, Wakers
 from padbpy.agent.ranks.node import Node
 from padbpy.model.activity import NO_UNWINDER, Activity
+from padbpy.model.job import Marks
 from padbpy.model.stack import Thread
 from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observed, Revisit
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _PATIENCE = 5.0
 _BETWEEN_LOOKS = 0.003
+_MOST_PROCESSES = 1024
+_TAIL = 16384
+_TRACEBACK = r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+([A-Za-z_][\w.]*.*)"
 
 
 def observe(node: Node, request: Observe, deadline: float) -> Observed:
@@ -38,7 +45,11 @@ def observe(node: Node, request: Observe, deadline: float) -> Observed:
 def revisit(node: Node, request: Revisit, deadline: float) -> Activities:
     watch = node.forget(Watch)
     groups = watch.revisit(deadline) if watch else ()
-    return Activities(groups, *traces.of_job(node.job_pids, node.marks, deadline))
+    pids = node.job_pids[:_MOST_PROCESSES]
+    # The output is often on a network file system, which may be the very thing that is stuck.
+    (output,) = timeout.each(_output, [pids], patience=1, deadline=deadline)
+    age, exception = (None, None) if isinstance(output, Exception) else output
+    return Activities(groups, age, exception, oom_kills(pids, node.marks))
 
 
 class Watch:
@@ -180,3 +191,38 @@ class Watch:
 def _is_starved(usages: Mapping[int, Usage], traffic: TrafficMonitor, pid: int) -> bool:
     scheduled = all(usage.was_scheduled for usage in usages.values())
     return not scheduled and traffic.motion(pid) != "moved"
+
+
+def oom_kills(pids: Sequence[int], marks: Marks, proc: str = "/proc") -> int:
+    """In the job's own cgroups. Under cgroup v2 each counts those below it too."""
+    counts = {}
+    ends = (*pids[:1], *pids[-1:])
+    for folder in {folder for pid in ends for folder, _ in limits.memory_cgroups(pid, proc)}:
+        if any(re.search(pattern, folder) for pattern in marks.cgroups):
+            for name in ("memory.events", "memory.oom_control"):
+                with contextlib.suppress(OSError, KeyError, ValueError):
+                    counts[folder] = limits.table(f"{folder}/{name}")["oom_kill"]
+    return max(counts.values(), default=0)
+
+
+def _output(pids: Sequence[int]) -> tuple[int | None, str | None]:
+    """The age of the job's latest output in seconds, and the Python exception near its end."""
+    files = {}
+    for path in (f"/proc/{pid}/fd/{number}" for pid in pids for number in (1, 2)):
+        with contextlib.suppress(OSError):
+            found = os.stat(path)
+            if stat.S_ISREG(found.st_mode) and found.st_size:
+                files[found.st_dev, found.st_ino] = found.st_mtime, path
+    if not files:
+        return None, None
+    newest = sorted(files.values(), reverse=True)
+    exception = next(filter(None, (_exception(path) for _, path in newest[:2])), None)
+    return max(0, int(time.time() - newest[0][0])), exception
+
+
+def _exception(path: str) -> str | None:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL))
+        lines = re.findall(_TRACEBACK, file.read(_TAIL).decode(errors="replace"))
+        return lines[-1][:200] if lines else None
+    return None

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from padbpy.agent.capture.elf import ElfFile
-from padbpy.agent.mpi.openmpi import headers, library
+from padbpy.agent.mpi.openmpi import dwarf, reader
 from padbpy.agent.mpi.openmpi.dwarf import UNIT, from_dwarf
 from padbpy.agent.mpi.openmpi.layout import FIELDS, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import Types
@@ -28,7 +28,7 @@ def debian():
     path = os.path.realpath(f"{found[0]}/../../libmpi.so.40")
     query = [require_command("/usr/bin/ompi_info"), "--version"]
     version = subprocess.run(query, capture_output=True, text=True).stdout.split()[2][1:]
-    layout = library.of_headers(path, version)
+    layout = reader.of_headers(path, version)
     return SimpleNamespace(path=path, include=found[0], version=version, layout=layout)
 
 
@@ -64,16 +64,16 @@ def test_the_script_gives_what_the_table_has(debian, tmp_path):
 
 @pytest.mark.parametrize("flags", ["-gdwarf-2 -gstrict-dwarf", "-gdwarf-5 -gz"])
 def test_a_library_that_describes_itself(debian, tmp_path, flags):
-    (tmp_path / UNIT).write_text(headers._SOURCE.format(*debian.version.split(".")))
+    (tmp_path / UNIT).write_text(dwarf._SOURCE.format(*debian.version.split(".")))
     (tmp_path / "other.c").write_text("struct ompi_group_t { char decoy; } decoy;\n")
     command = [require_command("gcc"), "-shared", "-fPIC", "-fno-eliminate-unused-debug-types"]
     command += [f"-I{debian.include}", f"-I{debian.include}/openmpi", *flags.split()]
     subprocess.run([*command, "other.c", UNIT, "-o", "libmpi.so"], cwd=tmp_path, check=True)
     with open(tmp_path / "libmpi.so", "rb") as file:
         image = SimpleNamespace(elf=ElfFile(file.fileno()), path=file.name)
-        assert library.choose(image, "4.9.0", debian.layout.signature) == debian.layout
+        assert reader.choose(image, "4.9.0", debian.layout.signature) == debian.layout
         with pytest.raises(NoLayout, match="sizes that it runs with"):
-            library.choose(image, "4.9.0", (1,) * 6)
+            reader.choose(image, "4.9.0", (1,) * 6)
 
 
 def test_rubbish_for_debug_information():
@@ -83,12 +83,12 @@ def test_rubbish_for_debug_information():
 
 def test_headers_of_another_version(debian):
     with pytest.raises(NoLayout, match="another version"):
-        library.of_headers(debian.path, "4.9.0")
+        reader.of_headers(debian.path, "4.9.0")
 
 
 def test_no_headers(tmp_path):
     with pytest.raises(NoLayout, match="not installed"):
-        library.of_headers(f"{tmp_path}/lib/libmpi.so", "4.1.4")
+        reader.of_headers(f"{tmp_path}/lib/libmpi.so", "4.1.4")
 
 
 def test_a_compiler_that_hangs_is_ended_with_its_children(debian, tmp_path, monkeypatch):
@@ -98,9 +98,9 @@ def test_a_compiler_that_hangs_is_ended_with_its_children(debian, tmp_path, monk
     )
     compiler.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(headers, "_SECONDS", 1)
+    monkeypatch.setattr(dwarf, "_COMPILE_SECONDS", 1)
     with pytest.raises(NoLayout, match="took over"):
-        library.of_headers(debian.path, debian.version)
+        reader.of_headers(debian.path, debian.version)
     child, folder = (tmp_path / "child").read_text().split()
     wait_for(lambda: state(child) in "XZ", "the compiler's child to end")
     assert not os.path.exists(folder)

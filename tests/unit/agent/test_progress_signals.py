@@ -8,7 +8,7 @@ import pytest
 
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
-from padbpy.agent.progress import network, traces
+from padbpy.agent.progress import traffic, watch
 from padbpy.agent.progress.threads import runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.model.job import Marks
@@ -22,9 +22,11 @@ def test_a_connection_counts_its_bytes():
         client = socket.create_connection(server.getsockname())
         with client, server.accept()[0] as accepted:
             inode = os.fstat(accepted.fileno()).st_ino
-            assert network.connections()[inode].received == 0
+            assert traffic.tcp_connections()[inode].received == 0
             client.sendall(b"x" * 123)
-            wait_for(lambda: network.connections()[inode].received == 123, "the bytes to arrive")
+            wait_for(
+                lambda: traffic.tcp_connections()[inode].received == 123, "the bytes to arrive"
+            )
 
 
 OPENERS = {
@@ -43,7 +45,7 @@ def test_what_is_not_known_to_be_harmless_may_carry_messages(opener, uncounted):
         signals = TrafficMonitor({target.pid: target}, lambda _: None)
         signals.read()
         signals.read()
-        assert network.Survey(()).channels(target).uncounted == uncounted
+        assert traffic.Survey(()).channels(target).uncounted == uncounted
         assert signals.motion(target.pid) == ("unseen" if uncounted else "still")
         assert (signals.totals(target.pid) is None) == bool(uncounted)
         target.close()
@@ -55,7 +57,7 @@ def test_infiniband_counters_must_be_able_to_move(tmp_path, counts, total):
     folder.mkdir(parents=True)
     for name, count in zip(("port_xmit_packets", "port_rcv_packets"), counts):
         (folder / name).write_text(f"{count}\n")
-    assert network.infiniband(str(tmp_path)) == total
+    assert traffic.infiniband_packets(str(tmp_path)) == total
 
 
 @pytest.mark.parametrize(
@@ -73,8 +75,8 @@ def test_only_the_jobs_own_kills_count(tmp_path, mount, controllers, name):
         (tmp_path / pid).mkdir()
     (tmp_path / "self/mountinfo").write_text(f"1 0 0:1 / {tmp_path} rw - {mount}\n")
     (tmp_path / "5/cgroup").write_text(f"0:{controllers}:/slurm/job_7/step_0\n")
-    assert traces.oom_kills([5], Marks(cgroups=("/job_7(/|$)",)), str(tmp_path)) == 2
-    assert traces.oom_kills([5], Marks(), str(tmp_path)) == 0
+    assert watch.oom_kills([5], Marks(cgroups=("/job_7(/|$)",)), str(tmp_path)) == 2
+    assert watch.oom_kills([5], Marks(), str(tmp_path)) == 0
 
 
 PROGRAMS_OWN = "librt_model.so libc_api.so libm-solver.so libevent_sim.so libflux.so libsharpen.so"

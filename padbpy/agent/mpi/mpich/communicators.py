@@ -6,14 +6,8 @@ from collections import defaultdict
 from functools import cached_property
 
 from padbpy.agent.capture.memory import Memory
-from padbpy.agent.mpi.common import (
-    FOREIGN,
-    LARGEST_GROUP,
-    Findings,
-    Members,
-    Untrusted,
-    describe_communicator,
-)
+from padbpy.agent.mpi import common
+from padbpy.agent.mpi.common import LARGEST_GROUP, Findings, Members, Untrusted
 from padbpy.agent.mpi.mpich.library import COMM, SELF, WORLD, Globals, Pool
 from padbpy.model.queues import Communicator
 
@@ -123,7 +117,7 @@ class Comm:
 
     def describe(self) -> Communicator:
         remote = self.peers if self.inter else None
-        return describe_communicator(self.name, self.id, self.rank, self.members, remote)
+        return common.describe_communicator(self.name, self.id, self.rank, self.members, remote)
 
     def _read(self, size: int, *, remote: bool) -> Members:
         state = self._state
@@ -143,15 +137,10 @@ class Comm:
         return members
 
 
-def _pool(state: Globals) -> Pool:
-    size = state.layout.comm_size
-    return Pool(state.memory, state.layout, state.pool(COMM, size), COMM, size)
-
-
 def by_handle(state: Globals, handle: int) -> Communicator | None:
     address: int | None = state.world + (handle - WORLD) * state.layout.comm_size
     if handle not in (WORLD, SELF):
-        address = _pool(state).at(handle)
+        address = Pool(state, COMM, state.layout.comm_size).at(handle)
     if address is None or (comm := Comm(state, address)).hidden:
         return None
     return comm.describe()
@@ -162,7 +151,7 @@ class Communicators:
 
     def __init__(self, state: Globals, findings: Findings) -> None:
         addresses = [state.world, state.world + state.layout.comm_size]
-        for address, _, within in _pool(state).live(_MOST_SLOTS, state.fd):
+        for address, _, within in Pool(state, COMM, state.layout.comm_size).live(_MOST_SLOTS):
             if not within:
                 raise Untrusted("there are too many communicators")
             addresses.append(address)
@@ -179,8 +168,6 @@ class Communicators:
         if [(comm.id, comm.size) for comm in shown[:2]] != [(0, state.size), (1, 1)]:
             raise Untrusted("MPI_COMM_WORLD is not where its layout has it")
         self.foreign = any(comm.foreign for comm in described)
-        if self.foreign:
-            findings.explain(FOREIGN)
         findings.add_communicators(described, len(described))
 
     def receiving(self, context: int) -> Comm | None:

@@ -146,7 +146,7 @@ class Globals:
         self.fd = fd
         self._library = library
         self._module = module
-        process = self._find("process", self._processes, self._is_process)
+        process = self._find("process", self._processes(), self._is_process)
         if process is None:
             raise Untrusted(_NOT_RUNNING)
         self.world = memory.pointer(process)
@@ -159,9 +159,7 @@ class Globals:
 
     def pool(self, kind: int, size: int) -> int:
         """The address of the first pool of a kind of object."""
-
-        def candidates() -> Iterator[int]:
-            return (at - self.layout.pool_kind for at in self._search("<ii", kind, size))
+        candidates = (at - self.layout.pool_kind for at in self._search("<ii", kind, size))
 
         def fits(memory: Memory, address: int) -> bool:
             *_, found_kind, found_size, first, length = memory.unpack(self.layout.pool, address)
@@ -175,17 +173,13 @@ class Globals:
             raise Untrusted(f"the library has no pool of {size}-byte objects, as its layout has")
         return address
 
-    def address_table(self) -> int:
-        """MPIDI_global.avt_mgr's table for MPI_COMM_WORLD."""
-        return self.memory.pointer(self.address_manager() + 16)
-
     def address_manager(self) -> int:
         """MPIDI_global.avt_mgr."""
-
-        def candidates() -> Iterator[int]:
-            for address, (counts, free, first, tables) in self._words():
-                if 0 < counts >> 32 <= counts & 0xFFFFFFFF < 1 << 16 > free and first and tables:
-                    yield address
+        candidates = (
+            address
+            for address, (counts, free, first, tables) in self._words()
+            if 0 < counts >> 32 <= counts & 0xFFFFFFFF < 1 << 16 > free and first and tables
+        )
 
         def fits(memory: Memory, address: int) -> bool:
             first, tables = memory.unpack("<16xQQ", address)
@@ -198,11 +192,11 @@ class Globals:
 
     def ucx(self, worker_context: int) -> int | None:
         """MPIDI_UCX_global: a context, then a worker that points back to it."""
-
-        def candidates() -> Iterator[int]:
-            for address, (context, worker, _, length) in self._words():
-                if min(context, worker) >> 16 and not (context | worker) & 7 and length < 1 << 16:
-                    yield address
+        candidates = (
+            address
+            for address, (context, worker, _, length) in self._words()
+            if min(context, worker) >> 16 and not (context | worker) & 7 and length < 1 << 16
+        )
 
         def fits(memory: Memory, address: int) -> bool:
             context, worker, padding = memory.unpack("<QQ16x64s", address)
@@ -235,11 +229,10 @@ class Globals:
         )
 
     def _find(
-        self,
-        name: str,
-        candidates: Callable[[], Iterator[int]],
-        fits: Callable[[Memory, int], bool],
+        self, name: str, candidates: Iterator[int], fits: Callable[[Memory, int], bool]
     ) -> int | None:
+        """`candidates` is lazy, so nothing is searched once the library's place is known."""
+
         def holds(memory: Memory, address: int) -> bool:
             with suppress(Unreadable):
                 return fits(memory, address)
@@ -248,7 +241,7 @@ class Globals:
         places, bias = self._library.places, self._module.bias
         if name not in places:
             running = Memory(self.fd)
-            found = [address for address in candidates() if holds(running, address)]
+            found = [address for address in candidates if holds(running, address)]
             if len(found) != 1:
                 return None
             places[name] = found[0] - bias
@@ -293,8 +286,11 @@ _HEAD = struct.Struct("<IiQ")  # handle, references, and in a free object the ne
 class Pool:
     """The objects of one kind: a static block, and more blocks as they were needed."""
 
-    def __init__(self, memory: Memory, layout: Layout, address: int, kind: int, size: int) -> None:
-        self._memory = memory
+    def __init__(self, state: Globals, kind: int, size: int, address: int = 0) -> None:
+        """With no `address`, it is the first pool of that kind."""
+        memory, layout = state.memory, state.layout
+        address = address or state.pool(kind, size)
+        self._memory, self._fd = memory, state.fd
         self._kind = kind
         self._size = size
         table, blocks, objects, free, *identity, first, length = memory.unpack(layout.pool, address)
@@ -328,7 +324,7 @@ class Pool:
         )
 
     def live(
-        self, most: int, fd: int, counted: Callable[[bytes], bool] | None = None
+        self, most: int, counted: Callable[[bytes], bool] | None = None
     ) -> Iterator[tuple[int, bytes, bool]]:
         """The address and contents of each object in use, and whether it came from the memory.
 
@@ -340,7 +336,7 @@ class Pool:
         for start, length in self._blocks:
             block = b""
             if counted and most < 0 and wanted >= length:
-                block = read_now(fd, start, length * size)
+                block = read_now(self._fd, start, length * size)
                 if counted(block):
                     wanted -= length
                     continue
@@ -350,7 +346,7 @@ class Pool:
                 if (most := most - 1) >= 0:
                     data = self._memory.read(start + offset, size)
                 else:
-                    block = block or read_now(fd, start, length * size)
+                    block = block or read_now(self._fd, start, length * size)
                     data = block[offset : offset + size]
                 handle, references, link = _HEAD.unpack_from(data)
                 if handle >> 26 & 15 != self._kind:

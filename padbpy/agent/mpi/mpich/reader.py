@@ -13,8 +13,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
 from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
-from padbpy.agent.mpi.mpich.messages import QUEUES, SENDS, UNEXPECTED, QueueBuilder
-from padbpy.agent.mpi.mpich.requests import Requests, open_ucx
+from padbpy.agent.mpi.mpich.requests import SENDS, QueueBuilder, Requests, open_ucx
 from padbpy.agent.mpi.ucx import Ucx, UcxLayout, find_ucx
 from padbpy.model.queues import Awaited, Communicator, Message, Queues
 
@@ -96,12 +95,7 @@ class _Rank(NamedTuple):
                 findings.explain(f"queues are unknown: {error}")
                 return
         builder = QueueBuilder(state, communicators, findings)
-        requests = Requests(state, communicators, ucx, builder)
-        with builder.attempt(*QUEUES):
-            requests.read()
-        if ucx:
-            with builder.attempt(UNEXPECTED):
-                requests.read_unexpected(ucx)
+        Requests(state, communicators, ucx, builder).read()
         builder.finish()
         findings.explain("MPICH keeps no record of a probe that is waiting")
 
@@ -139,8 +133,7 @@ def _only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Aw
 
 def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
     layout, memory = state.layout, state.memory
-    size = layout.request_size
-    pool = Pool(memory, layout, state.pool(REQUEST, size), REQUEST, size)
+    pool = Pool(state, REQUEST, layout.request_size)
     addresses = []
     for handle in handles:
         if handle >> 26 & 15 == REQUEST and handle >> 30 < 2:

@@ -4,25 +4,149 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple, Optional
 
 from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Unreadable, read_now
-from padbpy.agent.mpi.common import MOST_COUNTED, Untrusted
+from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Untrusted, check_size
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm, Communicators
 from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, Pool
-from padbpy.agent.mpi.mpich.messages import (
-    ANY_SOURCE,
-    ANY_TAG,
-    RECEIVES,
-    SENDS,
-    UNEXPECTED,
-    Pending,
-    QueueBuilder,
-)
 from padbpy.agent.mpi.ucx import Ucx, UcxLayout
+from padbpy.model.queues import Message, Wildcard
+
+_QUEUES = RECEIVES, SENDS, UNEXPECTED = "receives", "sends", "unexpected"
+_ANY_SOURCE, _ANY_TAG = -2, -1
+
+
+class _Pending(NamedTuple):
+    queue: str
+    context: int
+    comm: Comm | None
+    peer: int | Wildcard | None  # a world rank
+    tag: int
+    size: int | None
+    sequence: int = 0
+    link: tuple[int, int] | None = None  # in a list of requests: its own address, and the next
+
+    @property
+    def name(self) -> str:
+        """As in `Queues.totals`."""
+        return f"collective.{self.queue}" if self.context & COLLECTIVE else self.queue
+
+
+class QueueBuilder:
+    """Checks each message, and at the end adds the queues that did not fail to `findings`."""
+
+    def __init__(self, state: Globals, communicators: Communicators, findings: Findings) -> None:
+        self._state = state
+        self._communicators = communicators
+        self._findings = findings
+        self._listed: dict[str, list[_Pending]] = {
+            prefix + queue: [] for queue in _QUEUES for prefix in ("", "collective.")
+        }
+        self.unlisted: Counter[str] = Counter()
+        self.full: set[str] = set()
+        self.unknown: set[str] = set()
+
+    def fail(self, error: Exception, *queues: str) -> None:
+        names = [queue for queue in queues if queue not in self.unknown]
+        self.unknown.update(names)
+        if names:
+            what = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+            what = what.replace(UNEXPECTED, "unexpected messages")
+            self._findings.explain(f"{what} are unknown: {error}")
+
+    @contextmanager
+    def attempt(self, *queues: str) -> Iterator[None]:
+        try:
+            yield
+        except (Untrusted, Unreadable) as error:
+            self.fail(error, *queues)
+
+    def incoming(
+        self, queue: str, context: int, source: int, tag: int, size: int | None
+    ) -> _Pending:
+        comm = self._communicators.receiving(context)
+        peer: int | Wildcard | None = None
+        if queue == UNEXPECTED and min(source, tag) < 0:
+            raise Untrusted("a message that has arrived has a wildcard")
+        if source == _ANY_SOURCE:
+            peer = "any"
+        elif comm and not 0 <= source < len(comm.peers):
+            raise Untrusted(f"a message names rank {source}, which {comm.name} does not have")
+        elif comm:
+            peer = comm.peers[source]
+        return _Pending(queue, context, comm, peer, tag, size)
+
+    def add(self, pending: _Pending) -> None:
+        check_size(pending.size)
+        # The library's own tags have the bit above the program's limit.
+        limit = self._state.tag_limit
+        if (
+            not _ANY_TAG
+            <= pending.tag
+            <= (2 * limit + 1 if pending.context & COLLECTIVE else limit)
+        ):
+            raise Untrusted(f"a message claims to have the tag {pending.tag}")
+        listed = self._listed[pending.name]
+        listed.append(pending)
+        if len(listed) >= MOST_LISTED:
+            self.full.add(pending.name)
+
+    def finish(self) -> None:
+        for queue in _QUEUES:
+            if queue not in self.unknown:
+                with self.attempt(queue):
+                    names = queue, f"collective.{queue}"
+                    links = dict(p.link for name in names for p in self._listed[name] if p.link)
+                    whole = not any(self.unlisted[name] for name in names)
+                    if whole and not set(links.values()) <= {0, *links}:
+                        raise Untrusted("a list of requests leads to one that is not pending")
+                    found = {name: self._in_order(name, _places(links)) for name in names}
+                    for name, messages in found.items():
+                        self._findings.add(name, messages, self.unlisted[name])
+
+    def _in_order(self, name: str, places: dict[int, int]) -> list[Message]:
+        listed = self._listed[name]
+        order = self._communicators.order
+
+        def key(pair: tuple[_Pending, Message]) -> tuple[int, bool, int]:
+            pending, message = pair
+            comm = len(order) if message.communicator_id is None else order[message.communicator_id]
+            link = pending.link
+            return comm, link is None, places[link[0]] if link else pending.sequence
+
+        pairs = sorted(zip(listed, map(self.message, listed)), key=key)
+        return [message for _, message in pairs]
+
+    def message(self, pending: _Pending) -> Message:
+        tag: int | Wildcard = "any" if pending.tag == _ANY_TAG else pending.tag
+        owner = pending.comm and self._communicators.owner(pending.comm)
+        if owner is None:
+            self._findings.explain(
+                "a message is for a communicator that the rank has freed or not yet made"
+            )
+            return Message(None, pending.peer, tag, pending.size)
+        return Message(owner.name, pending.peer, tag, pending.size, owner.id)
+
+
+def _places(links: dict[int, int]) -> dict[int, int]:
+    """The position of each item along its list, given the item after each."""
+    places: dict[int, int] = {}
+    followers = set(links.values())
+    for item in (item for item in links if item not in followers):
+        while item in links:
+            if item in places:
+                raise Untrusted("a list of requests loops")
+            places[item] = len(places)
+            item = links[item]
+    if len(places) != len(links):
+        raise Untrusted("a list of requests loops")
+    return places
+
 
 # A persistent request has a kind of its own, and starts one of these.
 _SEND, _RECEIVE = 1, 2
@@ -66,7 +190,7 @@ def open_ucx(state: Globals, found: tuple[Module, UcxLayout] | None) -> Ucx:
     return Ucx(module, layout, memory, state.fd, workers)
 
 
-class Request(NamedTuple):
+class _Request(NamedTuple):
     address: int
     data: bytes
     queue: str
@@ -91,13 +215,20 @@ class Requests:
         self._ranks: dict[int, int | None] = {}  # by endpoint
 
     def read(self) -> None:
+        with self._builder.attempt(*_QUEUES):
+            self._read_pools()
+        if self._ucx:
+            with self._builder.attempt(UNEXPECTED):
+                self._read_unexpected(self._ucx)
+
+    def _read_pools(self) -> None:
         state, layout, builder = self._state, self._layout, self._builder
         first = state.pool(REQUEST, layout.request_size)
         for address in range(first, first + _POOLS * layout.pool_size, layout.pool_size):
-            pool = Pool(state.memory, layout, address, REQUEST, layout.request_size)
+            pool = Pool(state, REQUEST, layout.request_size, address)
             if pool.used > MOST_COUNTED:
                 raise Untrusted(f"there are {pool.used:,} requests")
-            for at, data, copied in pool.live(_MOST_COPIED, state.fd, self._count_block):
+            for at, data, copied in pool.live(_MOST_COPIED, self._count_block):
                 request = self.pending(at, data)
                 if request and request.queue not in builder.unknown:
                     try:
@@ -105,7 +236,7 @@ class Requests:
                     except (Untrusted, Unreadable) as error:
                         builder.fail(error, request.queue)
 
-    def read_unexpected(self, ucx: Ucx) -> None:
+    def _read_unexpected(self, ucx: Ucx) -> None:
         """The messages that wait in UCX."""
         builder, routes = self._builder, dict[int, Optional[str]]()
         full, unlisted = builder.full, builder.unlisted
@@ -126,7 +257,7 @@ class Requests:
                         builder.add(pending._replace(sequence=place))
                         routes[route] = pending.name
 
-    def pending(self, address: int, data: bytes) -> Request | None:
+    def pending(self, address: int, data: bytes) -> _Request | None:
         kind, counter, remaining = _HEAD.unpack_from(data)
         if kind not in (_SEND, _RECEIVE):
             return None
@@ -138,9 +269,9 @@ class Requests:
             return None
         (comm,) = _POINTER.unpack_from(data, self._layout.request_comm)
         queue = SENDS if kind == _SEND else UNEXPECTED if active and not comm else RECEIVES
-        return Request(address, data, queue, comm, bool(active))
+        return _Request(address, data, queue, comm, bool(active))
 
-    def _count(self, request: Request, *, copied: bool) -> None:
+    def _count(self, request: _Request, *, copied: bool) -> None:
         # A flood to one peer must not hide the only request for another.
         route = request.queue, request.comm, self._route(request, copied=copied)
         name = self._routes.get(route, "")
@@ -167,7 +298,7 @@ class Requests:
             self._builder.unlisted[self._floods[likeness]] += count
         return True
 
-    def decode(self, request: Request) -> Pending | None:
+    def decode(self, request: _Request) -> _Pending | None:
         """None is the library's traffic for a window or a connection."""
         if request.active_message:
             return self._within_node(request)
@@ -175,7 +306,7 @@ class Requests:
             return self._to_itself(request)
         return self._ucx_send(request) if request.queue == SENDS else self._ucx_receive(request)
 
-    def _route(self, request: Request, *, copied: bool) -> Hashable:
+    def _route(self, request: _Request, *, copied: bool) -> Hashable:
         """A cheap value that requests share if they are for one communicator and peer."""
         if request.active_message:
             source, *_, context = _ACTIVE.unpack_from(request.data)
@@ -188,12 +319,12 @@ class Requests:
         # Of a receive's mask, only the bits for the source matter.
         return word >> _ROUTE_SHIFT, other if send else other >> 32 & 0xFF
 
-    def _handle(self, request: Request) -> tuple[Ucx, int]:
+    def _handle(self, request: _Request) -> tuple[Ucx, int]:
         if self._ucx is None:
             raise Untrusted("one is kept by the network library")
         return self._ucx, _POINTER.unpack_from(request.data, self._layout.request_device)[0]
 
-    def _ucx_receive(self, request: Request) -> Pending | None:
+    def _ucx_receive(self, request: _Request) -> _Pending | None:
         ucx, handle = self._handle(request)
         word, mask, size, sequence = ucx.receive(handle, request.address)
         match = self._match(word, mask)
@@ -202,7 +333,7 @@ class Requests:
         pending = self._builder.incoming(RECEIVES, match.context, match.source, match.tag, size)
         return pending._replace(sequence=sequence)
 
-    def _ucx_send(self, request: Request) -> Pending | None:
+    def _ucx_send(self, request: _Request) -> _Pending | None:
         ucx, handle = self._handle(request)
         word, size, endpoint = ucx.send(handle, request.address)
         match = self._match(word)
@@ -217,14 +348,14 @@ class Requests:
                 raise Untrusted(f"the request at {request.address:#x} may be stale")
         else:
             comm = self._communicators.sending(match.context, match.source, peer)
-        return Pending(SENDS, match.context, comm, peer, match.tag, size, peer or 0)
+        return _Pending(SENDS, match.context, comm, peer, match.tag, size, peer or 0)
 
     def _match(self, word: int, mask: int = -1) -> _Match:
         # Above the tag, MPICH 5 has two bits for its protocols, and MPICH 4 two for errors.
         return _Match(
             word >> 48,
-            word >> 32 & 0xFFFF if mask >> 32 & 1 else ANY_SOURCE,
-            word & 2 * self._state.tag_limit + 1 if mask & 1 else ANY_TAG,
+            word >> 32 & 0xFFFF if mask >> 32 & 1 else _ANY_SOURCE,
+            word & 2 * self._state.tag_limit + 1 if mask & 1 else _ANY_TAG,
             self._layout.major > 4 and bool(word >> 30 & 3),
         )
 
@@ -232,7 +363,7 @@ class Requests:
         """Whose endpoint it is. An entry can take 32 KB, so only the one that fits is copied."""
         if endpoint not in self._ranks:
             state, layout = self._state, self._layout
-            table = state.address_table()
+            table = state.memory.pointer(state.address_manager() + 16)  # MPI_COMM_WORLD's
             wanted = endpoint.to_bytes(8, "little")
             self._ranks[endpoint] = None
             for rank in range(state.size):
@@ -242,7 +373,7 @@ class Requests:
                     break
         return self._ranks[endpoint]
 
-    def _to_itself(self, request: Request) -> Pending:
+    def _to_itself(self, request: _Request) -> _Pending:
         """A communicator of one has its own lists, and a send waits there however small it is."""
         comm = self._comm(request)
         count, datatype, tag, context = struct.unpack_from(
@@ -252,9 +383,9 @@ class Requests:
             raise Untrusted(f"the request at {request.address:#x} may be stale")
         size = count * self._type_size(datatype)
         link = self._link(request)
-        return Pending(request.queue, context, comm, self._state.rank, tag, size, link=link)
+        return _Pending(request.queue, context, comm, self._state.rank, tag, size, link=link)
 
-    def _within_node(self, request: Request) -> Pending:
+    def _within_node(self, request: _Request) -> _Pending:
         if request.queue == SENDS:
             # A small one leaves its slot's old peer and size in place, and looks like a large one.
             raise Untrusted(
@@ -279,10 +410,10 @@ class Requests:
         listed = request.queue == UNEXPECTED or not flags & _STARTED
         return pending._replace(link=self._link(request)) if listed else pending
 
-    def _link(self, request: Request) -> tuple[int, int]:
+    def _link(self, request: _Request) -> tuple[int, int]:
         return request.address, _POINTER.unpack_from(request.data, self._layout.request_next)[0]
 
-    def _comm(self, request: Request) -> Comm:
+    def _comm(self, request: _Request) -> Comm:
         if request.comm not in self._communicators.by_address:
             raise Untrusted("a request is on no live communicator, so it may be stale")
         return self._communicators.by_address[request.comm]
@@ -297,5 +428,4 @@ class Requests:
 
     @cached_property
     def _datatypes(self) -> Pool:
-        state, size = self._state, self._layout.datatype_size
-        return Pool(state.memory, self._layout, state.pool(DATATYPE, size), DATATYPE, size)
+        return Pool(self._state, DATATYPE, self._layout.datatype_size)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
-from padbpy.agent.mpi.common import (
-    FOREIGN,
-    LARGEST_GROUP,
-    MOST_LISTED,
-    Findings,
-    Members,
-    Untrusted,
-    check_size,
-    describe_communicator,
-)
+from padbpy.agent.mpi import common
+from padbpy.agent.mpi.common import LARGEST_GROUP, MOST_LISTED, Findings, Members, Untrusted
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.model.queues import Communicator, Message
 
+ANY = -1  # MPI_ANY_SOURCE and MPI_ANY_TAG
+_INTER, _NAMED, _INTRINSIC, _FREED, _PML_ADDED, _GLOBAL_INDEX = 1, 2, 4, 0x10, 0x1000, 0x10000
+_WORLD, _SELF, _NULL = range(3)  # their slots in the table
+_RESERVED = 1  # stands in a slot while ranks agree on an id
+_MOST_SLOTS = 1 << 20
+_MOST_READ = 4096  # each costs a few pages
 _SPARSE = 0x38  # the flags of the three forms that --enable-sparse-groups adds
 
 
@@ -76,20 +74,8 @@ class _Groups:
         return {proc: rank for rank, proc in enumerate(procs) if proc and not proc & 1}
 
 
-ANY = -1  # MPI_ANY_SOURCE and MPI_ANY_TAG
-_INTER, _NAMED, _INTRINSIC, _FREED, _PML_ADDED, _GLOBAL_INDEX = 1, 2, 4, 0x10, 0x1000, 0x10000
-_WORLD, _SELF, _NULL = range(3)  # their slots in the table
-RESERVED = 1  # stands in a slot while ranks agree on an id
-_MOST_SLOTS = 1 << 20
-_MOST_READ = 4096  # each costs a few pages
-
-
-def is_collective(tag: int) -> bool:
-    """A program may not use negative tags, so the library takes them for itself."""
-    return tag < ANY
-
-
-def table_slots(objects: Objects, table: int, most: int = _MOST_SLOTS) -> tuple[int, ...]:
+def used_slots(objects: Objects, table: int, most: int = _MOST_SLOTS) -> dict[int, int]:
+    """The address of the communicator in each slot of the table that has one."""
     array = objects.checked("opal_pointer_array_t", table)
     if not _NULL < array.size <= most:
         raise Untrusted(f"the table of communicators has {array.size} slots")
@@ -97,7 +83,7 @@ def table_slots(objects: Objects, table: int, most: int = _MOST_SLOTS) -> tuple[
     # Giving back a reserved id can leave a slot empty but counted as taken, never the reverse.
     if not 0 <= array.free <= slots.count(0):
         raise Untrusted("the table of communicators is not as full as it says")
-    return slots
+    return {slot: at for slot, at in enumerate(slots) if at not in (0, _RESERVED)}
 
 
 class Comm(NamedTuple):
@@ -113,23 +99,21 @@ class Communicators:
 
     def __init__(self, objects: Objects, findings: Findings, table: int, own_proc: int) -> None:
         self._objects = objects
-        self._findings = findings
-        slots = table_slots(objects, table)
-        used = [(slot, at) for slot, at in enumerate(slots) if at not in (0, RESERVED)]
-        self.complete = len(used) <= _MOST_READ
+        slots = used_slots(objects, table)
+        self.complete = len(slots) <= _MOST_READ
         fields = {
             at: found
-            for slot, at in used[:_MOST_READ]
+            for slot, at in islice(slots.items(), _MOST_READ)
             if (found := self._occupant(slots, slot)) is not None
         }
-        self._groups = self._world_groups(fields.get(slots[_WORLD]), own_proc)
-        if slots[_SELF] not in fields:
+        self._groups = self._world_groups(fields.get(slots.get(_WORLD, 0)), own_proc)
+        if slots.get(_SELF) not in fields:
             raise Untrusted("MPI_COMM_SELF is missing")
         self.by_address = {at: self._comm(at, found) for at, found in fields.items()}
         hidden = self._fold_in_helpers(fields)
         shown = [(at, f) for at, f in fields.items() if at not in hidden and not f.flags & _FREED]
         self._shown = dict(shown)
-        total = len(shown) + (len(used[_MOST_READ:]) if len(shown) > MOST_LISTED else 0)
+        total = len(shown) + (max(0, len(slots) - _MOST_READ) if len(shown) > MOST_LISTED else 0)
         findings.add_communicators([self._describe(*pair) for pair in shown[:MOST_LISTED]], total)
 
     def at(self, address: int) -> Comm:
@@ -144,7 +128,7 @@ class Communicators:
     def message(self, comm: Comm, peer: int, tag: int, size: int | None) -> Message:
         if not ANY <= peer < len(comm.peers):
             raise Untrusted(f"a message names rank {peer}, which {comm.name} does not have")
-        check_size(size)
+        common.check_size(size)
         return Message(
             comm.name,
             "any" if peer == ANY else comm.peers[peer],
@@ -153,10 +137,10 @@ class Communicators:
             comm.id,
         )
 
-    def _occupant(self, slots: Sequence[int], slot: int) -> Any:
+    def _occupant(self, slots: dict[int, int], slot: int) -> Any:
         """The fields of the communicator in a slot, if this process is a member of one there."""
         found = self._objects.checked("ompi_communicator_t", slots[slot])
-        if found.slot >= len(slots) or slots[found.slot] != slots[slot]:
+        if slots.get(found.slot) != slots[slot]:
             raise Untrusted(f"the communicator in slot {slot} has the id {found.slot}")
         # The parent holds a slot for its child while the id is agreed. MPI_COMM_NULL has a
         # negative rank, and so has the child in a process that is left out of it.
@@ -215,7 +199,4 @@ class Communicators:
         comm = self.by_address[address]
         members = self._groups.members(fields.local_group)
         remote = comm.peers if fields.flags & _INTER else None
-        described = describe_communicator(comm.name, comm.id, fields.rank, members, remote)
-        if described.foreign:
-            self._findings.explain(FOREIGN)
-        return described
+        return common.describe_communicator(comm.name, comm.id, fields.rank, members, remote)

@@ -14,19 +14,17 @@ from itertools import compress
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.mpi.common import MOST_LISTED, Findings, Queue, Untrusted
-from padbpy.agent.mpi.openmpi.communicators import (
-    ANY,
-    RESERVED,
-    Comm,
-    Communicators,
-    is_collective,
-    table_slots,
-)
+from padbpy.agent.mpi.common import MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.openmpi.communicators import ANY, Comm, Communicators, used_slots
 from padbpy.agent.mpi.openmpi.objects import Items, Objects
 from padbpy.model.queues import Message
 
 _FEW = 4
+
+
+def is_collective(tag: int) -> bool:
+    """A program may not use negative tags, so the library takes them for itself."""
+    return tag < ANY
 
 
 class Peer(NamedTuple):
@@ -129,8 +127,9 @@ class Unexpected:
         self._findings = findings
         self._eager_header = eager_header
         self._budget = Budget(objects)
-        self._queues = (Queue(), Queue())  # the program's and the collectives'
-        self._skipped = 0
+        # The program's, then the collectives'.
+        self._listed: tuple[list[Message], ...] = ([], [])
+        self._unlisted = [0, 0]
         self._early_left = _MOST_EARLY
 
     def read(self, peers: list[Peer], strays: int) -> None:
@@ -141,25 +140,23 @@ class Unexpected:
             if peer.early:
                 self._add(Items(list(self._early(peer.early)), 0, []), peer)
         self._add(self._budget.items(strays), None)
-        if self._skipped:
+        if skipped := sum(self._unlisted):
             self._findings.explain(
-                f"{self._skipped} unexpected messages were counted but not read, so the split"
+                f"{skipped} unexpected messages were counted but not read, so the split"
                 " between the program's and the collectives' is that of their neighbours"
             )
-        for name, queue in zip(("unexpected", "collective.unexpected"), self._queues):
-            if queue.listed or not self._skipped:
-                self._findings.add(name, queue)
+        for collective, name in enumerate(("unexpected", "collective.unexpected")):
+            if self._listed[collective] or not skipped:
+                self._findings.add(name, self._listed[collective], self._unlisted[collective])
 
     def _add(self, items: Items, peer: Peer | None) -> None:
         collective = 0
         for address in items.head + items.tail:
             message, is_library = self._message(address, peer)
-            self._queues[is_library].listed.append(message)
+            self._listed[is_library].append(message)
             collective += is_library
-        if items.skipped:
-            mostly = 2 * collective > len(items.head) + len(items.tail)
-            self._queues[mostly].unlisted += items.skipped
-            self._skipped += items.skipped
+        mostly = 2 * collective > len(items.head) + len(items.tail)
+        self._unlisted[mostly] += items.skipped
 
     def _early(self, first: int) -> Iterator[int]:
         # A ring holds the first fragment of each run of sequence numbers, and each of those
@@ -213,14 +210,12 @@ _MOST_MEMBERS = 1 << 16  # of all communicators together
 _MOST_PEERS = 1024  # members that the rank has had to do with
 _OVERTAKING = 8  # mpi_assert_allow_overtaking, in the word after a communicator's flags
 _COLLECTIVES = 34  # at the head of a communicator's table: 17 that block, and their twins
-_MODULE = re.compile(r"(?:mca|ompi)_coll_(\w+)_module_t")
+_MODULE = r"(?:mca|ompi)_coll_(\w+)_module_t"
 # These send through the messaging layer. Others, such as sm, hcoll and ucc, go around it.
 _COUNTED = frozenset({"adapt", "base", "basic", "cuda", "han", "inter", "libnbc", "self", "tuned"})
 
-Counts = tuple[tuple[int, ...], ...]
 
-
-def read_sequence(objects: Objects, table: int) -> Counts:
+def read_sequence(objects: Objects, table: int) -> tuple[tuple[int, ...], ...]:
     """The counts of messages for each peer. Leaving groups and names unread makes this cheap.
 
     Raises Untrusted if there is too much to read, or if some messages would go uncounted.
@@ -252,12 +247,11 @@ def read_sequence(objects: Objects, table: int) -> Counts:
 
 def _states(objects: Objects, table: int) -> Iterator[tuple[int, int]]:
     """Each communicator's slot, and the address of what ob1 keeps for it."""
-    slots = table_slots(objects, table, _MOST_SLOTS)
-    used = [(slot, at) for slot, at in enumerate(slots) if at not in (0, RESERVED)]
+    used = used_slots(objects, table, _MOST_SLOTS)
     if len(used) > _MOST_COMMUNICATORS:
         raise Untrusted("there are too many communicators")
     assertions_at = objects.layout.offset("ompi_communicator_t.flags") + 4
-    for slot, address in used:
+    for slot, address in used.items():
         comm = objects.checked("ompi_communicator_t", address)
         if comm.slot != slot or comm.rank < 0 or not comm.pml:
             continue
@@ -277,6 +271,6 @@ def _collective_components(objects: Objects, comm: int) -> set[str]:
         with suppress(Unreadable):
             modules = set(objects.pointers(table, 2 * _COLLECTIVES)[1::2]) - {0}
             names = [objects.class_at(objects.class_pointer(at)).name for at in modules]
-            if any(map(_MODULE.fullmatch, names)):
-                return {_MODULE.sub(r"\1", name) for name in names}
+            if any(re.fullmatch(_MODULE, name) for name in names):
+                return {re.sub(_MODULE, r"\1", name) for name in names}
     return set()

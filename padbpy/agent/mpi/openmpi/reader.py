@@ -1,33 +1,135 @@
-"""Reading one rank of Open MPI: which parts exist in its present state, and in what order."""
+"""Reading Open MPI: which layout a build has, and which parts of a rank exist at present."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 
+from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
-from padbpy.agent.mpi.openmpi import ob1
+from padbpy.agent.mpi.openmpi import ob1, requests
 from padbpy.agent.mpi.openmpi.communicators import Communicators
-from padbpy.agent.mpi.openmpi.library import Library, address_of, label
-from padbpy.agent.mpi.openmpi.ob1 import Unexpected, read_sequence, stray_list
-from padbpy.agent.mpi.openmpi.objects import Objects
-from padbpy.agent.mpi.openmpi.requests import (
-    RECEIVE_CLASS,
-    SEND_CLASS,
-    Pool,
-    Requests,
-    only_pending,
-)
+from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
+from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects, Types
 from padbpy.model.queues import Awaited, Communicator, Queues
 
+_MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 # ompi_mpi_state. MPI_Finalize waits for the other ranks in states 3 and 4, with all intact.
 _NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
 # The head of every component: Open MPI's version, the framework's name, and its own.
 _COMPONENT = "<28x3i32s12x64s"
 _THREAD_MULTIPLE = 3
+
+
+def choose(image: Image, version: str, signature: tuple[int, ...]) -> Layout:
+    """A layout whose structs have the sizes that the running library gives. Raises NoLayout."""
+    fitting = [row for row in known_builds() if row[1].signature == signature]
+    for versions, layout in fitting:
+        if version in versions:
+            return layout
+    series = version.rpartition(".")[0] + "."
+    related = [layout for versions, layout in fitting if versions[0].startswith(series)]
+    failures = []
+    for source in (
+        partial(of_library, image.elf),
+        partial(_only, related),
+        partial(of_headers, image.path, version),
+    ):
+        try:
+            layout = source()
+        except NoLayout as error:
+            failures.append(str(error))
+            continue
+        if layout.signature == signature:
+            return layout
+        failures.append("the types that it comes with do not have the sizes that it runs with")
+    raise NoLayout(", ".join(failures))
+
+
+def of_library(elf: ElfFile) -> Layout:
+    if elf.section(".debug_info") is None:
+        raise NoLayout("it has no debug information")
+    try:
+        from padbpy.agent.mpi.openmpi.dwarf import from_dwarf
+    except ImportError:
+        raise NoLayout("pyelftools is needed to read its debug information") from None
+    with open(os.dup(elf.fd), "rb") as file:
+        return from_dwarf(file)
+
+
+def of_headers(library_path: str, version: str) -> Layout:
+    try:
+        from padbpy.agent.mpi.openmpi.dwarf import from_headers
+    except ImportError:
+        raise NoLayout("pyelftools is needed to read its headers") from None
+    return from_headers(library_path, version)
+
+
+def _only(related: list[Layout]) -> Layout:
+    # Within a series, the only changes to these structs have been ones that alter their sizes.
+    if len(related) != 1:
+        raise NoLayout("it is not in padbpy's table")
+    return related[0]
+
+
+def _address_of(module: Module, name: str) -> int:
+    # A program may take over the variables that mpi.h names, such as ompi_mpi_comm_world, by
+    # copy relocation. Only internal ones are looked up, and those stay in the library.
+    address = module.symbol(name)
+    if address is None:
+        raise Untrusted(f"{module.image.name} does not define {name}")
+    return address
+
+
+def label(module: Module, memory: Memory) -> str:
+    """The name and version. A site may replace the version with any text when it builds."""
+    address = module.symbol("ompi_version_string")
+    version = re.search(r"\d+\.\d+\.\d+\w*", memory.string(address)) if address else None
+    return f"Open MPI {version[0]}" if version else "Open MPI"
+
+
+class Library:
+    """One build, and what is worked out once for all the ranks that run it."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._types: dict[tuple[str, tuple[int, ...]], Types | str] = {}
+
+    def types(self, module: Module, memory: Memory, version: str) -> Types:
+        if version.partition(".")[0] not in _MAJORS:
+            raise Untrusted(f"padbpy reads Open MPI 4 and 5, not {version}")
+        classes = (_address_of(module, f"{name}_class") for name in SIZED)
+        signature = tuple(memory.pointer(address + CLASS_SIZE_AT) for address in classes)
+        if (key := (version, signature)) not in self._types:
+            try:
+                self._types[key] = Types(choose(self._image, version, signature))
+            except NoLayout as error:
+                self._types[key] = f"the layout of this build is unknown: {error}"
+        if isinstance(found := self._types[key], str):
+            raise Untrusted(found)
+        return found
+
+    def eager_header(self, layout: Layout) -> int | None:
+        """The bytes in front of a small message: 14, or 16 in builds that pad the header.
+
+        Builds for mixed architectures do, and so do some debug builds, whose objects are larger.
+        """
+        debug = layout.sizes["opal_object_t"] > 16
+        return 14 if self._refuses_mixed_architectures and not debug else None
+
+    @cached_property
+    def _refuses_mixed_architectures(self) -> bool:
+        # The name of the help text is compiled in only where the support is not.
+        elf = self._image.elf
+        constants = elf.section(".rodata")
+        if constants is None:
+            return False
+        return b"heterogeneous-support-unavailable" in elf.read(constants.offset, constants.size)
 
 
 class OpenMpiReader:
@@ -74,20 +176,20 @@ class _Rank:
         return self._communicators().described(handle)
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        return only_pending(self._objects, self._communicators(), handles)
+        return requests.only_pending(self._objects, self._communicators(), handles)
 
     def sequence(self) -> Hashable | None:
         if self._started[1] != "ob1":
             return None
-        return read_sequence(self._objects, address_of(self._module, "ompi_mpi_communicators"))
+        return ob1.read_sequence(self._objects, _address_of(self._module, "ompi_mpi_communicators"))
 
     def threads_may_call(self) -> bool | None:
         module, memory = self._module, self._memory
-        if not _RUNNING <= memory.integer(address_of(module, "ompi_mpi_state")) <= _WAITING:
+        if not _RUNNING <= memory.integer(_address_of(module, "ompi_mpi_state")) <= _WAITING:
             return None
-        level = memory.integer(address_of(module, "ompi_mpi_thread_provided"))
+        level = memory.integer(_address_of(module, "ompi_mpi_thread_provided"))
         # A session may have asked for more than MPI_Init did.
-        multiple = memory.integer(address_of(module, "ompi_mpi_thread_multiple"), 1)
+        multiple = memory.integer(_address_of(module, "ompi_mpi_thread_multiple"), 1)
         return level == _THREAD_MULTIPLE or bool(multiple)
 
     @cached_property
@@ -98,12 +200,12 @@ class _Rank:
     @cached_property
     def _started(self) -> tuple[str, str]:
         """The version and the name of the messaging layer, once MPI is running."""
-        component = address_of(self._module, "mca_pml_base_selected_component")
+        component = _address_of(self._module, "mca_pml_base_selected_component")
         *numbers, framework, name = self._memory.unpack(_COMPONENT, component)
         chosen = framework.startswith(b"pml\0")
         if self._module.symbol("ompi_mpi_state") is None:
             raise Untrusted("padbpy reads Open MPI 4 and 5, and this library is older")
-        state = self._memory.integer(address_of(self._module, "ompi_mpi_state"))
+        state = self._memory.integer(_address_of(self._module, "ompi_mpi_state"))
         if state == _NOT_STARTED and chosen:
             raise Untrusted("the process uses MPI sessions without MPI_Init, so has no world ranks")
         if state == _NOT_STARTED:
@@ -117,28 +219,28 @@ class _Rank:
         return ".".join(map(str, numbers)), name.partition(b"\0")[0].decode(errors="replace")
 
     def _communicators(self) -> Communicators:
-        own_proc = self._memory.pointer(address_of(self._module, "ompi_proc_local_proc"))
-        table = address_of(self._module, "ompi_mpi_communicators")
+        own_proc = self._memory.pointer(_address_of(self._module, "ompi_proc_local_proc"))
+        table = _address_of(self._module, "ompi_mpi_communicators")
         return Communicators(self._objects, self._findings, table, own_proc)
 
     def _read_queues(self, objects: Objects, communicators: Communicators) -> None:
         findings = self._findings
-        requests = Requests(objects, communicators, findings)
+        pending = requests.Requests(objects, communicators, findings)
         with findings.attempt("sends"):
-            requests.read_sends(self._pool("mca_pml_base_send_requests", SEND_CLASS))
+            pending.read_sends(self._pool("mca_pml_base_send_requests", requests.SEND_CLASS))
         with findings.attempt("receives and unexpected messages"):
             peers = ob1.peers(objects, communicators)
             with findings.attempt("receives"):
-                pool = self._pool("mca_pml_base_recv_requests", RECEIVE_CLASS)
-                requests.read_receives(pool, peers)
+                pool = self._pool("mca_pml_base_recv_requests", requests.RECEIVE_CLASS)
+                pending.read_receives(pool, peers)
             with findings.attempt("unexpected messages"):
-                strays = stray_list(objects, self._ob1_end(), peers[0].posted)
+                strays = ob1.stray_list(objects, self._ob1_end(), peers[0].posted)
                 header = partial(self._library.eager_header, objects.layout)
-                Unexpected(objects, communicators, findings, header).read(peers, strays)
+                ob1.Unexpected(objects, communicators, findings, header).read(peers, strays)
 
-    def _pool(self, name: str, item_class: str) -> Pool:
-        address = address_of(self._module, name)
-        return Pool(self._objects, self._target.memory_fd, address, item_class)
+    def _pool(self, name: str, item_class: str) -> requests.Pool:
+        address = _address_of(self._module, name)
+        return requests.Pool(self._objects, self._target.memory_fd, address, item_class)
 
     def _ob1_end(self) -> int:
         # ob1 is a part of the library or a plugin, as the build chose.

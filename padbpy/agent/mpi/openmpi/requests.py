@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from padbpy.agent.capture.memory import read_now
-from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Queue, Untrusted
-from padbpy.agent.mpi.openmpi.communicators import ANY, Communicators, is_collective
-from padbpy.agent.mpi.openmpi.ob1 import Budget, Peer
+from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Untrusted
+from padbpy.agent.mpi.openmpi.communicators import ANY, Communicators
+from padbpy.agent.mpi.openmpi.ob1 import Budget, Peer, is_collective
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.model.queues import Awaited, Message
 
@@ -174,7 +174,7 @@ class Requests:
             raise Untrusted("the active receives are not the posted ones, so some may be stale")
         messages = (self._message(r, _capacity(self._objects, r)) for r in receives)
         self._add("receives", messages, counts)
-        self._findings.add("probes", Queue(probes))
+        self._findings.add("probes", probes)
 
     def _posted(self, peers: list[Peer]) -> tuple[dict[int, Any], int]:
         budget = Budget(self._objects)
@@ -205,15 +205,14 @@ class Requests:
         return self._communicators.message(comm, request.peer, request.tag, size)
 
     def _add(self, name: str, messages: Iterable[Message], counts: list[int]) -> None:
-        queues = Queue(unlisted=counts[False]), Queue(unlisted=counts[True])
+        """`counts` has the number of the program's messages, then that of the collectives'."""
+        own, collective = queues = list[Message](), list[Message]()
         for message in messages:
-            queue = queues[message.tag != "any" and is_collective(message.tag or 0)]
-            queue.listed.append(message)
-            queue.unlisted -= 1
-        if any(queue.unlisted < 0 for queue in queues):
+            queues[message.tag != "any" and is_collective(message.tag or 0)].append(message)
+        if len(own) > counts[False] or len(collective) > counts[True]:
             raise Untrusted("the requests changed while they were being read")
-        self._findings.add(name, queues[False])
-        self._findings.add(f"collective.{name}", queues[True])
+        self._findings.add(name, own, counts[False] - len(own))
+        self._findings.add(f"collective.{name}", collective, counts[True] - len(collective))
 
 
 def only_pending(
