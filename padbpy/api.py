@@ -20,7 +20,7 @@ from padbpy.features import hang
 from padbpy.managers import Managers, for_step
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.snapshot import Snapshot
-from padbpy.privacy.gate import released, released_live
+from padbpy.privacy.masking import released, released_live
 from padbpy.report import document, full, verdict
 from padbpy.store import format, reader
 from padbpy.store.format import Report, Shown

@@ -25,7 +25,7 @@ from padbpy.errors import PadbError, UsageError
 from padbpy.features.mode import COMPLETE, Command, JobMode, Question
 from padbpy.features.request import Request
 from padbpy.managers import Managers
-from padbpy.privacy.gate import released
+from padbpy.privacy.masking import released
 from padbpy.text import terminal
 
 

@@ -18,7 +18,7 @@ from padbpy.features.mode import COMPLETE, PARTIAL
 from padbpy.features.request import Request
 from padbpy.launch import progress
 from padbpy.model.snapshot import Snapshot
-from padbpy.privacy.gate import released, released_live
+from padbpy.privacy.masking import released, released_live
 from padbpy.text import terminal
 
 T = TypeVar("T")

@@ -25,7 +25,7 @@ from padbpy.features.request import Request
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.model.text import Data, Name
-from padbpy.privacy.gate import released
+from padbpy.privacy.masking import released
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
 from padbpy.report.document import SCHEMA

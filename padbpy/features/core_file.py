@@ -18,8 +18,8 @@ from typing import NamedTuple
 from pygdbmi.gdbmiparser import parse_response
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.gdb import backtrace
-from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
+from padbpy.agent.gdb import Gdb, GdbFailed, console
+from padbpy.agent.inspect import environment
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
@@ -182,16 +182,17 @@ def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
     ends = (s.address + s.size for s in segments if 0 <= below - s.address < s.size)
     block = range(below, next(ends, below))
     start = max((s.address for s in segments if s.address <= below), default=below)
-    start = max(start, block.stop - backtrace.STACK_TOP)
+    start = max(start, block.stop - environment.STACK_TOP)
     with contextlib.suppress(Unreadable):
-        block = backtrace.initial_environment(read(start, block.stop - start), start, word) or block
+        top = read(start, block.stop - start)
+        block = environment.initial_environment(top, start, word) or block
     gdb.ask_all([console("set language c")])
     (answer,) = gdb.ask_all(['-data-evaluate-expression "(unsigned long) &__environ"'])
     address = int(answer["value"]) if answer.get("value", "").isdecimal() else None
-    later = backtrace.later_environment(read, address, block, word) if address else []
-    backtrace.hide(gdb, [block, *later])
-    secrets.learn_environment(backtrace.variables_in(read, [block, *later]))
-    secrets.learn_arguments(backtrace.strings_in(read, [range(below, block.start)]))
+    later = environment.later_environment(read, address, block, word) if address else []
+    gdb.hide([block, *later])
+    secrets.learn_environment(environment.variables_in(read, [block, *later]))
+    secrets.learn_arguments(environment.strings_in(read, [range(below, block.start)]))
     return True
 
 
@@ -207,9 +208,9 @@ def _threads(gdb: Gdb, variables: bool) -> tuple[Thread, ...]:
         return next((name for span, name in libraries if pc in span), None)
 
     threads = []
-    for tid, rows in backtrace.backtraces(gdb, library_at).items():
+    for tid, rows in gdb.backtraces(library_at).items():
         known = [row for row in rows if row.frame.line]
-        values = backtrace.variables(gdb, known) if variables else {}
+        values = gdb.variables(known) if variables else {}
         frames = []
         for row in rows:
             own = values.get(row.level, {})

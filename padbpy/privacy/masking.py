@@ -1,27 +1,62 @@
-"""Putting `<masked>` in place of secrets, in any value of the model."""
+"""Masking secrets in any value of the model, and redacting it, by the marks on its fields."""
 
 from __future__ import annotations
 
+import dataclasses
+import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
-from typing import TypeVar
+from operator import attrgetter
+from typing import Any, Callable, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from padbpy.model.probes import Fields
+from padbpy.model.job import Note
+from padbpy.model.probes import Fields, Output
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
-from padbpy.model.text import MASKED
+from padbpy.model.text import MARKS, MASKED, REDACTED
 from padbpy.privacy import patterns
-from padbpy.privacy.names import grade_of
-from padbpy.privacy.patterns import Span
-from padbpy.privacy.rewrite import Rules, rewritten
+from padbpy.privacy.patterns import Span, grade_of
 from padbpy.privacy.secrets import Secrets
 
 T = TypeVar("T")
+# A mark's rule gets a text, or for `Argument` a whole argv. A class's rule gets each object before
+# its fields are rewritten. A rule that changes nothing returns what it got.
+Rules = Mapping[Union[str, type], Callable[[Any], Any]]
+_Changes = dict[int, Any]  # by the id of the original
 
+_TEXTLESS = {"int", "float", "bool", "None", "tuple", "dict", "Literal"}
 # Views do sums with a time, and a key may well hold today's date.
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+")
+NOTE = Note("redact is set, so values, arguments, source lines and output are left out")
+_NEVER_REDACTED = ("Label", "Name")
+
+
+def released(value: T, *, redact: bool = False) -> T:
+    """Any value of the model with its secrets masked, and with `redact` less the program's data.
+
+    Everything takes this one step before it is printed, saved, drawn or returned.
+    Agents have masked what only a node can know. This masks what the value itself gives away, and
+    the secrets of padbpy's own environment, from which the job was most likely submitted.
+    """
+    secrets = Secrets()
+    secrets.learn_environment(os.environ.items())
+    value = masked(value, secrets, labels=redact, also={Snapshot: _still_redacted})
+    return _redacted(value) if redact else value
+
+
+def released_live(snapshots: list[Snapshot], *, redact: bool = False) -> list[Snapshot]:
+    """The same for snapshots that were just collected.
+
+    All of their ranks and usage came through an agent's mask, so that bulk is not searched again.
+    """
+    if redact:
+        return released(snapshots, redact=True)
+    rests = released([replace(snapshot, ranks=(), usage=None) for snapshot in snapshots])
+    return [replace(rest, ranks=s.ranks, usage=s.usage) for rest, s in zip(rests, snapshots)]
 
 
 def masked(value: T, secrets: Secrets, *, labels: bool = False, also: Rules | None = None) -> T:
@@ -94,3 +129,150 @@ def _covered(text: str, spans: Iterable[Span]) -> str:
             pieces += (text[done:start], MASKED)
         done = max(done, end)
     return "".join(pieces) + text[done:]
+
+
+def _still_redacted(snapshot: Snapshot) -> Snapshot:
+    """One that says that it is redacted is made so, whoever wrote it."""
+    return _redacted(snapshot) if NOTE in snapshot.notes else snapshot
+
+
+def _redacted(value: T) -> T:
+    return rewritten(value, _REDACTIONS)
+
+
+def _command_line(line: str) -> str:
+    """Only the program. Where an assignment comes first, there is no telling where that ends."""
+    program, *rest = line.split(None, 1) or [""]
+    return REDACTED if "=" in program else f"{program} {REDACTED}" if rest else program
+
+
+def _program_only(argv: tuple[str, ...]) -> tuple[str, ...]:
+    program, *rest = _command_line(argv[0]).split() or [""]  # which may be a process's whole title
+    return (program, REDACTED) if rest or argv[1:] else (program,)
+
+
+def _title(name: str) -> str:
+    is_command = re.search(r"\s", name) and re.search(r"\s-+\w|[/=;|&$\n]|\w\.[a-z]", name)
+    return _command_line(name) if is_command else name
+
+
+def _error_line(line: str) -> str:
+    """Only the exception's class."""
+    if kind := re.match(r"[\w.]+(?=: )", line):
+        return f"{kind[0]}: {REDACTED}"
+    return line if re.fullmatch(r"[\w.]*(Error|Exception|Interrupt|Exit)", line) else REDACTED
+
+
+def _snapshot(snapshot: Snapshot) -> Snapshot:
+    notes = snapshot.notes if NOTE in snapshot.notes else (*snapshot.notes, NOTE)
+    return replace(snapshot, notes=notes, sources=())
+
+
+_REDACTIONS: Rules = {
+    **{mark: lambda _: REDACTED for mark in MARKS if mark not in _NEVER_REDACTED},
+    "Title": _title,
+    "CommandLine": _command_line,
+    "Argument": _program_only,
+    "ErrorLine": _error_line,
+    Variable: lambda var: replace(var, value=REDACTED),  # whether or not it could be read
+    Output: lambda out: replace(out, stdout=out.stdout[:1], stderr=out.stderr[:1]),
+    Fields: lambda fields: fields.with_command_line(_command_line),
+    Snapshot: _snapshot,
+}
+
+
+class _Field(NamedTuple):
+    name: str
+    marks: tuple[str, ...]  # for a dict, those of its keys and of its values
+    nested: bool  # it may hold other objects
+
+
+def rewritten(value: T, rules: Rules) -> T:
+    """Text that no field marks is `Data`. Raises TypeError for what is not of the model.
+
+    A large job has millions of objects and few distinct texts. So the walk takes one field of all
+    like objects at a time, and asks a rule once for each text. What was shared stays shared, and
+    what no rule changes is not copied.
+    """
+    result: T = _changes([value], ("Data",), rules).get(id(value), value)
+    return result
+
+
+@cache
+def _fields_with_text(kind: type) -> tuple[_Field, ...]:
+    names, found = vars(sys.modules[kind.__module__]), []
+    for field in dataclasses.fields(kind):
+        words = re.findall(r"\w+", re.sub(r"Literal\[.*?\]", "", str(field.type)))
+        words = [word for word in words if not (word in _TEXTLESS or _is_choice(names.get(word)))]
+        if words:
+            marks = tuple(word if word in MARKS else "Data" for word in words)
+            found.append(_Field(field.name, marks, not set(words) <= {"str", *MARKS}))
+    return tuple(found)
+
+
+def _is_choice(alias: object) -> bool:
+    """Whether a type allows only some fixed words."""
+    if get_origin(alias) is Union:
+        return all(map(_is_choice, get_args(alias)))
+    return get_origin(alias) is Literal
+
+
+def _changes(values: list[Any], marks: tuple[str, ...], rules: Rules) -> _Changes:
+    changes: _Changes = {}
+    kinds = set(map(type, values))
+    for kind in kinds:
+        same: list[Any] = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
+        if issubclass(kind, str):
+            changes.update(_of_texts(same, rules.get(marks[-1])))
+        elif kind is tuple and marks[-1] == "Argument":
+            changes.update(_of_texts(same, rules.get("Argument")))
+        elif kind in (tuple, list):
+            changes.update(_of_sequences(same, marks, rules))
+        elif issubclass(kind, dict):
+            changes.update(_of_dicts(same, marks, rules))
+        elif not issubclass(kind, (int, float, type(None))):
+            changes.update(_of_objects(same, kind, rules))
+    return changes
+
+
+def _of_texts(texts: list[Any], rule: Callable[[Any], Any] | None) -> _Changes:
+    changed = {old: new for old in set(texts) if (new := rule(old)) != old} if rule else {}
+    return {id(text): changed[text] for text in texts if text in changed} if changed else {}
+
+
+def _of_sequences(sequences: list[Any], marks: tuple[str, ...], rules: Rules) -> _Changes:
+    distinct = dict(zip(map(id, sequences), sequences))
+    inner = _changes(list(chain.from_iterable(distinct.values())), marks, rules)
+    return {
+        key: type(items)(inner.get(id(item), item) for item in items)
+        for key, items in (distinct.items() if inner else ())
+        if not inner.keys().isdisjoint(map(id, items))
+    }
+
+
+def _of_dicts(dicts: list[dict[Any, Any]], marks: tuple[str, ...], rules: Rules) -> _Changes:
+    keys = _changes(list(chain.from_iterable(dicts)), marks[:1], rules)
+    values = _changes([value for table in dicts for value in table.values()], marks, rules)
+    return {
+        id(table): {keys.get(id(k), k): values.get(id(v), v) for k, v in table.items()}
+        for table in (dicts if keys or values else ())
+    }
+
+
+def _of_objects(originals: list[Any], kind: type, rules: Rules) -> _Changes:
+    objects = list(map(rules[kind], originals)) if kind in rules else originals
+    updates: dict[int, dict[str, Any]] = {}  # by place in the list
+    for name, marks, nested in _fields_with_text(kind):
+        if not nested and rules.keys().isdisjoint(marks):
+            continue
+        value_of = attrgetter(name)
+        if inner := _changes(list(filter(None, map(value_of, objects))), marks, rules):
+            for place, key in enumerate(map(id, map(value_of, objects))):
+                if key in inner:
+                    updates.setdefault(place, {})[name] = inner[key]
+    changes: _Changes = {}
+    if objects is not originals:
+        changes = {id(old): new for old, new in zip(originals, objects) if new is not old}
+    for place, fields in updates.items():
+        changes[id(originals[place])] = replace(objects[place], **fields)
+    return changes

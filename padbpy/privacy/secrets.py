@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from padbpy.model.text import MASKED, REDACTED
 from padbpy.privacy import patterns
-from padbpy.privacy.names import grade_of, is_secret
-from padbpy.privacy.patterns import Span
+from padbpy.privacy.patterns import Span, grade_of, is_secret
 
 _CHARACTER = r"\\[0-7]{3}|\\.|[^\\]"
 _ESCAPE = (
@@ -24,6 +23,17 @@ _PERCENT = "%[0-9a-fA-F]{2}"
 _CODE = r"(?<=[{( ])(?P<code>\d{2,3})(?:, (?=\d)|(?![\w.]))"  # of an array of integers
 _CONTROLS = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v"))
 _MOST_REPEATS = 256
+_SHORTEST = 4  # anything shorter turns up everywhere by chance
+_SHORTEST_NUMBER = 6
+_TELLING = 6  # a shorter piece of a secret gives little away
+_DISTINCT = 8  # from this length, a match is no accident unless it is a word
+_CERTAIN = 16
+_LONGEST = 16 << 10
+_MOST_PLACES = 16  # for one run of characters; a longer match is found by its other runs
+_MOST_RUNS = 200_000
+_WORD = r"(?:[A-Z]?[a-z]{1,11}|[A-Z]{1,11})"
+_ONE_WORD = rf"[\W_]*{_WORD}[\W_]*"
+_WORDS = rf"[\W_]*(?:{_WORD}(?:[\W_]+|$))*"
 
 
 class _Unescaped(NamedTuple):
@@ -80,19 +90,6 @@ def _character(written: str) -> str:
     return chr(int(digits, 8 if written[0] == "\\" and written[1].isdigit() else 16))
 
 
-_SHORTEST = 4  # anything shorter turns up everywhere by chance
-_SHORTEST_NUMBER = 6
-_TELLING = 6  # a shorter piece of a secret gives little away
-_DISTINCT = 8  # from this length, a match is no accident unless it is a word
-_CERTAIN = 16
-_LONGEST = 16 << 10
-_MOST_PLACES = 16  # for one run of characters; a longer match is found by its other runs
-_MOST_RUNS = 200_000
-_WORD = r"(?:[A-Z]?[a-z]{1,11}|[A-Z]{1,11})"
-_ONE_WORD = rf"[\W_]*{_WORD}[\W_]*"
-_WORDS = rf"[\W_]*(?:{_WORD}(?:[\W_]+|$))*"
-
-
 class Secrets:
     """Learns values, and then finds their copies."""
 
@@ -110,7 +107,10 @@ class Secrets:
             if is_secret(grade_of(name), value, expanded=True):
                 self._learn(value.strip())
             # Any variable may hold a URL with a password, or a program's options.
-            self.learn_spans(value, patterns.in_text(value))
+            self.learn_text(value)
+
+    def learn_text(self, text: str) -> None:
+        self.learn_spans(text, patterns.in_text(text))
 
     def learn_arguments(self, argv: Sequence[str]) -> None:
         line = " ".join(argv)

@@ -149,7 +149,8 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
         first, second = node.slice.elts
         if ast.unparse(node.value) == "dict":
             return _dict_of(_reader(second, names))
-        return _scalars(_plain(first)) if _is_scalar(first) else _tuple_of(_reader(first, names))
+        scalar = _SCALARS.get(ast.unparse(first))
+        return _scalars(scalar) if scalar else _tuple_of(_reader(first, names))
     name = ast.unparse(node)
     if name in _SCALARS:
         types = _SCALARS[name]
@@ -158,10 +159,6 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
         choices = get_args(names[name])
         return lambda data: data if data in choices else _refuse(data, name)
     return _class_reader(names[name])
-
-
-def _is_scalar(node: ast.expr) -> bool:
-    return ast.unparse(node) in _SCALARS
 
 
 def _scalars(types: tuple[type, ...]) -> Reader:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from padbpy.agent import probes
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import machine_id
-from padbpy.agent.probes import describe
 from padbpy.protocol.probes import Describe, Signal
 from tests.support import require_command, runs_untraced, state, status, wait_for
 from tests.support.background import background
@@ -186,8 +186,8 @@ def test_kill_never_takes_every_process_for_a_job():
 def test_a_reused_pid_is_neither_signalled_nor_described(single):
     pid = int(single.id)
     node = node_with_rank(pid, started=procfs.stat(pid).started - 1)
-    assert describe.send_signal(node, Signal({machine_id(): (pid,)}, signal.SIGKILL), 0).sent == ()
-    assert describe.describe(node, Describe({"launch": "0"}), float("inf")).ranks[0].gone
+    assert probes.send_signal(node, Signal({machine_id(): (pid,)}, signal.SIGKILL), 0).sent == ()
+    assert probes.describe(node, Describe({"launch": "0"}), float("inf")).ranks[0].gone
     assert runs_untraced(pid)
 
 

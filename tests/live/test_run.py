@@ -10,9 +10,9 @@ import termios
 
 import pytest
 
+from padbpy.agent import probes
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import machine_id
-from padbpy.agent.probes import describe
 from padbpy.protocol.probes import Signal
 from tests.support import runs_untraced, state, wait_for
 from tests.support.background import background
@@ -254,5 +254,5 @@ def test_a_process_that_has_taken_a_ranks_pid_is_not_signalled():
         pid = other.pids[0]
         request = Signal({machine_id(): (pid,)}, signal.SIGKILL)
         node = node_with_rank(pid, started=procfs.stat(pid).started - 1)
-        assert describe.send_signal(node, request, 0).sent == ()
+        assert probes.send_signal(node, request, 0).sent == ()
         assert runs_untraced(pid)

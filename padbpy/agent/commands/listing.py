@@ -10,12 +10,11 @@ from dataclasses import replace
 from functools import cache
 from typing import Callable, NamedTuple
 
-from padbpy.agent.commands import facts
-from padbpy.agent.commands.script import LocalJob, by_age, is_daemon, is_ours, spooled
+from padbpy.agent.commands import shells
+from padbpy.agent.commands.shells import LocalJob, by_age, is_daemon, is_ours, spooled
 from padbpy.agent.commands.syntax import Simple, parse
 from padbpy.agent.linux import procfs, timeout
-from padbpy.agent.linux.procfs import machine_id
-from padbpy.agent.ranks.node import Node, learn_script_secrets
+from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.agent.ranks.processes import Process, scan
 from padbpy.model.commands import Command, Descendant
 from padbpy.model.job import Marks
@@ -50,14 +49,14 @@ def list_commands(node: Node, request: ListCommands, deadline: float) -> NodeCom
 class _Listing:
     def __init__(self, request: ListCommands, marks: Marks, deadline: float) -> None:
         self._deadline = deadline
-        self._asker = request.asker_pid if request.asker_machine == machine_id() else None
+        self._asker = request.asker_pid if request.asker_machine == procfs.machine_id() else None
         self._job = LocalJob(scan(request.uid, deadline), marks, request)
         self.steady = True  # the script did not move on while it was being read
 
     def everything(self) -> NodeCommands:
         commands = []
         for root in filter(self._shown, self._job.roots):
-            prompt = facts.is_shell(root) and not facts.operand(root) and "-c" not in root.argv
+            prompt = shells.is_shell(root) and not shells.operand(root) and "-c" not in root.argv
             commands += self._of_shell(root) if prompt else self._describe([root])
         return NodeCommands(tuple(commands))
 
@@ -67,14 +66,14 @@ class _Listing:
             return NodeCommands()
         strays = self._describe(list(filter(self._shown, self._job.strays(top))))
         strays = [replace(stray, background=True) for stray in strays]
-        if top.stalled or not (facts.is_shell(top) or spooled(top)):
+        if top.stalled or not (shells.is_shell(top) or spooled(top)):
             return NodeCommands((*self._describe([top]), *strays))
-        commands, call = self._of_shell(top), facts.call(top.pid)
+        commands, call = self._of_shell(top), shells.call(top.pid)
         self.steady &= bool(commands) or call not in _WAITS
-        if not (commands or facts.is_shell(top)):  # a script in Python, say, is doing the work
+        if not (commands or shells.is_shell(top)):  # a script in Python, say, is doing the work
             commands = [replace(c, script=spooled(top)) for c in self._describe([top])]
         name = os.path.basename(top.exe or top.name)
-        shell = Shell(top.pid, name, top.stat.state, facts.link(top.pid, "cwd"), call)
+        shell = Shell(top.pid, name, top.stat.state, shells.link(top.pid, "cwd"), call)
         return NodeCommands((*commands, *strays), shell)
 
     def _shown(self, process: Process) -> bool:
@@ -97,7 +96,7 @@ class _Listing:
         while pending:
             process = pending.pop()
             children = [child for child in self._children(process) if not is_daemon(child)]
-            copy = process.stat.forked and facts.is_shell(shell) and process.argv == shell.argv
+            copy = process.stat.forked and shells.is_shell(shell) and process.argv == shell.argv
             if process is shell or (copy and children):
                 piped = _pipelines(children)
                 for child in children:
@@ -114,11 +113,8 @@ class _Listing:
             if process.pid in by_pid
         }
         newest = max(shell.children, key=by_age, default=shell)
-        last = {
-            p
-            for p in commands
-            if branch[p] is newest or _same_pipeline(pipeline, branch[p], newest)
-        }
+        piped_to_newest = {p for p, number in pipeline.items() if number == pipeline.get(newest)}
+        last = {p for p in commands if branch[p] is newest or branch[p] in piped_to_newest}
         # The script is often on a shared file system.
         (placed,) = timeout.each(
             lambda _: self._with_lines(shell, commands, last),
@@ -132,16 +128,17 @@ class _Listing:
         self, shell: Process, commands: dict[Process, Command], last: set[Process]
     ) -> list[Command]:
         """Add each one's script and line. `last` has those that the shell started last."""
-        script = facts.open_script(shell) if facts.is_shell(shell) else None
+        script = shells.open_script(shell) if shells.is_shell(shell) else None
         path = script.path if script else spooled(shell)
         named = {process: replace(command, script=path) for process, command in commands.items()}
-        data = script and commands and facts.contents(shell, script)
+        data = script and commands and shells.contents(shell, script)
         if not (script and data):
             return list(named.values())
-        learn_script_secrets(os.fsdecode(data))
+        # A variable that is not exported is in no environment, but may be an argument.
+        SECRETS.learn_text(os.fsdecode(data))
         bash = script.fd > 0 and "bash" in os.path.basename(shell.exe or "")
-        offset = facts.offset(shell.pid, script.fd) if bash else None
-        awaited = last if facts.call(shell.pid) in _WAITS else set()
+        offset = shells.offset(shell.pid, script.fd) if bash else None
+        awaited = last if shells.call(shell.pid) in _WAITS else set()
         if bash and _has_moved_on(shell):  # so the offset is not that of these children
             self.steady = False
             return list(named.values())
@@ -153,7 +150,7 @@ class _Listing:
         """The caller fills in the host, and what the script tells."""
         trees = {process: list(self._below(process)) for process in processes}
         everyone = [p for top, tree in trees.items() for p in (top, *tree) if not p.stalled]
-        read = timeout.by_key(lambda p: facts.argv(p.pid), everyone, self._deadline, _PATIENCE)
+        read = timeout.by_key(lambda p: shells.argv(p.pid), everyone, self._deadline, _PATIENCE)
         argvs = {p: argv for p, argv in read.items() if isinstance(argv, tuple)}
         gone = {p for p, argv in read.items() if argv is None}
         self.steady &= gone.isdisjoint(processes)
@@ -164,8 +161,8 @@ class _Listing:
                 top.stat.name,
                 argvs.get(top),
                 top.stat.state,
-                int(facts.age(top)),
-                facts.link(top.pid, "cwd"),
+                int(shells.age(top)),
+                shells.link(top.pid, "cwd"),
                 script=None,
                 line=None,
                 line_text=None,
@@ -191,14 +188,8 @@ def _with_line(command: Command, lines: Lines, *, awaited: bool) -> Command:
 
 
 def _descendant(process: Process, argv: tuple[str, ...] | None) -> Descendant:
-    stat = process.stat
-    return Descendant(
-        process.pid, stat.parent, stat.name, argv, stat.state, int(facts.age(process))
-    )
-
-
-def _same_pipeline(pipeline: dict[Process, int], first: Process, other: Process) -> bool:
-    return first in pipeline and pipeline[first] == pipeline.get(other)
+    stat, age = process.stat, int(shells.age(process))
+    return Descendant(process.pid, stat.parent, stat.name, argv, stat.state, age)
 
 
 def _pipelines(siblings: list[Process]) -> dict[Process, int]:
@@ -206,8 +197,8 @@ def _pipelines(siblings: list[Process]) -> dict[Process, int]:
     numbers: dict[Process, int] = {}
     writer = None
     for process in siblings:
-        source = facts.link(process.pid, "fd/0") or ""
-        if writer and source.startswith("pipe:") and source == facts.link(writer.pid, "fd/1"):
+        source = shells.link(process.pid, "fd/0") or ""
+        if writer and source.startswith("pipe:") and source == shells.link(writer.pid, "fd/1"):
             numbers[process] = numbers.setdefault(writer, writer.pid)
         writer = process
     return numbers
@@ -217,8 +208,8 @@ def _may_exec(word: str, pid: int, paths: set[str]) -> bool:
     """False only for a compiled program, or a script that has no exec."""
     folders = [""] if "/" in word else [folder for path in paths for folder in path.split(":")]
     places = {os.path.join(f"/proc/{pid}/cwd", folder, word) for folder in folders}
-    heads = {place: facts.small_file(place, 4, whole=False) for place in places}
-    scripts = [facts.small_file(p) for p, head in heads.items() if head not in (None, b"\x7fELF")]
+    heads = {place: shells.small_file(place, 4, whole=False) for place in places}
+    scripts = [shells.small_file(p) for p, head in heads.items() if head not in (None, b"\x7fELF")]
     # bash runs a script with no #! in a subshell, whose commands then pass for its own.
     plain = (s and s.startswith(b"#!") and not re.search(rb"\bexec", s) for s in scripts)
     return not (any(heads.values()) and all(plain))
@@ -241,8 +232,8 @@ class Lines:
     """
 
     def __init__(self, data: bytes, offset: int | None, may_exec: Callable[[str], bool]) -> None:
-        self._text, self._may_exec = facts.text_of(data), may_exec
-        read = facts.text_of(data[:offset])
+        self._text, self._may_exec = shells.text_of(data), may_exec
+        read = shells.text_of(data[:offset])
         script = parse(read) if offset else None
         placed = script is not None and script.ends[-1:] == [len(read)]
         script = script if placed else parse(self._text)
@@ -319,7 +310,7 @@ class Lines:
 
     def _could_be(self, command: Simple, argv: Sequence[str]) -> bool:
         first, *rest = command.words
-        if first is None or first in _RUNS_ANYTHING or facts.is_shell_name(first):
+        if first is None or first in _RUNS_ANYTHING or shells.is_shell_name(first):
             return True
         mentioned = _base(argv[0]) in self._mentions(command)[1:]
         if first == "trap":
@@ -327,7 +318,7 @@ class Lines:
         if _PREFIX.fullmatch(_base(first)):
             words = (word for word in rest if not re.match(r"-|\d|\w+=", word or ""))
             program = next(words, None)
-            return program is None or facts.is_shell_name(program) or self._may_exec(program)
+            return program is None or shells.is_shell_name(program) or self._may_exec(program)
         return mentioned or self._may_exec(first)
 
 

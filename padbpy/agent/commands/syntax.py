@@ -3,126 +3,12 @@
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _PLAIN = re.compile(r"[\w./:,=+%@^-]+")
 _ANSI_QUOTED = re.compile(r"\$'(?:[^'\\]|\\.)*'", re.DOTALL)
 _ENDS_A_WORD = " \t\n;&|<>()"
-
-
-class Unparsed(Exception):
-    """The text is not a script, or has syntax that is not known here."""
-
-
-class Words(ABC):
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.at = 0
-        self._backquoted = False
-
-    @abstractmethod
-    def substitution(self, closer: str, *, background: bool = False) -> None:
-        """Read commands, and the `closer` after them."""
-
-    def sees(self, *texts: str) -> bool:
-        return self.text.startswith(texts, self.at)
-
-    def take(self, pattern: re.Pattern[str]) -> str:
-        match = pattern.match(self.text, self.at)
-        self.at = match.end() if match else self.at
-        return match[0] if match else ""
-
-    def skip_blanks(self) -> None:
-        self.take(_BLANKS)
-
-    def at_word(self) -> bool:
-        if self.at >= len(self.text) or (self._backquoted and self.sees("`")):
-            return False
-        return self.text[self.at] not in _ENDS_A_WORD or self.sees("<(", ">(")
-
-    def word(self) -> str | None:
-        """Its value, or None if that depends on an expansion."""
-        if not self.at_word():
-            raise Unparsed
-        parts = []
-        while self.at_word():
-            parts.append(self.take(_PLAIN) or self._part())
-            if self.sees("(") and self.text[self.at - 1] in "=?*+@!":  # an array, or an extglob
-                self.balanced("(", ")")
-                parts.append(None)
-        return None if None in parts else "".join(filter(None, parts))
-
-    def balanced(self, opener: str, closer: str) -> None:
-        """Pass over brackets, reading any commands that are substituted within them."""
-        depth = 0
-        while True:
-            if self.sees(opener, closer):
-                depth += 1 if self.sees(opener) else -1
-                self.at += 1
-                if not depth:
-                    return
-            else:
-                self._part()
-
-    def _next(self) -> str:
-        if self.at >= len(self.text):
-            raise Unparsed
-        self.at += 1
-        return self.text[self.at - 1]
-
-    def _part(self) -> str | None:
-        if self.take(_ANSI_QUOTED):
-            return None
-        if self.sees("<(", ">("):
-            self.at += 2
-            self.substitution(")", background=True)
-            return None
-        if self.sees("$", "`"):
-            self._expansion()
-            return None
-        character = self._next()
-        if character == "\\":
-            return self._next().strip("\n")
-        if character == "'":
-            return "".join(iter(self._next, "'"))
-        if character == '"':
-            return self._quoted()
-        return None if character in "*?[{~" else character
-
-    def _quoted(self) -> str | None:
-        parts, known = [], True
-        while not self.sees('"'):
-            if self.sees("$", "`"):
-                self._expansion()
-                known = False
-            elif self.sees("\\$", "\\`", '\\"', "\\\\", "\\\n"):
-                self.at += 1
-                parts.append(self._next().strip("\n"))
-            else:
-                parts.append(self._next())
-        self.at += 1
-        return "".join(parts) if known else None
-
-    def _expansion(self) -> None:
-        if self._next() == "`":
-            if self._backquoted:
-                raise Unparsed
-            self._backquoted = True
-            self.substitution("`")
-            self._backquoted = False
-        elif self.sees("(("):
-            self.balanced("(", ")")
-        elif self.sees("("):
-            self.at += 1
-            self.substitution(")")
-        elif self.sees("{"):
-            self.balanced("{", "}")
-        elif self.sees("$"):
-            self.at += 1
-
-
 _END = r"(?![^\s;&|<>()`])"
 _OPENER = re.compile(rf"(?:if|while|until|for|select|case|\{{|\[\[){_END}|\(\(?")
 _CLOSER = re.compile(rf"(?:then|elif|else|fi|do|done|esac|\}}){_END}|\)|;;&?|;&")
@@ -148,6 +34,10 @@ _NEXT = {
 }
 
 
+class _Unparsed(Exception):
+    """The text is not a script, or has syntax that is not known here."""
+
+
 @dataclass(eq=False)
 class Simple:
     words: tuple[str | None, ...]  # None stands for an expansion, which gives any number of words
@@ -169,23 +59,26 @@ def parse(text: str) -> Script | None:
     try:
         if parser.commands_until(top=True):
             return None
-    except (Unparsed, RecursionError):
+    except (_Unparsed, RecursionError):
         return None
     return Script(parser.found, parser.ends)
 
 
-class _Parser(Words):
+class _Parser:
     def __init__(self, text: str) -> None:
-        super().__init__(text)
+        self.text = text
+        self.at = 0
         self.found: list[Simple] = []
         self.ends: list[int] = []
+        self._backquoted = False
         self._function: str | None = None
         self._documents: list[tuple[str, bool, bool]] = []  # its last line, <<-, and unquoted
 
     def substitution(self, closer: str, *, background: bool = False) -> None:
+        """Read commands, and the `closer` after them."""
         first = len(self.found)
         if self.commands_until() != closer:
-            raise Unparsed
+            raise _Unparsed
         for command in self.found[first:]:
             command.background |= background
 
@@ -232,7 +125,7 @@ class _Parser(Words):
         words = self._words(assignments=True) if not opener or self._redirection() else []
         self.skip_blanks()
         if self.at == start or (opener and words) or words[:1] in (["coproc"], ["alias"]):
-            raise Unparsed
+            raise _Unparsed
         if words:
             self._add(tuple(words), start)
 
@@ -256,7 +149,7 @@ class _Parser(Words):
             start, word = self.at, self.word()
             if operator in ("<<", "<<-"):
                 if word is None:
-                    raise Unparsed
+                    raise _Unparsed
                 self._documents.append((word, operator == "<<-", self.at - start == len(word)))
         return bool(operator)
 
@@ -274,7 +167,7 @@ class _Parser(Words):
         while keyword in _NEXT:
             expected, keyword = _NEXT[keyword], self.commands_until()
             if keyword not in expected:
-                raise Unparsed
+                raise _Unparsed
 
     def _loop_heading(self) -> None:
         self.skip_blanks()
@@ -297,7 +190,7 @@ class _Parser(Words):
                 self.at += 1
                 closer = self.commands_until()
         if closer != "esac":
-            raise Unparsed
+            raise _Unparsed
 
     def _skip_lines(self) -> None:
         self.skip_blanks()
@@ -317,3 +210,99 @@ class _Parser(Words):
 
     def _add(self, words: tuple[str | None, ...], start: int, end: int | None = None) -> None:
         self.found.append(Simple(words, start, end or self.at, len(self.ends), self._function))
+
+    def sees(self, *texts: str) -> bool:
+        return self.text.startswith(texts, self.at)
+
+    def take(self, pattern: re.Pattern[str]) -> str:
+        match = pattern.match(self.text, self.at)
+        self.at = match.end() if match else self.at
+        return match[0] if match else ""
+
+    def skip_blanks(self) -> None:
+        self.take(_BLANKS)
+
+    def at_word(self) -> bool:
+        if self.at >= len(self.text) or (self._backquoted and self.sees("`")):
+            return False
+        return self.text[self.at] not in _ENDS_A_WORD or self.sees("<(", ">(")
+
+    def word(self) -> str | None:
+        """Its value, or None if that depends on an expansion."""
+        if not self.at_word():
+            raise _Unparsed
+        parts = []
+        while self.at_word():
+            parts.append(self.take(_PLAIN) or self._part())
+            if self.sees("(") and self.text[self.at - 1] in "=?*+@!":  # an array, or an extglob
+                self.balanced("(", ")")
+                parts.append(None)
+        return None if None in parts else "".join(filter(None, parts))
+
+    def balanced(self, opener: str, closer: str) -> None:
+        """Pass over brackets, reading any commands that are substituted within them."""
+        depth = 0
+        while True:
+            if self.sees(opener, closer):
+                depth += 1 if self.sees(opener) else -1
+                self.at += 1
+                if not depth:
+                    return
+            else:
+                self._part()
+
+    def _next(self) -> str:
+        if self.at >= len(self.text):
+            raise _Unparsed
+        self.at += 1
+        return self.text[self.at - 1]
+
+    def _part(self) -> str | None:
+        if self.take(_ANSI_QUOTED):
+            return None
+        if self.sees("<(", ">("):
+            self.at += 2
+            self.substitution(")", background=True)
+            return None
+        if self.sees("$", "`"):
+            self._expansion()
+            return None
+        character = self._next()
+        if character == "\\":
+            return self._next().strip("\n")
+        if character == "'":
+            return "".join(iter(self._next, "'"))
+        if character == '"':
+            return self._quoted()
+        return None if character in "*?[{~" else character
+
+    def _quoted(self) -> str | None:
+        parts, known = [], True
+        while not self.sees('"'):
+            if self.sees("$", "`"):
+                self._expansion()
+                known = False
+            elif self.sees("\\$", "\\`", '\\"', "\\\\", "\\\n"):
+                self.at += 1
+                parts.append(self._next().strip("\n"))
+            else:
+                parts.append(self._next())
+        self.at += 1
+        return "".join(parts) if known else None
+
+    def _expansion(self) -> None:
+        if self._next() == "`":
+            if self._backquoted:
+                raise _Unparsed
+            self._backquoted = True
+            self.substitution("`")
+            self._backquoted = False
+        elif self.sees("(("):
+            self.balanced("(", ")")
+        elif self.sees("("):
+            self.at += 1
+            self.substitution(")")
+        elif self.sees("{"):
+            self.balanced("{", "}")
+        elif self.sees("$"):
+            self.at += 1

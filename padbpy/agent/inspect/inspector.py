@@ -5,41 +5,39 @@ from __future__ import annotations
 import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Union
 
 from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.capture.hold import hold
+from padbpy.agent.capture.hold import hold, observe
 from padbpy.agent.capture.images import Image, Images
 from padbpy.agent.capture.safety import History
 from padbpy.agent.capture.target import Target
-from padbpy.agent.inspect.answer import LONGER, InspectionBuilder
-from padbpy.agent.inspect.examine import (
-    Examination,
-    InspectedRanks,
-    Reading,
-    confirm,
-    examine,
-    read_running,
-)
-from padbpy.agent.linux import limits, procfs, timeout
+from padbpy.agent.inspect import examine
+from padbpy.agent.inspect.examine import Examination, InspectedRanks, Reading, read_running
+from padbpy.agent.linux import limits, permissions, procfs, timeout
+from padbpy.agent.mpi.calls import finder
 from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.stacks import libdw, python
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
 from padbpy.model.job import Note, Part
-from padbpy.model.queues import Queues
-from padbpy.model.stack import Thread
-from padbpy.protocol.requests import Inspect, Inspection, Options
+from padbpy.model.queues import MpiCall, Queues
+from padbpy.model.stack import Frame, Thread
+from padbpy.protocol import requests
+from padbpy.protocol.requests import Inspect, Inspection, Options, RankQueues, ThreadStack
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
 
+
 # What came of one rank. One that was not paused has at most its queues.
 _Outcome = Union[Examination, Queues, Exception, None]
 
+_LONGER = "allow longer with -Otimeout="
 _RANK_SECONDS = 5.0  # more than four looks at a starved rank take
 _NO_STOP = "look again; where kernel.perf_event_paranoid is 1 or less, no stop is needed"
 _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
@@ -85,7 +83,7 @@ class Inspector:
         return QueueReaders(self._options.mpi_dll)
 
     def inspect(self, ranks: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
-        answer = InspectionBuilder()
+        answer = _Answer()
         if installation.SENT:
             answer.note(installation.sent_note())
         opened = self._open_all(ranks, deadline)
@@ -136,7 +134,7 @@ class Inspector:
         self.ranks.holder = privilege.RootHolder(self.ranks.targets)
         privilege.become_owner_of(users[0].status)
 
-    def _read_queues(self, answer: InspectionBuilder, deadline: float) -> dict[int, Reading]:
+    def _read_queues(self, answer: _Answer, deadline: float) -> dict[int, Reading]:
         """From the running ranks, to learn which pages a look must copy."""
         targets, readers = self.ranks.targets, self.readers
         seconds = (deadline - time.monotonic()) / 2  # the rest is for the stacks
@@ -175,19 +173,19 @@ class Inspector:
     def _look(self, target: Target, stacks: bool, reading: Reading | None) -> _Outcome:
         worth_a_pause = stacks or (reading and (reading.pages or reading.queues.library))
         if not (worth_a_pause and self._can_pause(target)):
-            return confirm(target, self.readers, reading) if reading else None
+            return examine.confirm(target, self.readers, reading) if reading else None
         unwinder = self.ranks.unwinder  # with the queues alone, for the MPI call
         # gdb often cannot make do with a sleeping thread's sp and pc.
         insist = procfs.threads(target.pid) if stacks and not unwinder else ()
         readers = self.readers if reading else None
-        return examine(target, self.ranks.holder, unwinder, readers, reading, insist)
+        return examine.examine(target, self.ranks.holder, unwinder, readers, reading, insist)
 
     def _can_pause(self, target: Target) -> bool:
         if not NATIVE or self._options.unwinder == "gdb-attach":
             return False
         return target.elf_machine() in (NATIVE.elf_machine, None)
 
-    def _report(self, answer: InspectionBuilder, outcomes: dict[int, _Outcome], part: Part) -> None:
+    def _report(self, answer: _Answer, outcomes: dict[int, _Outcome], part: Part) -> None:
         """Each rank's queues and calls, or why it could not be read."""
         for pid, outcome in outcomes.items():
             queues = outcome.queues if isinstance(outcome, Examination) else outcome
@@ -198,7 +196,7 @@ class Inspector:
         for pid, seen in self.ranks.seen.items():
             answer.calls(pid, seen.calls)
 
-    def _name_frames(self, answer: InspectionBuilder, deadline: float) -> None:
+    def _name_frames(self, answer: _Answer, deadline: float) -> None:
         """Look up each address once, a file at a time, so that a slow file costs only itself."""
         steps: dict[Image, dict[int, Step]] = defaultdict(dict)
         for step in self.ranks.steps():
@@ -212,7 +210,7 @@ class Inspector:
         )
         for image, outcome in zip(steps, outcomes):
             if outcome:
-                answer.note(Note(f"frames in {image.name} have no names: {outcome}", LONGER))
+                answer.note(Note(f"frames in {image.name} have no names: {outcome}", _LONGER))
             if image.replaced:
                 text = f"{image.name} was replaced or deleted after the job loaded it"
                 answer.note(Note(f"{text}, so only its exported names are known"))
@@ -222,7 +220,7 @@ class Inspector:
             )
 
     def _report_stacks(
-        self, answer: InspectionBuilder, outcomes: dict[int, _Outcome], deadline: float
+        self, answer: _Answer, outcomes: dict[int, _Outcome], deadline: float
     ) -> None:
         for_gdb = []
         for pid, outcome in outcomes.items():
@@ -231,11 +229,35 @@ class Inspector:
             elif not isinstance(outcome, Exception):
                 for_gdb.append(pid)
         if for_gdb:
-            from padbpy.agent.inspect.variables import stacks_by_gdb
+            self._report_by_gdb(answer, for_gdb, deadline)
 
-            stacks_by_gdb(self.ranks, self._options, answer, for_gdb, deadline)
+    def _report_by_gdb(self, answer: _Answer, pids: list[int], deadline: float) -> None:
+        from padbpy.agent.inspect import sessions, variables
 
-    def _report_walks(self, answer: InspectionBuilder, pid: int, seen: Examination) -> None:
+        if self._options.unwinder != "auto":
+            why = f"unwinder is {self._options.unwinder}"
+        elif all(pid in self.ranks.seen for pid in pids):
+            why = "libdw.so.1, from elfutils, was not found"
+        else:
+            why = "padbpy does not know this architecture"
+        allowed = sessions.gdb_limits(self._options)
+        if isinstance(allowed, Note):
+            for pid in pids:
+                answer.threads_from_proc(pid)
+                answer.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
+            return
+        answer.note(Note(f"gdb took the stacks, which is slower, because {why}"))
+        read = variables.GdbReader(self.ranks, allowed, deadline).stacks
+        patience = deadline + 1 - time.monotonic()
+        outcomes = timeout.by_key(read, pids, deadline + 1, patience, allowed.width)
+        for pid, outcome in outcomes.items():
+            if isinstance(outcome, Exception):
+                answer.error(pid, outcome, "stacks")
+            else:
+                answer.threads(pid, self.ranks.python.splice(pid, outcome))
+                answer.calls(pid, finder.by_frames(outcome))
+
+    def _report_walks(self, answer: _Answer, pid: int, seen: Examination) -> None:
         threads = []
         for copy, walk in zip(seen.capture.threads, seen.walks):
             frames = tuple(frame for step in walk.steps for frame in self.ranks.namer.frames(step))
@@ -253,3 +275,81 @@ class Inspector:
 def _early(deadline: float) -> float:
     """The deadline for a step that must leave most of the time to those after it."""
     return deadline - (deadline - time.monotonic()) * 2 / 3
+
+
+class _Answer:
+    """Builds an `Inspection`, in which each distinct frame, stack and failure stands once."""
+
+    def __init__(self) -> None:
+        self._frames: dict[Frame, int] = {}
+        self._stacks: dict[ThreadStack, int] = {}
+        self._groups: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
+        self._queues: list[RankQueues] = []
+        self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
+        self._notes: dict[Note, None] = {}
+        self._calls: dict[MpiCall, int] = {}
+        self._callers: list[int] = []
+        self.reported: dict[int, tuple[Thread, ...]] = {}  # by pid
+
+    def threads(self, pid: int, threads: Iterable[Thread]) -> None:
+        stacks, tids = [], []
+        self.reported[pid] = tuple(threads)
+        for thread in self.reported[pid]:
+            frames = tuple(
+                self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
+            )
+            stack = ThreadStack(frames or None, thread.state, thread.wait, thread.incomplete)
+            stacks.append(self._stacks.setdefault(stack, len(self._stacks)))
+            tids.append(thread.tid)
+        self._groups[tuple(stacks)][pid] = tids
+
+    def queues(self, pid: int, queues: Queues) -> None:
+        self._queues.append(RankQueues(pid, queues))
+
+    def calls(self, pid: int, by_tid: Mapping[int, MpiCall]) -> None:
+        for tid, call in by_tid.items():
+            self._callers += (pid, tid, self._calls.setdefault(call, len(self._calls)))
+
+    def fail(self, pid: int, reason: str, remedy: str | None, part: Part | None) -> None:
+        self._failures[reason, remedy, part].append(pid)
+
+    def note(self, note: Note) -> None:
+        self._notes[note] = None
+
+    def error(self, pid: int, error: Exception, part: Part) -> None:
+        """Report why a rank could not be read, with what /proc still gives."""
+        gone = isinstance(error, (ProcessLookupError, FileNotFoundError))
+        if gone or not self.threads_from_proc(pid):
+            self.fail(pid, "it exited while padbpy was looking", None, None)
+        elif isinstance(error, PermissionError) or "ptrace" in str(error):
+            self.fail(pid, *permissions.explain(pid), part)
+        elif isinstance(error, timeout.Overdue):
+            self.fail(pid, str(error), f"check the node's file systems, or {_LONGER}", part)
+        else:
+            self.fail(pid, str(error) or type(error).__name__, None, part)
+
+    def threads_from_proc(self, pid: int) -> bool:
+        """Report the threads of a rank that has no stacks. False if it has gone."""
+        try:
+            threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in observe(pid)]
+        except OSError:
+            return False
+        if threads:
+            self.threads(pid, threads)
+        return bool(threads)
+
+    def inspection(self) -> Inspection:
+        groups = (
+            requests.StackGroup(stacks, tuple(tids), tuple(chain.from_iterable(tids.values())))
+            for stacks, tids in self._groups.items()
+        )
+        return Inspection(
+            tuple(self._frames),
+            tuple(self._stacks),
+            tuple(groups),
+            tuple(self._queues),
+            tuple(requests.Failure(tuple(pids), *why) for why, pids in self._failures.items()),
+            tuple(self._notes),
+            tuple(self._calls),
+            tuple(self._callers),
+        )

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
-from padbpy.agent.gdb import ranks as gdb
-from padbpy.agent.gdb.sessions import GdbLimits, gdb_limits
-from padbpy.agent.inspect.answer import InspectionBuilder
+from padbpy.agent.capture.copies import ThreadCopy
+from padbpy.agent.capture.hold import observe
+from padbpy.agent.capture.images import Module
+from padbpy.agent.gdb import Gdb, GdbFrame
+from padbpy.agent.inspect.environment import environment_of
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
+from padbpy.agent.inspect.sessions import GdbLimits, attached, gdb_limits, served
 from padbpy.agent.linux import procfs, timeout
-from padbpy.agent.mpi.calls import finder
 from padbpy.agent.ranks.node import Node
+from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.job import Note
-from padbpy.model.stack import Thread
-from padbpy.protocol.requests import Options
+from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.source import RankThreads, ReadVariables, Variables
+from padbpy.runtimes import is_c_library, is_own_code
+
+_OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start", "main"}
 
 
 def read_variables(node: Node, request: ReadVariables, deadline: float) -> Variables:
     pids, ranks = request.pids.get(procfs.machine_id()), node.recall(InspectedRanks)
     if not (pids and ranks):
         return Variables()
-    allowed = gdb_limits(node.options.gdb, node.options.path)
+    allowed = gdb_limits(node.options)
     if isinstance(allowed, Note):
         return Variables(notes=(Note(f"no parameters or locals: {allowed.text}", allowed.remedy),))
     deadline = min(deadline, time.monotonic() + request.budget)
-    force = node.options.unwinder == "gdb-attach"
-    read = partial(_with_variables, ranks, allowed, deadline, force=force)
+    read = GdbReader(ranks, allowed, deadline).variables
     # The margin lets each gdb meet the deadline itself, and so be cleaned up.
     outcomes = timeout.by_key(read, pids, deadline + 1, request.budget + 1, allowed.width)
     found = [
@@ -40,22 +45,6 @@ def read_variables(node: Node, request: ReadVariables, deadline: float) -> Varia
     return Variables(tuple(found), tuple(sorted(problems, key=str)))
 
 
-def _with_variables(
-    ranks: InspectedRanks, allowed: GdbLimits, deadline: float, pid: int, *, force: bool
-) -> tuple[Thread, ...]:
-    target, seen = ranks.targets[pid], ranks.seen.get(pid)
-    if not (seen and seen.walks):
-        capture = seen and seen.capture
-        return gdb.unwound(allowed, deadline, target, capture, variables=True, force=force)
-    fill = partial(gdb.with_variables, allowed, deadline, target, namer=ranks.namer)
-    threads = fill(seen.capture, seen.walks)
-    if not (second := _from_registers(ranks, pid, threads)):
-        return threads
-    again, unmoved = second
-    better = {thread.tid: thread for thread in fill(again.capture, again.walks)}
-    return tuple(better[thread.tid] if thread.tid in unmoved else thread for thread in threads)
-
-
 def _problem(error: Exception, deadline: float) -> Note:
     text = "some ranks have no parameters or locals"
     if time.monotonic() >= deadline and "time" in str(error):
@@ -63,27 +52,82 @@ def _problem(error: Exception, deadline: float) -> Note:
     return Note(f"{text}: {error}")
 
 
-def _from_registers(
-    ranks: InspectedRanks, pid: int, threads: Sequence[Thread]
-) -> tuple[Examination, set[int]] | None:
-    """Another look, which stops the sleepers whose unknown values may lie in their registers.
+class GdbReader:
+    """Reads the threads of inspected ranks, each rank with a gdb of its own."""
 
-    With it come the threads that were stopped, and found where they had been.
-    """
-    seen = ranks.seen[pid]
-    insist = {
+    def __init__(self, ranks: InspectedRanks, allowed: GdbLimits, deadline: float) -> None:
+        self._ranks, self._allowed, self._deadline = ranks, allowed, deadline
+
+    def stacks(self, pid: int) -> tuple[Thread, ...]:
+        if (seen := self._ranks.seen.get(pid)) and seen.capture.refusal:
+            raise PermissionError(pid)
+        return self._unwound(pid, variables=False)
+
+    def variables(self, pid: int) -> tuple[Thread, ...]:
+        ranks, seen = self._ranks, self._ranks.seen.get(pid)
+        if not (seen and seen.walks):
+            return self._unwound(pid, variables=True)
+        threads = self._filled(pid, seen)
+        # Another look stops the sleepers whose unknown values may lie in their registers.
+        if not (insist := _sleepers_lacking_values(seen, threads)):
+            return threads
+        again = examine(ranks.targets[pid], ranks.holder, ranks.unwinder, None, None, insist)
+        before, now = _places(seen), _places(again)
+        stopped = {copy.tid for copy in again.capture.threads if not copy.spared} & insist
+        if not (unmoved := {tid for tid in stopped if before[tid] == now[tid]}):
+            return threads
+        better = {thread.tid: thread for thread in self._filled(pid, again)}
+        return tuple(better[thread.tid] if thread.tid in unmoved else thread for thread in threads)
+
+    def _filled(self, pid: int, seen: Examination) -> tuple[Thread, ...]:
+        """The very stacks that were reported, with the values that they held at that instant."""
+        target, namer = self._ranks.targets[pid], self._ranks.namer
+        steps = [step for walk in seen.walks for step in walk.steps]
+        modules = {Module(step.image, step.bias) for step in steps if step.image}
+        recovered = tuple(
+            replace(copy, registers=walk.steps[0].registers) if walk.steps else copy
+            for copy, walk in zip(seen.capture.threads, seen.walks)
+        )
+        capture, hidden = replace(seen.capture, threads=recovered), environment_of(target)
+        threads = []
+        with served(self._allowed, self._deadline, target, capture, modules) as gdb:
+            stacks = gdb.backtraces(lambda _: None)
+            gdb.hide(hidden)
+            for copy, walk in zip(capture.threads, seen.walks):
+                ours = [(step.pc, frame) for step in walk.steps for frame in namer.frames(step)]
+                frames = _fill(gdb, ours, stacks.get(copy.tid, [])) or None
+                threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete))
+        return tuple(threads)
+
+    def _unwound(self, pid: int, *, variables: bool) -> tuple[Thread, ...]:
+        """Stacks by gdb alone: from a capture, or else by attaching if that is safe or forced."""
+        target, seen = self._ranks.targets[pid], self._ranks.seen.get(pid)
+
+        def library_at(pc: int) -> str | None:
+            mapping = target.maps.at(pc)
+            return os.path.basename(mapping.path) or None if mapping else None
+
+        hidden = environment_of(target) if variables else []
+        if seen:
+            modules, copies = set(target.modules(" r-xp ")), list(seen.capture.threads)
+            session = served(self._allowed, self._deadline, target, seen.capture, modules)
+        else:
+            copies = observe(pid, target.memory_fd)
+            session = attached(self._allowed, self._deadline, pid)
+        with session as gdb:
+            stacks = gdb.backtraces(library_at)
+            if variables:
+                gdb.hide(hidden)
+            return tuple(_thread(gdb, copy, stacks.get(copy.tid, []), variables) for copy in copies)
+
+
+def _sleepers_lacking_values(seen: Examination, threads: Sequence[Thread]) -> set[int]:
+    return {
         thread.tid
         for thread, copy in zip(threads, seen.capture.threads)
         for frame in (thread.frames or () if copy.may_insist else ())
         if any(var.value is None for var in (*(frame.params or ()), *(frame.locals or ())))
     }
-    if not insist:
-        return None
-    again = examine(ranks.targets[pid], ranks.holder, ranks.unwinder, None, None, insist)
-    before, now = _places(seen), _places(again)
-    stopped = {copy.tid for copy in again.capture.threads if not copy.spared} & insist
-    unmoved = {tid for tid in stopped if before[tid] == now[tid]}
-    return (again, unmoved) if unmoved else None
 
 
 def _places(seen: Examination) -> dict[int, list[int]]:
@@ -91,38 +135,37 @@ def _places(seen: Examination) -> dict[int, list[int]]:
     return {copy.tid: [step.pc for step in walk.steps] for copy, walk in pairs}
 
 
-def stacks_by_gdb(
-    ranks: InspectedRanks,
-    options: Options,
-    answer: InspectionBuilder,
-    pids: list[int],
-    deadline: float,
-) -> None:
-    if options.unwinder != "auto":
-        why = f"unwinder is {options.unwinder}"
-    elif all(pid in ranks.seen for pid in pids):
-        why = "libdw.so.1, from elfutils, was not found"
-    else:
-        why = "padbpy does not know this architecture"
-    allowed = gdb_limits(options.gdb, options.path)
-    if isinstance(allowed, Note):
-        for pid in pids:
-            answer.threads_from_proc(pid)
-            answer.fail(pid, f"{why}, and {allowed.text}", allowed.remedy, "stacks")
-        return
-    answer.note(Note(f"gdb took the stacks, which is slower, because {why}"))
+def _thread(gdb: Gdb, copy: ThreadCopy, theirs: list[GdbFrame], variables: bool) -> Thread:
+    pairs = [(frame.pc, frame.frame) for frame in theirs]
+    frames = _fill(gdb, pairs, theirs) if variables else tuple(frame for _, frame in pairs)
+    incomplete = None
+    if len(frames) >= MOST_FRAMES:
+        incomplete = f"only the innermost {MOST_FRAMES} frames are shown"
+    elif _OUTERMOST.isdisjoint(frame.function for frame in frames) and not _ends_in_libc(frames):
+        incomplete = f"not stopped, because {copy.spared}" if copy.spared else "gdb got no further"
+    return Thread(copy.tid, frames or None, copy.state, copy.wait, incomplete)
 
-    def unwind(pid: int) -> tuple[Thread, ...]:
-        capture = ranks.seen[pid].capture if pid in ranks.seen else None
-        if capture and capture.refusal:
-            raise PermissionError(pid)
-        target, force = ranks.targets[pid], options.unwinder == "gdb-attach"
-        return gdb.unwound(allowed, deadline, target, capture, variables=False, force=force)
 
-    seconds = deadline + 1 - time.monotonic()
-    for pid, outcome in timeout.by_key(unwind, pids, deadline + 1, seconds, allowed.width).items():
-        if isinstance(outcome, Exception):
-            answer.error(pid, outcome, "stacks")
-        else:
-            answer.threads(pid, ranks.python.splice(pid, outcome))
-            answer.calls(pid, finder.by_frames(outcome))
+def _ends_in_libc(frames: tuple[Frame, ...]) -> bool:
+    """A stripped C library gives no name to a thread's first frames, nor a stripped program."""
+    return len(frames) > 3 and any(is_c_library(f.library) for f in frames[-2:])
+
+
+def _fill(gdb: Gdb, ours: list[tuple[int, Frame]], theirs: list[GdbFrame]) -> tuple[Frame, ...]:
+    """Give each frame of the program's own code the variables of gdb's frame for the same place."""
+    matches: dict[int, GdbFrame] = {}
+    position = 0
+    for index, (pc, frame) in enumerate(ours):
+        # gdb adds frames for tail calls, and hides an inlined function at its first instruction.
+        for later, candidate in enumerate(theirs[position:], position + 1):
+            if (candidate.pc, candidate.frame.line) == (pc, frame.line):
+                position = later
+                if is_own_code(frame):
+                    matches[index] = candidate
+                break
+    found = gdb.variables(list(matches.values()))
+    frames = [frame for _, frame in ours]
+    for index, match in matches.items():
+        if values := found.get(match.level):
+            frames[index] = replace(frames[index], params=values["params"], locals=values["locals"])
+    return tuple(frames)

@@ -20,6 +20,12 @@ class Stat(NamedTuple):
     started: int  # in clock ticks since boot; with the pid, it names one process for good
     ticks: int  # on a processor
     reaped: int  # the page faults of the children that it has collected
+    reaped_ticks: int  # those children's time on a processor
+
+    @property
+    def dead(self) -> bool:
+        # A main thread that called pthread_exit is a zombie while the other threads run on.
+        return self.state in "ZX" and self.threads <= 1
 
 
 class Switches(NamedTuple):
@@ -60,8 +66,9 @@ def stat(pid: int, tid: int | None = None) -> Stat:
     name = os.fsdecode(head.partition(b"(")[2])
     forked = bool(int(fields[6]) & _PF_FORKNOEXEC)
     parent, threads, started = int(fields[1]), int(fields[17]), int(fields[19])
-    ticks = int(fields[11]) + int(fields[12])
-    return Stat(name, fields[0].decode(), parent, forked, threads, started, ticks, int(fields[8]))
+    ticks, reaped_ticks = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
+    state, faults = fields[0].decode(), int(fields[8])
+    return Stat(name, state, parent, forked, threads, started, ticks, faults, reaped_ticks)
 
 
 def every_stat() -> dict[int, Stat]:

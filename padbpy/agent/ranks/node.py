@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 from padbpy.agent.ranks.processes import Process
 from padbpy.model.job import Marks
 from padbpy.model.ranges import spans
-from padbpy.privacy import patterns
 from padbpy.privacy.secrets import Secrets
 from padbpy.protocol.requests import Options
 
@@ -72,8 +71,3 @@ def learn_secrets(processes: Iterable[Process]) -> None:
     SECRETS.learn_environment({pair for environ in environments for pair in environ.items()})
     for argv in {tuple(member.argv) for member in family}:
         SECRETS.learn_arguments(argv)
-
-
-def learn_script_secrets(text: str) -> None:
-    """A variable that is not exported is in no environment, but may be an argument."""
-    SECRETS.learn_spans(text, patterns.in_text(text))

@@ -17,6 +17,23 @@ from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
 _MPI_LIBRARY = re.compile(f"/{MPI.libraries}".encode())
 _MPI_STARTED = re.compile(f"/(?:{MAPPED_BY_INIT})".encode())
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|julia|R|Rscript|node|java)[\d.]*")
+_LAUNCHERS = re.compile(
+    r"(mpirun|mpiexec)(\..*|_rsh)?|orterun|prterun|prun|prte|srun|aprun|jsrun|pbsdsh|blaunch"
+    r"|orted|prted|(hydra_)?pmi_proxy|hydra_bstrap_proxy|mpispawn|slurmstepd|palsd|flux-shell"
+    r"|jsmd|apinit|apshepherd|qrsh|qrsh_starter|flux-job"
+)
+_PYTHON_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+_FLUX_BROKER = re.compile(r"flux-broker(-\d*)?")
+# Programs that start another and wait for it.
+_WRAPPERS = re.compile(
+    r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
+    r"|bwrap|starter(-suid)?|(z|k|c|tc|fi)sh|sshd(-session)?|slurm_script"
+)
+# Programs that scripts run on the side.
+_HELPERS = re.compile(
+    r"sleep|tee|cat|tail|head|[ef]?grep|sed|[gm]?awk|cut|sort|tr|ts|date|logger|gzip|xz|zstd|watch"
+    r"|ps|top|vmstat|iostat|sar|nvidia-smi|ssh|rsh|ssh-agent|pbs_demux|squeue|sstat|qstat"
+)
 
 
 @dataclass(eq=False)
@@ -56,8 +73,7 @@ class Process:
 
     @property
     def dead(self) -> bool:
-        # A main thread that called pthread_exit is a zombie while the other threads run on.
-        return self.stat.state in "ZX" and self.stat.threads <= 1
+        return self.stat.dead
 
     @property
     def interpreter(self) -> bool:
@@ -66,10 +82,15 @@ class Process:
     @property
     def script(self) -> str | None:
         """What an interpreter runs: its first argument that is neither an option nor code."""
-        words = takewhile(
-            lambda w: w not in ("-c", "-e"), self.argv[1:] if self.interpreter else ()
-        )
+        arguments = self.argv[1:] if self.interpreter else ()
+        words = takewhile(lambda word: word not in ("-c", "-e"), arguments)
         return next((os.path.basename(word) for word in words if word[:1] != "-"), None)
+
+    @property
+    def python_worker(self) -> bool:
+        """A child that `multiprocessing` started afresh, such as a data loader."""
+        code = self.argv[1:6] if self.interpreter else ()
+        return any(word.startswith("from multiprocessing.") for word in code)
 
     def sighting(self) -> Sighting:
         return Sighting(self.pid, self.name, self.stat.state)
@@ -136,25 +157,6 @@ def _read(process: Process, uid: int) -> None:
         process.mpi_started = bool(_MPI_STARTED.search(maps))
 
 
-_LAUNCHERS = re.compile(
-    r"(mpirun|mpiexec)(\..*|_rsh)?|orterun|prterun|prun|prte|srun|aprun|jsrun|pbsdsh|blaunch"
-    r"|orted|prted|(hydra_)?pmi_proxy|hydra_bstrap_proxy|mpispawn|slurmstepd|palsd|flux-shell"
-    r"|jsmd|apinit|apshepherd|qrsh|qrsh_starter|flux-job"
-)
-_PYTHON_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
-_FLUX_BROKER = re.compile(r"flux-broker(-\d*)?")
-# Programs that start another and wait for it.
-_WRAPPERS = re.compile(
-    r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
-    r"|bwrap|starter(-suid)?|(z|k|c|tc|fi)sh|sshd(-session)?|slurm_script"
-)
-# Programs that scripts run on the side.
-_HELPERS = re.compile(
-    r"sleep|tee|cat|tail|head|[ef]?grep|sed|[gm]?awk|cut|sort|tr|ts|date|logger|gzip|xz|zstd|watch"
-    r"|ps|top|vmstat|iostat|sar|nvidia-smi|ssh|rsh|ssh-agent|pbs_demux|squeue|sstat|qstat"
-)
-
-
 class Roles:
     """Tells the processes that are no rank's program, given the settings that name more."""
 
@@ -181,13 +183,6 @@ class Roles:
 
 def is_flux_broker(process: Process) -> bool:
     return _named(process, _FLUX_BROKER)
-
-
-def is_python_worker(process: Process) -> bool:
-    """A child that `multiprocessing` started afresh, such as a data loader."""
-    return process.interpreter and any(
-        word.startswith("from multiprocessing.") for word in process.argv[1:6]
-    )
 
 
 def _is_flux_command(process: Process) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 from padbpy.agent import installation
 from padbpy.agent.linux import permissions, procfs
-from padbpy.agent.ranks.choice import Choice, choose
 from padbpy.agent.ranks.node import LocalRank, Node, learn_secrets
 from padbpy.agent.ranks.placement import (
     Placement,
@@ -30,6 +31,11 @@ from padbpy.protocol.requests import (
 )
 
 _MOST_PROGRAMS = 8
+
+
+class _Choice(NamedTuple):
+    process: Process
+    because: str
 
 
 def find(node: Node, request: Find, deadline: float) -> Survey:
@@ -71,7 +77,7 @@ class _Job:
 
     def one_process(self) -> tuple[Survey, list[LocalRank]]:
         named = [p for p in self.members if p.pid == self._root and not p.dead]
-        launches, ranks = _own_launches([Choice(p, "it is the pid given") for p in named])
+        launches, ranks = _own_launches([_Choice(p, "it is the pid given") for p in named])
         return Survey(launches, _fold(ranks), groups=_other_groups(self.members)), ranks
 
     def all_ranks(self) -> tuple[Survey, list[LocalRank]]:
@@ -104,7 +110,7 @@ class _Job:
         outer = {placed.get(p.root.parent) for p in set(placed.values()) if p.root.parent}
         ranks, exited, by_launch = [], [], defaultdict(list)
         for (launch, rank), group in self._by_rank(placed).items():
-            placement, choice = placed[group[0]], choose(group, self._roles)
+            placement, choice = placed[group[0]], _choose(group, self._roles)
             if placement in outer and not (choice and choice.process.mpi_started):
                 continue  # it started the real ranks
             if choice:
@@ -141,7 +147,7 @@ class _Job:
             step=(first.root.environ or {}).get("SLURM_STEP_ID", "batch"),
         )
 
-    def _singletons(self, unplaced: list[Process], *, serial: bool) -> list[Choice]:
+    def _singletons(self, unplaced: list[Process], *, serial: bool) -> list[_Choice]:
         """Programs that the job ran with no launcher; with `serial`, also those with no MPI."""
         roles, claimed, choices = self._roles, set[Process](), []
         for process in unplaced:
@@ -149,12 +155,12 @@ class _Job:
             if launched or process in claimed or roles.wrapper(process) or roles.helper(process):
                 continue
             family = [process, *(p for p in process.descendants() if p in unplaced)]
-            choice = choose(family, roles)
+            choice = _choose(family, roles)
             # One that cannot be read may well have a launcher's variables.
             readable = choice and choice.process.environ is not None
             if choice and readable and (choice.process.mpi_started or serial):
                 claimed.update(family)
-                choices.append(Choice(choice.process, f"no launcher started it; {choice.because}"))
+                choices.append(_Choice(choice.process, f"no launcher started it; {choice.because}"))
         return choices
 
     def _leads_elsewhere(self, *, complete: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -178,7 +184,7 @@ def _is_complete(launches: tuple[LocalLaunch, ...], ranks: list[LocalRank]) -> b
     return len(own) == 1 and own[0].size == sum(rank.launch == own[0].id for rank in ranks)
 
 
-def _own_launches(choices: list[Choice]) -> tuple[tuple[LocalLaunch, ...], list[LocalRank]]:
+def _own_launches(choices: list[_Choice]) -> tuple[tuple[LocalLaunch, ...], list[LocalRank]]:
     """Make each process rank 0 of a launch of its own."""
     host = os.uname().nodename
     ranks = [LocalRank(f"{host}/{choice.process.pid}", 0, *choice) for choice in choices]
@@ -215,3 +221,87 @@ def _other_groups(processes: list[Process]) -> tuple[str, ...]:
     """The groups, other than the agent's, of the processes that could not be read."""
     unread = (p for p in processes if p.environ is None and not (p.dead or p.stalled))
     return tuple(dict.fromkeys(filter(None, (permissions.other_group(p.pid) for p in unread))))
+
+
+def _choose(group: list[Process], roles: Roles) -> _Choice | None:
+    """Which of the processes that carry a rank's variables is the rank itself.
+
+    `group` has parents before their children. None if only wrappers and helpers are left.
+    """
+    members = set(group)
+    living = [process for process in group if not _excluded(process, members, roles)]
+    candidates = [process for process in living if process.environ is not None]
+    unreadable = [
+        p for p in living if p.environ is None and not (roles.wrapper(p) or roles.helper(p))
+    ]
+    process = _mpi_program(candidates, roles)
+    if process:
+        evidence = "has started MPI" if process.mpi_started else "has an MPI library loaded"
+    elif any(roles.launcher(member) for member in group):
+        return None
+    elif unreadable:
+        process, evidence = unreadable[0], "cannot be read, but is no wrapper or helper"
+    else:
+        process = next((p for p in candidates if _may_be_program(p, members, roles)), None)
+        evidence = "is no wrapper or helper"
+    if not process:
+        return None
+    skipped = [
+        f"{other.name} ({_why_not(other, process, roles)})" for other in group if other != process
+    ]
+    passed_over = f"; passed over {', '.join(dict.fromkeys(skipped))}" if skipped else ""
+    return _Choice(process, f"{process.name} {evidence}{passed_over}")
+
+
+def _excluded(process: Process, members: set[Process], roles: Roles) -> bool:
+    if process.dead or is_padbpy(process) or roles.launcher(process):
+        return True
+    if any(roles.launcher(above) for above in process.ancestors() if above in members):
+        return True
+    # A child forked by the program maps all that the program does, and may outlive it.
+    parent = process.parent
+    return process.mpi and process.stat.forked and (parent not in members or parent.mpi_started)
+
+
+def _mpi_program(candidates: list[Process], roles: Roles) -> Process | None:
+    # LD_PRELOAD, or an import, loads the library into wrappers too. They never start MPI.
+    started = [process for process in candidates if process.mpi_started]
+    if started:
+        return next((process for process in started if not roles.script(process)), started[0])
+    linked = [p for p in candidates if p.mpi and not (roles.wrapper(p) or roles.helper(p))]
+    for process in linked:
+        if not (_waits_for_child(process) and any(p in linked for p in process.descendants())):
+            return process
+    return None
+
+
+def _may_be_program(process: Process, members: set[Process], roles: Roles) -> bool:
+    if roles.wrapper(process):
+        return False
+    if roles.helper(process):
+        return process.parent not in members and len(members) == 1  # `srun sleep 60`
+    # PyTorch's ranks have children of their own, and wait on sockets and pipes.
+    if b"/libtorch" in (process.maps or b"") and "TORCHELASTIC_RUN_ID" in (process.environ or ()):
+        return True
+    inner = [
+        below
+        for below in process.descendants()
+        if below in members and not (below.dead or below.stat.forked)
+        if not (roles.wrapper(below) or roles.helper(below) or below.python_worker)
+    ]
+    return not (inner and _waits_for_child(process))
+
+
+def _waits_for_child(process: Process) -> bool:
+    with contextlib.suppress(OSError):
+        channel = procfs.read(f"/proc/{process.pid}/wchan")
+        return b"wait" in channel and b"futex" not in channel
+    return False
+
+
+def _why_not(other: Process, chosen: Process, roles: Roles) -> str:
+    if roles.script(other):
+        return "listed in scripts"
+    if other in chosen.ancestors():
+        return "a wrapper"
+    return "its child" if chosen in other.ancestors() else "a helper"

@@ -16,6 +16,8 @@ from padbpy.agent.usage.processes import Resident
 from padbpy.model.usage import Source
 
 _NO_LIMIT = 1 << 60  # cgroup v1 writes nearly 2**63 for none
+_MOST_OUTSIDE = 0.1
+_SLACK = 8 * MB  # one agent is not quite as large as the last, and the kernel counts in batches
 
 
 class Memory(NamedTuple):
@@ -164,10 +166,6 @@ def _step(jobs: list[Cgroup], cgroups: list[Cgroup]) -> Cgroup | None:
         for cgroup in filter(job.holds, cgroups):
             return cgroup.lineage()[: len(job.lineage()) + 1][-1]
     return None
-
-
-_MOST_OUTSIDE = 0.1
-_SLACK = 8 * MB  # one agent is not quite as large as the last, and the kernel counts in batches
 
 
 class CpuTimes(NamedTuple):

@@ -86,7 +86,8 @@ class _Meter:
             crowds=processes.crowds(running, launched),
             processes=tuple(describe(pid, (pid,)) for pid in _notable(sizes, used, launched)),
         )
-        of_ranks = tuple(describe(pid, _rank_family(now, pid, ranks)) for pid in ranks)
+        families = {pid: now.sample.families([pid], (ranks - {pid}) | now.own) for pid in ranks}
+        of_ranks = tuple(describe(pid, family) for pid, family in families.items())
         strayed = now.place and now.place.outside and cpu_source == "/proc"
         return Measured(round(window, 2), usage, of_ranks, bool(strayed or (counted and not whole)))
 
@@ -116,14 +117,14 @@ class _Meter:
         self, then: _Reading, now: _Reading, used: Mapping[int, int]
     ) -> tuple[float, float | None, Source]:
         """The CPUs that were busy, the CPU seconds since the job began, and who says so."""
-        ticks = {pid: now.sample.table[pid].ticks for pid in now.job}
+        ticks = {pid: now.sample.ticks(pid) for pid in now.job}
         lately = sum(used[pid] for pid in now.job)
         self._ticks = max(sum(ticks.values()), self._ticks + lately)
         seconds = now.cpu.since(then.cpu) if now.cpu and then.cpu else None
         if now.place and now.cpu and seconds is not None and cgroups.covers_job(now.place, ticks):
             ours = now.place.own_pids
             seconds -= sum(used[pid] for pid in ours) / TICKS
-            total = now.cpu.total - sum(now.sample.table[pid].ticks for pid in ours) / TICKS
+            total = now.cpu.total - sum(now.sample.ticks(pid) for pid in ours) / TICKS
             return seconds / (now.cpu_read_at - then.cpu_read_at), total, now.place.source
         window = now.sample.time - then.sample.time
         seen = self._ticks / TICKS if now.job or self._ticks else None
@@ -145,10 +146,6 @@ class _Meter:
         return _JobMemory(processes.total_memory(sizes, deadline), "/proc", counted, None)
 
 
-def _rank_family(now: _Reading, pid: int, ranks: set[int]) -> set[int]:
-    return now.sample.families((pid,), without=(ranks - {pid}) | now.own)
-
-
 def _process_usage(
     sample: Sample,
     used: Mapping[int, int],
@@ -163,7 +160,7 @@ def _process_usage(
         pid,
         sample.table[pid].name,
         round(sum(used[member] for member in family) / TICKS / window, 3),
-        sum(sample.table[member].ticks for member in family) / TICKS,
+        sum(sample.ticks(member) for member in family) / TICKS,
         size.now if size else None,
         size.peak if size else None,
         processes.cpu_ids(pid),

@@ -15,38 +15,30 @@ from padbpy.model.ranges import fold, unfold
 from padbpy.model.usage import Crowd
 
 TICKS = os.sysconf("SC_CLK_TCK")
-
-
-class Times(NamedTuple):
-    name: str
-    state: str
-    parent: int
-    threads: int
-    started: int
-    own: int  # ticks
-    reaped: int  # the ticks of the children that it has waited for
-
-    @property
-    def ticks(self) -> int:
-        return self.own + self.reaped
+# Reading smaps_rollup walks the page tables, and a process that calls mmap meanwhile must wait.
+_LARGEST_WALKED = 4 << 30
+_WALKING_SECONDS = 2
+Thread = tuple[int, int]  # pid and tid
+_CROWDED = 1.5  # threads for each CPU
 
 
 class Sample:
     """Every process's CPU time at one moment."""
 
-    def __init__(self, table: dict[int, Times], when: float) -> None:
+    def __init__(self, table: dict[int, procfs.Stat], when: float) -> None:
         self.table, self.time = table, when
         self._children = defaultdict(list)
-        for pid, times in table.items():
-            self._children[times.parent].append(pid)
+        for pid, stat in table.items():
+            self._children[stat.parent].append(pid)
 
     @classmethod
     def take(cls) -> Sample:
-        table, began = {}, time.monotonic()
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            with contextlib.suppress(OSError, IndexError):
-                table[pid] = _times(pid)
+        began, table = time.monotonic(), procfs.every_stat()
         return cls(table, (began + time.monotonic()) / 2)
+
+    def ticks(self, pid: int) -> int:
+        """Its own, and those of the children that it has waited for."""
+        return self.table[pid].ticks + self.table[pid].reaped_ticks
 
     def families(self, roots: Iterable[int], without: Collection[int] = ()) -> set[int]:
         """The roots that live, and their descendants, stopping short of `without`."""
@@ -71,15 +63,12 @@ class Sample:
         counted: dict[int, int] = defaultdict(int)
         for pid in earlier.table.keys() - old:
             heir = next((above for above in earlier.ancestors(pid) if above in old), 0)
-            counted[heir] += earlier.table[pid].ticks
-        used = {}
-        for pid in pids:
-            now = self.table[pid]
-            if pid in old:
-                then = earlier.table[pid]
-                used[pid] = now.own - then.own + max(0, now.reaped - then.reaped - counted[pid])
-            else:
-                used[pid] = now.ticks
+            counted[heir] += earlier.ticks(pid)
+        used = {pid: self.ticks(pid) for pid in pids}
+        for pid in old.intersection(pids):
+            now, then = self.table[pid], earlier.table[pid]
+            reaped = now.reaped_ticks - then.reaped_ticks - counted[pid]
+            used[pid] = now.ticks - then.ticks + max(0, reaped)
         return used
 
     def ancestors(self, pid: int) -> Iterator[int]:
@@ -95,8 +84,8 @@ def padbpy_pids(
     """Every padbpy and agent here, with the srun, ssh and the like that they have started."""
     suspects = [
         pid
-        for pid, times in sample.table.items()
-        if pid not in members and times.name.startswith(("padb", "python", "pypy"))
+        for pid, stat in sample.table.items()
+        if pid not in members and stat.name.startswith(("padb", "python", "pypy"))
     ]
     read = timeout.by_key(_process, suspects, deadline, patience=0.5)
     found = [p for p in read.values() if isinstance(p, Process) and is_padbpy(p)]
@@ -110,20 +99,6 @@ def _process(pid: int) -> Process:
     process = Process(pid, procfs.stat(pid), argv=procfs.words(f"/proc/{pid}/cmdline"))
     process.environ, process.exe = environ_of(pid), procfs.executable(pid)
     return process
-
-
-def _times(pid: int) -> Times:
-    head, _, tail = procfs.read(f"/proc/{pid}/stat").rpartition(b") ")
-    fields = tail.split()
-    parent, threads, started = int(fields[1]), int(fields[17]), int(fields[19])
-    own, reaped = int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
-    name = os.fsdecode(head.partition(b"(")[2])
-    return Times(name, fields[0].decode(), parent, threads, started, own, reaped)
-
-
-# Reading smaps_rollup walks the page tables, and a process that calls mmap meanwhile must wait.
-_LARGEST_WALKED = 4 << 30
-_WALKING_SECONDS = 2
 
 
 class Resident(NamedTuple):
@@ -170,10 +145,6 @@ def _proportional(pid: int) -> int:
 def _sizes(path: str) -> dict[bytes, int]:
     rows = (line.split() for line in procfs.read(path).split(b"\n") if line.endswith(b" kB"))
     return {row[0]: int(row[1]) * 1024 for row in rows if len(row) == 3 and row[1].isdigit()}
-
-
-Thread = tuple[int, int]  # pid and tid
-_CROWDED = 1.5  # threads for each CPU
 
 
 def runnable(sample: Sample, pids: Collection[int], deadline: float) -> set[Thread]:

@@ -14,7 +14,7 @@ from padbpy.features.mode import COMPLETE, JOB_FLAGS, PARTIAL, Flags, JobMode, Q
 from padbpy.features.request import Request
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Name
-from padbpy.privacy.gate import released
+from padbpy.privacy.masking import released
 from padbpy.protocol.codec import encode
 from padbpy.report import overview
 from padbpy.report.document import SCHEMA

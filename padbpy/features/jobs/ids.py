@@ -11,7 +11,7 @@ from padbpy.features.mode import COMPLETE, TextMode
 from padbpy.features.request import Request
 from padbpy.managers import Managers, own_name
 from padbpy.model.text import Label, Name
-from padbpy.privacy.gate import released
+from padbpy.privacy.masking import released
 from padbpy.report.document import SCHEMA
 from padbpy.rmgr import ResourceManager
 from padbpy.text import terminal

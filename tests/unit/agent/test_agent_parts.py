@@ -90,8 +90,8 @@ def test_where_daemons_were_started(command, hosts):
 
 
 def test_the_agent_imports_only_the_layers_below_it():
-    code = "import sys, padbpy.agent.serve, padbpy.agent.inspect.inspector, padbpy.agent.gdb.ranks"
-    code += ", padbpy.agent.mpi.readers; print(*sys.modules)"
+    code = "import sys, padbpy.agent.serve, padbpy.agent.inspect.inspector"
+    code += ", padbpy.agent.inspect.variables, padbpy.agent.mpi.readers; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     ours = {name.split(".")[1] for name in loaded.split() if name.startswith("padbpy.")}
     assert ours == {"agent", "model", "privacy", "protocol", "runtimes"}

@@ -20,7 +20,7 @@ SRUN = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "7", "
 
 def process(command, *children, mpi=False, **environ):
     argv = command.split()
-    stat = procfs.Stat(argv[0], "S", 0, False, 1, 0, 0, 0)
+    stat = procfs.Stat(argv[0], "S", 0, False, 1, 0, 0, 0, 0)
     made = Process(next(PIDS), stat, True, argv, environ, f"/bin/{argv[0]}")
     made.mpi_library = made.mpi_started = mpi
     made.children = list(children)

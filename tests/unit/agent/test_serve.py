@@ -22,16 +22,15 @@ SECRET = "c0rrect-h0rse-b4ttery"
 # An agent whose `Ping` and `Describe` swallow an exception that holds a known secret.
 LOGGING_AGENT = f"""
 import logging
-from padbpy.agent import serve
-from padbpy.agent.probes import describe
+from padbpy.agent import probes, serve
 def ping(node, request, deadline):
     for _ in range(2):
         try:
             raise ValueError("{SECRET}")
         except Exception:
             logging.getLogger("padbpy.agent.x").debug("trying", exc_info=True)
-    return describe.Probes()
-describe.ping = describe.describe = ping
+    return probes.Probes()
+probes.ping = probes.describe = ping
 serve.SECRETS.learn_environment([("PASSWORD", "{SECRET}")])
 serve.serve(None)
 """

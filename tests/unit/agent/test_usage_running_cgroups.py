@@ -3,8 +3,9 @@
 import pytest
 
 from padbpy.agent.linux.cgroups import Hierarchies
+from padbpy.agent.linux.procfs import Stat
 from padbpy.agent.usage import cgroups
-from padbpy.agent.usage.processes import Resident, Sample, Times
+from padbpy.agent.usage.processes import Resident, Sample
 from padbpy.config.settings import Settings
 from padbpy.rmgr import Job
 from padbpy_plugins.lsf import Lsf
@@ -171,7 +172,11 @@ def test_a_cgroup_that_ranks_have_escaped_does_not_have_it_all(tmp_path, pattern
 
 def test_a_child_that_ends_adds_only_its_time_within_the_window():
     def sample(*rows):
-        return Sample({pid: Times("x", "S", up, 1, at, *ticks) for pid, up, at, *ticks in rows}, 0)
+        table = {
+            pid: Stat("x", "S", up, False, 1, at, own, 0, reaped)
+            for pid, up, at, own, reaped in rows
+        }
+        return Sample(table, 0)
 
     before = sample((1, 0, 0, 5, 0), (2, 1, 1, 1000, 0), (3, 2, 2, 500, 0))
     after = sample((1, 0, 0, 6, 1530), (2, 1, 9, 7, 0))  # pid 2 is now another process

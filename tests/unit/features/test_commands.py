@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padbpy.agent.commands import script
+from padbpy.agent.commands import shells
 from padbpy.agent.commands.listing import Lines
 from padbpy.agent.commands.syntax import parse
 from padbpy.collect.discover import Discovery
@@ -109,8 +109,8 @@ def test_a_session_id_is_four_bytes_and_the_job_id_is_whole(tmp_path):
     for job, session in ((b"188.head", 5), (b"88.head", 70211)):
         data = bytes(1136) + job.ljust(1064, b"\0") + struct.pack("=i", session) + bytes(68)
         (folder / f"{job.decode()}.TK").write_bytes(data)
-    assert script.torque_session(r"88\.head", ["/absent", str(tmp_path)]) == 70211
-    assert script.torque_session(r"8\.head", [str(tmp_path)]) is None
+    assert shells.torque_session(r"88\.head", ["/absent", str(tmp_path)]) == 70211
+    assert shells.torque_session(r"8\.head", [str(tmp_path)]) is None
 
 
 def test_quoting_survives_bash():

@@ -24,8 +24,7 @@ from padbpy.model.probes import Fields
 from padbpy.model.snapshot import Excerpt, Rank, Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS
-from padbpy.privacy.gate import NOTE, released
-from padbpy.privacy.rewrite import rewritten
+from padbpy.privacy.masking import NOTE, released, rewritten
 from padbpy.protocol import codec, progress, requests, source
 from padbpy.protocol.probes import Capabilities, Probes
 from padbpy.protocol.source import SourceLines

@@ -1,4 +1,4 @@
-"""A gdb process, driven over MI.
+"""A gdb process, driven over MI, and asking it for frames and their variables.
 
 pygdbmi's controller returns after a silence rather than on completion, so only its parser is used.
 """
@@ -8,15 +8,19 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import select
 import subprocess
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Callable, NamedTuple
 
 from pygdbmi.gdbmiparser import parse_response
 
 from padbpy.agent.linux import children, limits
+from padbpy.agent.stacks.naming import SIGNAL_FRAME
+from padbpy.agent.stacks.unwind import MOST_FRAMES
+from padbpy.model.stack import Frame, Variable
 
 # Before anything is loaded: run no script from the job's files, and call nothing in the job.
 _FIRST = ("set auto-load off", "set may-call-functions off", "maint set worker-threads 0")
@@ -29,23 +33,35 @@ _SETTINGS = (
     "set print static-members off",
 )
 _LONGEST_LINE = 1 << 20
+_REFUSED = re.compile(r"<error: Cannot access memory at address (0x[0-9a-f]+)>")
+_MOST_FRAMES_WITH_VARIABLES = 64  # of one thread: half at each end
+_LONGEST_VALUE = 400
+_NO_VALUE = ("<optimized out>", "<unavailable>", "<error", "<synthetic pointer>")
+_CPP_FILE = r"\.(cc|[ch]pp|[ch]xx|C|h|hh|cu)$"
+# libstdc++'s printers make std::string and the containers readable. Only the system's are loaded.
+_PRINTERS = (
+    "python import glob, sys; sys.path += glob.glob('/usr/share/gcc*/python')[-1:]; "
+    "from libstdcxx.v6 import printers; printers.register_libstdcxx_printers(None)"
+)
 
 
 class GdbFailed(Exception):
     """gdb died, ran out of time, or refused a command that was needed."""
 
 
+class GdbFrame(NamedTuple):
+    thread: str  # gdb's number for it
+    level: int
+    pc: int
+    frame: Frame
+
+
 class Gdb:
     def __init__(
-        self,
-        program: str,
-        deadline: float,
-        memory: int,
-        *,
-        files: Sequence[int] = (),
+        self, program: str, deadline: float, memory: int, *, files: Sequence[int] = ()
     ) -> None:
         self.deadline = deadline
-        self.hidden: Sequence[range] = ()  # addresses that it has been told not to read
+        self._hidden: Sequence[range] = ()  # addresses that it has been told not to read
         self._buffer = b""
         self._token = 0
         self._if_gone = f"{program} exited while starting"  # all that would be known of why
@@ -89,11 +105,73 @@ class Gdb:
         records = map(self._exchange, commands)
         return [(r.get("payload") or {}) if r["message"] != "error" else {} for r in records]
 
+    def backtraces(self, library_at: Callable[[int], str | None]) -> dict[int, list[GdbFrame]]:
+        """By thread id."""
+        stacks = {}
+        for thread in self.ask("-thread-info").get("threads", ()):
+            tid = re.search(r"LWP (\d+)|^(?:Thread|process) (\d+)\b", thread["target-id"])
+            if tid:
+                command = f"-stack-list-frames --thread {thread['id']} 0 {MOST_FRAMES - 1}"
+                rows: list[dict[str, Any]] = self.ask_all([command])[0].get("stack", [])
+                stacks[int(tid[1] or tid[2])] = [
+                    _frame(thread["id"], row, outer, library_at)
+                    for row, outer in zip(rows, [*rows[1:], {}])
+                    if row.get("addr", "").startswith("0x")
+                ]
+        return stacks
+
+    def variables(self, frames: list[GdbFrame]) -> dict[int, dict[str, tuple[Variable, ...]]]:
+        """The `params` and `locals` of one thread's frames, by level."""
+        if len(frames) > _MOST_FRAMES_WITH_VARIABLES:
+            half = _MOST_FRAMES_WITH_VARIABLES // 2
+            frames = frames[:half] + frames[-half:]
+        if any(re.search(_CPP_FILE, row.frame.file or "") for row in frames):
+            self.ask_all([console(_PRINTERS)])
+        found = {}
+        for frame in frames:
+            command = f"-stack-list-variables --thread {frame.thread} --frame {frame.level}"
+            # One form has the types, and the other the values of arrays and structures.
+            typed, valued = self.ask_all([f"{command} --simple-values", f"{command} --all-values"])
+            if "variables" in typed:
+                rows = typed["variables"]
+                pairs = list(zip(rows, valued.get("variables") or rows))
+                found[frame.level] = {
+                    "params": tuple(self._variable(*p) for p in pairs if "arg" in p[0]),
+                    "locals": tuple(self._variable(*p) for p in pairs if "arg" not in p[0]),
+                }
+        return found
+
+    def hide(self, spans: Iterable[range]) -> None:
+        """gdb reads nothing from a region that is write-only."""
+        merged: list[range] = []
+        for span in sorted(filter(None, spans), key=lambda span: span.start):
+            last = merged.pop() if merged and span.start <= merged[-1].stop else span
+            merged.append(range(last.start, max(last.stop, span.stop)))
+        self.ask(console("set mem inaccessible-by-default off"))
+        self.ask(console("set language c"))  # Fortran has no 0x
+        for span in merged:
+            self.ask(console(f"mem {span.start:#x} {span.stop:#x} wo"))
+        self.ask(console("set language auto"))
+        self._hidden = merged
+
     def close(self) -> None:
         self._process.kill()
         children.forget(self.pid)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.communicate(timeout=1)
+
+    def _variable(self, typed: dict[str, str], valued: dict[str, str]) -> Variable:
+        value = valued.get("value")
+        if value is None or value.startswith(_NO_VALUE):
+            value = None
+        elif len(value := _REFUSED.sub(self._label, value)) > _LONGEST_VALUE:
+            value = value[:_LONGEST_VALUE] + "..."
+        return Variable(typed["name"], typed.get("type"), value)
+
+    def _label(self, refusal: re.Match[str]) -> str:
+        """gdb's error at a hidden string would suggest a bad pointer."""
+        address = int(refusal[1], 16)
+        return "<environment>" if any(address in span for span in self._hidden) else refusal[0]
 
     def _exchange(self, command: str) -> dict[str, Any]:
         assert self._process.stdin
@@ -143,3 +221,19 @@ def _environment() -> dict[str, str]:
     if "DEBUGINFOD_URLS" in environ and "HOME" in os.environ:
         environ["XDG_CACHE_HOME"] = os.path.join(os.environ["HOME"], ".cache")
     return {**environ, "LC_ALL": "C.UTF-8", "PYTHONNOUSERSITE": "1", "MALLOC_ARENA_MAX": "1"}
+
+
+def _frame(
+    thread: str, row: dict[str, Any], outer: dict[str, Any], library_at: Callable[[int], str | None]
+) -> GdbFrame:
+    pc, function, path = int(row["addr"], 16), row.get("func"), row.get("fullname")
+    frame = Frame(
+        function=None if function == "??" else function,
+        file=path and os.path.basename(path),
+        line=int(row["line"]) if "line" in row else None,
+        library=library_at(pc),
+        path=path,
+        inlined=outer.get("addr") == row["addr"] and outer.get("func") != function,
+        signal=function == SIGNAL_FRAME,
+    )
+    return GdbFrame(thread, int(row["level"]), pc, frame)

@@ -1,19 +1,24 @@
-"""Answering `Ping`, `Describe` and `Signal`, never for a process that took over a rank's pid."""
+"""Answering `Ping`, `Describe`, `Signal` and `Execute`, never for a rank's reused pid."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import pwd
+import selectors
 import signal
+import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable
 
 from padbpy.agent.linux import procfs, timeout
-from padbpy.agent.linux.procfs import machine_id
 from padbpy.agent.ranks.node import LocalRank, Node
-from padbpy.model.probes import Fields, Probed
-from padbpy.protocol.probes import Describe, Ping, Probes, Signal, Signalled
+from padbpy.model.probes import Fields, Output, Probed
+from padbpy.protocol.probes import Describe, Execute, Ping, Probes, Signal, Signalled
+from padbpy.protocol.requests import AGENT_VARIABLE
+
+_Pair = tuple[str, str]
 
 _PATIENCE_SECONDS = 3
 # rt_ptiority is how padb spells it.
@@ -23,17 +28,22 @@ _STAT = """
     startstack kstkesp kstkeip signal blocked sigignore sigcatch wchan nswap cnswap exit_signal
     processor rt_ptiority policy delayacct_blkio_ticks guest_time cguest_time
 """.split()  # noqa: SIM905
-
-Pair = tuple[str, str]
+_MOST_BYTES = 256 << 10  # of a command's output, for each rank
+_AT_ONCE = 8
+_PARTING_SECONDS = 0.5  # between SIGTERM and SIGKILL, in which a debugger can let go of the rank
+# The first shell ends the whole group when its input closes, so nothing outlives a killed agent.
+_SCRIPT = """
+exec 3<&0 </dev/null
+(trap '' TERM; read -r _ <&3; kill -TERM 0; sleep 1; kill -KILL 0) >/dev/null 2>&1 &
+exec /bin/sh -c "$1" sh 3<&-
+"""
 
 
 def ping(node: Node, request: Ping, deadline: float) -> Probes:
-    started = _start_times(node.among(request.ranks))
-
     def read(pid: int) -> Probed:
         return Probed(pid, tuple(procfs.threads(pid)) if request.tids else None)
 
-    return Probes(tuple(_each(read, started, deadline)))
+    return Probes(tuple(_each(read, _start_times(node.among(request.ranks)), deadline)))
 
 
 def describe(node: Node, request: Describe, deadline: float) -> Probes:
@@ -43,7 +53,7 @@ def describe(node: Node, request: Describe, deadline: float) -> Probes:
     usage = _usage(started, request.seconds, deadline) if request.seconds else {}
     loads = [(f"load{span}", f"{n:.2f}") for span, n in zip((1, 5, 15), os.getloadavg())]
 
-    def fields(pairs: Iterable[Pair]) -> Fields:
+    def fields(pairs: Iterable[_Pair]) -> Fields:
         some = [pair for pair in pairs if request.only is None or pair[0].lower() in request.only]
         return Fields(tuple(name for name, _ in some), tuple(value for _, value in some))
 
@@ -65,13 +75,13 @@ def describe(node: Node, request: Describe, deadline: float) -> Probes:
     return Probes(tuple(_each(read, started, deadline)))
 
 
-def lives(pid: int, started: int) -> bool:
+def _lives(pid: int, started: int) -> bool:
     """Whether the pid is still that of the process that was chosen."""
     try:
         stat = procfs.stat(pid)
     except (FileNotFoundError, ProcessLookupError):
         return False
-    return stat.started == started and not (stat.state in "ZX" and stat.threads <= 1)
+    return stat.started == started and not stat.dead
 
 
 def _start_times(ranks: Iterable[LocalRank]) -> dict[int, int]:
@@ -84,7 +94,7 @@ def _each(
 ) -> Iterator[Probed]:
     def checked(pid: int) -> Probed:
         found = read(pid)
-        return found if lives(pid, started[pid]) else Probed(pid, gone=True)
+        return found if _lives(pid, started[pid]) else Probed(pid, gone=True)
 
     for pid, found in timeout.by_key(checked, started, deadline, _PATIENCE_SECONDS).items():
         if isinstance(found, Probed):
@@ -96,7 +106,7 @@ def _each(
             yield Probed(pid, problem=f"/proc could not be read: {why}")
 
 
-def _task(pid: int, tid: int, request: Describe) -> Iterator[Pair]:
+def _task(pid: int, tid: int, request: Describe) -> Iterator[_Pair]:
     folder = f"/proc/{pid}/task/{tid}"
     with contextlib.suppress(OSError):
         yield "exe", os.readlink(f"{folder}/exe")
@@ -110,7 +120,7 @@ def _task(pid: int, tid: int, request: Describe) -> Iterator[Pair]:
         yield from ((f"stat.{name}", value) for name, value in _stat(folder).items())
 
 
-def _shared(tid: int, request: Describe) -> Iterator[Pair]:
+def _shared(tid: int, request: Describe) -> Iterator[_Pair]:
     """What all of a process's threads have in common."""
     for number, target in sorted(procfs.descriptors(tid).items()) if request.fds else ():
         with contextlib.suppress(OSError, IndexError):
@@ -121,7 +131,7 @@ def _shared(tid: int, request: Describe) -> Iterator[Pair]:
         yield from (("maps", line) for line in _text(f"/proc/{tid}/maps").split("\n") if line)
 
 
-def _usage(pids: Iterable[int], seconds: float, deadline: float) -> dict[int, list[Pair]]:
+def _usage(pids: Iterable[int], seconds: float, deadline: float) -> dict[int, list[_Pair]]:
     """Percentages of one processor."""
 
     def sample(pid: int) -> tuple[float, int, int]:
@@ -154,7 +164,7 @@ def _text(path: str) -> str:
 def send_signal(node: Node, request: Signal, deadline: float) -> Signalled:
     started = _start_times(node.ranks)
     sent, refused = [], []
-    for pid in request.pids.get(machine_id(), ()):
+    for pid in request.pids.get(procfs.machine_id(), ()):
         try:
             if pid in started and _send(pid, started[pid], request.number):
                 sent.append(pid)
@@ -171,7 +181,7 @@ def _send(pid: int, started: int, number: int) -> bool:
     with contextlib.suppress(AttributeError, OSError):  # Linux has had it since 5.3
         handle = os.pidfd_open(pid)
     try:
-        if not lives(pid, started):
+        if not _lives(pid, started):
             return False
         if handle is None:
             os.kill(pid, number)
@@ -181,3 +191,114 @@ def _send(pid: int, started: int, number: int) -> bool:
     finally:
         if handle is not None:
             os.close(handle)
+
+
+def execute(node: Node, request: Execute, deadline: float) -> Probes:
+    ranks = node.among(request.ranks)
+    end = min(deadline, time.monotonic() + request.seconds)
+    _stop_being_root(ranks)
+    environ = {**os.environ, "PATH": f"{node.options.path}:{os.environ.get('PATH', os.defpath)}"}
+
+    def run(rank: LocalRank) -> Probed:
+        pid = rank.process.pid
+        if not _lives(pid, rank.process.stat.started):
+            return Probed(pid, gone=True)
+        if os.geteuid() == 0 and _uid(procfs.status(pid)) != 0:
+            return Probed(pid, problem="the command was not run: it would have run as root")
+        if time.monotonic() >= end:
+            return Probed(pid, problem="the command was not run: the time limit was reached")
+        command = request.command.replace("%p", str(pid)).replace("%r", str(rank.rank))
+        output, problem = _run(command, environ, end, request.seconds)
+        if output.status in (126, 127) or (output.status and request.must_succeed):
+            problem = f"the command failed with status {output.status}"
+        return Probed(pid, output=output, problem=problem)
+
+    patience = request.seconds + 4 * _PARTING_SECONDS
+    results = timeout.each(run, ranks, patience=patience, deadline=deadline, width=_AT_ONCE)
+    probed = (
+        got if isinstance(got, Probed) else Probed(pid, problem=f"the command failed: {got}")
+        for pid, got in zip((rank.process.pid for rank in ranks), results)
+    )
+    return Probes(tuple(probed))
+
+
+def _uid(status: Mapping[str, str]) -> int:
+    return int(status["Uid"].split()[0])
+
+
+def _stop_being_root(ranks: list[LocalRank]) -> None:
+    for rank in ranks if os.geteuid() == 0 else ():
+        try:
+            status = procfs.status(rank.process.pid)
+        except OSError:
+            continue
+        if _uid(status) == 0 or not _lives(rank.process.pid, rank.process.stat.started):
+            continue
+        from padbpy.agent.capture import privilege
+
+        # The owner can read the command's environment, so none of root's goes into it.
+        environ = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ}
+        with contextlib.suppress(KeyError):
+            user = pwd.getpwuid(_uid(status))
+            environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
+        os.environ.clear()
+        os.environ.update({**environ, AGENT_VARIABLE: "1"})
+        os.chdir("/")
+        privilege.become_owner_of(status)
+        return
+
+
+def _run(
+    command: str, environ: Mapping[str, str], end: float, seconds: float
+) -> tuple[Output, str | None]:
+    process = subprocess.Popen(
+        ["/bin/sh", "-c", _SCRIPT, "padbpy", command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=environ,
+        start_new_session=True,
+    )
+    assert process.stdin and process.stdout and process.stderr
+    with process.stdin, process.stdout, process.stderr:
+        data = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+        problem = None
+        if not _read(data, process.pid, end):
+            full = sum(map(len, data.values())) > _MOST_BYTES
+            limit = f"{_MOST_BYTES >> 10} kB of output" if full else f"{seconds:g} s"
+            problem = f"the command was ended after {limit}"
+            os.killpg(process.pid, signal.SIGTERM)
+            parting = time.monotonic() + _PARTING_SECONDS
+            while not _has_exited(process.pid) and time.monotonic() < parting:
+                time.sleep(0.005)
+        os.killpg(process.pid, signal.SIGKILL)  # its leader is not yet reaped, so the id is ours
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_PARTING_SECONDS)
+    stdout, stderr = (_lines(bytes(output[:_MOST_BYTES])) for output in data.values())
+    return Output(stdout, stderr, None if problem else process.returncode), problem
+
+
+def _read(data: dict[int, bytearray], pid: int, end: float) -> bool:
+    """Whether the command finished within its limits."""
+    with selectors.PollSelector() as selector:
+        for fd in data:
+            selector.register(fd, selectors.EVENT_READ)
+        while selector.get_map() or not _has_exited(pid):
+            left = end - time.monotonic()
+            if left <= 0 or sum(map(len, data.values())) > _MOST_BYTES:
+                return False
+            for key, _ in selector.select(left if selector.get_map() else 0.002):
+                if chunk := os.read(key.fd, 65536):
+                    data[key.fd] += chunk
+                else:
+                    selector.unregister(key.fd)
+    return True
+
+
+def _has_exited(pid: int) -> bool:
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def _lines(data: bytes) -> tuple[str, ...]:
+    text = data.decode(errors="backslashreplace")
+    return tuple(text.removesuffix("\n").split("\n")) if text else ()

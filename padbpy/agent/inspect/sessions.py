@@ -1,0 +1,238 @@
+"""The two ways to put a rank in front of gdb: a capture served to it, or a real attach.
+
+gdb attaches with SIGSTOP. Killed at the wrong moment, it leaves that signal behind and the rank
+stops for good. The guardian is a shell in a session of its own, so it outlives the agent, and it
+acts when its input ends with no word that gdb has let go.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import threading
+import tty
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.arch.interface import Architecture
+from padbpy.agent.capture import safety
+from padbpy.agent.capture.copies import Capture
+from padbpy.agent.capture.hold import observe
+from padbpy.agent.capture.images import Module
+from padbpy.agent.capture.memory import PAGE, Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.gdb import Gdb, GdbFailed, console
+from padbpy.agent.linux import limits, procfs
+from padbpy.model.job import Note
+from padbpy.protocol.requests import Options
+from padbpy.runtimes import is_runtime
+
+_GUARDIAN = """
+trap '' HUP INT TERM PIPE
+gdb=$1 rank=$2 was_stopped=$3
+echo ready
+read -r word
+[ "$word" = released ] && exit
+kill -KILL "$gdb"
+tries=0
+while [ $((tries += 1)) -le 100 ] && grep -q '^State:.[^ZX]' "/proc/$gdb/status"; do
+    sleep 0.01
+done
+[ "$was_stopped" = yes ] || kill -CONT "$rank"
+"""
+_LEAST_MEMORY = 96 * limits.MB  # for one gdb, and as much again is left to the job
+_MOST_MEMORY = 4096 * limits.MB
+_MOST_AT_ONCE = 8
+_PACKET = re.compile(rb"\$([^#]*)#..", re.DOTALL)
+_LARGEST_READ = 0x4000
+_UNSAFE = (
+    "on this architecture gdb would have to stop it, which could cut its system calls short;"
+    " -Ounwinder=gdb-attach takes that risk"
+)
+
+
+class GdbLimits(NamedTuple):
+    program: str
+    width: int  # how many may run at once
+    memory: int  # for each
+    force: bool  # it may attach even where that could cut a system call short
+
+
+def gdb_limits(options: Options) -> GdbLimits | Note:
+    """What gdb may use on this node, or why it cannot run."""
+    name = options.gdb
+    program = shutil.which(name, path=options.path) or shutil.which(name)
+    if not program:
+        return Note(f"{name} was not found", "install gdb on the nodes, or name it with -Ogdb=PATH")
+    room = limits.headroom()
+    room = _MOST_MEMORY if room is None else room // 2
+    if room < _LEAST_MEMORY:
+        return Note(
+            f"gdb was not run: the job has only {2 * room // limits.MB} MB of memory to spare",
+            "use -Olaunch-mode=ssh where ssh logins are not counted against the job",
+        )
+    width = max(1, min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE, room // (512 * limits.MB)))
+    force = options.unwinder == "gdb-attach"
+    return GdbLimits(os.path.abspath(program), width, min(_MOST_MEMORY, room // width), force)
+
+
+@contextlib.contextmanager
+def served(
+    allowed: GdbLimits, deadline: float, target: Target, capture: Capture, modules: set[Module]
+) -> Iterator[Gdb]:
+    """gdb on a capture, knowing only `modules`: loading libraries is where its time goes."""
+    assert NATIVE
+    files = [module.image.elf.fd for module in modules]
+    with (
+        contextlib.closing(_Stub(target, capture, NATIVE)) as stub,
+        contextlib.closing(Gdb(allowed.program, deadline, allowed.memory, files=files)) as gdb,
+    ):
+        for module in modules:
+            image = module.image
+            folders = "/usr/lib/debug:" + image.root + "/usr/lib/debug"
+            # The C library's debug information is large, and its variables interest nobody.
+            skip = is_runtime(image.name)
+            search = f"set debug-file-directory {'/dev/null' if skip else folders}"
+            load = f"add-symbol-file /proc/self/fd/{image.elf.fd} -o {module.bias:#x}"
+            gdb.ask_all([console(search), console(load)])
+        gdb.ask(console("set remotetimeout 30"))
+        gdb.ask(f"-target-select remote {stub.device}")
+        yield gdb
+
+
+@contextlib.contextmanager
+def attached(allowed: GdbLimits, deadline: float, pid: int) -> Iterator[Gdb]:
+    """gdb on the process itself, if stopping it harms no system call, or if it is forced."""
+    before = safety.harmless_sleeps(pid)
+    if not (allowed.force or before):
+        raise GdbFailed(_UNSAFE)
+    with contextlib.closing(Gdb(allowed.program, deadline, allowed.memory)) as gdb:
+        states = {thread.state for thread in observe(pid)}
+        if "D" in states:  # gdb would never return, and its SIGSTOP would stay pending
+            raise GdbFailed("it is in uninterruptible sleep (state D)")
+        if procfs.status(pid)["TracerPid"] != "0":  # the guardian's SIGCONT would disturb it
+            raise PermissionError(pid)
+        gdb.ask_all([console("set libthread-db-search-path /dev/null")])
+        with _guardian(gdb.pid, pid, was_stopped="T" in states):
+            if not allowed.force and safety.harmless_sleeps(pid) != before:
+                raise GdbFailed(_UNSAFE)
+            gdb.ask(f"-target-attach {pid}")
+            yield gdb
+            gdb.ask("-target-detach")
+
+
+@contextlib.contextmanager
+def _guardian(gdb: int, rank: int, *, was_stopped: bool) -> Iterator[None]:
+    """The block must attach, and detach again before it ends normally."""
+    arguments = (str(gdb), str(rank), "yes" if was_stopped else "no")
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _GUARDIAN, "guardian", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": "/usr/bin:/bin", "PADBPY_AGENT": "1"},
+        start_new_session=True,
+    ) as guardian:
+        assert guardian.stdin and guardian.stdout
+        if guardian.stdout.readline() != b"ready\n":
+            raise GdbFailed("its guardian did not start")
+        yield
+        guardian.stdin.write(b"released\n")
+
+
+class _Stub:
+    """A read-only gdb remote target that is served from a capture.
+
+    gdb believes that it is debugging a stopped process. It never attaches, so however long it takes
+    and however it dies, the rank is not held, written to or made to call anything.
+    This serves on a pseudo-terminal, as if over a serial line, so nothing listens.
+    """
+
+    def __init__(self, target: Target, capture: Capture, architecture: Architecture) -> None:
+        self._target = target
+        self._capture = capture
+        self._architecture = architecture
+        self._memory = capture.memory(target)
+        self._threads = {thread.tid: thread for thread in capture.threads if thread.registers}
+        self._current = next(iter(self._threads.values()))
+        self._stacks = {
+            target.maps.at(thread.registers[architecture.sp]) for thread in self._threads.values()
+        }
+        self._master, self._slave = os.openpty()
+        tty.setraw(self._slave)
+        self.device = os.ttyname(self._slave)
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self) -> None:
+        os.close(self._slave)  # once gdb has closed it too, reading the master fails
+
+    def _serve(self) -> None:
+        buffer, acknowledge = b"", b"+"
+        with contextlib.suppress(OSError), open(self._master, "wb") as line:
+            while data := os.read(self._master, 65536):
+                buffer += data
+                while packet := _PACKET.search(buffer):
+                    request, buffer = packet[1].decode("latin-1"), buffer[packet.end() :]
+                    reply = self._answer(request).encode()
+                    line.write(b"%s$%s#%02x" % (acknowledge, reply, sum(reply) % 256))
+                    line.flush()
+                    if request == "QStartNoAckMode":
+                        acknowledge = b""
+
+    def _answer(self, request: str) -> str:
+        """An empty answer means "not supported", which goes for all that would write or run."""
+        if request.startswith("m"):
+            address, size = (int(number, 16) for number in request[1:].split(","))
+            return self._read(address, min(size, _LARGEST_READ))
+        if request == "g":
+            values = self._current.registers
+            return "".join(
+                values[name].to_bytes(8, "little")[:size].hex() if name in values else "xx" * size
+                for name, size in self._architecture.gdb_registers
+            )
+        if request.startswith("Hg"):
+            self._current = self._threads.get(int(request[2:], 16), self._current)
+        if request.startswith(("H", "T", "QStartNoAckMode")):
+            return "OK"
+        if request.startswith("qSupported"):
+            return f"PacketSize={2 * _LARGEST_READ:x};QStartNoAckMode+;qXfer:features:read+"
+        if request.startswith("qXfer:features:read:target.xml:0,"):
+            name = self._architecture.gdb_name
+            return f"l<target><architecture>{name}</architecture><osabi>GNU/Linux</osabi></target>"
+        if request.startswith("p"):
+            return "xx"
+        return {
+            "?": f"T00thread:{self._current.tid:x};",
+            "qC": f"QC{self._current.tid:x}",
+            "qAttached": "1",
+            "qfThreadInfo": "m" + ",".join(f"{tid:x}" for tid in self._threads),
+            "qsThreadInfo": "l",
+        }.get(request, "")
+
+    def _read(self, address: int, size: int) -> str:
+        data = b""
+        with contextlib.suppress(Unreadable):
+            while len(data) < size and self._may_read(at := address + len(data)):
+                count = min(size - len(data), PAGE - at % PAGE)
+                # What changed in a stack may be another frame's by now.
+                if not self._memory.is_steady(at, count) and self._is_stack(at):
+                    count = next(n for n in range(count) if not self._memory.is_steady(at + n, 1))
+                    data += self._memory.read(at, count)
+                    break
+                data += self._memory.read(at, count)
+        return data.hex() or "E0e"
+
+    def _is_stack(self, address: int) -> bool:
+        return self._target.maps.at(address) in self._stacks
+
+    def _may_read(self, address: int) -> bool:
+        if address - address % PAGE in self._capture.pages:
+            return True
+        mapping = self._target.maps.at(address)
+        # The rest of a stack may hold other frames by now, and reading a device can affect it.
+        device = mapping and mapping.path.startswith("/dev/") and "shm" not in mapping.path
+        return mapping is not None and mapping not in self._stacks and not device

@@ -1,1 +1,0 @@
-"""The requests that pause no rank."""
