@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from padbpy.model.accounting import Account, Step
+
+if TYPE_CHECKING:  # only --trace should pay for loading it
+    from padbpy.model.history import Resources
 
 # Nodes measure a job only every minute or two, so a short one can truly be recorded as zero.
 _SAMPLED_SECONDS = 600
@@ -22,31 +26,20 @@ _FULL = 0.9
 _BYTES_A_CPU_SECOND = 10 << 30
 
 
-def implausible(
-    *,
-    elapsed_seconds: float | None,
-    cpu_seconds: float | None,
-    memory_bytes: int | None,
-    cpus: int | None = None,
-    nodes: int | None = None,
-    memory_limit_bytes: int | None = None,
-) -> dict[str, str]:
+def implausible(used: Account | Resources, nodes: int | None) -> dict[str, str]:
     """Why `cpu` or `memory` is not credible, by those names. None is unknown, and never doubted."""
+    elapsed_seconds, cpu_seconds, cpus = used.elapsed_seconds, used.cpu_seconds, used.cpus
+    peak, limit = used.peak_memory_bytes, used.memory_limit_bytes
     found = {}
-    if memory_bytes and memory_bytes >= 1 << 56:
+    if peak and peak >= 1 << 56:
         found["memory"] = "a peak of more memory than any cluster has is not credible"
-    elif (
-        memory_bytes
-        and memory_limit_bytes
-        and memory_bytes > max(_MEMORY_TIMES * memory_limit_bytes, _NODE_BYTES)
-    ):
-        times = memory_bytes // memory_limit_bytes
-        found["memory"] = f"a peak of {times:,} times the memory allowed is not credible"
+    elif peak and limit and peak > max(_MEMORY_TIMES * limit, _NODE_BYTES):
+        found["memory"] = f"a peak of {peak // limit:,} times the memory allowed is not credible"
     if elapsed_seconds is None or elapsed_seconds < 0:
         return found
     after = f"after {clock(elapsed_seconds)}"
-    unmeasured = memory_bytes == 0 and elapsed_seconds >= _SAMPLED_SECONDS
-    unseen = memory_bytes is None and elapsed_seconds >= _IDLE_SECONDS
+    unmeasured = peak == 0 and elapsed_seconds >= _SAMPLED_SECONDS
+    unseen = peak is None and elapsed_seconds >= _IDLE_SECONDS
     if cpu_seconds == 0 and (unmeasured or unseen):
         found["cpu"] = f"zero CPU time {after} is not credible"
     elif cpu_seconds and cpus:
@@ -90,15 +83,7 @@ def is_figure(number: float | None) -> bool:
 
 
 def doubts(account: Account) -> dict[str, str]:
-    """Why `cpu` or `memory` cannot be believed."""
-    return implausible(
-        elapsed_seconds=account.elapsed_seconds,
-        cpu_seconds=account.cpu_seconds,
-        memory_bytes=account.peak_memory_bytes,
-        cpus=account.cpus,
-        nodes=account.nodes,
-        memory_limit_bytes=account.memory_limit_bytes,
-    )
+    return implausible(account, account.nodes)
 
 
 def cpu_efficiency(account: Account) -> float | None:
@@ -155,7 +140,5 @@ def _is_slight(step: Step, seen: int) -> bool:
     cpu = step.cpu_seconds
     if step.state != "COMPLETED" or not cpu or not is_figure(cpu):
         return False
-    return (
-        cpu * _BYTES_A_CPU_SECOND < seen
-        and (step.largest_task_bytes or 0) * (step.tasks or 1) < seen
-    )
+    in_tasks = (step.largest_task_bytes or 0) * (step.tasks or 1)
+    return max(cpu * _BYTES_A_CPU_SECOND, in_tasks) < seen

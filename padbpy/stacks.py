@@ -7,17 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Callable, NamedTuple
 
+from padbpy import runtimes
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
-from padbpy.runtimes import (
-    entry_name,
-    is_folded,
-    is_gpu,
-    is_own_code,
-    is_parallel,
-    is_runtime,
-    is_transport,
-)
+from padbpy.runtimes import entry_name, is_runtime
 
 Stack = tuple[Frame, ...]
 
@@ -50,7 +43,7 @@ def up_to_runtime(frames: Sequence[Frame], call: str | None = None) -> Stack:
     `call` is its standard name, where that is known.
     """
     for index, frame in enumerate(frames):
-        entered = entry_name(frame.function) or is_folded(frame.library)
+        entered = entry_name(frame.function) or runtimes.is_folded(frame.library)
         if entered and not _interrupted(frames, index):
             # Fortran's bindings come first, and call the C function.
             names = (entry_name(inner.function) for inner in frames[index : index + 4])
@@ -65,7 +58,7 @@ def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
     own = [
         frame
         for frame in innermost_first
-        if not (frame.signal or is_runtime(frame.library) or is_gpu(frame.library))
+        if not (frame.signal or is_runtime(frame.library) or runtimes.is_gpu(frame.library))
         if not _SUPPLIED.search(frame.path or "") and not entry_name(frame.function)
     ]
     return next((frame for frame in own if frame.line), own[0] if own else None)
@@ -73,7 +66,9 @@ def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
 
 def is_background_thread(frames: Sequence[Frame]) -> bool:
     """Whether a thread is one of a parallel runtime's own, running none of the program."""
-    inside = any(is_parallel(f.library) or is_transport(f.library) for f in frames)
+    inside = any(
+        runtimes.is_parallel(f.library) or runtimes.is_transport(f.library) for f in frames
+    )
     return inside and all(is_runtime(frame.library) for frame in frames)
 
 
@@ -81,7 +76,7 @@ def _interrupted(frames: Sequence[Frame], index: int) -> bool:
     """Whether a signal handler or a callback of the program's runs within this frame."""
     within = frames[index + 1 :]
     shared = is_runtime(frames[index].library)  # a static MPI cannot be told from the program
-    return any(frame.signal or (shared and is_own_code(frame)) for frame in within)
+    return any(frame.signal or (shared and runtimes.is_own_code(frame)) for frame in within)
 
 
 @dataclass
@@ -96,9 +91,7 @@ class Branch:
 
     def ordered(self) -> list[Branch]:
         """The rarest first: the odd one out is usually the one to look at."""
-        return sorted(
-            self.children.values(), key=lambda child: (len(child.ranks), min(child.ranks))
-        )
+        return sorted(self.children.values(), key=lambda b: (len(b.ranks), min(b.ranks)))
 
 
 class LikeThreads(NamedTuple):
@@ -114,9 +107,7 @@ def like_threads(snapshot: Snapshot) -> list[LikeThreads]:
     for group in snapshot.groups:
         for position, (thread, stack) in enumerate(zip(group.first.threads or (), group.stacks)):
             key = (position, stack, thread.incomplete, thread.mpi_call and thread.mpi_call.name)
-            if key not in alike:
-                alike[key] = LikeThreads(thread, [], position)
-            alike[key].ranks.extend(group.numbers)
+            alike.setdefault(key, LikeThreads(thread, [], position)).ranks.extend(group.numbers)
     return list(alike.values())
 
 

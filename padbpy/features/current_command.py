@@ -48,9 +48,7 @@ def of_script(fleet: Fleet, job: Job, settings: Settings) -> Snapshot | None:
     scripted = {host: node for host, node in answers.items() if node.commands is not None}
     if not scripted:
         return None
-    idle = (
-        _idle(h, node.shell) for h, node in scripted.items() if node.shell and not node.commands
-    )
+    idle = (_idle(h, n.shell) for h, n in scripted.items() if n.shell and not n.commands)
     return _snapshot(job, _listed(scripted), unreadable({}, fleet.failures), tuple(idle))
 
 
@@ -71,9 +69,8 @@ def look(fleet: Fleet, found: discover.Discovery, settings: Settings) -> Snapsho
     what = ", so these are all the job's commands" if commands else " and no command"
     what = ", so these are the job's commands there" if commands and missing else what
     notes = (Note(f"found no batch script{what}", hosts=tuple(answers)),) if answers else ()
-    return _snapshot(
-        job, commands if commands or (answers and not missing) else None, missing, notes
-    )
+    known = commands or (answers and not missing)
+    return _snapshot(job, commands if known else None, missing, notes)
 
 
 def reconciled(snapshot: Snapshot) -> Snapshot:
@@ -159,9 +156,8 @@ def _word(word: str) -> str:
     if word.isprintable():
         plain = re.fullmatch(rf"([\w@%+=:,./-]|{MASKED}|{REDACTED})+", word)
         return word if plain else shlex.quote(word)
-    return (
-        "$'" + "".join(_ESCAPES.get(c) or (c if c.isprintable() else _bytes(c)) for c in word) + "'"
-    )
+    escaped = "".join(_ESCAPES.get(c) or (c if c.isprintable() else _bytes(c)) for c in word)
+    return f"$'{escaped}'"
 
 
 def _bytes(character: str) -> str:
@@ -195,11 +191,8 @@ def _title(process: Command | Descendant, longest: int) -> str:
 def _command(group: list[Command], before: Command | None, rows: int) -> Iterator[str]:
     """`before` is the command above it. With no `rows` for a tree, it gets just two lines."""
     command = group[0]
-    piped = (
-        command.pipeline
-        and before
-        and (before.host, before.pipeline) == (command.host, command.pipeline)
-    )
+    above = before and (before.host, before.pipeline)
+    piped = command.pipeline and above == (command.host, command.pipeline)
     title = _title(command, _LONGEST_COMMAND if rows else _LONGEST_ROW)
     title = "(a subshell, running builtins)" if command.subshell else title
     yield Styled("| " if piped else "", (title, "bold"))
@@ -228,14 +221,10 @@ def _summary(group: Sequence[Command]) -> list[str]:
 
 def _script(command: Command) -> Iterator[str]:
     if command.line is not None:
-        yield f"  Script   {command.script or 'unknown'}, line {command.line}" + ":" * bool(
-            command.line_text
-        )
         text = command.line_text.split("\n") if command.line_text else []
-        yield from (
-            f"             {cut(row.strip(), _LONGEST_ROW, mark=_MORE)}"
-            for row in text[:_MOST_TEXT_ROWS]
-        )
+        yield f"  Script   {command.script or 'unknown'}, line {command.line}{':' if text else ''}"
+        for row in text[:_MOST_TEXT_ROWS]:
+            yield f"             {cut(row.strip(), _LONGEST_ROW, mark=_MORE)}"
         yield from ["             ..."] if len(text) > _MOST_TEXT_ROWS else []
     elif command.script:
         yield f"  Script   {command.script}; the line cannot be told for certain"
@@ -249,18 +238,14 @@ def _state(process: Command | Descendant) -> list[str]:
 def _pids(group: Sequence[Command] | Sequence[Descendant]) -> str:
     if len(group) == 1:
         return f"pid {group[0].pid}"
-    some = ", ".join(str(process.pid) for process in group[:3]) + (
-        ", ..." if len(group) > 3 else ""
-    )
-    return f"{len(group):,} copies, pids {some}"
+    some = ", ".join(str(process.pid) for process in group[:3])
+    return f"{len(group):,} copies, pids {some}{', ...' if len(group) > 3 else ''}"
 
 
 def _without_helpers(command: Command) -> list[Descendant]:
     """srun forks a copy of itself, which only cleans up if srun is killed."""
-    sruns = {
-        (process.pid, process.argv) for process in command.descendants if process.name == "srun"
-    }
-    sruns |= {(command.pid, command.argv)} if command.name == "srun" else set()
+    everyone: list[Command | Descendant] = [command, *command.descendants]
+    sruns = {(process.pid, process.argv) for process in everyone if process.name == "srun"}
     parents = {process.parent_pid for process in command.descendants}
     return [
         process

@@ -34,7 +34,11 @@ def _deadlock_report(snapshot: Snapshot, request: Request, several: bool) -> Ite
 
 
 def _groups(snapshot: Snapshot, request: Request) -> dict[str, object]:
-    return {"groups": collectives.found(snapshot, request.group_id)} if request.group_id else {}
+    return (
+        {"groups": collectives.communicators_named(snapshot, request.group_id)}
+        if request.group_id
+        else {}
+    )
 
 
 FULL_REPORT = JobMode(

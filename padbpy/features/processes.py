@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"(-?[0-9]{1,30}(?:\.[0-9]+)?)(?: kB)?")
 # What to ask the agents for.
 
 
-def info_request(settings: Settings) -> Describe:
+def _info_request(settings: Settings) -> Describe:
     return Describe(
         every_thread=True,
         basics=settings.proc_shows_proc,
@@ -38,12 +38,11 @@ def info_request(settings: Settings) -> Describe:
     )
 
 
-def summary_request(settings: Settings) -> Describe:
+def _summary_request(settings: Settings) -> Describe:
     names = set(_fields_in_use(settings))
     if "fields" in names:
-        return replace(
-            info_request(settings), every_thread=False, basics=True, stat=True, seconds=0.01
-        )
+        everything = _info_request(settings)
+        return replace(everything, every_thread=False, basics=True, stat=True, seconds=0.01)
     return Describe(
         stat=True,
         fds=any(re.fullmatch(r"fd\d+", name) for name in names),
@@ -73,7 +72,7 @@ def _fields_in_use(settings: Settings) -> list[str]:
 # How to show their answers.
 
 
-def info(rank: Rank, settings: Settings) -> list[str]:
+def _info(rank: Rank, settings: Settings) -> list[str]:
     probed = rank.probed
     if not probed or probed.tasks is None or probed.totals is None:
         return []
@@ -87,17 +86,18 @@ def _fields(rank: Rank) -> dict[str, Any]:
     return (rank.probed and rank.probed.main_fields(rank.host)) or {}
 
 
-def with_notes(snapshot: Snapshot, settings: Settings) -> Snapshot:
+def _with_notes(snapshot: Snapshot, request: Request) -> Snapshot:
     """Name the fields that no rank has."""
     known = {name for rank in snapshot.ranks for name in _fields(rank)}
-    absent = [name for name in _fields_in_use(settings) if name not in (*known, "rank", "fields")]
+    wanted = _fields_in_use(request.settings)
+    absent = [name for name in wanted if name not in (*known, "rank", "fields")]
     if not absent or not known:
         return snapshot
     note = Note(f"no rank has the field {', '.join(absent)}", "use --proc-format=fields for a list")
     return replace(snapshot, notes=(*snapshot.notes, note))
 
 
-def summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
+def _summary(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     rows = [_row(rank) for rank in snapshot.ranks]
     if not rows:
         return
@@ -132,24 +132,20 @@ def _sorted(rows: Sequence[dict[str, str]], settings: Settings) -> list[dict[str
     return known + [row for row in rows if name not in row]
 
 
-def ping(rank: Rank) -> list[str]:
+def _ping(rank: Rank, _: Settings) -> list[str]:
     return ["ACK"] if rank.probed and not rank.probed.problem else []
 
 
-def thread_numbers(rank: Rank) -> list[str]:
+def _thread_numbers(rank: Rank, _: Settings) -> list[str]:
     tids = rank.probed and rank.probed.tids
     return [",".join(map(str, range(1, len(tids) + 1)))] if tids else []
 
 
-def stdout(rank: Rank) -> Sequence[str]:
-    return _output(rank).stdout
-
-
-def stderr(snapshot: Snapshot) -> Iterator[str]:
+def _stderr(snapshot: Snapshot) -> Iterator[str]:
     return (f"{rank.rank}:{line}" for rank in snapshot.ranks for line in _output(rank).stderr)
 
 
-def with_statuses(snapshot: Snapshot) -> Snapshot:
+def _with_statuses(snapshot: Snapshot, _: Request) -> Snapshot:
     """Note the commands that did not exit with 0, where that is not already said."""
     alike = defaultdict(list)
     for rank in snapshot.ranks:
@@ -171,31 +167,31 @@ def _executing(command: str, request: Request, *, must_succeed: bool) -> Parts:
 PROC_INFO = JobMode(
     "proc_info",
     "--proc-info",
-    lambda request: Parts(probe=info_request(request.settings)),
-    by_rank(info),
+    lambda request: Parts(probe=_info_request(request.settings)),
+    by_rank(_info),
 )
 PROC_SUMMARY = JobMode(
     "proc_summary",
     "--proc-summary",
-    lambda request: Parts(probe=summary_request(request.settings)),
-    lambda snapshot, request, _: summary(snapshot, request.settings),
+    lambda request: Parts(probe=_summary_request(request.settings)),
+    lambda snapshot, request, _: _summary(snapshot, request.settings),
     also_shows=("proc_info",),
-    adjust=lambda snapshot, request: with_notes(snapshot, request.settings),
+    adjust=_with_notes,
 )
 LIST_THREADS = JobMode(
     "list_threads",
     "--list-threads",
     lambda _: Parts(probe=Ping(tids=True)),
-    by_rank(lambda rank, _: thread_numbers(rank)),
+    by_rank(_thread_numbers),
 )
-PING = JobMode("ping", "--ping", lambda _: Parts(probe=Ping()), by_rank(lambda rank, _: ping(rank)))
+PING = JobMode("ping", "--ping", lambda _: Parts(probe=Ping()), by_rank(_ping))
 RUN_COMMAND = JobMode(
     "run_command",
     "--command",
     lambda request: _executing(request.settings.command, request, must_succeed=False),
-    by_rank(lambda rank, _: stdout(rank)),
-    stderr=stderr,
-    adjust=lambda snapshot, _: with_statuses(snapshot),
+    by_rank(lambda rank, _: _output(rank).stdout),
+    stderr=_stderr,
+    adjust=_with_statuses,
 )
 LSTOPO = RUN_COMMAND._replace(
     name="lstopo",

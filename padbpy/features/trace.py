@@ -30,15 +30,7 @@ _LONGEST_TEXT = 200
 
 def ask(managers: Managers, request: Request) -> History:
     history = _find(managers, request)
-    used = history.resources
-    doubts = implausible(
-        elapsed_seconds=used.elapsed_seconds,
-        cpu_seconds=used.cpu_seconds,
-        memory_bytes=used.peak_memory_bytes,
-        cpus=used.cpus,
-        nodes=len(history.job.hosts or ()),
-        memory_limit_bytes=used.memory_limit_bytes,
-    )
+    doubts = implausible(history.resources, len(history.job.hosts or ()))
     history = replace(history, not_credible=doubts)
     return _resolved(history, request.settings.connect_timeout) if request.resolve else history
 
@@ -106,7 +98,7 @@ def lines(history: History, width: int) -> Iterator[str]:
         yield f"And {words.count(len(history.missing) - _MOST_MISSING, 'more log')}; see --json."
     for note in history.notes:
         yield from _wrapped(f"Note: {note.text}.", width)
-        yield from [f"  {words.sentence(note.remedy)}."] if note.remedy else []
+        yield from words.remedy_lines(note.remedy)
 
 
 def _wrapped(text: str, width: int) -> list[str]:
@@ -160,11 +152,9 @@ def _figures(history: History) -> Iterator[tuple[str, str]]:
         yield "CPU time", clock(used.cpu_seconds or 0) + cores + doubted.get("cpu", "")
     if is_figure(used.peak_memory_bytes):
         text = words.size(used.peak_memory_bytes or 0)
-        for size, template in (
-            (used.memory_limit_bytes, " of {} allowed"),
-            (used.virtual_memory_bytes, ", {} virtual"),
-        ):
-            text += template.format(words.size(size)) if size and is_figure(size) else ""
+        limit, virtual = used.memory_limit_bytes, used.virtual_memory_bytes
+        text += f" of {words.size(limit)} allowed" if limit and is_figure(limit) else ""
+        text += f", {words.size(virtual)} virtual" if virtual and is_figure(virtual) else ""
         yield "Memory", text + doubted.get("memory", "")
 
 
@@ -195,9 +185,8 @@ def _timeline(events: tuple[Event, ...]) -> Iterator[str]:
     chosen = sorted(sorted(range(len(events)), key=priority)[:_MOST_EVENTS])
     yield from [""] if events else []
     for event in (events[index] for index in chosen):
-        text = cut(event.text, _LONGEST_TEXT) + (
-            f" on {_hosts(event.hosts)}" if event.hosts else ""
-        )
+        text = cut(event.text, _LONGEST_TEXT)
+        text += f" on {_hosts(event.hosts)}" if event.hosts else ""
         text += f" ({event.repeats:,} times)" if event.repeats > 1 else ""
         style = "dim" if event.kind in ("step", "other") else ""
         yield Styled((f"{event.time[:19].replace('T', ' ')}  {text}", style))

@@ -19,7 +19,6 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.page import graph, markup, ranks
 from padbpy.page.markup import text
 from padbpy.page.places import Places
-from padbpy.page.ranks import Stacks
 from padbpy.report import overview, verdict
 from padbpy.text import words
 from padbpy.verdict.graph import WaitGraph
@@ -40,9 +39,15 @@ _RANK_PANEL = """<aside class="card rank scripted" aria-label="The chosen rank">
 <h2>Rank</h2><form class="tools"><input class="number" inputmode="numeric" autocomplete="off"
 aria-label="Rank to show" size="7"><button>Show</button></form></header>
 <p class="status" role="status"></p><div class="detail" tabindex="0"></div></aside>"""
+_SCRIPTS = ("common.js", "map.js", "tree.js", "rank.js", "main.js")
+_ICON = (
+    "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 9 9'%3E"
+    "%3Cpath fill='%2369a7e8' d='M0 0h4v4H0zM5 0h4v4H5zM0 5h4v4H0z'/%3E"
+    "%3Cpath fill='%23d33' d='M5 5h4v4H5z'/%3E%3C/svg%3E"
+)
 
 
-class LaunchPage:
+class _LaunchPage:
     def __init__(self, snapshot: Snapshot, settings: Settings, name: str, *, several: bool) -> None:
         self._snapshot, self._settings, self.name = snapshot, settings, name
         self._graph = WaitGraph(RankStates(snapshot)) if "progress" in snapshot.collected else None
@@ -90,9 +95,8 @@ class LaunchPage:
             yield "</div>"
         held = (*snapshot.collected, "usage") if snapshot.account else snapshot.collected
         absent: list[str] = [part for part in _SHOWN if part not in held]
-        absent += (
-            ["source lines"] if "stacks" in snapshot.collected and not snapshot.sources else []
-        )
+        if "stacks" in snapshot.collected and not snapshot.sources:
+            absent.append("source lines")
         said = [f"Not collected: {', '.join(absent)}."] if absent else []
         if left := [name for part, name in _TEXT_ONLY.items() if part in snapshot.collected]:
             said.append(f"Only the text report shows {' and '.join(left)}.")
@@ -112,7 +116,7 @@ class LaunchPage:
             why = "could be read" if "stacks" in snapshot.collected else "were collected"
             yield from _card("", "Stacks", [f'<p class="quiet">No stacks {why}.</p>'])
         yield f"</div>{_RANK_PANEL}</div>"
-        stacks = Stacks(snapshot, self._settings)
+        stacks = ranks.Stacks(snapshot, self._settings)
         tables = ranks.tables(snapshot, places, stacks, suspects)
         named = (rank for f in (diagnosis.findings if diagnosis else ()) for rank in f.suspects)
         first = next((rank for rank in named if rank in places.of), next(iter(places.of)))
@@ -165,25 +169,17 @@ def _map(places: Places, suspects: bool) -> Iterator[str]:
     yield '</div><div class="nodes scripted"></div>'
 
 
-_SCRIPTS = ("common.js", "map.js", "tree.js", "rank.js", "main.js")
-_ICON = (
-    "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 9 9'%3E"
-    "%3Cpath fill='%2369a7e8' d='M0 0h4v4H0zM5 0h4v4H5zM0 5h4v4H0z'/%3E"
-    "%3Cpath fill='%23d33' d='M5 5h4v4H5z'/%3E%3C/svg%3E"
-)
-
-
 def render(snapshots: Sequence[Snapshot], settings: Settings) -> str:
     """One page for all the snapshots, in ASCII. It needs no other file and makes no request."""
-    ids = Counter(one.job.id for one in snapshots)
+    ids = Counter(snapshot.job.id for snapshot in snapshots)
     launches = [
-        LaunchPage(one, settings, f"launch-{number}", several=ids[one.job.id] > 1)
-        for number, one in enumerate(snapshots, 1)
+        _LaunchPage(snapshot, settings, f"launch-{number}", several=ids[snapshot.job.id] > 1)
+        for number, snapshot in enumerate(snapshots, 1)
     ]
     return "\n".join(_document(launches)) + "\n"
 
 
-def _document(launches: list[LaunchPage]) -> Iterator[str]:
+def _document(launches: list[_LaunchPage]) -> Iterator[str]:
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
@@ -200,12 +196,12 @@ def _document(launches: list[LaunchPage]) -> Iterator[str]:
     yield f"<style>{style}</style></head><body><main>"
     if len(launches) > 1:
         yield '<nav class="card" aria-label="Reports">'
-        for one in launches:
-            word = f'<span class="word">{one.word}</span>'
-            yield f'<a class="{one.verdict}" href="#{one.name}">{word} {text(one.headline)}</a>'
+        for page in launches:
+            word = f'<span class="word">{page.word}</span>'
+            yield f'<a class="{page.verdict}" href="#{page.name}">{word} {text(page.headline)}</a>'
         yield "</nav>"
-    for one in launches:
-        yield from one.html()
+    for page in launches:
+        yield from page.html()
     if not launches:
         yield "<h1>No job was seen.</h1>"
     yield '<noscript><p class="card">The map, stacks and ranks need JavaScript.</p></noscript>'

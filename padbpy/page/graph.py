@@ -15,6 +15,7 @@ from padbpy.page.markup import text
 from padbpy.page.places import Place, Places
 from padbpy.report import queues
 from padbpy.text import words
+from padbpy.text.layout import cut
 from padbpy.text.terminal import printable
 from padbpy.verdict.graph import WaitGraph
 
@@ -211,10 +212,8 @@ def _paths(arrows: list[Arrow], corners: list[Corner], upper: int) -> Iterator[t
         if arrow.source == arrow.target:
             edge, out = (y, -1) if arrow.source < upper else (y + _HEIGHT, 1)
             left, far = x + _WIDTH - 66, edge + out * (_LOOP - 2)
-            yield (
-                arrow,
-                f"M{left} {edge}C{left} {far} {left + 40} {far} {left + 40} {edge + out * 3}",
-            )
+            right = left + 40
+            yield arrow, f"M{left} {edge}C{left} {far} {right} {far} {right} {edge + out * 3}"
         elif y == to_y and abs(arrow.source - arrow.target) == 1:
             way = 1 if to_x > x else -1
             level = y + _HEIGHT // 2 - 12 * way * ((arrow.target, arrow.source) in pairs)
@@ -250,9 +249,8 @@ def _box(box: Box, spoken: str, places: Places, ranks: Mapping[int, Rank]) -> It
     action = f'role="button" tabindex="0" data-rank="{first}"' if seen else 'role="img"'
     yield f'<g class="box{" suspect" if box.suspects else ""}" {action}>'
     yield f'<title>{text(spoken)}</title><rect width="{_WIDTH}" height="{_HEIGHT}" rx="8"/>'
-    keyed = box.place in places.index
-    if keyed:
-        key = places.key(box.place)
+    if keyed := box.place in places.index:
+        key = places.keys[places.index[box.place]]
         yield (
             f'<g class="letter {key.colour}"><rect x="10" y="11" width="19" height="19" rx="4"/>'
             f'<text x="19.5" y="25">{text(key.letter)}</text></g>'
@@ -260,8 +258,8 @@ def _box(box: Box, spoken: str, places: Places, ranks: Mapping[int, Rank]) -> It
     yield f'<text class="title" x="{36 if keyed else 10}" y="25">{text(title)}</text>'
     lines = [*filter(None, [*box.place, detail])]
     for row, line in enumerate(map(printable, lines)):
-        cut = line if len(line) <= _COLUMNS else line[: _COLUMNS - 1] + "\N{HORIZONTAL ELLIPSIS}"
-        yield f'<text class="line-{row}" x="10" y="{45 + 15 * row}">{text(cut)}</text>'
+        shown = cut(line, _COLUMNS, mark="\N{HORIZONTAL ELLIPSIS}", fit=True)
+        yield f'<text class="line-{row}" x="10" y="{45 + 15 * row}">{text(shown)}</text>'
     if box.suspects:
         flag = "suspect" if box.suspects == size else "some suspect"
         yield (

@@ -77,9 +77,6 @@ class Places:
         add("?", "place-unknown", str(UNKNOWN), [UNKNOWN])
         add("\N{MULTIPLICATION SIGN}", "place-missing", str(MISSING), [MISSING])
 
-    def key(self, place: Place) -> Key:
-        return self.keys[self.index[place]]
-
 
 def _place(rank: Rank) -> Place:
     thread, activity = evidence.thread_of(rank), rank.activity

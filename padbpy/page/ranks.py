@@ -130,7 +130,7 @@ def tables(
     snapshot: Snapshot, places: Places, stacks: Stacks, suspects: Collection[int]
 ) -> dict[str, object]:
     seen, numbers = {rank.rank: rank for rank in snapshot.ranks}, list(places.of)
-    lacking, (hosts, nodes) = _lacking(snapshot), _hosts(snapshot, numbers)
+    lacking, (hosts, nodes) = _missing(snapshot), _hosts(snapshot, numbers)
     usage = credible(snapshot.usage).by_rank() if snapshot.usage else {}
     launch = snapshot.launch.id if snapshot.launch else ""
 
@@ -157,7 +157,7 @@ def tables(
     }
 
 
-def _lacking(snapshot: Snapshot) -> dict[int, list[tuple[str, str]]]:
+def _missing(snapshot: Snapshot) -> dict[int, list[tuple[str, str]]]:
     lacking = defaultdict(list)
     for missing in snapshot.missing:
         why = (f"{missing.part}: " if missing.part else "") + missing.reason
@@ -203,12 +203,11 @@ def _threads(rank: Rank, group: RankGroup, stacks: Stacks) -> str:
     """For each: its stack, its id, whether it is the MPI library's, its state, what is lacking."""
     lines = []
     for index, (thread, stack) in enumerate(zip(rank.threads or (), group.stacks)):
-        state = words.STATES.get(thread.state or "", "in an unknown state")
         fields = (
             str(stacks.numbers[stack]),
             str(thread.tid),
             "library" if index and stacks.background[stack] else "",
-            printable(state + words.wait(thread.wait) if thread.wait else state),
+            printable(words.thread_state(thread)),
             printable(thread.incomplete or ""),
         )
         lines.append(_FIELD.join(fields))
@@ -240,9 +239,7 @@ def _queues(held: Queues) -> Facts:
         yield "Member of", f"and {total - len(known):,} more"
 
 
-def _messages(
-    label: str, kind: str, messages: tuple[Message, ...], total: int
-) -> Iterator[tuple[str, str]]:
+def _messages(label: str, kind: str, messages: tuple[Message, ...], total: int) -> Facts:
     shown = messages[:_MOST_LINES]
     for message in shown:
         yield label, queues.describe_message(kind, message)

@@ -20,8 +20,8 @@ _MOST_CALLS = 8
 _ID = re.compile(r"(0x[0-9a-f]{1,16}|[0-9]{1,20})(?:\(([0-9]+)\))?", re.IGNORECASE)
 
 
-def state(snapshot: Snapshot) -> Iterator[str]:
-    inside, names = _inside(snapshot), _names(snapshot)
+def _state(snapshot: Snapshot) -> Iterator[str]:
+    inside, names = _inside(snapshot), _communicator_names(snapshot)
     seen = {rank.rank for rank in snapshot.ranks if rank.threads and rank.threads[0].frames}
     groups = [*inside, *(group for group in names if group not in inside)]
     for group in groups[:_MOST_COMMUNICATORS]:
@@ -38,7 +38,7 @@ def state(snapshot: Snapshot) -> Iterator[str]:
         yield "No rank was seen in a collective"
 
 
-def _names(snapshot: Snapshot) -> dict[waits.Group, str]:
+def _communicator_names(snapshot: Snapshot) -> dict[waits.Group, str]:
     """Of the communicators that join several ranks."""
     names: dict[waits.Group, str] = {}
     for rank in snapshot.ranks:
@@ -80,7 +80,7 @@ def _members(group: waits.Group, inside: dict[str, list[int]], seen: set[int]) -
         yield f"  {words.rank_set(others - seen)} not seen"
 
 
-def is_meant(communicator: Communicator, groups: Sequence[str]) -> bool:
+def _is_meant(communicator: Communicator, groups: Sequence[str]) -> bool:
     """A group is a name, an id, or as padb writes it, `id(world rank of its first member)`."""
     for group in groups:
         match = _ID.fullmatch(group)
@@ -91,14 +91,14 @@ def is_meant(communicator: Communicator, groups: Sequence[str]) -> bool:
     return communicator.name in groups
 
 
-def found(snapshot: Snapshot, groups: Sequence[str]) -> list[dict[str, object]]:
+def communicators_named(snapshot: Snapshot, groups: Sequence[str]) -> list[dict[str, object]]:
     distinct = dict.fromkeys(
         (c.name, c.id, c.members) for rank in snapshot.ranks for c in _meant(rank, groups)
     )
     return [dict(zip(("name", "id", "members"), values)) for values in distinct]
 
 
-def only(snapshot: Snapshot, groups: Sequence[str]) -> Snapshot:
+def _only(snapshot: Snapshot, groups: Sequence[str]) -> Snapshot:
     """Without the other communicators, and the calls on them."""
     ranks = []
     for rank in snapshot.ranks:
@@ -112,7 +112,7 @@ def only(snapshot: Snapshot, groups: Sequence[str]) -> Snapshot:
 
 
 def _meant(rank: Rank, groups: Sequence[str]) -> tuple[Communicator, ...]:
-    return tuple(c for c in _communicators(rank) if is_meant(c, groups))
+    return tuple(c for c in _communicators(rank) if _is_meant(c, groups))
 
 
 def _communicators(rank: Rank) -> tuple[Communicator, ...]:

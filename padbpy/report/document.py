@@ -15,12 +15,12 @@ from padbpy.report import verdict
 from padbpy.verdict.rules import diagnose
 
 SCHEMA = 1
+_RANK_KEYS = ("rank", "host", "pid", "exe", "state", "chosen_because")
 
 
 def chunks(snapshot: Snapshot) -> Iterator[str]:
     """The document in pieces, since that of a large job should never be whole in memory."""
-    head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job)}
-    head.update(_of_the_job(snapshot))
+    head: dict[str, Any] = {"schema": SCHEMA, "job": encode(snapshot.job), **_of_the_job(snapshot)}
     if set(snapshot.collected) <= set(OF_THE_JOB):
         keys = ("collected", "missing", "notes") if snapshot.collected else ("missing", "notes")
         yield json.dumps({**head, **{key: encode(getattr(snapshot, key)) for key in keys}}) + "\n"
@@ -54,14 +54,7 @@ def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _rank(rank: Rank, snapshot: Snapshot, stacks: list[str]) -> str:
-    data = {
-        "rank": rank.rank,
-        "host": rank.host,
-        "pid": rank.pid,
-        "exe": rank.exe,
-        "state": rank.state,
-        "chosen_because": rank.chosen_because,
-    }
+    data = {key: getattr(rank, key) for key in _RANK_KEYS}
     if rank.probed:
         return json.dumps({**data, **_probed(rank.probed, rank.host, snapshot.collected[0])})
     if "progress" in snapshot.collected:

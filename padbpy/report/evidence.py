@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from padbpy.model.activity import Activity
 from padbpy.model.diagnosis import Finding
@@ -77,9 +77,8 @@ class Evidence:
         if not alike and len(numbers) == 2:
             return f"{who} is {own}. {self.about(numbers[1:], located=False)}"
         rest, verb = words.ranks(numbers[1:]), "are" if numbers[2:] else "is"
-        return f"{who} is {own}; " + (
-            f"{rest} {verb} at the same place." if alike else f"see also {rest}."
-        )
+        others = f"{rest} {verb} at the same place" if alike else f"see also {rest}"
+        return f"{who} is {own}; {others}."
 
     def _cycle(self, numbers: Sequence[int]) -> str:
         members, path = set(numbers), [numbers[0]]
@@ -102,18 +101,13 @@ def _place(rank: Rank) -> tuple[str, object]:
     return (site(thread), thread.mpi_call and thread.mpi_call.name) if thread else ("", None)
 
 
-def _distinct(ranks: list[Rank]) -> Iterator[Rank]:
+def _distinct(ranks: list[Rank]) -> Iterable[Rank]:
     """Of ranks in one place, those that `doing` may describe differently."""
-    seen = set()
+    distinct: dict[object, Rank] = {}
     for rank in ranks:
-        key = (
-            rank.mpi_call,
-            rank.activity,
-            rank.queues and (rank.queues.receives, rank.queues.sends),
-        )
-        if key not in seen:
-            seen.add(key)
-            yield rank
+        messages = rank.queues and (rank.queues.receives, rank.queues.sends)
+        distinct.setdefault((rank.mpi_call, rank.activity, messages), rank)
+    return distinct.values()
 
 
 def thread_of(rank: Rank) -> Thread | None:

@@ -1,4 +1,4 @@
-"""--full-report and -j: the verdict first, then the detail."""
+"""--full-report and -j: the verdict first, then the stacks and queues, or the collectives."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ def deadlock_report(
     yield from _head(snapshot, several)
     if snapshot.ranks:
         yield from ("", _title("Collectives"))
-        unseen = [group for group in only if not collectives.found(snapshot, [group])]
+        unseen = [group for group in only if not collectives.communicators_named(snapshot, [group])]
         if not only or len(unseen) < len(only):
-            narrowed = collectives.only(snapshot, only) if only else snapshot
-            yield from (f"  {line}" for line in collectives.state(narrowed))
+            narrowed = collectives._only(snapshot, only) if only else snapshot
+            yield from (f"  {line}" for line in collectives._state(narrowed))
         yield from (f"  No communicator {group} was seen; -Q gives their ids" for group in unseen)
 
 
@@ -78,25 +78,15 @@ def _tree(root: stacks.Branch, settings: Settings) -> Iterator[str]:
             branch, repeats = stacks.past_recursion(children[0])
             times = f" ({repeats} times)" if repeats > 1 else ""
             yield Styled(f"{margin}  ", _marked(branch.frame), times)
-        shown = _few(children)
-        if len(shown) < len(children):
+        shown = children
+        if len(children) > _MOST_BRANCHES:
+            shown = children[: _MOST_BRANCHES - 1] + children[-1:]  # the rarest, and the commonest
             yield f"{margin}({len(children) - len(shown):,} branches not shown; see -x -t)"
         for child in reversed(shown):
-            last = child is shown[-1]
-            pending.append(
-                (child, margin + ("└─ " if last else "├─ "), margin + ("   " if last else "│  "))
-            )
+            corner, below = ("└─ ", "   ") if child is shown[-1] else ("├─ ", "│  ")
+            pending.append((child, margin + corner, margin + below))
     if len(root.children) > _MOST_BRANCHES:
         yield f"  ({len(root.children) - _MOST_BRANCHES:,} stacks not shown; see -x -t)"
-
-
-def _few(children: list[stacks.Branch]) -> list[stacks.Branch]:
-    """The rarest, and the commonest."""
-    return (
-        children
-        if len(children) <= _MOST_BRANCHES
-        else children[: _MOST_BRANCHES - 1] + children[-1:]
-    )
 
 
 def _marked(frame: Frame | None) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 
 from padbpy.model.job import Missing
 from padbpy.model.snapshot import Snapshot
@@ -18,8 +17,8 @@ _MOST_ITEMS = 6  # of each kind, so that the head of a report fits one screen
 def headline(snapshot: Snapshot, *, several: bool) -> str:
     job, launch = snapshot.job, snapshot.launch
     text = words.job_title(job)
-    if several and launch:
-        text += f", {launch.launcher} launch {launch.id}" if launch.launcher != "none" else ""
+    if several and launch and launch.launcher != "none":
+        text += f", {launch.launcher} launch {launch.id}"
     size = launch.size if launch else None
     found = words.count(len(snapshot.ranks), "rank")
     if size and size != len(snapshot.ranks):
@@ -45,8 +44,7 @@ def caveats(snapshot: Snapshot) -> Iterator[str]:
     for note in snapshot.notes:
         where = f" (on {words.hosts(note.hosts)})" if note.hosts else ""
         yield Prose(("Note:", "bold"), f" {note.text}{where}.")
-        if note.remedy:
-            yield Prose(f"  {words.sentence(note.remedy)}.")
+        yield from map(Prose, words.remedy_lines(note.remedy))
 
 
 def choices(snapshot: Snapshot) -> Iterator[str]:
@@ -82,9 +80,7 @@ def _missing(snapshot: Snapshot) -> list[list[str]]:
             ]
             more = f" and {len(seen) - 4:,} more" if len(seen) > 4 else ""
             lines.append(f"  /proc shows {', '.join(shown)}{more}.")
-        if first.remedy:
-            lines.append(f"  {words.sentence(first.remedy)}.")
-        items.append(lines)
+        items.append(lines + words.remedy_lines(first.remedy))
     return items
 
 
@@ -93,17 +89,14 @@ def _unusual_states(snapshot: Snapshot) -> list[list[str]]:
     for rank in snapshot.ranks:
         if snapshot.job.state == "suspended" and rank.state in ("D", "T"):
             alike["frozen, because the job is suspended"].append(rank.rank)
-            continue
-        if rank.state in ("T", "t"):
+        elif rank.state in ("T", "t"):
             alike[words.STATES[rank.state]].append(rank.rank)
-            continue
-        # For a rank with no stack, this is all that there is to say.
-        odd = (
-            t for t in rank.threads or () if t.state == "D" or (t.tid == rank.pid and not t.frames)
-        )
-        for thread in islice(odd, 1):
-            state = words.STATES.get(thread.state or "", "in an unknown state")
-            alike[state + words.wait(thread.wait)].append(rank.rank)
+        else:
+            for thread in rank.threads or ():
+                # For a rank with no stack, this is all that there is to say.
+                if thread.state == "D" or (thread.tid == rank.pid and not thread.frames):
+                    alike[words.thread_state(thread)].append(rank.rank)
+                    break
     return [
         [f"{words.sentence(words.ranks(ranks))} {'is' if len(ranks) == 1 else 'are'} {state}."]
         for state, ranks in alike.items()

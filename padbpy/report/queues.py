@@ -9,8 +9,17 @@ from padbpy.model.snapshot import Rank
 from padbpy.runtimes.mpi import WORLD
 from padbpy.text import words
 
+# The report shows only so much. -Q shows all.
+_MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 50, 8, 20
+_KINDS = {
+    "receives": ("receive from", "pending receives"),
+    "probes": ("probe for a message from", None),
+    "sends": ("send to", "pending sends"),
+    "unexpected": ("unexpected message from", "unexpected messages"),
+}
 
-def made_by(rank: Rank) -> list[MpiCall]:
+
+def _calls(rank: Rank) -> list[MpiCall]:
     """The calls of its threads, in their order."""
     if rank.threads is None:
         return [rank.mpi_call] if rank.mpi_call else []
@@ -19,16 +28,15 @@ def made_by(rank: Rank) -> list[MpiCall]:
 
 def of_rank(rank: Rank) -> list[str]:
     """A line for each distinct call."""
-    return list(dict.fromkeys(map(describe_call, made_by(rank))))
+    return list(dict.fromkeys(map(describe_call, _calls(rank))))
 
 
 def describe_call(call: MpiCall) -> str:
     """Such as `in MPI_Recv on rows, from rank 3, tag 8, 4 bytes`. What is unknown is left out."""
     parts = [f"in {call.name}" + (f" on {call.communicator}" if call.communicator else "")]
     if call.peer is not None:
-        parts.append(
-            f"{'to' if call.direction == 'send' else 'from'} {words.term(call.peer, 'rank')}"
-        )
+        way = "to" if call.direction == "send" else "from"
+        parts.append(f"{way} {words.term(call.peer, 'rank')}")
     if call.tag is not None:
         parts.append(words.term(call.tag, "tag"))
     if call.root is not None:
@@ -39,16 +47,6 @@ def describe_call(call: MpiCall) -> str:
         tag = "" if call.send_tag is None else f" with tag {call.send_tag}"
         parts.append(f"and to rank {call.send_peer}{tag}")
     return ", ".join(parts)
-
-
-# The report shows only so much. -Q shows all.
-_MOST_GROUPS, _MOST_MESSAGES, _MOST_COMMUNICATORS = 50, 8, 20
-_KINDS = {
-    "receives": ("receive from", "pending receives"),
-    "probes": ("probe for a message from", None),
-    "sends": ("send to", "pending sends"),
-    "unexpected": ("unexpected message from", "unexpected messages"),
-}
 
 
 def beyond_messages(rank: Rank) -> list[str]:
@@ -68,7 +66,10 @@ def beyond_messages(rank: Rank) -> list[str]:
 
 
 def describe_message(kind: str, message: Message) -> str:
-    return f"{_KINDS[kind][0]} {_message(message)}"
+    peer, tag = words.term(message.peer, "rank"), words.term(message.tag, "tag")
+    size = "" if message.bytes is None else f", {words.count(message.bytes, 'byte')}"
+    where = message.communicator or "an unknown communicator"
+    return f"{_KINDS[kind][0]} {peer}, {tag}{size}, on {where}"
 
 
 def summary(ranks: Sequence[Rank]) -> Iterator[str]:
@@ -80,7 +81,7 @@ def summary(ranks: Sequence[Rank]) -> Iterator[str]:
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
         caveats = queues and (queues.reason, queues.totals and str(queues.totals))
         collectives = queues and _collectives(queues)
-        alike.setdefault((messages, caveats, collectives, *made_by(rank)), []).append(rank)
+        alike.setdefault((messages, caveats, collectives, *_calls(rank)), []).append(rank)
     groups = sorted(alike.values(), key=len)
     for group in groups[:_MOST_GROUPS]:
         queues = group[0].queues
@@ -157,13 +158,6 @@ def _messages(
         total = (queues.totals or {}).get(prefix + kind, len(messages))
         if total > len(messages[:most]):
             yield f"and {total - len(messages[:most]):,} more {name or kind}"
-
-
-def _message(message: Message) -> str:
-    peer = words.term(message.peer, "rank")
-    tag = words.term(message.tag, "tag")
-    size = "" if message.bytes is None else f", {words.count(message.bytes, 'byte')}"
-    return f"{peer}, {tag}{size}, on {message.communicator or 'an unknown communicator'}"
 
 
 def _listed(names: list[str], conjunction: str) -> str:

@@ -64,8 +64,8 @@ def sentences(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     whom = words.ranks(diagnosis.suspects) if len(diagnosis.suspects) == 1 else "them"
     yield from _behind(snapshot, [ranks[number] for number in diagnosis.waiting], whom)
     yield from _surroundings(snapshot, diagnosis, ranks)
-    woken = _waker(diagnosis, ranks)
-    yield from [woken] if woken else ()
+    if woken := _waker(diagnosis, ranks):
+        yield woken
     if diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
@@ -101,14 +101,12 @@ def _heading(snapshot: Snapshot, diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "progressing":
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
     if diagnosis.verdict == "slow":
-        return (
-            "some ranks wait for others, which are not deadlocked"
-            if diagnosis.waiting
-            else f"no messages moved {window}"
-        )
+        behind = "some ranks wait for others, which are not deadlocked"
+        return behind if diagnosis.waiting else f"no messages moved {window}"
     if diagnosis.verdict == "unknown":
-        seen = "it looks hung" if diagnosis.doubt in ("unseen", "ticking") else None
-        return f"{seen}, but that is not proven" if seen else "the evidence does not settle it"
+        if diagnosis.doubt in ("unseen", "ticking"):
+            return "it looks hung, but that is not proven"
+        return "the evidence does not settle it"
     if moved or any(activity.doing in _AT_WORK for activity in activities):
         return "some ranks cannot go on, though others still work"
     whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
@@ -142,9 +140,7 @@ def _surroundings(
     snapshot: Snapshot, diagnosis: Diagnosis, ranks: dict[int, Rank]
 ) -> Iterator[str]:
     """What the nodes show."""
-    absent = {
-        number: missing.host for missing in snapshot.missing for number in missing.ranks or ()
-    }
+    absent = {n: missing.host for missing in snapshot.missing for n in missing.ranks or ()}
     hosts = {ranks[n].host if n in ranks else absent.get(n) for n in diagnosis.suspects}
     if len(diagnosis.suspects) > 1 and len(hosts) == 1 and None not in hosts:
         (host,) = hosts

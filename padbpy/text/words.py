@@ -8,7 +8,7 @@ from signal import Signals
 from padbpy import hostlist
 from padbpy.model.job import Job
 from padbpy.model.ranges import fold
-from padbpy.model.stack import Frame, Variable, Wait
+from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.text.layout import cut
 
 _LONGEST_LIST = 60
@@ -97,6 +97,15 @@ def ending(status: int | None, signal: int | None) -> list[str]:
 def sentence(text: str) -> str:
     """With a capital first letter."""
     return text[:1].upper() + text[1:]
+
+
+def remedy_lines(remedy: str | None) -> list[str]:
+    """What goes under a note or a gap."""
+    return [f"  {sentence(remedy)}."] if remedy else []
+
+
+def thread_state(thread: Thread) -> str:
+    return STATES.get(thread.state or "", "in an unknown state") + wait(thread.wait)
 
 
 def wait(what: Wait | None) -> str:

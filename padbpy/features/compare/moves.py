@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import Callable, Literal, NamedTuple, Optional, Union
 
 from padbpy.model.activity import Activity, Doing
@@ -21,6 +22,7 @@ Kind = Literal["place", "caller", "threads", "argument", "queue", "variable"]
 _HIDDEN = re.compile(f"{MASKED}|{REDACTED}")
 _ARGUMENTS = ("communicator", "peer", "tag", "root", "bytes", "send_peer", "send_tag")
 _LINES_OF_A_LOOP = 10
+_SITE = attrgetter("function", "file", "line", "offset")
 _QUEUES = ("receives", "sends", "unexpected")
 _FIELDS = ("communicator_id", "communicator", "peer", "tag", "bytes")
 # A pointer that was never set may lead into memory that a library keeps changing.
@@ -106,7 +108,6 @@ class _Position:
     place: Place
     callee: Frame | None  # the library function that they are in, without a line
     whole: bool  # it has its outermost frames
-    has_lines: bool
     raw_python: bool  # the interpreter's C frames stand where Python's would
     python: bool
 
@@ -178,7 +179,7 @@ class _Comparer:
         after = list(zip(new.threads or (), self._new[new.rank]))
         if not before or not after or before[0][0].tid != after[0][0].tid:
             return None
-        polling = _polling_both_times(old, new)
+        polling = _polling_thread(old) if _polling_thread(old) == _polling_thread(new) else None
         main = self._thread(before[0], after[0], polling)
         if main is None or main.change:
             return main
@@ -218,12 +219,8 @@ def _is_programs(thread: _Placed, rank: Rank) -> bool:
     if position is None:
         return False
     program = (rank.exe or "").rpartition("/")[2]
-    return position.has_lines or any(frame.library == program for frame in position.frames)
-
-
-def _polling_both_times(old: Rank, new: Rank) -> int | None:
-    tid = _polling_thread(old)
-    return tid if tid is not None and tid == _polling_thread(new) else None
+    has_lines = position.place.line is not None
+    return has_lines or any(frame.library == program for frame in position.frames)
 
 
 def _polling_thread(rank: Rank) -> int | None:
@@ -251,10 +248,8 @@ def _positions(
     found = {}
     for group in snapshot.groups:
         positions = [
-            of_stack(
-                index, thread.mpi_call.name if thread.mpi_call else None, not thread.incomplete
-            )
-            for index, thread in zip(group.stacks, group.first.threads or ())
+            of_stack(index, t.mpi_call.name if t.mpi_call else None, not t.incomplete)
+            for index, t in zip(group.stacks, group.first.threads or ())
         ]
         found.update(dict.fromkeys(group.numbers, positions))
     return found
@@ -275,7 +270,6 @@ def _position(innermost_first: Stack, call: str | None, whole: bool) -> _Positio
         Place(shown.function, shown.file, shown.line, shown.library, shown.offset, called),
         callee,
         whole,
-        has_lines=shown.line is not None,
         raw_python=any((frame.function or "").startswith("_PyEval_") for frame in innermost_first),
         python=any(frame.language == "python" for frame in frames),
     )
@@ -297,7 +291,9 @@ def _difference(old: _Position, new: _Position, polling: bool) -> _Change | None
         # The function that holds the loop may count its turns.
         outer = len(pairs) - 1 if fork is None else fork
         return _variable_change(before[:outer], after[:outer])
-    if not _same(before[-1], after[-1]) or not _same_callee(old.callee, new.callee):
+    was, now = old.callee, new.callee
+    same_callee = _same(was, now) if was and now else was is now
+    if not _same(before[-1], after[-1]) or not same_callee:
         return _Change("place")
     if fork is not None:
         return _Change("caller", None, *map(_label, pairs[fork]))
@@ -308,17 +304,8 @@ def _difference(old: _Position, new: _Position, polling: bool) -> _Change | None
 
 def _same(old: Frame, new: Frame) -> bool:
     """One snapshot may have had no time or memory to read names and lines."""
-    pairs = (
-        (old.function, new.function),
-        (old.file, new.file),
-        (old.line, new.line),
-        (old.offset, new.offset),
-    )
+    pairs = zip(_SITE(old), _SITE(new))
     return old.library == new.library and all(a == b or None in (a, b) for a, b in pairs)
-
-
-def _same_callee(old: Frame | None, new: Frame | None) -> bool:
-    return _same(old, new) if old and new else old is new
 
 
 def _near(old: Frame, new: Frame) -> bool:

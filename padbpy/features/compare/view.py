@@ -41,10 +41,12 @@ _QUEUES = {"receives": "pending receives", "sends": "pending sends"}
 
 def lines(comparison: Comparison) -> Iterator[str]:
     yield _headline(comparison)
-    yield from (f"  {line}" for line in _caveats(comparison.stays))
-    if comparison.stays and comparison.hidden_values:
-        yield "  Masked and redacted values could not be compared, and may have changed."
     if comparison.stays:
+        yield "  The same place is no proof of a hang: a loop comes back to it."
+        if any(stay.new_activity is None for stay in comparison.stays):
+            yield "  Snapshots from --full-report or -j also record whether each rank is at work."
+        if comparison.hidden_values:
+            yield "  Masked and redacted values could not be compared, and may have changed."
         yield from ("", "In the same place")
         yield from _groups(comparison.stays)
     if comparison.moves:
@@ -71,13 +73,6 @@ def _headline(comparison: Comparison) -> str:
         text = f"None of the {still:,} ranks moved" if still else f"All {text}"
     rest = f"; {apart:,} could not be compared" if apart else ""
     return Styled((text, "bold yellow" if still else "bold green"), rest)
-
-
-def _caveats(stays: Sequence[Stay]) -> Iterator[str]:
-    if stays:
-        yield "The same place is no proof of a hang: a loop comes back to it."
-    if any(stay.new_activity is None for stay in stays):
-        yield "Snapshots from --full-report or -j also record whether each rank is at work."
 
 
 def _groups(groups: Sequence[Move | Stay]) -> Iterator[str]:

@@ -179,11 +179,9 @@ def _placement(group: Placement) -> str:
 def _priority(priority: Priority, job: Job) -> list[str]:
     parts = sorted((priority.parts or {}).items(), key=lambda part: -part[1])
     made_of = ", ".join(f"{name.replace('_', ' ')} {points:,}" for name, points in parts)
-    if priority.jobs_ahead is not None:
-        ahead = priority.jobs_ahead
-        meaning = (
-            f"Higher goes first, then older. Waiting jobs in its partition with more: {ahead:,}."
-        )
+    if (ahead := priority.jobs_ahead) is not None:
+        meaning = "Higher goes first, then older. "
+        meaning += f"Waiting jobs in its partition with more: {ahead:,}."
     elif job.rmgr in _PRIORITY_MEANINGS:
         meaning = _PRIORITY_MEANINGS[job.rmgr]
     else:

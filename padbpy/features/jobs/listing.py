@@ -87,24 +87,21 @@ def lines(answer: JobList, width: int) -> Iterator[str]:
     yield _headline(answer)
     for gap in answer.missing:
         yield f"MISSING: {gap.reason}"
-        yield from [f"  {words.sentence(gap.remedy)}."] if gap.remedy else []
+        yield from words.remedy_lines(gap.remedy)
     for share in answer.fair_share or ():
         yield f"Fair share: {info.share_factor(share)}"
-        yield from (
-            f"  {line}" for line in prose(info.use_against_share(share, answer.user), width - 2)
-        )
+        use = info.use_against_share(share, answer.user)
+        yield from (f"  {line}" for line in prose(use, width - 2))
     if answer.fair_share:
         meaning = info.share_meaning(answer.fair_share[0])
         yield from (f"  {line}" for line in prose(meaning, width - 2))
     for note in answer.notes:
         yield f"Note: {note.text}."
-        yield from [f"  {words.sentence(note.remedy)}."] if note.remedy else []
-    for over in (False, True):
+        yield from words.remedy_lines(note.remedy)
+    for over, row in ((False, _current_row), (True, _finished_row)):
         if jobs := _folded([job for job in answer.jobs if (job.state == "finished") == over]):
             yield ""
-            yield from _table(
-                [(_finished_row if over else _current_row)(job) for job in jobs], width
-            )
+            yield from _table([row(job) for job in jobs], width)
 
 
 def _headline(answer: JobList) -> str:
@@ -154,7 +151,7 @@ def _cells(job: ListedJob) -> dict[str, str]:
     own = (job.scheduler_state or "").lower().replace("_", " ")
     state = own if job.state == "finished" and len(own) > 1 else job.state
     state = "held" if job.waiting and job.waiting.held else state
-    limit = "none" if job.no_time_limit else ""
+    limit, no_limit = job.time_limit_seconds, "none" if job.no_time_limit else ""
     return {
         "JOB": job.id,
         "NAME": cut(name, _LONGEST_NAME, fit=True),
@@ -163,9 +160,7 @@ def _cells(job: ListedJob) -> dict[str, str]:
         "NODES": "" if job.nodes is None else f"{job.nodes:,}",
         "CPUS": "" if job.cpus is None else f"{job.cpus:,}",
         "ELAPSED": "" if job.elapsed_seconds is None else words.duration(job.elapsed_seconds),
-        "LIMIT": limit
-        if job.time_limit_seconds is None
-        else words.duration(job.time_limit_seconds),
+        "LIMIT": no_limit if limit is None else words.duration(limit),
     }
 
 

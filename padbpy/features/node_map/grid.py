@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from string import ascii_letters
 from typing import Callable, Optional
@@ -30,6 +31,7 @@ STATES: dict[str, Cell] = {
     "unknown": ("?", "bold red"),
 }
 _OWN = "bold reverse"
+_UNKNOWN = PlacedJob("", None, None, None, None, None)
 MEANINGS = {
     "@": "{user}'s job with no letter",
     "&": "several jobs, {user}'s among them",
@@ -62,7 +64,7 @@ class Cells:
 
     def jobs_on(self, node: Node) -> list[PlacedJob]:
         """One of each family."""
-        jobs = (self._jobs.get(job) or _unknown(job) for job in node.jobs or ())
+        jobs = (self._jobs.get(job) or replace(_UNKNOWN, id=job) for job in node.jobs or ())
         return list({job.family: job for job in jobs}.values())
 
     def is_own(self, job: PlacedJob) -> bool:
@@ -84,10 +86,6 @@ class Cells:
         if len(jobs) + node.unlisted_jobs > 1:
             return ("&", _OWN) if any(map(self.is_own, jobs)) else ("+", "")
         return self.of_job(jobs[0])
-
-
-def _unknown(job_id: str) -> PlacedJob:
-    return PlacedJob(job_id, None, None, None, None, None)
 
 
 def lines(nodes: Sequence[Node], cells: Cells, width: int) -> Iterator[str]:
@@ -236,9 +234,7 @@ def memory(nodes: Iterable[Node], kind: str) -> float | None:
 
 def _ratio(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
     """The sum of the parts over the sum of the wholes, where both are known."""
-    known = [
-        (clamped(a), clamped(b)) for a, b in pairs if a is not None and b is not None and b > 0
-    ]
+    known = [(clamped(a), clamped(b)) for a, b in pairs if a is not None and b and b > 0]
     return sum(a for a, _ in known) / sum(b for _, b in known) if known else None
 
 

@@ -11,19 +11,7 @@ from padbpy import hostlist
 from padbpy.features.mode import Question
 from padbpy.features.node_map import grid
 from padbpy.features.node_map.cluster import ask
-from padbpy.features.node_map.grid import (
-    MEANINGS,
-    STATES,
-    Cells,
-    clamped,
-    load,
-    memory,
-    memory_kind,
-    painted,
-    percent,
-    plain,
-    wrapped,
-)
+from padbpy.features.node_map.grid import Cells, clamped, plain, wrapped
 from padbpy.model.cluster import Cluster, Limits, Node, NodeState, Partition, PlacedJob
 from padbpy.text import words
 from padbpy.text.layout import cut, table
@@ -89,15 +77,11 @@ def _map(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
     used = dict(map(cells.of_node, cluster.nodes))
     if len(cluster.nodes) <= _MOST_NODE_LINES:  # where the states are spelt out
         used = {symbol: style for symbol, style in used.items() if symbol in "@&#+="}
-    key = (
-        Styled(
-            (symbol, used[symbol]),
-            " ",
-            cut(plain(text.format(user=cluster.user)), width - 2, fit=True),
-        )
-        for symbol, text in MEANINGS.items()
-        if symbol in used
-    )
+    key = []
+    for symbol, meaning in grid.MEANINGS.items():
+        if symbol in used:
+            text = cut(plain(meaning.format(user=cluster.user)), width - 2, fit=True)
+            key.append(Styled((symbol, used[symbol]), " ", text))
     yield from _flowed(key, width)
 
 
@@ -114,11 +98,10 @@ def _node_lines(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
     )
     rows = []
     for node in cluster.nodes:
-        jobs = [
-            Styled(cells.of_job(j), f":{plain(_short(j.family))} ") for j in cells.jobs_on(node)
-        ]
+        placed = cells.jobs_on(node)
+        jobs = [Styled(cells.of_job(job), f":{plain(_short(job.family))} ") for job in placed]
         if sum(map(len, jobs)) > width // 4:
-            jobs = [painted(sorted(map(cells.of_job, cells.jobs_on(node)))), Styled(" ")]
+            jobs = [grid.painted(sorted(map(cells.of_job, placed))), Styled(" ")]
         listed = Styled(*jobs, "(unknown)" * node.unlisted_jobs).parts
         listed = [part for part in listed if part[0]]
         if listed:
@@ -206,16 +189,15 @@ def _trouble(nodes: tuple[Node, ...], width: int) -> Iterator[str]:
         where += f" ({len(group):,})" * (len(group) > 2)
         text = f"{where} {_WORDS.get(first.state, first.state)}: {cut(reason, 160, fit=True)}"
         start, *more = wrapped(text + f" ({signed})" * bool(signed), width - 2) or [""]
-        yield Styled(STATES[first.state], " ", start)
+        yield Styled(grid.STATES[first.state], " ", start)
         yield from more
     if rest := sum(map(len, ordered[_MOST_REASONS:])):
         yield from wrapped(f"and {words.count(rest, 'more node')}: see --json for each", width)
     heavy = [n.name for n in nodes if n.load and n.cpus and n.load > 2 + clamped(n.cpus) * 1.5]
     if heavy:
         where = _hosts(heavy, max(20, width // 2))
-        yield from wrapped(
-            f"Load far above the CPUs on {words.count(len(heavy), 'node')}: {where}", width
-        )
+        how_many = words.count(len(heavy), "node")
+        yield from wrapped(f"Load far above the CPUs on {how_many}: {where}", width)
 
 
 def _partition_lines(cluster: Cluster, width: int) -> Iterator[str]:
@@ -238,10 +220,8 @@ def _partition_lines(cluster: Cluster, width: int) -> Iterator[str]:
         _Column("Jobs", 2, right=True),
         _Column("Waiting", 5, right=True),
     )
-    kind = memory_kind(cluster.nodes)
-    rows = [
-        _partition_row(partition, members[partition.name], kind) for partition in cluster.partitions
-    ]
+    kind = grid.memory_kind(cluster.nodes)
+    rows = [_partition_row(part, members[part.name], kind) for part in cluster.partitions]
     if all(row[4] == "0" for row in rows):
         rows = [[*row[:4], "", *row[5:]] for row in rows]
     yield from _fitted_table(columns, rows, width)
@@ -259,8 +239,8 @@ def _partition_row(partition: Partition, nodes: list[Node], kind: str) -> list[s
         partition.name,
         *map(_figure, (len(nodes), *counts)),
         _figure(_total(node.cpus_free for node in nodes)) if nodes else "",
-        percent(load(nodes)) if nodes else "",
-        percent(memory(nodes, kind)) if nodes else "",
+        grid.percent(grid.load(nodes)) if nodes else "",
+        grid.percent(grid.memory(nodes, kind)) if nodes else "",
         _figure(partition.running_jobs),
         _figure(partition.waiting_jobs),
     ]
@@ -285,16 +265,12 @@ def _limits(limits: Limits) -> Iterator[str]:
             yield template.format(show(value))
     if limits.qos:
         yield f"those of QOS {limits.qos}"
-    for noun, names in (
-        ("user", limits.users),
-        ("group", limits.groups),
-        ("account", limits.accounts),
-    ):
-        if names:
-            listed = (
-                words.count(len(names), noun) if len(names) > 4 else f"{noun} {'/'.join(names)}"
-            )
-            yield f"only for {listed}"
+    allowed = {"user": limits.users, "group": limits.groups, "account": limits.accounts}
+    for noun, names in allowed.items():
+        if len(names) > 4:
+            yield f"only for {words.count(len(names), noun)}"
+        elif names:
+            yield f"only for {noun} {'/'.join(names)}"
 
 
 def _missing(cluster: Cluster, width: int) -> Iterator[str]:

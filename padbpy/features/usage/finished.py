@@ -1,4 +1,4 @@
-"""--usage of a finished job: its scheduler's account, beside what it asked for."""
+"""--usage of a finished job: its scheduler's account, and what to ask for next time."""
 
 from __future__ import annotations
 
@@ -150,16 +150,16 @@ def _cpu(account: Account) -> str:
 def _memory(account: Account) -> str:
     peak, limit = account.peak_memory_bytes, account.memory_limit_bytes
     of = f" of {words.size(limit)}" if limit else ""
-    why = None if "memory" in efficiency.doubts(account) else efficiency.account_memory_gap(account)
-    if why:
+    allowed, doubted = of and f",{of} allowed", "memory" in efficiency.doubts(account)
+    if not doubted and (why := efficiency.account_memory_gap(account)):
         seen = peak or efficiency.seen_memory(account.steps)
         least = f" (at least {words.size(seen)})" if seen else ""
-        return f"unknown{least}{of and f',{of} allowed'}: {why}"
-    if peak is None or (not peak and "memory" not in efficiency.doubts(account)):
+        return f"unknown{least}{allowed}: {why}"
+    if peak is None or not (peak or doubted):
         unseen = account.cpu_seconds is not None and account.steps
-        return ("not sampled before it ended" if unseen else "unknown") + (of and f",{of} allowed")
+        return ("not sampled before it ended" if unseen else "unknown") + allowed
     used = f"a peak of {words.size(peak)}{of}{of and ' allowed'}"
-    if "memory" in efficiency.doubts(account):
+    if doubted:
         return f"not credible: {used}"
     share = efficiency.memory_efficiency(account)
     return f"{used}; no limit is recorded" if share is None else f"{share:.1%} efficient: {used}"
@@ -187,7 +187,7 @@ def _went_wrong(step: Step) -> bool:
     return step.state != "COMPLETED" and not step.is_padbpy
 
 
-def _cells(step: Step) -> tuple[str, str, str, str, str, str, str]:
+def _cells(step: Step) -> tuple[str, ...]:
     wall, cpu, peak = step.elapsed_seconds, step.cpu_seconds, step.peak_memory_bytes
     return (
         step.id,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from padbpy.efficiency import cpu_efficiency, doubts, exceeds_cores, is_figure, memory_efficiency
+from padbpy import efficiency
 from padbpy.features.usage.running_advice import Advice
 from padbpy.features.usage.schedulers import Dialect, Needs, dialect, is_launched
 from padbpy.model.accounting import Account
@@ -21,22 +21,23 @@ _LEAST_SPARE_SECONDS = 1800
 
 def advise(account: Account, rmgr: str) -> list[Advice]:
     """Each rule also notes what the next run needs, and the last line asks for all of that."""
-    if reasons := doubts(account).values():
+    if reasons := efficiency.doubts(account).values():
         said = " ".join(f"{words.sentence(why)}." for why in reasons)
         zero = 0 in (account.cpu_seconds, account.peak_memory_bytes)
         return [Advice("not_credible", said + (" The node may have gone down." if zero else ""))]
     if account.cpus == 0:
         return []
     needs, scheduler = Needs(), dialect(rmgr)
-    found = [*_memory(account, needs), *_time(account, needs), *_cores(account, needs, scheduler)]
+    found = [*_memory_advice(account, needs), *_time_advice(account, needs)]
+    found += _cores_advice(account, needs, scheduler)
     # The components of a heterogeneous job each have a request of their own.
     if not account.components and (flags := " ".join(scheduler.submit_flags(account, needs))):
         found.append(Advice("better_request", f"For another run like this one, try: {flags}"))
     return found
 
 
-def _memory(account: Account, needs: Needs) -> Iterator[Advice]:
-    limit, share = account.memory_limit_bytes, memory_efficiency(account)
+def _memory_advice(account: Account, needs: Needs) -> Iterator[Advice]:
+    limit, share = account.memory_limit_bytes, efficiency.memory_efficiency(account)
     killed = [s.id for s in account.steps if s.state == "OUT_OF_MEMORY" and not s.is_padbpy]
     if account.ending == "out_of_memory" or killed:
         who = "It was" if account.ending == "out_of_memory" else f"Step {killed[0]} was"
@@ -74,10 +75,10 @@ def _memory_against_limit(
 def _fullest_node(account: Account) -> float:
     """What one node is known to have held."""
     sizes = [step.largest_task_bytes or 0 for step in account.steps if not step.is_padbpy]
-    return max(filter(is_figure, sizes), default=0)
+    return max(filter(efficiency.is_figure, sizes), default=0)
 
 
-def _time(account: Account, needs: Needs) -> Iterator[Advice]:
+def _time_advice(account: Account, needs: Needs) -> Iterator[Advice]:
     elapsed, limit = account.elapsed_seconds, account.time_limit_seconds
     if account.ending == "out_of_time":
         of = f" of {words.duration(limit)}" if limit else ""
@@ -95,12 +96,16 @@ def _time(account: Account, needs: Needs) -> Iterator[Advice]:
         needs.seconds = elapsed * _TIME_MARGIN
 
 
-def _cores(account: Account, needs: Needs, scheduler: Dialect) -> Iterator[Advice]:
-    share, cpus, elapsed = cpu_efficiency(account), account.cpus, account.elapsed_seconds or 0
+def _cores_advice(account: Account, needs: Needs, scheduler: Dialect) -> Iterator[Advice]:
+    share, cpus, elapsed = (
+        efficiency.cpu_efficiency(account),
+        account.cpus,
+        account.elapsed_seconds or 0,
+    )
     if share is None or not cpus or elapsed < _SHORTEST_SECONDS:
         return
     busy = share * cpus
-    if exceeds_cores(account.cpu_seconds, elapsed, cpus):
+    if efficiency.exceeds_cores(account.cpu_seconds, elapsed, cpus):
         text = f"On average {busy:,.1f} cores were busy, but it was given {cpus:,}"
         yield Advice("cores_exceeded", f"{text}: it ran on others too, or the record is wrong.")
     at_most = busy * elapsed / (elapsed - 1)
@@ -130,4 +135,4 @@ def _may_have_escaped(account: Account) -> bool:
         return False
     if account.steps:
         return not any(map(is_launched, account.steps))
-    return (cpu_efficiency(account) or 0) * nodes <= 1.05
+    return (efficiency.cpu_efficiency(account) or 0) * nodes <= 1.05

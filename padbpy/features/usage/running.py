@@ -6,16 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Callable, TypeVar
 
-from padbpy.features.usage.running_advice import (
-    Totals,
-    advise,
-    cpu_span,
-    credible,
-    memory_ceiling,
-    memory_span,
-    peak_has_cache,
-    totals,
-)
+from padbpy.features.usage import running_advice
+from padbpy.features.usage.running_advice import Totals, cpu_span, credible, memory_span
 from padbpy.features.usage.schedulers import MB
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import LaunchUsage, NodeUsage, ProcessUsage, RankUsage, Usage
@@ -43,14 +35,14 @@ def lines(snapshot: Snapshot) -> Iterator[str]:
         yield "No node could be measured."
         yield from overview.caveats(snapshot)
         return
-    total = totals(snapshot.job, usage)
+    total = running_advice.totals(snapshot.job, usage)
     if len(usage.nodes) < len(snapshot.job.hosts):
         yield f"These figures are for {len(usage.nodes):,} of {len(snapshot.job.hosts):,} nodes."
     yield Styled(("CPU     ", "bold"), _cpu(usage, total))
     yield Styled(("Memory  ", "bold"), _memory(usage, total))
     yield Styled(("Source  ", "bold"), _sources(usage))
     yield from overview.caveats(snapshot)
-    advice = advise(snapshot.job, usage)
+    advice = running_advice.advise(snapshot.job, usage)
     yield from [""] if advice else []
     for kind, text in advice[:_MOST_ADVICE]:
         style = "bold red" if kind in _PRESSING else "yellow"
@@ -65,7 +57,7 @@ def keys(snapshot: Snapshot) -> dict[str, object]:
     """What --json adds to the snapshot."""
     if snapshot.usage is None:
         return {"advice": None}
-    advice = advise(snapshot.job, credible(snapshot.usage))
+    advice = running_advice.advise(snapshot.job, credible(snapshot.usage))
     return {"advice": [item._asdict() for item in advice]}
 
 
@@ -114,10 +106,9 @@ def _memory(usage: Usage, total: Totals) -> str:
         share = words.percent(total.memory, total.requested)
         text += f" of {words.size(total.requested)} requested ({share})"
     if total.peak is not None:
-        text += (
-            f"; {'peaks add up to' if len(usage.nodes) > 1 else 'peak'} {words.size(total.peak)}"
-        )
-    if any(map(peak_has_cache, usage.nodes)):
+        peak = "peaks add up to" if len(usage.nodes) > 1 else "peak"
+        text += f"; {peak} {words.size(total.peak)}"
+    if any(map(running_advice.peak_has_cache, usage.nodes)):
         cache = words.size(sum(node.cache_bytes or 0 for node in usage.nodes))
         text += f", with page cache ({cache} now)"
     return text
@@ -182,7 +173,8 @@ def _node_table(usage: Usage, room: int) -> Iterator[str]:
         columns[">LIMIT"] = lambda node: _size(node.memory_limit_bytes)
     if any(len(node.cpus_busy_history) > 1 for node in shown):
         columns["CPU HISTORY"] = lambda n: _bars(n.cpus_busy_history, n.cpus or 1)
-        columns["MEM HISTORY"] = lambda n: _bars(n.memory_bytes_history, memory_ceiling(n) or 1)
+        ceiling = running_advice.memory_ceiling
+        columns["MEM HISTORY"] = lambda n: _bars(n.memory_bytes_history, ceiling(n) or 1)
     yield from _table(list(columns), [[cell(node) for cell in columns.values()] for node in shown])
     if rest:
         busy = cpu_span(rest, "{:,.1f}".format)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import median_low
-from typing import Callable, NamedTuple, TypeVar
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from padbpy.features.usage.schedulers import MB, dialect
 from padbpy.model.job import Job
@@ -18,6 +19,7 @@ _WELL_USED = 0.75  # of the CPUs
 _SPARE = 1.25  # times the peak, in a request
 _SHORTEST_RUN = 10  # seconds, before a job says anything about the next one
 _ABSURD = 1e21
+_USED = ("cpus_busy", "cpu_seconds", "memory_bytes", "peak_memory_bytes")
 
 Figures = TypeVar("Figures", NodeUsage, RankUsage, ProcessUsage)
 Number = TypeVar("Number", int, float)
@@ -59,30 +61,20 @@ def credible(usage: Usage) -> Usage:
         )
         for node in usage.nodes
     )
+    launches = (replace(run, ranks=tuple(map(_row_in_range, run.ranks))) for run in usage.launches)
     return replace(
         usage,
         window_seconds=_in_range(usage.window_seconds),
         time_limit_seconds=_in_range(usage.time_limit_seconds) or None,
         requested_memory_bytes=_in_range(usage.requested_memory_bytes) or None,
         nodes=tuple(nodes),
-        launches=tuple(
-            replace(o, ranks=tuple(map(_row_in_range, o.ranks))) for o in usage.launches
-        ),
+        launches=tuple(launches),
     )
 
 
 def _row_in_range(row: Figures) -> Figures:
-    figures = row.cpus_busy, row.cpu_seconds, row.memory_bytes, row.peak_memory_bytes
-    for figure in figures:
-        if figure is not None and not 0 <= figure < _ABSURD:
-            return replace(
-                row,
-                cpus_busy=_in_range(row.cpus_busy),
-                cpu_seconds=_in_range(row.cpu_seconds),
-                memory_bytes=_in_range(row.memory_bytes),
-                peak_memory_bytes=_in_range(row.peak_memory_bytes),
-            )
-    return row
+    absurd: dict[str, Any] = {name: None for name in _USED if _in_range(getattr(row, name)) is None}
+    return replace(row, **absurd) if absurd else row
 
 
 def _in_range(figure: Number | None) -> Number | None:
@@ -131,8 +123,14 @@ def advise(job: Job, usage: Usage) -> list[Advice]:
     """`usage` has been through `credible`."""
     found = [*_kills(usage), *_memory(job, usage), *_time(job, usage)]
     if job.state == "running":
-        found += [*_crowds(usage), *_idle(job, usage), *_imbalances(usage)]
-    return [*found, *_request(job, usage)]
+        found += [*_crowds(usage), *_idle(job, usage)]
+        crowded = {(n.host, pid) for n in usage.nodes for crowd in n.crowds for pid in crowd.pids}
+        for launch in usage.launches:
+            where = f" in launch {launch.id}" if len(usage.launches) > 1 else ""
+            found += [*_cpu_imbalance(launch, crowded, where), *_memory_imbalance(launch, where)]
+    if _is_typical(job, usage):
+        found += _request(job, usage)
+    return found
 
 
 def _kills(usage: Usage) -> Iterator[Advice]:
@@ -174,10 +172,11 @@ def _memory(job: Job, usage: Usage) -> Iterator[Advice]:
 def _own_peaks(usage: Usage) -> dict[str, int]:
     """By host, the sum of its processes' peaks, which no file that was written can raise."""
     peaks = {(n.host, p.pid): p.peak_memory_bytes for n in usage.nodes for p in n.processes}
-    peaks.update({(r.host, r.pid): r.peak_memory_bytes for o in usage.launches for r in o.ranks})
-    sums = {node.host: 0 for node in usage.nodes}
+    for launch in usage.launches:
+        peaks.update({(rank.host, rank.pid): rank.peak_memory_bytes for rank in launch.ranks})
+    sums: Counter[str] = Counter()
     for (host, _), peak in peaks.items():
-        sums[host] = sums.get(host, 0) + (peak or 0)
+        sums[host] += peak or 0
     return sums
 
 
@@ -276,14 +275,6 @@ def _cpu_demand(node: NodeUsage) -> float:
     return max(node.cpus_busy or 0, node.runnable_threads)
 
 
-def _imbalances(usage: Usage) -> Iterator[Advice]:
-    crowded = {(n.host, pid) for n in usage.nodes for crowd in n.crowds for pid in crowd.pids}
-    for launch in usage.launches:
-        where = f" in launch {launch.id}" if len(usage.launches) > 1 else ""
-        yield from _cpu_imbalance(launch, crowded, where)
-        yield from _memory_imbalance(launch, where)
-
-
 def _cpu_imbalance(
     launch: LaunchUsage, crowded: set[tuple[str, int]], where: str
 ) -> Iterator[Advice]:
@@ -328,7 +319,7 @@ def _request(job: Job, usage: Usage) -> Iterator[Advice]:
 def _enough_cpus(job: Job, usage: Usage) -> int | None:
     """The CPUs that the whole job keeps busy, if that is half of what it has or less."""
     total = totals(job, usage)
-    if not _is_typical(job, usage) or not total.cpus or any(node.crowds for node in usage.nodes):
+    if not total.cpus or any(node.crowds for node in usage.nodes):
         return None
     lately = sum(max(1, _cpu_demand(n), n.rank_count, *n.cpus_busy_history) for n in usage.nodes)
     average = (total.cpu_seconds or 0) / (job.elapsed_seconds or 1)
@@ -341,7 +332,7 @@ def _enough_memory(job: Job, usage: Usage) -> int | None:
     """A request for each node that would have held the job so far, if much below the one made."""
     nodes = usage.nodes
     peaks = [max(n.peak_memory_bytes or 0, n.memory_bytes or 0) for n in nodes]
-    if not _is_typical(job, usage) or any(node.oom_kills for node in nodes) or not any(peaks):
+    if any(node.oom_kills for node in nodes) or not any(peaks):
         return None
     requested = totals(job, usage).requested or 0
     enough = _with_room(max(peaks))

@@ -46,14 +46,11 @@ def is_launched(step: Step) -> bool:
 
 
 def _sbatch(account: Account, needs: Needs) -> list[str]:
-    cores = _slurm_cores(account, needs.cpus) if needs.cpus else []
+    found = _slurm_cores(account, needs.cpus) if needs.cpus else []
     # Memory that was given by the core would shrink along with the cores.
-    memory = needs.memory_bytes or (account.memory_limit_bytes if cores else None)
-    found = (
-        [*cores, f"--mem={_rounded_size(memory / account.nodes)}"]
-        if memory and account.nodes
-        else cores
-    )
+    memory = needs.memory_bytes or (account.memory_limit_bytes if found else None)
+    if memory and account.nodes:
+        found.append(f"--mem={_rounded_size(memory / account.nodes)}")
     if needs.seconds:
         hours, minutes = divmod(_minutes(needs.seconds), 60)
         days = f"{hours // 24}-" if hours >= 24 else ""
@@ -68,15 +65,12 @@ def _slurm_cores(account: Account, cpus: int) -> list[str]:
     if not launched:
         # Several busy cores may be threads or mpirun's ranks, which are asked for differently.
         return ["--ntasks=1", "--cpus-per-task=1"] if cpus == 1 < (account.cpus or 0) else []
-    side_by_side = sum(step.elapsed_seconds or 0 for step in launched) > (
-        (account.elapsed_seconds or 0) + len(launched)
-    )
+    in_steps = sum(step.elapsed_seconds or 0 for step in launched)
+    side_by_side = in_steps > (account.elapsed_seconds or 0) + len(launched)
     # mpirun starts one daemon a node as a step, and its ranks are not tasks.
     daemons = any(re.match(r"[op]rted|hydra_", step.name or "") for step in launched)
-    if side_by_side or daemons or tasks < nodes:
-        return []
     each = -(-cpus // tasks)
-    if tasks * each >= (account.cpus or 0):
+    if side_by_side or daemons or tasks < nodes or tasks * each >= (account.cpus or 0):
         return []
     return [f"--ntasks={tasks}", f"--cpus-per-task={each}"]
 

@@ -75,11 +75,9 @@ Values = dict[Optional[str], set[int]]  # the ranks that hold each
 
 def variable_lines(branch: Branch, most_values: int) -> Iterator[str]:
     """A merged frame's variables, each value with its ranks, in the report's form."""
-    for variable, seen in _gathered(branch, ("params", "locals")):
+    for variable, seen in _values_by_variable(branch, ("params", "locals")):
         groups = sorted(seen.items(), key=lambda item: (len(item[1]), min(item[1])))
-        texts = [
-            f"{words.value(value)} ({words.ranks(ranks)})" for value, ranks in groups[:most_values]
-        ]
+        texts = [f"{words.value(v)} ({words.ranks(ranks)})" for v, ranks in groups[:most_values]]
         if len(groups) > most_values:
             texts.append(f"and {words.count(len(groups) - most_values, 'more value')}")
         yield f"{words.declaration(variable)} = {', '.join(texts)}"
@@ -87,7 +85,7 @@ def variable_lines(branch: Branch, most_values: int) -> Iterator[str]:
 
 def _padb_variables(branch: Branch, kind: str, settings: Settings) -> Iterator[str]:
     """The same in padb's form. `kind` is params or locals."""
-    found = _gathered(branch, (kind,))
+    found = _values_by_variable(branch, (kind,))
     if not found:
         return
     if kind == "locals":
@@ -113,7 +111,7 @@ def aligned(declared: Sequence[tuple[str | None, str]]) -> list[str]:
     return [(kind or "").ljust(width - len(name)) + name for kind, name in declared]
 
 
-def _gathered(branch: Branch, kinds: Sequence[str]) -> list[tuple[Variable, Values]]:
+def _values_by_variable(branch: Branch, kinds: Sequence[str]) -> list[tuple[Variable, Values]]:
     found: dict[tuple[str | None, str, int], tuple[Variable, Values]] = {}
     for frame, ranks in branch.with_variables:
         shadowed: dict[str, int] = defaultdict(int)  # nested blocks may reuse a name
@@ -176,7 +174,7 @@ def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     by_number: dict[int, list[LikeThreads]] = defaultdict(list)
     for alike in stacks.like_threads(snapshot):
         by_number[alike.position + (settings.thread_id or 1)].append(alike)
-    total = len(snapshot.numbers())
+    total, kinds = len(snapshot.numbers()), kinds_of_variables(settings)
 
     def shown(frames: stacks.Stack) -> stacks.Stack:
         """Frames with no name look alike here, so they are merged."""
@@ -188,11 +186,7 @@ def as_tree(snapshot: Snapshot, settings: Settings) -> Iterator[str]:
     def describe(branch: stacks.Branch) -> tuple[list[str], list[str]]:
         assert branch.frame
         own = [f"(outer frames unknown: {why})" for why in sorted(branch.incomplete)]
-        details = [
-            line
-            for kind in kinds_of_variables(settings)
-            for line in _padb_variables(branch, kind, settings)
-        ]
+        details = [line for kind in kinds for line in _padb_variables(branch, kind, settings)]
         return [*own, _frame(branch.frame)], details
 
     for number, threads in by_number.items():
@@ -233,9 +227,8 @@ def _by_thread(
         if thread.frames:
             lines += stack(thread)
         else:
-            state = words.STATES.get(thread.state or "", "in an unknown state")
             why = f"; {thread.incomplete}" if thread.incomplete else ""
-            lines.append(f"(no stack: {state}{words.wait(thread.wait)}{why})")
+            lines.append(f"(no stack: {words.thread_state(thread)}{why})")
     return lines
 
 
@@ -265,9 +258,8 @@ def _gdb_frame(frame: Frame) -> str:
     if frame.signal:
         return frame.function or ""
     arguments = ", ".join(f"{v.name}={_value(v)}" for v in frame.params or ())
-    call = (
-        f"{frame.function or '??'} ({'...' if frame.line and frame.params is None else arguments})"
-    )
+    unknown = frame.line and frame.params is None
+    call = f"{frame.function or '??'} ({'...' if unknown else arguments})"
     if frame.line:
         return f"{call} at {frame.file}:{frame.line}"
     return f"{call} from {words.address(frame)}" if frame.library else call

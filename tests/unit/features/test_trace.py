@@ -14,6 +14,7 @@ from padbpy.features.request import Request
 from padbpy.features.trace import ask, lines
 from padbpy.managers import Managers
 from padbpy.model import history as model
+from padbpy.model.history import Resources
 from padbpy.protocol.codec import pack, unpack
 from tests.support.command import padbpy
 
@@ -307,7 +308,7 @@ def test_the_address_is_resolved_on_request(site, monkeypatch):
     ],
 )
 def test_credibility(elapsed, cpu, memory, doubted):
-    found = implausible(elapsed_seconds=elapsed, cpu_seconds=cpu, memory_bytes=memory, cpus=1)
+    found = implausible(Resources(elapsed, cpu, memory, None, 1, None, None), nodes=None)
     assert " ".join(found) == doubted
 
 
