@@ -66,10 +66,9 @@ def own_frame(innermost_first: Sequence[Frame]) -> Frame | None:
 
 def is_background_thread(frames: Sequence[Frame]) -> bool:
     """Whether a thread is one of a parallel runtime's own, running none of the program."""
-    inside = any(
-        runtimes.is_parallel(f.library) or runtimes.is_transport(f.library) for f in frames
-    )
-    return inside and all(is_runtime(frame.library) for frame in frames)
+    libraries = {frame.library for frame in frames}
+    inside = any(map(runtimes.is_parallel, libraries)) or any(map(runtimes.is_transport, libraries))
+    return inside and all(map(is_runtime, libraries))
 
 
 def _interrupted(frames: Sequence[Frame], index: int) -> bool:

@@ -21,7 +21,7 @@ MODES = {
     "core_stack": "features.core_file",
     "demo": "cli.demo",
     "list_jobs": "features.jobs.listing",
-    "node_map": "features.node_map.view",
+    "node_map": "features.node_map",
     "trace": "features.trace",
     "show_jobs": "features.jobs.ids",
     "list_rmgrs": "features.jobs.ids",

@@ -29,8 +29,7 @@ from padbpy.privacy.masking import released
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Describe
 from padbpy.report.document import SCHEMA
-from padbpy.report.padb import stacks
-from padbpy.report.padb.layout import JOB_HEADING, lay_out
+from padbpy.report.padb import JOB_HEADING, lay_out, stacks
 from padbpy.stacks import Branch, LikeThreads, merge
 from padbpy.store import files, reader
 from padbpy.store.files import AGAIN

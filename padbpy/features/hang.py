@@ -9,7 +9,7 @@ from padbpy.collect.session import Session
 from padbpy.features.mode import JobMode
 from padbpy.features.request import Request
 from padbpy.model.snapshot import Snapshot
-from padbpy.report import collectives, full
+from padbpy.report import full
 
 FOR_VERDICT = Parts(stacks=True, queues=True, progress=True)
 FOR_REPORT = Parts(stacks=True, queues=True, progress=True, variables="some")
@@ -34,11 +34,8 @@ def _deadlock_report(snapshot: Snapshot, request: Request, several: bool) -> Ite
 
 
 def _groups(snapshot: Snapshot, request: Request) -> dict[str, object]:
-    return (
-        {"groups": collectives.communicators_named(snapshot, request.group_id)}
-        if request.group_id
-        else {}
-    )
+    named = request.group_id
+    return {"groups": full.communicators_named(snapshot, named)} if named else {}
 
 
 FULL_REPORT = JobMode(

@@ -14,7 +14,7 @@ from padbpy.collect.session import Session
 from padbpy.features.request import Request
 from padbpy.managers import Managers
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.report.padb.layout import Layout, lay_out
+from padbpy.report.padb import Layout, lay_out
 from padbpy.rmgr import Job, ResourceManager, Settings
 
 COMPLETE, NOTHING, PARTIAL = 0, 1, 3  # exit statuses

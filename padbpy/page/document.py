@@ -18,7 +18,7 @@ from padbpy.model.job import Part
 from padbpy.model.snapshot import Snapshot
 from padbpy.page import graph, markup, ranks
 from padbpy.page.markup import text
-from padbpy.page.places import Places
+from padbpy.page.ranks import Places
 from padbpy.report import overview, verdict
 from padbpy.text import words
 from padbpy.verdict.graph import WaitGraph

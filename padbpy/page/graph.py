@@ -12,7 +12,7 @@ from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import MpiCall
 from padbpy.model.snapshot import Rank
 from padbpy.page.markup import text
-from padbpy.page.places import Place, Places
+from padbpy.page.ranks import Place, Places
 from padbpy.report import queues
 from padbpy.text import words
 from padbpy.text.layout import cut

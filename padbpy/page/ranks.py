@@ -1,4 +1,4 @@
-"""What is known of each rank and its stacks, as tables for the page's scripts.
+"""Where each rank is and what is known of it and its stacks, as tables for the page's scripts.
 
 A rank has a text in each of a few columns: lines of fields, which control characters separate.
 `printable` leaves none of those in a field.
@@ -9,25 +9,112 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
 from padbpy.features.usage.running_advice import credible
+from padbpy.model.activity import Doing
 from padbpy.model.queues import Message, Queues
 from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.model.stack import Frame
 from padbpy.model.usage import RankUsage
 from padbpy.page import markup
-from padbpy.page.places import Places
 from padbpy.report import evidence, queues
 from padbpy.report.padb.stacks import variable_lines
 from padbpy.runtimes import entry_name, is_own_code, is_runtime
 from padbpy.text import words
 from padbpy.text.terminal import printable
 
+Facts = Iterable[tuple[str, str]]  # a label and a value
+
+_MOST_LINES = 100  # of one queue, or of a rank's communicators
+_QUEUES = {"receives": "Receives", "sends": "Sends", "unexpected": "Unexpected"}
+_FIELD = "\x1f"
 _MANY_BRANCHES = 20
 _CONTEXT = 2  # lines of source on each side of a frame's
+_LETTERS = "ABCDEFGHIJ"  # page.css has a colour for each
+_DOING: dict[Doing, str] = {
+    "busy": "at work",
+    "computing": "computing",
+    "io": "reading or writing",
+    "sleeping": "in a timed sleep",
+    "helper": "waiting for a helper",
+    "blocked": "blocked",
+    "uninterruptible": "in state D",
+    "device": "waiting for a GPU",
+    "stopped": "stopped",
+    "crashed": "crashed",
+    "starved": "getting no processor",
+}
+
+
+class Place(NamedTuple):
+    what: str
+    where: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.where}".strip()
+
+
+_MISSING, _UNKNOWN = Place("missing"), Place("place unknown")
+
+
+class Key(NamedTuple):
+    """A line of the legend."""
+
+    letter: str
+    colour: str  # a class in page.css
+    label: str
+    ranks: list[int]
+
+
+class Places:
+    """A place has one letter and one colour all over the page."""
+
+    def __init__(self, snapshot: Snapshot, suspects: Collection[int]) -> None:
+        self.of = dict.fromkeys(snapshot.numbers(), _MISSING)
+        for group in snapshot.groups:
+            self.of.update(dict.fromkeys(group.numbers, _place(group.first)))
+        members: dict[Place, list[int]] = defaultdict(list)
+        for number, place in self.of.items():
+            members[place].append(number)
+
+        real = [place for place in members if place not in (_MISSING, _UNKNOWN)]
+        real.sort(key=lambda place: -len(members[place]))
+        suspected = {self.of.get(number) for number in suspects}
+        first = [place for place in real if place in suspected][: len(_LETTERS) // 2]
+        lettered = set(list(dict.fromkeys(first + real))[: len(_LETTERS)])
+        self.keys: list[Key] = []
+        self.index: dict[Place, int] = {}  # into `keys`
+
+        def add(letter: str, colour: str, label: str, places: list[Place]) -> None:
+            if ranks := sorted(number for place in places for number in members.get(place, ())):
+                self.index.update(dict.fromkeys(places, len(self.keys)))
+                self.keys.append(Key(letter, colour, label, ranks))
+
+        for letter, place in zip(_LETTERS, (place for place in real if place in lettered)):
+            add(letter, f"place-{letter.lower()}", str(place), [place])
+        rest = [place for place in real if place not in lettered]
+        add("+", "place-other", words.count(len(rest), "other place"), rest)
+        add("?", "place-unknown", str(_UNKNOWN), [_UNKNOWN])
+        add("\N{MULTIPLICATION SIGN}", "place-missing", str(_MISSING), [_MISSING])
+
+
+def _place(rank: Rank) -> Place:
+    thread, activity = evidence.thread_of(rank), rank.activity
+    call = thread.mpi_call if thread else rank.mpi_call
+    where = evidence.site(thread).strip() if thread else ""
+    if activity and activity.doing == "polling":
+        return Place(f"polling {activity.detail or (call.name if call else 'MPI')}", where)
+    if activity and activity.doing in _DOING:
+        return Place(_DOING[activity.doing] + (f" in {call.name}" if call else ""), where)
+    if call:
+        return Place(call.name, where)
+    if not thread or not thread.frames:
+        return _UNKNOWN
+    frame = stacks.own_frame(thread.frames) or thread.frames[0]
+    return Place(frame.function or words.address(frame), where if frame.line else "")
 
 
 class Stacks:
@@ -117,13 +204,6 @@ def _values(frame: Frame) -> Iterator[str]:
     for variable in (*(frame.params or ()), *(frame.locals or ())):
         value = "<unknown>" if variable.value is None else variable.value
         yield f"{words.declaration(variable)} = {value}"
-
-
-Facts = Iterable[tuple[str, str]]  # a label and a value
-
-_MOST_LINES = 100  # of one queue, or of a rank's communicators
-_QUEUES = {"receives": "Receives", "sends": "Sends", "unexpected": "Unexpected"}
-_FIELD = "\x1f"
 
 
 def tables(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from padbpy.model.job import Missing
 from padbpy.model.snapshot import Snapshot
-from padbpy.report.padb.layout import JOB_HEADING
+from padbpy.report.padb import JOB_HEADING
 from padbpy.text import words
 from padbpy.text.terminal import Prose
 

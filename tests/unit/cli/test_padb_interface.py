@@ -15,8 +15,7 @@ from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
-from padbpy.report.padb import stacks
-from padbpy.report.padb.layout import lay_out
+from padbpy.report.padb import lay_out, stacks
 from padbpy.report.padb.queues import heading, per_rank
 from tests.support.command import padbpy, padbpy_argv
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from padbpy.config.settings import Settings
 from padbpy.errors import SchedulerError
-from padbpy.features.node_map.cluster import ask
+from padbpy.features.node_map import ask
 from padbpy.features.request import Request
 from padbpy.managers import Managers
 from padbpy.model.cluster import Limits

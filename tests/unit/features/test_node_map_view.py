@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from padbpy import hostlist
-from padbpy.features.node_map import view
-from padbpy.features.node_map.cluster import arranged
-from padbpy.features.node_map.grid import STATES, Cells
+from padbpy.features import node_map
+from padbpy.features.node_grid import STATES, Cells, arranged
 from padbpy.model.cluster import Cluster, Limits, Node, Partition, PlacedJob
 from padbpy.model.details import Gap
 from padbpy.protocol import codec
@@ -57,7 +56,7 @@ def generated(count, name="n{:04}".format):
 @pytest.mark.parametrize("width", [40, 80, 200])
 def test_every_cell_of_5000_is_in_the_row_that_names_it(width):
     cluster = generated(5000)
-    lines = list(view.lines(cluster, width))
+    lines = list(node_map.lines(cluster, width))
     assert max(map(len, lines)) <= width
     assert all(line.isascii() for line in lines)
     drawn = {}
@@ -73,7 +72,7 @@ def test_every_cell_of_5000_is_in_the_row_that_names_it(width):
     "name", ["compute-rack7-{}.cluster.example.org".format, lambda n: f"{n * 7919:x}host"]
 )
 def test_awkward_names_fit(count, width, name):
-    lines = list(view.lines(generated(count, name), width))
+    lines = list(node_map.lines(generated(count, name), width))
     assert max(map(len, lines)) <= width
     assert len(lines) < 110
 
@@ -101,7 +100,7 @@ def test_no_two_jobs_share_a_letter():
     cluster = mapped([node(f"n{n}", "busy", [str(n)]) for n in range(100)], jobs)
     assert re.fullmatch(r"[A-Z]{26}@{4}[a-z]{26}#{44}", symbols(cluster))
     assert len(set(letters(cluster).values())) == 52
-    assert "No letter is left for 48 jobs, 4 of them ada's" in view.lines(cluster, 80)
+    assert "No letter is left for 48 jobs, 4 of them ada's" in node_map.lines(cluster, 80)
 
 
 def test_letters_last_and_are_not_reused_at_once():
@@ -133,7 +132,7 @@ def test_any_saved_answer_can_be_drawn(nodes, jobs, number, width):
     partition = Partition("1", None, Limits(*[number] * 11), number, number, {})
     for times in (1, 17):
         cluster = Cluster("", tuple(nodes * times), tuple(jobs), (partition,), (Gap(""),))
-        assert list(view.lines(cluster, width))
+        assert list(node_map.lines(cluster, width))
 
 
 def test_it_can_be_saved():

@@ -18,7 +18,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.page import graph, markup
 from padbpy.page.document import render
-from padbpy.page.places import Places
+from padbpy.page.ranks import Places
 from padbpy.report import overview, verdict
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
@@ -85,7 +85,7 @@ def test_ranks_in_many_places_are_merged_by_what_they_do():
 
 def test_a_rare_suspect_keeps_a_letter_among_many_places():
     places = Places(launch([*range(40), *range(39)]), [39])
-    assert places.key(places.of[39]).ranks == [39]
+    assert places.keys[places.index[places.of[39]]].ranks == [39]
     assert places.keys[-1].label == "30 other places"
 
 

@@ -1,22 +1,31 @@
-"""--node-map: the headline, the map, its legend, nodes in trouble, and the partitions."""
+"""--node-map: asking the scheduler; then the map, its legend, trouble and the partitions."""
 
 from __future__ import annotations
 
+import pwd
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple, get_args
+from weakref import WeakKeyDictionary
 
 from padbpy import hostlist
+from padbpy.errors import PadbError, SchedulerError, UsageError
+from padbpy.features import node_grid
 from padbpy.features.mode import Question
-from padbpy.features.node_map import grid
-from padbpy.features.node_map.cluster import ask
-from padbpy.features.node_map.grid import Cells, clamped, plain, wrapped
+from padbpy.features.node_grid import Cells, arranged, clamped, plain, wrapped
+from padbpy.features.request import Request
+from padbpy.managers import Managers, own_name
 from padbpy.model.cluster import Cluster, Limits, Node, NodeState, Partition, PlacedJob
+from padbpy.rmgr import ResourceManager
 from padbpy.text import words
 from padbpy.text.layout import cut, table
 from padbpy.text.terminal import Styled
 
+# For --watch: the manager that answered last, with all that it has cached, and the letters given.
+_LAST: WeakKeyDictionary[Managers, tuple[ResourceManager, dict[str, str]]] = WeakKeyDictionary()
 # The states that are counted as Used, Idle, Other and Out.
 _GROUPS = (
     ("busy", "mixed", "draining"),
@@ -42,6 +51,44 @@ class _Column(NamedTuple):
     priority: int  # where room is short, the columns with the lowest go first
     right: bool = False
     most: int = 30
+
+
+def ask(managers: Managers, request: Request) -> Cluster:
+    last = _LAST.get(managers)
+    asked = [last[0]] if last else managers.in_use()
+    errors = []
+    for manager in asked:
+        try:
+            found = manager.cluster()
+        except SchedulerError as error:
+            errors.append(error)
+            continue
+        if found is not None:
+            if request.user and not last:
+                _require_user(request.user, found)
+            cluster = arranged(found, request.user or own_name(), last[1] if last else {})
+            letters = {job.family: job.letter for job in cluster.jobs or () if job.letter}
+            _LAST[managers] = manager, letters
+            return replace(cluster, time=datetime.now().astimezone().isoformat(timespec="seconds"))
+    if errors:
+        raise errors[0]
+    names = [m.name for m in asked if request.settings.rmgr or m.order <= ResourceManager.order]
+    raise PadbError(
+        f"padbpy cannot list the nodes under {names[0]}" if names else "no scheduler was detected",
+        remedy="--node-map needs Slurm or PBS: put its commands on PATH, or set -Ormgr=",
+    )
+
+
+def _require_user(user: str, cluster: Cluster) -> None:
+    """A PBS server may have users that this host lacks."""
+    try:
+        pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        if all(job.owner != user for job in cluster.jobs or ()):
+            raise UsageError(
+                f"there is no user {user!r} on this host, and no job on the map is theirs",
+                remedy="give -u one login name",
+            ) from None
 
 
 def lines(answer: Cluster, width: int) -> Iterator[str]:
@@ -71,14 +118,14 @@ def _headline(cluster: Cluster, width: int) -> Iterator[str]:
 
 def _map(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
     if len(cluster.nodes) > _MOST_NODE_LINES:
-        yield from grid.lines(cluster.nodes, cells, width)
+        yield from node_grid.lines(cluster.nodes, cells, width)
     elif cluster.nodes:
         yield from _node_lines(cluster, cells, width)
     used = dict(map(cells.of_node, cluster.nodes))
     if len(cluster.nodes) <= _MOST_NODE_LINES:  # where the states are spelt out
         used = {symbol: style for symbol, style in used.items() if symbol in "@&#+="}
     key = []
-    for symbol, meaning in grid.MEANINGS.items():
+    for symbol, meaning in node_grid.MEANINGS.items():
         if symbol in used:
             text = cut(plain(meaning.format(user=cluster.user)), width - 2, fit=True)
             key.append(Styled((symbol, used[symbol]), " ", text))
@@ -101,7 +148,7 @@ def _node_lines(cluster: Cluster, cells: Cells, width: int) -> Iterator[str]:
         placed = cells.jobs_on(node)
         jobs = [Styled(cells.of_job(job), f":{plain(_short(job.family))} ") for job in placed]
         if sum(map(len, jobs)) > width // 4:
-            jobs = [grid.painted(sorted(map(cells.of_job, placed))), Styled(" ")]
+            jobs = [node_grid.painted(sorted(map(cells.of_job, placed))), Styled(" ")]
         listed = Styled(*jobs, "(unknown)" * node.unlisted_jobs).parts
         listed = [part for part in listed if part[0]]
         if listed:
@@ -189,7 +236,7 @@ def _trouble(nodes: tuple[Node, ...], width: int) -> Iterator[str]:
         where += f" ({len(group):,})" * (len(group) > 2)
         text = f"{where} {_WORDS.get(first.state, first.state)}: {cut(reason, 160, fit=True)}"
         start, *more = wrapped(text + f" ({signed})" * bool(signed), width - 2) or [""]
-        yield Styled(grid.STATES[first.state], " ", start)
+        yield Styled(node_grid.STATES[first.state], " ", start)
         yield from more
     if rest := sum(map(len, ordered[_MOST_REASONS:])):
         yield from wrapped(f"and {words.count(rest, 'more node')}: see --json for each", width)
@@ -220,7 +267,7 @@ def _partition_lines(cluster: Cluster, width: int) -> Iterator[str]:
         _Column("Jobs", 2, right=True),
         _Column("Waiting", 5, right=True),
     )
-    kind = grid.memory_kind(cluster.nodes)
+    kind = node_grid.memory_kind(cluster.nodes)
     rows = [_partition_row(part, members[part.name], kind) for part in cluster.partitions]
     if all(row[4] == "0" for row in rows):
         rows = [[*row[:4], "", *row[5:]] for row in rows]
@@ -239,8 +286,8 @@ def _partition_row(partition: Partition, nodes: list[Node], kind: str) -> list[s
         partition.name,
         *map(_figure, (len(nodes), *counts)),
         _figure(_total(node.cpus_free for node in nodes)) if nodes else "",
-        grid.percent(grid.load(nodes)) if nodes else "",
-        grid.percent(grid.memory(nodes, kind)) if nodes else "",
+        node_grid.percent(node_grid.load(nodes)) if nodes else "",
+        node_grid.percent(node_grid.memory(nodes, kind)) if nodes else "",
         _figure(partition.running_jobs),
         _figure(partition.waiting_jobs),
     ]

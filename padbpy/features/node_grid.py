@@ -1,12 +1,13 @@
-"""--node-map: each node's character and colour, and the nodes as rows of cells."""
+"""The cells of --node-map: each job's letter, each node's character and colour, and the rows."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from string import ascii_letters
+from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Callable, Optional
 
 from padbpy import hostlist
@@ -50,9 +51,53 @@ MEANINGS = {
 _BLOCK = 10  # cells between spaces
 _FIGURES = 12  # the columns that a row's load and memory take
 _MOST_PANEL_ROWS = 20
+_NUMBERS = re.compile(r"([0-9]{1,18})")
 _DIGITS = re.compile(r"[0-9]+")
 Gauge = Callable[[Sequence[Node]], Optional[float]]
 Row = tuple[str, Sequence[Node]]
+
+
+def arranged(cluster: Cluster, user: str, before: dict[str, str]) -> Cluster:
+    """Sorted, counted and lettered. `before` has the last refresh's letters, by family."""
+    states: dict[str, Counter[str]] = defaultdict(Counter)
+    for (names, state), count in Counter((n.partitions, n.state) for n in cluster.nodes).items():
+        for name in names or ():
+            states[name][state] += count
+    letters = _letters(cluster, user, before)
+    return replace(
+        cluster,
+        user=user,
+        nodes=tuple(sorted(cluster.nodes, key=_by_name)),
+        jobs=cluster.jobs and tuple(replace(j, letter=letters.get(j.family)) for j in cluster.jobs),
+        partitions=cluster.partitions
+        and tuple(replace(p, node_states=dict(states[p.name])) for p in cluster.partitions),
+    )
+
+
+def _by_name(node: Node) -> tuple[list[str], list[int]]:
+    pieces = _NUMBERS.split(node.name)
+    return pieces[::2], [int(piece) for piece in pieces[1::2]]
+
+
+def _letters(cluster: Cluster, user: str, before: dict[str, str]) -> dict[str, str]:
+    """Capitals for the user's jobs and small letters for the rest, to those with most nodes."""
+    family = {job.id: job.family for job in cluster.jobs or ()}
+    own = {job.family for job in cluster.jobs or () if job.owner == user}
+    weight = dict.fromkeys(family.values(), 0.0)
+    for node in cluster.nodes:
+        here = {family[job] for job in node.jobs or () if job in family}
+        for name in here:
+            weight[name] += 1 if len(here) == 1 else 0.01  # a shared cell shows no letter
+    # Only a job of more than twice the size takes a letter away.
+    order = sorted(weight, key=lambda n: (-weight[n] * (2 if n in before else 1), n not in before))
+    letters, in_use = {}, set(before.values())
+    for alphabet, wanted in ((ascii_uppercase, True), (ascii_lowercase, False)):
+        chosen = [name for name in order if (name in own) == wanted][: len(alphabet)]
+        held = {name: before[name] for name in chosen if before.get(name, "-") in alphabet}
+        # A letter that has just come free is used last, or the new job would pass for the old.
+        free = sorted(set(alphabet) - set(held.values()), key=lambda c: (c in in_use, c))
+        letters.update({**held, **dict(zip((name for name in chosen if name not in held), free))})
+    return letters
 
 
 class Cells:

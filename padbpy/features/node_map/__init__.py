@@ -1,1 +1,0 @@
-"""--node-map: the cluster, a cell for each node."""
