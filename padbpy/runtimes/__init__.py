@@ -73,9 +73,9 @@ def is_transport(library: str | None) -> bool:
     return any(re.match(runtime.transports, library or "") for runtime in RUNTIMES)
 
 
-def is_binding(library: str) -> bool:
+def is_binding(library: str | None) -> bool:
     """Whether a library is a runtime's Python module."""
-    return any(re.match(runtime.binding, library) for runtime in RUNTIMES)
+    return any(re.match(runtime.binding, library or "") for runtime in RUNTIMES)
 
 
 @cache

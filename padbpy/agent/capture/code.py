@@ -13,11 +13,10 @@ from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
-from padbpy.runtimes.mpi_calls import Function, function_by_aliases
+from padbpy.runtimes.mpi import Function, function_by_aliases
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # version 1, with 32-bit offsets: what every linker writes
-_SYMBOL_SIZE, _VALUE_AT = 24, 8
 _PF_X = 1
 _MOST_STUBS = 3
 
@@ -45,11 +44,7 @@ class Code:
 
     def read(self, address: int, size: int) -> bytes:
         """Fewer bytes where the segment ends."""
-        for segment in self._elf.header.loads:
-            if 0 <= (within := address - segment.address) < segment.file_size:
-                size = min(size, segment.file_size - within)
-                return self._elf.read(segment.offset + within, size)
-        return b""
+        return self._elf.read_loaded(address, size)
 
     def bounds(self, address: int) -> range | None:
         """The function around an address, by the unwind tables, which stripping leaves."""
@@ -60,22 +55,8 @@ class Code:
     def mpi_function(self, start: int) -> Function | None:
         """The MPI function that begins at an address, by any of its aliases."""
         if start not in self._functions:
-            self._functions[start] = function_by_aliases(self.names(start))
+            self._functions[start] = function_by_aliases(self._elf.names(start))
         return self._functions[start]
-
-    def names(self, address: int) -> list[str]:
-        # libdw gives one alias only, and may block while it looks for a debug file.
-        names, wanted = [], struct.pack("<Q", address)
-        for table, strings in self._elf.symbol_tables:
-            at = table.find(wanted)
-            while at >= 0:
-                if at % _SYMBOL_SIZE == _VALUE_AT:
-                    name, section = struct.unpack_from("<I2xH", table, at - _VALUE_AT)
-                    if section:
-                        text = strings[name : strings.find(b"\0", name)]
-                        names.append(text.decode(errors="replace"))
-                at = table.find(wanted, at + 1)
-        return names
 
     def _find_bounds(self, address: int) -> range | None:
         base, starts, records = self._index

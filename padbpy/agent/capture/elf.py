@@ -103,6 +103,13 @@ class ElfFile:
         except (OSError, OverflowError):
             return b""
 
+    def read_loaded(self, address: int, size: int) -> bytes:
+        """By the address as linked. Fewer bytes where the segment ends."""
+        for segment in self.header.loads:
+            if 0 <= (within := address - segment.address) < segment.file_size:
+                return self.read(segment.offset + within, min(size, segment.file_size - within))
+        return b""
+
     @cached_property
     def sections(self) -> list[Section]:
         table = self.read(self.header.sections_at, 64 * self.header.section_count)
@@ -120,18 +127,22 @@ class ElfFile:
             self._symbols[name] = next(self._definitions(name.encode() + b"\0"), None)
         return self._symbols[name]
 
+    def names(self, address: int) -> list[str]:
+        """Every alias. libdw gives one only, and may block while it looks for a debug file."""
+        return [
+            _text(strings, name_at)
+            for table, strings in self._symbol_tables
+            for name_at, _ in _defined(table, 8, struct.pack("<Q", address))
+        ]
+
     def _definitions(self, name: bytes) -> Iterator[Symbol]:
         # Two byte searches beat building a dict of every symbol for the few that are wanted.
-        for table, strings in self.symbol_tables:
+        for table, strings in self._symbol_tables:
             for name_at in _occurrences(strings, name):
-                for entry in _occurrences(table, struct.pack("<I", name_at)):
-                    if entry % 24 == 0 and entry + 24 <= len(table):
-                        section, address, size = struct.unpack_from("<HQQ", table, entry + 6)
-                        if section:
-                            yield Symbol(address, size)
+                yield from (symbol for _, symbol in _defined(table, 0, struct.pack("<I", name_at)))
 
     @cached_property
-    def symbol_tables(self) -> list[tuple[bytes, bytes]]:
+    def _symbol_tables(self) -> list[tuple[bytes, bytes]]:
         return [
             (self.read(section.offset, section.size), self._contents(section.link))
             for kind in (_SHT_DYNSYM, _SHT_SYMTAB)
@@ -146,15 +157,14 @@ class ElfFile:
         architecture = ARCHITECTURES.get(self.header.machine)
         got_slots = architecture.got_relocations if architecture else ()
         for section in self.sections:
-            if section.type != _SHT_RELA or not self.symbol_tables:
+            if section.type != _SHT_RELA or not self._symbol_tables:
                 continue
-            symbols, strings = self.symbol_tables[0]
+            symbols, strings = self._symbol_tables[0]
             table = self.read(section.offset, section.size)
             for slot, kind, index in struct.iter_unpack("<QII8x", table[: len(table) // 24 * 24]):
                 if kind in got_slots and 24 * index + 24 <= len(symbols):
                     at, defined, address = struct.unpack_from("<I2xHQ", symbols, 24 * index)
-                    name = strings[at : strings.find(b"\0", at)].decode(errors="replace")
-                    imports[slot] = name, address if defined else 0
+                    imports[slot] = _text(strings, at), address if defined else 0
         return imports
 
     def _dynamic_symbols(self) -> list[tuple[bytes, bytes]]:
@@ -171,15 +181,25 @@ class ElfFile:
     def _from_address(self, address: int) -> bytes:
         """The rest of the segment that holds an address."""
         address -= self._relocated_by if address >= self._relocated_by else 0
-        for segment in self.header.loads:
-            if 0 <= (within := address - segment.address) < segment.file_size:
-                return self.read(segment.offset + within, segment.file_size - within)
-        return b""
+        return self.read_loaded(address, _LARGEST_TABLE)
 
     def _contents(self, index: int) -> bytes:
         if index >= len(self.sections):
             return b""
         return self.read(self.sections[index].offset, self.sections[index].size)
+
+
+def _defined(table: bytes, field_at: int, value: bytes) -> Iterator[tuple[int, Symbol]]:
+    """The defined symbols that have a value in one field, each with the offset of its name."""
+    for at in _occurrences(table, value):
+        if at % 24 == field_at and at - field_at + 24 <= len(table):
+            name_at, section, address, size = struct.unpack_from("<I2xHQQ", table, at - field_at)
+            if section:
+                yield name_at, Symbol(address, size)
+
+
+def _text(strings: bytes, at: int) -> str:
+    return strings[at : strings.find(b"\0", at)].decode(errors="replace")
 
 
 def _occurrences(data: bytes, wanted: bytes) -> Iterator[int]:

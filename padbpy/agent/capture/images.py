@@ -18,7 +18,7 @@ from padbpy.agent.capture.elf import PT_NOTE, BadElf, ElfFile, Header, build_id
 from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import Mapping
-from padbpy.runtimes.mpi_calls import INITS
+from padbpy.runtimes.mpi import INITS
 
 _LARGEST_REBUILT = 64 << 20
 

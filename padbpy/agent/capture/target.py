@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import stat
+import time
 from collections.abc import Iterator
 
 from padbpy.agent.capture.images import Images, Module
@@ -77,3 +80,32 @@ class Target:
     def executable(self) -> Module | None:
         first = next((mapping for mapping in self.maps if mapping.path == self.exe), None)
         return first and self.module_at(first.start)
+
+    def read_file(self, path: str, most_bytes: int, built: float = math.inf) -> bytes | None:
+        """A regular file as the process sees it, if unchanged since its start and since `built`."""
+        top = f"/proc/{self.pid}/{'root' if path.startswith('/') else 'cwd'}"
+        whole, booted = f"{top}/{path}", time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        started = booted + (self.started + 1) / os.sysconf("SC_CLK_TCK")  # the end of that tick
+        try:
+            if not stat.S_ISREG(os.stat(whole).st_mode) or _relinked(top, path, started):
+                return None
+            with open(os.open(whole, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode) or status.st_size > most_bytes:
+                    return None
+                data = file.read(status.st_size)  # which is 0 for those of /proc
+                status = os.fstat(file.fileno())
+        except (OSError, ValueError):
+            return None
+        # A copy or a rename can keep the time of modification, but not that of change.
+        return data if max(status.st_mtime, status.st_ctime) <= min(started, built) else None
+
+
+def _relinked(top: str, path: str, since: float) -> bool:
+    """Whether a symbolic link on the way is new, as when `current` names another release."""
+    for part in filter(None, path.split("/")):
+        top += f"/{part}"
+        status = os.lstat(top)
+        if stat.S_ISLNK(status.st_mode) and status.st_ctime > since:
+            return True
+    return False

@@ -11,7 +11,6 @@ from functools import partial
 from io import BytesIO, TextIOWrapper
 from itertools import chain
 
-from padbpy.agent.capture import files
 from padbpy.agent.capture.images import Image
 from padbpy.agent.inspect.examine import InspectedRanks
 from padbpy.agent.linux import procfs, timeout
@@ -70,7 +69,7 @@ def _of_file(ranks: InspectedRanks, file: SourceFile) -> list[Excerpt]:
         numbers.update(code.lines)
     if len({os.path.normpath(path) for path in paths}) != 1:
         return []
-    data = files.read(ranks.targets[file.pid], min(paths), _MOST_BYTES, built)
+    data = ranks.targets[file.pid].read_file(min(paths), _MOST_BYTES, built)
     return cut(file.path, data, numbers) if data else []
 
 

@@ -89,10 +89,7 @@ def _line(fd: int, deadline: float) -> bytes | None:
     while not data.endswith(b"\n") and len(data) < _LARGEST_ANSWER:
         if not poller.poll(max(0, 1000 * (deadline - time.monotonic()))):
             return None
-        chunk = b""
-        with contextlib.suppress(OSError):
-            chunk = os.read(fd, 1 << 16)
-        if not chunk:
+        if not (chunk := os.read(fd, 1 << 16)):
             break
         data += chunk
     return bytes(data)

@@ -14,8 +14,7 @@ from functools import cache, partial
 from typing import Callable
 
 from padbpy.agent.linux import procfs
-from padbpy.agent.linux.cgroups import Hierarchies
-from padbpy.agent.linux.procfs import machine_id
+from padbpy.agent.linux.procfs import Hierarchies, machine_id
 from padbpy.protocol.memory import PolledLimit, PolledLimits
 
 MB = 1 << 20

@@ -1,4 +1,4 @@
-"""Small readers of /proc. They raise OSError when the process has gone or may not be read."""
+"""Readers of /proc. They raise OSError when the process has gone or may not be read."""
 
 from __future__ import annotations
 
@@ -170,6 +170,10 @@ class Maps:
         mapping = _parse(self._lines[index])
         return mapping if address < mapping.end else None
 
+    def permissions(self, address: int) -> str:
+        mapping = self.at(address)
+        return mapping.permissions if mapping else ""
+
     def file_start(self, mapping: Mapping) -> Mapping | None:
         """The mapping of the first page of the file that `mapping` is a part of."""
         for index in range(self._index(mapping.start), -1, -1):
@@ -213,3 +217,55 @@ def machine_id() -> str:
             return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return os.uname().nodename
+
+
+class Cgroup(NamedTuple):
+    mount: str
+    root: str  # the cgroup that is mounted there
+    path: str  # as /proc/PID/cgroup has it
+    v1: bool
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(self.mount, *filter(None, self.path[len(self.root) :].split("/")))
+
+    def holds(self, other: Cgroup) -> bool:
+        return self.mount == other.mount and _under(other.path, self.path)
+
+    def lineage(self) -> list[Cgroup]:
+        """From the top of the mount down to this one."""
+        parts = [part for part in self.path[len(self.root) :].split("/") if part]
+        paths = (os.path.join(self.root, *parts[:count]) for count in range(len(parts) + 1))
+        return [self._replace(path=path) for path in paths]
+
+
+class Hierarchies:
+    """Where a process's cgroups are in the file system."""
+
+    def __init__(self, proc: str = "/proc") -> None:
+        self._proc = proc
+        self._mounts: list[list[str]] = []
+        with contextlib.suppress(OSError):
+            lines = os.fsdecode(read(f"{proc}/self/mountinfo")).splitlines()
+            self._mounts = [line.split() for line in lines if " - cgroup" in line]
+
+    def of(self, pid: int | str, controller: str) -> list[Cgroup]:
+        """Under v1's hierarchy for the controller, and under v2's, as far as they are mounted."""
+        try:
+            own = cgroups(pid, self._proc)
+        except OSError:
+            return []
+        found = []
+        for fields in self._mounts:
+            root, point, v1 = fields[3], fields[4], fields[-3] == "cgroup"
+            if v1 and controller not in fields[-1].split(","):
+                continue
+            for controllers, path in own:
+                fits = controller in controllers.split(",") if v1 else not controllers
+                if fits and _under(path, root):
+                    found.append(Cgroup(point, root, path, v1))
+        return found
+
+
+def _under(path: str, above: str) -> bool:
+    return f"{path}/".startswith(f"{above.rstrip('/')}/")

@@ -20,7 +20,7 @@ from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import Examination
 from padbpy.agent.linux import procfs
-from padbpy.agent.mpi.calls.entry import called, entries
+from padbpy.agent.mpi.calls import called, entries
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.stack import Frame, Thread

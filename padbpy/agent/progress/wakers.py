@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from padbpy.agent.capture import files, syscalls
+from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.code import code_of, is_unbound, read_pointer
 from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.memory import Unreadable
@@ -302,7 +302,7 @@ class Wakers:
         frames = (frame for history in self._threads for frame in history.thread.frames or ())
         for path in {frame.path for frame in frames if frame.language and frame.path}:
             if not re.search(_PYTHONS_OWN, path):
-                text = files.read(self._target, path, _LARGEST_SCRIPT)
+                text = self._target.read_file(path, _LARGEST_SCRIPT)
                 if text is None or re.search(pattern.encode(), text):
                     return True
         return False

@@ -10,18 +10,8 @@ from functools import cache
 from typing import Any
 
 from padbpy.agent.capture.images import Image
-from padbpy.agent.stacks.libdw import (
-    Die,
-    Handle,
-    Handles,
-    VisitDie,
-    children,
-    free,
-    number,
-    referent,
-    string,
-    text,
-)
+from padbpy.agent.stacks import libdw
+from padbpy.agent.stacks.libdw import Die, Handle, Handles
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
 from padbpy.runtimes import is_c_library
@@ -57,11 +47,10 @@ class Namer:
 
     def frames(self, step: Step) -> tuple[Frame, ...]:
         """Innermost first: any inlined functions, then the one that they were inlined into."""
-        key = (step.image, step.address)
-        if key not in self._frames:
-            library = step.image.name if step.image else None
-            return (Frame(None, None, None, library, offset=step.address),)
-        return self._frames[key]
+        if frames := self._frames.get((step.image, step.address)):
+            return frames
+        library = step.image.name if step.image else None
+        return (Frame(None, None, None, library, offset=step.address),)
 
 
 def _describe(handle: Handle, library: str, step: Step) -> tuple[Frame, ...]:
@@ -108,7 +97,7 @@ def _source_line(lib: Any, unit: Any, pc: int) -> tuple[str | None, int | None]:
     row, line = lib.dwarf_getsrc_die(unit, pc), c_int()
     if not row or lib.dwarf_lineno(row, byref(line)) != 0:
         return None, None
-    return text(lib.dwarf_linesrc(row, None, None)), line.value or None
+    return libdw.text(lib.dwarf_linesrc(row, None, None)), line.value or None
 
 
 def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
@@ -121,12 +110,13 @@ def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
             scopes.append(Die.from_buffer_copy(function.contents))
         return bool(scopes)
 
-    lib.dwarf_getfuncs(unit, VisitDie(visit), None, 0)
+    lib.dwarf_getfuncs(unit, libdw.VisitDie(visit), None, 0)
     scope = scopes[0] if scopes else None
     for _ in range(_DEEPEST_SCOPE):
         if scope is None:
             break
-        scope = next((d for d in children(lib, scope) if lib.dwarf_haspc(byref(d), pc) == 1), None)
+        inner = libdw.children(lib, scope)
+        scope = next((die for die in inner if lib.dwarf_haspc(byref(die), pc) == 1), None)
         if scope and lib.dwarf_tag(byref(scope)) == _INLINED_SUBROUTINE:
             scopes.append(scope)
     return scopes
@@ -134,32 +124,34 @@ def _scopes(lib: Any, unit: Any, pc: int) -> list[Die]:
 
 def _name(lib: Any, unit: Any, function: Die, symbol: str | None) -> str | None:
     # Only a mangled name holds the class, namespace or module.
-    linkage = string(lib, function, _LINKAGE_NAME) or string(lib, function, _OLD_LINKAGE_NAME)
+    linkage = libdw.string(lib, function, _LINKAGE_NAME)
+    linkage = linkage or libdw.string(lib, function, _OLD_LINKAGE_NAME)
     for mangled in filter(None, (linkage, symbol)):
         plain = demangle(mangled)
         if plain != mangled and (mangled.startswith("_Z") or "::" in plain):
             return plain
-    name = string(lib, function, _NAME)
+    name = libdw.string(lib, function, _NAME)
     host = _host(lib, function) if name and lib.dwarf_srclang(unit) in _FORTRAN else None
     return f"{host}::{name}" if host else name
 
 
 def _host(lib: Any, function: Die) -> str | None:
     """The module or procedure that contains a Fortran procedure."""
-    declared, scopes = referent(lib, function, _ABSTRACT_ORIGIN) or function, POINTER(Die)()
+    declared, scopes = libdw.referent(lib, function, _ABSTRACT_ORIGIN) or function, POINTER(Die)()
     count = lib.dwarf_getscopes_die(byref(declared), byref(scopes))
     outer = Die.from_buffer_copy(scopes[1]) if count > 1 else None
-    free(scopes)
+    libdw.free(scopes)
     if outer and lib.dwarf_tag(byref(outer)) in (_MODULE, _SUBPROGRAM):
-        return string(lib, outer, _NAME)
+        return libdw.string(lib, outer, _NAME)
     return None
 
 
 def _call_site(lib: Any, unit: Any, inlined: Die) -> tuple[str | None, int | None]:
-    index, files = number(lib, inlined, _CALL_FILE), c_void_p()
+    index, files = libdw.number(lib, inlined, _CALL_FILE), c_void_p()
     if index is None or lib.dwarf_getsrcfiles(unit, byref(files), None) != 0:
         return None, None
-    return text(lib.dwarf_filesrc(files, index, None, None)), number(lib, inlined, _CALL_LINE)
+    path = libdw.text(lib.dwarf_filesrc(files, index, None, None))
+    return path, libdw.number(lib, inlined, _CALL_LINE)
 
 
 def demangle(symbol: str) -> str:
@@ -188,14 +180,14 @@ def _itanium(symbol: str) -> str | None:
     if not buffer:
         return None
     text = ctypes.string_at(buffer).decode(errors="replace")
-    free(buffer)
+    libdw.free(buffer)
     return text
 
 
 def _bare(signature: str) -> str:
     """Drop the parameters, and the return type that a template function's name carries."""
     masked = _OPERATOR.sub(lambda match: "_" * len(match[0]), signature)
-    depth, start, end = 0, 0, len(masked)
+    depth, end = 0, len(masked)
     spaces = []
     for index, character in enumerate(masked):
         if character in "(<{[":

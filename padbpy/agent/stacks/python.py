@@ -11,14 +11,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import children, timeout
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.stack import Frame, Thread
-from padbpy.runtimes import is_runtime
-from padbpy.runtimes.mpi_calls import is_mpi4py
+from padbpy.runtimes import is_binding, is_runtime
 
 _EVALUATOR = "_PyEval_EvalFrameDefault"
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*\w?(\.so[.\d]*)?")
@@ -53,16 +53,11 @@ class PythonStacks:
             self._problems = dict.fromkeys(self.pids, "pystack is not installed")
             return
         width = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
-        results = timeout.each(
-            lambda pid: _sample(engine, pid),
-            self.pids,
-            patience=_SECONDS + 1,
-            deadline=deadline,
-            width=width,
-        )
-        failed = ((pid, r) for pid, r in zip(self.pids, results) if isinstance(r, Exception))
-        self._problems.update({pid: f"pystack failed: {error}"[:200] for pid, error in failed})
-        self._samples.append({p: r for p, r in zip(self.pids, results) if isinstance(r, dict)})
+        results = timeout.by_key(partial(_sample, engine), self.pids, deadline, _SECONDS + 1, width)
+        for pid, result in results.items():
+            if isinstance(result, Exception):
+                self._problems[pid] = f"pystack failed: {result}"[:200]
+        self._samples.append({p: r for p, r in results.items() if isinstance(r, dict)})
 
     def problems(self, threads: Mapping[int, Iterable[Thread]]) -> set[str]:
         """Why some of these processes lack Python frames. One that is exiting has none to lack."""
@@ -130,7 +125,7 @@ def _splice(
         start_up = not calls and is_runtime(inner.library)
         if index in evaluators:
             spliced += map(_frame, reversed(calls.pop()))
-        elif not (_is_interpreter(inner) or is_mpi4py(inner.library) or start_up):
+        elif not (_is_interpreter(inner) or is_binding(inner.library) or start_up):
             spliced.append(inner)
     return replace(thread, frames=tuple(spliced))
 

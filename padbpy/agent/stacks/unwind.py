@@ -214,7 +214,7 @@ class Unwinder:
         exact, copied = True, None
         while len(steps) < MOST_FRAMES:
             frame, rule = self._locate(target, registers, exact=exact, innermost=not steps)
-            if rule is None and not exact and not _is_code(target, frame.pc - 1):
+            if rule is None and not exact and "x" not in target.maps.permissions(frame.pc - 1):
                 return Walk(steps, _CORRUPT, copied=copied)
             steps.append(frame)
             if rule is None:
@@ -268,11 +268,6 @@ class Unwinder:
         return rule._replace(return_register=None) if rule and is_child else rule
 
 
-def _is_code(target: Target, address: int) -> bool:
-    mapping = target.maps.at(address)
-    return mapping is not None and "x" in mapping.permissions
-
-
 def _frame_pointers(
     target: Target, step: Step, sp: int, saved: int, memory: Memory
 ) -> Iterator[int]:
@@ -282,9 +277,10 @@ def _frame_pointers(
     holds an array of varying length. It points just below the frame's return address, which can be
     recognised. `saved` is the number of registers that the function has pushed after it.
     """
-    code = step.image and code_of(step.image)
-    bounds = code and code.bounds(step.address)
-    if not (code and bounds and (linkage := code.decoder.linkage)):
+    if not step.image:
+        return
+    code = code_of(step.image)
+    if not ((bounds := code.bounds(step.address)) and (linkage := code.decoder.linkage)):
         return
     if not (extent := linkage.frame_extent(code, bounds, step.pc - step.bias, saved)):
         return
@@ -303,8 +299,8 @@ def _frame_pointers(
                 yield slot - 8
             elif called is None and caller and is_c_library(caller.image.name):
                 from_c_library.append(slot - 8)
-        if "main" in code.names(bounds.start):  # the first that the C library calls by a pointer
-            yield from from_c_library[::-1]
+        if "main" in step.image.elf.names(bounds.start):
+            yield from from_c_library[::-1]  # the first that the C library calls by a pointer
 
 
 def _callee(target: Target, return_address: int) -> int | None:

@@ -10,8 +10,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from padbpy.agent.linux import procfs
-from padbpy.agent.linux.cgroups import Cgroup, Hierarchies
 from padbpy.agent.linux.limits import MB, table
+from padbpy.agent.linux.procfs import Cgroup, Hierarchies
 from padbpy.agent.usage.processes import Resident
 from padbpy.model.usage import Source
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from padbpy.agent.linux.cgroups import Hierarchies
+from padbpy.agent.linux.procfs import Hierarchies
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.usage import cgroups, processes
 from padbpy.agent.usage.cgroups import JobCgroups

@@ -17,7 +17,7 @@ from padbpy.protocol.codec import Malformed
 from padbpy.protocol.requests import Inspection
 from padbpy.report import queues
 from padbpy.report.padb.queues import per_rank
-from padbpy.runtimes.mpi_calls import function_of
+from padbpy.runtimes.mpi import function_of
 from tests.support import require, require_command
 
 

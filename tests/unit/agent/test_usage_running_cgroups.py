@@ -2,8 +2,7 @@
 
 import pytest
 
-from padbpy.agent.linux.cgroups import Hierarchies
-from padbpy.agent.linux.procfs import Stat
+from padbpy.agent.linux.procfs import Hierarchies, Stat
 from padbpy.agent.usage import cgroups
 from padbpy.agent.usage.processes import Resident, Sample
 from padbpy.config.settings import Settings

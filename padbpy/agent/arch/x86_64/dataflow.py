@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Optional, TypeVar
 
 from padbpy.agent.arch.interface import Code, Flow, Site, Value
 from padbpy.agent.arch.x86_64 import ARGUMENT_REGISTERS, X86_64
@@ -68,10 +68,8 @@ class _State:
         self.slots = _common(self.slots, other.slots)
         if "rsp" not in self.registers and self.offset("rbp") is None:
             self.slots = {}  # a frame that is lost track of can be written unseen
-        self.exposed = (
-            min(self.exposed[0], other.exposed[0]),
-            min(self.exposed[1], other.exposed[1]),
-        )
+        local, argument = map(min, self.exposed, other.exposed)
+        self.exposed = local, argument
         self.pushed |= other.pushed
         return before != (self.registers, self.slots, self.exposed, self.pushed)
 
@@ -219,10 +217,8 @@ class _State:
             self.write(operand, None, instruction)
         if instruction.mnemonic == "imul" and len(operands) == 1:
             implied = ("rax", "rdx")
-        if (
-            instruction.mnemonic == "movsd" and "xmm" in instruction.operands
-        ):  # not the string instruction
-            implied = ()
+        if instruction.mnemonic == "movsd" and "xmm" in instruction.operands:
+            implied = ()  # not the string instruction
         if "rdi" in implied:
             self.forget_exposed()
         for name in implied:
@@ -319,12 +315,10 @@ def _run(block: Block, state: _State, sites: dict[int, Site]) -> None:
 # A getter, such as MPI_Query_thread, is followed path by path and into its callees.
 
 _MOST_GETTER_STEPS = 2000
-_PRESERVED_FAMILIES = frozenset({"bx", "bp", "r12", "r13", "r14", "r15"})
-_PLACE = re.compile(r"(?:dword ptr )?\[(\w+)(?: ([-+]) (0x[0-9a-f]+|\d))?\]")
-_REGISTER = re.compile(r"(r\d+)[dwb]?|[re]?([a-d])[xlh]|[re]?(si|di|bp|sp)l?")
 
 # What a register holds: the function's argument, an address in the image, or the int there.
 _Held = tuple[str, int]
+_Registers = dict[Optional[str], _Held]
 _ARGUMENT = ("argument", 0)
 
 
@@ -340,7 +334,7 @@ def _stored_through_argument(code: Code, start: int) -> set[_Held | None]:
     detailed = disassembler()
     detailed.detail = True
     stored: set[_Held | None] = set()
-    paths = [(start, {"di": _ARGUMENT})]
+    paths: list[tuple[int, _Registers]] = [(start, {"rdi": _ARGUMENT})]
     seen = set()
     while paths:
         address, held = paths.pop()
@@ -352,54 +346,41 @@ def _stored_through_argument(code: Code, start: int) -> set[_Held | None]:
         if instruction is None or len(seen) > _MOST_GETTER_STEPS:
             return {None}
         name, end = instruction.mnemonic.split()[-1], address + instruction.size
-        first, _, second = instruction.op_str.partition(", ")
-        if first.startswith("0x"):
-            if name == "call" and held.get("di") == _ARGUMENT:
-                paths.append((int(first, 16), {"di": _ARGUMENT}))
+        operands = operands_of(instruction.op_str)
+        if instruction.op_str.startswith("0x"):
+            if name == "call" and held.get("rdi") == _ARGUMENT:
+                paths.append((operands[0].number or 0, {"rdi": _ARGUMENT}))
             elif name.startswith("j"):
-                paths.append((int(first, 16), held))
-        if name == "mov" and _place(first, held, end) == _ARGUMENT:
-            stored.add(held.get(_family(second)))
+                paths.append((operands[0].number or 0, held))
+        if name == "mov" and _place(operands[0], held, end) == _ARGUMENT:
+            stored.add(held.get(operands[1].register))
         # A call that never returns may be the last instruction of its function.
         if name not in ("jmp", "ret", "ud2") and end in (code.bounds(address) or ()):
             paths.append((end, _held_after(instruction, name, held, end)))
     return stored
 
 
-def _held_after(instruction: Any, name: str, held: dict[str, _Held], end: int) -> dict[str, _Held]:
+def _held_after(instruction: Any, name: str, held: _Registers, end: int) -> _Registers:
     if name == "call":
-        return {family: value for family, value in held.items() if family in _PRESERVED_FAMILIES}
-    first, _, second = instruction.op_str.partition(", ")
-    written = {_family(instruction.reg_name(number)) for number in instruction.regs_access()[1]}
-    after = {family: value for family, value in held.items() if family not in written}
-    if _REGISTER.fullmatch(first) and (value := _result(name, first, second, held, end)):
-        after[_family(first)] = value
+        return {register: value for register, value in held.items() if register in _PRESERVED}
+    names = ", ".join(map(instruction.reg_name, instruction.regs_access()[1]))
+    written = {operand.register for operand in operands_of(names)}
+    after = {register: value for register, value in held.items() if register not in written}
+    if name in ("lea", "mov"):
+        first, second = operands_of(instruction.op_str)
+        value = _place(second, held, end)
+        if name == "mov" and value:
+            value = ("int", value[1]) if value[0] == "address" else None
+        elif name == "mov" and first.size == 8:
+            value = held.get(second.register)
+        if first.register and value:
+            after[first.register] = value
     return after
 
 
-def _result(name: str, first: str, second: str, held: dict[str, _Held], end: int) -> _Held | None:
-    place = _place(second, held, end)
-    if name == "lea":
-        return place
-    if name != "mov":
+def _place(operand: Operand, held: _Registers, end: int) -> _Held | None:
+    """The address of an int in memory, or the one that `lea` names."""
+    if not operand.memory or operand.scaled or operand.size not in (4, FAR):
         return None
-    if place:
-        return ("int", place[1]) if place[0] == "address" else None
-    whole = first.startswith("r") and first[-1] not in "dwb"
-    return held.get(_family(second)) if whole else None
-
-
-def _place(operand: str, held: dict[str, _Held], end: int) -> _Held | None:
-    """The address of an operand in memory."""
-    match = _PLACE.fullmatch(operand)
-    if match is None:
-        return None
-    base = ("address", end) if match[1] == "rip" else held.get(_family(match[1]))
-    offset = int(match[2] + match[3], 16) if match[2] else 0
-    return (base[0], base[1] + offset) if base and base[0] != "int" else None
-
-
-def _family(register: str) -> str:
-    """One name for all the widths of a register."""
-    match = _REGISTER.fullmatch(register)
-    return (match[1] or match[3] or f"{match[2]}x") if match else register
+    base = ("address", end) if operand.base == "rip" else held.get(operand.base)
+    return (base[0], base[1] + (operand.number or 0)) if base and base[0] != "int" else None

@@ -138,13 +138,8 @@ class Graph:
         # What no jump reaches is entered by the C++ runtime, when an exception is caught.
         self.side_entries = []
         for address in code.bounds(start) or ():
-            instruction = self._instructions.get(address)
-            if (
-                instruction
-                and address >= start
-                and address not in self._reached
-                and not _is_padding(instruction)
-            ):
+            unreached = address >= start and address not in self._reached
+            if unreached and (found := self._instructions.get(address)) and not _is_padding(found):
                 self.side_entries.append(address)
                 self._explore(address)
         self.blocks = {leader: self._block(leader) for leader in self._leaders}

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.entry import Entry, entries, name_in
+from padbpy.agent.mpi.calls import Entry, entries, name_in
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
-from padbpy.runtimes.mpi_calls import QUEUE_OF, SIGNATURES
+from padbpy.runtimes.mpi import QUEUE_OF, SIGNATURES
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders

@@ -20,15 +20,14 @@ from padbpy.agent.arch.symbolic import Block, Busy, Execution, Instruction, Inte
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.entry import entries
+from padbpy.agent.mpi.calls import entries
 from padbpy.agent.mpi.polling import Loop
 from padbpy.agent.stacks.unwind import Step
 from padbpy.graphs import components
-from padbpy.runtimes import is_runtime
-from padbpy.runtimes.mpi_calls import INITS, POLLS, SHARES_MEMORY, Function, function_of, is_mpi4py
+from padbpy.runtimes import is_binding, is_runtime
+from padbpy.runtimes.mpi import INITS, POLLS, SHARES_MEMORY, Function, function_of
 
 Node = TypeVar("Node", bound=Hashable)
-
 
 _MOST_STEPS = 60_000  # instructions and joined values: under a second
 _DEEPEST = 8
@@ -74,7 +73,7 @@ class _Program:
     def __init__(self, image: Image, linkage: Linkage, interpreter: Interpreter) -> None:
         self.interpreter, self._linkage = interpreter, linkage
         self.code = code_of(image)
-        self._imports = image.elf.imports
+        self._elf, self._imports = image.elf, image.elf.imports
         self._static = any(map(image.elf.symbol, (INITS[0], "nanosleep")))
         self._blocks: dict[int, Mapping[int, Block]] = {}
         self._callees: dict[int, _Callee] = {}
@@ -133,7 +132,7 @@ class _Program:
             elif not self._static:
                 self._callees[address] = _Callee("own", address)
             else:
-                named = filter(None, map(_named, self.code.names(address)))
+                named = filter(None, map(_named, self._elf.names(address)))
                 known = [callee for callee in named if callee.kind != "plain" or callee.function]
                 self._callees[address] = known[0] if known else _Callee("own", address)
         return self._callees[address]
@@ -362,7 +361,7 @@ def find(target: Target, steps: Sequence[Step]) -> Loop | None:
     while level < len(steps) and _is_passage(steps[level]):
         level += 1
     image = steps[level].image if level < len(steps) else None
-    if image is None or is_mpi4py(image.name) or not (program := _program_of(image)):
+    if image is None or is_binding(image.name) or not (program := _program_of(image)):
         return None
     inner = steps[:level]
     if any(step.signal for step in inner):

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, Callable, NamedTuple
 
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.calls.entry import name_in
+from padbpy.agent.mpi.calls import name_in
 from padbpy.agent.mpi.polling import Loop
 from padbpy.agent.mpi.polling.source import (
     Scope,
@@ -23,7 +23,7 @@ from padbpy.agent.mpi.polling.source import (
     within,
 )
 from padbpy.model.stack import Frame
-from padbpy.runtimes.mpi_calls import POLLS, UNDEFINED
+from padbpy.runtimes.mpi import POLLS, UNDEFINED
 
 UNKNOWN: Any = object()
 Known = dict[str, Any]  # by variable

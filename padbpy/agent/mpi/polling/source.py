@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Union
 
-from padbpy.agent.capture import files
 from padbpy.agent.capture.target import Target
-from padbpy.runtimes.mpi_calls import MPI4PY
+from padbpy.runtimes.mpi import MPI4PY
 
 _MOST_BYTES = 512 << 10
 _DEEPEST = 3
@@ -82,11 +81,9 @@ class Source:
         """A name as its module knows it."""
         if isinstance(node, ast.Attribute):
             return f"{self.dotted(node.value)}.{node.attr}"
-        if (
-            not isinstance(node, ast.Name)
-            or node.id in self._assigned
-            or node.id in self._functions
-        ):
+        if not isinstance(node, ast.Name):
+            return "?"
+        if node.id in self._assigned or node.id in self._functions:
             return "?"
         return self._imports.get(node.id, node.id)
 
@@ -138,7 +135,7 @@ def spans(node: ast.stmt, line: int) -> bool:
 
 def source_of(target: Target, path: str) -> Source | None:
     """None unless the file is as it was when the process started."""
-    text = files.read(target, path, _MOST_BYTES)
+    text = target.read_file(path, _MOST_BYTES)
     return None if text is None else _parsed(text)
 
 
