@@ -18,13 +18,11 @@ from padbpy.rmgr import Output, ResourceManager
 if TYPE_CHECKING:
     from .processes import Processes
 
-_MOST_LISTED = 10
-
 T = TypeVar("T")
 C = TypeVar("C", bound="BaseClient")
-
 _Qstat = Literal["pbs", "gridengine", "slurm"]
 
+_MOST_LISTED = 10
 _MOST_READ = 32 << 20
 # A function that qstat calls, its library, its configuration, or what --version prints.
 _PBS_SIGNS = (b"pbs_statjob", b"libtorque", b"PBS_CONF_FILE", b"PBS_EXEC", b"pbs_version")
@@ -84,6 +82,11 @@ def reading_hosts(where: str, remedy: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise SchedulerError(f"in {where}, {error.message}", remedy=remedy) from None
+
+
+def unfamiliar_state(source: str, job_id: str, state: str, remedy: str) -> SchedulerError:
+    text = f"{source} gives job {job_id} the unfamiliar state {state[:20]!r}"
+    return SchedulerError(text, remedy=remedy)
 
 
 def whole_array(job_id: str, running: Sequence[str], example: str) -> UsageError:

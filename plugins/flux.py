@@ -11,7 +11,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
 
-from .common import failed, reading_hosts
+from .common import failed, reading_hosts, unfamiliar_state
 
 _DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")
@@ -90,9 +90,7 @@ class Flux(ResourceManager):
         _, word, owner, brokers, nodes, runtime, name = (field.strip() for field in row)
         remedy = f"check `flux jobs {job_id}`"
         if word not in _STATES:
-            raise SchedulerError(
-                f"Flux gives job {job_id} the unfamiliar state {word[:20]!r}", remedy=remedy
-            )
+            raise unfamiliar_state("Flux", job_id, word, remedy)
         state = _STATES[word]
         with reading_hosts(f"the nodes of job {job_id}", remedy):
             hosts = () if state == "pending" or nodes == "-" else hostlist.expand(nodes)

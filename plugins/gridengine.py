@@ -17,7 +17,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from .common import failed, qstat_on_path, reading_hosts, whole_array, with_timeout
+from . import common
 
 # Patterns are compiled on use, so that detection does not pay for them.
 # With -f, which a site's sge_qstat file may add, a job's queue is named above it instead.
@@ -143,7 +143,7 @@ class GridEngine(ResourceManager):
     order = 25
 
     def detect(self) -> bool:
-        kind, path = qstat_on_path() or (None, "")
+        kind, path = common.qstat_on_path() or (None, "")
         if kind != "gridengine":
             return False
         if os.environ.get("SGE_ROOT"):
@@ -172,7 +172,7 @@ class GridEngine(ResourceManager):
         if len({row.tasks for row in rows}) > 1 or not (rows[0].tasks or "0").isdecimal():
             states = {_state(row) for row in rows}
             if states not in ({"pending"}, {"finished"}):
-                raise whole_array(number, _running(rows), f"{number}.TASK")
+                raise common.whole_array(number, _running(rows), f"{number}.TASK")
             rows = [rows[0]._replace(tasks="", host=None, seconds=None)]
         return self._describe(rows)
 
@@ -205,7 +205,7 @@ class GridEngine(ResourceManager):
             if rows := _select(ended, number, task):
                 return [row._replace(host=None, started=None) for row in rows]
         with contextlib.suppress(SchedulerError):
-            quick = with_timeout(self, min(self.settings.timeout, _ACCOUNTING_SECONDS))
+            quick = common.with_timeout(self, min(self.settings.timeout, _ACCOUNTING_SECONDS))
             rows = _select(read_accounting(quick.run("qacct", "-j", number).stdout), number, task)
             return list({row.tasks: row for row in rows}.values())  # numbers are used again
         return []
@@ -214,7 +214,7 @@ class GridEngine(ResourceManager):
         output = self.run("qstat", "-xml", "-g", "t", "-s", states, "-u", user)
         rows = read_listing(output.stdout)
         if rows is None or (output.status and not rows and output.stderr.strip()):
-            raise failed("qstat", output, "qstat")
+            raise common.failed("qstat", output, "qstat")
         return rows
 
     def _describe(self, rows: list[Row]) -> Job:
@@ -222,12 +222,9 @@ class GridEngine(ResourceManager):
         first, state = rows[0], _state(rows[0])
         remedy = f"check `qstat -j {first.number}`"
         if state is None:
-            raise SchedulerError(
-                f"qstat gives job {first.id} the unfamiliar state {first.state[:20]!r}",
-                remedy=remedy,
-            )
+            raise common.unfamiliar_state("qstat", first.id, first.state, remedy)
         names = dict.fromkeys(row.host for row in rows if row.host and state != "pending")
-        with reading_hosts(f"the queues of job {first.id}", remedy):
+        with common.reading_hosts(f"the queues of job {first.id}", remedy):
             hosts = tuple(map(hostlist.check_host, names))
         live = state in ("running", "suspended")
         if live and not hosts:

@@ -13,7 +13,7 @@ from padbpy import hostlist
 from padbpy.errors import SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, ResourceManager, State
 
-from .common import failed, reading_hosts, whole_array
+from .common import failed, reading_hosts, unfamiliar_state, whole_array
 
 # Patterns are compiled on use, so that detection does not pay for them.
 _ID = r"([0-9]+)(?:\[([0-9]{1,10})\])?"
@@ -200,10 +200,7 @@ class Lsf(ResourceManager):
         remedy = f"check `bjobs -l '{record.id}'`"
         state = _STATES.get(record.state)
         if state is None:
-            raise SchedulerError(
-                f"bjobs gives job {record.id} the unfamiliar state {record.state[:20]!r}",
-                remedy=remedy,
-            )
+            raise unfamiliar_state("bjobs", record.id, record.state, remedy)
         with reading_hosts(f"the exec_host of job {record.id}", remedy):
             # A requeued job can still show the hosts of its last run.
             hosts = () if state == "pending" else hostlist.lsf_exec_host(record.hosts)

@@ -18,13 +18,7 @@ import paramiko  # type: ignore[import-untyped]
 
 from padbpy.config.settings import Settings
 from padbpy.launch import progress, ssh_config
-from padbpy.launch.link import (
-    Inbox,
-    Link,
-    allow_many_descriptors,
-    ending,
-    last_words,
-)
+from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
 from padbpy.launch.ssh_config import Config, Target
 from padbpy.protocol import framing
 

@@ -17,13 +17,7 @@ from ClusterShell.Task import task_self, task_terminate
 from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 from padbpy.config.settings import Settings
-from padbpy.launch.link import (
-    Inbox,
-    Link,
-    allow_many_descriptors,
-    ending,
-    last_words,
-)
+from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
 from padbpy.protocol import framing
 
 _log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from padbpy.model.ranges import spans
 from padbpy.rmgr import Job
 
 from ..common import iso, iso_if_ahead, iso_now
-from . import fair_share, reasons
+from . import queueing
 from .client import Client
 from .records import SlurmJob, array_notes, epoch, job_exit, read_scontrol, seconds, size, tres
 
@@ -153,23 +153,23 @@ def _with_wait(
     with_reason = [pair for pair in zip(records, parts) if pair[1].word("Reason")]
     record, part = (held or with_reason or [(records[0], parts[0])])[0]
     value = _least(part.word("Priority"))
-    waiting = reasons.waiting(
+    waiting = queueing.waiting(
         job.id, record.state, part.word("Reason") or "None", part.word("Dependency") or None, value
     )
-    if waiting.reason in reasons.PARTITION_LIMITS:
+    if waiting.reason in queueing.PARTITION_LIMITS:
         limits = _partitions(client, part.word("Partition").split(","))
-        waiting = reasons.with_limits(waiting, limits)
+        waiting = queueing.with_limits(waiting, limits)
     if not waiting.held:
         start = max(epoch(fields.word("StartTime")) or 0 for fields in parts)
         waiting = replace(waiting, estimated_start=iso_if_ahead(start))
     found = replace(found, waiting=waiting)
     if value is not None:
-        priority = fair_share.priority(client, record.raw_id, value, part.word("Partition"))
+        priority = queueing.priority(client, record.raw_id, value, part.word("Partition"))
         found = replace(found, priority=priority)
-    return _with_fair_share(found, fair_share.shares(client, job.owner)) if job.owner else found
+    return _with_fair_share(found, queueing.shares(client, job.owner)) if job.owner else found
 
 
-def _with_fair_share(found: Details, shares: fair_share.Shares) -> Details:
+def _with_fair_share(found: Details, shares: queueing.Shares) -> Details:
     """That of the job's account in its partition, or else in any."""
     fitting = [
         share

@@ -14,7 +14,7 @@ from padbpy.model.accounting import Step
 from padbpy.model.details import Gap, JobList, ListedJob
 
 from ..common import failed, iso, iso_if_ahead
-from . import fair_share, reasons
+from . import queueing
 from .account import STEP_FIELDS, peak_of, step_of
 from .client import EXACT, Client
 from .records import (
@@ -57,7 +57,7 @@ def job_list(client: Client, user: str, *, finished: bool) -> JobList:
         except SchedulerError as error:
             lacking = "peak memory, and jobs that ended more than some minutes ago"
             gaps.append(Gap(f"{lacking}: {error.message}", error.remedy))
-    shares = fair_share.shares(client, user)
+    shares = queueing.shares(client, user)
     listed = sorted(jobs.values(), key=lambda job: [*map(int, re.findall(r"\d{1,18}", job.id))])
     return JobList(user, tuple(listed), shares.found, tuple(gaps), shares.notes)
 
@@ -109,7 +109,7 @@ def _listed(row: Row) -> ListedJob:
     if state == "pending":
         dependency = None if row["Dependency"] in ("", "(null)") else row["Dependency"]
         target = re.sub(r"%\d+", "", job_id)
-        waiting = reasons.waiting(target, word, row["Reason"], dependency, count(row["Priority"]))
+        waiting = queueing.waiting(target, word, row["Reason"], dependency, count(row["Priority"]))
         if not waiting.held:
             waiting = replace(waiting, estimated_start=iso_if_ahead(epoch(row["Start"])))
     status, signal = job_exit(row.get("ExitCode", ""), word) if hosts else (None, None)

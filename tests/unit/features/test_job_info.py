@@ -14,7 +14,7 @@ from padbpy_plugins.pbs import details
 from padbpy_plugins.pbs.details import waiting
 from padbpy_plugins.pbs.manager import Pbs
 from padbpy_plugins.pbs.qstat import PbsJob
-from padbpy_plugins.slurm import fair_share, reasons
+from padbpy_plugins.slurm import queueing
 from padbpy_plugins.slurm.details import Fields
 from padbpy_plugins.slurm.manager import Slurm
 from tests.support.standin import StandIns, sample
@@ -111,7 +111,7 @@ def test_the_job_is_shown_without_its_details(commands):
     ],
 )
 def test_slurm_reasons(reason, dependency, said):
-    assert said in reasons.waiting("9", "PENDING", reason, dependency, 5).explanation
+    assert said in queueing.waiting("9", "PENDING", reason, dependency, 5).explanation
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_slurm_reasons(reason, dependency, said):
 def test_the_algorithm(commands, config, level, algorithm):
     commands.answer("scontrol", config)
     commands.answer("sshare", f"Account|User|FairShare|LevelFS\n  geo|ada|0.25|{level}\n")
-    (share,) = fair_share.shares(Slurm(Settings()).client, "ada").found
+    (share,) = queueing.shares(Slurm(Settings()).client, "ada").found
     assert (share.account, share.factor, share.algorithm) == ("geo", 0.25, algorithm)
 
 
@@ -201,8 +201,8 @@ def test_any_text_is_read(text, letter):
     record = PbsJob("7", [(key, text) for key in keys])
     assert waiting(record, letter).explanation
     details._placement(record), details._command(record, None)
-    assert reasons.waiting("7", "PENDING", "Dependency", text, 0).held
-    assert reasons.waiting("7", "PENDING", text, None, 1).explanation
+    assert queueing.waiting("7", "PENDING", "Dependency", text, 0).held
+    assert queueing.waiting("7", "PENDING", text, None, 1).explanation
     Fields(f" Nodes={text} CPU_IDs={text}").placement({"n1"}, None)
 
 
