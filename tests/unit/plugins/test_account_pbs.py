@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -172,3 +174,15 @@ def test_the_logs_need_no_qstat(logs, qstat, monkeypatch, installed):
     (folder / "20190305").write_text("03/05/2019 09:00:00;S;77.head;user=ada\n")
     with pytest.raises(SchedulerError, match="end of job 77 is not in"):
         usage(logs=logs)
+
+
+def test_the_logs_need_neither_bz2_nor_lzma(logs):
+    folder = logs.parent / "server_priv/accounting"
+    (folder / "20190304").write_text(END.format("77.head", 0))
+    (folder / "20190305.xz").write_bytes(b"\xfd7zXZ\0")
+    code = f"""import sys
+sys.modules.update(bz2=None, lzma=None)
+from padbpy.rmgr import Settings
+from padbpy_plugins.pbs.manager import Pbs
+print(Pbs(Settings(pbs_log_dir={str(logs)!r})).job("77").owner)"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "ada\n"
