@@ -58,6 +58,7 @@ def test_watching_a_known_load_ends_with_its_figures(accounted):
     assert re.search(r"^CPU: +[0-9.]+% efficient", text, re.M)
 
 
+@pytest.mark.wide
 def test_without_accounting_the_controller_s_memory_is_shown(cluster):
     job = ended(cluster, cluster.submit("exit 3", "-n1 --mem=200 -t 10"))
     text = cluster.padbpy("--usage", job.id, status=3).out

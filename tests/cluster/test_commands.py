@@ -95,6 +95,7 @@ def test_from_inside_the_script_padbpy_leaves_itself_out(cluster):
     assert [(one["argv"], one["background"]) for one in found] == [(["sleep", "600"], True)]
 
 
+@pytest.mark.wide
 def test_the_scripts_host_alone_is_asked_unless_hosts_says_otherwise(cluster):
     job_id = submit(cluster, "#!/bin/bash\nsleep 600\n:\n", "-N2 -w v5,v6")
     wait_for(lambda: sleeping(cluster, 600), "the job")

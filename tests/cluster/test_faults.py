@@ -28,6 +28,7 @@ def state_of(cluster, job, **where):
     return cluster.padbpy("--json", "--job-info", job.id, **where).document["job"]["state"]
 
 
+@pytest.mark.wide
 def test_jobs_with_nothing_to_attach_to(cluster):
     held = cluster.submit("true", "--hold")
     done = cluster.submit("true", "-N1")
@@ -45,6 +46,7 @@ def test_jobs_with_nothing_to_attach_to(cluster):
     assert f"slurm: {idle.id}\n" in cluster.padbpy("--list-rmgrs").out
 
 
+@pytest.mark.wide
 def test_job_info_touches_no_node(cluster):
     job = cluster.sbatch(RING)
     logins = cluster.outside("/log/sshd.v5").read_text()
@@ -55,9 +57,8 @@ def test_job_info_touches_no_node(cluster):
     assert cluster.shell(f"srun --jobid={job.id} --overlap -N1 -n1 printenv SLURM_STEP_ID") == "1"
 
 
-@pytest.mark.parametrize(
-    "mode", ["local,rmgr,ssh", *(pytest.param(m, marks=pytest.mark.wide) for m in ("rmgr", "ssh"))]
-)
+@pytest.mark.wide
+@pytest.mark.parametrize("mode", ["local,rmgr,ssh", "rmgr", "ssh"])
 def test_a_node_that_is_down_costs_only_its_ranks(cluster, mode):
     job = cluster.sbatch(RING)
     cluster.shell("ip link set eth0 down", user="root", host="v15")
@@ -71,6 +72,7 @@ def test_a_node_that_is_down_costs_only_its_ranks(cluster, mode):
     assert [(one["host"], one["ranks"]) for one in document["missing"]] == [("v15", [4, 5])]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(("broken", "order"), [("srun", "rmgr,ssh"), ("ssh", "ssh,rmgr")])
 def test_one_transport_falls_back_to_the_other(cluster, broken, order):
     job = cluster.sbatch(RING)
@@ -85,6 +87,7 @@ def test_one_transport_falls_back_to_the_other(cluster, broken, order):
     assert "Access denied" in cluster.padbpy("-x", alone, job.id, environ=path, status=1).err
 
 
+@pytest.mark.wide
 def test_where_ptrace_is_refused_proc_still_answers(cluster):
     program = shutil.copy(build("subject.c"), cluster.outside("/home/site"))
     pid = cluster.shell(f"/home/site/{Path(program).name} undumpable &>/tmp/log & echo $!")
@@ -94,12 +97,13 @@ def test_where_ptrace_is_refused_proc_still_answers(cluster):
     assert "Rank 0 is sleeping" in result.out
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "launch",
     [
         "srun --mpi=pmix timeout 600",
         "srun --mpi=pmix",
-        pytest.param(f"{OPEN_MPI_RUN} --mca plm rsh", marks=pytest.mark.wide),
+        f"{OPEN_MPI_RUN} --mca plm rsh",
     ],
 )
 def test_ranks_that_may_not_be_read_are_not_called_dead(cluster, launch):
@@ -116,6 +120,7 @@ def test_ranks_that_may_not_be_read_are_not_called_dead(cluster, launch):
     assert seen + [place[1:] for place in places(document)] == [place[1:] for place in job.places]
 
 
+@pytest.mark.wide
 def test_a_suspended_job_stays_suspended(cluster):
     job = cluster.sbatch(RING)
     cluster.shell(f"scontrol suspend {job.id}", user="root")

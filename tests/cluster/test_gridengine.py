@@ -31,6 +31,7 @@ def describe(grid, job_id, **options):
     return grid.padbpy("--json", "--job-info", job_id, **options).document["job"]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "script",
     [

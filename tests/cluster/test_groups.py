@@ -67,6 +67,7 @@ def test_every_transport_enters_the_group(cluster):
     assert "HUNG" in report and "int argc = 1" in report and "receive from rank 1" in report
 
 
+@pytest.mark.wide
 def test_the_group_is_found_in_proc_where_no_scheduler_names_it(cluster):
     """mpirun runs under the login group, and its ranks under another."""
     ring = f"sg proj -c {LAUNCHES['mpich'][1]}"

@@ -27,6 +27,7 @@ def test_a_held_job_says_how_to_release_it(cluster):
     assert "Only an administrator" in cluster.padbpy("--job-info", other.id).out
 
 
+@pytest.mark.wide
 def test_jobs_without_accounting(cluster):
     name = "a|b\n9|RUNNING"
     job = cluster.submit("true", f"-H -n1 --array=1-99:2%2 -J '{name}'")
@@ -35,6 +36,7 @@ def test_jobs_without_accounting(cluster):
     assert "accounting is turned off" in cluster.padbpy("--jobs", "--finished", status=3).out
 
 
+@pytest.mark.wide
 def test_fair_share_matches_sshare(accounted):
     job = accounted.submit("true", "-H -n1")
 

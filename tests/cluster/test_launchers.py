@@ -82,6 +82,7 @@ def found(cluster, *arguments):
     return places(cluster.padbpy("--json", "-x", *arguments, environ=path).document)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "launcher",
     [

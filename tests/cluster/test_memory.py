@@ -66,6 +66,7 @@ def test_a_full_job_is_read_over_ssh_or_else_left_alone(limited, launcher, spare
     job.assert_ends_as_it_would_have()
 
 
+@wide
 def test_memory_that_slurm_does_not_count_costs_only_its_node(limited):
     fill = "test $(hostname) = v5 || head -c 300M /dev/zero >/dev/shm/$SLURM_JOB_ID"
     job = Hoarder(limited, before=fill)
@@ -80,6 +81,7 @@ def test_memory_that_slurm_does_not_count_costs_only_its_node(limited):
         limited.shell(f"rm /dev/shm/{job.id}", host="v6")
 
 
+@wide
 def test_page_cache_is_room(limited):
     # Reading it twice puts it on the kernel's active list.
     fill = "f=$(hostname).big; head -c 380M /dev/zero >$f; sync $f; cat $f $f >/dev/null"
@@ -120,10 +122,12 @@ def grow_under_a_watch(cluster, spare):
             watch.communicate(timeout=120)
 
 
+@wide
 def test_an_agent_gives_way_to_a_job_that_grows(limited):
     grow_under_a_watch(limited, 5 * MB)
 
 
+@wide
 @pytest.mark.parametrize(
     ("site", "launcher"),
     [

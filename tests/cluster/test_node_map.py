@@ -45,6 +45,7 @@ def test_two_jobs_and_a_drained_node(cluster):
     assert document["missing"] == []
 
 
+@pytest.mark.wide
 def test_families_and_partitions_under_watch(accounted):
     array = accounted.submit("sleep 300", f"-a 1-2 -w v16 -p short {SMALL}", user="bob")
     mixed = accounted.submit("sleep 300", f"-w v5 {SMALL} : -w v6 {SMALL}")

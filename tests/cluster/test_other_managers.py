@@ -19,9 +19,10 @@ END
 """
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "export",
-    [pytest.param("-x PBS_JOBID", marks=pytest.mark.wide), ""],
+    ["-x PBS_JOBID", ""],
     ids=["every-rank-marked", "only-mpirun"],
 )
 def test_pbs_reaches_its_own_job_over_ssh(cluster, export):
@@ -56,6 +57,7 @@ def launch(cluster, name):
     }[name]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("name", "host"),
     [
@@ -76,6 +78,7 @@ def test_mpirun_on_several_hosts_beside_another(cluster, name, host):
     assert document["job"]["hosts"] == NODES or host == "v6"
 
 
+@pytest.mark.wide
 def test_hosts_overrides_the_list_and_a_pid_needs_no_rmgr(cluster):
     job = cluster.background(launch(cluster, "openmpi4"), 8)
     assert "v[5-6,15-16]" in cluster.padbpy("--job-info", "-Ormgr=mpirun", job.id).out

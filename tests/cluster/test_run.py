@@ -57,6 +57,7 @@ def test_ranks_on_other_hosts_are_ended_though_their_daemons_do_nothing(cluster)
     assert_ended(cluster, job)
 
 
+@pytest.mark.wide
 def test_a_watch_takes_one_step_and_ends_with_the_job(cluster):
     job = cluster.sbatch(f"srun --mpi=pmix {RING}", TWO, 2)
     argv = (f"{VENV}/bin/padbpy", "--mpi-watch", "--json", "--watch", "-Ointerval=100ms", job.id)

@@ -69,6 +69,7 @@ def test_a_node_with_no_python_costs_only_its_ranks(cluster):
     assert len(result.document["ranks"]) == 6 and "has no Python 3.9" in result.err
 
 
+@pytest.mark.wide
 def test_the_check_tries_every_transport_and_names_what_is_lacking(cluster):
     job = cluster.sbatch(RING)
     with hidden(cluster, "v15", "/usr/bin/gdb"):

@@ -29,7 +29,10 @@ def blocked(cluster, job, *arguments, **options):
     "wrapper",
     ["mixed", *(pytest.param(name, marks=pytest.mark.wide) for name in (None, *WRAPPERS.split()))],
 )
-@pytest.mark.parametrize("launch", LAUNCHES)
+@pytest.mark.parametrize(
+    "launch",
+    ["pmix", "mpich", *(pytest.param(one, marks=pytest.mark.wide) for one in ("pmi2", "openmpi"))],
+)
 def test_eight_ranks_on_four_nodes(cluster, launch, wrapper):
     launcher, program = LAUNCHES[launch]
     wrap = f"/home/site/wrap {wrapper}" if wrapper else ""
@@ -49,6 +52,7 @@ def test_eight_ranks_on_four_nodes(cluster, launch, wrapper):
     assert cluster.agents() == []
 
 
+@pytest.mark.wide
 def test_srun_typed_on_the_login_node(cluster):
     job = cluster.background(f"srun {EIGHT} --mpi=pmix {RING}", 8)
     document = cluster.padbpy("--json", "-x", "-A").document
@@ -56,6 +60,7 @@ def test_srun_typed_on_the_login_node(cluster):
     assert document["job"]["id"] == cluster.padbpy("--show-jobs").out.strip()
 
 
+@pytest.mark.wide
 def test_mpirun_on_the_login_node_within_salloc(cluster):
     job = cluster.background(f"salloc {EIGHT} {OPEN_MPI_RUN} {RING}", 8)
     assert places(cluster.padbpy("--json", "-x", "-a").document) == job.places
@@ -63,6 +68,7 @@ def test_mpirun_on_the_login_node_within_salloc(cluster):
     assert places(cluster.padbpy("--json", "-x", "-Ormgr=mpirun", pid).document) == job.places
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("launch", ["openmpi", "mpich"])
 def test_ranks_that_mpirun_started_over_ssh_carry_no_job_id(cluster, launch):
     how = {"openmpi": "--mca plm rsh", "mpich": "-launcher ssh -genvnone"}[launch]
@@ -70,7 +76,8 @@ def test_ranks_that_mpirun_started_over_ssh_carry_no_job_id(cluster, launch):
     assert places(cluster.padbpy("--json", "-x", job.id).document) == job.places
 
 
-@pytest.mark.parametrize("launch", ["pmix", pytest.param("mpich", marks=pytest.mark.wide)])
+@pytest.mark.wide
+@pytest.mark.parametrize("launch", ["pmix", "mpich"])
 def test_stale_variables_from_the_submitting_shell(cluster, launch):
     stale = (
         "OMPI_COMM_WORLD_RANK=3,OMPI_COMM_WORLD_SIZE=5,PMI_RANK=0,PMI_SIZE=8,RANK=1,WORLD_SIZE=2"
@@ -79,6 +86,7 @@ def test_stale_variables_from_the_submitting_shell(cluster, launch):
     assert places(cluster.padbpy("--json", "-x", job.id).document) == job.places
 
 
+@pytest.mark.wide
 def test_launches_of_one_job_are_reported_apart(cluster):
     mpich = LAUNCHES["mpich"][1]
     job = cluster.sbatch(
@@ -101,6 +109,7 @@ def test_launches_of_one_job_are_reported_apart(cluster):
     assert cluster.padbpy("--full-report", job.id).out.count(f"Job {job.id} ") == 2
 
 
+@pytest.mark.wide
 def test_array_elements_on_one_node(cluster):
     script = f"srun --mpi=pmix {RING} >element-$SLURM_ARRAY_TASK_ID.out"
     array = cluster.submit(script, "-w v5 -N1 -n2 --array=1-2")
@@ -113,6 +122,7 @@ def test_array_elements_on_one_node(cluster):
     assert "2 running jobs" in cluster.padbpy("-x", "-A", status=1).err
 
 
+@pytest.mark.wide
 def test_heterogeneous_job(cluster):
     job = cluster.sbatch(
         f"srun --mpi=pmix {RING} : {RING}", "-N2 --ntasks-per-node=2 : -N2 --ntasks-per-node=1", 6
@@ -122,11 +132,13 @@ def test_heterogeneous_job(cluster):
     assert receives(document)[5] == [(0, 77, 4)]
 
 
+@pytest.mark.wide
 def test_a_program_that_the_batch_script_runs_itself(cluster):
     job = cluster.sbatch(f"sleep 600 & timeout 600 {RING} | cat", "-N1", ranks=1)
     assert places(cluster.padbpy("--json", "-x", job.id).document) == job.places
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("wrapper", ["survivor", "exec-survivor"])
 def test_a_dead_rank_is_missing_though_its_wrapper_lives(cluster, wrapper):
     job = cluster.sbatch(f"{OPEN_MPI_RUN} /home/site/wrap {wrapper} {RING}")
@@ -138,6 +150,7 @@ def test_a_dead_rank_is_missing_though_its_wrapper_lives(cluster, wrapper):
     assert [(one["host"], one["ranks"]) for one in document["missing"]] == [(host, [5])]
 
 
+@pytest.mark.wide
 def test_without_cgroups_or_srun_over_ssh_from_inside_the_job(cluster):
     job = cluster.sbatch(f"{OPEN_MPI_RUN} {RING}")
     inside = [f"SLURM_JOB_ID={job.id}", "SLURM_NTASKS=8", "SLURM_MEM_PER_NODE=9999"]

@@ -38,6 +38,7 @@ def test_a_job_s_timeline(accounted):
     assert "has no job 999999" in accounted.padbpy("--trace", 999999, status=1).err
 
 
+@pytest.mark.wide
 def test_without_accounting_it_says_so(cluster):
     assert "accounting is turned off" in cluster.padbpy("--trace", 1, status=1).err
 

@@ -119,6 +119,7 @@ def test_a_noisy_tcsh_and_a_narrow_fanout_do_no_harm(site, mode):
     assert site.left_nothing()
 
 
+@wide
 @modes()
 def test_a_full_report_through_a_noisy_bash(site, mode):
     site.write("/home/alice/.bashrc", NOISE)
@@ -126,6 +127,7 @@ def test_a_full_report_through_a_noisy_bash(site, mode):
     assert site.result.document["diagnosis"]["verdict"] == "hung"
 
 
+@wide
 @modes()
 def test_the_agents_code_reaches_a_node_that_asks_for_it(site, mode):
     (agent,) = site.cluster.outside(VENV).glob("lib/*/site-packages/padbpy/agent")
@@ -135,12 +137,14 @@ def test_the_agents_code_reaches_a_node_that_asks_for_it(site, mode):
     site.look(mode)
 
 
+@wide
 @modes("pdsh")
 def test_a_refused_login_is_named_with_its_reason(site, mode):
     site.on_login("v15", "echo 'you have no job here' >&2; exit 1")
     assert "you have no job here" in site.look(mode, without=["v15"])["v15"]
 
 
+@wide
 @modes()
 def test_a_login_that_stalls_costs_only_its_ranks(site, mode):
     site.on_login("v15", "read; exit")
@@ -192,12 +196,14 @@ def test_an_answer_that_stops_halfway_costs_only_its_ranks(site, mode):
     assert "did not answer within 5 s" in reasons["v15"]
 
 
-@pytest.mark.parametrize("mode", ["ssh", *(pytest.param(m, marks=wide) for m in ("pdsh", "tree"))])
+@wide
+@pytest.mark.parametrize("mode", ["ssh", "pdsh", "tree"])
 def test_a_remote_shell_is_given_only_a_host_and_a_command(site, mode):
     script = '#!/bin/sh\n[ $# = 2 ] || { echo "bad option $1" >&2; exit 1; }\nexec ssh "$@"\n'
     site.look(mode, f"-Oremote-shell={site.write('rsh', script, 0o755)}")
 
 
+@wide
 def test_clush_honours_its_configuration(site):
     script = f'#!/bin/sh\necho "$@" >>{OWN}/calls\nexec ssh "$@"\n'
     path = site.write("site-ssh", script, 0o755)
@@ -209,12 +215,14 @@ def test_clush_honours_its_configuration(site):
     assert all("-oCompression=no" in call and "-l alice" in call for call in calls)
 
 
+@wide
 def test_a_faulty_topology_is_a_reason(site):
     site.write("topology.conf", "login v5\n")
     result = site.cluster.run(*site.command("clush", "-x")).expect(1)
     assert "topology.conf" in result.document["missing"][0]["reason"]
 
 
+@wide
 def test_a_dead_gateway_is_named_and_costs_only_its_nodes(site):
     site.write("topology.conf", "[routes]\nlogin: v[5-6]\nv5: v15\nv6: v16\n")
     site.on_login("v6", "exit 1")
@@ -237,6 +245,7 @@ def test_gateways_behind_gateways(site):
     assert "gateway v6" in site.look("clush", without=["v6", "v15", "v16"])["v16"]
 
 
+@wide
 def test_paramiko_refuses_unknown_changed_and_revoked_keys(site):
     key = site.cluster.outside("/etc/host_key.pub").read_text()
     other = site.cluster.outside("/home/bob/.ssh/id_ed25519.pub").read_text()
@@ -247,6 +256,7 @@ def test_paramiko_refuses_unknown_changed_and_revoked_keys(site):
     assert "differs" in reasons["v15"] and "revoked" in reasons["v16"]
 
 
+@wide
 def test_paramiko_follows_ssh_config(site):
     key = site.cluster.outside("/etc/host_key.pub").read_text()
     known = site.write("known", f"v5,alias,10.77.0.4 {key}")
@@ -273,6 +283,7 @@ def test_paramiko_uses_the_agent_and_never_asks_for_a_passphrase(site):
     site.look("paramiko")
 
 
+@wide
 def test_paramiko_stands_in_where_there_is_no_ssh(site):
     site.cluster.shell(f"ln -s /usr/bin/scontrol /usr/bin/squeue /usr/bin/sinfo {OWN}")
     site.environ.append(f"PATH={OWN}")

@@ -58,6 +58,7 @@ def test_a_known_load(accounted):
     assert "for 1 of 2 nodes" in text and "ask for" not in text and "\nv16" not in text
 
 
+@pytest.mark.wide
 def test_inside_a_script_padbpy_counts_neither_itself_nor_the_page_cache(accounted):
     require_cgroups(accounted)
     require(accounted.shell("stat -f -c %T /home") != "tmpfs", "a cluster folder on a disk")

@@ -193,6 +193,7 @@ def test_init(observer, mpi):
         assert observer.look(job.pids[1]).calls == {}
 
 
+@pytest.mark.wide
 def test_a_static_link_that_has_only_init_thread(observer):
     program = build("verdict_threads.c", MPICH, ("-g", "-static-mpi", "-lm"))
     with mpi_job(MPICH, 2, program, "heartbeat") as job:
@@ -223,6 +224,7 @@ def test_a_moving_rank_is_never_given_another_request(observer, mpi):
         wait_for(enough, "thirty looks within MPI")
 
 
+@pytest.mark.wide
 def test_a_rank_takes_the_call_of_its_first_thread_in_mpi():
     with mpi_job(OPEN_MPI_WHEEL, 1, build("calls_places.c", OPEN_MPI_WHEEL), "threads") as job:
         (rank,) = padbpy("--full-report", "--json", job.id).document["ranks"]
@@ -242,6 +244,7 @@ def test_a_rank_takes_the_call_of_its_first_thread_in_mpi():
     assert re.findall(r"in MPI_Recv on \w+, from rank 0, tag (\d)", report) == ["1", "2"]
 
 
+@pytest.mark.wide
 def test_every_mode_shows_the_call(observer):
     text = "in MPI_Recv on rows, from rank 2, tag 7, 24 bytes"
     name_only = dict.fromkeys(("communicator", "peer", "tag", "root")) | {"name": "MPI_Recv"}
@@ -266,6 +269,7 @@ def test_every_mode_shows_the_call(observer):
     assert by_gdb["mpi_call"] == name_only
 
 
+@pytest.mark.wide
 def test_the_tree_names_a_call_that_left_no_frame():
     program = build("early_finalize.c", OPEN_MPI, ("-g", "-O2"))
     with mpi_job(OPEN_MPI, 2, program) as job:

@@ -32,6 +32,7 @@ def test_each_lack_has_its_fix():
     assert lines[-1] == "1 check failed."
 
 
+@pytest.mark.wide
 def test_a_process_that_is_not_dumpable_fails_it():
     drop = (
         {"user": 65534, "group": 65534, "extra_groups": [], "cwd": "/"} if not os.geteuid() else {}
@@ -52,6 +53,7 @@ def test_yama(yama, root, status):
     assert status == "ok" or "ptrace_scope = 0" in check.remedy
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("flags", [("-x",), ("1", "2")])
 def test_other_modes_do_not_go_with_it(flags):
     assert "--check cannot be used with" in padbpy("--check", *flags, status=2).err

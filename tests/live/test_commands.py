@@ -126,6 +126,7 @@ def test_lines(start, script, shell, text, expected):
     assert brief(commands(pid)) == expected
 
 
+@wide
 def test_a_wrapper_that_execs_is_not_taken_for_another_line(start, script):
     script("#!/bin/sh\nexec sleep 600\n", "wrapper")
     path = script("./wrapper\nsleep 600\n")
@@ -133,6 +134,7 @@ def test_a_wrapper_that_execs_is_not_taken_for_another_line(start, script):
     assert brief(commands(start("bash", path))) == [("sleep 600", 1, False)]
 
 
+@wide
 def test_a_script_that_was_edited_has_no_line(start, script):
     path = script("sleep 600\n:\n")
     pid = start("bash", path)
@@ -167,6 +169,7 @@ def test_arguments_are_exact(start, script):
     assert line in shown.splitlines()
 
 
+@wide
 def test_a_shell_in_a_builtin(start, script):
     pid = start("bash", script("read x\nsleep 600\n"), sleeps=0)
     document = padbpy("--current-command", "--json", pid, rmgr="local").document
@@ -174,6 +177,7 @@ def test_a_shell_in_a_builtin(start, script):
     assert f"bash (pid {pid}" in document["notes"][0]["text"]
 
 
+@wide
 def test_watch_follows_the_script_and_leaves_its_offset_alone(start, script):
     pid = start("bash", script("sleep 600\nsleep 601\n:\n"))
     argv = padbpy_argv(
@@ -202,6 +206,7 @@ def test_mpirun_is_its_own_command():
     assert {one["pid"] for one in found["descendants"]} == set(job.pids.values())
 
 
+@wide
 @pytest.mark.parametrize(
     ("text", "line"),
     [
@@ -222,17 +227,20 @@ def test_torques_login_shell_and_a_neighbour(start, script, ask_pbs, text, line)
     assert os.getsid(found["pid"]) == pid
 
 
+@wide
 def test_an_interpreter_with_no_child_is_the_command(start, script, ask_pbs):
     path = script("#!/usr/bin/perl\nsleep 600;\n", f"{NUMBER}.head.SC")
     pid = start(path, sleeps=0, environ=JOB)
     assert [(one["pid"], one["script"]) for one in ask_pbs()] == [(pid, str(path))]
 
 
+@wide
 def test_a_command_whose_parent_has_gone(start, script, ask_pbs):
     start("bash", script("(sleep 600 &)\nsleep 601\n:\n"), sleeps=2, environ=JOB)
     assert brief(ask_pbs()) == [("sleep 601", 2, False), ("sleep 600", None, True)]
 
 
+@wide
 def test_by_session_id_unless_it_is_another_jobs(start, script, ask_pbs):
     path = script("sleep 600\n:\n")
     assert brief(ask_pbs(start("bash", path))) == [("sleep 600", 1, False)]

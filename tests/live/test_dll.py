@@ -29,6 +29,7 @@ def test_every_field(named_by):
     assert queues["unexpected"] is None
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [

@@ -63,16 +63,14 @@ def silent(*arguments, **options):
 EVERYTHING = [f"-Oproc-shows-{what}=1" for what in ("fds", "stat", "maps")]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "mode",
     [
         ["--full-report"],
         ["--proc-info", *EVERYTHING],
         ["--current-command"],
-        *(
-            pytest.param([mode], marks=pytest.mark.wide)
-            for mode in ("--usage", "--job-info", "--proc-summary", "-Q", "-X")
-        ),
+        *([mode] for mode in ("--usage", "--job-info", "--proc-summary", "-Q", "-X")),
     ],
     ids=lambda mode: mode[0],
 )

@@ -83,6 +83,7 @@ def test_names_read_as_in_the_source(source, expected):
     assert names[start : start + len(expected)] == expected
 
 
+@pytest.mark.wide
 def test_clang_writes_no_address_index(tmp_path):
     program = tmp_path / "frames"
     compiler = require_command("clang")
@@ -159,6 +160,7 @@ def test_a_library_that_was_rebuilt_keeps_only_its_exported_names(tmp_path):
     assert "libwork.so was replaced" in document["notes"][0]["text"]
 
 
+@pytest.mark.wide
 def test_a_rank_in_its_own_mount_namespace(tmp_path):
     require_root()
     decoy = shutil.copy(build("frames.c"), tmp_path / "solver")
@@ -207,6 +209,7 @@ def test_parameters_and_locals(unwinder):
     )
 
 
+@pytest.mark.wide
 def test_cpp_strings_and_containers_are_readable(tmp_path):
     source = b"""#include <string>
         #include <vector>
@@ -220,6 +223,7 @@ def test_cpp_strings_and_containers_are_readable(tmp_path):
     assert values["s"] == '"hello"' and values["v"].endswith("= {4, 5}")
 
 
+@pytest.mark.wide
 def test_without_libdw_gdb_does_the_work_and_says_so(tmp_path):
     (tmp_path / "libdw.so.1").write_text("not a library")
     gdb = tmp_path / "gdb"
@@ -234,6 +238,7 @@ def test_without_libdw_gdb_does_the_work_and_says_so(tmp_path):
     assert "no-gdb was not found" in neither.err and "sleeping in pause" in neither.out
 
 
+@pytest.mark.wide
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a second architecture")
 def test_on_another_architecture_gdb_attaches_and_says_so(tmp_path):
     source = b'void _start(void) { for (;;) __asm__ volatile("int $0x80" : : "a"(29)); }'  # pause
@@ -246,6 +251,7 @@ def test_on_another_architecture_gdb_attaches_and_says_so(tmp_path):
     assert "does not know this architecture" in result.err
 
 
+@pytest.mark.wide
 def test_a_stack_limit_of_gigabytes():
     def raise_limit():
         hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
@@ -263,6 +269,7 @@ def test_without_gdb_the_stacks_remain():
     assert result.out.count("/no/gdb was not found") == 1 and "Install gdb" in result.out
 
 
+@pytest.mark.wide
 def test_debuginfod_is_contacted_only_when_asked(program, tmp_path):
     subprocess.run(["strip", program], check=True)
     with socket.create_server(("127.0.0.1", 0)) as server, running([program, "values"]) as job:

@@ -100,6 +100,7 @@ def test_a_rank_in_state_d_is_reported_and_runs_on(unwinder):
         assert runs_untraced(job.id)
 
 
+@pytest.mark.wide
 def test_a_stalled_read_names_its_file(tmp_path):
     require_root()
     freezer = Path("/sys/fs/cgroup/freezer")
@@ -134,6 +135,7 @@ def test_a_system_call_is_neither_interrupted_nor_cut_short(situation, function,
             wait_for(lambda: "returned 1 errno 0" in job.output(), "the event")
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("situation", "why"), [("corrupt", "corrupt"), ("loop", "corrupt"), ("deep", "innermost 1024")]
 )
@@ -146,6 +148,7 @@ def test_a_corrupt_or_endless_stack_is_shown_as_far_as_it_goes(situation, why):
     assert len(text.splitlines()) < 60
 
 
+@pytest.mark.wide
 def test_threads_that_come_and_go():
     with subject("churn") as job, contextlib.closing(Target(int(job.id), Images())) as target:
         for _ in range(300):
@@ -181,6 +184,7 @@ def test_a_rank_that_exits_while_it_is_held():
     assert not last["ranks"] and "exited" in last["missing"][0]["reason"]
 
 
+@pytest.mark.wide
 def test_a_rank_that_has_a_tracer_already():
     with subject("spin") as job:
         debugger = [require_command("gdb"), "-nx", "-q", "-p", job.id]
@@ -191,6 +195,7 @@ def test_a_rank_that_has_a_tracer_already():
     assert "Rank 0 is stopped by a debugger" in result.out and "main at subject.c" in result.out
 
 
+@pytest.mark.wide
 def test_a_running_rank_that_has_a_tracer_is_sampled_or_else_gives_what_proc_knows():
     with subject("spin") as job:
         seize = f"import ctypes; ctypes.CDLL(None).ptrace(0x4206, {job.id}, 0, 0); input()"
@@ -207,6 +212,7 @@ def test_a_running_rank_that_has_a_tracer_is_sampled_or_else_gives_what_proc_kno
     assert f"(pid {tracer.pid})" in document["missing"][0]["reason"]
 
 
+@pytest.mark.wide
 def test_several_runs_at_once():
     with subject("spin") as job, ThreadPoolExecutor(4) as pool:
         argv = padbpy_argv("--json", "-x", job.id, rmgr="local")
@@ -278,6 +284,7 @@ def cgroup(parent, pid=None):
         group.rmdir()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(("megabytes", "gdb_runs"), [(1000, True), (150, False)])
 def test_within_a_memory_limit(open_folder, megabytes, gdb_runs):
     require_root()

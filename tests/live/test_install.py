@@ -9,7 +9,7 @@ import pytest
 from tests.support.command import Result
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.wide)])
 def test_the_demo_runs(origin, wheels, source_copy, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "-q", "install"]

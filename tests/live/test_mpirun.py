@@ -15,6 +15,7 @@ BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL, M
 RULE = "-" * 16
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("mpi", BUILDS)
 def test_every_wrapper_is_seen_through(mpi):
     with mpi_job(mpi, 13, PROGRAMS / "wrap", "mixed", build("receive_ring.c", mpi)) as job:
@@ -27,12 +28,14 @@ def test_every_wrapper_is_seen_through(mpi):
     assert "sleep (a helper)" in why[4]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("mpi", BUILDS)
 def test_a_ranks_own_children_are_not_ranks(mpi):
     with mpi_job(mpi, 2, PROGRAMS / "wrap", "survivor", build("helpers.c", mpi)) as job:
         assert pids_of(padbpy("--json", "-x", job.id).document) == job.pids
 
 
+@pytest.mark.wide
 def test_wrappers_that_have_the_mpi_library_preloaded():
     preload = ("-x", "LD_PRELOAD=libmpi.so.40")
     program = build("receive_ring.c", OPEN_MPI)
@@ -46,6 +49,7 @@ def test_python_ranks_under_a_python_launcher():
         assert pids_of(padbpy("--json", "-x", job.id).document) == job.pids
 
 
+@pytest.mark.wide
 def test_the_scripts_setting_names_a_sites_own_wrapper(tmp_path):
     wrapper = tmp_path / "sitewrap"
     source = b"#include <unistd.h>\n"
@@ -65,6 +69,7 @@ def test_a_rank_that_has_died_is_missing():
         assert padbpy("-x", "-r", "0", job.id).err == ""
 
 
+@pytest.mark.wide
 def test_ranks_that_only_a_variable_names():
     script = 'for r in 0 1 2; do RANK=$r WORLD_SIZE=3 "$0" values & done; wait'
     with running(["bash", "-c", script, build("subject.c")]) as job:
@@ -98,6 +103,7 @@ def test_the_full_report(hung):
     assert "unexpected message from rank 1, tag 7, 4 bytes, on MPI_COMM_WORLD" in lines
 
 
+@pytest.mark.wide
 def test_gdb_runs_once_for_each_distinct_stack_or_for_everyone(hung):
     def deep(*arguments):
         ranks = padbpy("--json", *arguments, hung.id).document["ranks"]
@@ -110,6 +116,7 @@ def test_gdb_runs_once_for_each_distinct_stack_or_for_everyone(hung):
     assert "time for gdb ran out" in padbpy("--full-report", "-Ogdb-budget=0.01", hung.id).out
 
 
+@pytest.mark.wide
 def test_layouts(hung):
     def lines(*flags):
         return padbpy(
@@ -141,6 +148,7 @@ def test_listing_and_choosing_jobs(hung):
     assert len(padbpy("--json", "-x", hung.id, "4194303", hung.id, status=3).documents) == 2
 
 
+@pytest.mark.wide
 def test_a_closed_pipe_and_an_ascii_locale(hung):
     with subprocess.Popen(padbpy_argv("-x", hung.id), stdout=-1, stderr=-1) as run:
         run.stdout.close()
@@ -157,6 +165,7 @@ def test_text_from_the_job_stays_text(tmp_path):
     assert '"a\\x1b[2J\\nb"' in result.out
 
 
+@pytest.mark.wide
 def test_a_pid_that_is_no_launcher():
     with subject("values") as job:
         assert "-Ormgr=local" in padbpy("-x", job.id, status=1).err

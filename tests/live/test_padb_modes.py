@@ -67,6 +67,7 @@ def test_proc_info(single):
     assert process["pid"] == single.id and process.keys() <= set(fields.split())
 
 
+@pytest.mark.wide
 def test_these_modes_never_wake_a_rank(single):
     before = status(single.id)["voluntary_ctxt_switches"]
     for mode in ("--proc-info", "--proc-summary", "--list-threads", "--ping", "--command"):
@@ -74,6 +75,7 @@ def test_these_modes_never_wake_a_rank(single):
     assert status(single.id)["voluntary_ctxt_switches"] == before
 
 
+@pytest.mark.wide
 def test_ping_threads_and_thread_id(hung):
     assert lines(hung, "--ping") == ["0:ACK", "1:ACK", "2:ACK"]
     count = len(os.listdir(f"/proc/{hung.pids[1]}/task"))
@@ -83,6 +85,7 @@ def test_ping_threads_and_thread_id(hung):
     assert "no thread 99" in padbpy("-x", "-Othread-id=99", hung.id, status=3).err
 
 
+@pytest.mark.wide
 def test_queues_and_groups(hung):
     shown = lines(hung, "-q", "-r2")
     assert shown[:5] == [
@@ -103,6 +106,7 @@ def test_queues_and_groups(hung):
     assert both[-4] == "  MPI_COMM_WORLD, ranks [0-2]" and "No communicator 0x77" in both[-1]
 
 
+@pytest.mark.wide
 def test_stripping_and_saved_text(hung, tmp_path):
     common = ("-x", "-Othread-id=1", "-Ostack-strip-above=PMPI_Allreduce,PMPI_Waitall")
     saved = tmp_path / "saved"
@@ -120,6 +124,7 @@ def test_command(hung):
     assert "0:no\n" in result.err and "exited with status 2 for rank 2" in result.err
 
 
+@pytest.mark.wide
 def test_a_command_is_bounded(single):
     def run(command, *more):
         return padbpy("--command", f"-Ocommand={command}", *more, single.id, rmgr="local", status=3)
@@ -149,6 +154,7 @@ def test_root_runs_a_command_as_the_owner():
     assert seen == ["65534", "65534", "unset"]
 
 
+@pytest.mark.wide
 def test_lstopo(single):
     failed = padbpy("--lstopo", "-Olstopo-command=false", single.id, rmgr="local", status=3)
     assert "status 1" in failed.err
@@ -156,6 +162,7 @@ def test_lstopo(single):
     assert "Machine" in "".join(alone(single, "--lstopo"))
 
 
+@pytest.mark.wide
 def test_watch_and_several_jobs(hung):
     with background("--ping", "--json", "--watch", "-Ointerval=10ms", "-r1", hung.id) as watching:
         assert [rank["ping"] for rank in watching.refreshed(2)["ranks"]] == [True]
@@ -215,6 +222,7 @@ def test_core_stack(tmp_path):
     assert "not a core" in padbpy("--core-stack", "--core", exe, "--exe", exe, status=1).err
 
 
+@pytest.mark.wide
 def test_verbose_and_debug(single, tmp_path):
     told = padbpy("--ping", "-vv", single.id, rmgr="local").err
     assert "it is the pid given" in told and "DEBUG (signon): " in told and "(config)" not in told
@@ -224,6 +232,7 @@ def test_verbose_and_debug(single, tmp_path):
     assert len(set(re.findall(r"DEBUG \((\w+)\)", log.read_text()))) == 6
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("install", [os.symlink, shutil.copy])
 def test_under_the_name_padb(single, tmp_path, install):
     install(PADBPY, tmp_path / "padb")
@@ -231,6 +240,7 @@ def test_under_the_name_padb(single, tmp_path, install):
     assert Result.of(argv).expect().out == "ACK\n"
 
 
+@pytest.mark.wide
 def test_all_jobs_with_bundled_flags(tmp_path):
     launcher = tmp_path / f"run{os.getpid()}"  # so that -a finds no other job
     shutil.copy(require_command("bash"), launcher)

@@ -78,6 +78,7 @@ def test_a_real_hang(browser, tmp_path):
         assert chosen(page) == "Rank 0"
 
 
+@pytest.mark.wide
 def test_searching_and_folding(show):
     page = show(launch([receive(1), ALLREDUCE, ALLREDUCE]))
     whole = ["main", "exchange_halo", "MPI_Recv", "advance", "MPI_Allreduce"]
@@ -92,6 +93,7 @@ def test_searching_and_folding(show):
         assert page.locator("mark").count() == bool(wanted and found)
 
 
+@pytest.mark.wide
 def test_the_keyboard_alone(show):
     page = show(launch([receive(1), ALLREDUCE, ALLREDUCE, ALLREDUCE]))
 
@@ -151,6 +153,7 @@ def test_names_are_only_ever_text(show):
     assert not re.search("[\x1b\x1f\u2028\u202e]", page.locator("main").inner_text())
 
 
+@pytest.mark.wide
 def test_a_large_job(show):
     states = [ALLREDUCE] * 3000
     states[2345] = receive(7)
@@ -165,6 +168,7 @@ def test_a_large_job(show):
     assert chosen(page) == "Rank 2345" and "from rank 7, tag 7" in detail(page)
 
 
+@pytest.mark.wide
 def test_several_launches_are_apart(show):
     seen = ring(4)
     ranks = tuple(replace(rank, queues=None, activity=None) for rank in seen.ranks)
@@ -176,6 +180,7 @@ def test_several_launches_are_apart(show):
     assert "QUEUES Not collected." in detail(second)
 
 
+@pytest.mark.wide
 def test_dark_and_narrow(show):
     page = show(named("long" * 60), width=360, color_scheme="dark")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -184,6 +189,7 @@ def test_dark_and_narrow(show):
     expect(page.locator(".who")).to_be_in_viewport()
 
 
+@pytest.mark.wide
 def test_the_verdict_and_the_graph_need_no_script(show):
     page = show(ring(4), java_script_enabled=False)
     expect(page.get_by_text("The waits form a cycle: 0 -> 1 -> 2 -> 3 -> 0.")).to_be_visible()

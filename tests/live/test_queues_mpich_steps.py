@@ -127,6 +127,7 @@ def test_the_lives_of_requests(ranks):
     ranks.holds(sends=[("MPI_COMM_SELF", 0, 7, 28)], receives=[("MPI_COMM_SELF", 0, 8, 16)])
 
 
+@pytest.mark.wide
 def test_the_lives_of_communicators(ranks):
     assert ranks.ask("communicator", 0x44000000) == Communicator(WORLD, 0, 2, 0, "0-1")
     ranks.do("dup", ALL, 12)  # more than the static block holds
@@ -148,6 +149,7 @@ def test_the_lives_of_communicators(ranks):
     assert ranks.holds(unexpected=[(None, None, 5, 8)]).communicators == freed.communicators
 
 
+@pytest.mark.wide
 def test_an_inter_communicator_whose_sides_chose_different_ids(ranks):
     ranks.do("selfdup", count=3)
     ranks.do("bridge", ALL)
@@ -179,6 +181,7 @@ def check_long(ranks, unexpected, receives):
     assert len(memory.used) < 2048
 
 
+@pytest.mark.wide
 def test_long_queues_keep_their_rare_messages(ranks):
     check_long(ranks, 9000, 2500)
 
@@ -193,6 +196,7 @@ def test_a_million_messages(setup):
     assert queues.totals == {"unexpected": 1000001}, queues.reason
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("make", [lambda: MPICH, wheel], ids=["debian", "wheel"])
 def test_before_init_and_after_finalize(make):
     with running([build("queues_steps.c", make())], environ=ONE_NODE) as job:

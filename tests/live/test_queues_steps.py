@@ -37,6 +37,7 @@ def led(mpi):
         yield Rank(job)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("mpi", BUILDS)
 def test_before_init_and_after_finalize(mpi):
     with led(mpi) as rank:
@@ -70,6 +71,7 @@ def test_messages_that_overtook_others(mpi):
         assert own(read(rank.pid)) == {"unexpected": tuple((WORLD, 0, tag, 8) for tag in tags)}
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     ("mpi", "count"),
     [
@@ -102,6 +104,7 @@ def test_long_queues_are_counted_and_cost_few_pages(mpi, count):
     assert "counted but not read" in queues.reason
 
 
+@pytest.mark.wide
 def test_leaked_communicators():
     with led(OPEN_MPI) as rank:
         rank.do("init")
@@ -117,6 +120,7 @@ def test_leaked_communicators():
         assert "too many communicators" in queues.reason
 
 
+@pytest.mark.wide
 def test_a_freed_communicator_lasts_as_long_as_its_requests():
     with led(OPEN_MPI) as rank:
         for word in "init", "dup", "irecv", "free":

@@ -182,6 +182,7 @@ def test_a_ring_over_udp_finishes(build_of):
         assert (run.status(), run.err) == (0, "")
 
 
+@wide
 @pytest.mark.parametrize(
     ("case", "mpi"),
     matrix(
@@ -199,7 +200,8 @@ def test_an_ordinary_deadlock_is_ended(case, mpi, tmp_path):
         assert run.status() == 124
 
 
-@pytest.mark.parametrize("name", ["half_computing", pytest.param("half_ping_pong", marks=wide)])
+@wide
+@pytest.mark.parametrize("name", ["half_computing", "half_ping_pong"])
 def test_a_deadlock_beside_work_is_reported_and_left(name, tmp_path):
     command = command_of(f"messages-{name}", OPEN_MPI, tmp_path)
     with background(*QUICK, "-Ohang-kill=always", "--run", "--", *command) as run:

@@ -116,6 +116,7 @@ def test_a_scripts_variable_that_is_not_exported(tmp_path):
     assert "<masked>" in commands and not leaks(commands)
 
 
+@pytest.mark.wide
 def test_the_report_of_run(tmp_path):
     mpirun = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", 2]
     files = [tmp_path / "saved.json", tmp_path / "page.html"]

@@ -48,6 +48,7 @@ def wide(flags):
     return pytest.param(flags, marks=pytest.mark.wide)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(
     "flags",
     [
@@ -67,6 +68,7 @@ def test_every_mode_reads_back_identically(job, tmp_path, flags):
     assert live.out and padbpy("-i", path, "-Otimeout=5") == live
 
 
+@pytest.mark.wide
 def test_a_listing_and_a_job_that_was_not_found_read_back(job, tmp_path):
     path = tmp_path / "saved.json"
     assert padbpy("--show-jobs", "--save", path) == padbpy("-i", path)
@@ -74,6 +76,7 @@ def test_a_listing_and_a_job_that_was_not_found_read_back(job, tmp_path):
     assert padbpy("-i", path, status=3) == live
 
 
+@pytest.mark.wide
 def test_a_full_report_gives_the_other_views(job, report):
     path, _ = report
     assert padbpy("-i", path, "-Q", "-c").out == padbpy("-Q", "-c", job.id).out
@@ -104,6 +107,7 @@ def test_a_failed_save_keeps_the_earlier_file_and_prints_the_report(job, tmp_pat
     assert (tmp_path / "pipe").is_fifo()
 
 
+@pytest.mark.wide
 def test_it_is_saved_though_nobody_reads_the_report(job, tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
@@ -113,6 +117,7 @@ def test_it_is_saved_though_nobody_reads_the_report(job, tmp_path):
     assert "main()" in padbpy("-i", tmp_path / "saved.json").out
 
 
+@pytest.mark.wide
 def test_redact_leaves_out_values_arguments_and_source(job, report, tmp_path):
     def values(path):
         stacks = json.loads(path.read_text())["stacks"]
@@ -129,6 +134,7 @@ def test_redact_leaves_out_values_arguments_and_source(job, report, tmp_path):
         assert SECRET not in public.read_text()
 
 
+@pytest.mark.wide
 def test_a_watch_leaves_the_last_sight_of_a_job_that_is_killed(tmp_path):
     path = tmp_path / "saved.json"
     with running(["sh", "-c", "echo ready 0 $$; read line"]) as job:
@@ -141,6 +147,7 @@ def test_a_watch_leaves_the_last_sight_of_a_job_that_is_killed(tmp_path):
     assert "read" in padbpy("-i", path).out
 
 
+@pytest.mark.wide
 def test_run_saves_the_report_that_it_prints(tmp_path):
     path, page = tmp_path / "saved.json", tmp_path / "page.html"
     command = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", 2, build("receive_ring.c", OPEN_MPI)]

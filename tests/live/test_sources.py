@@ -74,6 +74,7 @@ def test_a_namesake_in_the_jobs_folder_is_not_taken(tmp_path, request, unwinder)
     assert [len(one.lines) for one in snapshot.sources] == [5]
 
 
+@pytest.mark.wide
 def test_a_file_edited_between_the_build_and_the_start(source):
     await_a_later_time(source.parent)
     source.write_text("\n" + source.read_text())
@@ -81,6 +82,7 @@ def test_a_file_edited_between_the_build_and_the_start(source):
         assert look(job).sources == ()
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("change", ["backdated", "deleted", "pipe", "link"])
 def test_a_file_replaced_while_the_job_runs(open_folder, request, change):
     older = open_folder / "older"

@@ -41,6 +41,7 @@ def test_a_report_in_a_narrow_window(job):
     assert any(line.startswith("    ") for line in prose)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("layout", [[], ["-t"], ["-c"]], ids=str)
 def test_padbs_layouts_gain_only_colour(job, layout):
     flags = ["-x", *layout, "-Ostack-strip-above=MPI_Recv", job]
@@ -49,6 +50,7 @@ def test_padbs_layouts_gain_only_colour(job, layout):
     assert screen.text == padbpy(*flags).out
 
 
+@pytest.mark.wide
 def test_progress_names_the_slow_nodes_and_ctrl_c_erases_it(job, slow_nodes):
     with on_terminal(padbpy_argv("-x", *slow_nodes, "-Oconnect-timeout=100", job)) as screen:
         screen.expect(r"1 of 3 nodes answered; waiting for slow\[1-2\]")
@@ -56,6 +58,7 @@ def test_progress_names_the_slow_nodes_and_ctrl_c_erases_it(job, slow_nodes):
         assert screen.finish(130).text == ""
 
 
+@pytest.mark.wide
 def test_progress_is_erased_before_the_report(job):
     screen = shown(padbpy_argv("-j", "-Oprogress-window=2", job), NO_COLOR="1")
     assert screen.text.startswith("Job ")

@@ -31,6 +31,7 @@ def test_no_call_gets_a_wrong_result(call, perf):
     assert found.stacks or call not in ASLEEP
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize(("milliseconds", "computing"), [([], False), ([100], True)])
 def test_a_thread_that_is_all_but_always_in_a_call_is_not_taken_to_compute(
     milliseconds, computing, tmp_path
@@ -61,6 +62,7 @@ def test_with_perf_no_thread_is_stopped_or_woken(situation):
 TCP = ("--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo")
 
 
+@pytest.mark.wide
 @PERF
 @pytest.mark.parametrize(
     ("mpi", "flags"),
@@ -80,6 +82,7 @@ def test_ranks_that_spin_give_whole_stacks_and_a_verdict(mpi, flags, perf):
         assert not any("incomplete" in thread for thread in rank["threads"])
 
 
+@pytest.mark.wide
 @PERF
 def test_a_rank_that_naps_between_polls_gives_its_stack(perf):
     program = build("verdict_polling.c", MPICH)
@@ -90,6 +93,7 @@ def test_a_rank_that_naps_between_polls_gives_its_stack(perf):
     assert "main" in functions(document["ranks"][1])
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("flags", [("-O0",), ("-O2",), ("-O2", "-fno-omit-frame-pointer")])
 @pytest.mark.parametrize(
     ("shape", "callers", "always"),
@@ -136,6 +140,7 @@ def test_a_running_leaf_function_has_its_variables(perf):
     assert values_of(frame_of(rank, "leaf")) == {"given": "7", "doubled": "14"}
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("mode", ["-x", "-X", "-xt", "--full-report"])
 def test_a_second_thread_with_no_stack_is_shown_with_the_reason(mode):
     with subject("drawing", wrapper=UNPRIVILEGED) as job:

@@ -43,6 +43,7 @@ def test_ranks_have_their_own_figures():
     assert f" {job.pids[1]} " in text
 
 
+@pytest.mark.wide
 def test_ranks_piled_on_one_core():
     require(os.cpu_count() > 1, "two CPUs")
     cpu = min(os.sched_getaffinity(0))
@@ -68,6 +69,7 @@ def test_shared_pages_count_once_and_ended_children_count():
     assert len(node["processes"]) == 4
 
 
+@pytest.mark.wide
 def test_watch_keeps_a_history():
     with running([*LOAD, 0, 30]) as job:
         flags = ("--usage", "--json", "--watch", "-Ointerval=0.1", QUICK)
@@ -82,6 +84,7 @@ def test_watch_keeps_a_history():
     assert histories[2][:2] == histories[1]
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_serial_pbs_job_and_not_its_neighbour(tmp_path, monkeypatch, inside):
     number = os.getpid()

@@ -7,30 +7,16 @@ import socket
 import psutil
 import pytest
 
-from tests.support.cases import ALL, BASIC, CASES, OVER_UDP, SHORT_WINDOW, judge, matrix, started
+from tests.support.cases import ALL, CASES, OVER_UDP, SHORT_WINDOW, judge, matrix, started
 from tests.support.command import Result, padbpy_argv
 from tests.support.jobs import MPICH, OPEN_MPI
 from tests.support.mpich_builds import mpich_over_udp
 
+# tests/replay has every case. These try what an agent must see for itself.
 BY_DEFAULT = [
-    *(case.name for case in BASIC),
-    "messages-half_ping_pong",
-    "messages-worker_computing",
-    "collectives-crossed_order",
-    "collectives-late_in_tree",
-    "polling-test_spinning",
-    "outside-file_lock",
-    "stragglers-in_openmp",
-    "threads-late_sender",
-    "fortran-ring",
-    "healthy-ping_pong",
-    "healthy_finalize_flush",
-    "healthy_profiler-computes",
-    "healthy_profiler-sleeps",
-    "wakers-usr1_from_outside",
-    "python-wakers-alarm_raises",
-    "ordinary-crash_handlers",
-    "healthy_local_copy",
+    *("unpaired_tag", "extra_step", "blocked_read", "root_exception", "long_computation"),
+    *("healthy_reduce", "polling-test_spinning", "messages-half_ping_pong"),
+    *("healthy_finalize_flush", "wakers-usr1_from_outside", "python-wakers-alarm_raises"),
 ]
 
 

@@ -13,11 +13,12 @@ PARTS = {
     "run": "live/test_run.py* live/test_guard.py*",
     "calls": "live/test_calls.py* live/test_polling.py*",
     "queues": "live/test_queues* live/test_sequence.py* live/test_dll.py*",
+    "harm": "live/test_harm.py* live/test_undisturbed.py* live/test_frames.py*",
     "modes": "live/* unit/* replay/*",
     "cluster-ranks": "cluster/test_slurm_ranks.py* cluster/test_launchers.py*",
     "cluster-verdict": "cluster/test_verdict.py* cluster/test_run.py* cluster/test_queues.py*",
-    "cluster-transports": "cluster/test_transports.py* cluster/test_site.py* "
-    "cluster/test_faults.py* cluster/test_groups.py*",
+    "cluster-transports": "cluster/test_transports.py* cluster/test_site.py*",
+    "cluster-faults": "cluster/test_faults.py* cluster/test_groups.py*",
     "cluster-memory": "cluster/test_memory.py*",
     "cluster-schedulers": "cluster/*",
 }
