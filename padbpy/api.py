@@ -17,7 +17,7 @@ from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
 from padbpy.features import hang
-from padbpy.managers import Managers, for_step
+from padbpy.managers import Managers
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.snapshot import Snapshot
 from padbpy.privacy.masking import released, released_live
@@ -46,9 +46,9 @@ def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> 
     chosen, problems = load_settings([f"{key}={text}" for key, text in (settings or {}).items()])
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
-    manager, job = Managers(chosen).find(str(job_id))
+    manager, job, chosen = Managers(chosen).find(str(job_id))
     parts = replace(hang.FOR_REPORT, sources=not chosen.redact)
-    snapshots = session.collect(job, manager, for_step(chosen, manager, str(job_id)), parts)
+    snapshots = session.collect(job, manager, chosen, parts)
     return released_live(snapshots, redact=chosen.redact)
 
 

@@ -54,7 +54,16 @@ class Managers:
             )
         return [self.load(name)]
 
-    def find(self, job_id: str) -> tuple[ResourceManager, Job]:
+    def find(
+        self, job_id: str, known: ResourceManager | None = None
+    ) -> tuple[ResourceManager, Job, Settings]:
+        """With the settings for this job, whose id may name a step, as 123.0 does."""
+        manager, job = (known, known.job(job_id)) if known else self._search(job_id)
+        if manager.has_steps and (step := re.fullmatch(r".+\.(\d+|batch)", job_id)):
+            return manager, job, replace(self._settings, slurm_job_step=step[1])
+        return manager, job, self._settings
+
+    def _search(self, job_id: str) -> tuple[ResourceManager, Job]:
         """Ask each manager in turn. If none has the job, the likeliest one's error stands."""
         managers = self.in_use()
         ordinary = [manager for manager in managers if not manager.last_resort]
@@ -90,10 +99,6 @@ class Managers:
             raise errors[0]
         return []
 
-    def lookup(self, known: ResourceManager | None, job_id: str) -> tuple[ResourceManager, Job]:
-        """`find`, unless the job's manager is known."""
-        return (known, known.job(job_id)) if known else self.find(job_id)
-
     def load(self, name: str) -> ResourceManager:
         try:
             manager: ResourceManager = self._points[name].load()(self._settings)
@@ -104,12 +109,6 @@ class Managers:
                 remedy="reinstall it, or choose another resource manager with -Ormgr=",
             ) from None
         return manager
-
-
-def for_step(settings: Settings, manager: ResourceManager, job_id: str) -> Settings:
-    """The settings for one job, whose id may name a step, as 123.0 does."""
-    step = re.fullmatch(r".+\.(\d+|batch)", job_id) if manager.has_steps else None
-    return replace(settings, slurm_job_step=step[1]) if step else settings
 
 
 def own_name() -> str:

@@ -71,6 +71,9 @@ class ResourceManager(ABC):
     lists_every_host: ClassVar[bool] = True
     # Whether its jobs have steps, of which the slurm-job-step setting chooses one.
     has_steps: ClassVar[bool] = False
+    # Whether its jobs are bare launchers, which may run within a scheduler's job. Nothing else
+    # ends their ranks.
+    jobs_are_launchers: ClassVar[bool] = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -94,6 +97,10 @@ class ResourceManager(ABC):
     def remote_commands(self, job: Job, hosts: Sequence[str]) -> list[RemoteCommand]:
         """The manager's own way onto those of `hosts` that it can reach, if it has one."""
         return []
+
+    def own_job_id(self) -> str | None:
+        """The job within which padbpy runs, if any."""
+        return os.environ.get(self.job_variable) if self.job_variable else None
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
         """For --run: the ids of the job and the step, if any, that a launcher here has started.

@@ -109,6 +109,9 @@ class Flux(ResourceManager):
             elapsed_seconds=int(seconds[1]) if seconds and state != "pending" else None,
         )
 
+    def own_job_id(self) -> str | None:
+        return os.environ.get("FLUX_JOB_ID")
+
     def running_jobs(self, user: str) -> list[str]:
         selection = (f"--user={user}", "--filter=running", "--count=0")
         output = self.run("flux", "jobs", *selection, "-no", "{id.dec} {state}")

@@ -176,6 +176,10 @@ class GridEngine(ResourceManager):
             rows = [rows[0]._replace(tasks="", host=None, seconds=None)]
         return self._describe(rows)
 
+    def own_job_id(self) -> str | None:
+        job, task = os.environ.get("JOB_ID"), os.environ.get("SGE_TASK_ID", "")
+        return f"{job}.{task}" if job and task.isdecimal() else job  # or the task is "undefined"
+
     def running_jobs(self, user: str) -> list[str]:
         return _running([row for row in self._listing(user, "r") if row.owner == user])
 

@@ -169,6 +169,11 @@ class Lsf(ResourceManager):
         # A job that was requeued is also listed as it ended before.
         return self._describe(min(records, key=lambda r: _STATES.get(r.state) == "finished"))
 
+    def own_job_id(self) -> str | None:
+        job, index = os.environ.get("LSB_JOBID"), os.environ.get("LSB_JOBINDEX", "")
+        in_array = index.isdecimal() and index != "0"
+        return f"{job}[{index}]" if job and in_array else job
+
     def running_jobs(self, user: str) -> list[str]:
         records = self._bjobs("-u", user)
         ids = (r.id for r in records if _STATES.get(r.state) == "running")

@@ -13,6 +13,7 @@ from .common import PidManager, processes
 class Mpirun(PidManager):
     name = "mpirun"
     order = 90
+    jobs_are_launchers = True
 
     def job(self, job_id: str) -> Job:
         if not processes(self).is_launcher(job_id):

@@ -26,7 +26,7 @@ from padbpy.features.request import Request
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import Wrapper, wrapper_for
 from padbpy.launch.transports import is_local
-from padbpy.managers import Managers, for_step, own_name
+from padbpy.managers import Managers, own_name
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Label, Name
 from padbpy.protocol.codec import encode
@@ -52,13 +52,11 @@ class Check:
         return cls(name, "failed", error.message, error.remedy)
 
 
-_LOGIN = (
-    "check that `ssh HOST true` works and asks nothing: keys, known hosts, the site's PAM rules"
-)
 _REMEDIES = {
     "local": "check that padbpy's Python and files can be run and read by this user",
     "rmgr": "check that the scheduler lets you add a step to the job, and that its nodes are up",
-    "ssh": _LOGIN,
+    "ssh": "check that `ssh HOST true` works and asks nothing: keys, known hosts, "
+    "the site's PAM rules",
     "pdsh": "check that `pdsh -w HOST true` works; PDSH_RCMD_TYPE chooses its way in",
     "clush": "check that `clush -w HOST true` works, and ClusterShell's topology.conf",
     "paramiko": "check for a key with no passphrase or an ssh agent, and the node's known host key",
@@ -156,9 +154,8 @@ def _ptrace(has: Capabilities) -> Check:
         remedy = "set kernel.yama.ptrace_scope = 0 on the nodes, in /etc/sysctl.d"
         if has.yama == 3:
             return Check("ptrace", "failed", f"{scope}: nobody may attach", f"{remedy}, and reboot")
-        return Check(
-            "ptrace", "limited" if has.root else "failed", f"{scope}: only root may attach", remedy
-        )
+        status: Status = "limited" if has.root else "failed"
+        return Check("ptrace", status, f"{scope}: only root may attach", remedy)
     if has.ptrace_problem:
         remedy = "allow ptrace in the node's seccomp or SELinux rules; a container needs SYS_PTRACE"
         return Check("ptrace", "failed", has.ptrace_problem, remedy)
@@ -205,19 +202,6 @@ _VERSIONS = (
     (r"\(Open(?: MPI|RTE)\) (\S+)", "Open MPI", r"[45]\..*"),
     (r"HYDRA build details:\s+Version:\s+(\S+)", "MPICH", r"4\.0\.2|5\.0\..*"),
 )
-
-
-def _of_ranks(
-    job: Job, manager: ResourceManager, settings: Settings, parts: Parts
-) -> Iterator[Check]:
-    try:
-        snapshots = collect(job, manager, settings, parts)
-    except PadbError as error:
-        yield Check.failed("ranks", error)
-        return
-    for snapshot in snapshots:
-        yield from _attaching(snapshot)
-        yield from _library(snapshot)
 
 
 def _mpi_on_path(manager: ResourceManager) -> Check:
@@ -273,9 +257,8 @@ def _run(request: Request) -> int:
 def _print_checks(request: Request, gate: OutputGate) -> int:
     if len(request.jobs) > 1:
         raise UsageError("--check cannot be used with several jobs", remedy=CHECK.flags.remedy)
-    hosts, settings = hostlist.expand(request.hosts) if request.hosts else (), request.settings
     done = []
-    for check in map(gate.release, _checks(Managers(settings), settings, request.jobs, hosts)):
+    for check in map(gate.release, _checks(request)):
         done.append(check)
         terminal.write(() if request.json else _lines(check), sys.stdout)
     failed = sum(check.status == "failed" for check in done)
@@ -295,17 +278,17 @@ def _lines(check: Check) -> Iterator[str]:
         yield f"{'':29}Fix: {check.remedy}."
 
 
-def _checks(
-    managers: Managers, settings: Settings, job_ids: tuple[str, ...], hosts: tuple[str, ...]
-) -> Iterator[Check]:
+def _checks(request: Request) -> Iterator[Check]:
+    hosts, settings = hostlist.expand(request.hosts) if request.hosts else (), request.settings
+    managers = Managers(settings)
     yield from _schedulers(managers, settings)
     (local,) = Managers(replace(settings, rmgr="local")).in_use()
     try:
-        for job_id in job_ids:
-            manager, job = managers.find(job_id)
+        for job_id in request.jobs:
+            manager, job, of_job = managers.find(job_id)
             owner_uid(job, settings)
             job = replace(job, hosts=hosts or job.hosts)
-            yield from _of_job(job, manager, for_step(settings, manager, job_id), given=bool(hosts))
+            yield from _of_job(job, manager, of_job, given=bool(hosts))
             return
     except UsageError:
         raise
@@ -326,7 +309,14 @@ def _of_job(
         yield _wrapper(wrapper, manager)
     yield from _transports(job, manager, settings)
     parts = Parts(stacks=True, queues=True, hosts_given=given)
-    yield from _of_ranks(job, manager, settings, parts)
+    try:
+        snapshots = collect(job, manager, settings, parts)
+    except PadbError as error:
+        yield Check.failed("ranks", error)
+        return
+    for snapshot in snapshots:
+        yield from _attaching(snapshot)
+        yield from _library(snapshot)
 
 
 def _wrapper(wrapper: Wrapper, manager: ResourceManager) -> Check:
@@ -357,9 +347,8 @@ def _schedulers(managers: Managers, settings: Settings) -> Iterator[Check]:
             yield Check("scheduler", "failed", f"{manager.name}: {error.message}", error.remedy)
     if not asked:
         detail = "none was detected, so a job is named by the pid of its mpirun"
-        yield Check(
-            "scheduler", "limited", detail, "if there is one, put its commands on PATH or set rmgr"
-        )
+        remedy = "if there is one, put its commands on PATH or set rmgr"
+        yield Check("scheduler", "limited", detail, remedy)
 
 
 CHECK = Command(

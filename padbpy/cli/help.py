@@ -56,7 +56,7 @@ def _operands_of(action: Action) -> tuple[str, ...]:
     """The names of the words that it takes."""
     if action.nargs == 0:
         return ()
-    name = action.metavar or "|".join(action.choices or [action.dest.upper()])
+    name = action.metavar or "|".join(action.choices or ())
     return name if isinstance(name, tuple) else (name,)
 
 
@@ -143,11 +143,8 @@ def _lines(parser: ArgumentParser) -> Iterator[str]:
     yield from (".SH SETTINGS", _text(_SETTINGS))
     rows = (block.split("\n") for block in describe_settings(Settings()).split("\n\n"))
     yield from _list((_setting(line), comment.removeprefix("# ")) for comment, line in rows)
-    for title, table in (
-        ("EXIT STATUS", STATUSES),
-        ("ENVIRONMENT", _ENVIRONMENT),
-        ("FILES", _FILES),
-    ):
+    tables = {"EXIT STATUS": STATUSES, "ENVIRONMENT": _ENVIRONMENT, "FILES": _FILES}
+    for title, table in tables.items():
         yield f".SH {title}"
         yield from _list((_bold(term), meaning) for term, meaning in table)
     yield from (".SH SEE ALSO", ".BR gdb (1),", ".BR mpirun (1),", ".BR srun (1)")
@@ -341,9 +338,8 @@ def _written(key: str) -> str:
 
 def _filled(script: str, parser: ArgumentParser, **parts: str) -> str:
     parts.update(READ_JOBS=_READ_JOBS, SWITCHES=" ".join(map(_written, _SWITCHES)))
-    return re.sub("@([A-Z_]+)@", lambda match: parts.get(match[1], match[0]), script).replace(
-        "@PROG@", parser.prog
-    )
+    script = re.sub("@([A-Z_]+)@", lambda match: parts.get(match[1], match[0]), script)
+    return script.replace("@PROG@", parser.prog)
 
 
 def _bash_operand(flag: Action) -> str:

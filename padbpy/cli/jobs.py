@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from padbpy.config.settings import Settings
 from padbpy.errors import NoRanks, PadbError, SchedulerError, UnknownJob, UsageError
 from padbpy.features.mode import COMPLETE, NOTHING, PARTIAL, JobMode
 from padbpy.features.request import Request
-from padbpy.managers import Listed, Managers, for_step, own_name
+from padbpy.managers import Listed, Managers, own_name
 from padbpy.model.job import Note
 from padbpy.model.snapshot import Snapshot
 from padbpy.report import document, overview
@@ -130,33 +129,11 @@ def _status_of(snapshots: Sequence[Snapshot]) -> int:
     return PARTIAL if any(snapshot.missing for snapshot in snapshots) else COMPLETE
 
 
-# By manager: the variable with the job's id, and for an array's element, the variables with the
-# array's id and the index, and how the two are written.
-_VARIABLES = {
-    "slurm": ("SLURM_JOB_ID", ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "{}_{}")),
-    "pbs": ("PBS_JOBID", None),
-    "lsf": ("LSB_JOBID", ("LSB_JOBID", "LSB_JOBINDEX", "{}[{}]")),
-    "gridengine": ("JOB_ID", ("JOB_ID", "SGE_TASK_ID", "{}.{}")),
-    "flux": ("FLUX_JOB_ID", None),
-}
-
-
 def own_job(managers: Managers) -> list[Listed]:
     for manager in managers.in_use():
-        if job_id := _id_under(manager):
+        if job_id := manager.own_job_id():
             return [(manager, job_id)]
     return []
-
-
-def _id_under(manager: ResourceManager) -> str | None:
-    variable, element = _VARIABLES.get(manager.name, (manager.job_variable, None))
-    job_id = os.environ.get(variable) if variable else None
-    if job_id and element:
-        array, index = (os.environ.get(name, "") for name in element[:2])
-        # Outside an array, LSF gives the index 0 and Grid Engine gives "undefined".
-        if array and index.isdecimal() and (manager.name, index) != ("lsf", "0"):
-            return element[2].format(array, index)
-    return job_id
 
 
 def run(mode: JobMode, request: Request, managers: Managers) -> int:
@@ -200,9 +177,7 @@ def show_all(jobs: Sequence[Listed], reporter: Reporter, managers: Managers) -> 
 
     def show(known: ResourceManager | None, job_id: str) -> int:
         try:
-            manager, job = managers.lookup(known, job_id)
-            settings = for_step(request.settings, manager, job_id)
-            return reporter.show(manager, job, settings, several=len(jobs) > 1)
+            return reporter.show(*managers.find(job_id, known), several=len(jobs) > 1)
         except PadbError as error:
             return gate.problem(error)
 
@@ -254,17 +229,15 @@ class _WatchedJobs:
             if job_id in self._jobs or job_id in self._statuses:
                 continue
             try:
-                manager, job = self._managers.lookup(known, job_id)
+                found = self._managers.find(job_id, known)
+                self._jobs[job_id] = _WatchedJob(self._reporter, *found)
             except PadbError as error:
                 self._statuses[job_id] = print_error(error)
-                continue
-            settings = for_step(self._reporter.request.settings, manager, job_id)
-            self._jobs[job_id] = _WatchedJob(manager, job, self._reporter, settings)
 
 
 class _WatchedJob:
     def __init__(
-        self, manager: ResourceManager, job: Job, reporter: Reporter, settings: Settings
+        self, reporter: Reporter, manager: ResourceManager, job: Job, settings: Settings
     ) -> None:
         self._manager, self._job, self._reporter, self._settings = manager, job, reporter, settings
         self._looked = False

@@ -111,15 +111,14 @@ class OutputGate:
                 yield error
 
     def _save(self, path: str) -> None:
-        from padbpy.store import format
-        from padbpy.store.format import Problem, Report, Shown, Transcript
+        from padbpy.store.format import Problem, Report, Shown, Transcript, begin, save
 
         request = self._request
         flags = tuple(name for name in SAVED_FLAGS if getattr(request, name))
         settings = layout_settings(request.settings)
         if self._redact:
             settings["redact"] = "yes"
-        empty = format.begin(self.release(Shown(self._mode, flags, request.group_id, settings)))
+        empty = begin(self.release(Shown(self._mode, flags, request.group_id, settings)))
         problems = tuple(Problem(e.message, e.remedy, e.exit_status) for e in self._problems)
         saved = replace(
             empty,
@@ -129,7 +128,7 @@ class OutputGate:
             problems=self.release(problems),
             **self._answers,
         )
-        format.save(saved, path)
+        save(saved, path)
 
     def _draw(self, path: str) -> None:
         from padbpy.page.document import render

@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from padbpy import __version__
@@ -56,7 +57,7 @@ def _flag(written: str, flags: Collection[str]) -> str:
     return meant[0] if meant else written
 
 
-_QUADRICS = ("-s", "--statistics-total", "-g", "--group", "-D", "--set-debug", "--local-stats")
+_QUADRICS = "-s --statistics-total -g --group -D --set-debug --local-stats"
 _SETTINGS = ("signal", "proc_format", "strip_below_main", "strip_above_wait")
 _ONLY_FOR = {
     "signal": "kill",
@@ -69,9 +70,7 @@ _SPOKEN = {"jobs": "a job id", "list_jobs": "--jobs", "run_command": "--command"
 
 
 class _Gone(argparse.Action):
-    def __call__(
-        self, parser: object, namespace: object, values: object, option_string: str | None = None
-    ) -> NoReturn:
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         raise UsageError(
             f"{option_string} was for Quadrics networks, which are gone, and padbpy lacks it",
             remedy="use -j for collectives, and -Q for messages",
@@ -79,26 +78,21 @@ class _Gone(argparse.Action):
 
 
 class _Generate(argparse.Action):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: object,
-        values: object,
-        option_string: str | None = None,
-    ) -> NoReturn:
-        parser._print_message(_documentation(parser, str(values or "man")))
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        parser._print_message(parser.format_help(values or "man"))
         parser.exit()
 
 
-def _documentation(parser: argparse.ArgumentParser, kind: str) -> str:
-    from padbpy.cli import help
-
-    return {"help": help.text, "man": help.page, **help.SHELLS}[kind](parser)
-
-
 class _Parser(argparse.ArgumentParser):
-    def format_help(self) -> str:
-        return _documentation(self, "help")
+    def flag(self, names: str, help: str, metavar: Any = None, **more: Any) -> None:
+        """Add it to the latest group. It is a switch, unless it has an operand or an action."""
+        kind = {"metavar": metavar} if metavar else {"action": "store_true"}
+        self._action_groups[-1].add_argument(*names.split(), help=help, **{**kind, **more})
+
+    def format_help(self, kind: str = "help") -> str:
+        from padbpy.cli import help
+
+        return {"help": help.text, "man": help.page, **help.SHELLS}[kind](self)
 
     def _print_message(self, message: str, file: object = None) -> None:
         """argparse's own hides a failure to write."""
@@ -120,134 +114,94 @@ def build() -> argparse.ArgumentParser:
         add_help=False,
         allow_abbrev=False,  # `_respelled` does that, for padb's flags alone
     )
+    group, flag, hidden = parser.add_argument_group, parser.flag, argparse.SUPPRESS
 
-    def switches(group: argparse._ArgumentGroup, *rows: tuple[str, str]) -> None:
-        for names, help in rows:
-            group.add_argument(*names.split(), action="store_true", help=help)
+    group("find out why a job hangs")
+    flag("--full-report", "the verdict, merged stacks with variables, and message queues")
+    flag("-j --deadlock", "whether the job is hung or slow, and its collectives")
+    flag("-x --stack-trace", "each rank's stack")
+    flag("-X --stack-trace-full", "each rank's stack, with parameters and locals")
+    flag("-Q -q --mpi-queue --message-queue", "communicators and message queues")
+    flag("--mpi-watch", "one character a rank, for what it is doing")
 
-    def flags(title: str, *rows: tuple[str, str]) -> argparse._ArgumentGroup:
-        group = parser.add_argument_group(title)
-        switches(group, *rows)
-        return group
+    group("save a report, and share it")
+    flag("--save", "also write a snapshot; gzip for .gz", "FILE")
+    flag("--html", "also write the report as one web page", "FILE")
+    flag("-i --input-file --file", "show a snapshot, or RANK:line text", "FILE")
+    flag("--compare", "which ranks moved between two snapshots", ("OLD", "NEW"), nargs=2)
 
-    flags(
-        "find out why a job hangs",
-        ("--full-report", "the verdict, merged stacks with variables, and message queues"),
-        ("-j --deadlock", "whether the job is hung or slow, and its collectives"),
-        ("-x --stack-trace", "each rank's stack"),
-        ("-X --stack-trace-full", "each rank's stack, with parameters and locals"),
-        ("-Q -q --mpi-queue --message-queue", "communicators and message queues"),
-        ("--mpi-watch", "one character a rank, for what it is doing"),
-    )
-    group = parser.add_argument_group("save a report, and share it")
-    group.add_argument("--save", metavar="FILE", help="also write a snapshot; gzip for .gz")
-    group.add_argument("--html", metavar="FILE", help="also write the report as one web page")
-    group.add_argument(
-        "-i", "--input-file", "--file", metavar="FILE", help="show a snapshot, or RANK:line text"
-    )
-    group.add_argument(
-        "--compare", nargs=2, metavar=("OLD", "NEW"), help="which ranks moved between two snapshots"
-    )
-    flags(
-        "keep watch",
-        ("--watch", "show it again at every interval, until the job ends"),
-        ("--run", "run the command after --; if it hangs, report on it and end it"),
-    )
-    flags(
-        "ask about any job, serial ones too",
-        ("--current-command", "the command that the batch script is running now"),
-        ("--usage", "processors and memory against the request, during or after the job"),
-        ("--job-info", "limits, nodes and command, or why the job waits"),
-        ("--trace", "a job's history, from the scheduler's logs"),
-        ("--resolve", "--trace: look up the name of the submitting address"),
-    )
-    group = parser.add_argument_group("see the queue and the cluster")
-    group.add_argument(
-        "--jobs", dest="list_jobs", action="store_true", help="your jobs and your fair share"
-    )
-    switches(
-        group,
-        ("--finished", "--jobs: recent finished ones too"),
-        ("--node-map", "the cluster, a cell for each node"),
-        ("--show-jobs", "the ids of your running jobs"),
-        ("--list-rmgrs", "the resource managers, and your jobs under each"),
-    )
-    group = flags(
-        "look at processes, or signal them, pausing none",
-        ("--proc-summary", "a table with a row for each rank"),
-        ("--proc-info", "what /proc says of each rank"),
-        ("--list-threads", "the numbers of each rank's threads"),
-        ("--lstopo", "the hardware that each rank may use"),
-        ("--ping", "whether each rank can be reached"),
-        ("--kill", "send each rank a signal"),
-    )
-    group.add_argument("--signal", metavar="NAME", help="what --kill sends; TERM by default")
-    group.add_argument(
-        "--command",
-        dest="run_command",
-        action="store_true",
-        help="run -Ocommand=... for each rank, with %%p for its pid",
-    )
-    group.add_argument("--proc-format", metavar="LIST", help="columns, each as field[=heading]")
-    group = flags("read a core file", ("--core-stack", "the stacks in a core file"))
-    group.add_argument("--core", metavar="FILE", help="the core file")
-    group.add_argument("--exe", metavar="FILE", help="the program that left it")
-    group = parser.add_argument_group("choose jobs and ranks")
-    group.add_argument("jobs", nargs="*", metavar="JOBID", help="a job id, or the pid of mpirun")
-    switches(group, ("-a --all", "all your running jobs"), ("-A --any", "your one running job"))
-    group.add_argument("-u", "--user", help="whose jobs -a, -A, --jobs and --show-jobs mean")
-    group.add_argument(
-        "-r", "--rank", action="append", metavar="RANKS", help="only these, such as 2 or [0,2-3]"
-    )
-    group.add_argument("--hosts", metavar="LIST", help="look on these nodes, such as v[5-6,15]")
-    group.add_argument("--group-id", action="append", metavar="ID", help="-j: this communicator")
-    group = flags(
-        "change the layout",
-        ("-t --tree", "merge stacks into a tree"),
-        ("-c --compress", "merge ranks whose output is the same"),
-        ("-C --compress-long", "a header for each rank, not a prefix on each line"),
-        ("--json", "one JSON document a line"),
-    )
+    group("keep watch")
+    flag("--watch", "show it again at every interval, until the job ends")
+    flag("--run", "run the command after --; if it hangs, report on it and end it")
+
+    group("ask about any job, serial ones too")
+    flag("--current-command", "the command that the batch script is running now")
+    flag("--usage", "processors and memory against the request, during or after the job")
+    flag("--job-info", "limits, nodes and command, or why the job waits")
+    flag("--trace", "a job's history, from the scheduler's logs")
+    flag("--resolve", "--trace: look up the name of the submitting address")
+
+    group("see the queue and the cluster")
+    flag("--jobs", "your jobs and your fair share", dest="list_jobs")
+    flag("--finished", "--jobs: recent finished ones too")
+    flag("--node-map", "the cluster, a cell for each node")
+    flag("--show-jobs", "the ids of your running jobs")
+    flag("--list-rmgrs", "the resource managers, and your jobs under each")
+
+    group("look at processes, or signal them, pausing none")
+    flag("--proc-summary", "a table with a row for each rank")
+    flag("--proc-info", "what /proc says of each rank")
+    flag("--list-threads", "the numbers of each rank's threads")
+    flag("--lstopo", "the hardware that each rank may use")
+    flag("--ping", "whether each rank can be reached")
+    flag("--kill", "send each rank a signal")
+    flag("--signal", "what --kill sends; TERM by default", "NAME")
+    flag("--command", "run -Ocommand=... for each rank, with %%p for its pid", dest="run_command")
+    flag("--proc-format", "columns, each as field[=heading]", "LIST")
+
+    group("read a core file")
+    flag("--core-stack", "the stacks in a core file")
+    flag("--core", "the core file", "FILE")
+    flag("--exe", "the program that left it", "FILE")
+
+    group("choose jobs and ranks")
+    flag("jobs", "a job id, or the pid of mpirun", "JOBID", nargs="*")
+    flag("-a --all", "all your running jobs")
+    flag("-A --any", "your one running job")
+    flag("-u --user", "whose jobs -a, -A, --jobs and --show-jobs mean", "USER")
+    flag("-r --rank", "only these, such as 2 or [0,2-3]", "RANKS", action="append")
+    flag("--hosts", "look on these nodes, such as v[5-6,15]", "LIST")
+    flag("--group-id", "-j: this communicator", "ID", action="append")
+
+    group("change the layout")
+    flag("-t --tree", "merge stacks into a tree")
+    flag("-c --compress", "merge ranks whose output is the same")
+    flag("-C --compress-long", "a header for each rank, not a prefix on each line")
+    flag("--json", "one JSON document a line")
     for name, frames in (("below-main", "that called main"), ("above-wait", "within MPI's waits")):
-        for names, value, help in (
-            ([f"--strip-{name}"], "yes", argparse.SUPPRESS),
-            ([f"--no-strip-{name}", f"--nostrip-{name}"], "no", f"show the frames {frames}"),
-        ):
-            dest = f"strip_{name}".replace("-", "_")
-            group.add_argument(*names, dest=dest, action="store_const", const=value, help=help)
-    group = flags("change settings", ("--norc", "do not read ~/.padbrc"))
-    group.add_argument(
-        "-O",
-        "--config-option",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting; -Ohelp lists them",
-    )
-    group.add_argument("--config-file", metavar="FILE", help="read this, not /etc/padb.conf")
-    group = flags(
-        "set padbpy up, and get help",
-        ("--demo", "start a small MPI job that hangs, and report on it"),
-        ("--check", "test this installation, or the way into a job, and say how to fix it"),
-    )
-    group.add_argument(
-        "-v", "--verbose", action="count", default=0, help="say why each process was chosen"
-    )
-    group.add_argument("--debug", action="append", metavar="TOPICS", help="log steps; try all")
-    group.add_argument("--debug-file", metavar="FILE", help="log there, not to stderr")
-    hidden = argparse.SUPPRESS
-    group.add_argument("--create-secret-file", action="store_true", help=hidden)
-    group.add_argument(*_QUADRICS, action=_Gone, nargs=0, help=hidden)
-    group.add_argument("--dflag", action=_Gone, help=hidden)
-    group.add_argument("--man-page", action=_Generate, nargs=0, help="print the manual page")
-    group.add_argument(
-        "--completion",
-        action=_Generate,
-        choices=("bash", "zsh"),
-        help="print a shell's completions",
-    )
-    group.add_argument("-V", "--version", action="version", version=f"padbpy {__version__}")
-    group.add_argument("-h", "--help", action="help", help="show this help")
+        strip = partial(flag, dest=f"strip_{name}".replace("-", "_"), action="store_const")
+        strip(f"--strip-{name}", hidden, const="yes")
+        strip(f"--no-strip-{name} --nostrip-{name}", f"show the frames {frames}", const="no")
+
+    group("change settings")
+    flag("--norc", "do not read ~/.padbrc")
+    flag("-O --config-option", "change a setting; -Ohelp lists them", "KEY=VALUE", action="append")
+    flag("--config-file", "read this, not /etc/padb.conf", "FILE")
+
+    group("set padbpy up, and get help")
+    flag("--demo", "start a small MPI job that hangs, and report on it")
+    flag("--check", "test this installation, or the way into a job, and say how to fix it")
+    flag("-v --verbose", "say why each process was chosen", action="count", default=0)
+    flag("--debug", "log steps; try all", "TOPICS", action="append")
+    flag("--debug-file", "log there, not to stderr", "FILE")
+    flag("--create-secret-file", hidden)
+    flag(_QUADRICS, hidden, action=_Gone, nargs=0)
+    flag("--dflag", hidden, action=_Gone)
+    flag("--man-page", "print the manual page", action=_Generate, nargs=0)
+    flag("--completion", "print a shell's completions", action=_Generate, choices=("bash", "zsh"))
+    about = f"padbpy {__version__}"
+    flag("-V --version", "show program's version number and exit", action="version", version=about)
+    flag("-h --help", "show this help", action="help")
     return parser
 
 
@@ -287,7 +241,7 @@ def _request(values: dict[str, Any]) -> Request:
         Settings(),
         # An empty name for -i is a file that cannot be read, and not the lack of -i.
         given=tuple(k for k, value in values.items() if value or (k, value) == ("input_file", "")),
-        overrides=(*values["config_option"], *as_settings),
+        overrides=(*(values["config_option"] or ()), *as_settings),
         **fields,
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from padbpy.cli.output import OutputGate, overall, print_error, refuse_page
-from padbpy.cli.watch import repeat
+from padbpy.cli.watch import repeat, watch
 from padbpy.errors import PadbError, SchedulerError
 from padbpy.features.mode import COMPLETE, PARTIAL, Question, TextMode
 from padbpy.features.request import Request
@@ -28,17 +28,18 @@ def run_text_mode(mode: TextMode, request: Request, managers: Managers) -> int:
 
 
 def run_question(question: Question, request: Request, managers: Managers) -> int:
+    if not request.watch:
+        return show_answers(question, list(_ask(question, request, managers)), request)
     answers: list[Any] = []
 
     def gather() -> None:
         answers[:] = _ask(question, request, managers)
 
-    return repeat(
-        request,
-        lambda: show_answers(question, answers, request),
-        gather,
-        lambda: question.per_job and _are_final(answers),
-    )
+    def refresh(blank: bool) -> int | None:
+        status = show_answers(question, answers, request)
+        return status if question.per_job and _are_final(answers) else None
+
+    return watch(request, gather, refresh)
 
 
 def _ask(question: Question, request: Request, managers: Managers) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from padbpy.cli import modes
 from padbpy.cli.jobs import Reporter
@@ -53,13 +53,8 @@ class SavedJob:
         return SavedJob(self.heading, ranks)
 
 
-class SavedText(NamedTuple):
-    jobs: list[SavedJob]
-    strays: list[int]  # the numbers of lines that belong to no rank
-
-
-def parse_text(text: str) -> SavedText:
-    """`RANK:line` text, of one job or of several under their headings."""
+def parse_text(text: str) -> tuple[list[SavedJob], list[int]]:
+    """The jobs in RANK:line text, and the numbers of the lines that belong to no rank."""
     jobs, strays = [SavedJob(None, {})], []
     for number, line in enumerate(re.split(r"\r?\n" if "\n" in text else r"\r", text), 1):
         if match := _LINE.match(line):
@@ -69,7 +64,7 @@ def parse_text(text: str) -> SavedText:
         elif line.strip():
             strays.append(number)
     ordered = [SavedJob(job.heading, dict(sorted(job.ranks.items()))) for job in jobs if job.ranks]
-    return SavedText(ordered, strays)
+    return ordered, strays
 
 
 def _text_view(job: SavedJob, request: Request) -> Iterator[str]:

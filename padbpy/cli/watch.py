@@ -15,22 +15,13 @@ _CLEAR = "\033[H\033[2J"
 _KEEP_ALIVE_SECONDS = 120  # well within the time for which an agent waits for a request
 
 
-def repeat(
-    request: Request,
-    show: Callable[[], int],
-    gather: Callable[[], None] = lambda: None,
-    is_over: Callable[[], bool] = lambda: False,
-) -> int:
-    """Show something that needs no agents: once, or under --watch until it is over."""
+def repeat(request: Request, show: Callable[[], int]) -> int:
+    """Show something that needs no agents: once, or under --watch until padbpy is ended."""
 
-    def refresh(blank: bool) -> int | None:
-        status = show()
-        return status if is_over() else None
+    def refresh(blank: bool) -> None:
+        show()
 
-    if request.watch:
-        return watch(request, gather, refresh)
-    gather()
-    return show()
+    return watch(request, lambda: None, refresh) if request.watch else show()
 
 
 def watch(

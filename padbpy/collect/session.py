@@ -103,9 +103,8 @@ class Session:
         """The first step of any look. Tries come further and further apart."""
         if self.fleet.failures and time.monotonic() >= self._retry_at:
             self.fleet.restart(self.fleet.failures)
-            self._retry_wait = min(
-                2 * self._retry_wait or _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS
-            )
+            doubled = 2 * self._retry_wait or _FIRST_RETRY_SECONDS
+            self._retry_wait = min(doubled, _LAST_RETRY_SECONDS)
             self._retry_at = time.monotonic() + self._retry_wait
 
     def find(self, parts: Parts, job: Job | None = None) -> discover.Discovery:

@@ -11,12 +11,10 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import IO
 
 from padbpy.errors import BadSnapshot, PadbError
 
 MOST_BYTES = 1 << 30
-
 _PIECE = 1 << 20
 SMALLER = "save fewer ranks with -r, or fewer jobs"
 AGAIN = "copy it again, or save it again with --save"
@@ -69,65 +67,54 @@ def _pieces(file: io.BufferedIOBase, name: str, verb: str) -> Iterator[bytes]:
 
 def _within_limit(size: int, name: str, verb: str) -> None:
     if size > MOST_BYTES:
-        limit = f"{MOST_BYTES >> 30} GB"
-        raise BadSnapshot(
-            f"{name} is too large: it {verb} over the limit of {limit}", remedy=SMALLER
-        )
+        why = f"it {verb} over the limit of {MOST_BYTES >> 30} GB"
+        raise BadSnapshot(f"{name} is too large: {why}", remedy=SMALLER)
 
 
 def write(path: str, chunks: Iterable[str]) -> None:
     """With mode 0600, and compressed if the name ends in .gz."""
-    partial = None
-    try:
-        target = _target(path)
+    data = (chunk.encode(errors="backslashreplace") for chunk in chunks)
+    with _writing(path) as target:
         fd, partial = tempfile.mkstemp(".part", ".padbpy-", os.path.dirname(target))
-        with open(fd, "wb") as file:
-            os.fchmod(fd, 0o600)  # whatever the umask
-            if path.lower().endswith(".gz"):
-                with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
-                    _fill(packed, chunks)
-            else:
-                _fill(file, chunks)
-            file.flush()
-            os.fsync(fd)
-        os.replace(partial, target)
-        partial = None
-    except OSError as error:
-        raise _failure(path, error) from None
-    finally:
-        if partial:
+        try:
+            with open(fd, "wb") as file:
+                os.fchmod(fd, 0o600)  # whatever the umask
+                if path.lower().endswith(".gz"):
+                    with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
+                        packed.writelines(data)
+                else:
+                    file.writelines(data)
+                file.flush()
+                os.fsync(fd)
+            os.replace(partial, target)
+        except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
+            raise
 
 
 def rehearse(path: str) -> None:
     """Raise now what `write` is bound to raise later."""
+    with _writing(path) as target:
+        tempfile.TemporaryFile(dir=os.path.dirname(target)).close()
+
+
+@contextlib.contextmanager
+def _writing(path: str) -> Iterator[str]:
+    """Gives the real path of a file that may be replaced, and puts any failure into words."""
     try:
-        tempfile.TemporaryFile(dir=os.path.dirname(_target(path))).close()
+        target = os.path.realpath(path)
+        if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(target)):
+            raise PadbError(
+                f"cannot write {path}: it is not a regular file",
+                remedy="name a file, not a folder, pipe or device",
+            )
+        if os.path.exists(target) and not os.access(target, os.W_OK):
+            raise OSError(0, "it is read-only")
+        yield target
     except OSError as error:
-        raise _failure(path, error) from None
-
-
-def _target(path: str) -> str:
-    target = os.path.realpath(path)
-    if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(target)):
+        earlier = "; the earlier file is unchanged" if os.path.isfile(path) else ""
         raise PadbError(
-            f"cannot write {path}: it is not a regular file",
-            remedy="name a file, not a folder, pipe or device",
-        )
-    if os.path.exists(target) and not os.access(target, os.W_OK):
-        raise OSError(0, "it is read-only")
-    return target
-
-
-def _fill(file: IO[bytes] | gzip.GzipFile, chunks: Iterable[str]) -> None:
-    for chunk in chunks:
-        file.write(chunk.encode(errors="backslashreplace"))
-
-
-def _failure(path: str, error: OSError) -> PadbError:
-    earlier = "; the earlier file is unchanged" if os.path.isfile(path) else ""
-    return PadbError(
-        f"cannot write {path}: {error.strerror}{earlier}",
-        remedy="name a file in a folder that you may write to, and that has room",
-    )
+            f"cannot write {path}: {error.strerror}{earlier}",
+            remedy="name a file in a folder that you may write to, and that has room",
+        ) from None

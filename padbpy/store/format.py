@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timezone
 from typing import Any
 
@@ -19,7 +18,7 @@ from padbpy.model.history import History
 from padbpy.model.probes import Fields, Output, Probed
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Frame, Thread, Wait
+from padbpy.model.stack import Thread, Wait
 from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import Usage
 from padbpy.protocol import codec
@@ -37,7 +36,7 @@ MOST_MEMBERS = 32 * MOST_RANKS  # of all distinct communicators together
 # A rank, and all within it, is a row of values: as objects a million ranks would not fit.
 _ROWS = (Rank, Thread, Wait, MpiCall, Activity, Queues, Traffic, Communicator, Message)
 COLUMNS = {
-    kind.__name__: [field.name for field in dataclasses.fields(kind)]
+    kind.__name__: [column.name for column in fields(kind)]
     for kind in (*_ROWS, Probed, Fields, Output)
 }
 THREADS = COLUMNS["Rank"].index("threads")
@@ -119,49 +118,36 @@ def chunks(saved: Saved) -> Iterator[str]:
     head = {"format": FORMAT, "schema": SCHEMA, "rank_count": count}
     head.update(encode(saved, omit=("reports",)), columns=COLUMNS)
     yield json.dumps(head)[:-1] + ',\n"reports": ['
-    stacks = _Stacks()
+    # A stack is written once, even if several snapshots share it.
+    stacks = {id(stack): stack for snapshot in saved.snapshots() for stack in snapshot.stacks}
+    stacks.pop(id(None), None)
+    numbers = {key: number for number, key in enumerate(stacks)}
     for index, report in enumerate(saved.reports):
         yield f'{"," * bool(index)}\n{{"several": {_text(report.several)}, "snapshots": ['
         for place, snapshot in enumerate(report.snapshots):
             yield "," * bool(place)
-            yield from _snapshot(snapshot, stacks)
+            yield from _snapshot(snapshot, numbers)
         yield "]}"
     yield '],\n"stacks": ['
-    for index, stack in enumerate(stacks.distinct):
+    for index, stack in enumerate(stacks.values()):
         yield f"{',' * bool(index)}\n{json.dumps(encode(stack))}"
     yield "]}\n"
 
 
-class _Stacks:
-    def __init__(self) -> None:
-        self.distinct: list[tuple[Frame, ...]] = []
-        self._numbers: dict[int, int] = {}
-
-    def number(self, frames: tuple[Frame, ...] | None) -> int | None:
-        if frames is None:
-            return None
-        if id(frames) not in self._numbers:
-            self._numbers[id(frames)] = len(self.distinct)
-            self.distinct.append(frames)
-        return self._numbers[id(frames)]
-
-
-def _snapshot(snapshot: Snapshot, stacks: _Stacks) -> Iterator[str]:
+def _snapshot(snapshot: Snapshot, numbers: dict[int, int]) -> Iterator[str]:
     yield "\n" + json.dumps(encode(snapshot, omit=("ranks",)))[:-1] + ', "ranks": ['
     for start in range(0, len(snapshot.ranks), _RANKS_A_CHUNK):
-        rows = (
-            _text(_rank(rank, stacks)) for rank in snapshot.ranks[start : start + _RANKS_A_CHUNK]
-        )
-        yield "," * bool(start) + "\n" + ",\n".join(rows)
+        ranks = snapshot.ranks[start : start + _RANKS_A_CHUNK]
+        yield "," * bool(start) + "\n" + ",\n".join(_text(_rank(rank, numbers)) for rank in ranks)
     yield "]}"
 
 
-def _rank(rank: Rank, stacks: _Stacks) -> list[Any]:
+def _rank(rank: Rank, numbers: dict[int, int]) -> list[Any]:
     row = _row(rank, "Rank", "threads")
     if rank.threads is not None:
         row[THREADS] = [_row(thread, "Thread", "frames") for thread in rank.threads]
         for cells, thread in zip(row[THREADS], rank.threads):
-            cells[FRAMES] = stacks.number(thread.frames)
+            cells[FRAMES] = numbers.get(id(thread.frames))
     return row
 
 

@@ -13,7 +13,7 @@ from typing import Any, Callable
 from padbpy.model.job import Missing, Part
 from padbpy.model.probes import Fields
 from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Rank, Snapshot
-from padbpy.model.stack import Frame, Thread
+from padbpy.model.stack import Thread
 from padbpy.protocol.probes import Describe
 
 VARIABLES = ("params", "locals")
@@ -51,8 +51,8 @@ def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
     """`kinds` are among `VARIABLES`."""
     blanks: dict[str, Any] = {kind: None for kind in VARIABLES if kind not in kinds}
     bare = {
-        key: tuple(replace(frame, **blanks) for frame in frames)
-        for key, frames in (_stacks(snapshot) if blanks else {}).items()
+        id(frames): tuple(replace(frame, **blanks) for frame in frames)
+        for frames in filter(None, snapshot.stacks if blanks else ())
         if any(getattr(frame, kind) is not None for frame in frames for kind in blanks)
     }
 
@@ -124,11 +124,6 @@ def _blanks(
     return {field.name: field.default for field in fields(kind) if field.name in left_out}
 
 
-def _stacks(snapshot: Snapshot) -> dict[int, tuple[Frame, ...]]:
-    threads = (thread for rank in snapshot.ranks for thread in rank.threads or ())
-    return {id(thread.frames): thread.frames for thread in threads if thread.frames}
-
-
 def _with_threads(snapshot: Snapshot, change: Callable[[int, Thread], Thread]) -> Snapshot:
     def changed(rank: Rank) -> Rank:
         threads = [change(*pair) for pair in enumerate(rank.threads or (), 1)]
@@ -141,7 +136,7 @@ def _with_threads(snapshot: Snapshot, change: Callable[[int, Thread], Thread]) -
 def _with_own_sources(snapshot: Snapshot) -> Snapshot:
     """Only the lines around the frames that it still has."""
     near: dict[str | None, set[int]] = defaultdict(set)
-    for frames in _stacks(snapshot).values() if snapshot.sources else ():
+    for frames in filter(None, snapshot.stacks if snapshot.sources else ()):
         for path, line in ((frame.path, frame.line) for frame in frames if frame.line):
             near[path].update(range(line - LINES_AROUND, line + LINES_AROUND + 1))
 

@@ -8,6 +8,7 @@ import logging
 import re
 import reprlib
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot, PadbError
@@ -22,20 +23,20 @@ from padbpy.store.format import Saved
 _ONE_RANK = re.compile("[0-9]{1,6}")
 
 
-class TooMany(Exception):
-    """The argument says of what."""
+class _TooMany(Exception):
+    def __init__(self, what: str = f"more than {format.MOST_RANKS:,} ranks") -> None:
+        super().__init__(what)
 
 
-def check(saved: Saved) -> None:
-    """Raises `Malformed` or `TooMany`."""
+def _check(saved: Saved) -> None:
     snapshots = saved.snapshots()
     if not all(report.snapshots for report in saved.reports):
         raise Malformed("a report is empty")
     # Analyses visit every rank of a launch and member of a communicator, whether seen or not.
     if sum(map(_size, snapshots)) > format.MOST_RANKS:
-        raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
+        raise _TooMany
     if sum(count for snapshot in snapshots for count in _members(snapshot)) > format.MOST_MEMBERS:
-        raise TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
+        raise _TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
     statuses = [outcome.status for outcome in (*saved.problems, saved.transcript) if outcome]
     if not set(statuses) <= {0, 1, 2, 3}:
         raise Malformed("it has an exit status that padbpy does not give")
@@ -69,7 +70,7 @@ def _members(snapshot: Snapshot) -> Iterator[int]:
         except ValueError:
             raise Malformed(f"{text[:40]!r} is not a list of ranks") from None
         if any(span.stop > format.MOST_RANKS for span in found):
-            raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
+            raise _TooMany
         yield sum(map(len, found))
 
 
@@ -117,12 +118,13 @@ def parse(data: bytes, name: str) -> Saved:
     try:
         document = _json(files.expanded(data, name) if files.is_compressed(data) else data, name)
         return _saved(document, name)
-    except TooMany as error:
-        _too_many(name, str(error))
+    except _TooMany as error:
+        raise BadSnapshot(f"{name} is past a limit: it has {error}", remedy=SMALLER) from None
     except Malformed as error:
         raise BadSnapshot(f"{name} is a damaged snapshot: {error}", remedy=AGAIN) from None
     except RecursionError:
-        _too_deep(name)
+        what = f"nested too deeply: the limit is {format.MOST_NESTING} levels"
+        raise BadSnapshot(f"{name} is {what}", remedy=_FROM_SAVE) from None
     except MemoryError:
         remedy = "allow about 5 kB for each rank, or " + SMALLER
         raise BadSnapshot(f"there is not enough memory to open {name}", remedy=remedy) from None
@@ -138,16 +140,15 @@ def _json(data: bytes, name: str) -> Any:
         _check_head(int(declared[1]), int(declared[2]), name)
     roomy = len(data) > 2 * format.MOST_CONTAINERS  # each takes two bytes
     if roomy and data.count(b"[") + data.count(b"{") > format.MOST_CONTAINERS:
-        _too_many(name, f"more than {format.MOST_CONTAINERS:,} lists and objects")
+        raise _TooMany(f"more than {format.MOST_CONTAINERS:,} lists and objects")
     # Checking every integer would double the time, and is needed only if some may be long.
     integer = _integer if b"0" * 19 in data.translate(_DIGITS) else int
     text = files.text_of(data)
     try:
         return json.loads(text, parse_int=integer, parse_float=_real, parse_constant=_real)
     except json.JSONDecodeError as error:
-        _unreadable(
-            error, name, ours=bool(declared) or f'{{"format": "{format.FORMAT}"'.startswith(head)
-        )
+        ours = bool(declared) or f'{{"format": "{format.FORMAT}"'.startswith(head)
+        _unreadable(error, name, ours=ours)
 
 
 def _integer(text: str) -> int:
@@ -177,7 +178,7 @@ def _unreadable(error: json.JSONDecodeError, name: str, *, ours: bool) -> NoRetu
 
 def _saved(document: Any, name: str) -> Saved:
     if _is_too_deep(document):
-        _too_deep(name)
+        raise RecursionError  # as `json` does at a greater depth
     if type(document) is not dict or document.pop("format", None) != format.FORMAT:
         _foreign(document, name)
     schema, count = document.pop("schema", None), document.pop("rank_count", None)
@@ -192,7 +193,7 @@ def _saved(document: Any, name: str) -> Saved:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
     saved = unpack(Saved, document)
-    check(saved)
+    _check(saved)
     if (listed := sum(len(snapshot.ranks) for snapshot in saved.snapshots())) != count:
         raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
@@ -202,12 +203,14 @@ def _from_version_1(document: dict[str, Any]) -> None:
     """An activity had no `waker`. What does not fit is left for the checks that follow."""
     with contextlib.suppress(KeyError, IndexError, TypeError, AttributeError):
         document["columns"]["Activity"].append("waker")
-        for snapshot in (
-            launch for report in document["reports"] for launch in report["snapshots"]
-        ):
-            for row in snapshot["ranks"]:
-                if row[format.ACTIVITY] is not None:
-                    row[format.ACTIVITY].append(None)
+        for row in chain.from_iterable(_rows(document)):
+            if row[format.ACTIVITY] is not None:
+                row[format.ACTIVITY].append(None)
+
+
+def _rows(document: dict[str, Any]) -> Iterator[Any]:
+    """The ranks of each snapshot."""
+    return (snapshot["ranks"] for report in document["reports"] for snapshot in report["snapshots"])
 
 
 def _check_head(schema: int, ranks: int, name: str) -> None:
@@ -218,7 +221,7 @@ def _check_head(schema: int, ranks: int, name: str) -> None:
             remedy="upgrade padbpy",
         )
     if ranks > format.MOST_RANKS:
-        _too_many(name, f"more than {format.MOST_RANKS:,} ranks")
+        raise _TooMany
 
 
 def _share_stacks(document: dict[str, Any]) -> None:
@@ -226,11 +229,9 @@ def _share_stacks(document: dict[str, Any]) -> None:
     try:
         listed = document.pop("stacks")
         stacks = {n: tuple(unpack(Frame, row) for row in stack) for n, stack in enumerate(listed)}
-        reports = document["reports"]
-        ranks = [launch["ranks"] for report in reports for launch in report["snapshots"]]
-        if sum(map(len, ranks)) > format.MOST_RANKS:
-            raise TooMany(f"more than {format.MOST_RANKS:,} ranks")
-        for row in (row for rows in ranks for row in rows):
+        if sum(map(len, _rows(document))) > format.MOST_RANKS:
+            raise _TooMany
+        for row in chain.from_iterable(_rows(document)):
             for thread in row[format.THREADS] or ():
                 if thread[format.FRAMES] is not None:
                     thread[format.FRAMES] = stacks[thread[format.FRAMES]]
@@ -261,13 +262,3 @@ def _foreign(document: Any, name: str) -> NoReturn:
             f"{name} is not a snapshot: it looks like the output of --json", remedy=_FROM_SAVE
         )
     raise BadSnapshot(f"{name} is JSON, but not a padbpy snapshot", remedy=_FROM_SAVE)
-
-
-def _too_deep(name: str) -> NoReturn:
-    raise BadSnapshot(
-        f"{name} is nested too deeply: the limit is {format.MOST_NESTING} levels", remedy=_FROM_SAVE
-    ) from None
-
-
-def _too_many(name: str, what: str) -> NoReturn:
-    raise BadSnapshot(f"{name} is past a limit: it has {what}", remedy=SMALLER) from None

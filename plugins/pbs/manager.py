@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from typing import TYPE_CHECKING
@@ -80,6 +81,9 @@ class Pbs(ResourceManager):
                 remedy="check the id with qstat; for a job on another server, set -Opbs-server=",
             )
         raise no_record(output)
+
+    def own_job_id(self) -> str | None:
+        return os.environ.get("PBS_JOBID")
 
     def running_jobs(self, user: str) -> list[str]:
         running = [job for job in self.client.jobs_of(user) if job.early("job_state") == "R"]

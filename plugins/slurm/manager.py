@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -75,6 +76,11 @@ class Slurm(ResourceManager):
         )
         self._seen[job.id] = records
         return job
+
+    def own_job_id(self) -> str | None:
+        job, array = super().own_job_id(), os.environ.get("SLURM_ARRAY_JOB_ID")
+        index = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+        return f"{array}_{index}" if job and array and index.isdecimal() else job
 
     def running_jobs(self, user: str) -> list[str]:
         output = self.client.squeue_of(user, "-t", "RUNNING", "-o", "%i|%T")

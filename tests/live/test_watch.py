@@ -140,7 +140,7 @@ def test_only_ranks_are_signalled():
     sleeper = ["sh", "-c", "echo ready 0 $$; exec sleep 300"]
     settings = Settings(rmgr="local")
     with running(sleeper) as job, running(sleeper) as bystander:
-        manager, found = Managers(settings).find(job.id)
+        manager, found, _ = Managers(settings).find(job.id)
         with Session(found, manager, settings) as session:
             (rank,) = session.look(Parts(stacks=True))[0].ranks
             session.keep_alive()

@@ -87,9 +87,8 @@ def _in_one_sleep(then: RankCounters | None, now: RankCounters | None) -> bool:
     """A handler may return after a sleep. Only one that is seen to sleep again is taken to stay."""
     if not (then and now and now.sleeping_in_handler):
         return False
-    return (
-        len({thread.wakes for thread in then.efforts + now.efforts if thread.tid == now.pid}) == 1
-    )
+    wakes = {thread.wakes for thread in then.efforts + now.efforts if thread.tid == now.pid}
+    return len(wakes) == 1
 
 
 def _worked(then: ThreadCounters, now: ThreadCounters) -> bool:

@@ -42,7 +42,7 @@ class Launchers:
         self._settings = settings = replace(settings, slurm_job_step=None)
         managers = Managers(settings)
         self._managers = managers.in_use()
-        if not any(manager.name == "mpirun" for manager in self._managers):
+        if not any(manager.jobs_are_launchers for manager in self._managers):
             self._managers.append(managers.load("mpirun"))
         self._started: dict[psutil.Process, _Started] = {}
         self._sessions: dict[tuple[ResourceManager, str], Session] = {}
@@ -70,10 +70,8 @@ class Launchers:
                     raise Suspended
                 if job.state == "running":
                     session = self._session(launcher, started.manager, job)
-                    snapshots = hang.look(session, replace(parts, step=started.step))
-                    yield from (
-                        RunningLaunch(launcher, session, snapshot) for snapshot in snapshots
-                    )
+                    for snapshot in hang.look(session, replace(parts, step=started.step)):
+                        yield RunningLaunch(launcher, session, snapshot)
         if not used:
             self.keep_alive()
 
@@ -89,11 +87,7 @@ class Launchers:
         """Not those that launchers start in turn, as mpirun does srun."""
         if self._is_launcher(self._command):
             return [self._command]
-        found = [
-            process
-            for process in self._command.children(recursive=True)
-            if self._is_launcher(process)
-        ]
+        found = list(filter(self._is_launcher, self._command.children(recursive=True)))
         outermost = []
         for process in found:
             with contextlib.suppress(psutil.Error):
@@ -119,7 +113,7 @@ class Launchers:
     def _session(self, launcher: psutil.Process, manager: ResourceManager, job: Job) -> Session:
         key = (manager, self._started[launcher].job_id)
         if key not in self._sessions:
-            within = self._allocation(launcher) if manager.name == "mpirun" else None
+            within = self._allocation(launcher) if manager.jobs_are_launchers else None
             self._sessions[key] = Session(job, manager, self._settings, within)
         self._sessions[key].update(job)
         return self._sessions[key]
@@ -161,7 +155,7 @@ def end(command: psutil.Process, launches: Sequence[RunningLaunch]) -> list[Rank
             alive = {(host, p) for host, a in answers.items() for p in (*a.sent, *a.refused)}
             left += [rank for rank in launch.snapshot.ranks if (rank.host, rank.pid) in alive]
             # A scheduler ends its own ranks, and the agents with them if the job is over.
-            if or_unseen and launch.snapshot.job.rmgr == "mpirun":
+            if or_unseen and launch.session.manager.jobs_are_launchers:
                 left += [rank for rank in launch.snapshot.ranks if rank.host not in answers]
         return left
 

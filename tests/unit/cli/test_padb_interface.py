@@ -109,7 +109,7 @@ def test_saved_text(tmp_path):
 
 def test_saved_jobs_stay_apart():
     text = "".join(f"\nCollecting information for job '{job}'\n\n0:{job}\n" for job in "ab")
-    assert [job.ranks for job in replay.parse_text(text).jobs] == [{0: ["a"]}, {0: ["b"]}]
+    assert [job.ranks for job in replay.parse_text(text)[0]] == [{0: ["a"]}, {0: ["b"]}]
 
 
 LINES = st.lists(st.text("0: a()t\x0c", max_size=8), min_size=1, max_size=4)
