@@ -125,7 +125,7 @@ def test_size_counts_what_gzip_expands_to(monkeypatch, tmp_path):
     with open(tmp_path / "sparse.json", "wb") as file:
         file.truncate(files.MOST_BYTES + 1)
     assert "limit of 1 GB" in padbpy("-i", tmp_path / "sparse.json", status=1).err
-    monkeypatch.setattr(format, "MOST_BYTES", 3 << 20)
+    monkeypatch.setattr(files, "MOST_BYTES", 3 << 20)
     assert "expands to over the limit" in refusal(gzip.compress(b" " * (1 << 20)) * 4)
 
 
