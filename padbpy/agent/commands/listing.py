@@ -112,9 +112,8 @@ class _Listing:
             for process, copy in leaves
             if process.pid in by_pid
         }
-        newest = max(shell.children, key=by_age, default=shell)
-        piped_to_newest = {p for p, number in pipeline.items() if number == pipeline.get(newest)}
-        last = {p for p in commands if branch[p] is newest or branch[p] in piped_to_newest}
+        newest = _newest_pipeline(shell, pipeline)
+        last = {process for process in commands if branch[process] in newest}
         # The script is often on a shared file system.
         (placed,) = timeout.each(
             lambda _: self._with_lines(shell, commands, last),
@@ -190,6 +189,12 @@ def _with_line(command: Command, lines: Lines, *, awaited: bool) -> Command:
 def _descendant(process: Process, argv: tuple[str, ...] | None) -> Descendant:
     stat, age = process.stat, int(shells.age(process))
     return Descendant(process.pid, stat.parent, stat.name, argv, stat.state, age)
+
+
+def _newest_pipeline(shell: Process, pipeline: dict[Process, int]) -> set[Process]:
+    """The shell's newest child, and the processes that pipes join to it."""
+    newest = max(shell.children, key=by_age, default=shell)
+    return {newest, *(p for p, number in pipeline.items() if number == pipeline.get(newest))}
 
 
 def _pipelines(siblings: list[Process]) -> dict[Process, int]:

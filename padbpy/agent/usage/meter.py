@@ -86,8 +86,7 @@ class _Meter:
             crowds=processes.crowds(running, launched),
             processes=tuple(describe(pid, (pid,)) for pid in _notable(sizes, used, launched)),
         )
-        families = {pid: now.sample.families([pid], (ranks - {pid}) | now.own) for pid in ranks}
-        of_ranks = tuple(describe(pid, family) for pid, family in families.items())
+        of_ranks = tuple(describe(pid, _rank_family(now, pid, ranks)) for pid in ranks)
         strayed = now.place and now.place.outside and cpu_source == "/proc"
         return Measured(round(window, 2), usage, of_ranks, bool(strayed or (counted and not whole)))
 
@@ -144,6 +143,10 @@ class _Meter:
         if place and counted and cgroups.covers_job(place, anonymous):
             return _JobMemory(counted.needed, place.source, counted, counted)
         return _JobMemory(processes.total_memory(sizes, deadline), "/proc", counted, None)
+
+
+def _rank_family(now: _Reading, pid: int, ranks: set[int]) -> set[int]:
+    return now.sample.families((pid,), without=(ranks - {pid}) | now.own)
 
 
 def _process_usage(
