@@ -36,7 +36,7 @@ def describe(grid, job_id, **options):
     "script",
     [
         pytest.param(f"{OPEN_MPI_RUN} {RING}", id="openmpi"),
-        pytest.param(f"mpirun.mpich {MPICH_RING}", id="hydra", marks=pytest.mark.wide),
+        pytest.param(f"mpirun.mpich {MPICH_RING}", id="hydra"),
     ],
 )
 def test_a_parallel_job_beside_another(grid, script):

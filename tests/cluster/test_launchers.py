@@ -83,13 +83,7 @@ def found(cluster, *arguments):
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize(
-    "launcher",
-    [
-        pytest.param(name, marks=() if name in ("torchrun", "pals") else pytest.mark.wide)
-        for name in LAUNCHERS
-    ],
-)
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_an_element_of_an_lsf_array(site, launcher):
     name, variables = LAUNCHERS[launcher]
     for index in (3, 2):

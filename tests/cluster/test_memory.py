@@ -129,12 +129,7 @@ def test_an_agent_gives_way_to_a_job_that_grows(limited):
 
 @wide
 @pytest.mark.parametrize(
-    ("site", "launcher"),
-    [
-        ("accounted", "srun"),
-        pytest.param("accounted", "mpirun", marks=wide),
-        pytest.param("polling", "srun", marks=wide),
-    ],
+    ("site", "launcher"), [("accounted", "srun"), ("accounted", "mpirun"), ("polling", "srun")]
 )
 def test_run_gives_way_to_a_job_that_grows(request, site, launcher):
     cluster = in_use(request, site)

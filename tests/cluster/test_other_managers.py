@@ -61,13 +61,13 @@ def launch(cluster, name):
 @pytest.mark.parametrize(
     ("name", "host"),
     [
-        pytest.param("openmpi4", "login", marks=pytest.mark.wide),
-        pytest.param("daemonized", "login", marks=pytest.mark.wide),
-        pytest.param("tree", "v5", marks=pytest.mark.wide),
+        ("openmpi4", "login"),
+        ("daemonized", "login"),
+        ("tree", "v5"),
         ("openmpi5", "login"),
         ("hydra", "login"),
-        pytest.param("openmpi5", "v6", marks=pytest.mark.wide),
-        pytest.param("hydra", "v6", marks=pytest.mark.wide),
+        ("openmpi5", "v6"),
+        ("hydra", "v6"),
     ],
 )
 def test_mpirun_on_several_hosts_beside_another(cluster, name, host):

@@ -138,7 +138,7 @@ def test_the_agents_code_reaches_a_node_that_asks_for_it(site, mode):
 
 
 @wide
-@modes("pdsh")
+@modes()
 def test_a_refused_login_is_named_with_its_reason(site, mode):
     site.on_login("v15", "echo 'you have no job here' >&2; exit 1")
     assert "you have no job here" in site.look(mode, without=["v15"])["v15"]

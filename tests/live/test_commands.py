@@ -212,7 +212,7 @@ def test_mpirun_is_its_own_command():
     [
         ("#!/bin/bash\nsleep 600\n:\n", 2),
         ("\nsleep 600\n:\n", 2),
-        pytest.param("#!/usr/bin/perl\nsystem 'sleep', 600;\n", None, marks=wide),
+        ("#!/usr/bin/perl\nsystem 'sleep', 600;\n", None),
     ],
 )
 def test_torques_login_shell_and_a_neighbour(start, script, ask_pbs, text, line):

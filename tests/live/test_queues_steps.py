@@ -76,7 +76,7 @@ def test_messages_that_overtook_others(mpi):
     ("mpi", "count"),
     [
         *(pytest.param(*build.values, 20000, id=build.id) for build in BUILDS),
-        pytest.param(OPEN_MPI, 1000000, id="million", marks=pytest.mark.wide),
+        pytest.param(OPEN_MPI, 1000000, id="million"),
     ],
 )
 def test_long_queues_are_counted_and_cost_few_pages(mpi, count):

@@ -191,7 +191,7 @@ def test_a_ring_over_udp_finishes(build_of):
             *("python-ring", "fortran-ring", "early_finalize"),
             *("polling-test_spinning", "polling-iprobe_sleeping", "outside-crashed"),
         ],
-        ["python-idle_pool", "ordinary-openmp_barrier"],
+        [],
     ),
 )
 def test_an_ordinary_deadlock_is_ended(case, mpi, tmp_path):

@@ -44,10 +44,6 @@ def test_a_snapshot_gives_the_page_that_the_job_gave(report, tmp_path):
     assert (tmp_path / "again.html").read_bytes() == path.with_suffix(".html").read_bytes()
 
 
-def wide(flags):
-    return pytest.param(flags, marks=pytest.mark.wide)
-
-
 @pytest.mark.wide
 @pytest.mark.parametrize(
     "flags",
@@ -56,9 +52,9 @@ def wide(flags):
         "-Q -c -r 1-2",
         "--json -x -Othread-id=1",
         "--proc-format=rank,vmrss -Ocolumn-separator=|",
-        *map(wide, ["-j --group-id 0", "-X -C -v", "--mpi-watch", "--proc-info", "--ping"]),
-        *map(wide, ["--usage", "--usage --json", "--current-command", "--job-info", "--command"]),
-        *map(wide, ["--list-threads", "--full-report --json", "--check"]),
+        *("-j --group-id 0", "-X -C -v", "--mpi-watch", "--proc-info", "--ping"),
+        *("--usage", "--usage --json", "--current-command", "--job-info", "--command"),
+        *("--list-threads", "--full-report --json", "--check"),
     ],
 )
 def test_every_mode_reads_back_identically(job, tmp_path, flags):
