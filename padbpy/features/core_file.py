@@ -18,8 +18,8 @@ from typing import NamedTuple
 from pygdbmi.gdbmiparser import parse_response
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.gdb import Gdb, GdbFailed, console
-from padbpy.agent.inspect import environment
+from padbpy.agent.gdb import environment
+from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError

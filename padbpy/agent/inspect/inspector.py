@@ -232,7 +232,8 @@ class Inspector:
             self._report_by_gdb(answer, for_gdb, deadline)
 
     def _report_by_gdb(self, answer: _Answer, pids: list[int], deadline: float) -> None:
-        from padbpy.agent.inspect import sessions, variables
+        from padbpy.agent.gdb import sessions
+        from padbpy.agent.inspect import variables
 
         if self._options.unwinder != "auto":
             why = f"unwinder is {self._options.unwinder}"

@@ -10,10 +10,10 @@ from dataclasses import replace
 from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Module
-from padbpy.agent.gdb import Gdb, GdbFrame
-from padbpy.agent.inspect.environment import environment_of
+from padbpy.agent.gdb.environment import environment_of
+from padbpy.agent.gdb.mi import Gdb, GdbFrame
+from padbpy.agent.gdb.sessions import GdbLimits, attached, gdb_limits, served
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
-from padbpy.agent.inspect.sessions import GdbLimits, attached, gdb_limits, served
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.stacks.unwind import MOST_FRAMES

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from padbpy.agent.gdb import Gdb, GdbFailed
+from padbpy.agent.gdb.mi import Gdb, GdbFailed
 
 # It answers every command until it is told to exit.
 ANSWERING = """

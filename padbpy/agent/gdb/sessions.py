@@ -25,7 +25,7 @@ from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import PAGE, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.gdb import Gdb, GdbFailed, console
+from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.linux import limits, procfs
 from padbpy.model.job import Note
 from padbpy.protocol.requests import Options

@@ -10,7 +10,7 @@ from typing import Callable
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
-from padbpy.agent.gdb import GdbFailed
+from padbpy.agent.gdb.mi import GdbFailed
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.node import SECRETS
 

@@ -1,0 +1,1 @@
+"""Driving gdb, for variables and for stacks that padbpy's own unwinder cannot give."""
