@@ -51,13 +51,14 @@ def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
     """`kinds` are among `VARIABLES`."""
     blanks: dict[str, Any] = {kind: None for kind in VARIABLES if kind not in kinds}
     bare = {
-        id(frames): tuple(replace(frame, **blanks) for frame in frames)
-        for frames in filter(None, snapshot.stacks if blanks else ())
-        if any(getattr(frame, kind) is not None for frame in frames for kind in blanks)
+        index: tuple(replace(frame, **blanks) for frame in frames)
+        for index, frames in enumerate(snapshot.stacks if blanks else ())
+        if frames and any(getattr(frame, kind) is not None for frame in frames for kind in blanks)
     }
 
-    def strip(number: int, thread: Thread) -> Thread:
-        return replace(thread, frames=bare[key]) if (key := id(thread.frames)) in bare else thread
+    def strip(rank: Rank, position: int, thread: Thread) -> Thread:
+        stack = snapshot.group_of[rank.rank].stacks[position]
+        return replace(thread, frames=bare[stack]) if stack in bare else thread
 
     return _with_threads(snapshot, strip) if bare else snapshot
 
@@ -65,9 +66,10 @@ def only_variables(snapshot: Snapshot, kinds: Collection[str]) -> Snapshot:
 def only_thread(snapshot: Snapshot, wanted: int) -> Snapshot:
     """The others lose their stacks but keep their places, since threads go by number, from 1."""
 
-    def blank(number: int, thread: Thread) -> Thread:
-        why = f"thread-id was {wanted}"
-        return thread if number == wanted else Thread(thread.tid, None, thread.state, None, why)
+    def blank(rank: Rank, position: int, thread: Thread) -> Thread:
+        if position + 1 == wanted:
+            return thread
+        return Thread(thread.tid, None, thread.state, None, f"thread-id was {wanted}")
 
     return _with_own_sources(_with_threads(snapshot, blank))
 
@@ -124,9 +126,9 @@ def _blanks(
     return {field.name: field.default for field in fields(kind) if field.name in left_out}
 
 
-def _with_threads(snapshot: Snapshot, change: Callable[[int, Thread], Thread]) -> Snapshot:
+def _with_threads(snapshot: Snapshot, change: Callable[[Rank, int, Thread], Thread]) -> Snapshot:
     def changed(rank: Rank) -> Rank:
-        threads = [change(*pair) for pair in enumerate(rank.threads or (), 1)]
+        threads = [change(rank, *pair) for pair in enumerate(rank.threads or ())]
         same = all(new is old for new, old in zip(threads, rank.threads or ()))
         return rank if same else replace(rank, threads=tuple(threads))
 
