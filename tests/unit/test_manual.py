@@ -10,6 +10,7 @@ from padbpy import api
 from padbpy.cli.parser import build
 from tests.support import ROOT
 from tests.support.command import padbpy
+from tests.support.parts import NAMES
 
 README = ROOT / "README.md"
 PAGES = {path: path.read_text() for path in (README, *sorted(ROOT.glob("docs/**/*.md")))}
@@ -119,3 +120,14 @@ def test_the_api_example_runs(tmp_path, monkeypatch, capsys):
     exec(example, {})
     assert "tag 8" in capsys.readouterr().out
     assert api.load("hang.json.gz")
+
+
+def test_every_path_on_the_development_page_exists():
+    page = PAGES[ROOT / "docs/development.md"]
+    paths = re.findall(r"`([\w/]+(?:/|\.py)|scripts/[\w-]+)[` ]", page)
+    assert len(paths) > 50
+    assert not [p for p in paths if not ((ROOT / p).exists() or (ROOT / "padbpy" / p).exists())]
+
+
+def test_the_development_page_lists_every_part_of_the_tests():
+    assert not [name for name in NAMES if f"`{name}`" not in PAGES[ROOT / "docs/development.md"]]
