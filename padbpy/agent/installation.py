@@ -25,8 +25,9 @@ LIBRARIES = {
     "pystack.engine": "Python frames",
     "elftools": "the queues of unusual Open MPI builds",
 }
-# The standard library imports these itself, late: for a temporary folder, and to parse a name.
-_IMPORTED_LATE = ("atexit", "unicodedata")
+# The standard library imports these itself, late: for a temporary folder, to parse a name, and to
+# decode a source file.
+_IMPORTED_LATE = ("atexit", "unicodedata", "encodings.utf_8_sig")
 
 
 def add_library_folders(folders: Iterable[str]) -> None:

@@ -44,6 +44,8 @@ from padbpy.agent.mpi.openmpi import dwarf, layout
 capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 assert layout.known_builds() and ast.parse("\\u00e9t\\u00e9")
 tempfile.TemporaryDirectory().cleanup()
+from padbpy.agent.inspect.sources import cut
+assert cut("a.c", b"int a;", [1])
 """
 
 
