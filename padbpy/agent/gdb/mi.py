@@ -185,8 +185,9 @@ class Gdb:
             continue
         try:
             record: dict[str, Any] = parse_response(line.decode(errors="replace"))
-        except Exception:  # it raises on an escape that it does not know
-            logging.getLogger(__name__).debug("parsing gdb's answer", exc_info=True)
+        except Exception as error:  # it raises on an escape that it does not know
+            # Its message quotes the answer, in which masking cannot tie a value to its name.
+            logging.getLogger(__name__).debug("parsing gdb's answer: %s", type(error).__name__)
             return {"message": "error"}
         return record
 

@@ -1,4 +1,4 @@
-"""What is said of a gdb that has gone."""
+"""What is said of a gdb that has gone, or whose answer cannot be parsed."""
 
 import contextlib
 import time
@@ -12,6 +12,12 @@ ANSWERING = """
 while read -r line; do
     case $line in *-gdb-exit) exit ;; esac
     echo "${line%%-*}^done"
+done
+"""
+# pygdbmi does not know the escape in its answers.
+UNPARSABLE = r"""
+while read -r line; do
+    printf '%s^done,variables=[{name="password",value="hunter2\\v"}]\n' "${line%%-*}"
 done
 """
 
@@ -33,3 +39,11 @@ def test_a_later_exit_comes_with_the_memory_that_it_had(tmp_path):
     with contextlib.closing(start(tmp_path, ANSWERING)) as gdb, pytest.raises(GdbFailed) as failure:
         gdb.ask("-gdb-exit")
     assert str(failure.value) == "gdb exited early; it was allowed 96 MB of memory"
+
+
+def test_an_answer_that_cannot_be_parsed_is_not_logged(tmp_path, caplog):
+    caplog.set_level("DEBUG", "padbpy")
+    with contextlib.closing(start(tmp_path, UNPARSABLE)) as gdb:
+        assert gdb.ask_all(["-stack-list-variables"]) == [{}]
+    assert "ValueError" in caplog.text
+    assert "hunter2" not in caplog.text
