@@ -79,9 +79,10 @@ class Client(BaseClient):
             return Output(1, "", "")
 
     def config(self) -> Config:
-        """Empty if Slurm does not say."""
+        """Empty if Slurm does not say, and then it is soon asked again."""
         try:
-            return self.cached(_read_config, seconds=600)
+            config = self.cached(_read_config, seconds=600)
+            return config if config.known else self.cached(_read_config, seconds=10)
         except SchedulerError:
             return Config("")
 

@@ -1,5 +1,7 @@
 """What the site's settings and the job's memory mean for the agents' step."""
 
+import time
+
 import pytest
 
 from padbpy.config.settings import Settings
@@ -90,3 +92,13 @@ def test_hosts_that_are_short_of_memory(commands, site, sstat, full, tight):
     assert (rules.full, rules.tight) == (set(full.split()), set(tight.split()))
     assert len(rules.polled) == (3 if site is POLLS else 0)
     assert any(call.startswith("sstat") for call in commands.calls) == bool(site)
+
+
+def test_only_a_configuration_that_slurm_gave_is_kept_for_long(commands, monkeypatch):
+    slurm, job = job_at(commands, None, {})
+    now = time.monotonic
+    assert not slurm.memory_rules(job).adopts_logins
+    for later, site in ((30, {"PrologFlags": "Alloc,Contain"}), (60, {})):
+        job_at(commands, "24.05.1", site)
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now() + later)
+        assert slurm.memory_rules(job).adopts_logins
