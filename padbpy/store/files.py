@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import gzip
 import io
-import json
 import os
 import sys
 import tempfile
@@ -54,7 +54,9 @@ def expanded(data: bytes, name: str) -> bytes:
 
 def text_of(data: bytes) -> str:
     """UTF-8, or the UTF-16 that an editor or a shell on Windows may have made of it."""
-    return data.decode(json.detect_encoding(data), "backslashreplace")
+    # Only the mark tells: a log that was truncated while open begins with NULs, and is not UTF-32.
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if marked else "utf-8-sig", "backslashreplace")
 
 
 def _pieces(file: io.BufferedIOBase, name: str, verb: str) -> Iterator[bytes]:

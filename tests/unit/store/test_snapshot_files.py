@@ -179,6 +179,12 @@ def test_a_file_that_an_editor_has_saved_again_still_opens():
         assert reader.parse(text.encode(encoding), "it") == reader.load(str(REPORT))
 
 
+def test_saved_text_that_begins_with_a_hole_still_opens(tmp_path):
+    path = tmp_path / "log"
+    path.write_bytes(bytes(64) + b"\n0:main() at ring.c:7\n")
+    assert "main() at ring.c:7" in padbpy("-i", path).out
+
+
 def test_loading_runs_nothing_and_opens_no_path_that_the_file_names(tmp_path):
     document, snapshot = sample()
     trap = f"touch {tmp_path}/ran"
