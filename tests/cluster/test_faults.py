@@ -140,7 +140,7 @@ def test_root_reads_a_users_job(cluster):
     assert all(frame_of(rank, "main")["params"] for rank in document["ranks"])
 
 
-@pytest.mark.parametrize("mode", ["rmgr", "ssh"])
+@pytest.mark.parametrize("mode", ["rmgr", pytest.param("ssh", marks=pytest.mark.wide)])
 @pytest.mark.parametrize(
     "victim",
     [

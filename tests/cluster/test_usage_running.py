@@ -21,6 +21,7 @@ def require_cgroups(cluster):
     require("task/cgroup" in cluster.shell("scontrol show config"), "v1 memory cgroups")
 
 
+@pytest.mark.wide
 def test_a_known_load(accounted):
     require_cgroups(accounted)
     install_load(accounted)

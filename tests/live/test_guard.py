@@ -65,6 +65,7 @@ def test_a_job_that_lives_is_spared(name, mpi, environ, reasons, tmp_path):
         assert_spared(run, *reasons)
 
 
+@wide
 def test_a_handler_is_left_to_finish_its_sleep():
     with misled(*mpirun("verdict_callbacks.c"), "fatal_handler") as run:
         assert_spared(run, "rank 0 is in a timed sleep")

@@ -141,6 +141,7 @@ def test_json_leaves_out_what_was_not_collected(hung):
     assert queues["ranks"][0]["queues"]["sends"] == []
 
 
+@pytest.mark.wide
 def test_listing_and_choosing_jobs(hung):
     assert hung.id in padbpy("--show-jobs").out.split()
     assert padbpy("--json", "--job-info", hung.id).document["job"]["state"] == "running"

@@ -121,6 +121,7 @@ def test_the_keyboard_alone(show):
     assert press("3", "Enter") == "Rank 3"
 
 
+@pytest.mark.wide
 def test_unknown_is_not_empty_and_missing_is_not_unknown(show):
     seen = launch([receive(1), ALLREDUCE, ALLREDUCE, None])
     unread = replace(seen.ranks[1], queues=Queues.unknown("no reader"), threads=None)

@@ -88,6 +88,7 @@ def test_a_damaged_communicator(rank):
         assert lost(rank, (at, "I", value)) == set(PARTS)
 
 
+@pytest.mark.wide
 def test_no_wild_pointer_changes_the_answer(rank):
     words = set()
 

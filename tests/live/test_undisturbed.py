@@ -23,7 +23,9 @@ def as_a_user(*arguments, perf, rmgr="local"):
     return Result.of([*UNPRIVILEGED, *([] if perf else without_perf()), *argv]).expect().document
 
 
-@PERF
+@pytest.mark.parametrize(
+    "perf", [pytest.param(True, id="perf", marks=pytest.mark.wide), pytest.param(False, id="stops")]
+)
 @pytest.mark.parametrize("call", undisturbed.CALLS)
 def test_no_call_gets_a_wrong_result(call, perf):
     found = undisturbed.watch(call, 8, perf=perf)

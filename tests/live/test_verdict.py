@@ -51,6 +51,7 @@ def test_the_full_report_with_the_default_window(name, mpi):
         judge(CASES[name], Result.of(padbpy_argv("--json", "--full-report", job.id)))
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("lacking", ["gdb", "gdb-attach", "libdw"])
 def test_without_its_own_unwinder_a_deadlock_is_unknown_and_says_why(lacking, tmp_path):
     flags, environ = [f"-Ounwinder={lacking}"], dict(os.environ)
@@ -66,6 +67,7 @@ def test_without_its_own_unwinder_a_deadlock_is_unknown_and_says_why(lacking, tm
     assert "progress-window" not in diagnosis["summary"]
 
 
+@pytest.mark.wide
 def test_with_gdb_s_stacks_moving_messages_still_show_progress():
     with started(CASES["healthy-ping_pong"], OPEN_MPI) as job:
         result = Result.of(padbpy_argv("--json", "-j", SHORT_WINDOW, "-Ounwinder=gdb", job.id))
