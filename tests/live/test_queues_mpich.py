@@ -56,13 +56,13 @@ def check_known(job, library, sends_known=(0, 1)):
     checked(job.pids[3], broadcast, (("odd", 1, 2, 24),))
 
 
-class TestDebian:
-    @pytest.fixture(scope="class")
-    @classmethod
-    def job(cls):
-        with known_job(MPICH, ONE_NODE) as job:
-            yield job
+@pytest.fixture(scope="class")
+def job():
+    with known_job(MPICH, ONE_NODE) as job:
+        yield job
 
+
+class TestDebian:
     def test_every_field(self, job):
         check_known(job, "MPICH 4.0.2")
 
