@@ -73,12 +73,12 @@ class _Loader:
         if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", line)):
             self.warnings.append(f"{where}: ignored {line[:60]!r}; write key = value")
             return
-        if "\ufffd" in line:  # what decoding left of a bad byte
+        key = key_of(match[1])
+        if "\ufffd" in (line if key in READERS else key):  # what decoding left of a bad byte
             raise UsageError(
                 f"{where}: {line[:60]!r} has bytes that are not UTF-8",
                 remedy="save the file as UTF-8, or type that line again",
             )
-        key = key_of(match[1])
         text = _once_unquoted(match[2]) if key in VERBATIM else match[2]
         try:
             self.assign(where, match[1], text)

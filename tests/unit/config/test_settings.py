@@ -97,6 +97,12 @@ def test_a_setting_in_another_encoding_is_named_and_not_misread(read, line):
         read(f"# caf\u00e9\n{line}\n".encode("cp1252"))
 
 
+@pytest.mark.parametrize("key", ["site-note", "edb"])
+def test_another_encoding_in_a_value_that_is_ignored_is_only_a_warning(read, key):
+    settings, (warning,) = read(f"{key} = caf\u00e9\ntimeout = 2m\n".encode("cp1252"))
+    assert settings.timeout == 120 and key in warning
+
+
 @pytest.mark.parametrize(
     ("option", "name", "value"),
     [
