@@ -33,23 +33,29 @@ class Operation(NamedTuple):
     may_buffer: bool = False  # a send that waits for its receive only if the message is large
 
 
-class Runtime(NamedTuple):
-    """A library through which ranks wait for each other. All the text is regular expressions."""
+_NOTHING = "(?!)"  # an empty pattern would match everything
 
-    # The starts of file names.
-    libraries: str  # those that a program calls
-    components: str  # those that hold the rest of its own code
-    transports: str  # those beneath it that run threads of their own
-    shown: str  # bindings among `libraries` whose frames a report shows above the call
+
+class Runtime(NamedTuple):
+    """A library through which ranks wait for each other.
+
+    All the text is regular expressions. Leave out what a runtime does not have.
+    """
+
+    libraries: str  # the starts of the file names of those that a program calls
     entry: str  # a frame that is one of its functions, with the standard name as group 1
-    prefix: str  # what the standard names begin with; the tables below leave it out
+    prefix: str  # what the standard names begin with; the next two tables leave it out
     kinds: Mapping[Kind, str]  # the first that matches; any other function is local
-    traits: Mapping[str, str]  # by the field of `Operation`
-    # What the agent needs to tell a wait from work.
-    drivers: str  # the starts of the names of other libraries that run beneath it as it waits
-    copying: str  # the starts of the names of its functions that move or reduce data
-    message_files: str  # parts of the paths of the files through which ranks exchange messages
-    signals: Mapping[str, str]  # the names of those that it catches, by a part of a library's path
-    binding: str  # the start of the name of its Python module, which imports all its functions
-    connects: str  # the symbols by which a program reaches processes outside its launch
-    connects_in_python: str  # the same, in a script's source
+    traits: Mapping[str, str] = {}  # by the field of `Operation`
+    # More starts of libraries' names.
+    components: str = _NOTHING  # those that hold the rest of its own code
+    transports: str = _NOTHING  # those beneath it that run threads of their own
+    drivers: str = _NOTHING  # others that run beneath it as it waits
+    shown: str = _NOTHING  # bindings among `libraries` whose frames a report shows above the call
+    binding: str = _NOTHING  # its Python module, which imports all its functions
+    # What else the agent needs to tell a wait from work.
+    copying: str = _NOTHING  # the starts of the names of its functions that move or reduce data
+    message_files: str = _NOTHING  # parts of the paths of files that carry its messages
+    signals: Mapping[str, str] = {}  # those that it catches, by a part of a library's path
+    connects: str = _NOTHING  # the symbols by which a program reaches processes outside its launch
+    connects_in_python: str = _NOTHING  # the same, in a script's source

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from padbpy import runtimes
-from padbpy.runtimes.kinds import Operation
+from padbpy.runtimes.kinds import Operation, Runtime
 from tests.support import ROOT
 
 
@@ -55,6 +55,11 @@ def test_a_runtimes_library(library):
 @pytest.mark.parametrize("library", ["libmpir.so.23", "libmpfr.so.6", "librt_model.so", "a", None])
 def test_a_programs_own_library(library):
     assert not runtimes.is_parallel(library) and not runtimes.is_runtime(library)
+
+
+@pytest.mark.parametrize("runtime", [*runtimes.RUNTIMES, Runtime("libtoy", "(toy_.*)", "toy_", {})])
+def test_no_pattern_matches_everything(runtime):
+    assert not [pattern for pattern in runtime if type(pattern) is str and re.match(pattern, "")]
 
 
 def test_the_verdict_knows_no_operation_by_name():
