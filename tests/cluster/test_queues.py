@@ -60,7 +60,7 @@ def expected(rank):
     "name",
     [
         "openmpi",
-        "mpich",
+        pytest.param("mpich", marks=pytest.mark.wide),
         pytest.param("openmpi-wheel", marks=pytest.mark.wide),
         pytest.param("mpich-wheel", marks=pytest.mark.wide),
     ],

@@ -51,6 +51,7 @@ def test_the_agent_is_sent_to_a_node_that_cannot_see_it(cluster, mode, prefix):
     assert document["diagnosis"]["verdict"] == "hung"
 
 
+@pytest.mark.wide
 def test_roots_agent_is_sent_to_such_a_node_too(cluster):
     job = cluster.sbatch(RING)
     with hidden(cluster, "v6", VENV):

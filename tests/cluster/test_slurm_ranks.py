@@ -31,7 +31,7 @@ def blocked(cluster, job, *arguments, **options):
 )
 @pytest.mark.parametrize(
     "launch",
-    ["pmix", "mpich", *(pytest.param(one, marks=pytest.mark.wide) for one in ("pmi2", "openmpi"))],
+    ["pmix", *(pytest.param(one, marks=pytest.mark.wide) for one in ("pmi2", "openmpi", "mpich"))],
 )
 def test_eight_ranks_on_four_nodes(cluster, launch, wrapper):
     launcher, program = LAUNCHES[launch]

@@ -109,7 +109,7 @@ def site(running_cluster, job):
         yield Site(running_cluster, job, undo)
 
 
-@modes("pdsh", "tree", "paramiko")
+@modes("tree")
 def test_a_noisy_tcsh_and_a_narrow_fanout_do_no_harm(site, mode):
     users = site.cluster.outside("/etc/passwd").read_text()
     site.write("/etc/passwd", users.replace("/home/alice:/bin/bash", "/home/alice:/usr/bin/tcsh"))

@@ -28,7 +28,7 @@ NAMES = [
     "fortran-ring",
     "python-idle_pool",
 ]
-BY_DEFAULT = ["unpaired_tag", "healthy_reduce"]
+BY_DEFAULT = ["unpaired_tag"]
 
 
 def start(cluster, case, mpi, launcher, settled=True):

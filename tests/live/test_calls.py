@@ -130,7 +130,7 @@ def builds(usual, mpis, flag_sets):
 @pytest.mark.parametrize(
     ("mpi", "flags"),
     builds(
-        {(OPEN_MPI, PLAIN), (OPEN_MPI, STRIPPED), (MPICH, STRIPPED), (OPEN_MPI_WHEEL, STRIPPED)},
+        {(OPEN_MPI, PLAIN), (OPEN_MPI, STRIPPED), (MPICH, STRIPPED)},
         (OPEN_MPI, MPICH, OPEN_MPI_WHEEL),
         (PLAIN, STRIPPED, *OTHER_FLAGS),
     ),

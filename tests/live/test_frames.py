@@ -35,7 +35,7 @@ def plain(name):
     return re.sub(r"\([^()]*\)( const)?$", "", name) if not name.endswith("operator()") else name
 
 
-@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("optimisation", [pytest.param("-O0", marks=pytest.mark.wide), "-O2"])
 @pytest.mark.parametrize("source", ["frames.c", "frames.cpp", "frames.f90"])
 def test_frames_agree_with_gdb(source, optimisation):
     with running([build(source, flags=("-g", optimisation))]) as job:

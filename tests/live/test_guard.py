@@ -41,10 +41,10 @@ def assert_spared(run, *reasons):
     ("name", "mpi", "environ", "reasons"),
     [
         ("healthy-ping_pong", OPEN_MPI, {}, ("exchanged", "worked")),
-        ("long_computation", MPICH, {}, ("rank 3 has worked",)),
         *(
             pytest.param(*case, marks=wide)
             for case in [
+                ("long_computation", MPICH, {}, ("rank 3 has worked",)),
                 ("healthy-ping_pong", MPICH, {}, ("exchanged", "worked")),
                 ("healthy_token_ring", OPEN_MPI, OVER_UDP, ("cannot count", "worked")),
                 ("healthy_finalize_flush", MPICH, {}, ("rank 0 has read or written",)),

@@ -123,7 +123,7 @@ def test_a_stalled_read_names_its_file(tmp_path):
     ("situation", "function"),
     [("epoll", "wait_in_epoll"), ("socket", "wait_on_socket"), ("pipe", "fill_pipe")],
 )
-@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("optimisation", [pytest.param("-O0", marks=pytest.mark.wide), "-O2"])
 def test_a_system_call_is_neither_interrupted_nor_cut_short(situation, function, optimisation):
     with subject(situation, flags=("-g", optimisation)) as job:
         rank = only_rank(job.id, "--full-report")

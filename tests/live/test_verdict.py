@@ -15,8 +15,7 @@ from tests.support.mpich_builds import mpich_over_udp
 # tests/replay has every case. These try what an agent must see for itself.
 BY_DEFAULT = [
     *("unpaired_tag", "extra_step", "blocked_read", "root_exception", "long_computation"),
-    *("healthy_reduce", "polling-test_spinning", "messages-half_ping_pong"),
-    *("healthy_finalize_flush", "wakers-usr1_from_outside", "python-wakers-alarm_raises"),
+    *("healthy_reduce", "polling-test_spinning", "python-wakers-alarm_raises"),
 ]
 
 
