@@ -15,6 +15,7 @@ from padbpy.agent.capture import hold
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import examine
+from padbpy.agent.mpi.calls import entries
 from padbpy.agent.mpi.polling.loops import Loop, native_loop, python_loop
 from padbpy.agent.stacks import python
 from padbpy.agent.stacks.libdw import Handles
@@ -32,11 +33,13 @@ def kind(loop):
     return "none" if loop is None else "idle" if loop.idle else "busy"
 
 
-def answers(argv, look):
+def answers(argv, look, only=None):
     """What `look` says of each mode: its last few answers."""
     found, images = {}, Images()
     with running(argv, environ=SINGLETON) as job:
         for name, pid in re.findall(r"mode (\w+) (\d+)", job.output()):
+            if only and name not in only:
+                continue
             child = psutil.Process(int(pid))
             child.send_signal(signal.SIGCONT)
             with contextlib.closing(Target(child.pid, images)) as target:
@@ -80,6 +83,24 @@ def test_c_loops(mpi, flags):
     assert not wrong(found)
     assert found["idle_sleep"] == Loop("MPI_Testall", idle=True)
     assert found["busy_otherwise"] == Loop("MPI_Iprobe", idle=False)
+
+
+def test_a_thread_caught_at_the_exit_test_is_in_the_same_loop():
+    """Unoptimised, `while (!f) MPI_Test(...)` tests its flag where the poll returns."""
+    require(os.uname().machine == "x86_64", "x86-64")
+    unwinder = Unwinder(Handles(debug_files=False), NATIVE)
+    program = build(SOURCES[0], OPEN_MPI, ("-w", "-O0"))
+
+    def just_returned(target):
+        steps = examine(target, hold.hold, unwinder, None, None).walks[0].steps
+        if not (found := entries(target, steps)):
+            return None
+        caller, *outer = steps[found[0].level + 1 :]
+        return native_loop(target, [caller._replace(address=caller.address + 1), *outer])
+
+    found = answers([program], just_returned, ("idle_spin", "busy_float"))
+    assert found["idle_spin"] == Loop("MPI_Test", idle=True)
+    assert not wrong(found)
 
 
 @pytest.mark.parametrize("source", SOURCES[1:])

@@ -1,8 +1,9 @@
 """The polling loop around a thread's machine frames.
 
 A first pass, from the function's entry, finds what holds whenever a turn of the loop begins. A
-second starts there and lets every poll fail. From its first poll or sleep, or from where the
-thread was caught, no path may work or leave the loop.
+second starts there and lets every poll fail. From its first poll or sleep, no path may work or
+leave the loop, and one must pass where the thread was caught. A thread that was caught between
+polls may yet be on its way out, so only a sample in a poll or a sleep shows that it waits.
 """
 
 from __future__ import annotations
@@ -269,11 +270,11 @@ class _LoopTest:
     def _run(self, point: _Point, state: State) -> Iterator[tuple[_Point, State]]:
         """Run to the end of a block, or into or out of a function."""
         block, here = self._program.blocks(point.function)[point.block], point
-        innermost = point.phase != _FREE and [call.back for call in point.calls] == self._backs
+        innermost = [call.back for call in point.calls] == self._backs
         for index in range(point.resume, len(block.instructions)):
             instruction = block.instructions[index]
-            here = self._reach(instruction, here, innermost=innermost)
             strict, kind = here.phase > _STARTING, instruction.kind
+            self._count(instruction, waiting=innermost and strict)
             execution = self._interpreter.execution(state, instruction, point, strict=strict)
             callee = self._program.callee(instruction)
             if callee and self._follows(callee, here):
@@ -297,15 +298,12 @@ class _LoopTest:
                 return
         yield from self._branch(block, here, state)
 
-    def _reach(self, instruction: Instruction, here: _Point, *, innermost: bool) -> _Point:
-        """Count an instruction. From the one where the thread was caught, no work is allowed."""
+    def _count(self, instruction: Instruction, *, waiting: bool) -> None:
+        """`waiting`: a poll or a sleep has gone before, and the callers are the thread's."""
         self._budget -= 1
         if self._budget < 0:
             raise Busy
-        if innermost and instruction.address <= self._caught < instruction.end:
-            self._seen |= here.phase > _STARTING
-            return here._replace(phase=max(here.phase, _BEFORE_POLL))
-        return here
+        self._seen |= waiting and instruction.address <= self._caught < instruction.end
 
     def _branch(self, block: Block, here: _Point, state: State) -> Iterator[tuple[_Point, State]]:
         if block.indirect or (not block.successors and here.phase > _STARTING):
