@@ -73,7 +73,7 @@ CASES = {
 # What a build keeps nowhere. Such a field may be unknown, and still may not be wrong.
 GAPS = {
     (OPEN_MPI, "beside another"): "peer tag",
-    (MPICH, "probe"): "communicator peer tag",
+    (MPICH, "probe"): "communicator peer",
     (MPICH, "ibarrier"): "communicator",
 }
 
@@ -139,11 +139,15 @@ def test_each_kind_of_call(observer, tmp_path, mpi, flags):
     with mpi_job(mpi, 3, build("calls_each.c", mpi, flags), tmp_path / "file") as job:
         for case, expected in CASES.items():
             wait_for(lambda case=case: f"case {case}\n" in job.output(), case)
-            observer.expect(job.pids[0], expected, GAPS.get((mpi, case), ""))
-            if (mpi, case) == (MPICH, "probe"):
-                # The tag is only in registers, and at some points of the loop in none.
-                calls = [observer.look(job.pids[0]).calls[job.pids[0]] for _ in range(21)]
-                assert sum("tag" not in unknown_fields(call, expected) for call in calls) > 10
+            gaps = GAPS.get((mpi, case), "")
+            if case == "probe" and mpi.name.startswith("mpich"):
+                # Its arguments are only in registers, and at some points of the loop in none.
+                observer.expect(job.pids[0], expected, "communicator peer tag")
+                calls = [observer.look(job.pids[0]).calls[job.pids[0]] for _ in range(41)]
+                whole = [unknown_fields(call, expected) <= set(gaps.split()) for call in calls]
+                assert sum(whole) > 10
+            else:
+                observer.expect(job.pids[0], expected, gaps)
             if case != "finalize":
                 os.kill(job.pids[1], signal.SIGRTMIN)
                 os.kill(job.pids[2], signal.SIGRTMIN)
