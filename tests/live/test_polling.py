@@ -134,6 +134,21 @@ def test_python_loops():
     assert found["idle_backoff"] == Loop("MPI_Testall", idle=True)
 
 
+@pytest.mark.parametrize(
+    ("call", "idle"), [("PMPI_Iprobe", True), ("PMPI_Comm_size", True), ("PMPI_Recv", False)]
+)
+def test_a_python_loop_caught_in_a_call(tmp_path, call, idle):
+    script = tmp_path / "wait.py"
+    script.write_text("while not comm.Iprobe(source=comm.size - 1):\n    pass\n")
+    frames = [
+        Frame(call, None, None, "libmpich.so.12"),
+        Frame("<module>", "wait.py", 1, None, str(script), language="python"),
+    ]
+    argv = [shutil.which("sh"), "-c", "echo ready 0 $$; read line"]
+    with running(argv) as job, contextlib.closing(Target(job.pids[0], Images())) as target:
+        assert python_loop(target, frames) == Loop("MPI_Iprobe", idle)
+
+
 def test_source_that_cannot_be_trusted_is_not_read(tmp_path):
     script = tmp_path / "wait.py"
     script.write_text("while not comm.Iprobe():\n    pass\n")

@@ -23,6 +23,7 @@ from padbpy.agent.mpi.polling.source import (
     within,
 )
 from padbpy.model.stack import Frame
+from padbpy.runtimes import operation
 from padbpy.runtimes.mpi import POLLS, UNDEFINED
 
 UNKNOWN: Any = object()
@@ -356,7 +357,10 @@ def find(target: Target, frames: Sequence[Frame]) -> Loop | None:
         loop = source and _around(source, tuple((f.function, f.line or 0) for f in same))
         if loop:
             polls = call in POLLS
-            idle = loop.idle and depth == 0 and (polls or call is None)
+            # Reading an attribute, as in `world.size`, can be a call too.
+            idle = (
+                loop.idle and depth == 0 and (polls or not call or operation(call).kind == "local")
+            )
             return Loop(call if call and polls else loop.poll, idle)
     return None
 
