@@ -1,0 +1,37 @@
+"""Programs from PyPI and conda-forge, each in a folder of its own, since their files clash.
+
+The folders are kept in .venv/installs between runs. The test machine of scripts/testvm sees them.
+"""
+
+import fcntl
+import re
+import shutil
+import subprocess
+import sys
+
+from tests.support import ROOT, require, require_command
+
+
+def from_pypi(*packages):
+    """The prefix that holds these packages, without what they depend on."""
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--ignore-installed"]
+    return _installed("pypi", packages, [*pip, "--prefix"])
+
+
+def from_conda_forge(*packages):
+    create = [require_command("micromamba"), "create", "-qy", "-c", "conda-forge"]
+    return _installed("conda", packages, [*create, "--prefix"])
+
+
+def _installed(source, packages, command):
+    folder = (ROOT / ".venv" / "installs").resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    prefix = folder / "-".join(re.findall(r"[\w.]+", " ".join([source, *packages])))
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "installed").exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            done = subprocess.run([*command, prefix, *packages], check=False)
+            require(done.returncode == 0, " and ".join(packages))
+            (prefix / "installed").touch()
+    return prefix
