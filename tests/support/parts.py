@@ -22,6 +22,8 @@ PARTS = {
     "cluster-faults": "cluster/test_faults.py* cluster/test_groups.py*",
     "cluster-memory": "cluster/test_memory.py*",
     "cluster-schedulers": "cluster/*",
+    "kernel": "kernel/*",
+    "aarch64": "aarch64/*",
 }
 # Run again under the oldest Python, with all the unit tests and replays: the usual run's tests that
 # match.
