@@ -36,7 +36,7 @@ class Insides:
         self.state = Globals(Library.recognise(module), module, target.memory_fd, self.memory)
         self.layout = self.state.layout
         self.pool = self.state.pool(REQUEST, self.layout.request_size)
-        self.ucx = open_ucx(self.state, ucx.find_ucx(target, {}))
+        self.ucx = open_ucx(self.state.ucx_workers(ucx.WorkerFinder(), target))
         self.truth = self.read_with()
 
     def requests(self, kind):
@@ -83,16 +83,8 @@ def rank(request):
     return request.getfixturevalue(request.param)
 
 
-def test_a_request_that_points_to_nothing_or_to_another(debian):
-    at = debian.layout.request_device
-    for kind, part in (SEND, "sends"), (RECEIVE, "receives"):
-        first, second, *_ = debian.requests(kind)
-        for value in NOWHERE, debian.memory.pointer(second + at):
-            assert debian.lost((first + at, "Q", value)) == {part}
-
-
 def test_a_broken_unexpected_list(debian):
-    head = debian.ucx.workers[0] + debian.ucx.layout.worker_unexpected
+    head = debian.ucx.workers[0].unexpected
     first = debian.memory.pointer(head + 8)
     second = debian.memory.pointer(first + 8)
     for following in NOWHERE, first, second, head:
@@ -141,13 +133,3 @@ def test_an_unknown_version_of_mpich(rank, monkeypatch):
     queues = QueueReaders().read(rank.target, rank.target.memory())
     assert (queues.communicators, own(queues)) == (None, dict.fromkeys(QUEUES))
     assert "MPICH" in queues.library
-
-
-def test_an_unknown_version_of_ucx(debian, monkeypatch):
-    monkeypatch.setattr(ucx, "UCX_LAYOUTS", ucx.UCX_LAYOUTS[1:])
-    queues = QueueReaders().read(debian.target, debian.target.memory())
-    assert (queues.communicators, own(queues)) == (
-        debian.truth.communicators,
-        dict.fromkeys(QUEUES),
-    )
-    assert "UCX" in queues.reason

@@ -9,13 +9,15 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable, read_now
+from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import WRITABLE, Untrusted, version_in
+from padbpy.agent.mpi.ucx import Worker, WorkerFinder
 
 COMM, DATATYPE, REQUEST = 1, 3, 11  # the kinds of object
 WORLD, SELF = 0x44000000, 0x44000001
@@ -59,7 +61,6 @@ class Layout(NamedTuple):
     table_size: int
     table_entries: int
     table_entry_size: int
-    workers: int  # the most that MPIDI_UCX_global has room for
     # MPIDI_global's count of freed requests, from its avt_mgr. MPICH 5 keeps no such count.
     freed_requests: int | None
 
@@ -85,7 +86,6 @@ LAYOUTS = (
         table_size=8,
         table_entries=16,
         table_entry_size=16,
-        workers=1,
         freed_requests=616,
     ),
     Layout(  # ch4:ucx,ofi, as on PyPI and conda-forge
@@ -108,7 +108,6 @@ LAYOUTS = (
         table_size=0,
         table_entries=8,
         table_entry_size=32784,
-        workers=64,
         freed_requests=None,
     ),
 )
@@ -121,7 +120,6 @@ class Library:
         self.layout = layout
         self.name = f"MPICH {version}"
         self.places: dict[str, int] = {}  # as linked
-        self.without_ucx = False  # all the ranks of a job use the same network library
 
     @classmethod
     def recognise(cls, module: Module) -> Library | None:
@@ -190,31 +188,11 @@ class Globals:
             raise Untrusted("MPICH's table of addresses was not found")
         return address
 
-    def ucx(self, worker_context: int) -> int | None:
-        """MPIDI_UCX_global: a context, then a worker that points back to it."""
-        candidates = (
-            address
-            for address, (context, worker, _, length) in self._words()
-            if min(context, worker) >> 16 and not (context | worker) & 7 and length < 1 << 16
-        )
-
-        def fits(memory: Memory, address: int) -> bool:
-            context, worker, padding = memory.unpack("<QQ16x64s", address)
-            return bool(
-                context not in (0, worker)
-                and not any(padding)
-                and not 0 <= worker - self._module.bias < self._module.image.elf.header.end
-                and memory.pointer(worker + worker_context) == context
-            )
-
-        if self._library.without_ucx:
-            return None
-        address = self._find("ucx", candidates, fits)
-        if self.layout.major > 4 and "ucx" not in self._library.places:
-            # A process that ended or began MPI_Finalize during the search says nothing of others.
-            process = self._module.bias + self._library.places["process"]
-            self._library.without_ucx = self._is_process(Memory(self.fd), process)
-        return address
+    def ucx_workers(self, finder: WorkerFinder, target: Target) -> list[Worker]:
+        # A process that ended or began MPI_Finalize during the search says nothing of others.
+        process = self._module.bias + self._library.places["process"]
+        running = partial(self._is_process, Memory(self.fd), process)
+        return finder.workers(target, self._module, self.memory, running)
 
     def _processes(self) -> Iterator[int]:
         for world in self._search("<I", WORLD):

@@ -14,7 +14,7 @@ from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
 from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
 from padbpy.agent.mpi.mpich.requests import SENDS, QueueBuilder, Requests, open_ucx
-from padbpy.agent.mpi.ucx import Ucx, UcxLayout, find_ucx
+from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
 from padbpy.model.queues import Awaited, Communicator, Message, Queues
 
 _PERSISTENT = (3, 4)  # kinds: a send and a receive
@@ -26,7 +26,7 @@ class MpichReader:
 
     def __init__(self) -> None:
         self._libraries: dict[Image, Library | None] = {}
-        self._ucx_layouts: dict[Image, UcxLayout | None] = {}
+        self._finder = WorkerFinder()
 
     def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
         for module in modules:
@@ -34,7 +34,7 @@ class MpichReader:
                 ours = module.image.implements_mpi and module.symbol("MPIR_Dup_fn")
                 self._libraries[module.image] = Library.recognise(module) if ours else None
             if library := self._libraries[module.image]:
-                return _Rank(target, module, library, memory, self._ucx_layouts)
+                return _Rank(target, module, library, memory, self._finder)
         return None
 
 
@@ -43,7 +43,7 @@ class _Rank(NamedTuple):
     module: Module
     library: Library
     memory: Memory
-    ucx_layouts: dict[Image, UcxLayout | None]
+    finder: WorkerFinder
 
     def queues(self) -> Queues:
         try:
@@ -103,7 +103,7 @@ class _Rank(NamedTuple):
         return Globals(self.library, self.module, self.target.memory_fd, self.memory)
 
     def _ucx(self, state: Globals) -> Ucx:
-        return open_ucx(state, find_ucx(self.target, self.ucx_layouts))
+        return open_ucx(state.ucx_workers(self.finder, self.target))
 
 
 def _only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:

@@ -7,14 +7,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
-from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Untrusted, check_size
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm, Communicators
 from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, Pool
-from padbpy.agent.mpi.ucx import Ucx, UcxLayout
+from padbpy.agent.mpi.ucx import Receive, Send, Tags, Ucx, Worker
 from padbpy.model.queues import Message, Wildcard
 
 _QUEUES = RECEIVES, SENDS, UNEXPECTED = "receives", "sends", "unexpected"
@@ -162,8 +161,8 @@ _ACTIVE = struct.Struct("<48xii400xQ16xqIxxxxi")  # source, tag, extension, coun
 _LIKENESS = struct.Struct("<4xq12xi4xQ8xi196xi244xi20x")
 _MATCHED_TO, _STATE = 32, 232  # in the extension
 _ARRIVING, _UNEXPECTED, _PROBED, _MATCHED, _STARTED = 1, 4, 8, 0x40, 0x100
-_WORKER_STRIDE = 88  # in MPIDI_UCX_global
-_ROUTE_SHIFT = 30  # a UCX tag's bits above these name the communicator and the source
+# In a match word: the bits for collectives and for protocols, and those above the tag.
+_TAGS = Tags(kind=COLLECTIVE << 48 | 3 << 30, route=-1 << 30)
 
 
 class _Match(NamedTuple):
@@ -175,19 +174,10 @@ class _Match(NamedTuple):
     internal: bool  # one-sided traffic, or a connection being made
 
 
-def open_ucx(state: Globals, found: tuple[Module, UcxLayout] | None) -> Ucx:
-    """MPICH's workers, in the UCX that `find_ucx` found."""
-    address = state.ucx(found[1].worker_context) if found else None
-    if not (found and address):
-        raise Untrusted("they are kept by libfabric, or by a build of UCX that no layout fits")
-    (module, layout), memory = found, state.memory
-    context, workers = memory.pointer(address), []
-    for index in range(state.layout.workers):
-        if worker := memory.pointer(address + 8 + _WORKER_STRIDE * index):
-            if memory.pointer(worker + layout.worker_context) != context:
-                raise Untrusted(f"the UCX worker at {worker:#x} is not as its layout has it")
-            workers.append(worker)
-    return Ucx(module, layout, memory, state.fd, workers)
+def open_ucx(workers: list[Worker]) -> Ucx:
+    if not workers:
+        raise Untrusted("they are kept by libfabric, or by a build of UCX that is not read")
+    return Ucx(workers, _TAGS)
 
 
 class _Request(NamedTuple):
@@ -218,8 +208,7 @@ class Requests:
         with self._builder.attempt(*_QUEUES):
             self._read_pools()
         if self._ucx:
-            with self._builder.attempt(UNEXPECTED):
-                self._read_unexpected(self._ucx)
+            self._read_ucx(self._ucx)
 
     def _read_pools(self) -> None:
         state, layout, builder = self._state, self._layout, self._builder
@@ -230,32 +219,39 @@ class Requests:
                 raise Untrusted(f"there are {pool.used:,} requests")
             for at, data, copied in pool.live(_MOST_COPIED, self._count_block):
                 request = self.pending(at, data)
-                if request and request.queue not in builder.unknown:
+                if request and request.queue not in builder.unknown and not self._in_ucx(request):
                     try:
                         self._count(request, copied=copied)
                     except (Untrusted, Unreadable) as error:
                         builder.fail(error, request.queue)
 
-    def _read_unexpected(self, ucx: Ucx) -> None:
-        """The messages that wait in UCX."""
-        builder, routes = self._builder, dict[int, Optional[str]]()
-        full, unlisted = builder.full, builder.unlisted
-        for worker in ucx.workers:
-            for place, (item, descriptor) in enumerate(ucx.unexpected(worker, lambda: bool(full))):
-                # A flood from one peer must not hide the only message from another.
-                route = descriptor[-1] >> _ROUTE_SHIFT
-                name = routes.get(route, "")
-                if name in full:
-                    unlisted[name] += 1
-                elif name is not None:
-                    ucx.confirm(item, descriptor)
-                    context, source, tag, internal = self._match(descriptor[-1])
-                    routes[route] = None
-                    if not internal:
-                        size = ucx.message_size(item, descriptor)
-                        pending = builder.incoming(UNEXPECTED, context, source, tag, size)
-                        builder.add(pending._replace(sequence=place))
-                        routes[route] = pending.name
+    def _in_ucx(self, request: _Request) -> bool:
+        return bool(self._ucx) and not (request.active_message or request.comm in self._alone)
+
+    def _read_ucx(self, ucx: Ucx) -> None:
+        builder = self._builder
+        with builder.attempt(RECEIVES):
+            for receive in ucx.receives():
+                # MPICH 5's receive from any source has been read from the node's list.
+                if self._layout.major == 4 or not self._is_partner(receive.owner):
+                    self._add(self._ucx_receive(receive), receive.more)
+        with builder.attempt(SENDS):
+            for send in ucx.sends():
+                self._add(self._ucx_send(send), send.more)
+        with builder.attempt(UNEXPECTED):
+            for place, (word, size, more) in enumerate(ucx.unexpected()):
+                context, source, tag, internal = self._match(word)
+                if not internal:
+                    pending = builder.incoming(UNEXPECTED, context, source, tag, size)
+                    self._add(pending._replace(sequence=place), more)
+
+    def _is_partner(self, request: int) -> bool:
+        return bool(self._state.memory.unpack(_TRANSPORT.format, request)[0])
+
+    def _add(self, pending: _Pending | None, more: int) -> None:
+        if pending:
+            self._builder.add(pending)
+            self._builder.unlisted[pending.name] += more
 
     def pending(self, address: int, data: bytes) -> _Request | None:
         kind, counter, remaining = _HEAD.unpack_from(data)
@@ -273,7 +269,7 @@ class Requests:
 
     def _count(self, request: _Request, *, copied: bool) -> None:
         # A flood to one peer must not hide the only request for another.
-        route = request.queue, request.comm, self._route(request, copied=copied)
+        route = request.queue, request.comm, self._route(request)
         name = self._routes.get(route, "")
         if name in self._builder.full:
             self._builder.unlisted[name] += 1
@@ -304,44 +300,41 @@ class Requests:
             return self._within_node(request)
         if request.comm in self._alone:
             return self._to_itself(request)
-        return self._ucx_send(request) if request.queue == SENDS else self._ucx_receive(request)
-
-    def _route(self, request: _Request, *, copied: bool) -> Hashable:
-        """A cheap value that requests share if they are for one communicator and peer."""
-        if request.active_message:
-            source, *_, context = _ACTIVE.unpack_from(request.data)
-            return source, context
-        if request.comm in self._alone:
-            return None
-        ucx, handle = self._handle(request)
-        send = request.queue == SENDS
-        word, other = ucx.route(handle, send=send, copied=copied)
-        # Of a receive's mask, only the bits for the source matter.
-        return word >> _ROUTE_SHIFT, other if send else other >> 32 & 0xFF
-
-    def _handle(self, request: _Request) -> tuple[Ucx, int]:
         if self._ucx is None:
             raise Untrusted("one is kept by the network library")
-        return self._ucx, _POINTER.unpack_from(request.data, self._layout.request_device)[0]
+        (handle,) = _POINTER.unpack_from(request.data, self._layout.request_device)
+        found = self._ucx.request(handle)
+        if found is None or found.owner != request.address:
+            raise Untrusted(f"the request at {request.address:#x} may be stale")
+        return self._ucx_send(found) if isinstance(found, Send) else self._ucx_receive(found)
 
-    def _ucx_receive(self, request: _Request) -> _Pending | None:
-        ucx, handle = self._handle(request)
-        word, mask, size, sequence = ucx.receive(handle, request.address)
-        match = self._match(word, mask)
-        if match.internal:
+    def _route(self, request: _Request) -> Hashable:
+        """A cheap value that requests share if they are for one communicator and peer."""
+        if not request.active_message:
             return None
-        pending = self._builder.incoming(RECEIVES, match.context, match.source, match.tag, size)
-        return pending._replace(sequence=sequence)
+        source, *_, context = _ACTIVE.unpack_from(request.data)
+        return source, context
 
-    def _ucx_send(self, request: _Request) -> _Pending | None:
-        ucx, handle = self._handle(request)
-        word, size, endpoint = ucx.send(handle, request.address)
+    def _ucx_receive(self, receive: Receive) -> _Pending | None:
+        context, source, tag, internal = self._match(receive.word, receive.mask)
+        if internal:
+            return None
+        pending = self._builder.incoming(RECEIVES, context, source, tag, receive.size)
+        return pending._replace(sequence=receive.order or 0)
+
+    def _ucx_send(self, send: Send) -> _Pending | None:
+        word, size, endpoint, owner, _ = send
+        if word is None:
+            raise Untrusted("a large send is being transferred, and UCX no longer has its tag")
         match = self._match(word)
         if match.internal:
             return None
         peer = self._world_rank(endpoint)
         if peer is None and not self._communicators.foreign:
             raise Untrusted("a send is on an endpoint that is no rank's first")
+        request = self.pending(owner, self._state.memory.read(owner, self._layout.request_size))
+        if request is None:
+            raise Untrusted(f"the request at {owner:#x} may be stale")
         if request.comm:  # which MPICH 4 does not record
             comm: Comm | None = self._comm(request)
             if comm and (comm.sending, comm.rank) != (match.context & ~COLLECTIVE, match.source):

@@ -1,0 +1,117 @@
+"""A worker's pending sends. UCX keeps no list of them, so they are found among its requests."""
+
+from __future__ import annotations
+
+import re
+import struct
+from functools import cache
+from typing import NamedTuple
+
+from padbpy.agent.capture.images import Image
+from padbpy.agent.mpi.common import Untrusted
+from padbpy.agent.mpi.ucx.listing import Listing, Tags
+from padbpy.agent.mpi.ucx.worker import CALLBACK, RELEASED, Worker
+
+# UCX has two sets of protocols, and a request's flags say which it uses.
+_NEW, _OLD = 4, 0x4000
+_HEAD = struct.Struct("<4xI16xQ16xQ24xQ8xQ")  # flags, endpoint, old length, protocol, new length
+_FUNCTION = range(40, 80, 8)  # after the match word, where the function for the next step may be
+_TAGGED, _TRANSFER, _CONNECTING = ("egr", "tag/"), "rndv/", "reconfig"
+_UNTAGGED = ("am/", "put/", "get/", "amo", "stream/", "rma/")
+# After a protocol's first two words: an endpoint's index, no key, and a send, synchronous or not.
+_TAG_OPERATION = re.compile(rb"(?s).{1,2}\xff{1,2}[\0\1]")
+# This function begins by loading the match word from its second argument.
+_PACKER = "ucp_tag_rndv_rts_pack"
+_X86_64, _AARCH64 = 62, 183
+
+
+class Send(NamedTuple):
+    word: int | None  # None once the receiver has asked for the data: its address takes the place
+    size: int
+    endpoint: int
+    owner: int  # the last word of the MPI library's own part of the request
+    more: int = 0
+
+
+class Sends:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._memory = worker.memory
+        self._protocols: dict[int, str] = {}
+
+    def read(self, tags: Tags) -> list[Send]:
+        listing, found = Listing(tags), []
+        for start, data in self._worker.in_use(_NEW | _OLD):
+            send = self._decode(data)
+            if send and listing.admits(send.word or 0, send.endpoint + (send.word is None)):
+                self._worker.confirm(start, data)
+                found.append(self._checked(start, send))
+        return [one._replace(more=more) for one, more in zip(found, listing.more)]
+
+    def at(self, start: int) -> Send | None:
+        send = self._decode(self._memory.read(start, self._worker.size))
+        return send and self._checked(start, send)
+
+    def _checked(self, start: int, send: Send) -> Send:
+        if self._memory.pointer(send.endpoint) != self._worker.address:
+            raise Untrusted(f"the UCX request at {start:#x} may be stale")
+        return send
+
+    def _decode(self, data: bytes) -> Send | None:
+        """None for what is not a tagged send, such as UCX's own part in a large receive."""
+        flags, endpoint, old_size, protocol, size = _HEAD.unpack_from(data)
+        if flags & _NEW:
+            name = self._protocol(protocol)
+            if not name or (name == _TRANSFER and not flags & (CALLBACK | RELEASED)):
+                return None
+            has_word = name != _TRANSFER
+        elif flags & _OLD:
+            size, has_word = old_size, not self._is_putting(data)
+        else:
+            return None
+        word = _word(data, _match_offset(self._worker.library.image)) if has_word else None
+        return Send(word, size, endpoint, _word(data, len(data) - 8))
+
+    def _is_putting(self, data: bytes) -> bool:
+        library = self._worker.library
+        put = library.symbol("ucp_rndv_progress_rma_put_zcopy")
+        match = _match_offset(library.image)
+        return put is None or any(_word(data, match + at) == put for at in _FUNCTION)
+
+    def _protocol(self, address: int) -> str:
+        """The protocol's name, or that of its family, or nothing if it carries no tag."""
+        if address not in self._protocols:
+            memory = self._memory
+            name = memory.string(memory.pointer(memory.pointer(address)), 32)
+            if name == _CONNECTING:
+                name = name if _TAG_OPERATION.match(memory.read(address + 16, 5)) else ""
+            elif name.startswith(_TRANSFER):
+                name = _TRANSFER
+            elif name.startswith(_UNTAGGED):
+                name = ""
+            elif not name.startswith(_TAGGED):
+                raise Untrusted(f"a send uses UCX's protocol {name!r}, which is not read")
+            self._protocols[address] = name
+        return self._protocols[address]
+
+
+def _word(data: bytes, at: int) -> int:
+    return int.from_bytes(data[at : at + 8], "little")
+
+
+@cache
+def _match_offset(image: Image) -> int:
+    """No value tells a send's match word from the stale words around it, but UCX's code does."""
+    elf, offsets = image.elf, []
+    symbol = elf.symbol(_PACKER)
+    code = elf.read_loaded(symbol.address, min(symbol.size, 64)) if symbol else b""
+    if elf.header.machine == _X86_64:  # mov OFFSET(%rsi), REGISTER
+        loads = re.findall(rb"(?s)[\x48\x4c]\x8b[\x86\x8e\x96\x9e\xa6\xae\xb6\xbe](..)\0\0", code)
+        offsets = [int.from_bytes(load, "little") for load in loads]
+    elif elf.header.machine == _AARCH64:  # ldr REGISTER, [x1, OFFSET]
+        words = memoryview(code[: len(code) & ~3]).cast("I")
+        offsets = [8 * (word >> 10 & 0xFFF) for word in words if word & 0xFFC003E0 == 0xF9400020]
+    likely = {offset for offset in offsets if _HEAD.size + 32 <= offset <= 256 and not offset % 8}
+    if len(likely) != 1:
+        raise Untrusted("this build of UCX does not show where a send keeps its tag")
+    return likely.pop()
