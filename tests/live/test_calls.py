@@ -21,6 +21,7 @@ from padbpy.model.queues import MpiCall
 from tests.support import PROGRAMS, mpich_builds, wait_for
 from tests.support.command import padbpy
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
+from tests.support.queues import UCX
 from tests.support.settling import await_turns
 
 WORLD = "MPI_COMM_WORLD"
@@ -135,8 +136,9 @@ def builds(usual, mpis, flag_sets):
         (PLAIN, STRIPPED, *OTHER_FLAGS),
     ),
 )
-def test_each_kind_of_call(observer, tmp_path, mpi, flags):
-    with mpi_job(mpi, 3, build("calls_each.c", mpi, flags), tmp_path / "file") as job:
+def test_each_kind_of_call(observer, tmp_path, mpi, flags, environ=None):
+    program = build("calls_each.c", mpi, flags)
+    with mpi_job(mpi, 3, program, tmp_path / "file", environ=environ) as job:
         for case, expected in CASES.items():
             wait_for(lambda case=case: f"case {case}\n" in job.output(), case)
             gaps = GAPS.get((mpi, case), "")
@@ -170,21 +172,16 @@ def test_both_fortran_bindings(observer, mpi, flags):
         observer.expect(job.pids[3], collective("MPI_Barrier", WORLD))
 
 
-def test_a_wrappers_constants_are_found_where_there_are_no_queues(observer, tmp_path):
-    program = build("calls_each.c", OPEN_MPI, STRIPPED)
-    ucx = {f"OMPI_MCA_pml{key}": "any" for key in ("_ucx_tls", "_ucx_devices")}
-    environ = {**ucx, "OMPI_MCA_pml": "ucx", "UCX_TLS": "self,sm"}
-    with mpi_job(OPEN_MPI, 3, program, tmp_path / "file", environ=environ) as job:
-        observer.expect(job.pids[0], CASES["recv"], "peer tag")
-        os.kill(job.pids[1], signal.SIGRTMIN)
-        os.kill(job.pids[2], signal.SIGRTMIN)
-        wait_for(lambda: "case wildcards" in job.output(), "the second call")
-        observer.expect(job.pids[0], CASES["wildcards"])
-        assert observer.look(job.pids[0]).queues.receives is None
+@pytest.mark.wide
+@pytest.mark.parametrize("mpi", [OPEN_MPI, OPEN_MPI_WHEEL], ids=lambda mpi: mpi.name)
+def test_each_kind_of_call_over_ucx(observer, tmp_path, mpi):
+    test_each_kind_of_call(observer, tmp_path, mpi, STRIPPED, {**UCX, "OMPI_MCA_osc": "ucx"})
 
 
-def test_mpi4py(observer):
-    with mpi_job(OPEN_MPI_WHEEL, 3, sys.executable, PROGRAMS / "calls_objects.py") as job:
+@pytest.mark.parametrize("environ", [None, pytest.param(UCX, id="ucx", marks=pytest.mark.wide)])
+def test_mpi4py(observer, environ):
+    program = (sys.executable, PROGRAMS / "calls_objects.py")
+    with mpi_job(OPEN_MPI_WHEEL, 3, *program, environ=environ) as job:
         observer.expect(job.pids[0], receive("MPI_Mprobe", "rows", 2, 7, None))
         observer.expect(job.pids[1], receive("MPI_Recv", "rows", 0, 8, 24))
         observer.expect(job.pids[2], collective("MPI_Barrier"))

@@ -133,18 +133,6 @@ def test_a_spawned_process_is_not_given_a_world_rank():
         assert "spawned" in queues.reason
 
 
-def test_another_messaging_layer_still_gives_communicators():
-    flags = ("--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any")
-    flags += ("--mca", "pml_ucx_devices", "any")
-    program = build("receive_ring.c", OPEN_MPI)
-    with mpi_job(OPEN_MPI, 2, program, flags=flags, environ={"UCX_TLS": "self,sm"}) as job:
-        queues = read(job.pids[1])
-    assert queues.communicators[0] == Communicator(WORLD, 0, 2, 1, "0-1")
-    assert own(queues) == dict.fromkeys(("receives", "sends", "unexpected", "probes"))
-    assert queues.collective is None
-    assert "ucx" in queues.reason
-
-
 def test_a_process_without_mpi():
     with running(["sh", "-c", "echo ready 0 $$; read line"]) as job:
         assert read(job.pids[0]) == Queues.unknown("no MPI library was found in the process")

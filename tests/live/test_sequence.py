@@ -14,12 +14,12 @@ from padbpy.agent.mpi.readers import QueueReaders
 from tests.support import require_command, wait_for
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, Mpi, build, mpi_job
 from tests.support.mpich_builds import APART, ONE_NODE, wheel
+from tests.support.queues import UCX
 
 SINGLE, SERIALIZED, MULTIPLE = 0, 2, 3
 WAYS = ("recv", "large", "ssend", "test", "probe", "iprobe", "mprobe")
 WAYS += ("allreduce", "barrier", "bcast")
 OB1 = {**ONE_NODE, "OMPI_MCA_pml": "ob1"}
-UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
 WIDE = pytest.mark.wide
 OPEN_MPIS = [
     pytest.param(OPEN_MPI, id=OPEN_MPI.name),
@@ -137,9 +137,29 @@ def test_a_build_that_numbers_them_despite_the_hint():
 
 
 @WIDE
-def test_another_messaging_layer():
-    with stepping(OPEN_MPI, SINGLE, **UCX) as rank:
-        assert (rank.sequence(), rank.threads_may_call()) == (None, False)
+@pytest.mark.parametrize("mpi", OPEN_MPIS)
+def test_ucx_counts_while_a_posted_receive_holds_the_rank(mpi):
+    held = ("recv", "large", "allreduce", "barrier", "bcast")
+    ways = [way for way in WAYS for _ in range(2)]
+    with stepping(mpi, SERIALIZED, *ways, **UCX) as rank:
+        seen = set()
+        for step, way in enumerate(ways):
+            if way in held:
+                reading = rank.waiting(step)
+                assert reading not in seen, way
+                seen.add(reading)
+            else:
+                wait_for(lambda step=step: f"waiting {step}\n" in rank.job.output(), way)
+                rank.do("chat")
+                assert rank.sequence() is None, way
+            rank.do("step")
+
+
+@WIDE
+def test_ucx_does_not_count_for_other_threads():
+    with stepping(OPEN_MPI, MULTIPLE, "recv", **UCX) as rank:
+        wait_for(lambda: rank.readers.read(rank.target, rank.target.memory()).receives, "a receive")
+        assert rank.sequence() is None
 
 
 def test_mpich_with_threads():

@@ -22,7 +22,7 @@ class Insides:
         self.memory = memory = self.target.memory()
         version = label(self.module, memory).split()[-1]
         types = Library(self.module.image).types(self.module, memory, version)
-        self.objects = Objects(memory, types)
+        self.objects = Objects(memory, self.target.memory_fd, types)
         self.offset = types.layout.offset
         self.own_proc = memory.pointer(self.module.symbol("ompi_proc_local_proc"))
         table = self.module.symbol("ompi_mpi_communicators")
@@ -52,7 +52,7 @@ class Insides:
 
     def send(self):
         address = self.module.symbol("mca_pml_base_send_requests")
-        return next(Pool(self.objects, self.target.memory_fd, address, SEND_CLASS).pending())[0]
+        return next(Pool(self.objects, address, SEND_CLASS).pending())[0]
 
     def read_with(self, *changes):
         return self.readers.read(self.target, damaged(self.target, self.memory, changes))

@@ -11,14 +11,30 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Communicator, Traffic
 from tests.support import PROGRAMS
-from tests.support.jobs import OPEN_MPI, OPEN_MPI_WHEEL
+from tests.support.installs import from_conda_forge
+from tests.support.jobs import OPEN_MPI, OPEN_MPI_WHEEL, Mpi
 
 BUILDS = [pytest.param(mpi, id=mpi.name) for mpi in (OPEN_MPI, OPEN_MPI_WHEEL)]
 OB1 = ("--mca", "pml", "ob1")
 TCP = (*OB1, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
+UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
+UCX |= {"UCX_TLS": "self,sm"}
+UCX_TCP = {**UCX, "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
 WORLD = "MPI_COMM_WORLD"
 LARGE = 400000
 NOTHING = Traffic((), (), ())
+
+
+def conda_open_mpi():
+    """Open MPI 5 with the newest UCX. Its compiler needs OMPI_CC."""
+    prefix = from_conda_forge("openmpi=5", "ucx")
+    flags = (*OPEN_MPI.flags, "--mca", "plm_rsh_agent", "false")
+    return Mpi("openmpi-conda", f"{prefix}/bin/", "", flags)
+
+
+def with_ucx(version):
+    """The settings that put another version of UCX under Debian's Open MPI."""
+    return {**UCX, "LD_LIBRARY_PATH": f"{from_conda_forge(f'ucx={version}')}/lib"}
 
 
 def read(pid):
@@ -69,8 +85,10 @@ KNOWN = {
 }
 
 
-def check_known(job):
-    found = {rank: checked(pid, own, KNOWN[rank]) for rank, pid in job.pids.items()}
+def check_known(job, reason=None):
+    """With a reason, probes are unknown."""
+    unknown = {"probes": None} if reason else {}
+    found = {rank: checked(pid, own, KNOWN[rank] | unknown) for rank, pid in job.pids.items()}
     for rank, queues in found.items():
         half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
         assert queues.communicators == (
@@ -83,9 +101,9 @@ def check_known(job):
             Communicator("comm#8", 8, 4, rank, "0-3"),
         )
         ids = {comm.name: comm.id for comm in queues.communicators}
-        for message in queues.receives + queues.sends + queues.unexpected + queues.probes:
+        for message in queues.receives + queues.sends + queues.unexpected + (queues.probes or ()):
             assert message.communicator_id == ids[message.communicator]
-        assert (queues.reason, queues.totals) == (None, None)
+        assert (queues.reason, queues.totals) == (reason, None)
     return found
 
 

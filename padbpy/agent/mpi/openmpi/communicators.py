@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from padbpy.agent.mpi import common
@@ -51,6 +52,12 @@ class _Groups:
             self._members[address] = ranks
         return self._members[address]
 
+    def procs(self, address: int) -> Iterator[tuple[int, int | None]]:
+        """The object and world rank of each member that this process has had to do with."""
+        group = self._objects.fields("ompi_group_t", address)
+        pairs = zip(self._objects.pointers(group.procs, group.size), self.members(address))
+        return ((proc, rank) for proc, rank in pairs if not proc & 1)
+
     def _rank(self, proc: int) -> int | None:
         if proc & 1:
             # Until a rank first talks to a peer on another node, the peer's name stands in for
@@ -92,6 +99,8 @@ class Comm(NamedTuple):
     id: int | None
     peers: Members  # world ranks, by the rank that a message names
     matching: int | None  # the address of the messaging layer's state, once it has been told
+    rank: int
+    group: int  # the address of that of the peers
 
 
 class Communicators:
@@ -99,6 +108,9 @@ class Communicators:
 
     def __init__(self, objects: Objects, findings: Findings, table: int, own_proc: int) -> None:
         self._objects = objects
+        self._findings = findings
+        self._own_proc = own_proc
+        self._endpoints: dict[int, int | None] = {}
         slots = used_slots(objects, table)
         self.complete = len(slots) <= _MOST_READ
         fields = {
@@ -111,6 +123,7 @@ class Communicators:
             raise Untrusted("MPI_COMM_SELF is missing")
         self.by_address = {at: self._comm(at, found) for at, found in fields.items()}
         hidden = self._fold_in_helpers(fields)
+        self.by_slot = {comm.slot: comm for comm in self.by_address.values()}
         shown = [(at, f) for at, f in fields.items() if at not in hidden and not f.flags & _FREED]
         self._shown = dict(shown)
         total = len(shown) + (max(0, len(slots) - _MOST_READ) if len(shown) > MOST_LISTED else 0)
@@ -136,6 +149,45 @@ class Communicators:
             size,
             comm.id,
         )
+
+    def in_slot(self, slot: int, peer: int, tag: int, size: int | None) -> Message:
+        """A message that names its communicator only by number."""
+        if comm := self.by_slot.get(slot):
+            return self.message(comm, peer, tag, size)
+        common.check_size(size)
+        self._findings.explain(
+            "a message is for a communicator that this rank has freed or not yet made"
+        )
+        return Message(
+            None, "any" if peer == ANY else None, "any" if tag == ANY else tag, size, slot
+        )
+
+    def endpoints(self, comm: Comm | None) -> Iterator[tuple[tuple[int, ...], int | None]]:
+        """What the transports keep for each peer that is in use, and its world rank.
+
+        The peers' objects are spread over many pages, so they are read from the running process.
+        An endpoint stays the same once it is made.
+        """
+        groups = [comm.group] if comm else {one.group for one in self.by_address.values()}
+        places = self._endpoints_at
+        for proc, rank in chain.from_iterable(map(self._groups.procs, groups)):
+            yield self._objects.words_now(proc + places.start, len(places)), rank
+
+    def peer_with(self, endpoint: int, comm: Comm | None) -> int | None:
+        """The world rank of the peer that has an endpoint."""
+        if endpoint not in self._endpoints:
+            for words, rank in self.endpoints(comm):
+                self._endpoints.update(dict.fromkeys(words, rank))
+                if endpoint in words:
+                    return rank
+            raise Untrusted("a send is on an endpoint of no peer's, so it may be stale")
+        return self._endpoints[endpoint]
+
+    @cached_property
+    def _endpoints_at(self) -> range:
+        """They follow a flag, at the end of a peer's object."""
+        size = self._objects.expect(self._own_proc, "ompi_proc_t").size
+        return range(self._objects.layout.sizes["opal_proc_t"] + 8, size, 8)
 
     def _occupant(self, slots: dict[int, int], slot: int) -> Any:
         """The fields of the communicator in a slot, if this process is a member of one there."""
@@ -177,7 +229,10 @@ class Communicators:
         name = self._name(address) if fields.flags & _NAMED else ""
         told = fields.pml or fields.flags & (_PML_ADDED | _INTRINSIC)
         peers = self._groups.members(fields.remote_group)
-        return Comm(fields.slot, name or made_up, id, peers, fields.pml if told else None)
+        matching = fields.pml if told else None
+        return Comm(
+            fields.slot, name or made_up, id, peers, matching, fields.rank, fields.remote_group
+        )
 
     def _identity(self, address: int, fields: Any) -> tuple[int | None, str]:
         # Open MPI 5's context id has 128 bits. Where it comes from a session, each member keeps

@@ -6,9 +6,10 @@ So each pointer that is followed can be checked, and a wrong layout does not get
 
 from __future__ import annotations
 
+import struct
 from typing import Any, NamedTuple
 
-from padbpy.agent.capture.memory import Memory
+from padbpy.agent.capture.memory import Memory, read_now
 from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.openmpi.layout import FIELDS, Layout, Struct
 
@@ -37,17 +38,21 @@ class Items(NamedTuple):
 
 
 class Objects:
-    def __init__(self, memory: Memory, types: Types) -> None:
+    def __init__(self, memory: Memory, memory_fd: int, types: Types) -> None:
         self.memory = memory
+        self.memory_fd = memory_fd
         self._types = types
         self.layout = types.layout
         self.records = types.records
         self._class_at = self.layout.offset("opal_object_t.cls")
         self._classes: dict[int, Class] = {}
 
-    def running(self, memory_fd: int) -> Objects:
+    def running(self) -> Objects:
         """The same objects in the running process, for reads too many to be copied."""
-        return Objects(Memory(memory_fd), self._types)
+        return Objects(Memory(self.memory_fd), self.memory_fd, self._types)
+
+    def words_now(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}Q", read_now(self.memory_fd, address, 8 * count))
 
     def fields(self, struct: str, address: int) -> Any:
         record = self.records[struct]

@@ -12,10 +12,12 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
-from padbpy.agent.mpi.openmpi import ob1, requests
+from padbpy.agent.mpi.openmpi import ob1, pml_ucx, requests
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects, Types
+from padbpy.agent.mpi.openmpi.stacks import Stacks
+from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
 from padbpy.model.queues import Awaited, Communicator, Queues
 
 _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
@@ -23,7 +25,8 @@ _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 _NOT_STARTED, _STARTING, _RUNNING, _FINALIZING, _WAITING, _FINALIZED = range(6)
 # The head of every component: Open MPI's version, the framework's name, and its own.
 _COMPONENT = "<28x3i32s12x64s"
-_THREAD_MULTIPLE = 3
+_THREAD_FUNNELED, _THREAD_MULTIPLE = 1, 3
+_MODULE_HEAD = 512  # a messaging layer's functions, and its first few variables
 
 
 def choose(image: Image, version: str, signature: tuple[int, ...]) -> Layout:
@@ -98,6 +101,7 @@ class Library:
 
     def __init__(self, image: Image) -> None:
         self._image = image
+        self.ucx = WorkerFinder()
         self._types: dict[tuple[str, tuple[int, ...]], Types | str] = {}
 
     def types(self, module: Module, memory: Memory, version: str) -> Types:
@@ -161,13 +165,15 @@ class _Rank:
             return Queues.unknown(str(error), findings.library)
         with findings.attempt("communicators and queues"):
             communicators = self._communicators()
-            if (pml := self._started[1]) != "ob1":
+            if (pml := self._started[1]) not in ("ob1", "ucx"):
                 findings.explain(
                     f"the {pml} messaging layer leaves its queues to the network library:"
                     " to see them, run the job with OMPI_MCA_pml=ob1"
                 )
             elif not communicators.complete:
                 findings.explain("there are too many communicators to search for messages")
+            elif pml == "ucx":
+                pml_ucx.Traffic(self._ucx(), objects, communicators, findings).read(self._stacks())
             else:
                 self._read_queues(objects, communicators)
         return findings.queues()
@@ -176,9 +182,19 @@ class _Rank:
         return self._communicators().described(handle)
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        return requests.only_pending(self._objects, self._communicators(), handles)
+        objects, communicators = self._objects, self._communicators()
+
+        def describe(address: int) -> Awaited | None:
+            if self._started[1] != "ucx":
+                return requests.of_ob1(objects, communicators, address)
+            traffic = pml_ucx.Traffic(self._ucx(), objects, communicators, self._findings)
+            return traffic.awaited(address)
+
+        return requests.only_pending(objects, communicators, handles, describe)
 
     def sequence(self) -> Hashable | None:
+        if self._started[1] == "ucx" and self.threads_may_call() is False:
+            return pml_ucx.read_sequence(self._ucx())
         if self._started[1] != "ob1":
             return None
         return ob1.read_sequence(self._objects, _address_of(self._module, "ompi_mpi_communicators"))
@@ -195,7 +211,9 @@ class _Rank:
     @cached_property
     def _objects(self) -> Objects:
         version, memory = self._started[0], self._memory
-        return Objects(memory, self._library.types(self._module, memory, version))
+        return Objects(
+            memory, self._target.memory_fd, self._library.types(self._module, memory, version)
+        )
 
     @cached_property
     def _started(self) -> tuple[str, str]:
@@ -234,18 +252,32 @@ class _Rank:
                 pool = self._pool("mca_pml_base_recv_requests", requests.RECEIVE_CLASS)
                 pending.read_receives(pool, peers)
             with findings.attempt("unexpected messages"):
-                strays = ob1.stray_list(objects, self._ob1_end(), peers[0].posted)
+                end = self._component("pml_ob1", "mca_pml_ob1").stop
+                strays = ob1.stray_list(objects, end, peers[0].posted)
                 header = partial(self._library.eager_header, objects.layout)
                 ob1.Unexpected(objects, communicators, findings, header).read(peers, strays)
 
     def _pool(self, name: str, item_class: str) -> requests.Pool:
         address = _address_of(self._module, name)
-        return requests.Pool(self._objects, self._target.memory_fd, address, item_class)
+        return requests.Pool(self._objects, address, item_class)
 
-    def _ob1_end(self) -> int:
-        # ob1 is a part of the library or a plugin, as the build chose.
-        built_in = self._module.symbol("mca_pml_ob1")
-        for module in [self._module] if built_in else self._target.modules(r"/mca_pml_ob1\.so"):
-            if symbol := module.image.elf.symbol("mca_pml_ob1"):
-                return module.bias + symbol.address + symbol.size
-        raise Untrusted("the symbol mca_pml_ob1 was not found")
+    def _ucx(self) -> Ucx:
+        """Other components, such as osc's, hcoll and ucc, have workers of their own."""
+        layer = self._component("pml_ucx", "ompi_pml_ucx")
+        workers = self._library.ucx.among(self._target, layer[:_MODULE_HEAD], self._memory)
+        if len(workers) != 1:
+            raise Untrusted("the ucx messaging layer's worker was not found")
+        return Ucx(workers, pml_ucx.TAGS)
+
+    def _stacks(self) -> Stacks:
+        level = self._memory.integer(_address_of(self._module, "ompi_mpi_thread_provided"))
+        return Stacks(self._target, threaded=level > _THREAD_FUNNELED)
+
+    def _component(self, name: str, variable: str) -> range:
+        """A component's variable. The build chose whether that is a plugin or built in."""
+        built_in = self._module.symbol(variable)
+        for module in [self._module] if built_in else self._target.modules(rf"/mca_{name}\.so"):
+            if symbol := module.image.elf.symbol(variable):
+                start = module.bias + symbol.address
+                return range(start, start + symbol.size)
+        raise Untrusted(f"the symbol {variable} was not found")

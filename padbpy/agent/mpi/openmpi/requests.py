@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from padbpy.agent.capture.memory import read_now
 from padbpy.agent.mpi.common import MOST_COUNTED, MOST_LISTED, Findings, Untrusted
@@ -37,7 +37,7 @@ class Pool:
     searched in the running process, and `confirm` checks each request that is to be listed.
     """
 
-    def __init__(self, objects: Objects, memory_fd: int, address: int, item_class: str) -> None:
+    def __init__(self, objects: Objects, address: int, item_class: str) -> None:
         self._pool = pool = objects.checked("opal_free_list_t", address)
         found = objects.class_at(pool.item_class)
         if not (
@@ -55,8 +55,8 @@ class Pool:
         self._read = objects.memory.read
         self._objects = objects
         if pool.allocated > _MOST_COPIED:
-            self._read = partial(read_now, memory_fd)
-            self._objects = objects.running(memory_fd)
+            self._read = partial(read_now, objects.memory_fd)
+            self._objects = objects.running()
 
     def pending(self, *, buffered: bool = False) -> Iterator[tuple[int, Any]]:
         """The address and fields of each request that has been started and is not done.
@@ -215,19 +215,48 @@ class Requests:
         self._findings.add(f"collective.{name}", collective, counts[True] - len(collective))
 
 
+def add_messages(findings: Findings, name: str, found: Iterable[tuple[Message, int]]) -> None:
+    """Records a queue and the collectives' twin of it. Each message may stand for some more."""
+    listed, unlisted = (list[Message](), list[Message]()), [0, 0]
+    for message, more in found:
+        collective = isinstance(message.tag, int) and message.tag < 0
+        listed[collective].append(message)
+        unlisted[collective] += more
+    findings.add(name, listed[False], unlisted[False])
+    findings.add(f"collective.{name}", listed[True], unlisted[True])
+
+
+def incomplete(objects: Objects, handles: Iterable[int]) -> list[int]:
+    state, complete = (objects.layout.offset(f"{REQUEST}.{name}") for name in ("state", "complete"))
+    memory = objects.memory
+    return [
+        at
+        for at in handles
+        if memory.integer(at + state) != _INACTIVE and memory.pointer(at + complete) != _DONE
+    ]
+
+
 def only_pending(
-    objects: Objects, communicators: Communicators, handles: Iterable[int]
+    objects: Objects,
+    communicators: Communicators,
+    handles: Iterable[int],
+    describe: Callable[[int], Awaited | None],
 ) -> Awaited | None:
-    """What the only incomplete one of these requests waits for."""
-    requests = ((at, objects.fields(REQUEST, at)) for at in handles)
-    waiting = [(at, r) for at, r in requests if r.state != _INACTIVE and r.complete != _DONE]
-    if len(waiting) != 1:
+    """What the only incomplete one of these requests waits for. `describe` is the layer's."""
+    if len(waiting := incomplete(objects, handles)) != 1:
         return None
-    ((address, request),) = waiting
-    kind = objects.expect(address, RECEIVE_CLASS, SEND_CLASS, _COLLECTIVE_CLASS).name
+    (address,) = waiting
+    if objects.class_at(objects.class_pointer(address)).name != _COLLECTIVE_CLASS:
+        return describe(address)
+    owner = objects.memory.pointer(address + objects.layout.offset(f"{REQUEST}.owner"))
+    comm = communicators.at(owner)
+    return Awaited(None, Message(comm.name, None, None, None, comm.id))
+
+
+def of_ob1(objects: Objects, communicators: Communicators, address: int) -> Awaited | None:
+    kind = objects.expect(address, RECEIVE_CLASS, SEND_CLASS).name
+    request = objects.fields(REQUEST, address)
     comm = communicators.at(request.owner)
-    if kind == _COLLECTIVE_CLASS:
-        return Awaited(None, Message(comm.name, None, None, None, comm.id))
     if request.comm != request.owner or not _is_pending(request):
         return None
     send = kind == SEND_CLASS

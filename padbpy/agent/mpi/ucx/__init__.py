@@ -19,7 +19,7 @@ from padbpy.agent.mpi.ucx.listing import Tags
 from padbpy.agent.mpi.ucx.receives import Receive, Receives
 from padbpy.agent.mpi.ucx.sends import Send, Sends
 from padbpy.agent.mpi.ucx.unexpected import Arrived, read_unexpected
-from padbpy.agent.mpi.ucx.worker import COMPLETED, RECEIVE, Worker, WorkerFinder
+from padbpy.agent.mpi.ucx.worker import COMPLETED, RECEIVE, Blocks, Worker, WorkerFinder
 
 __all__ = ["Arrived", "Receive", "Send", "Tags", "Ucx", "Worker", "WorkerFinder"]
 
@@ -29,18 +29,20 @@ class Ucx:
 
     A long queue gives about 1,000 messages of each kind, and one for every route. A message's
     `more` counts those of its route that were left out.
+
+    A library that keeps the requests of its blocking calls on the stack gives `stacks` to search.
     """
 
     def __init__(self, workers: Sequence[Worker], tags: Tags) -> None:
         self.workers = workers
         self._tags = tags
 
-    def receives(self) -> list[Receive]:
+    def receives(self, stacks: Blocks = ()) -> list[Receive]:
         """Those that are posted, in the order of posting, then those that are being filled."""
-        return [one for worker in self.workers for one in Receives(worker).read(self._tags)]
+        return [one for worker in self.workers for one in Receives(worker).read(self._tags, stacks)]
 
-    def sends(self) -> list[Send]:
-        return [one for worker in self.workers for one in Sends(worker).read(self._tags)]
+    def sends(self, stacks: Blocks = ()) -> list[Send]:
+        return [one for worker in self.workers for one in Sends(worker).read(self._tags, stacks)]
 
     def unexpected(self) -> list[Arrived]:
         """In the order of arrival."""

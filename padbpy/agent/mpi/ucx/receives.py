@@ -19,10 +19,13 @@ from padbpy.agent.mpi.ucx.listing import Listing, Tags
 from padbpy.agent.mpi.ucx.worker import (
     BUCKETS,
     CALLBACK,
+    COMPLETED,
     OFFLOADED,
     RECEIVE,
     RELEASED,
+    Blocks,
     Worker,
+    aligned,
     bucket_of,
 )
 
@@ -73,18 +76,18 @@ class Receives:
         self._worker = worker
         self._memory = worker.memory
 
-    def read(self, tags: Tags) -> list[Receive]:
+    def read(self, tags: Tags, stacks: Blocks) -> list[Receive]:
         worker, listing, found = self._worker, Listing(tags), []
-        pooled = worker.in_use(RECEIVE)
+        pooled, filling = worker.in_use(RECEIVE), self._being_filled(stacks)
         first = next(pooled, None)
-        if not (first or self._queues):
+        if not (first or filling or self._queues):
             return []
-        layouts = self._calibrate(first[0] if first else 0)
+        layouts = self._calibrate(first[0] if first else min(filling, default=0))
         match, link = layouts[0].match, layouts[0].link
         unpack = struct.Struct(f"<{match}xQQ").unpack_from
-        outside = [at - link for at in self._links[0] if not worker.owns(at - link)]
-        missing = {at - link for at in self._links[0]}.difference(outside)
-        for start in outside:
+        posted = {at - link for at in self._links[0]}
+        missing = set(filter(worker.owns, posted))
+        for start in sorted(filling | posted - missing):
             receive = self._receive(start, layouts)
             if listing.admits(receive.word, receive.mask):
                 found.append(receive)
@@ -100,6 +103,18 @@ class Receives:
 
     def at(self, start: int) -> Receive:
         return self._receive(start, self._calibrate(start))
+
+    def _being_filled(self, stacks: Blocks) -> set[int]:
+        """A receive on a stack that has left the matcher is known only by naming its worker."""
+        found = set()
+        for address, block, at in aligned(stacks, struct.pack("<Q", self._worker.address)):
+            for layout in _LAYOUTS:
+                if (start := at - layout.worker) >= 0:
+                    (flags,) = struct.unpack_from("<I", block, start + 4)
+                    likely = flags & ~(_HARMLESS | COMPLETED) == RECEIVE
+                    if likely and self._fits(address + start, layout, False, None):
+                        found.add(address + start)
+        return found
 
     @cached_property
     def _queues(self) -> list[tuple[int | None, int, int]]:

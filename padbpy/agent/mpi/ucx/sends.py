@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from padbpy.agent.capture.images import Image
+from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.ucx.listing import Listing, Tags
-from padbpy.agent.mpi.ucx.worker import CALLBACK, RELEASED, Worker
+from padbpy.agent.mpi.ucx.worker import (
+    CALLBACK,
+    COMPLETED,
+    RELEASED,
+    Blocks,
+    Worker,
+    aligned,
+    may_follow,
+)
 
 # UCX has two sets of protocols, and a request's flags say which it uses.
 _NEW, _OLD = 4, 0x4000
+# What a blocking send never has: a callback, a release, or a flag of another kind of request.
+_NOT_BLOCKING = CALLBACK | RELEASED | 0x3BA00
 _HEAD = struct.Struct("<4xI16xQ16xQ24xQ8xQ")  # flags, endpoint, old length, protocol, new length
 _FUNCTION = range(40, 80, 8)  # after the match word, where the function for the next step may be
 _TAGGED, _TRANSFER, _CONNECTING = ("egr", "tag/"), "rndv/", "reconfig"
@@ -22,6 +35,7 @@ _UNTAGGED = ("am/", "put/", "get/", "amo", "stream/", "rma/")
 _TAG_OPERATION = re.compile(rb"(?s).{1,2}\xff{1,2}[\0\1]")
 # This function begins by loading the match word from its second argument.
 _PACKER = "ucp_tag_rndv_rts_pack"
+_NO_OWNER = -1
 _X86_64, _AARCH64 = 62, 183
 
 
@@ -32,6 +46,11 @@ class Send(NamedTuple):
     owner: int  # the last word of the MPI library's own part of the request
     more: int = 0
 
+    @property
+    def pooled(self) -> bool:
+        """If not, the caller gave the room for it, as a blocking call does on its stack."""
+        return self.owner != _NO_OWNER
+
 
 class Sends:
     def __init__(self, worker: Worker) -> None:
@@ -39,8 +58,11 @@ class Sends:
         self._memory = worker.memory
         self._protocols: dict[int, str] = {}
 
-    def read(self, tags: Tags) -> list[Send]:
+    def read(self, tags: Tags, stacks: Blocks) -> list[Send]:
         listing, found = Listing(tags), []
+        for start in sorted(set(self._suspects(stacks))):
+            if (send := self._on_stack(start)) and listing.admits(send.word or 0, send.endpoint):
+                found.append(send)
         for start, data in self._worker.in_use(_NEW | _OLD):
             send = self._decode(data)
             if send and listing.admits(send.word or 0, send.endpoint + (send.word is None)):
@@ -52,17 +74,46 @@ class Sends:
         send = self._decode(self._memory.read(start, self._worker.size))
         return send and self._checked(start, send)
 
+    def _suspects(self, stacks: Blocks) -> Iterator[int]:
+        """What names an endpoint, and a function of UCX's as its next step."""
+        if not stacks:
+            return
+        library = self._worker.library
+        match, last = _match_offset(library.image), library.bias + library.image.elf.header.end
+        for region in range(library.bias >> 24, (last >> 24) + 1):
+            for address, block, at in aligned(stacks, region.to_bytes(5, "little"), 3):
+                for start in (at - match - after for after in _FUNCTION if at >= match + after):
+                    flags, endpoint, *_ = _HEAD.unpack_from(block, start)
+                    if _is_blocking(flags & ~COMPLETED) and self._is_endpoint(endpoint):
+                        yield address + start
+
+    def _on_stack(self, start: int) -> Send | None:
+        """A send that has ended says so, until other calls write over it."""
+        data = self._memory.read(start, _match_offset(self._worker.library.image) + _FUNCTION.stop)
+        flags, endpoint, *_ = _HEAD.unpack_from(data)
+        if not (_is_blocking(flags) and self._is_endpoint(endpoint)):
+            return None
+        return self._decode(data, pooled=False)
+
+    def _is_endpoint(self, address: int) -> bool:
+        with suppress(Unreadable):
+            worker = self._worker
+            return may_follow(worker.target, address) and (
+                self._memory.pointer(address) == worker.address
+            )
+        return False
+
     def _checked(self, start: int, send: Send) -> Send:
         if self._memory.pointer(send.endpoint) != self._worker.address:
             raise Untrusted(f"the UCX request at {start:#x} may be stale")
         return send
 
-    def _decode(self, data: bytes) -> Send | None:
+    def _decode(self, data: bytes, *, pooled: bool = True) -> Send | None:
         """None for what is not a tagged send, such as UCX's own part in a large receive."""
         flags, endpoint, old_size, protocol, size = _HEAD.unpack_from(data)
         if flags & _NEW:
             name = self._protocol(protocol)
-            if not name or (name == _TRANSFER and not flags & (CALLBACK | RELEASED)):
+            if not name or (name == _TRANSFER and pooled and not flags & (CALLBACK | RELEASED)):
                 return None
             has_word = name != _TRANSFER
         elif flags & _OLD:
@@ -70,7 +121,7 @@ class Sends:
         else:
             return None
         word = _word(data, _match_offset(self._worker.library.image)) if has_word else None
-        return Send(word, size, endpoint, _word(data, len(data) - 8))
+        return Send(word, size, endpoint, _word(data, len(data) - 8) if pooled else _NO_OWNER)
 
     def _is_putting(self, data: bytes) -> bool:
         library = self._worker.library
@@ -93,6 +144,10 @@ class Sends:
                 raise Untrusted(f"a send uses UCX's protocol {name!r}, which is not read")
             self._protocols[address] = name
         return self._protocols[address]
+
+
+def _is_blocking(flags: int) -> bool:
+    return bool(flags & (_NEW | _OLD)) and not flags & (_NOT_BLOCKING | COMPLETED)
 
 
 def _word(data: bytes, at: int) -> int:

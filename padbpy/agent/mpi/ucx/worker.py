@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Callable, NamedTuple
@@ -18,6 +18,8 @@ from padbpy.agent.mpi.common import MOST_COUNTED, WRITABLE, Untrusted
 COMPLETED, RELEASED, CALLBACK, OFFLOADED, FRAGMENT, RECEIVE = 1, 2, 0x40, 0x400, 0x8000, 0x20000
 BUCKETS = 1024
 _PRIME = 1021
+
+Blocks = Sequence[tuple[int, bytes]]  # of the running process, each with its address
 
 _LIBRARY = r"/libucp[-.][^/\n]*so"
 _DEVICE = re.compile(r"/dev/(?!shm/|zero|hugepages)|/sys/|anon_inode:")
@@ -43,6 +45,14 @@ def may_follow(target: Target, address: int) -> bool:
     if mapping is None:  # the heap may have grown
         return True
     return mapping.permissions.startswith("rw") and not _DEVICE.match(mapping.path)
+
+
+def aligned(blocks: Blocks, wanted: bytes, into: int = 0) -> Iterator[tuple[int, bytes, int]]:
+    """Each word that has these bytes so far into it: its block's address, its block, its offset."""
+    for address, block in blocks:
+        for match in re.finditer(re.escape(wanted), block):
+            if match.start() % 8 == into:
+                yield address, block, match.start() - into
 
 
 class _Shape(NamedTuple):
