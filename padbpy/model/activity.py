@@ -27,7 +27,7 @@ Doing = Literal[
 Motion = Literal[
     "moved",
     "still",
-    "apart",  # the library counted none for this rank, but its transport is not known to be silent
+    "apart",  # its call is stuck, or the library counted none; but its transport may not be silent
     "undelivered",  # the network has not taken what it sent
     "unseen",  # there is no signal
 ]
@@ -64,6 +64,10 @@ class Activity:
     seconds: int | None = None  # for which it, or the thread that is its waker, has not run
     child: Child | None = None
     behind: int | None = None  # a thread that needs the lock, `detail`, which this one holds
+    # Where it waits, and `messages` is unseen or apart:
+    stuck: bool = False  # its call has not returned, and its memory is quiet
+    uncounted: Name | None = None  # what may be carrying its messages, in words
+    perf_refused: bool = False  # so that no breakpoint could be set
 
     @property
     def holding_rank(self) -> int | None:

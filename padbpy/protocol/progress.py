@@ -85,6 +85,7 @@ class RankCounters:
     efforts: tuple[ThreadCounters, ...]
     sleeping: bool = False  # for a set time, outside MPI, after which it will go on
     sleeping_in_handler: bool = False  # which it may do over and over, having crashed
+    packets: int = 0  # through the cards whose messages `messages` misses, whoever sent them
 
 
 @dataclass(frozen=True)

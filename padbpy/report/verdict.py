@@ -24,8 +24,6 @@ _AT_WORK = ("busy", "computing", "io", "sleeping", "helper")
 _HALTED = ("blocked", "uninterruptible", "stopped")
 _COLOURS = {"hung": "red", "slow": "yellow", "progressing": "green", "unknown": "magenta"}
 _DOUBTS = {
-    "unseen": "padbpy cannot see whether messages move here, and a healthy exchange can look "
-    "the same. If the program's output has stopped too, it is a deadlock.",
     "ticking": "If that does not end it, the job is hung.",
     "suspended": "The scheduler has suspended the job. Look again once it has resumed.",
 }
@@ -77,12 +75,34 @@ def _sentences(snapshot: Snapshot, diagnosis: Diagnosis, facts: evidence.Evidenc
     yield from _how_long(snapshot, diagnosis, ranks)
     if woken := _waker(diagnosis, ranks):
         yield woken
-    if diagnosis.doubt:
+    if diagnosis.doubt == "unseen":
+        yield from _unproven([ranks[n] for n in (*diagnosis.suspects, *ranks) if n in ranks])
+    elif diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
         remedies = (_REMEDIES.get(key) for f in diagnosis.findings for key in _causes(f, ranks))
         yield from list(dict.fromkeys(filter(None, remedies)))[:2]
     yield from _surroundings(snapshot, diagnosis, ranks)
+
+
+def _unproven(ranks: list[Rank]) -> Iterator[str]:
+    """What hides the messages of ranks that seem to wait, and what would show them."""
+    activities = [rank.activity for rank in ranks if rank.activity]
+    channel = next((one.uncounted for one in activities if one.uncounted), None)
+    where = f"through {channel}" if channel else "here"
+    waiting = [one for one in activities if one.messages in ("unseen", "apart")]
+    like = (
+        "one long transfer" if waiting and all(a.stuck for a in waiting) else "a healthy exchange"
+    )
+    yield (
+        f"padbpy cannot see whether these ranks' messages move {where}, and {like} can look the "
+        "same. If the program's output has stopped too, it is a deadlock."
+    )
+    if any(one.perf_refused for one in activities):
+        yield (
+            "perf could prove that a call has not returned, but is refused. The administrator can "
+            "set kernel.perf_event_paranoid to 2, and allow perf_event_open in any container."
+        )
 
 
 def _causes(finding: Finding, ranks: dict[int, Rank]) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ class Operation(NamedTuple):
     probes: bool = False  # it looks for a message without receiving it
     synchronizes: bool = False  # no member can leave until every member has entered
     sized: bool = False  # members give sizes or neighbours, which may disagree
+    bodiless: bool = False  # it carries none of the program's data
     from_root: bool = False  # the root can leave before the others enter
     to_root: bool = False  # the others can leave before the root enters
     starts: bool = False  # it comes before the runtime is up

@@ -51,6 +51,8 @@ MPI = Runtime(
         "probes": r"Im?probe|Probe|Mprobe",
         "synchronizes": r"Barrier|Allreduce|Allgather|Comm_split",
         "sized": r"Bcast|Reduce\w*|\w*[Gg]ather\w*|Scatter\w*|\w*[Aa]lltoall\w*|(Exs|S)can",
+        "bodiless": r"Barrier|Im?probe|Probe|Mprobe|(Comm|Cart|Graph|Dist_graph|Intercomm)_\w+"
+        r"|Win_(allocate|create|lock)\w*",
         "from_root": r"Bcast|Scatterv?",
         "to_root": r"Reduce|Gatherv?",
         "starts": r"Init\w*",

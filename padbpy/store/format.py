@@ -27,7 +27,7 @@ from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
-SCHEMA = 3
+SCHEMA = 4
 MOST_RANKS = 2_000_000
 MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects
@@ -40,7 +40,6 @@ COLUMNS = {
     for kind in (*_ROWS, Probed, Fields, Output)
 }
 THREADS = COLUMNS["Rank"].index("threads")
-ACTIVITY = COLUMNS["Rank"].index("activity")
 FRAMES = COLUMNS["Thread"].index("frames")  # which holds an index into the file's `stacks`
 
 codec.LATE_NAMES.update({kind.__name__: kind for kind in (Account, Command, Details, Usage)})

@@ -8,10 +8,12 @@ import logging
 import re
 import reprlib
 from collections.abc import Iterator
+from dataclasses import fields
 from itertools import chain
 from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot, PadbError
+from padbpy.model.activity import Activity
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
@@ -82,7 +84,12 @@ _DECLARED = re.compile(
 )
 _LARGEST_NUMBER = 1 << 64
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
-_NEW_IN_ACTIVITY = ((2, "waker"), (3, "seconds"), (3, "child"), (3, "behind"))  # by version
+# The version that added them, the cell of a rank, its class, and the last columns of that.
+_NEW_COLUMNS = (
+    (2, "activity", Activity, ("waker",)),
+    (3, "activity", Activity, ("seconds", "child", "behind")),
+    (4, "activity", Activity, ("stuck", "uncounted", "perf_refused")),
+)
 _FROM_SAVE = "give a file that padbpy --save wrote"
 
 
@@ -189,7 +196,9 @@ def _saved(document: Any, name: str) -> Saved:
     if type(schema) is not int or type(count) is not int or schema < 1:
         raise Malformed("its schema and rank_count must be whole numbers, the first from 1")
     _check_head(schema, count, name)
-    _add_columns(document, [name for since, name in _NEW_IN_ACTIVITY if schema < since])
+    for since, cell, kind, names in _NEW_COLUMNS:
+        if schema < since:
+            _add_columns(document, format.COLUMNS["Rank"].index(cell), kind, names)
     if document.pop("columns", None) != format.COLUMNS:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
@@ -200,13 +209,14 @@ def _saved(document: Any, name: str) -> Saved:
     return saved
 
 
-def _add_columns(document: dict[str, Any], names: list[str]) -> None:
-    """To each activity. What does not fit is left for the checks that follow."""
+def _add_columns(document: dict[str, Any], cell: int, kind: type, names: tuple[str, ...]) -> None:
+    """With their defaults. What does not fit is left for the checks that follow."""
+    defaults = [field.default for field in fields(kind) if field.name in names]
     with contextlib.suppress(KeyError, IndexError, TypeError, AttributeError):
-        document["columns"]["Activity"].extend(names)
-        for row in chain.from_iterable(_rows(document) if names else ()):
-            if row[format.ACTIVITY] is not None:
-                row[format.ACTIVITY].extend([None] * len(names))
+        document["columns"][kind.__name__].extend(names)
+        for row in chain.from_iterable(_rows(document)):
+            if row[cell] is not None:
+                row[cell].extend(defaults)
 
 
 def _rows(document: dict[str, Any]) -> Iterator[Any]:

@@ -72,7 +72,8 @@ def _may_be_receiving(states: RankStates, stuck: set[int], awaited: set[int]) ->
     finalizing = awaited & states.of["finalizing"]
     queues = (states.ranks[rank].queues for rank in finalizing)
     activities = (states.ranks[rank].activity for rank in stuck)
-    silent = all(activity and activity.messages == "still" for activity in activities)
+    silent = all(one and (one.messages == "still" or one.stuck) for one in activities)
+    silent &= stuck.isdisjoint(states.unsure)
     return not silent and any(not q or q.sends != () for q in queues)
 
 

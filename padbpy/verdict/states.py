@@ -19,6 +19,7 @@ from padbpy.verdict.waits import EVERYONE, Group, Waiting
 State = Literal[
     "waiting", "finalizing", "dead", "crashed", "stopped", "blocked", "working", "moving", "unknown"
 ]
+_SLOWEST_TRANSFER = 1 << 20  # bytes a second
 _BY_DOING: dict[Doing, State] = {
     "busy": "working",
     "computing": "working",
@@ -143,9 +144,30 @@ class RankStates:
         self.waits[rank.rank] = wait = waits.waiting(rank)
         if wait.entered:
             self.entered[wait.entered.group].append(rank.rank)
-        if activity.messages == "unseen" or (activity.messages == "apart" and not wait.visible):
+        seen = wait.visible or (activity.stuck and self._awaits_little(rank))
+        if activity.messages == "unseen" or (activity.messages == "apart" and not seen):
             self.unsure.add(rank.rank)
         return "waiting"
+
+    def _awaits_little(self, rank: Rank) -> bool:
+        """Whether its calls can be in no transfer so large that it outlasts the window."""
+        return all(
+            operation(call.name).bodiless
+            or self._is_small(waits.most_bytes(call, self.size))
+            or (operation(call.name).kind in waits.POINT_TO_POINT and self._all_receive_little)
+            for call in waits.calls_of(rank)
+        )
+
+    @cached_property
+    def _all_receive_little(self) -> bool:
+        """A long transfer needs a large receive. A rank at work is a way out in any case."""
+        activities = ((rank, rank.activity) for rank in self._snapshot.ranks)
+        inside = (rank for rank, does in activities if does and does.doing in ("mpi", "polling"))
+        return all(self._is_small(waits.bytes_to_receive(rank)) for rank in inside)
+
+    def _is_small(self, size: int | None) -> bool:
+        seconds = self._snapshot.progress.seconds if self._snapshot.progress else 0
+        return size is not None and size <= _SLOWEST_TRANSFER * max(1, seconds)
 
     def _transfers(self) -> Iterator[tuple[int, int]]:
         """Waiting senders and receivers of matching messages, which only take time."""

@@ -18,6 +18,7 @@ _LARGE = 16 << 20  # bytes that may keep a rank at work within a collective for 
 _UNKNOWN = Queues.unknown("")
 
 EVERYONE = ""  # as `members`: all of the launch
+POINT_TO_POINT = ("receive", "send", "exchange", "request")
 
 
 class Group(NamedTuple):
@@ -118,6 +119,24 @@ def wanted(rank: Rank, direction: str, *, probes: bool = True) -> list[Message]:
         if call.direction == direction and not listed and (probes or not probing):
             found.append(message_of(call))
     return found
+
+
+def most_bytes(call: MpiCall, ranks: int) -> int | None:
+    """That a call moves to or from one of `ranks`. None unless its arguments tell."""
+    known = operation(call.name)
+    if call.bytes is None or known.kind == "exchange":  # which gives only its receive's
+        return None
+    return call.bytes * (ranks if known.sized else 1)
+
+
+def bytes_to_receive(rank: Rank) -> int | None:
+    """The room in all its pending receives."""
+    queues = rank.queues or _UNKNOWN
+    own = queues.collective.receives if queues.collective else None
+    if queues.receives is None or own is None or any("receives" in n for n in queues.totals or ()):
+        return None
+    sizes = [message.bytes for message in (*queues.receives, *own)]
+    return None if None in sizes else sum(filter(None, sizes))
 
 
 def _point_to_point(found: Waiting, call: MpiCall, kind: Kind, queues: Queues) -> None:

@@ -8,6 +8,7 @@ from tests.support.vm import booted
 @pytest.fixture(scope="package")
 def machine():
     with booted() as guest:
+        guest.sysctl("kernel.sched_autogroup_enabled", 0)  # or an idle job would take its share
         yield guest
 
 

@@ -46,7 +46,9 @@ def assert_spared(run, *reasons):
             for case in [
                 ("long_computation", MPICH, {}, ("rank 3 has worked",)),
                 ("healthy-ping_pong", MPICH, {}, ("exchanged", "worked")),
-                ("healthy_token_ring", OPEN_MPI, OVER_UDP, ("cannot count", "worked")),
+                ("healthy_token_ring", OPEN_MPI, OVER_UDP, ("exchanged", "worked")),
+                ("healthy-ping_pong", OPEN_MPI, OVER_UDP, ("exchanged", "worked")),
+                ("polling-test_spinning", OPEN_MPI, OVER_UDP, ("cannot count", "worked")),
                 ("healthy_finalize_flush", MPICH, {}, ("rank 0 has read or written",)),
                 ("callbacks-finalize_computes", OPEN_MPI, {}, ("rank 0 has worked",)),
                 ("polling-test_computing", OPEN_MPI, {}, ("rank 1 has worked",)),

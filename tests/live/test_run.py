@@ -183,6 +183,12 @@ def test_a_ring_over_udp_finishes(build_of):
 
 
 @wide
+def test_a_deadlock_is_ended_though_its_messages_cannot_be_counted():
+    with background(*QUICK, "--run", "--", *mpirun("receive_ring.c"), environ=OVER_UDP) as run:
+        assert run.status() == 124, run.err
+
+
+@wide
 @pytest.mark.parametrize(
     ("case", "mpi"),
     matrix(

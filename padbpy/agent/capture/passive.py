@@ -6,6 +6,7 @@ The thread is not stopped, traced or sent anything, so no system call of its own
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import mmap
 import os
 import select
@@ -38,6 +39,8 @@ _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
 _DATA_HEAD, _RECORD_SAMPLE, _ABI_64 = 1024, 9, 2
 _ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
 _PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel allows
+_PERIODS = 32  # in the time that a thread has gone without a sample
+_SET_PERIOD = 0x40082404
 
 
 class _Sample(NamedTuple):
@@ -65,6 +68,11 @@ class Sampler:
     def seconds(self) -> float:
         """For how long the thread has run since the start."""
         return int.from_bytes(os.read(self.fd, 8), "little") / 1e9
+
+    def slow_down(self, seconds: float) -> None:
+        """Where interrupts are slow, as in a virtual machine, they keep a thread in the kernel."""
+        period = max(_PERIOD_NANOSECONDS, int(seconds * 1e9) // _PERIODS)
+        fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", period))
 
     def sample(self) -> _Sample | None:
         ring, at = self._ring, mmap.PAGESIZE
@@ -251,10 +259,11 @@ class PassiveReader:
 
     def _gives_none(self, tid: int, sampler: Sampler, end: float) -> bool:
         """Deal with a thread whose sample is not worth waiting for."""
-        if sampler.seconds() > _KERNEL_SECONDS:
+        if (seconds := sampler.seconds()) > _KERNEL_SECONDS:
             self.spare(tid, safety.BUSY_IN_KERNEL)
         elif time.monotonic() > end:
             self.spare(tid, STARVED)
         else:
+            sampler.slow_down(seconds)
             return self.read_asleep(tid)
         return True

@@ -14,8 +14,9 @@ from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.mpi.polling import loops
 from padbpy.agent.progress import threads
+from padbpy.agent.progress.returns import Stays
 from padbpy.agent.progress.threads import ThreadSample, runs_program, sample_threads
-from padbpy.agent.progress.traffic import TrafficMonitor
+from padbpy.agent.progress.traffic import Totals, TrafficMonitor
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.processes import Process, Roles, is_padbpy
 from padbpy.protocol.progress import NodeCounters, RankCounters, ReadCounters, ThreadCounters
@@ -46,8 +47,9 @@ def read_counters(node: Node, request: ReadCounters, deadline: float) -> NodeCou
     )
     if isinstance(traffic, Exception):
         return NodeCounters()
+    stays = node.recall(Stays) or node.remember(Stays())
     found = timeout.by_key(
-        lambda pid: _rank_counters(inspected, processes[pid], roles, traffic.totals(pid)),
+        lambda pid: _rank_counters(inspected, processes[pid], roles, traffic.totals(pid), stays),
         processes,
         deadline,
         inspected.patience,
@@ -56,9 +58,8 @@ def read_counters(node: Node, request: ReadCounters, deadline: float) -> NodeCou
 
 
 def _rank_counters(
-    inspected: InspectedRanks, rank: Process, roles: Roles, messages: object | None
+    inspected: InspectedRanks, rank: Process, roles: Roles, totals: Totals, stays: Stays
 ) -> RankCounters:
-    """`messages` is anything that changes with each message, or None if nothing does."""
     pid = rank.pid
     skipped = {thread.tid for thread in inspected.threads[pid][1:] if not runs_program(thread)}
     in_call, running, latest = _places(inspected, pid, skipped)
@@ -73,15 +74,21 @@ def _rank_counters(
     timed = bool(main and main.sleep and threads.is_timed(main.sleep))
     asleep = timed and not in_call and not (look and _only_polls(inspected, pid, pid, look))
     in_handler = bool(look and look.handler)
+    messages, packets = totals
+    if packets != 0 and (stay := stays.name(inspected, pid, in_call)) is not None:
+        # No thread has left its call, and none outside one has woken to make one.
+        wakes = {tid: now.wakes for tid, now in counters.items() if tid not in in_call}
+        messages, packets = (messages, stay, wakes), 0
     return RankCounters(
         pid,
         _io_bytes(rank, roles),
-        None if messages is None else _checksum(messages),
+        None if packets is None else _checksum(messages),
         _frames_checksum(in_call),
         tuple(
             ThreadCounters(tid, now.seconds, now.wakes, tid in in_call, tid in running)
             for tid, now in counters.items()
         ),
+        packets=packets or 0,
         sleeping=asleep and not in_handler,
         sleeping_in_handler=asleep and in_handler,
     )

@@ -10,6 +10,7 @@ from functools import cached_property
 from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
+from padbpy.agent.progress.returns import QUIET_PAGES
 from padbpy.agent.progress.thread_state import GIL, State, is_nap, state_of
 from padbpy.agent.progress.threads import ThreadHistory
 from padbpy.agent.progress.wakers import Waker, Wakers
@@ -17,8 +18,7 @@ from padbpy.model.activity import HIDDEN_RUNTIME, Activity, Doing, Motion
 from padbpy.runtimes import is_c_library, operation
 
 _OWNER = 8  # in glibc's pthread_mutex_t
-# Pages of its memory that a rank changed in the window. Waiting changes up to six, for counters.
-_QUIET_PAGES, _WORKING_PAGES = 8, 32
+_WORKING_PAGES = 32  # of its memory, that a rank changed in the window
 _WAITING: tuple[Doing, ...] = ("mpi", "polling")
 # Any sign that a rank is not simply waiting, the surest first.
 _NOT_WAITING: tuple[Doing, ...] = (
@@ -47,7 +47,7 @@ class Rank:
         `spawned`: threads began during the window. `hidden`: its runtime's calls cannot be seen.
         """
         self._target, self._histories, self._spawned = target, histories, spawned
-        self._quiet = changed_pages is not None and changed_pages <= _QUIET_PAGES
+        self._quiet = changed_pages is not None and changed_pages <= QUIET_PAGES
         self._writes = writes = changed_pages is not None and changed_pages >= _WORKING_PAGES
         own = {i: h for i, h in enumerate(histories) if i == 0 or h.is_programs}
         sampled = any(history.samples for history in histories)

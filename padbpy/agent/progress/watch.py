@@ -22,7 +22,7 @@ from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.progress import blockers, judge, output, threads
 from padbpy.agent.progress.partners import NodeProcesses, Partners
-from padbpy.agent.progress.returns import Returns
+from padbpy.agent.progress.returns import Returns, Stays, memory_checksums
 from padbpy.agent.progress.thread_state import UNREAD_STACK, wants_another_look
 from padbpy.agent.progress.threads import ProcCounters, ThreadHistory, ThreadSample, Usage
 from padbpy.agent.progress.traffic import TrafficMonitor
@@ -35,13 +35,14 @@ from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observe
 
 _Result = TypeVar("_Result")
 
-_MOST_BYTES, _MOST_BYTES_A_RANK = 128 << 20, 8 << 20  # of the ranks' own memory, at one reading
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _BETWEEN_LOOKS = 0.003
 
 
 def observe(node: Node, request: Observe, deadline: float) -> Observed:
     node.forget(Watch)
+    if stays := node.recall(Stays):
+        stays.release_unwanted()
     if inspector := Inspector.current(node):
         node.remember(Watch(inspector.ranks, inspector.readers)).observe(request.seconds, deadline)
     return Observed()
@@ -169,10 +170,8 @@ class Watch:
     def _read_memory(self, pid: int) -> None:
         watched = self._watched[pid]
         if pid in self._ranks.seen and NATIVE:
-            copies = self._ranks.seen[pid].capture.threads
-            stacks = [copy.registers[NATIVE.sp] for copy in copies if copy.registers]
-            most = min(_MOST_BYTES_A_RANK, _MOST_BYTES // len(self._watched))
-            watched.memory = MemoryChecksums(watched.target, stacks, most)
+            look = self._ranks.seen[pid]
+            watched.memory = memory_checksums(watched.target, look, len(self._watched))
 
     def _partners(self, counters: Mapping[int, Mapping[int, ProcCounters]]) -> dict[int, Partners]:
         """The processes that each of the program's sleeping threads may wait for, by tid."""
@@ -223,7 +222,15 @@ class Watch:
             rank = ranks[pid]
             shared = not (explained and rank.waits)
             motion = traffic.motion(pid, stuck=rank.is_stuck, shared=shared)
-            return self._activity(pid, rank, motion)
+            found = self._activity(pid, rank, motion)
+            if found.messages not in ("unseen", "apart") or not rank.waits:
+                return found
+            return replace(
+                found,
+                stuck=rank.is_stuck and found.messages == "apart",
+                uncounted=next(iter(traffic.uncounted(pid)), None),
+                perf_refused=self._watched[pid].returns.refused,
+            )
 
         failed = {pid: error for pid, error in outcomes.items() if isinstance(error, Exception)}
         return {**failed, **self._each(activity, ranks, deadline)}

@@ -78,7 +78,7 @@ def _change(then: RankCounters | None, now: RankCounters | None) -> str | None:
         return "has worked"
     if now.sleeping:
         return "is in a timed sleep"
-    if now.messages is None:
+    if now.messages is None or now.packets != then.packets:
         return "may be exchanging messages that padbpy cannot count"
     return "has exchanged messages" if now.messages != then.messages else None
 

@@ -8,7 +8,7 @@ import pytest
 
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
-from padbpy.agent.progress import traffic, watch
+from padbpy.agent.progress import channels, sockets, watch
 from padbpy.agent.progress.threads import runs_program
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.model.job import Marks
@@ -22,10 +22,10 @@ def test_a_connection_counts_its_bytes():
         client = socket.create_connection(server.getsockname())
         with client, server.accept()[0] as accepted:
             inode = os.fstat(accepted.fileno()).st_ino
-            assert traffic.tcp_connections()[inode].received == 0
+            assert sockets.tcp_connections()[inode].received == 0
             client.sendall(b"x" * 123)
             wait_for(
-                lambda: traffic.tcp_connections()[inode].received == 123, "the bytes to arrive"
+                lambda: sockets.tcp_connections()[inode].received == 123, "the bytes to arrive"
             )
 
 
@@ -45,19 +45,44 @@ def test_what_is_not_known_to_be_harmless_may_carry_messages(opener, uncounted):
         signals = TrafficMonitor({target.pid: target}, lambda _: None)
         signals.read()
         signals.read()
-        assert traffic.Survey(()).channels(target).uncounted == uncounted
+        assert signals.uncounted(target.pid) == [f"{name} sockets" for name in uncounted]
         assert signals.motion(target.pid) == ("unseen" if uncounted else "still")
-        assert (signals.totals(target.pid) is None) == bool(uncounted)
+        assert (signals.totals(target.pid).packets is None) == bool(uncounted)
         target.close()
 
 
-@pytest.mark.parametrize(("counts", "total"), [((3, 4), 7), ((0, 0), None), ((2**32 - 1, 4), None)])
-def test_infiniband_counters_must_be_able_to_move(tmp_path, counts, total):
-    folder = tmp_path / "mlx5_0/ports/1/counters"
-    folder.mkdir(parents=True)
-    for name, count in zip(("port_xmit_packets", "port_rcv_packets"), counts):
-        (folder / name).write_text(f"{count}\n")
-    assert traffic.infiniband_packets(str(tmp_path)) == total
+STANDARD = {"counters/port_xmit_packets": 3, "counters/port_rcv_packets": 4}
+EFA = {"hw_counters/tx_pkts": 5, "hw_counters/rx_pkts": 6, "hw_counters/lifespan": 12}
+PORTS = {
+    "standard": ([STANDARD], 7),
+    "two ports": ([STANDARD, EFA], 18),
+    "one is down": ([STANDARD, {"state": "1: DOWN"}], 7),
+    "one has no counters": ([STANDARD, {}], None),
+    "never counted": ([dict.fromkeys(STANDARD, 0)], None),
+    "counted elsewhere": ([{**dict.fromkeys(STANDARD, 0), **EFA}], 11),
+    "saturated": ([{**STANDARD, "counters/port_rcv_packets": 2**32 - 1}], None),
+    "stale": ([{**EFA, "hw_counters/lifespan": 10000}], None),
+    "unsupported": ([dict.fromkeys(STANDARD, "N/A (no PMA)")], None),
+}
+
+
+@pytest.mark.parametrize(("ports", "total"), PORTS.values(), ids=PORTS)
+def test_a_card_s_counters_must_be_able_to_move(tmp_path, ports, total):
+    for card, files in (("mlx5_1", ports), ("mlx5_0", [STANDARD])):
+        for number, port in enumerate(files, 1):
+            for name, text in {"state": "4: ACTIVE", **port}.items():
+                path = tmp_path / card / "ports" / str(number) / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(f"{text}\n")
+    assert channels.packets("mlx5_1", str(tmp_path)) == total
+
+
+def test_a_device_names_its_own_card(tmp_path):
+    (tmp_path / "uverbs1").mkdir()
+    (tmp_path / "uverbs1/ibdev").write_text("mlx5_4\n")
+    devices = ("uverbs1", "uverbs2", "umad1")
+    cards = [channels.card_of(f"/dev/infiniband/{name}", str(tmp_path)) for name in devices]
+    assert cards == ["mlx5_4", None, None]
 
 
 @pytest.mark.parametrize(

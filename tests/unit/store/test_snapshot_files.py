@@ -12,6 +12,8 @@ import pytest
 
 from padbpy import api
 from padbpy.errors import BadSnapshot
+from padbpy.model.activity import Activity
+from padbpy.model.queues import Queues
 from padbpy.model.text import MARKS
 from padbpy.protocol import codec
 from padbpy.store import files, format, reader
@@ -48,7 +50,11 @@ def sample():
     return document, document["reports"][0]["snapshots"][0]
 
 
-LATER_VERSIONS = {"v2-deadlock": "SIGALRM", "v3-child": "forked_with_lock.py:14"}
+LATER_VERSIONS = {
+    "v2-deadlock": "SIGALRM",
+    "v3-child": "forked_with_lock.py:14",
+    "v4-unproven": "through UDP sockets",
+}
 SAVED = {**{f"v1-{name}": text for name, text in VERSION_1.items()}, **LATER_VERSIONS}
 
 
@@ -58,8 +64,10 @@ def test_each_version_opens_whole(name):
     assert SAVED[name].lower() in padbpy("-i", path).out.lower()
     expected = {**json.loads(path.read_text()), "schema": format.SCHEMA, "columns": format.COLUMNS}
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
-        for activity in filter(None, (row[format.ACTIVITY] for row in one["ranks"])):
-            activity += [None] * (len(format.COLUMNS["Activity"]) - len(activity))
+        for name, kind in (("activity", Activity), ("queues", Queues)):
+            for cells in (row[format.COLUMNS["Rank"].index(name)] for row in one["ranks"]):
+                for field in dataclasses.fields(kind)[len(cells) :] if cells else ():
+                    cells.append(field.default)
     assert json.loads("".join(format.chunks(reader.load(str(path))))) == expected
 
 

@@ -71,6 +71,53 @@ def test_silence_is_no_evidence_where_the_transport_gives_no_signal():
     assert not diagnose(snapshot).permanent and "cannot see" in text(snapshot)
 
 
+BUSY_CARD = Activity("mpi", "apart", stuck=True, uncounted="the busy card mlx5_0")
+WAITALL = MpiCall.named("MPI_Waitall")
+
+
+def with_queues(snapshot, **changes):
+    ranks = (replace(rank, queues=replace(rank.queues, **changes)) for rank in snapshot.ranks)
+    return replace(snapshot, ranks=tuple(ranks))
+
+
+@pytest.mark.parametrize(
+    ("calls", "room", "expected"),
+    [
+        ((receive(1), receive(0)), None, "hung"),
+        ((BARRIER, collective("MPI_Allreduce", size=8)), None, "hung"),
+        ((BARRIER, collective("MPI_Allreduce", size=4 << 20)), None, "unknown"),
+        ((replace(receive(1), bytes=1 << 30), receive(0)), None, "unknown"),
+        ((FINALIZE, receive(0)), None, "hung"),
+        ((FINALIZE, replace(receive(0), bytes=1 << 30)), None, "unknown"),
+        ((send(1), send(0)), None, "unknown"),
+        ((send(1), send(0)), 4, "hung"),
+        ((WAITALL, WAITALL), None, "unknown"),
+        ((WAITALL, WAITALL), 4, "hung"),
+        ((WAITALL, WAITALL), 1 << 30, "unknown"),
+    ],
+)
+def test_beside_a_busy_card_a_stuck_call_must_be_too_small_for_a_long_transfer(
+    calls, room, expected
+):
+    receives = room and (Message(WORLD, "any", 9, room, 0),)
+    snapshot = with_queues(job(*calls, activity=BUSY_CARD), receives=receives, sends=None)
+    assert diagnose(snapshot).verdict == expected
+    assert ("through the busy card mlx5_0" in text(snapshot)) == (expected == "unknown")
+
+
+def test_the_library_s_counts_do_not_prove_a_small_send_stuck():
+    small = [replace(send(peer), bytes=4) for peer in (1, 0)]
+    snapshot = job(*small, activity=Activity("mpi", "apart"))
+    assert diagnose(with_queues(snapshot, sends=None)).verdict == "unknown"
+
+
+@pytest.mark.parametrize("refused", [True, False])
+def test_the_administrator_is_named_only_where_perf_would_help(refused):
+    activity = Activity("mpi", "unseen", perf_refused=refused)
+    report = text(job(receive(1), receive(0), activity=activity))
+    assert ("kernel.perf_event_paranoid to 2" in report) == refused
+
+
 def test_an_unseen_mismatch_of_collectives_is_not_proven():
     unseen = Activity("mpi", "unseen")
     snapshot = job(BARRIER, BARRIER, collective("MPI_Allreduce"), activity=unseen)
