@@ -21,7 +21,7 @@ from padbpy.model.queues import MpiCall
 from tests.support import PROGRAMS, mpich_builds, wait_for
 from tests.support.command import padbpy
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job
-from tests.support.queues import UCX
+from tests.support.queues import UCX, over_libfabric
 from tests.support.settling import await_turns
 
 WORLD = "MPI_COMM_WORLD"
@@ -141,7 +141,7 @@ def test_each_kind_of_call(observer, tmp_path, mpi, flags, environ=None):
     with mpi_job(mpi, 3, program, tmp_path / "file", environ=environ) as job:
         for case, expected in CASES.items():
             wait_for(lambda case=case: f"case {case}\n" in job.output(), case)
-            gaps = GAPS.get((mpi, case), "")
+            gaps = "" if environ else GAPS.get((mpi, case), "")
             if case == "probe" and mpi.name.startswith("mpich"):
                 # Its arguments are only in registers, and at some points of the loop in none.
                 observer.expect(job.pids[0], expected, "communicator peer tag")
@@ -175,7 +175,15 @@ def test_both_fortran_bindings(observer, mpi, flags):
 @pytest.mark.wide
 @pytest.mark.parametrize("mpi", [OPEN_MPI, OPEN_MPI_WHEEL], ids=lambda mpi: mpi.name)
 def test_each_kind_of_call_over_ucx(observer, tmp_path, mpi):
+    # The window has workers of its own.
     test_each_kind_of_call(observer, tmp_path, mpi, STRIPPED, {**UCX, "OMPI_MCA_osc": "ucx"})
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("mpi", [OPEN_MPI, OPEN_MPI_WHEEL], ids=lambda mpi: mpi.name)
+def test_each_kind_of_call_over_libfabric(observer, tmp_path, mpi):
+    environ = over_libfabric("tcp;ofi_rxm", OMPI_MCA_btl="self,vader")  # for the window
+    test_each_kind_of_call(observer, tmp_path, mpi, STRIPPED, environ)
 
 
 @pytest.mark.parametrize("environ", [None, pytest.param(UCX, id="ucx", marks=pytest.mark.wide)])

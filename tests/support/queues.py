@@ -20,6 +20,8 @@ TCP = (*OB1, "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo")
 UCX = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}
 UCX |= {"UCX_TLS": "self,sm"}
 UCX_TCP = {**UCX, "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
+CM = {"OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "ofi", "OMPI_MCA_btl": "self"}
+CM |= {"FI_TCP_IFACE": "lo", "FI_UDP_IFACE": "lo"}
 WORLD = "MPI_COMM_WORLD"
 LARGE = 400000
 NOTHING = Traffic((), (), ())
@@ -35,6 +37,10 @@ def conda_open_mpi():
 def with_ucx(version):
     """The settings that put another version of UCX under Debian's Open MPI."""
     return {**UCX, "LD_LIBRARY_PATH": f"{from_conda_forge(f'ucx={version}')}/lib"}
+
+
+def over_libfabric(provider, **more):
+    return {**CM, "FI_PROVIDER": provider, "OMPI_MCA_mtl_ofi_provider_include": provider, **more}
 
 
 def read(pid):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Callable, NamedTuple
 
@@ -15,15 +15,17 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, called
+from padbpy.agent.mpi.openmpi.waits import Frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.queues import Communicator, Direction, MpiCall, Wildcard
 from padbpy.model.ranges import spans
-from padbpy.runtimes.mpi import SIGNATURES
+from padbpy.runtimes.mpi import QUEUE_OF, SIGNATURES
 
 _MOST_FRAMES = 4  # frames through which an argument is followed, inwards or outwards
 _MOST_HOPS = 2  # tail calls from one image to another, in a row
 _MOST_REQUESTS = 4096
+_LARGEST_FRAMES = 1 << 16  # bytes of a call's stack that are searched for its request
 _ANY_TAG = -1
 
 
@@ -214,6 +216,7 @@ class Dialect(NamedTuple):
     objects_hold_handles: bool
     # From the running process and its copy, the bytes in a datatype.
     type_size: Callable[[int, Memory, Memory], int | None]
+    requests_on_stack: bool = False  # a blocking call may keep its request there
 
 
 def _open_mpi_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
@@ -232,7 +235,7 @@ def _mpich_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
 
 
 _DIALECTS = (
-    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, False, _open_mpi_type_size),
+    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, False, _open_mpi_type_size, True),
     Dialect(("MPIR_Dup_fn", "MPII_Version_string"), 4, -2, -3, 0x44000000, True, _mpich_type_size),
 )
 
@@ -264,6 +267,8 @@ class Details:
         self._memory = memory
         self._readers = readers
         self._dialect = dialect
+        self._steps = steps
+        self._level = entries[0].level
         self._name = entries[0].function.name
         self._roles = SIGNATURES[self._name]
         self._layers = [
@@ -274,6 +279,34 @@ class Details:
     def call(self) -> MpiCall:
         if "request" in self._roles:
             return self._awaited()
+        call = self._by_arguments()
+        lacking = None in (call.communicator, call.peer, call.tag)
+        return self._by_stack(call) if lacking and self._name in QUEUE_OF else call
+
+    def requests(self) -> tuple[int, ...]:
+        """The handles that a Wait or Test was given, or none if they are unknown."""
+        size, array = self._dialect.handle_size, self._raw("request", 8)
+        length = self._integer("length") if "length" in self._roles else 1
+        if array and length and 0 < length <= _MOST_REQUESTS:
+            with suppress(Unreadable):
+                return self._memory.unpack(f"<{length}{'Q' if size == 8 else 'I'}", array)
+        return ()
+
+    def _by_stack(self, call: MpiCall) -> MpiCall:
+        """Fills in what the arguments lack, from a request among the call's own frames."""
+        assert NATIVE
+        if not (self._dialect.requests_on_stack and self._level + 1 < len(self._steps)):
+            return call
+        low, high = (self._steps[at].registers[NATIVE.sp] for at in (0, self._level + 1))
+        if not 0 < high - low <= _LARGEST_FRAMES:
+            return call
+        awaited = self._readers.awaited(self._target, self._memory, Frames(low & ~7, high))
+        if awaited is None or awaited.direction != call.direction:
+            return call
+        found = asdict(awaited.message)
+        return replace(call, **{name: found[name] for name in found if getattr(call, name) is None})
+
+    def _by_arguments(self) -> MpiCall:
         comm, sending = self._communicator, "dest" in self._roles
         direction: Direction | None = "receive" if "source" in self._roles else None
         tag = self._integer("tag")
@@ -292,24 +325,9 @@ class Details:
 
     def _awaited(self) -> MpiCall:
         """A Wait or Test is described by its request, if just one of them is not complete."""
-        call, size = MpiCall.named(self._name), self._dialect.handle_size
-        array = self._raw("request", 8)
-        length = self._integer("length") if "length" in self._roles else 1
-        if not (array and length and 0 < length <= _MOST_REQUESTS):
-            return call
-        with suppress(Unreadable):
-            handles = self._memory.unpack(f"<{length}{'Q' if size == 8 else 'I'}", array)
-            if awaited := self._readers.awaited(self._target, self._memory, handles):
-                direction, message = awaited
-                return replace(
-                    call,
-                    communicator=message.communicator,
-                    communicator_id=message.communicator_id,
-                    peer=message.peer,
-                    tag=message.tag,
-                    bytes=message.bytes,
-                    direction=direction,
-                )
+        call, handles = MpiCall.named(self._name), self.requests()
+        if handles and (awaited := self._readers.awaited(self._target, self._memory, handles)):
+            return replace(call, direction=awaited.direction, **asdict(awaited.message))
         return call
 
     @cached_property

@@ -8,17 +8,22 @@ from typing import TYPE_CHECKING
 
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.copies import Capture
+from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, entries, name_in
+from padbpy.agent.mpi.openmpi.waits import WAITS, Wait
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
+from padbpy.runtimes import is_parallel, is_programs, is_transport
 from padbpy.runtimes.mpi import QUEUE_OF, SIGNATURES
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
 
 _FIELDS = ("communicator", "communicator_id", "peer", "tag", "bytes")
+_WAITS_FOR_ALL = ("MPI_Wait", "MPI_Waitall")
+_START_FRAMES = 3  # the C library's two, and the function that a thread was started in
 _MOST_PAGES = 2048  # that the arguments may add to a look
 
 
@@ -59,6 +64,8 @@ class CallFinder:
         self._readers = readers
         self._before = before  # the queues some time before the first look
         self._blocked: dict[int, object] = {}
+        self._requests: Sequence[int] = ()  # that the latest call to be read must wait for
+        self._aides: set[int] = set()  # the library's own threads
         self.calls: dict[int, MpiCall] = {}  # by tid, as of the latest look
         self.pages: set[int] = set()  # that the next look should copy
         self.again = False  # another look would tell more
@@ -70,6 +77,8 @@ class CallFinder:
         for thread, walk in zip(capture.threads, walks):
             steps = walk.steps[: walk.copied]
             if not (found := entries(self._target, steps)):
+                if self._readers and _is_librarys(walk):
+                    self._aides.add(thread.tid)
                 continue
             call = self._detailed(capture, steps, found)
             fuller = completed(call, queues) if queues else call
@@ -83,9 +92,19 @@ class CallFinder:
                 else:
                     self.again = True
             self.calls[thread.tid] = call
+        if self._readers:
+            self._note_wait(capture)
+
+    def _note_wait(self, capture: Capture) -> None:
+        WAITS.pop(self._target, None)
+        if len(self.calls) == 1:
+            ((tid, call),) = self.calls.items()
+            memory = capture.memory(self._target)
+            WAITS[self._target] = Wait(memory, call, self._requests, {tid, *self._aides})
 
     def _detailed(self, capture: Capture, steps: list[Step], found: list[Entry]) -> MpiCall:
         call, image = MpiCall.named(found[0].function.name), steps[found[0].level].image
+        self._requests = ()
         if not (self._readers and SIGNATURES.get(call.name) and image):
             return call
         if not code_of(image).decoder.dataflow:
@@ -96,10 +115,22 @@ class CallFinder:
         if dialect is None:
             return call
         memory, readers = capture.memory(self._target), self._readers
-        detailed = memory.steadily(
-            lambda copy: Details(self._target, steps, found, copy, readers, dialect).call()
-        )
-        if not detailed and len(memory.used) <= _MOST_PAGES:
+
+        def read(copy: Memory) -> tuple[MpiCall, Sequence[int]]:
+            details = Details(self._target, steps, found, copy, readers, dialect)
+            return details.call(), details.requests() if call.name in _WAITS_FOR_ALL else ()
+
+        if detailed := memory.steadily(read):
+            call, self._requests = detailed
+        elif len(memory.used) <= _MOST_PAGES:
             self.pages |= memory.used
             self.again = True
-        return detailed or call
+        return call
+
+
+def _is_librarys(walk: Walk) -> bool:
+    """Whether a thread was started by MPI or a transport, and runs nothing of the program's."""
+    names = [step.image.name if step.image else None for step in walk.steps]
+    if walk.incomplete or None in names or any(map(is_programs, names)):
+        return False
+    return any(is_parallel(name) or is_transport(name) for name in names[-_START_FRAMES:])

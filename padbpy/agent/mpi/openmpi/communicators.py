@@ -18,6 +18,7 @@ _WORLD, _SELF, _NULL = range(3)  # their slots in the table
 _RESERVED = 1  # stands in a slot while ranks agree on an id
 _MOST_SLOTS = 1 << 20
 _MOST_READ = 4096  # each costs a few pages
+_LARGEST_PROC = 512
 _SPARSE = 0x38  # the flags of the three forms that --enable-sparse-groups adds
 
 
@@ -186,7 +187,7 @@ class Communicators:
     @cached_property
     def _endpoints_at(self) -> range:
         """They follow a flag, at the end of a peer's object."""
-        size = self._objects.expect(self._own_proc, "ompi_proc_t").size
+        size = min(self._objects.expect(self._own_proc, "ompi_proc_t").size, _LARGEST_PROC)
         return range(self._objects.layout.sizes["opal_proc_t"] + 8, size, 8)
 
     def _occupant(self, slots: dict[int, int], slot: int) -> Any:

@@ -6,14 +6,16 @@ communicator's slot. Each of Open MPI's requests lies just after UCX's own.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.openmpi.communicators import ANY, Communicators
 from padbpy.agent.mpi.openmpi.objects import Objects
-from padbpy.agent.mpi.openmpi.requests import add_messages
+from padbpy.agent.mpi.openmpi.requests import add_messages, incomplete
 from padbpy.agent.mpi.openmpi.stacks import Stacks
+from padbpy.agent.mpi.openmpi.waits import Frames, Wait
 from padbpy.agent.mpi.ucx import Receive, Send, Tags, Ucx
 from padbpy.model.queues import Awaited, Message
 
@@ -58,7 +60,38 @@ class Traffic:
         findings.explain("UCX keeps no record of a probe that is waiting")
 
     def awaited(self, address: int) -> Awaited | None:
-        request = request_of(self._ucx, self._objects, address)
+        return self._awaited(self._request(address))
+
+    def within(self, frames: Frames) -> Awaited | None:
+        block = self._objects.memory.read(frames.low, frames.high - frames.low)
+        found = self._ucx.within(frames.low, block)
+        return self._awaited(found[0]) if len(found) == 1 else None
+
+    def holding(self, wait: Wait) -> frozenset[int]:
+        """The numbers of the posted receives that must complete before a call can return."""
+        found = []
+        for address in incomplete(self._objects, wait.requests):
+            with suppress(Untrusted):  # it may be a collective's, or a file's
+                found.append(self._request(address))
+        call = wait.call
+        if call.name.startswith("MPI_Sendrecv"):
+            # Of receives that ask for the same, the earlier must be matched first.
+            wanted = (call.communicator_id, call.peer, call.tag)
+            for receive in self._ucx.receives() if None not in wanted else ():
+                message = self._receive(receive)
+                if (message.communicator_id, message.peer, message.tag) == wanted:
+                    found.append(receive)
+        orders = (one.order for one in found if isinstance(one, Receive))
+        return frozenset(order for order in orders if order is not None)
+
+    def _request(self, address: int) -> Receive | Send | None:
+        """UCX's part of a request. A persistent one points to the one that it has started."""
+        objects = self._objects
+        if objects.expect(address, _REQUEST, _PERSISTENT).name == _PERSISTENT:
+            address = objects.memory.pointer(address + objects.layout.sizes[_REQUEST])
+        return self._ucx.request(address) if address else None
+
+    def _awaited(self, request: Receive | Send | None) -> Awaited | None:
         if isinstance(request, Receive):
             return Awaited("receive", self._receive(request))
         return request and Awaited("send", self._send(request))
@@ -95,27 +128,19 @@ class Traffic:
         return replace(message, peer=peer, tag=_tag(send.word))
 
 
-def request_of(ucx: Ucx, objects: Objects, address: int) -> Receive | Send | None:
-    """UCX's part of a request. A persistent one points to the one that it has started."""
-    if objects.expect(address, _REQUEST, _PERSISTENT).name == _PERSISTENT:
-        address = objects.memory.pointer(address + objects.layout.sizes[_REQUEST])
-    return ucx.request(address) if address else None
-
-
-def read_sequence(ucx: Ucx) -> Hashable | None:
+def read_sequence(ucx: Ucx, awaited: Collection[int]) -> Hashable | None:
     """What stays the same while the rank is held by a posted receive. Otherwise None.
 
     UCX numbers only the receives that it has to wait for, so equal counts do not show that none
     has completed. But a blocking call cannot return while a receive of its own is still posted.
-    Such a receive is on a stack, or has the tag of a blocking collective.
+    Such a receive is on a stack, has the tag of a blocking collective, or has a number in
+    `awaited`. If the counts of those ever posted and still posted are the same later, it still is.
     """
     receives = ucx.receives()
     if any(receive.order is None for receive in receives):
         return None  # data is on its way, for however long
-    held = [
-        receive.order
-        for receive in receives
-        if not receive.pooled or (receive.mask & _TAG and _tag(receive.word) in _BLOCKING)
-    ]
-    count = sum(1 + receive.more for receive in receives)
-    return (*ucx.posted(), count, *held) if held else None
+    held = any(
+        not one.pooled or one.order in awaited or (one.mask & _TAG and _tag(one.word) in _BLOCKING)
+        for one in receives
+    )
+    return (*ucx.posted(), sum(1 + one.more for one in receives)) if held else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 
 from padbpy.agent.capture.elf import ElfFile
@@ -12,11 +13,12 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
-from padbpy.agent.mpi.openmpi import ob1, pml_ucx, requests
+from padbpy.agent.mpi.openmpi import ob1, pml_cm, pml_ucx, requests
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects, Types
 from padbpy.agent.mpi.openmpi.stacks import Stacks
+from padbpy.agent.mpi.openmpi.waits import WAITS, Frames, Wait
 from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
 from padbpy.model.queues import Awaited, Communicator, Queues
 
@@ -165,17 +167,12 @@ class _Rank:
             return Queues.unknown(str(error), findings.library)
         with findings.attempt("communicators and queues"):
             communicators = self._communicators()
-            if (pml := self._started[1]) not in ("ob1", "ucx"):
-                findings.explain(
-                    f"the {pml} messaging layer leaves its queues to the network library:"
-                    " to see them, run the job with OMPI_MCA_pml=ob1"
-                )
-            elif not communicators.complete:
+            if not communicators.complete:
                 findings.explain("there are too many communicators to search for messages")
-            elif pml == "ucx":
-                pml_ucx.Traffic(self._ucx(), objects, communicators, findings).read(self._stacks())
-            else:
+            elif self._started[1] == "ob1":
                 self._read_queues(objects, communicators)
+            else:
+                self._read_traffic(communicators)
         return findings.queues()
 
     def communicator(self, handle: int) -> Communicator | None:
@@ -183,18 +180,20 @@ class _Rank:
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
         objects, communicators = self._objects, self._communicators()
+        is_ob1 = self._started[1] == "ob1"
+        if isinstance(handles, Frames):
+            return None if is_ob1 else self._traffic(communicators).within(handles)
 
         def describe(address: int) -> Awaited | None:
-            if self._started[1] != "ucx":
+            if is_ob1:
                 return requests.of_ob1(objects, communicators, address)
-            traffic = pml_ucx.Traffic(self._ucx(), objects, communicators, self._findings)
-            return traffic.awaited(address)
+            return self._traffic(communicators).awaited(address)
 
         return requests.only_pending(objects, communicators, handles, describe)
 
     def sequence(self) -> Hashable | None:
-        if self._started[1] == "ucx" and self.threads_may_call() is False:
-            return pml_ucx.read_sequence(self._ucx())
+        if self._started[1] == "ucx":
+            return self._ucx_sequence()
         if self._started[1] != "ob1":
             return None
         return ob1.read_sequence(self._objects, _address_of(self._module, "ompi_mpi_communicators"))
@@ -260,6 +259,55 @@ class _Rank:
     def _pool(self, name: str, item_class: str) -> requests.Pool:
         address = _address_of(self._module, name)
         return requests.Pool(self._objects, address, item_class)
+
+    def _read_traffic(self, communicators: Communicators) -> None:
+        with self._findings.attempt("queues"):
+            traffic = self._traffic(communicators)
+            if isinstance(traffic, pml_ucx.Traffic):
+                traffic.read(self._stacks())
+            else:
+                pool = self._pool("mca_pml_base_recv_requests", pml_cm.RECEIVE_CLASS)
+                traffic.read(pool, self._stacks())
+
+    def _traffic(self, communicators: Communicators) -> pml_ucx.Traffic | pml_cm.Traffic:
+        """The reader for a layer that leaves the matching to a network library."""
+        pml, rest = self._started[1], (self._objects, communicators, self._findings)
+        if pml == "ucx":
+            return pml_ucx.Traffic(self._ucx(), *rest)
+        with suppress(Untrusted):
+            module = self._component("mtl_ofi", "ompi_mtl_ofi")
+            chosen = self._memory.pointer(_address_of(self._module, "ompi_mtl"))
+            if pml == "cm" and chosen == module.start:
+                return pml_cm.Traffic(module, *rest)
+        raise Untrusted(
+            f"the {pml} messaging layer leaves them to a network library that is not read:"
+            " to see them, run the job with OMPI_MCA_pml=ob1"
+        )
+
+    def _ucx_sequence(self) -> Hashable | None:
+        """It speaks for one thread. So others must be barred from MPI, or must not have run."""
+        wait = WAITS.get(self._target)
+        others: tuple[float, ...] | None = None
+        if self.threads_may_call() is False:
+            others = ()
+        elif wait:
+            others = wait.others_at_rest(self._target.pid)
+        if others is None:
+            return None
+        counts = pml_ucx.read_sequence(self._ucx(), self._holding(wait) if wait else ())
+        return counts and (counts, others)
+
+    def _holding(self, wait: Wait) -> frozenset[int]:
+        def read(memory: Memory) -> frozenset[int]:
+            then = _Rank(self._target, self._module, self._library, memory)
+            with suppress(Untrusted, Unreadable):
+                rest = (then._objects, then._communicators(), then._findings)
+                return pml_ucx.Traffic(then._ucx(), *rest).holding(wait)
+            return frozenset()
+
+        if wait.orders is None:
+            wait.orders = wait.memory.steadily(read) or frozenset()
+        return wait.orders
 
     def _ucx(self) -> Ucx:
         """Other components, such as osc's, hcoll and ucc, have workers of their own."""

@@ -53,17 +53,17 @@ class Pool:
         self._address = address
         self._stride = self._aligned(pool.item_size)
         self._read = objects.memory.read
-        self._objects = objects
+        self.objects = objects  # as they are searched
         if pool.allocated > _MOST_COPIED:
             self._read = partial(read_now, objects.memory_fd)
-            self._objects = objects.running()
+            self.objects = objects.running()
 
     def pending(self, *, buffered: bool = False) -> Iterator[tuple[int, Any]]:
         """The address and fields of each request that has been started and is not done.
 
         With `buffered`, also sends that are complete for the program but have not yet left.
         """
-        record = self._objects.records[REQUEST]
+        record = self.objects.records[REQUEST]
         unpack = struct.Struct(f"{record.format}{self._stride - record.size}x").iter_unpack
         item_class, stride = self._pool.item_class, self._stride
         for start, count in self._runs():
@@ -76,7 +76,7 @@ class Pool:
                     yield address, request
 
     def confirm(self, address: int, request: Any) -> None:
-        if self._objects is not self._copied and self._copied.fields(REQUEST, address) != request:
+        if self.objects is not self._copied and self._copied.fields(REQUEST, address) != request:
             raise Untrusted("the requests changed while they were being read")
 
     def _runs(self) -> Iterator[tuple[int, int]]:
@@ -85,9 +85,9 @@ class Pool:
                 yield start + done * self._stride, min(count - done, _MOST_AT_ONCE)
 
     def _blocks(self) -> list[tuple[int, int]]:
-        pool, layout = self._pool, self._objects.layout
+        pool, layout = self._pool, self.objects.layout
         blocks_at = self._address + layout.offset("opal_free_list_t.blocks")
-        blocks = self._objects.items(blocks_at, pool.allocated // pool.per_block + 2)
+        blocks = self.objects.items(blocks_at, pool.allocated // pool.per_block + 2)
         header = layout.sizes["opal_free_list_item_t"]
         starts = [self._aligned(block + header) for block in blocks.head]
         # A block does not record its length. The first has a length of its own, and the last is
@@ -104,7 +104,7 @@ class Pool:
 
     def _length(self, start: int) -> int:
         count = 0
-        while self._objects.class_pointer(start + count * self._stride) == self._pool.item_class:
+        while self.objects.class_pointer(start + count * self._stride) == self._pool.item_class:
             count += 1
         return count
 

@@ -15,13 +15,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from padbpy.agent.mpi.common import Untrusted
-from padbpy.agent.mpi.ucx.listing import Tags
+from padbpy.agent.mpi.ucx.listing import Listing, Tags
 from padbpy.agent.mpi.ucx.receives import Receive, Receives
 from padbpy.agent.mpi.ucx.sends import Send, Sends
 from padbpy.agent.mpi.ucx.unexpected import Arrived, read_unexpected
-from padbpy.agent.mpi.ucx.worker import COMPLETED, RECEIVE, Blocks, Worker, WorkerFinder
+from padbpy.agent.mpi.ucx.worker import COMPLETED, RECEIVE, Blocks, Worker, WorkerFinder, aligned
 
-__all__ = ["Arrived", "Receive", "Send", "Tags", "Ucx", "Worker", "WorkerFinder"]
+__all__ = [
+    "Arrived",
+    "Blocks",
+    "Listing",
+    "Receive",
+    "Send",
+    "Tags",
+    "Ucx",
+    "Worker",
+    "WorkerFinder",
+    "aligned",
+]
 
 
 class Ucx:
@@ -57,6 +68,14 @@ class Ucx:
                     return None
                 return Receives(worker).at(start) if flags & RECEIVE else Sends(worker).at(start)
         raise Untrusted(f"there is no UCX request at {handle:#x}, so a request may be stale")
+
+    def within(self, address: int, block: bytes) -> list[Receive | Send]:
+        """The requests in a part of a stack."""
+        found: list[Receive | Send] = []
+        for worker in self.workers:
+            found += Receives(worker).within(address, block)
+            found += Sends(worker).on_stacks([(address, block)])
+        return found
 
     def posted(self) -> list[int]:
         """For each worker, the number of receives that it has ever had to wait for."""

@@ -104,6 +104,15 @@ class Receives:
     def at(self, start: int) -> Receive:
         return self._receive(start, self._calibrate(start))
 
+    def within(self, address: int, block: bytes) -> list[Receive]:
+        starts = self._being_filled([(address, block)])
+        links = [link for link in self._links[0] if 0 <= link - address < len(block)]
+        if not (starts or links):
+            return []
+        layouts = self._calibrate(min(starts, default=0))
+        starts.update(link - layouts[0].link for link in links)
+        return [self._receive(start, layouts) for start in starts]
+
     def _being_filled(self, stacks: Blocks) -> set[int]:
         """A receive on a stack that has left the matcher is known only by naming its worker."""
         found = set()

@@ -60,15 +60,18 @@ class Sends:
 
     def read(self, tags: Tags, stacks: Blocks) -> list[Send]:
         listing, found = Listing(tags), []
-        for start in sorted(set(self._suspects(stacks))):
-            if (send := self._on_stack(start)) and listing.admits(send.word or 0, send.endpoint):
-                found.append(send)
+        for blocking in self.on_stacks(stacks):
+            if listing.admits(blocking.word or 0, blocking.endpoint):
+                found.append(blocking)
         for start, data in self._worker.in_use(_NEW | _OLD):
             send = self._decode(data)
             if send and listing.admits(send.word or 0, send.endpoint + (send.word is None)):
                 self._worker.confirm(start, data)
                 found.append(self._checked(start, send))
         return [one._replace(more=more) for one, more in zip(found, listing.more)]
+
+    def on_stacks(self, stacks: Blocks) -> list[Send]:
+        return list(filter(None, map(self._on_stack, sorted(set(self._suspects(stacks))))))
 
     def at(self, start: int) -> Send | None:
         send = self._decode(self._memory.read(start, self._worker.size))

@@ -30,6 +30,7 @@ _TABLE = 8192  # a library with several workers has them in one table
 _LARGEST_DATA = 64 << 20
 _MOST_COPIED = 5000  # requests. One huge page holds nearly as many.
 _LARGEST_REQUEST = 2048
+_LARGEST_CHUNK = 1 << 16  # requests
 _CACHE_LINE = 64
 
 
@@ -154,7 +155,8 @@ class Worker:
             fd, copied = self.target.memory_fd, total <= _MOST_COPIED
             head = self.memory.read(chunk, 20) if copied else read_now(fd, chunk, 20)
             following, start, count = struct.unpack("<QQI", head)
-            if not (count and 0 < start - chunk <= PAGE and (start + 8) % _CACHE_LINE == 0):
+            placed = 0 < start - chunk <= PAGE and (start + 8) % _CACHE_LINE == 0
+            if not (placed and 0 < count <= _LARGEST_CHUNK):
                 raise Untrusted("UCX's pool of requests is broken")
             if (total := total + count) > MOST_COUNTED:
                 raise Untrusted(f"UCX has over {MOST_COUNTED:,} requests, or its pool loops")
