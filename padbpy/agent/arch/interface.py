@@ -30,6 +30,9 @@ class Architecture(NamedTuple):
     syscall_registers: tuple[str, str] | None
     # From a reader of integers and a signal frame's address, the signal of the fault behind it.
     fault: Callable[[Callable[[int], int], int], str | None] | None = None
+    link_register: str | None = None  # where a call leaves the return address, if not on the stack
+    gdb_features: str = ""  # XML, where gdb's own idea of the registers will not do
+    gdb_constants: Mapping[int, int] = {}  # registers of those features, by number
     breakpoint_length: int | None = None  # perf's bp_len for an instruction, where it was tried
     abilities: tuple[str, ...] = ()  # those of `Decoder` for which its package has a module
 
@@ -49,6 +52,8 @@ class Code(Protocol):
     @property
     def segments(self) -> list[range]:
         """The executable ones."""
+
+    def __hash__(self) -> int: ...
 
     def read(self, address: int, size: int) -> bytes: ...
 
@@ -83,6 +88,9 @@ class Linkage(Protocol):
         self, code: Code, address: int, registers: Mapping[str, int]
     ) -> tuple[int, bool] | None:
         """Just after clone's system call: an address before it, and whether this is the child."""
+
+    def signal_frame(self, code: Code, address: int) -> Mapping[str, int] | None:
+        """In the code that ends a signal's handler: each saved register's offset from sp."""
 
 
 # number: `what` itself.     image: an address in the image.    stack: an offset from the CFA.

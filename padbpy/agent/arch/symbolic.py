@@ -282,7 +282,7 @@ class Instruction(Protocol):
     def end(self) -> int: ...
     @property
     def kind(self) -> str:
-        """One of call, jump (if unconditional), return, nop and other."""
+        """One of `graph.Kind`."""
 
     @property
     def target(self) -> int | None:

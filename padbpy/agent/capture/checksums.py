@@ -12,10 +12,10 @@ import re
 import zlib
 from collections.abc import Collection, Iterator
 
-from padbpy.agent.capture.memory import Unreadable, read_now
+from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.capture.target import Target
 
-_RUN = 8 * mmap.PAGESIZE
+_RUN = max(8 * PAGE, mmap.PAGESIZE)
 _ENTRY = 8  # bytes of /proc/PID/pagemap for a page. The last has the bit for "present".
 _PRESENT = re.compile(rb"[\x80-\xff]+")
 
@@ -32,7 +32,7 @@ class MemoryChecksums:
         self._first = self._read()
 
     def changed_pages(self) -> int:
-        """Since the checksums were made."""
+        """Since the checksums were made. They are of 4 kB, though the machine's be larger."""
         return len({page for page, _ in self._first.items() ^ self._read().items()})
 
     def _read(self) -> dict[int, int]:
@@ -46,8 +46,8 @@ class MemoryChecksums:
                     start, length = run.start + present.start() * size, len(present[0]) * size
                     with contextlib.suppress(Unreadable):  # it has just been unmapped
                         data = memoryview(read_now(self._target.memory_fd, start, length))
-                        for at in range(0, length, size):
-                            sums[start + at] = zlib.crc32(data[at : at + size])
+                        for at in range(0, length, PAGE):
+                            sums[start + at] = zlib.crc32(data[at : at + PAGE])
         return sums
 
 

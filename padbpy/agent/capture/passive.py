@@ -110,7 +110,7 @@ def _open(tid: int, exclude: int, stack_bytes: int, architecture: Architecture) 
         sum(1 << bit for bit, name in enumerate(architecture.perf_registers) if name),
         stack_bytes,
     )
-    return perf.open_event(attributes, tid, architecture)
+    return perf.open_event(attributes, tid, architecture.perf_event_open)
 
 
 class _Asleep(NamedTuple):

@@ -6,6 +6,8 @@ import ctypes
 import fcntl
 import os
 import struct
+from functools import cache
+from typing import BinaryIO
 
 from padbpy.agent.arch.interface import Architecture
 
@@ -15,14 +17,14 @@ _CLOEXEC, _REFRESH = 8, 0x2402
 _BREAKPOINT, _EXECUTE = 5, 4
 _BREAKPOINT_ATTRIBUTES = struct.Struct("=II8xQ16xQ4xIQQ")
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
-def open_event(attributes: bytes, tid: int, architecture: Architecture) -> int:
-    """Raises OSError where perf is refused."""
+def open_event(attributes: bytes, tid: int, syscall: int) -> int:
+    """`syscall` is perf_event_open's number. Raises OSError where perf is refused."""
     any_processor = no_group = ctypes.c_long(-1)
-    fd: int = _syscall(
-        ctypes.c_long(architecture.perf_event_open),
+    fd: int = _libc.syscall(
+        ctypes.c_long(syscall),
         attributes,
         ctypes.c_long(tid),
         any_processor,
@@ -46,14 +48,10 @@ class Breakpoint:
     """
 
     def __init__(self, tid: int, address: int, architecture: Architecture) -> None:
-        if not (length := architecture.breakpoint_length):
-            raise OSError(f"padbpy sets no breakpoints on {architecture.name}")
-        flags = DISABLED | EXCLUDE_KERNEL | EXCLUDE_HV
-        attributes = _BREAKPOINT_ATTRIBUTES.pack(
-            _BREAKPOINT, _BREAKPOINT_ATTRIBUTES.size, 1, flags, _EXECUTE, address, length
-        )
-        self._event = os.fdopen(open_event(attributes, tid, architecture), "rb", buffering=0)
-        enable_once(self._event.fileno())
+        length = architecture.breakpoint_length
+        if not (length and _breakpoints_fire(length, architecture.perf_event_open)):
+            raise OSError("breakpoints do not work on this machine")
+        self._event = _breakpoint(tid, address, length, architecture.perf_event_open)
 
     @property
     def was_hit(self) -> bool:
@@ -61,3 +59,22 @@ class Breakpoint:
 
     def close(self) -> None:
         self._event.close()
+
+
+def _breakpoint(tid: int, address: int, length: int, syscall: int) -> BinaryIO:
+    flags = DISABLED | EXCLUDE_KERNEL | EXCLUDE_HV
+    attributes = _BREAKPOINT_ATTRIBUTES.pack(
+        _BREAKPOINT, _BREAKPOINT_ATTRIBUTES.size, 1, flags, _EXECUTE, address, length
+    )
+    event = os.fdopen(open_event(attributes, tid, syscall), "rb", buffering=0)
+    enable_once(event.fileno())
+    return event
+
+
+@cache
+def _breakpoints_fire(length: int, syscall: int) -> bool:
+    """Try one on this thread. An Arm kernel booted with nodebugmon grants them, and none fires."""
+    address = ctypes.cast(_libc.getppid, ctypes.c_void_p).value or 0
+    with _breakpoint(0, address, length, syscall) as event:
+        _libc.getppid()
+        return any(event.read(8))

@@ -20,6 +20,7 @@ _ON_A_DESCRIPTOR = frozenset(
 _PATH_ARGUMENT = {
     **dict.fromkeys(("open", "stat", "lstat", "access", "mkdir", "unlink", "rename", "statfs"), 0),
     **dict.fromkeys(("openat", "newfstatat", "statx", "mkdirat", "unlinkat"), 1),
+    **dict.fromkeys(("faccessat", "renameat"), 1),
 }
 
 
@@ -39,6 +40,8 @@ class Sleep(NamedTuple):
         *arguments, sp, pc = (int(field, 16) for field in fields)
         names = NATIVE.syscalls if NATIVE else {}
         name = names.get(int(number), f"system call {int(number)}") if arguments else None
+        if name == "ppoll" and not any(arguments[1:4]):
+            name = "pause"  # as the C library makes it, where the kernel has no such call
         return cls(name, tuple(arguments), sp, pc)
 
 

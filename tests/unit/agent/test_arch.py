@@ -37,7 +37,7 @@ def test_calls_can_be_followed_without_capstone():
 
 def test_no_decoder_is_loaded_at_start_up():
     loaded = in_fresh_python("import sys, padbpy.agent.inspect.inspector; print(*sys.modules)")
-    assert not [name for name in loaded if re.search(r"capstone|x86_64\.\w+$|symbolic", name)]
+    assert not [name for name in loaded if re.search(r"capstone|64\.\w+$|symbolic", name)]
 
 
 def test_only_arch_names_a_register_or_a_processor():

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Callable
 
+from padbpy.agent.arch.graph import Block, Instruction, Opaque
 from padbpy.agent.arch.interface import Code
 from padbpy.agent.arch.symbolic import (
     ABOVE,
@@ -32,14 +33,7 @@ from padbpy.agent.arch.symbolic import (
     split,
 )
 from padbpy.agent.arch.x86_64 import ARGUMENT_REGISTERS, X86_64
-from padbpy.agent.arch.x86_64.instructions import (
-    Block,
-    Graph,
-    Instruction,
-    Opaque,
-    implied_by,
-    operands_of,
-)
+from padbpy.agent.arch.x86_64.instructions import Graph, implied_by, operands_of
 
 # A pointer that is loaded anew is a new symbol, yet leads to what was stored through the old.
 _ANY_POINTER = Term("symbol", 8, ("any pointer",))

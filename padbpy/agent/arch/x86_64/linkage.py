@@ -72,6 +72,10 @@ def before_clone(code: Code, address: int, registers: Mapping[str, int]) -> tupl
     return (address - len(found[1]) - 1, registers.get("rax") == 0) if found else None
 
 
+def signal_frame(code: Code, address: int) -> None:
+    """The C library describes it."""
+
+
 def _before_calls_through(code: Code, slot: int) -> Iterator[bytes]:
     """The bytes before each call that goes through a GOT slot, directly or by a stub."""
     stubs = {at for table in code.stubs for at in table[::8] if stub_slot(code, at) == slot}
