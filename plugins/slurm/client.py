@@ -27,6 +27,8 @@ SIGNS = (
 )
 # A distribution's package may be installed and never set up, unlike a site's own build.
 _PACKAGED = ("/usr/bin", "/bin")
+# Of the commands that padbpy runs, these take --clusters but ignore SLURM_CLUSTERS.
+_NEED_THE_FLAG = ("sacct", "sshare")
 _OFF = re.compile(r"accounting storage is disabled|not running a supported accounting", re.I)
 _DOWN = re.compile(r"talking to the database|persist(ent)?[ _]conn|slurmdbd|PersistInit", re.I)
 # The same seven columns from either command. None of them is text that a user chooses.
@@ -69,7 +71,20 @@ class Client(BaseClient):
             if not name.startswith(("SCONTROL_", "SQUEUE_", "SACCT_"))
             and name not in ("SLURM_JSON", "SLURM_YAML")
         }
+        if argv[0] in _NEED_THE_FLAG and (clusters := environ.get("SLURM_CLUSTERS")):
+            argv = (argv[0], f"--clusters={clusters}", *argv[1:])
         return self.run(*argv, environ={**environ, **variables})
+
+    def is_local(self, site: Config) -> bool:
+        """Whether that is this host's own cluster, the only one that sstat can ask about."""
+        environ = dict(os.environ)
+        if not environ.pop("SLURM_CLUSTERS", None):
+            return True
+        try:
+            own = Config(self.run("scontrol", "show", "config", environ=environ).stdout)
+        except SchedulerError:
+            return False
+        return own.known and own.get("ClusterName") == site.get("ClusterName")
 
     def try_ask(self, *argv: str) -> Output:
         """`ask`, where padbpy can do without the answer: a command that cannot run just fails."""

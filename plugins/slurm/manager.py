@@ -16,6 +16,7 @@ from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, St
 from ..common import processes, reading_hosts, with_timeout
 from .client import Client, is_usable, no_record
 from .records import LIVELIEST, STATES, SlurmJob, array_error, read_scontrol
+from .sluids import numbered
 from .srun import memory_rules, srun_commands, step_of
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Slurm(ResourceManager):
         return is_usable("scontrol")
 
     def job(self, job_id: str) -> Job:
-        match = _JOB_ID.fullmatch(job_id)
+        match = _JOB_ID.fullmatch(numbered(self.client, job_id))
         if not match:
             raise UnknownJob(
                 f"{job_id!r} is not a Slurm job id",
@@ -166,7 +167,7 @@ class Slurm(ResourceManager):
     def history(self, job_id: str) -> History | None:
         from .history import history
 
-        return history(self.client, job_id)
+        return history(self.client, numbered(self.client, job_id))
 
     def _records_of(self, job: Job) -> list[SlurmJob]:
         return self._seen[job.id if job.id in self._seen else self.job(job.id).id]

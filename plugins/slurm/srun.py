@@ -125,9 +125,10 @@ def memory_rules(
     from .allotment import read_allotment
 
     full, tight, polled = set(), set(), {}
+    local = client.is_local(site)
     for record in records:
-        sstat = client.try_ask("sstat", "-anP", "--noconvert", "-j", record.raw_id, "-o", _COLUMNS)
-        average, most = read_sstat(sstat.stdout)
+        sstat = ("sstat", "-anP", "--noconvert", "-j", record.raw_id, "-o", _COLUMNS)
+        average, most = read_sstat(client.try_ask(*sstat).stdout if local else "")
         for host, share in read_allotment(details, [record]).shares.items():
             if not (limit := share.memory_bytes):
                 continue
