@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import shlex
-from argparse import SUPPRESS, Action, ArgumentParser
+from argparse import SUPPRESS, Action
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from typing import Protocol
 
 from padbpy import __version__
 from padbpy.config import values
@@ -45,11 +46,17 @@ STATUSES = (
 _LEAST_HELP = 30  # columns, or else it goes under its flag
 
 
-def groups(parser: ArgumentParser) -> Iterator[tuple[str, list[Action]]]:
+class Parser(Protocol):
+    prog: str
+    usage: str | None
+    description: str | None
+    groups: dict[str, list[Action]]  # by title
+
+
+def groups(parser: Parser) -> Iterator[tuple[str, list[Action]]]:
     """Each task, and its arguments that are not hidden."""
-    for group in parser._action_groups:
-        if shown := [action for action in group._group_actions if action.help != SUPPRESS]:
-            yield group.title or "", shown
+    for title, actions in parser.groups.items():
+        yield title, [action for action in actions if action.help != SUPPRESS]
 
 
 def _operands_of(action: Action) -> tuple[str, ...]:
@@ -64,11 +71,11 @@ def _purpose(action: Action) -> str:
     return (action.help or "").replace("%%", "%")
 
 
-def _usages(parser: ArgumentParser) -> list[str]:
+def _usages(parser: Parser) -> list[str]:
     return [line.strip() for line in ((parser.usage or "") % {"prog": parser.prog}).split("\n")]
 
 
-def text(parser: ArgumentParser) -> str:
+def text(parser: Parser) -> str:
     width = terminal.width()
     lines = [f"{'' if n else 'usage:':6} {line}" for n, line in enumerate(_usages(parser))]
     lines += ["", *wrap(parser.description or "", width, split_hyphens=True), "", "examples:"]
@@ -125,11 +132,11 @@ _ESCAPES = str.maketrans(
 )
 
 
-def page(parser: ArgumentParser) -> str:
+def page(parser: Parser) -> str:
     return "\n".join(_lines(parser)) + "\n"
 
 
-def _lines(parser: ArgumentParser) -> Iterator[str]:
+def _lines(parser: Parser) -> Iterator[str]:
     yield f'.TH {parser.prog.upper()} 1 "" "padbpy {__version__}" "User Commands"'
     yield from (".nh", ".ad l", ".SH NAME", rf"{parser.prog} \- a parallel job debugger")
     yield from (".SH SYNOPSIS", ".nf", *map(_text, _usages(parser)), ".fi")
@@ -299,7 +306,7 @@ fi
 """
 
 
-def _bash(parser: ArgumentParser) -> str:
+def _bash(parser: Parser) -> str:
     cases = (
         f"    {' | '.join(flag.option_strings)}) {_bash_operand(flag)} ;;"
         for flag in _offered(parser)
@@ -314,7 +321,7 @@ def _bash(parser: ArgumentParser) -> str:
     )
 
 
-def _zsh(parser: ArgumentParser) -> str:
+def _zsh(parser: Parser) -> str:
     specs = (_zsh_spec(flag, name) for flag in _offered(parser) for name in flag.option_strings)
     keys = (f"{_written(key.name)}:{key.metadata['help']}" for key in fields(Settings))
     return _filled(
@@ -328,7 +335,7 @@ def _zsh(parser: ArgumentParser) -> str:
 SHELLS = {"bash": _bash, "zsh": _zsh}
 
 
-def _offered(parser: ArgumentParser) -> list[Action]:
+def _offered(parser: Parser) -> list[Action]:
     return [flag for _, actions in groups(parser) for flag in actions if flag.option_strings]
 
 
@@ -336,7 +343,7 @@ def _written(key: str) -> str:
     return key.replace("_", "-")
 
 
-def _filled(script: str, parser: ArgumentParser, **parts: str) -> str:
+def _filled(script: str, parser: Parser, **parts: str) -> str:
     parts.update(READ_JOBS=_READ_JOBS, SWITCHES=" ".join(map(_written, _SWITCHES)))
     script = re.sub("@([A-Z_]+)@", lambda match: parts.get(match[1], match[0]), script)
     return script.replace("@PROG@", parser.prog)

@@ -77,44 +77,55 @@ class _Gone(argparse.Action):
         )
 
 
-class _Generate(argparse.Action):
+class _Print(argparse.Action):
+    """argparse's own actions for the help and the version hide a failure to write."""
+
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        parser._print_message(parser.format_help(values or "man"))
+        kind = values or self.const
+        sys.stdout.write(
+            f"padbpy {__version__}\n" if kind == "version" else parser.format_help(kind)
+        )
+        sys.stdout.flush()
         parser.exit()
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.groups: dict[str, list[argparse.Action]] = {}  # by title
+        self.flags: dict[str, argparse.Action] = {}  # by each spelling
+
+    def group(self, title: str) -> None:
+        self.groups[title] = []
+
     def flag(self, names: str, help: str, metavar: Any = None, **more: Any) -> None:
         """Add it to the latest group. It is a switch, unless it has an operand or an action."""
         kind = {"metavar": metavar} if metavar else {"action": "store_true"}
-        self._action_groups[-1].add_argument(*names.split(), help=help, **{**kind, **more})
+        action = self.add_argument(*names.split(), help=help, **{**kind, **more})
+        [*self.groups.values()][-1].append(action)
+        self.flags.update(dict.fromkeys(action.option_strings, action))
 
     def format_help(self, kind: str = "help") -> str:
         from padbpy.cli import help
 
         return {"help": help.text, "man": help.page, **help.SHELLS}[kind](self)
 
-    def _print_message(self, message: str, file: object = None) -> None:
-        """argparse's own hides a failure to write."""
-        sys.stdout.write(message)
-        sys.stdout.flush()
-
     def error(self, message: str) -> NoReturn:
-        flags = [flag for flag in self._option_string_actions if flag.startswith("--")]
+        flags = [flag for flag in self.flags if flag.startswith("--")]
         typed = message.partition("unrecognized arguments: ")[2].split()[:1]
         near = nearest(typed[0], flags, cutoff=0.75) if typed else None
         raise UsageError(message, remedy=f"did you mean {near}?" if near else "see padbpy --help")
 
 
-def build() -> argparse.ArgumentParser:
-    parser = _Parser(
+def build() -> Parser:
+    parser = Parser(
         prog="padb" if os.path.basename(sys.argv[0]) == "padb" else "padbpy",
         usage="%(prog)s [MODE] [OPTIONS] JOBID...\n       %(prog)s [OPTIONS] --run -- COMMAND...",
         description="Show the stacks and message queues of a running MPI job, leaving it unharmed.",
         add_help=False,
         allow_abbrev=False,  # `_respelled` does that, for padb's flags alone
     )
-    group, flag, hidden = parser.add_argument_group, parser.flag, argparse.SUPPRESS
+    group, flag, hidden = parser.group, parser.flag, argparse.SUPPRESS
 
     group("find out why a job hangs")
     flag("--full-report", "the default: verdict, stacks with variables, and message queues")
@@ -197,11 +208,11 @@ def build() -> argparse.ArgumentParser:
     flag("--create-secret-file", hidden)
     flag(_QUADRICS, hidden, action=_Gone, nargs=0)
     flag("--dflag", hidden, action=_Gone)
-    flag("--man-page", "print the manual page", action=_Generate, nargs=0)
-    flag("--completion", "print a shell's completions", action=_Generate, choices=("bash", "zsh"))
-    about = f"padbpy {__version__}"
-    flag("-V --version", "show program's version number and exit", action="version", version=about)
-    flag("-h --help", "show this help", action="help")
+    flag("--man-page", "print the manual page", action=_Print, nargs=0, const="man")
+    flag("--completion", "print a shell's completions", action=_Print, choices=("bash", "zsh"))
+    show = partial(flag, action=_Print, nargs=0, default=hidden)
+    show("-V --version", "show program's version number and exit", const="version")
+    show("-h --help", "show this help", const="help")
     return parser
 
 
@@ -218,7 +229,7 @@ def parse(argv: list[str]) -> Request:
             )
     parser = build()
     try:
-        words = list(_respelled(argv, parser._option_string_actions))
+        words = list(_respelled(argv, parser.flags))
     except argparse.ArgumentError as error:
         parser.error(str(error))
     arguments = parser.parse_intermixed_args(words, argparse.Namespace(command=command))

@@ -11,10 +11,8 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from ClusterShell.Defaults import _load_workerclass
 from ClusterShell.Event import EventHandler
 from ClusterShell.Task import task_self, task_terminate
-from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
@@ -31,9 +29,17 @@ class Shell:
     info: dict[str, str]  # ssh_path and the like
     fanout: int
     connect_timeout: float
+    program: str | None = None  # a remote shell that ClusterShell has no worker for
 
     def patience(self, logins: int) -> float:
         return (logins // self.fanout + 1) * self.connect_timeout
+
+    def command_for(self, host: str, command: str) -> str:
+        """What the worker is given. The one called exec runs it here, and expands any `%`."""
+        if not self.program:
+            return command
+        words = map(os.path.expanduser, shlex.split(self.program))
+        return shlex.join(["exec", *words, host, command]).replace("%", "%%")
 
 
 def remote_shell(settings: Settings) -> Shell:
@@ -42,26 +48,14 @@ def remote_shell(settings: Settings) -> Shell:
     program = os.path.expanduser(shlex.split(command)[0])
     if not shutil.which(program):
         raise FileNotFoundError(f"{program} was not found")
-    worker = "ssh" if os.path.basename(program) == "ssh" else __name__
+    if os.path.basename(program) != "ssh":
+        return Shell("exec", {}, settings.fanout, settings.connect_timeout, command)
     info = {"ssh_path": command, "ssh_options": "-T"}
-    return Shell(worker, info, settings.fanout, settings.connect_timeout)
+    return Shell("ssh", info, settings.fanout, settings.connect_timeout)
 
 
 def connect(hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings) -> SshLink:
     return SshLink(hosts, inbox, command, remote_shell(settings))
-
-
-class _PlainClient(ExecClient):  # type: ignore[misc]
-    def _build_cmd(self) -> tuple[list[str], None]:
-        words = map(os.path.expanduser, shlex.split(self.worker.task.info("ssh_path")))
-        return [*words, str(self.key), self.command], None
-
-
-class _PlainWorker(ExecWorker):  # type: ignore[misc]
-    SHELL_CLASS = _PlainClient
-
-
-WORKER_CLASS = _PlainWorker  # which makes this module a worker that ClusterShell can load
 
 
 @dataclass
@@ -118,7 +112,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             task.set_default("stdout_msgtree", False)
             task.set_default("stderr_msgtree", False)
             task.set_default("stdin", True)
-            task.set_default("distant_worker", _load_workerclass(self._shell.worker))
+            task.set_default("distant_workername", self._shell.worker)
             # An agent stays connected, so the task's own limit would never let the next one start.
             task.set_info("fanout", len(self.hosts))
             task.set_info("connect_timeout", max(1, int(self._shell.connect_timeout)))
@@ -142,9 +136,8 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
     def _start_more(self) -> None:
         while self._unstarted and len(self._connecting) < self._shell.fanout:
             host = self._unstarted.pop()
-            worker = self._task.shell(
-                self._command, nodes=host, handler=self, stderr=True, tree=False
-            )
+            command = self._shell.command_for(host, self._command)
+            worker = self._task.shell(command, nodes=host, handler=self, stderr=True, tree=False)
             self._logins[worker] = _Login(host)
             timer = self._task.timer(self._shell.connect_timeout, handler=self, autoclose=True)
             timer.worker = worker
