@@ -13,6 +13,7 @@ from pygdbmi.gdbmiparser import parse_response
 
 from tests.support import PROGRAMS, require_command
 from tests.support.command import frame_of, functions, only_rank, padbpy, values_of
+from tests.support.installs import from_conda_forge
 from tests.support.jobs import build, require_root, running
 from tests.support.subjects import await_sleep, subject
 
@@ -164,6 +165,7 @@ def test_a_library_that_was_rebuilt_keeps_only_its_exported_names(tmp_path):
 def test_a_rank_in_its_own_mount_namespace(tmp_path):
     require_root()
     decoy = shutil.copy(build("frames.c"), tmp_path / "solver")
+    os.utime(decoy, (0, 0))  # gdb reads a file again if that of its name has another time
     script = f"mount -t tmpfs tmpfs {tmp_path} && cp {build('subject.c')} {decoy} && "
     script += f"cp $(gcc -print-file-name=libc.so.6) {tmp_path} && "
     script += f"LD_LIBRARY_PATH={tmp_path} exec {decoy} values"
@@ -172,6 +174,26 @@ def test_a_rank_in_its_own_mount_namespace(tmp_path):
         document = padbpy("--json", "-X", job.id, rmgr="local").document
     assert document["notes"] == []
     assert values_of(frame_of(document["ranks"][0], "with_values"))["count"] == "42"
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("unwinder", ["auto", "gdb"])
+def test_a_gdb_that_was_built_without_xml(unwinder):
+    gdb = from_conda_forge("gdb") / "bin" / "gdb"
+    assert "--without-expat" in subprocess.check_output([gdb, "--configuration"], text=True)
+    with subject("values") as job:
+        rank = only_rank(job.id, "-X", f"-Ogdb={gdb}", f"-Ounwinder={unwinder}")
+    assert values_of(frame_of(rank, "with_values"))["point"] == "{x = 3, y = 4}"
+
+
+@pytest.mark.wide
+def test_frames_that_gdb_does_not_find_come_with_a_note(tmp_path):
+    gdb = tmp_path / "gdb"
+    gdb.write_text(f'#!/bin/sh\nexec {require_command("gdb")} --readnever "$@"\n')
+    gdb.chmod(0o755)
+    with subject("values") as job:
+        result = padbpy("-X", f"-Ogdb={gdb}", job.id, rmgr="local")
+    assert "some frames in subject have no parameters or locals" in result.err
 
 
 def test_a_handler_on_another_stack():

@@ -91,13 +91,19 @@ def served(
         contextlib.closing(_Stub(target, capture, NATIVE)) as stub,
         contextlib.closing(Gdb(allowed.program, deadline, allowed.memory, files=files)) as gdb,
     ):
+        # A gdb that was built without XML cannot read these from the stub.
+        gdb.ask_all(
+            [console(f"set architecture {NATIVE.gdb_name}"), console("set osabi GNU/Linux")]
+        )
         for module in modules:
             image = module.image
-            folders = "/usr/lib/debug:" + image.root + "/usr/lib/debug"
+            folders = f"/usr/lib/debug:{image.root}/usr/lib/debug:{image.root}"
             # The C library's debug information is large, and its variables interest nobody.
             skip = is_runtime(image.name)
             search = f"set debug-file-directory {'/dev/null' if skip else folders}"
-            load = f"add-symbol-file /proc/self/fd/{image.elf.fd} -o {module.bias:#x}"
+            # Without `target:`, gdb follows the link to a name, and later reopens that. For a
+            # file in a container, the name may be that of another file here.
+            load = f"add-symbol-file target:/proc/self/fd/{image.elf.fd} -o {module.bias:#x}"
             gdb.ask_all([console(search), console(load)])
         gdb.ask(console("set remotetimeout 30"))
         gdb.ask(f"-target-select remote {stub.device}")

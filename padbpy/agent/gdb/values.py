@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, GdbFrame, console
 from padbpy.model.stack import Variable
 
 _Row = dict[str, Any]  # gdb's name, type, value and arg
+_Frame = TypeVar("_Frame")
 
 _MOST_FRAMES = 64  # of one thread: half at each end
 _LONGEST_VALUE = 400
@@ -27,6 +28,13 @@ _PRINTERS = (
 )
 
 
+def within_reach(frames: list[_Frame]) -> list[_Frame]:
+    """Those of a thread's frames whose variables are read."""
+    if len(frames) <= _MOST_FRAMES:
+        return frames
+    return frames[: _MOST_FRAMES // 2] + frames[-_MOST_FRAMES // 2 :]
+
+
 class ValueReader:
     def __init__(self, gdb: Gdb) -> None:
         self._gdb = gdb
@@ -35,8 +43,7 @@ class ValueReader:
 
     def read(self, frames: list[GdbFrame]) -> dict[int, dict[str, tuple[Variable, ...]]]:
         """The `params` and `locals` of one thread's frames, by level, as far as gdb got."""
-        if len(frames) > _MOST_FRAMES:
-            frames = frames[: _MOST_FRAMES // 2] + frames[-_MOST_FRAMES // 2 :]
+        frames = within_reach(frames)
         found: dict[GdbFrame, list[_Row]] = {}
         try:
             if frames and not self.failure:

@@ -15,7 +15,7 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.gdb.environment import environment_of
 from padbpy.agent.gdb.mi import GdbFailed, GdbFrame
 from padbpy.agent.gdb.sessions import GdbLimits, attached, gdb_limits, served
-from padbpy.agent.gdb.values import ValueReader
+from padbpy.agent.gdb.values import ValueReader, within_reach
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks.node import Node
@@ -50,7 +50,16 @@ def read_variables(node: Node, request: ReadVariables, deadline: float) -> Varia
     failures = (outcome for outcome in outcomes.values() if isinstance(outcome, Exception))
     problems = {_problem("some ranks have no parameters or locals", e, deadline) for e in failures}
     partial = {_problem("some values were not read", e, deadline) for e in reader.cut_short[:]}
-    return Variables(tuple(found), tuple(sorted(problems or partial, key=str)))
+    notes = problems or partial or set(map(_unmatched, reader.unmatched.copy()))
+    return Variables(tuple(found), tuple(sorted(notes, key=str)))
+
+
+def _unmatched(library: str | None) -> Note:
+    return Note(
+        f"some frames in {library or 'the program'} have no parameters or locals: "
+        "gdb did not find them, or their debug information",
+        "try a newer gdb with -Ogdb=PATH",
+    )
 
 
 def _problem(text: str, error: Exception, deadline: float) -> Note:
@@ -65,6 +74,7 @@ class GdbReader:
     def __init__(self, ranks: InspectedRanks, allowed: GdbLimits, deadline: float) -> None:
         self._ranks, self._allowed, self._deadline = ranks, allowed, deadline
         self.cut_short: list[GdbFailed] = []  # why some ranks have only part of their values
+        self.unmatched: set[str | None] = set()  # files with frames for which gdb had none
 
     def stacks(self, pid: int) -> tuple[Thread, ...]:
         if (seen := self._ranks.seen.get(pid)) and seen.capture.refusal:
@@ -112,6 +122,12 @@ class GdbReader:
                 frames = _fill(reader, own, stacks.get(copy.tid, [])) or None
                 threads.append(Thread(copy.tid, frames, copy.state, copy.wait, walk.incomplete))
         self.cut_short += filter(None, [reader.failure])
+        self.unmatched.update(
+            frame.library
+            for thread in threads
+            if thread.tid in {copy.tid for copy, _ in chosen}
+            for frame in _lacking_variables(thread)
+        )
         return tuple(threads)
 
     def _unwound(self, pid: int, *, variables: bool) -> tuple[Thread, ...]:
@@ -146,6 +162,12 @@ def _worth_reading(stacks: list[list[tuple[int, Frame]]]) -> Iterator[int]:
         alike[place] += 1
         if alike[place] <= _MOST_ALIKE:
             yield index
+
+
+def _lacking_variables(thread: Thread) -> list[Frame]:
+    """Those that gdb should have had. It hides a function that is inlined just where it starts."""
+    own = within_reach(list(filter(is_own_code, thread.frames or ())))
+    return [frame for frame in own if frame.params is None and not frame.inlined]
 
 
 def _sleepers_lacking_values(seen: Examination, threads: Sequence[Thread]) -> set[int]:
