@@ -125,7 +125,8 @@ def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Rost
     if not chosen:
         return [roster for roster in launches if roster.size > 1], []
     steps = [r for r in running if r not in chosen and r.launch.launcher == "srun"]
-    return chosen, list(map(_left_out, steps))
+    notes = {local.note: None for r in chosen for local in r.nodes.values() if local.note}
+    return chosen, [*notes, *map(_left_out, steps)]
 
 
 def _left_out(step: Roster) -> Note:

@@ -21,6 +21,7 @@ from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.gdb import environment
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.gdb.values import ValueReader
+from padbpy.agent.ranks.environment import strings_in
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
@@ -193,7 +194,7 @@ def _hide_environment(gdb: _Listening, fd: int, secrets: Secrets) -> bool:
     later = environment.later_environment(read, address, block, word) if address else []
     gdb.hide([block, *later])
     secrets.learn_environment(environment.variables_in(read, [block, *later]))
-    secrets.learn_arguments(environment.strings_in(read, [range(below, block.start)]))
+    secrets.learn_arguments(strings_in(read, [range(below, block.start)]))
     return True
 
 

@@ -86,6 +86,7 @@ class LocalLaunch:
     local_ranks: tuple[int, ...] | None
     reaches: tuple[Label, ...]  # hostlists of nodes on which this node started its daemons
     step: Label | None = None  # the Slurm step that holds its ranks here
+    note: Note | None = None  # for its report
 
 
 @dataclass(frozen=True)

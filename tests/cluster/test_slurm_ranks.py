@@ -1,10 +1,13 @@
 """The right process for every rank, however the job was launched under Slurm."""
 
+import shlex
+
 import pytest
 
 from tests.support import wait_for
 from tests.support.cluster import EIGHT, LAUNCHES, NODES, OPEN_MPI_RUN, Started, places
-from tests.support.command import frame_of, functions
+from tests.support.command import frame_of, functions, pids_of
+from tests.support.containers import Sandbox
 from tests.support.jobs import OPEN_MPI
 
 WRAPPERS = "bash sh dash ash perl xterm time timeout python python-fork sleep-first tee nested"
@@ -178,3 +181,31 @@ def test_one_component_of_a_heterogeneous_job(cluster, component, own):
     assert [rank["rank"] for rank in document["ranks"]] == own
     (others,) = document["missing"]
     assert sorted(own + others["ranks"]) == list(range(6)) and "gone" not in others
+
+
+def in_apptainer(cluster, name, source, mpi, flag):
+    sandbox = Sandbox(cluster.outside(f"/home/site/{name}"))
+    command = sandbox.exec(flag, seen_as=f"/home/site/{name}/root")
+    return shlex.join(map(str, [*command, sandbox.build(source, mpi)]))
+
+
+@pytest.mark.wide
+def test_mpi_in_containers_with_pids_of_their_own(cluster, tmp_path):
+    command = in_apptainer(cluster, tmp_path.name, "receive_ring.c", OPEN_MPI, "--pid")
+    job = cluster.submit(f"PMIX_MCA_gds=hash srun --mpi=pmix {command}", "-N2")
+    wait_for(lambda: job.output().count("ready") == 2, "the ranks to be ready")
+    (document,) = blocked(cluster, job)
+    assert [rank["exe"] for rank in document["ranks"]] == ["/opt/src/receive_ring-openmpi"] * 2
+    assert receives(document) == {0: [(1, 77, 4)], 1: [(0, 77, 4)]}
+    assert (document["diagnosis"]["verdict"], document["notes"]) == ("hung", [])
+
+
+@pytest.mark.wide
+def test_slurm_numbers_the_tasks_that_have_lost_its_variables(cluster, tmp_path):
+    command = in_apptainer(cluster, tmp_path.name, "own_mutex.c", None, "--cleanenv")
+    job = cluster.submit(f"srun --label --distribution=cyclic {command}", "-N2 --ntasks-per-node=2")
+    wait_for(lambda: job.output().count("ready") == 4, "the tasks to be ready")
+    pids = {int(line.split(":")[0]): int(line.split()[-1]) for line in job.output().splitlines()}
+    for mode in ("rmgr", "ssh"):
+        document = cluster.padbpy("--json", "-x", f"-Olaunch-mode={mode}", job.id).document
+        assert (pids_of(document), document["notes"]) == (pids, [])

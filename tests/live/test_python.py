@@ -1,12 +1,18 @@
 """Python's frames in place of the interpreter's."""
 
+import contextlib
 import sys
 
 import pytest
 
+from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.target import Target
+from padbpy.agent.stacks.cpython_frames import frames_of
+from padbpy.agent.stacks.python import load
 from tests.support import PROGRAMS, runs_untraced
 from tests.support.cases import SHORT_WINDOW
 from tests.support.command import functions, only_rank, padbpy
+from tests.support.installs import from_conda_forge
 from tests.support.jobs import OPEN_MPI_WHEEL, mpi_job, running
 from tests.support.subjects import await_sleep
 
@@ -74,3 +80,26 @@ def test_an_exception_that_is_being_handled(how, error):
     said = f"Rank 0 is handling a Python exception, in a with, except or finally: {error}"
     assert said in summary if error else "exception" not in summary, summary
     assert "Zx81" not in result.out
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_frames_from_memory_alone_agree_with_pystacks(version):
+    python = from_conda_forge(f"python={version}") / "bin" / "python"
+    with running([python, PROGRAMS / "python_places.py"]) as job:
+        await_sleep(job.id)
+        with contextlib.closing(Target(job.process.pid, Images())) as target:
+            ours = frames_of(target)
+        theirs = list(load().get_process_threads(job.process.pid, stop_process=False))
+    # Before 3.10, pystack loses count in so long a table.
+    (far,) = (tid for tid, frames in ours.items() if frames[-1][:3] == ("far", "far.py", 5002))
+    assert len(ours) == 3 and ours.pop(far)
+    assert ours == {
+        thread.tid: [
+            (f.code.scope, f.code.filename, f.code.location.lineno, f.is_entry)
+            for f in thread.frames
+            if f.code.filename != "__init__"
+        ]
+        for thread in theirs
+        if thread.tid != far
+    }

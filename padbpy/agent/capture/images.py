@@ -57,6 +57,11 @@ class Images:
     def __init__(self) -> None:
         self._by_file: dict[tuple[object, ...], Image | None] = {}
 
+    def close(self) -> None:
+        for image in filter(None, list(self._by_file.values())):
+            os.close(image.elf.fd)
+        self._by_file.clear()
+
     def module(self, pid: int, memory_fd: int, first: Mapping) -> Module | None:
         """The module whose first page is at `first`, or None if that is not an ELF image."""
         key = (first.file, first.path)

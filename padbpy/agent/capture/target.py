@@ -14,6 +14,8 @@ from padbpy.agent.capture.memory import Memory, Unreadable, read_now
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import Maps
 
+_MOST_LINKS = 40
+
 
 class Target:
     """Raises OSError if the process has gone or may not be read."""
@@ -46,6 +48,19 @@ class Target:
     def close(self) -> None:
         os.close(self.memory_fd)
         os.close(self._maps_fd)
+
+    def has_own(self, namespace: str) -> bool:
+        """Whether its namespace of a kind, such as `mnt` or `pid`, is not the agent's."""
+        try:
+            ours = os.readlink(f"/proc/self/ns/{namespace}")
+            return os.readlink(f"/proc/{self._tid}/ns/{namespace}") != ours
+        except OSError:
+            return False
+
+    def thread_ids(self) -> dict[int, int]:
+        """Each thread's id on the host, by the id that the process has for it in its memory."""
+        tids = procfs.threads(self.pid)
+        return {procfs.ids(tid)[-1]: tid for tid in tids}
 
     def memory(self) -> Memory:
         """A fresh view of the running process."""
@@ -85,11 +100,11 @@ class Target:
 
     def read_file(self, path: str, most_bytes: int, built: float = math.inf) -> bytes | None:
         """A regular file as the process sees it, if unchanged since its start and since `built`."""
-        top = f"/proc/{self.pid}/{'root' if path.startswith('/') else 'cwd'}"
-        whole, booted = f"{top}/{path}", time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         started = booted + (self.started + 1) / os.sysconf("SC_CLK_TCK")  # the end of that tick
         try:
-            if not stat.S_ISREG(os.stat(whole).st_mode) or _relinked(top, path, started):
+            whole = _resolved(f"/proc/{self.pid}", path, started)
+            if not (whole and stat.S_ISREG(os.stat(whole).st_mode)):
                 return None
             with open(os.open(whole, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
                 status = os.fstat(file.fileno())
@@ -103,11 +118,23 @@ class Target:
         return data if max(status.st_mtime, status.st_ctime) <= min(started, built) else None
 
 
-def _relinked(top: str, path: str, since: float) -> bool:
-    """Whether a symbolic link on the way is new, as when `current` names another release."""
-    for part in filter(None, path.split("/")):
-        top += f"/{part}"
-        status = os.lstat(top)
-        if stat.S_ISLNK(status.st_mode) and status.st_ctime > since:
-            return True
-    return False
+def _resolved(process: str, path: str, since: float) -> str | None:
+    """The way to a process's file from here, where the kernel would follow a link from our root.
+
+    None if a link on the way is new, as when `current` names another release.
+    """
+    here = f"{process}/{'root' if path.startswith('/') else 'cwd'}"
+    left, links = path.split("/")[::-1], 0
+    while left:
+        if not (part := left.pop()):
+            continue
+        status = os.lstat(f"{here}/{part}")
+        if not stat.S_ISLNK(status.st_mode):
+            here += f"/{part}"
+            continue
+        if status.st_ctime > since or (links := links + 1) > _MOST_LINKS:
+            return None
+        link = os.readlink(f"{here}/{part}")
+        left += link.split("/")[::-1]
+        here = f"{process}/root" if link.startswith("/") else here
+    return here

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import struct
 from collections.abc import Iterable
-from typing import Callable
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb.mi import GdbFailed
 from padbpy.agent.linux import procfs
+from padbpy.agent.ranks.environment import Read, entries_at, environ_pointers, strings_in
 from padbpy.agent.ranks.node import SECRETS
 
-_Read = Callable[[int, int], bytes]  # given an address and a size
-
 STACK_TOP = 7 << 20  # Linux gives arguments and environment 6 MB at most
-_LONGEST_ENTRY = 128 << 10
-_MOST_ENTRIES = 8192
 _AT_PHDR, _AT_CLKTCK, _LAST_AT = 3, 17, 255
 
 
@@ -35,23 +30,13 @@ def environment_of(target: Target) -> list[range]:
     if block is None:
         raise GdbFailed("the process's environment was not found, so it could not be kept out")
     spans, memory = [block], target.memory()
-    # A program that names `environ` has the one that counts.
-    for module in filter(None, (target.executable(), *target.modules(r"/libc[.-]"))):
-        if address := module.symbol("__environ") or module.symbol("environ"):
-            spans += later_environment(memory.read, address, block)
+    for address in environ_pointers(target):
+        spans += later_environment(memory.read, address, block)
     SECRETS.learn_environment(variables_in(memory.read, spans[1:]))
     return spans
 
 
-def strings_in(read: _Read, spans: Iterable[range]) -> list[str]:
-    found = []
-    for span in filter(None, spans):
-        with contextlib.suppress(Unreadable):
-            found += os.fsdecode(read(span.start, len(span))).split("\0")
-    return found
-
-
-def variables_in(read: _Read, spans: Iterable[range]) -> set[tuple[str, str]]:
+def variables_in(read: Read, spans: Iterable[range]) -> set[tuple[str, str]]:
     """Names and values."""
     return {entry.partition("=")[::2] for entry in strings_in(read, spans)}
 
@@ -84,29 +69,9 @@ def initial_environment(top: bytes, address: int, word: str = "<Q") -> range | N
     return None
 
 
-def later_environment(read: _Read, environ: int, block: range, word: str = "<Q") -> list[range]:
+def later_environment(read: Read, environ: int, block: range, word: str = "<Q") -> list[range]:
     """The entries that `setenv` and `putenv` have put outside the block."""
-    size, spans = struct.calcsize(word), []
-    with contextlib.suppress(Unreadable):
-        (table,) = struct.unpack(word, read(environ, size))
-        for slot in range(table, table + size * _MOST_ENTRIES, size):
-            (start,) = struct.unpack(word, read(slot, size))
-            if not start:
-                break
-            if start not in block:
-                spans.append(range(start, _end_of_string(read, start)))
-    return spans
-
-
-def _end_of_string(read: _Read, start: int) -> int:
-    at = start
-    with contextlib.suppress(Unreadable):
-        while at < start + _LONGEST_ENTRY:
-            text, ended, _ = read(at, 256 - at % 256).partition(b"\0")
-            at += len(text)
-            if ended:
-                break
-    return at
+    return [span for span in entries_at(read, environ, word) if span.start not in block]
 
 
 def _environment_by_stat(pid: int) -> range | None:

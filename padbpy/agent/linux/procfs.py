@@ -89,6 +89,13 @@ def status(pid: int, tid: int | None = None) -> dict[str, str]:
     return {key: value.strip() for key, _, value in pairs}
 
 
+def ids(tid: int) -> list[int]:
+    """A thread's or process's id in each pid namespace that holds it: ours first, its own last."""
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        return list(map(int, status(tid)["NSpid"].split())) or [tid]
+    return [tid]
+
+
 def switches(pid: int, tid: int) -> Switches:
     return Switches.parse(read(f"/proc/{pid}/task/{tid}/status"))
 

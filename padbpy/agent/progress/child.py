@@ -21,8 +21,8 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.linux import limits, procfs
 from padbpy.agent.progress import threads
+from padbpy.agent.ranks.environment import environ_of
 from padbpy.agent.ranks.node import SECRETS
-from padbpy.agent.ranks.processes import environ_of
 from padbpy.agent.stacks import python
 from padbpy.model.activity import Child
 from padbpy.model.stack import Frame, Thread, Wait

@@ -17,6 +17,7 @@ from padbpy.agent.progress.wakers import Waker, Wakers
 from padbpy.model.activity import HIDDEN_RUNTIME, Activity, Doing, Motion
 from padbpy.runtimes import is_c_library, operation
 
+_FUTEX_PRIVATE = 128
 _OWNER = 8  # in glibc's pthread_mutex_t
 _WORKING_PAGES = 32  # of its memory, that a rank changed in the window
 _WAITING: tuple[Doing, ...] = ("mpi", "polling")
@@ -276,6 +277,10 @@ def _mutex_owner(target: Target, history: ThreadHistory) -> int | None:
     frames, sleep = history.thread.frames or (), history.sleep
     names = [frame.function or "" for frame in frames[:4] if is_c_library(frame.library)]
     if sleep and history.on_futex and any("pthread_mutex_lock" in name for name in names):
-        with suppress(Unreadable):
-            return target.memory().integer(sleep.arguments[0] + _OWNER) or None
+        with suppress(Unreadable, OSError):
+            owner = target.memory().integer(sleep.arguments[0] + _OWNER)
+            if not target.has_own("pid"):
+                return owner or None
+            # The owner of a shared one may be in another container, under one of this one's ids.
+            return target.thread_ids().get(owner) if sleep.arguments[1] & _FUTEX_PRIVATE else None
     return None

@@ -75,8 +75,9 @@ class NodeProcesses:
     def awaited(self, pid: int, sleep: syscalls.Sleep) -> list[int]:
         """The processes that a system call waits for."""
         if sleep.syscall in ("wait4", "waitid"):
-            children = self._children[pid]
-            return [child for child in children if child in sleep.arguments[:2]] or children
+            children, depth = self._children[pid], len(procfs.ids(pid))
+            named = (c for c in children if procfs.ids(c)[:depth][-1] in sleep.arguments[:2])
+            return list(named) or children
         if sleep.syscall in ("flock", "fcntl"):
             return _lock_holders(pid)
         family, ones = self.descendants(pid), descriptors.awaited(pid, sleep)

@@ -140,8 +140,10 @@ def _introduced(process: Process) -> Family | None:
         return next(iter(present), None)
     # A daemon's name settles it, even if the job was submitted with stale variables.
     if parent.name == "slurmstepd":
-        special = re.search(r"\.(batch|extern|interactive)\]", " ".join(parent.argv))
-        return SRUN if SRUN in present and not special else None
+        if re.search(r"\.(batch|extern|interactive)\]", " ".join(parent.argv)):
+            return None
+        if SRUN in present:
+            return SRUN
     if _control_port(parent) and HYDRA in present:
         return HYDRA
     if _DAEMONS.get(parent.name) in present:

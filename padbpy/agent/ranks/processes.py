@@ -7,9 +7,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 
+from padbpy.agent.capture.images import Images
 from padbpy.agent.linux import procfs, timeout
+from padbpy.agent.ranks import environment
 from padbpy.model.job import Marks, Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
@@ -29,6 +32,9 @@ _WRAPPERS = re.compile(
     r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
     r"|bwrap|starter(-suid)?|(z|k|c|tc|fi)sh|sshd(-session)?|slurm_script"
 )
+# The titles of what Apptainer and Singularity put above a container's program, and beside it.
+_CONTAINER_RUNTIME = re.compile(r"(Apptainer|Singularity) runtime parent.*|(app|s)init *")
+_MOUNTERS = re.compile(r"squashfuse(_ll)?|fuse-overlayfs|fuse2fs|gocryptfs")
 # Programs that scripts run on the side.
 _HELPERS = re.compile(
     r"sleep|tee|cat|tail|head|[ef]?grep|sed|[gm]?awk|cut|sort|tr|ts|date|logger|gzip|xz|zstd|watch"
@@ -51,6 +57,7 @@ class Process:
     mpi_library: bool = False
     mpi_started: bool = False
     stalled: bool = False  # reading it blocked
+    overwritten: bool = False  # its title has replaced its environment, which is lost
     parent: Process | None = None
     children: list[Process] = field(default_factory=list)
 
@@ -92,6 +99,13 @@ class Process:
         code = self.argv[1:6] if self.interpreter else ()
         return any(word.startswith("from multiprocessing.") for word in code)
 
+    @property
+    def slurm_step(self) -> tuple[str, str] | None:
+        """The job and step of a child of slurmstepd, whose title names them."""
+        title = " ".join(self.parent.argv) if self.parent else ""
+        step = re.match(r"slurmstepd: \[(\d+)\.(\w+)", title)
+        return (step[1], step[2]) if step else None
+
     def sighting(self) -> Sighting:
         return Sighting(self.pid, self.name, self.stat.state)
 
@@ -124,18 +138,26 @@ def scan(uid: int, deadline: float) -> list[Process]:
     processes = [process for root in roots for process in (root, *root.descendants())]
 
     # Reading a process's memory map waits for a lock that it may hold while its I/O is stuck.
-    results = timeout.each(lambda p: _read(p, uid), processes, patience=2, deadline=deadline)
+    with contextlib.closing(Images()) as images:
+        read = partial(_read, uid=uid, images=images)
+        results = timeout.each(read, processes, patience=2, deadline=deadline)
     for process, result in zip(processes, results):
         process.stalled = isinstance(result, timeout.Overdue)
     gone = {p for p, result in zip(processes, results) if isinstance(result, OSError)}
-    return [process for process in processes if process not in gone]
+    processes = [process for process in processes if process not in gone]
+    _see_through_containers(processes)
+    return processes
 
 
-def environ_of(pid: int) -> dict[str, str]:
-    return dict(word.partition("=")[::2] for word in procfs.words(f"/proc/{pid}/environ"))
+def _see_through_containers(processes: list[Process]) -> None:
+    """A runtime's own processes hold only its settings, so they take those of their program."""
+    for process in filter(is_container_runtime, processes):
+        inside = (p for p in process.descendants() if not (is_container_runtime(p) or p.dead))
+        if program := next((p for p in inside if not _named(p, _MOUNTERS)), None):
+            process.environ = None if program.environ is None else dict(program.environ)
 
 
-def _read(process: Process, uid: int) -> None:
+def _read(process: Process, uid: int, images: Images) -> None:
     folder = f"/proc/{process.pid}"
     if b"\nUid:\t%d\t" % uid not in procfs.read(f"{folder}/status"):
         if process.name == "slurmstepd":  # its title names the step
@@ -150,11 +172,14 @@ def _read(process: Process, uid: int) -> None:
     folder = f"/proc/{tid}"
     process.argv = procfs.words(f"{folder}/cmdline")
     with contextlib.suppress(PermissionError):
-        process.environ = environ_of(tid)
         process.exe = procfs.executable(tid)
         process.maps = maps = procfs.read(f"{folder}/maps")
         process.mpi_library = bool(_MPI_LIBRARY.search(maps))
         process.mpi_started = bool(_MPI_STARTED.search(maps))
+        try:
+            process.environ = environment.recovered(tid, images)
+        except environment.Overwritten:
+            process.environ, process.overwritten = {}, True
 
 
 class Roles:
@@ -175,10 +200,15 @@ class Roles:
         return named and not process.mpi_library
 
     def wrapper(self, process: Process) -> bool:
-        return self.script(process) or _named(process, _WRAPPERS) or is_flux_broker(process)
+        named = self.script(process) or _named(process, _WRAPPERS)
+        return named or is_flux_broker(process) or is_container_runtime(process)
 
     def helper(self, process: Process) -> bool:
-        return _named(process, _HELPERS) or _is_flux_command(process)
+        return _named(process, _HELPERS) or _named(process, _MOUNTERS) or _is_flux_command(process)
+
+
+def is_container_runtime(process: Process) -> bool:
+    return bool(process.argv and _CONTAINER_RUNTIME.fullmatch(process.argv[0]))
 
 
 def is_flux_broker(process: Process) -> bool:
@@ -216,7 +246,8 @@ def job_membership(processes: list[Process], marks: Marks, root: int | None) -> 
     for process in processes:
         if not process.owned:
             continue
-        environ = process.environ or _from_parent(process)
+        step = process.slurm_step  # which is known even where its variables are not
+        environ = {**({"SLURM_JOB_ID": step[0]} if step else {}), **(process.environ or {})}
         named = " ".join(environ.get(name, "") for name in names)
         parent = process.parent
         if parent and (parent in nested or (in_job.get(parent) and is_flux_broker(parent))):
@@ -230,10 +261,3 @@ def job_membership(processes: list[Process], marks: Marks, root: int | None) -> 
         elif parent and parent in in_job:
             in_job[process] = in_job[parent]
     return in_job
-
-
-def _from_parent(process: Process) -> dict[str, str]:
-    """Where its environment cannot be read, slurmstepd's title still names the job."""
-    title = " ".join(process.parent.argv) if process.parent else ""
-    step = re.match(r"slurmstepd: \[(\d+)\.", title)
-    return {"SLURM_JOB_ID": step[1]} if step else {}

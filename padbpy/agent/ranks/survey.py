@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy.agent import installation
 from padbpy.agent.linux import permissions, procfs
+from padbpy.agent.ranks import slurm_tasks
 from padbpy.agent.ranks.node import LocalRank, Node, learn_secrets
 from padbpy.agent.ranks.placement import (
     Placement,
@@ -19,8 +21,15 @@ from padbpy.agent.ranks.placement import (
     launcher_names,
     place,
 )
-from padbpy.agent.ranks.processes import Process, Roles, is_padbpy, job_membership, scan
-from padbpy.model.job import Launch
+from padbpy.agent.ranks.processes import (
+    Process,
+    Roles,
+    is_container_runtime,
+    is_padbpy,
+    job_membership,
+    scan,
+)
+from padbpy.model.job import Launch, Note
 from padbpy.protocol.requests import (
     ExitedRank,
     Find,
@@ -31,6 +40,16 @@ from padbpy.protocol.requests import (
 )
 
 _MOST_PROGRAMS = 8
+# A socket's and a disk's channels have "wait" in their names too. An init waits for SIGCHLD.
+_WAITS_FOR_CHILD = re.compile(rb"do_wait\b|kernel_wait|do_sigtimedwait")
+_OVERWRITTEN = (
+    "it has written a title over its environment, so its rank is not known",
+    "have it keep the environment, as SPT_NOENV=1 does for Python's setproctitle",
+)
+_UNNUMBERED = Note(
+    "some processes have lost their launcher's variables, so each is shown as rank 0 of its own",
+    "if they are meant to be one job, drop --cleanenv or --containall, or pass the variables on",
+)
 
 
 class _Choice(NamedTuple):
@@ -74,6 +93,7 @@ class _Job:
         self._owned = [process for process in processes if process.owned]
         self.in_job = job_membership(processes, request.marks, self._root)
         self.members = [process for process in processes if self.in_job.get(process)]
+        slurm_tasks.restore_variables(self.members, request.options.path)
 
     def one_process(self) -> tuple[Survey, list[LocalRank]]:
         named = [p for p in self.members if p.pid == self._root and not p.dead]
@@ -84,14 +104,16 @@ class _Job:
         placed = place(self._owned, self._roles)
         launches, ranks, exited = self._launched(placed)
         serial = self._root is None and not any(launch.in_job for launch in launches)
-        unplaced = [process for process in self.members if process not in placed]
+        unnumbered, claimed = self._unnumbered(placed)
+        unplaced = [p for p in self.members if p not in placed and p not in claimed]
+        lost_launches, lost = _own_launches(unnumbered, _UNNUMBERED)
         own_launches, singletons = _own_launches(self._singletons(unplaced, serial=serial))
-        ranks += singletons
+        ranks += lost + singletons
         origins, reaches = self._leads_elsewhere(complete=_is_complete(launches, ranks))
         unmarked = [process for process in self._owned if process not in self.in_job]
         programs = self.members[-_MOST_PROGRAMS:]
         answer = Survey(
-            launches=launches + own_launches,
+            launches=launches + lost_launches + own_launches,
             found=_fold(ranks),
             remains=tuple(exited),
             refusals=_unreadable(self._possible_ranks(unmarked, ranks)),
@@ -147,6 +169,24 @@ class _Job:
             step=(first.root.environ or {}).get("SLURM_STEP_ID", "batch"),
         )
 
+    def _unnumbered(self, placed: dict[Process, Placement]) -> tuple[list[_Choice], set[Process]]:
+        """Programs that a launcher started but that lack its variables, and all their processes."""
+        choices, claimed = [], set[Process]()
+        for process in self.members:
+            parent, step = process.parent, process.slurm_step
+            if not (parent and self._roles.launcher(parent)) or (step and not step[1].isdecimal()):
+                continue
+            family = [process, *process.descendants()]
+            if process in claimed or any(placed.get(p) is not placed.get(parent) for p in family):
+                continue
+            choice = _choose(family, self._roles)
+            # A launcher has other children, such as the scripts by which it reaches other nodes.
+            if choice and (choice.process.mpi or any(map(is_container_runtime, family))):
+                claimed.update(family)
+                if choice.process.environ is not None and not choice.process.overwritten:
+                    choices.append(choice._replace(because=f"it has no rank; {choice.because}"))
+        return choices, claimed
+
     def _singletons(self, unplaced: list[Process], *, serial: bool) -> list[_Choice]:
         """Programs that the job ran with no launcher; with `serial`, also those with no MPI."""
         roles, claimed, choices = self._roles, set[Process](), []
@@ -184,12 +224,14 @@ def _is_complete(launches: tuple[LocalLaunch, ...], ranks: list[LocalRank]) -> b
     return len(own) == 1 and own[0].size == sum(rank.launch == own[0].id for rank in ranks)
 
 
-def _own_launches(choices: list[_Choice]) -> tuple[tuple[LocalLaunch, ...], list[LocalRank]]:
+def _own_launches(
+    choices: list[_Choice], note: Note | None = None
+) -> tuple[tuple[LocalLaunch, ...], list[LocalRank]]:
     """Make each process rank 0 of a launch of its own."""
     host = os.uname().nodename
     ranks = [LocalRank(f"{host}/{choice.process.pid}", 0, *choice) for choice in choices]
     launches = (Launch(rank.launch, "none", 1) for rank in ranks)
-    return tuple(LocalLaunch(launch, True, (), 1, None, ()) for launch in launches), ranks
+    return tuple(LocalLaunch(one, True, (), 1, None, (), note=note) for one in launches), ranks
 
 
 def _fold(ranks: list[LocalRank]) -> tuple[FoundRanks, ...]:
@@ -209,6 +251,8 @@ def _unreadable(processes: list[Process]) -> tuple[UnreadableProcesses, ...]:
     for process in processes:
         if process.stalled:
             refused["reading it from /proc blocks", "check the node's file systems"].append(process)
+        elif process.overwritten:
+            refused[_OVERWRITTEN].append(process)
         elif process.environ is None and not process.dead and not process.name.startswith("sshd"):
             refused[permissions.explain(process.pid)].append(process)
     return tuple(
@@ -295,7 +339,7 @@ def _may_be_program(process: Process, members: set[Process], roles: Roles) -> bo
 def _waits_for_child(process: Process) -> bool:
     with contextlib.suppress(OSError):
         channel = procfs.read(f"/proc/{process.pid}/wchan")
-        return b"wait" in channel and b"futex" not in channel
+        return bool(_WAITS_FOR_CHILD.match(channel))
     return False
 
 

@@ -1,11 +1,12 @@
-"""Python's frames in place of the interpreter's, read by pystack.
+"""Python's frames in place of the interpreter's, read by pystack where it can.
 
-pystack reads the running process, before and after the capture. A thread that is in the same place
-both times was waiting there, and keeps the native frames of the capture within its Python ones.
+They are read from the running process, before and after the capture. A thread that is in the same
+place both times was waiting there, and keeps the capture's native frames within its Python ones.
 """
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import time
@@ -15,27 +16,23 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import children, timeout
-from padbpy.agent.stacks import exceptions
+from padbpy.agent.stacks import cpython, exceptions
+from padbpy.agent.stacks.cpython import EVALUATOR
+from padbpy.agent.stacks.cpython_frames import PythonFrame, frames_of
 from padbpy.agent.stacks.unwind import MOST_FRAMES
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.runtimes import is_binding, is_interpreter, is_runtime
 
-_EVALUATOR = "_PyEval_EvalFrameDefault"
 _MOST_AT_ONCE = 8
+_UNREAD = "their threads' Python frames were not found"
 _HANDLED = "sys.exception()"  # collect/output.py looks for a local of this name
 
 
-class _PythonFrame(NamedTuple):
-    function: str
-    path: str
-    line: int
-    entry: bool  # C called it, so it starts a new call of the evaluator
-
-
 class _Sample(NamedTuple):
-    frames: dict[int, list[_PythonFrame]]  # by thread id, outermost first
+    frames: dict[int, list[PythonFrame]]  # by thread id, outermost first
     handled: Variable | None  # the exception that the main thread is handling
 
 
@@ -65,10 +62,12 @@ class PythonStacks:
 
     def problems(self, threads: Mapping[int, Iterable[Thread]]) -> set[str]:
         """Why some of these processes lack Python frames. One that is exiting has none to lack."""
+        latest = self._samples[-1] if self._samples else {}
+        unread = {pid: _UNREAD for pid, sample in latest.items() if pid not in sample.frames}
         return {
             problem
-            for pid, problem in self._problems.items()
-            if any(f.function == _EVALUATOR for t in threads.get(pid, ()) for f in t.frames or ())
+            for pid, problem in {**unread, **self._problems}.items()
+            if any(f.function == EVALUATOR for t in threads.get(pid, ()) for f in t.frames or ())
         }
 
     def splice(self, pid: int, threads: Iterable[Thread]) -> tuple[Thread, ...]:
@@ -87,35 +86,29 @@ def load() -> Any:
 
 
 def is_python(target: Target) -> bool:
-    return _symbol(target, _EVALUATOR) is not None
-
-
-def _symbol(target: Target, name: str) -> int | None:
-    modules = filter(None, [*target.modules("/libpython"), target.executable()])
-    return next(filter(None, (module.symbol(name) for module in modules)), None)
+    return cpython.module_of(target) is not None
 
 
 def _sample(engine: Any, deadline: float, pid: int) -> _Sample:
     def read() -> tuple[list[Any], tuple[str, str] | None]:
-        threads = list(engine.get_process_threads(pid, stop_process=False))
-        stacks = [(t.tid, [_row(frame) for frame in t.frames][-MOST_FRAMES:]) for t in threads]
-        version = threads[0].python_version if threads else None
-        return stacks, _handled(pid, version) if version else None
+        target = Target(pid, Images())  # the child's exit closes the files that this opens
+        return list(_frames(engine, target).items()), exceptions.handled(target)
 
     stacks, handled = children.call(read, round(max(0, deadline - time.monotonic()), 1))
-    frames = {tid: [_PythonFrame(*row) for row in rows] for tid, rows in stacks if rows}
+    frames = {tid: [PythonFrame(*row) for row in rows] for tid, rows in stacks}
     # Quoted as gdb would, since a value is masked as code.
     return _Sample(frames, Variable(_HANDLED, handled[0], f'"{handled[1]}"') if handled else None)
 
 
-def _handled(pid: int, version: tuple[int, int]) -> tuple[str, str] | None:
-    """For the child that runs pystack, whose exit closes the files that this opens."""
-    try:
-        target = Target(pid, Images())
-        runtime = _symbol(target, "_PyRuntime")
-    except OSError:
-        return None
-    return exceptions.handled(target.memory_fd, runtime, version) if runtime else None
+def _frames(engine: Any, target: Target) -> dict[int, list[PythonFrame]]:
+    module = cpython.module_of(target)
+    if target.has_own("mnt") or target.has_own("pid") or (module and module.image.replaced):
+        with contextlib.suppress(Unreadable, ValueError):  # pystack knows more builds
+            if frames := frames_of(target):
+                return frames
+    threads, tids = engine.get_process_threads(target.pid, stop_process=False), target.thread_ids()
+    stacks = {t.tid: rows for t in threads if (rows := list(map(_row, t.frames))[-MOST_FRAMES:])}
+    return {tids[own]: rows for own, rows in stacks.items() if own in tids}
 
 
 def _handling(thread: Thread, exception: Variable) -> Thread:
@@ -128,12 +121,13 @@ def _handling(thread: Thread, exception: Variable) -> Thread:
     return thread
 
 
-def _row(frame: Any) -> tuple[str, str, int, bool]:
-    return frame.code.scope, frame.code.filename, frame.code.location.lineno, frame.is_entry
+def _row(frame: Any) -> PythonFrame:
+    code = frame.code
+    return PythonFrame(code.scope, code.filename, code.location.lineno, frame.is_entry)
 
 
 def _splice(
-    thread: Thread, before: list[_PythonFrame] | None, after: list[_PythonFrame] | None
+    thread: Thread, before: list[PythonFrame] | None, after: list[PythonFrame] | None
 ) -> Thread:
     if not after:
         return thread
@@ -141,8 +135,8 @@ def _splice(
         frames = tuple(map(_frame, reversed(after)))
         return replace(thread, frames=frames, incomplete=None)
     native = thread.frames or ()
-    evaluators = [index for index, frame in enumerate(native) if frame.function == _EVALUATOR]
-    calls: list[list[_PythonFrame]] = []
+    evaluators = [index for index, frame in enumerate(native) if frame.function == EVALUATOR]
+    calls: list[list[PythonFrame]] = []
     for frame in after:
         if frame.entry or not calls:
             calls.append([])
@@ -162,7 +156,7 @@ def _splice(
     return replace(thread, frames=tuple(spliced))
 
 
-def _frame(frame: _PythonFrame) -> Frame:
+def _frame(frame: PythonFrame) -> Frame:
     file, line = os.path.basename(frame.path), frame.line if frame.line > 0 else None
     return Frame(frame.function, file, line, None, frame.path, language="python")
 

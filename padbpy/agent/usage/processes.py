@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from padbpy.agent.linux import procfs, timeout
-from padbpy.agent.ranks.processes import Process, environ_of, is_padbpy
+from padbpy.agent.ranks.environment import environ_of
+from padbpy.agent.ranks.processes import Process, is_padbpy
 from padbpy.model.ranges import fold, unfold
 from padbpy.model.usage import Crowd
 

@@ -20,7 +20,7 @@ LIBC = "libc.so.6"
 # Every integer in the process is its own address. So a timespec at 1 says one second, and the
 # mutex at `tid - 8` is held by that thread.
 MEMORY = SimpleNamespace(integer=lambda address, size=4: address)
-TARGET = SimpleNamespace(pid=PID, memory=lambda: MEMORY, memory_fd=None)
+TARGET = SimpleNamespace(pid=PID, memory=lambda: MEMORY, memory_fd=None, has_own=lambda _: False)
 PIPE = Wait("read", None, "pipe:[1]")
 IDLE_LOOP, WORKING_LOOP = Loop("MPI_Test", True), Loop("MPI_Test", False)
 

@@ -11,6 +11,7 @@ from padbpy.agent.ranks.processes import Process, Roles
 from padbpy.agent.ranks.survey import survey
 from padbpy.model.job import Marks
 from padbpy.protocol.requests import AGENT_VARIABLE, Find, Options
+from tests.support.standin import StandIns
 
 PIDS = itertools.count(1 << 23)  # above any real pid
 OPTIONS = Options(("bash",), (), "auto", "gdb", None, "", ())
@@ -169,3 +170,45 @@ def test_a_process_that_blocks_is_reported():
         "reading it from /proc blocks",
         (stuck.sighting(),),
     )
+
+
+def container(*children, **environ):
+    starter = process("starter", *children, **environ)
+    starter.argv = ["Apptainer runtime parent: solver.sif"]
+    return starter
+
+
+def test_a_containers_own_processes_are_passed_over():
+    rank = process("solver")
+    starter = container(process("squashfuse_ll"), process("appinit", rank), **open_mpi(0, 1))
+    assert find(process("mpirun", starter, JOB="7"))[1] == {("a", 0): rank}
+
+
+def test_a_program_that_lost_its_launchers_variables_is_a_launch_of_its_own():
+    programs = [process("analyse"), process("solver", mpi=True)]
+    daemon = process("orted", container(programs[0]), programs[1], process("my-ssh"), **SRUN)
+    answer, ranks = find(process("slurmstepd", daemon, JOB="7"))
+    assert list(ranks.values()) == programs
+    assert [(local.launch.size, bool(local.note)) for local in answer.launches] == [(1, True)] * 2
+
+
+def test_a_rank_whose_environment_is_lost_is_not_taken_for_a_launch_of_its_own():
+    rank = process("solver", mpi=True)
+    rank.overwritten = True
+    answer, ranks = find(process("mpirun", rank, JOB="7"))
+    assert not ranks and "title" in answer.refusals[0].reason
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_slurm_is_asked_about_a_task_with_no_variables(tmp_path, monkeypatch, answers):
+    rank = process("analyse")
+    starter = container(rank)
+    daemon = process("slurmstepd", starter)
+    daemon.argv = ["slurmstepd: [7.2]"]
+    table = "PID JOBID STEPID LOCALID GLOBALID\n"
+    table += f"{starter.pid}  7        2        0       5       \n{rank.pid}  7  2  -  -  \n"
+    StandIns(tmp_path, monkeypatch).answer("scontrol", table * answers, when="'listpids 7.2'")
+    answer, ranks = find(daemon, marks=Marks(variable="SLURM_JOB_ID", value="7"))
+    (local,) = answer.launches
+    assert ranks == {("7.2", 5) if answers else (local.launch.id, 0): rank}
+    assert bool(local.note) != answers

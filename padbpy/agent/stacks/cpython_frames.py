@@ -1,0 +1,178 @@
+"""Python's frames from a process's memory alone, for the ranks that pystack cannot read.
+
+pystack opens the interpreter by its name on the host, and expects the host's thread ids. Only a
+process inside a container's namespaces would find the right ones, and under a setuid runtime a
+user may not enter those.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Callable, NamedTuple
+
+from padbpy.agent.capture.memory import Unreadable
+from padbpy.agent.capture.target import Target
+from padbpy.agent.stacks.cpython import SIZE, CPython
+from padbpy.agent.stacks.unwind import MOST_FRAMES
+
+
+class PythonFrame(NamedTuple):
+    function: str
+    path: str
+    line: int  # 0 if it has none
+    entry: bool  # C called it, so it starts a new call of the evaluator
+
+
+# For each run of a function's code: the bytes that it takes, and how far its line is from the
+# last. The line of a run that has none is None.
+_Runs = Iterator[tuple[int, "int | None"]]
+_ENDLESS = 1 << 62
+
+
+def _lnotab(table: bytes) -> _Runs:
+    """Each pair has the length of one run, and the step to the line of the next."""
+    step = 0
+    for size, following in struct.iter_unpack("Bb", table):
+        yield size, step
+        step = following
+    yield _ENDLESS, step
+
+
+def _line_table(table: bytes) -> _Runs:
+    for size, step in struct.iter_unpack("Bb", table):
+        yield size, None if step == -128 else step
+
+
+def _location_table(table: bytes) -> _Runs:
+    for entry in re.finditer(rb"([\x80-\xff])([\x40-\x7f]*[\x00-\x3f])?", table):
+        size, form = 2 * (entry[1][0] & 7) + 2, entry[1][0] >> 3 & 15
+        if form in (13, 14):  # six bits a byte, with the sign in the lowest
+            number = sum((byte & 63) << 6 * index for index, byte in enumerate(entry[2] or b""))
+            yield size, -(number >> 1) if number & 1 else number >> 1
+        else:
+            yield size, None if form == 15 else max(0, form - 10)
+
+
+class _Layout(NamedTuple):
+    innermost: tuple[int, ...]  # the pointers to follow from PyThreadState
+    thread: int  # PyThreadState.native_thread_id, or thread_id before 3.11
+    code: int  # in a frame
+    back: int
+    place: int  # f_lasti, or from 3.11 a pointer to the instruction
+    first_line: int  # in PyCodeObject
+    instructions: int  # co_code_adaptive, or before 3.11 the bytes that f_lasti counts in
+    runs: Callable[[bytes], _Runs]
+    names: tuple[int, int, int] = (112, 120, 136)  # co_filename, co_name and the table of lines
+    is_entry: int | None = None  # in a frame
+    owner: int | None = None  # in a frame, where C's call has a frame of its own
+
+    @property
+    def frame_size(self) -> int:
+        """As far as it is read."""
+        return max(self.place + 8, (self.owner or self.is_entry or 0) + 1)
+
+
+_LAYOUTS = {
+    (3, 8): _Layout((24,), 176, 32, 24, 104, 40, 1, _lnotab, (104, 112, 120)),
+    (3, 9): _Layout((24,), 176, 32, 24, 104, 40, 1, _lnotab, (104, 112, 120)),
+    (3, 10): _Layout((24,), 176, 32, 24, 96, 40, 2, _line_table, (104, 112, 120)),
+    (3, 11): _Layout((56, 8), 160, 32, 48, 56, 72, 184, _location_table, is_entry=68),
+    (3, 12): _Layout((56, 0), 144, 0, 8, 56, 68, 192, _location_table, owner=70),
+    (3, 13): _Layout((72,), 160, 0, 8, 56, 68, 200, _location_table, owner=70),
+    (3, 14): _Layout((72,), 160, 0, 8, 56, 68, 208, _location_table, owner=74),
+}
+_FIRST_OWNER_IN_C = 3
+_TAG_BITS = 3  # of a reference on the interpreter's stack
+_BYTES = 32  # PyBytesObject.ob_sval
+_TID_IN_PTHREAD = (720, 208, 48)  # glibc's on x86-64 and on Arm, and musl's
+_LONGEST_NAME = 4096
+_LARGEST_TABLE = 16 << 20
+_TRIES = 16  # a thread that runs may leave a frame while it is read
+
+
+def frames_of(target: Target) -> dict[int, list[PythonFrame]]:
+    """By the host's thread id, outermost first. Raises `Unreadable` or ValueError."""
+    return _Reader(CPython(target)).threads(target.thread_ids())
+
+
+class _Reader:
+    def __init__(self, python: CPython) -> None:
+        self._python, self._layout = python, _LAYOUTS[python.version]
+        self._old = python.version < (3, 11)
+        self._place = functools.cache(self._read_place)
+
+    def threads(self, tids: Mapping[int, int]) -> dict[int, list[PythonFrame]]:
+        python = self._python
+        stacks = {
+            python.word(state + self._layout.thread): frames
+            for state in python.thread_states()
+            if (frames := self._stack(state))
+        }
+        if not self._old:
+            return {tids[own]: frames for own, frames in stacks.items() if own in tids}
+        for offset in _TID_IN_PTHREAD:
+            found = {python.integer(pthread + offset): own for pthread, own in stacks.items()}
+            if len(found) == len(stacks) and found.keys() <= tids.keys():
+                return {tids[own]: frames for own, frames in found.items()}
+        raise ValueError("its threads' ids were not found")
+
+    def _stack(self, state: int) -> list[PythonFrame]:
+        """Empty if it never holds still for long enough."""
+        for _ in range(_TRIES):
+            with contextlib.suppress(Unreadable, ValueError):
+                calls = self._calls(state)  # at once, since naming them takes longer
+                frames = [PythonFrame(*self._place(code, at), entry) for code, at, entry in calls]
+                # The interpreter has a frame of its own below each call of __init__.
+                return [frame for frame in reversed(frames) if frame.path != "__init__"]
+        return []
+
+    def _calls(self, state: int) -> list[tuple[int, int, bool]]:
+        """Each frame's code, its offset in that, and whether C called it. Innermost first."""
+        python, layout, frame = self._python, self._layout, state
+        for offset in layout.innermost:
+            frame = frame and python.word(frame + offset)
+        calls: list[tuple[int, int, bool]] = []
+        for _ in range(2 * MOST_FRAMES):
+            if not frame or len(calls) == MOST_FRAMES:
+                break
+            data = python.read(frame, layout.frame_size)
+            if layout.owner and data[layout.owner] >= _FIRST_OWNER_IN_C:
+                calls[-1:] = [(code, at, True) for code, at, _ in calls[-1:]]
+            else:
+                calls.append(self._call(data))
+            (frame,) = struct.unpack_from("Q", data, layout.back)
+        return calls
+
+    def _call(self, frame: bytes) -> tuple[int, int, bool]:
+        layout = self._layout
+        code = struct.unpack_from("Q", frame, layout.code)[0] & ~_TAG_BITS
+        (place,) = struct.unpack_from("i" if self._old else "Q", frame, layout.place)
+        if self._old:
+            return code, place * layout.instructions, True
+        entry = bool(layout.is_entry and frame[layout.is_entry])
+        return code, place - code - layout.instructions, entry
+
+    def _read_place(self, code: int, offset: int) -> tuple[str, str, int]:
+        python, layout = self._python, self._layout
+        path, name, table = (python.word(code + field) for field in layout.names)
+        size = python.word(table + SIZE)
+        if (python.type_name(code), python.type_name(table)) != ("code", "bytes"):
+            raise ValueError("its frames are not laid out as in that version of Python")
+        runs = layout.runs(python.read(table + _BYTES, min(size, _LARGEST_TABLE)))
+        line = _line_at(runs, python.integer(code + layout.first_line), offset)
+        return python.text(name, _LONGEST_NAME), python.text(path, _LONGEST_NAME), line
+
+
+def _line_at(runs: _Runs, line: int, offset: int) -> int:
+    if offset < 0:  # the function has not begun
+        return line
+    for size, step in runs:
+        line += step or 0
+        offset -= size
+        if offset < 0:
+            return 0 if step is None else line
+    return 0
