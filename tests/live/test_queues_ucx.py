@@ -7,6 +7,7 @@ import signal
 import struct
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -83,6 +84,8 @@ def test_every_field(setup):
     with started(setup, 4, "queues_known.c") as job:
         found = check_known(job, NO_PROBES)
         stop(job)
+        if folder := SETUPS[setup]()[1].get("LD_LIBRARY_PATH"):
+            assert f"{folder}/libucp" in Path(f"/proc/{job.pids[0]}/maps").read_text()
         broadcast = found[3].collective
         assert brief(broadcast.receives) == (("odd", 1, -17, 24),)
         assert [(m.communicator, m.peer, m.tag < -26) for m in broadcast.unexpected] == [

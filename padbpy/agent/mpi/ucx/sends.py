@@ -28,12 +28,13 @@ _NEW, _OLD = 4, 0x4000
 # What a blocking send never has: a callback, a release, or a flag of another kind of request.
 _NOT_BLOCKING = CALLBACK | RELEASED | 0x3BA00
 _HEAD = struct.Struct("<4xI16xQ16xQ24xQ8xQ")  # flags, endpoint, old length, protocol, new length
+_EARLY_ENDPOINT = 16
 _FUNCTION = range(40, 80, 8)  # after the match word, where the function for the next step may be
 _TAGGED, _TRANSFER, _CONNECTING = ("egr", "tag/"), "rndv/", "reconfig"
 _UNTAGGED = ("am/", "put/", "get/", "amo", "stream/", "rma/")
 # After a protocol's first two words: an endpoint's index, no key, and a send, synchronous or not.
 _TAG_OPERATION = re.compile(rb"(?s).{1,2}\xff{1,2}[\0\1]")
-# This function begins by loading the match word from its second argument.
+# All that this function loads is a send's match word.
 _PACKER = "ucp_tag_rndv_rts_pack"
 _NO_OWNER = -1
 _X86_64, _AARCH64 = 62, 183
@@ -87,8 +88,12 @@ class Sends:
             for address, block, at in aligned(stacks, region.to_bytes(5, "little"), 3):
                 for start in (at - match - after for after in _FUNCTION if at >= match + after):
                     flags, endpoint, *_ = _HEAD.unpack_from(block, start)
-                    if _is_blocking(flags & ~COMPLETED) and self._is_endpoint(endpoint):
+                    if not _is_blocking(flags & ~COMPLETED):
+                        continue
+                    if self._is_endpoint(endpoint):
                         yield address + start
+                    elif flags & _OLD and self._is_endpoint(_word(block, start + _EARLY_ENDPOINT)):
+                        raise Untrusted("a send is in a form that UCX gave up in version 1.11")
 
     def _on_stack(self, start: int) -> Send | None:
         """A send that has ended says so, until other calls write over it."""
@@ -163,12 +168,12 @@ def _match_offset(image: Image) -> int:
     elf, offsets = image.elf, []
     symbol = elf.symbol(_PACKER)
     code = elf.read_loaded(symbol.address, min(symbol.size, 64)) if symbol else b""
-    if elf.header.machine == _X86_64:  # mov OFFSET(%rsi), REGISTER
-        loads = re.findall(rb"(?s)[\x48\x4c]\x8b[\x86\x8e\x96\x9e\xa6\xae\xb6\xbe](..)\0\0", code)
+    if elf.header.machine == _X86_64:  # mov OFFSET(REGISTER), REGISTER
+        loads = re.findall(rb"(?s)[\x48\x49\x4c\x4d]\x8b[\x80-\xbf](..)\0\0", code)
         offsets = [int.from_bytes(load, "little") for load in loads]
-    elif elf.header.machine == _AARCH64:  # ldr REGISTER, [x1, OFFSET]
+    elif elf.header.machine == _AARCH64:  # ldr REGISTER, [REGISTER, OFFSET]
         words = memoryview(code[: len(code) & ~3]).cast("I")
-        offsets = [8 * (word >> 10 & 0xFFF) for word in words if word & 0xFFC003E0 == 0xF9400020]
+        offsets = [8 * (word >> 10 & 0xFFF) for word in words if word & 0xFFC00000 == 0xF9400000]
     likely = {offset for offset in offsets if _HEAD.size + 32 <= offset <= 256 and not offset % 8}
     if len(likely) != 1:
         raise Untrusted("this build of UCX does not show where a send keeps its tag")

@@ -73,10 +73,13 @@ def _message(worker: Worker, item: int, header: int) -> Arrived:
     memory, address = worker.memory, item + header
     length, before_data, flags = memory.unpack("<IIH", item + 16)
     bucket = _bucket(worker, word := memory.pointer(address))
+    # In its bucket, it comes first or after a message whose word has the same hash.
+    before = memory.pointer(item - 16)
+    placed = before == bucket or _bucket(worker, memory.pointer(before + 16 + header)) == bucket
     if (
         flags & (_EAGER | _RENDEZVOUS) not in (_EAGER, _RENDEZVOUS)
         or not 8 <= before_data <= length
-        or memory.pointer(bucket) == bucket
+        or not placed
     ):
         raise Untrusted(f"there is no message at {address:#x}")
     if flags & _RENDEZVOUS:

@@ -26,6 +26,7 @@ _DEVICE = re.compile(r"/dev/(?!shm/|zero|hugepages)|/sys/|anon_inode:")
 _POOL_NAME = "ucp_requests"
 _ASYNC = 8  # in a worker, what its transports' worker points back to
 _HEAD, _TRANSPORTS, _POOL_DATA, _BEFORE_MATCHER = 256, 512, 128, 4096  # how far each is searched
+_FEW_LISTS = 2
 _TABLE = 8192  # a library with several workers has them in one table
 _LARGEST_DATA = 64 << 20
 _MOST_COPIED = 5000  # requests. One huge page holds nearly as many.
@@ -195,22 +196,24 @@ class WorkerFinder:
         library = next(target.modules(_LIBRARY), None)
         if library is None:
             return []
+        own = range(
+            owner.bias + owner.image.elf.header.start, owner.bias + owner.image.elf.header.end
+        )
         if owner.image not in self._places:
-            place = self._first(target, library, _pointers(target, _variables(owner)))
+            place = self._first(target, library, _pointers(target, _variables(owner), own))
             if place is None and not running():
                 return []
             self._places[owner.image] = place and place - owner.bias
         if (place := self._places[owner.image]) is None:
             return []
-        start, end = owner.bias + place, owner.bias + owner.image.elf.header.end
-        return self.among(target, range(start, min(start + _TABLE, end)), memory)
+        return self.among(target, range(owner.bias + place, own.stop)[:_TABLE], memory)
 
     def among(self, target: Target, variables: range, memory: Memory) -> list[Worker]:
         """Those that some of the words in a short span point to."""
         library = next(target.modules(_LIBRARY), None)
         if library is None:
             return []
-        pointers = list(_pointers(target, [variables]))
+        pointers = list(_pointers(target, [variables], variables))
         if library.image not in self._shapes and self._first(target, library, pointers) is None:
             return []
         shape, now = self._shapes[library.image], _Running(target)
@@ -251,8 +254,8 @@ def _variables(module: Module) -> Iterator[range]:
             yield range(start & ~7, start + segment.memory_size)
 
 
-def _pointers(target: Target, spans: Iterable[range]) -> Iterator[tuple[int, int]]:
-    """The place and value of each word that may point to the heap, each value once."""
+def _pointers(target: Target, spans: Iterable[range], own: range) -> Iterator[tuple[int, int]]:
+    """The place and value of each word that may point to the heap, outside `own`, each once."""
     nothing, seen = bytes(PAGE), {0}
     for span in spans:
         data = read_now(target.memory_fd, span.start, len(span) & ~7)
@@ -262,14 +265,18 @@ def _pointers(target: Target, spans: Iterable[range]) -> Iterator[tuple[int, int
             for index, word in enumerate(memoryview(data)[page : page + PAGE].cast("Q")):
                 if word not in seen:
                     seen.add(word)
-                    if word not in span and may_follow(target, word):
+                    if word not in own and may_follow(target, word):
                         yield span.start + page + 8 * index, word
 
 
 def _shape_of(target: Target, address: int) -> _Shape | None:
     now, back = _Running(target), struct.pack("<Q", address + _ASYNC)
     with suppress(Unreadable):
-        for index, word in enumerate(now.unpack(f"<{_HEAD // 8}Q", address)):
+        words = now.unpack(f"<{_BEFORE_MATCHER // 8}Q", address)
+        # A worker has many empty lists, and each points to itself. This is quick to see.
+        if sum(word == address + 8 * index for index, word in enumerate(words)) < _FEW_LISTS:
+            return None
+        for index, word in enumerate(words[: _HEAD // 8]):
             with suppress(Unreadable):
                 if word and (at := now.read(word, _TRANSPORTS).find(back)) >= 0:
                     pool = 8 * index + 8
