@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from tests.support.cases import SHORT_STALL, SHORT_WINDOW, launched, python_on
 from tests.support.command import Result, frame_of, padbpy_argv, pids_of, values_of
 from tests.support.containers import APART, OVER_TCP, Sandbox
 from tests.support.installs import from_conda_forge
-from tests.support.jobs import MPICH, OPEN_MPI, make_idle, require_root, running
+from tests.support.jobs import MPICH, OPEN_MPI, build, make_idle, require_root, running
 from tests.support.settling import await_turns
 from tests.support.subjects import NOBODY, await_sleep
 
@@ -101,6 +102,23 @@ def test_a_healthy_job(sandbox, mpi, flag):
         document = look("--json", "-j", "-Oprogress-window=2s", job.id).document
     assert pids_of(document) == job.pids
     assert document["diagnosis"]["verdict"] == "progressing"
+
+
+def test_a_debug_file_that_only_the_container_has(sandbox):
+    folder = sandbox.root / "opt" / 'a "b"'
+    folder.mkdir()
+    shutil.copy(build("subject.c"), folder / "split")
+    for words in (
+        "--only-keep-debug split split.debug",
+        "-S --add-gnu-debuglink=split.debug split",
+    ):
+        subprocess.run(["objcopy", *words.split()], cwd=folder, check=True)
+    with running(
+        [*sandbox.exec(), '/opt/a "b"/split', "values"], 1, {"HOME": "/"}, **ORDINARY
+    ) as job:
+        (pid,) = asleep_in(job, "split")
+        (rank,) = look("--json", "-X", pid, rmgr="local").document["ranks"]
+    assert values_of(frame_of(rank, "with_values"))["count"] == "42"
 
 
 def python_frames(rank):

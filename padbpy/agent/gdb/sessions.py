@@ -22,7 +22,7 @@ from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture import safety
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.hold import observe
-from padbpy.agent.capture.images import Module
+from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import PAGE, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
@@ -97,17 +97,27 @@ def served(
         )
         for module in modules:
             image = module.image
-            folders = f"/usr/lib/debug:{image.root}/usr/lib/debug:{image.root}"
+            folders = f"/usr/lib/debug:{image.root}/usr/lib/debug"
             # The C library's debug information is large, and its variables interest nobody.
             skip = is_runtime(image.name)
             search = f"set debug-file-directory {'/dev/null' if skip else folders}"
-            # Without `target:`, gdb follows the link to a name, and later reopens that. For a
-            # file in a container, the name may be that of another file here.
-            load = f"add-symbol-file target:/proc/self/fd/{image.elf.fd} -o {module.bias:#x}"
+            load = f"add-symbol-file {_file_for_gdb(image)} -o {module.bias:#x}"
             gdb.ask_all([console(search), console(load)])
         gdb.ask(console("set remotetimeout 30"))
         gdb.ask(f"-target-select remote {stub.device}")
         yield gdb
+
+
+def _file_for_gdb(image: Image) -> str:
+    """Without `target:`, gdb would resolve the links, and later reopen the name that it got.
+
+    For a file in a container, that may be the name of another file here.
+    """
+    path = f"/proc/self/fd/{image.elf.fd}"
+    with contextlib.suppress(OSError):  # a separate debug file is looked for beside it
+        if image.elf.section(".gnu_debuglink") and os.path.samefile(path, image.path):
+            path = image.path if image.path.isprintable() else path
+    return '"target:' + re.sub(r'["\\]', r"\\\g<0>", path) + '"'
 
 
 @contextlib.contextmanager
