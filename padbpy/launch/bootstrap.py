@@ -50,7 +50,8 @@ def _gate(host_variable: str | None) -> str:
         f'echo "@padbpy ${{u##*-}} full {host} @"; exit 0; }}; '
         "{ echo 1000 >/proc/self/oom_score_adj; while IFS=: read -r k v p; do case ,$v, in "
         f"*,memory,*) {climb('/sys/fs/cgroup/memory', limits.V1)};; "
-        f",,) {climb('/sys/fs/cgroup', limits.V2)};; "
+        f",,) {climb('/sys/fs/cgroup', limits.V2)}; "
+        f"{climb('/sys/fs/cgroup', limits.V2_THROTTLED)};; "
         "esac; done </proc/self/cgroup; } 2>/dev/null"
     )
 

@@ -18,11 +18,12 @@ from padbpy.agent.linux.procfs import Hierarchies, machine_id
 from padbpy.protocol.memory import PolledLimit, PolledLimits
 
 MB = 1 << 20
-_RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
-ROOM_TO_START = 2 * _RESERVE
+RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
+ROOM_TO_START = 2 * RESERVE
 # The files with the limit and the use, and the keys in memory.stat of what can be reclaimed.
 V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file|total_inactive_file")
 V2 = ("memory.max", "memory.current", "active_file|inactive_file|slab_reclaimable")
+V2_THROTTLED = ("memory.high", *V2[1:])  # above which the kernel slows the whole cgroup to a crawl
 _V1_WITH_SWAP = ("memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", V1[2])
 _UNLIMITED = 1 << 62
 _FASTEST_GROWTH = 2000 * MB * (os.cpu_count() or 1)  # a second, with every core touching new pages
@@ -33,10 +34,15 @@ _polled: list[Callable[[], int]] = []
 _leave: Callable[[], object] | None = None
 
 
-def yield_to_the_job() -> None:
-    """Be the kernel's first choice to kill. Children inherit this."""
+def be_killed_first() -> None:
+    """Be the kernel's first choice when memory runs out. Children inherit this."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
+
+
+def yield_to_the_job() -> None:
+    """For a process that stays beside the job: it is killed first, and leaves no core file."""
+    be_killed_first()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -111,16 +117,16 @@ def _least(gauges: list[Callable[[], int]]) -> int | None:
 def _guard(gauge: Callable[[], int | None]) -> None:
     def watch(room: int, leave: Callable[[], object]) -> None:
         rate = 0.0
-        while room >= _RESERVE + max(0, rate) * _SECONDS_TO_LEAVE:
+        while room >= RESERVE + max(0, rate) * _SECONDS_TO_LEAVE:
             before, start = room, time.monotonic()
-            time.sleep(min(1, max(0.01, (room - _RESERVE) / _FASTEST_GROWTH)))
+            time.sleep(min(1, max(0.01, (room - RESERVE) / _FASTEST_GROWTH)))
             room = before if (now := gauge()) is None else now
             rate = (before - room) / (time.monotonic() - start)
         leave()
 
     if _leave is None or (room := gauge()) is None:
         return
-    if room < _RESERVE:
+    if room < RESERVE:
         _leave()
     else:
         threading.Thread(target=watch, args=(room, _leave), daemon=True).start()
@@ -132,7 +138,7 @@ def _gauges(proc: str) -> list[Callable[[], int]]:
     gauges: list[Callable[[], int]] = [partial(_available, proc)]
     lowest: dict[str, int] = {}
     for folder, files in memory_cgroups("self", proc):
-        for kind in (V1, _V1_WITH_SWAP) if files is V1 else (V2,):
+        for kind in (V1, _V1_WITH_SWAP) if files is V1 else (V2, V2_THROTTLED):
             with contextlib.suppress(OSError, ValueError):  # cgroup v2 writes "max" for no limit
                 limit = int(procfs.read(f"{folder}/{kind[0]}"))
                 if limit < lowest.get(kind[0], _UNLIMITED):

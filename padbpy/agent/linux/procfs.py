@@ -298,5 +298,14 @@ class Hierarchies:
         return found
 
 
+def is_frozen(pid: int, hierarchies: Hierarchies) -> bool:
+    """By cgroup v2, under which its threads only seem to sleep. Under v1 they are in state D."""
+    for cgroup in (above for own in hierarchies.of(pid, "freezer") for above in own.lineage()):
+        with contextlib.suppress(OSError):
+            if read(f"{cgroup.folder}/cgroup.freeze").startswith(b"1"):
+                return True
+    return False
+
+
 def _under(path: str, above: str) -> bool:
     return f"{path}/".startswith(f"{above.rstrip('/')}/")

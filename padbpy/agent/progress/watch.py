@@ -16,7 +16,7 @@ from padbpy.agent.capture.checksums import MemoryChecksums
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import InspectedRanks, examine
 from padbpy.agent.inspect.inspector import Inspector
-from padbpy.agent.linux import limits, timeout
+from padbpy.agent.linux import limits, procfs, timeout
 from padbpy.agent.linux.ages import asleep_for
 from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
@@ -37,6 +37,7 @@ _Result = TypeVar("_Result")
 
 _LONGEST_OVERTIME = 3.0  # for ranks that have had no processor
 _BETWEEN_LOOKS = 0.003
+_FROZEN = Activity("stopped", "unseen", 0, "the cgroup freezer")
 
 
 def observe(node: Node, request: Observe, deadline: float) -> Observed:
@@ -95,6 +96,7 @@ class Watch:
         }
         self._processes = NodeProcesses({pid: ranks.targets[pid].rank for pid in ranks.threads})
         self._traffic: TrafficMonitor | None = None  # once the window has passed
+        self._frozen = self._frozen_now()
 
     def observe(self, seconds: float, deadline: float) -> None:
         """Let the window pass. If reading the ranks blocks, what they are doing stays unknown."""
@@ -109,12 +111,18 @@ class Watch:
         finally:
             for watched in self._watched.values():
                 watched.returns.close()
+        # One that could not run shows nothing of whether its call would have returned.
+        outcomes.update(dict.fromkeys(self._frozen | self._frozen_now(), _FROZEN))
         alike: dict[Activity, list[int]] = defaultdict(list)
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Exception):
                 outcome = Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
             alike[outcome].append(pid)
         return tuple(ActivityGroup(activity, tuple(pids)) for activity, pids in alike.items())
+
+    def _frozen_now(self) -> set[int]:
+        hierarchies = procfs.Hierarchies()
+        return {pid for pid in self._watched if procfs.is_frozen(pid, hierarchies)}
 
     def _each(
         self, work: Callable[[int], _Result], pids: Iterable[int], deadline: float

@@ -325,9 +325,10 @@ def _why_unread(seen: list[_Diagnosed]) -> str | None:
 
 
 def _suspended(running: RunningLaunch) -> bool:
-    """Some schedulers suspend a job by SIGSTOP, and mpirun passes Ctrl-Z on that way."""
+    """Some schedulers suspend a job by SIGSTOP or the freezer, and mpirun passes Ctrl-Z on."""
     ranks = running.snapshot.ranks
-    return _stopped([running.launcher]) or (bool(ranks) and all(r.state == "T" for r in ranks))
+    halted = (r.state == "T" or (r.activity and r.activity.doing == "stopped") for r in ranks)
+    return _stopped([running.launcher]) or (bool(ranks) and all(halted))
 
 
 def _stopped(processes: Iterable[psutil.Process]) -> bool:

@@ -61,6 +61,7 @@ def test_a_slow_item_gives_up_its_turn_and_its_answer_still_counts():
     ("mount", "membership", "files"),
     [
         ("cgroup2 none rw", "0::/job/step", ("memory.max", "memory.current", "")),
+        ("cgroup2 none rw", "0::/job/step", ("memory.high", "memory.current", "")),
         (
             "cgroup none rw,memory",
             "4:memory:/job/step",
