@@ -16,7 +16,7 @@ import time
 from collections import deque
 from typing import Any, NoReturn
 
-from padbpy.agent.linux import children, limits, procfs
+from padbpy.agent.linux import attach, children, limits, procfs
 from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.privacy.masking import masked
 from padbpy.protocol import framing
@@ -53,6 +53,7 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
     """`sender` is the name under which a loader has spoken already."""
     gc.set_threshold(50_000)  # a collection while a rank is held would lengthen its pause
     limits.yield_to_the_job()
+    attach.inherit_deputy()
     threading.stack_size(4 * limits.MB)  # not `ulimit -s`, which jobs often set to gigabytes
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: _leave())

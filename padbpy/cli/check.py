@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from padbpy import hostlist
+from padbpy.agent.linux.permissions import yama_remedy
 from padbpy.cli import output
 from padbpy.cli.output import OutputGate
 from padbpy.collect.discover import options_of, owner_uid
@@ -121,7 +122,7 @@ def _remedy(reason: str, usual: str, settings: Settings) -> str:
 
 
 def of_node(has: Capabilities) -> Iterator[Check]:
-    """Of the agent, gdb, libdw and ptrace there."""
+    """Of the agent, gdb, libdw, ptrace and any fabric there."""
     if has.sent or has.lacking:
         how = "was sent over the connection" if has.sent else "lacks Python packages"
         lost = f"; unavailable: {', '.join(has.lacking)}" if has.lacking else ""
@@ -146,22 +147,46 @@ def of_node(has: Capabilities) -> Iterator[Check]:
     else:
         yield Check("libdw", "ok", "libdw.so.1 loads")
     yield _ptrace(has)
+    if has.fabrics:
+        yield _fabric(has)
 
 
 def _ptrace(has: Capabilities) -> Check:
     scope = f"kernel.yama.ptrace_scope = {has.yama}"
-    if has.yama:
-        remedy = "set kernel.yama.ptrace_scope = 0 on the nodes, in /etc/sysctl.d"
-        if has.yama == 3:
-            return Check("ptrace", "failed", f"{scope}: nobody may attach", f"{remedy}, and reboot")
-        status: Status = "limited" if has.root else "failed"
-        return Check("ptrace", status, f"{scope}: only root may attach", remedy)
+    remedy = yama_remedy(has.yama, root=has.root)
+    if has.yama == 3:
+        return Check("ptrace", "failed", f"{scope}: nobody may attach", remedy)
+    if has.yama == 2 and not has.traces_any:
+        return Check("ptrace", "failed", f"{scope}: only root may attach", remedy)
     if has.ptrace_problem:
         remedy = "allow ptrace in the node's seccomp or SELinux rules; a container needs SYS_PTRACE"
         return Check("ptrace", "failed", has.ptrace_problem, remedy)
+    if has.yama:
+        which = (
+            "only ranks under --run, and those that allow any tracer, as with UCX or Open MPI's "
+            "shared memory"
+        )
+        detail = f"{scope}: an ordinary user can read {which if has.yama == 1 else 'no rank'}"
+        remedy = "set kernel.yama.ptrace_scope = 0 on the nodes, in /etc/sysctl.d"
+        return Check("ptrace", "limited", detail, remedy)
     if has.processor:
         return Check("ptrace", "untried", "Yama allows it; give a job id to try attaching")
     return Check("ptrace", "ok", "Yama does not restrict it, and a process could be paused")
+
+
+def _fabric(has: Capabilities) -> Check:
+    devices = ", ".join(has.fabrics[:4]) + ", ..." * bool(has.fabrics[4:])
+    if not has.perf_refused:
+        return Check("fabric", "ok", f"{devices}: perf is allowed, to prove a deadlock there")
+    detail = (
+        f"{devices}: with perf refused, a deadlock over the fabric is proven only if the MPI "
+        "library's own counts can be read or the rank's card is quiet"
+    )
+    if (has.paranoia or 0) > 2:
+        remedy = f"an administrator can set kernel.perf_event_paranoid to 2; it is {has.paranoia}"
+    else:
+        remedy = "an administrator can allow perf_event_open in the seccomp or SELinux rules"
+    return Check("fabric", "limited", detail, remedy)
 
 
 def _absent(mode: str, settings: Settings) -> Check | None:
@@ -307,7 +332,10 @@ def _of_job(
     yield Check("job", "ok", f"{job.id} ({job.rmgr}) is {job.state}: owner {job.owner}{group}")
     if wrapper := wrapper_for(job, job.group, settings):
         yield _wrapper(wrapper, manager)
-    yield from _transports(job, manager, settings)
+    for check in _transports(job, manager, settings):
+        # Only the ranks themselves can show whether they may be read.
+        doubted = (check.name, check.status) == ("ptrace", "failed")
+        yield replace(check, status="limited") if doubted else check
     parts = Parts(stacks=True, queues=True, hosts_given=given)
     try:
         snapshots = collect(job, manager, settings, parts)

@@ -13,8 +13,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Callable, NamedTuple
 
+from padbpy.agent.linux import attach
 from padbpy.launch import bootstrap
-from padbpy.launch.identity import Wrapper, as_owner
+from padbpy.launch.identity import Wrapper, as_owner, is_needed_here
 from padbpy.launch.link import Inbox, Link, Message, last_words
 from padbpy.protocol import framing
 from padbpy.protocol.memory import MemoryRules
@@ -60,8 +61,12 @@ def is_charged(mode: str, route: Route, rules: MemoryRules) -> bool:
 
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     environ = {**os.environ, **bootstrap.agent_variables()}
+    argv, door, options = bootstrap.local_command(route.wrapper), attach.door(), {}
+    # A deputy has this process's user and group, so it is only for an agent that has them too.
+    if door is not None and not (route.wrapper and is_needed_here(route.wrapper)):
+        environ[attach.DOOR_VARIABLE], options["pass_fds"] = str(door), [door]
     for host in filter(is_local, hosts):
-        yield _CommandLink(route, (host,), bootstrap.local_command(route.wrapper), environ)
+        yield _CommandLink(route, (host,), argv, environ, options)
 
 
 def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
@@ -125,9 +130,9 @@ class _CommandLink(Link):
         hosts: tuple[str, ...],
         argv: Sequence[str],
         environ: Mapping[str, str],
-        identity: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
-        """`identity` has Popen's user and groups. Raises OSError if the command cannot be run."""
+        """`options` are for Popen. Raises OSError if the command cannot be run."""
         super().__init__(hosts, route.inbox)
         self._name = os.path.basename(argv[0])
         self._dropped = False
@@ -142,7 +147,7 @@ class _CommandLink(Link):
             stderr=subprocess.PIPE,
             env=environ,
             start_new_session=True,
-            **(identity or {}),
+            **(options or {}),
         )
         seconds = route.settings.connect_timeout
         self._timer = threading.Timer(seconds, self._time_out, [seconds])

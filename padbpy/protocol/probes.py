@@ -43,7 +43,11 @@ class Capabilities:
     gdb_problem: Name | None
     yama: int  # ptrace_scope
     root: bool
+    traces_any: bool  # it has CAP_SYS_PTRACE
     ptrace_problem: Name | None  # in pausing a child of the agent's own
+    fabrics: tuple[Label, ...] = ()  # the devices, such as InfiniBand cards
+    perf_refused: bool = False  # to the job's owner
+    paranoia: int | None = None  # perf_event_paranoid
 
 
 @dataclass(frozen=True)

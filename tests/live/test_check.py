@@ -44,13 +44,28 @@ def test_a_process_that_is_not_dumpable_fails_it():
 
 @pytest.mark.parametrize(
     ("yama", "root", "status"),
-    [(0, False, "ok"), (1, False, "failed"), (2, True, "limited"), (3, True, "failed")],
+    [
+        *((0, False, "ok"), (1, False, "limited"), (2, False, "failed")),
+        *((2, True, "limited"), (3, True, "failed")),
+    ],
 )
 def test_yama(yama, root, status):
-    has = Capabilities("3.9.0", False, (), None, True, "gdb", None, yama, root, None)
+    has = Capabilities("3.9.0", False, (), None, True, "gdb", None, yama, root, root, None)
     (check,) = (one for one in of_node(has) if one.name == "ptrace")
     assert check.status == status
     assert status == "ok" or "ptrace_scope = 0" in check.remedy
+
+
+@pytest.mark.parametrize(
+    ("refused", "paranoia", "fix"),
+    [(False, 2, None), (True, 4, "perf_event_paranoid to 2"), (True, 2, "seccomp")],
+)
+def test_a_fabric_needs_perf(refused, paranoia, fix):
+    node = ("3.9.0", False, (), None, True, "gdb", None, 0, False, False, None)
+    *_, check = of_node(Capabilities(*node, ("cxi0",), refused, paranoia))
+    assert (check.name, check.status) == ("fabric", "limited" if fix else "ok")
+    assert fix in check.remedy if fix else not check.remedy
+    assert "fabric" not in [one.name for one in of_node(Capabilities(*node, (), refused, paranoia))]
 
 
 @pytest.mark.wide

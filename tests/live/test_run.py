@@ -248,6 +248,18 @@ def test_the_status_does_not_wait_for_a_look():
         wait_for(lambda: gone([agent.pid]), "the agent to exit")
 
 
+@wide
+def test_an_orphan_stays_a_descendant_and_is_reaped():
+    script = ["sh", "-c", "(sleep 300 & echo ready 0 $!); read line; exit 5"]
+    with background("--run", "--", *script, stdin=subprocess.PIPE) as run:
+        (orphan,) = run.ranks(1).values()
+        wait_for(lambda: procfs.stat(orphan).parent == run.process.pid, "its adoption")
+        os.kill(orphan, signal.SIGKILL)
+        wait_for(lambda: state(orphan) == "X", "it to be reaped")
+        run.process.stdin.close()
+        assert (run.status(), run.err) == (5, "")
+
+
 def test_a_failure_inside_padbpy_costs_only_a_warning():
     script = ["sh", "-c", "read line; exit 5"]
     with background(*QUICK, "--run", "--", *script, rmgr="absent", stdin=subprocess.PIPE) as run:

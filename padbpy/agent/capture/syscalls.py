@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.memory import Memory, Unreadable
-from padbpy.agent.linux import procfs
+from padbpy.agent.linux import attach, procfs
 from padbpy.model.stack import Wait
 
 _ON_A_DESCRIPTOR = frozenset(
@@ -48,7 +48,7 @@ class Sleep(NamedTuple):
 def sleep_of(pid: int, tid: int) -> Sleep | None:
     """None if the thread is running, or if the kernel will not say."""
     try:
-        return Sleep.parse(procfs.read(f"/proc/{pid}/task/{tid}/syscall"))
+        return Sleep.parse(attach.read_syscall(pid, tid))
     except OSError:
         return None
 

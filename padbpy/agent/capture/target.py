@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from padbpy.agent.capture.images import Images, Module
 from padbpy.agent.capture.memory import Memory, Unreadable, read_now
-from padbpy.agent.linux import procfs
+from padbpy.agent.linux import attach, procfs
 from padbpy.agent.linux.procfs import Maps
 
 _MOST_LINKS = 40
@@ -30,7 +30,7 @@ class Target:
         self._tid = procfs.living_thread(pid)
         self.exe = procfs.executable(self._tid)
         # The descriptors stay bound to this process, even if another later takes its pid.
-        self.memory_fd = os.open(f"/proc/{self._tid}/mem", os.O_RDONLY)
+        self.memory_fd = attach.open_memory(pid)
         self._maps_fd = os.open(f"/proc/{self._tid}/maps", os.O_RDONLY)
         self.maps = Maps(maps or procfs.read_all(self._maps_fd))
         # By each address that was asked about, and by the start of its mapping.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
 import shutil
 import signal
@@ -12,15 +14,22 @@ from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import hold
 from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.passive import Sampler
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import permissions
+from padbpy.agent.linux import permissions, procfs
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.stacks import libdw
 from padbpy.protocol.probes import Capabilities, CheckNode
 
+# Verbs (InfiniBand, RoCE, EFA), Slingshot, Omni-Path, True Scale, Aries and BXI.
+_FABRICS = (
+    *("/sys/class/infiniband/*", "/dev/cxi[0-9]*", "/dev/hfi1*", "/dev/ipath*"),
+    *("/dev/kgni*", "/dev/bxi*"),
+)
+
 
 def check_node(node: Node, request: CheckNode, deadline: float) -> Capabilities:
-    options = request.options
+    options, paranoia = request.options, _paranoia()
     installation.add_library_folders(options.python_path)
     return Capabilities(
         ".".join(map(str, sys.version_info[:3])),
@@ -31,8 +40,29 @@ def check_node(node: Node, request: CheckNode, deadline: float) -> Capabilities:
         *_gdb(options.gdb, options.path),
         permissions.yama_scope(),
         os.geteuid() == 0,
+        permissions.may_trace_any(),
         _pause_a_child() if NATIVE else None,
+        tuple(sorted(os.path.basename(path) for kind in _FABRICS for path in glob.glob(kind))),
+        _perf_is_refused(paranoia),
+        paranoia,
     )
+
+
+def _paranoia() -> int | None:
+    with contextlib.suppress(OSError, ValueError):
+        return int(procfs.read("/proc/sys/kernel/perf_event_paranoid"))
+    return None
+
+
+def _perf_is_refused(paranoia: int | None) -> bool:
+    """Root's own try says too little, since its agent becomes the job's owner."""
+    if not NATIVE or (os.geteuid() == 0 and (paranoia or 0) > 2):
+        return True
+    try:
+        Sampler(os.getpid(), 0, NATIVE).close()
+    except OSError:
+        return True
+    return False
 
 
 def _gdb(name: str, path: str) -> tuple[str | None, str | None]:

@@ -6,16 +6,16 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Callable, TypeVar, Union
 
 from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.capture.hold import hold, observe
+from padbpy.agent.capture.deputy import Holder
+from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Image, Images
 from padbpy.agent.capture.passive import STARVED
-from padbpy.agent.capture.safety import History
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect import examine
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, Reading, read_running
@@ -71,9 +71,8 @@ class Inspector:
         handles = libdw.Handles(debug_files=self._memory_to_spare)
         fast = NATIVE and options.unwinder == "auto" and libdw.library()
         unwinder = Unwinder(handles, NATIVE) if NATIVE and fast else None
-        history = History(lambda: list(self.ranks.targets))
         patience = max(_LEAST_RANK_SECONDS, _RANK_SHARE * (deadline - time.monotonic()))
-        holder = partial(hold, history=history, seconds=_PROCESSOR_SHARE * patience)
+        holder = Holder(lambda: list(self.ranks.targets), _PROCESSOR_SHARE * patience)
         self.ranks: InspectedRanks = InspectedRanks(
             handles, Namer(handles), unwinder, holder, patience
         )
@@ -143,9 +142,7 @@ class Inspector:
         from padbpy.agent.capture import privilege
 
         installation.load_everything()
-        seconds = _PROCESSOR_SHARE * self.ranks.patience
-        self.ranks.holder = privilege.RootHolder(self.ranks.targets, seconds)
-        privilege.become_owner_of(users[0].status)
+        privilege.become_owner_of(users[0].status, self.ranks.targets)
 
     def _read_queues(self, answer: _Answer, deadline: float) -> dict[int, Reading]:
         """From the running ranks, to learn which pages a look must copy."""

@@ -10,6 +10,7 @@ import pwd
 from padbpy.agent.linux import procfs
 
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+_CAP_SYS_PTRACE = 19
 
 
 def explain(pid: int) -> tuple[str, str]:
@@ -47,11 +48,9 @@ def explain(pid: int) -> tuple[str, str]:
             "run padbpy as root, on the node or with ssh to it",
         )
     scope = yama_scope()
-    if scope == 3 or (scope and not root):
-        return (
-            f"the kernel's Yama module forbids attaching (kernel.yama.ptrace_scope = {scope})",
-            "ask an administrator to set kernel.yama.ptrace_scope = 0 on the compute nodes",
-        )
+    if scope == 3 or (scope and not may_trace_any() and uids == {os.geteuid()}):
+        reason = f"Yama forbids attaching to it (kernel.yama.ptrace_scope = {scope})"
+        return reason, yama_remedy(scope, root=root)
     return (
         "ptrace is not permitted, as under a seccomp filter, SELinux or a container's rules",
         "ask an administrator to allow ptrace; a container needs CAP_SYS_PTRACE",
@@ -72,6 +71,22 @@ def yama_scope() -> int:
         return int(procfs.read(_YAMA))
     except OSError:
         return 0
+
+
+def may_trace_any() -> bool:
+    """Whether this process has what Yama lets pass. Root in a container usually lacks it."""
+    return bool(int(procfs.status(os.getpid())["CapEff"], 16) >> _CAP_SYS_PTRACE & 1)
+
+
+def yama_remedy(scope: int, *, root: bool) -> str:
+    """For a login that Yama refuses. If that is `root`, it lacks the capability."""
+    setting = "ask an administrator to set kernel.yama.ptrace_scope = 0"
+    if scope == 3:
+        return f"{setting} in /etc/sysctl.d and reboot, since 3 cannot be lowered"
+    as_root = "give the container CAP_SYS_PTRACE" if root else "run padbpy as root"
+    if scope == 2:
+        return f"{as_root}, or {setting}"
+    return f"for a job on one host, start mpirun under padbpy --run; or {as_root}; or {setting}"
 
 
 def _tracer(pid: int) -> str:

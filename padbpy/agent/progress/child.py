@@ -19,7 +19,7 @@ from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.passive import PassiveReader
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import InspectedRanks, examine
-from padbpy.agent.linux import limits, procfs
+from padbpy.agent.linux import attach, limits, procfs
 from padbpy.agent.progress import threads
 from padbpy.agent.ranks.environment import environ_of
 from padbpy.agent.ranks.node import SECRETS
@@ -73,7 +73,7 @@ def asleep(pid: int, tid: int) -> tuple[syscalls.Sleep | None, Wait | None]:
     """What a thread sleeps in just now."""
     sleep = threads.sleep_of(pid, tid)
     try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        with open(attach.open_memory(pid), "rb", buffering=0) as memory:
             return sleep, syscalls.wait_of(pid, tid, sleep, memory.fileno())
     except OSError:
         return sleep, syscalls.wait_of(pid, tid, sleep, None)

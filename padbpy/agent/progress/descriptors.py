@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.syscalls import Sleep
-from padbpy.agent.linux import procfs
+from padbpy.agent.linux import attach, procfs
 
 _READS = ("read", "readv", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4")
 _WRITES = ("write", "writev", "sendto", "sendmsg", "sendmmsg", "sendfile", "connect")
@@ -97,5 +97,5 @@ def _only_writes(events: int) -> bool:
 
 
 def _read(pid: int, address: int, size: int) -> bytes:
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+    with open(attach.open_memory(pid), "rb", buffering=0) as memory:
         return read_now(memory.fileno(), address, size)

@@ -2,7 +2,7 @@
 
 pystack opens the interpreter by its name on the host, and expects the host's thread ids. Only a
 process inside a container's namespaces would find the right ones, and under a setuid runtime a
-user may not enter those.
+user may not enter those. It also reads by pid, which Yama may refuse where a descriptor serves.
 """
 
 from __future__ import annotations

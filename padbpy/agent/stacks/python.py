@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import children, timeout
+from padbpy.agent.linux import attach, children, permissions, timeout
 from padbpy.agent.stacks import cpython, exceptions
 from padbpy.agent.stacks.cpython import EVALUATOR
 from padbpy.agent.stacks.cpython_frames import PythonFrame, frames_of
@@ -102,7 +102,10 @@ def _sample(engine: Any, deadline: float, pid: int) -> _Sample:
 
 def _frames(engine: Any, target: Target) -> dict[int, list[PythonFrame]]:
     module = cpython.module_of(target)
-    if target.has_own("mnt") or target.has_own("pid") or (module and module.image.replaced):
+    contained = target.has_own("mnt") or target.has_own("pid")
+    # pystack cannot use the descriptor that a deputy has opened.
+    borrowed = attach.has_deputy() and permissions.yama_scope()
+    if contained or borrowed or (module and module.image.replaced):
         with contextlib.suppress(Unreadable, ValueError):  # pystack knows more builds
             if frames := frames_of(target):
                 return frames

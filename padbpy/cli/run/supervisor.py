@@ -4,24 +4,30 @@ The command shares padbpy's process group, and so its terminal. A signal for the
 not be sent again: to mpirun and srun, a second Ctrl-C means "abort without cleaning up". Nothing in
 a signal says whom it was for, so a witness in the group keeps all that it gets pending.
 
-This process only passes signals on and waits. All the looking is done by a child, the monitor,
-so that nothing that goes wrong there can delay or change the command's exit status.
+The looking is done by a child, the monitor, and by its agents, so that nothing that goes wrong
+there can delay or change the command's exit status. Yama lets only a rank's ancestors attach to it,
+so threads of this process copy bytes for the agent on this host, as its deputy.
 """
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
+import gc
 import logging
 import os
 import resource
 import shutil
 import signal
+import socket
 import subprocess
+import threading
 import time
 from typing import NoReturn
 
-from padbpy.agent.linux import limits
+from padbpy.agent.capture.deputy import Deputy
+from padbpy.agent.linux import attach, limits
 from padbpy.cli.output import warn
 from padbpy.errors import PadbError
 from padbpy.features.mode import EVERY_FLAG, OUTPUT_FLAGS, SETTINGS_FLAGS, Command, Flags
@@ -106,6 +112,7 @@ _GAVE_WAY = os.EX_TEMPFAIL  # the monitor's status when it has left its memory t
 _ROOM_FOR_A_MONITOR = 2 * limits.ROOM_TO_START
 _ROOM_SECONDS = 2  # between looks for that room
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _supervise(request: Request) -> int:
@@ -113,12 +120,17 @@ def _supervise(request: Request) -> int:
     for number in _AWAITED:
         if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:
             signal.signal(number, signal.SIG_DFL)
+    # A rank whose parent exits, as under a launcher that daemonises, stays a descendant.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     child = _start(list(request.command), {int(number) for number in mask})
     monitor = _Monitor(child.pid, request)
     relay = _Relay(child.pid)
     # The command is reaped last, so that its pid means nothing else while the monitor lives.
-    while not os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+    while not _exited(os.P_PID, child.pid):
         monitor.poll()
+        while (orphan := _exited(os.P_ALL, 0)) and orphan not in (child.pid, monitor.pid):
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(orphan, os.WNOHANG)
         if not monitor.gave_way:
             received = signal.sigwaitinfo(_AWAITED)
         elif early := signal.sigtimedwait(_AWAITED, _ROOM_SECONDS):
@@ -138,27 +150,54 @@ def _supervise(request: Request) -> int:
     return _HUNG if ended else status if status >= 0 else _die_of(-status)
 
 
+def _exited(kind: int, pid: int) -> int | None:
+    """A child that has exited, and is left unreaped. A thread that the deputy holds shows too."""
+    found = os.waitid(kind, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return found.si_pid if found and found.si_code != os.CLD_TRAPPED else None
+
+
+def _deputise(door: socket.socket) -> None:
+    """Serve a monitor's agents until they and it have gone. Threads inherit the blocked signals."""
+
+    def serve() -> None:
+        with contextlib.suppress(OSError), door:
+            Deputy().serve(door)
+
+    gc.freeze()  # so that a collection is too short to lengthen a rank's pause
+    gc.enable()
+    threading.stack_size(4 * limits.MB)  # not `ulimit -s`, which jobs often set to gigabytes
+    try:
+        threading.Thread(target=serve, daemon=True).start()
+    except RuntimeError:
+        door.close()  # which leaves the agents to read what they can
+
+
 class _Monitor:
     def __init__(self, command: int, request: Request) -> None:
-        self._pid = self._news = self._held = -1
+        self.pid = self._news = self._held = -1
         self.gave_way = False
         try:
             # The monitor writes to `news` before it ends the command, and exits once `life` closes.
             (self._news, news), (life, self._held) = os.pipe(), os.pipe()
             os.set_blocking(self._news, False)
-            self._pid = os.fork()
+            ours, theirs = socket.socketpair()
+            self.pid = os.fork()
         except OSError as error:
             warn(f"cannot watch for hangs: {error.strerror}")
             return
-        if self._pid == 0:
+        if self.pid == 0:
             os.close(self._held)
+            ours.close()
+            attach.use_deputy(theirs)
             _monitor(command, request, life, news)
         os.close(news)
         os.close(life)
+        theirs.close()
+        _deputise(ours)
 
     def poll(self) -> None:
-        if self._pid > 0 and (done := os.waitpid(self._pid, os.WNOHANG))[0]:
-            self._pid = -1
+        if self.pid > 0 and (done := os.waitpid(self.pid, os.WNOHANG))[0]:
+            self.pid = -1
             status = os.waitstatus_to_exitcode(done[1])
             self.gave_way = status == _GAVE_WAY
             if status and not self.gave_way:
@@ -170,8 +209,8 @@ class _Monitor:
         os.close(self._held)
 
     def signal(self, number: int) -> None:
-        if self._pid > 0:
-            os.kill(self._pid, number)
+        if self.pid > 0:
+            os.kill(self.pid, number)
 
     def finish(self, patience: float) -> bool:
         """Whether it ended the command. If so it is given time to see to the ranks."""
@@ -179,12 +218,12 @@ class _Monitor:
         with contextlib.suppress(OSError):
             ended = bool(os.read(self._news, 1))
         deadline = time.monotonic() + max(patience, 60)
-        while ended and self._pid > 0 and time.monotonic() < deadline:
+        while ended and self.pid > 0 and time.monotonic() < deadline:
             signal.sigtimedwait({signal.SIGCHLD}, 0.1)
             self.poll()
         self.signal(signal.SIGKILL)  # its agents exit as their input closes
-        if self._pid > 0 and signal.sigtimedwait({signal.SIGCHLD}, 0.05):
-            os.waitpid(self._pid, os.WNOHANG)
+        if self.pid > 0 and signal.sigtimedwait({signal.SIGCHLD}, 0.05):
+            os.waitpid(self.pid, os.WNOHANG)
         return ended
 
 
