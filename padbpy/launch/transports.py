@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, Callable, NamedTuple
@@ -65,6 +66,9 @@ def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     # A deputy has this process's user and group, so it is only for an agent that has them too.
     if door is not None and not (route.wrapper and is_needed_here(route.wrapper)):
         environ[attach.DOOR_VARIABLE], options["pass_fds"] = str(door), [door]
+    # This host is surely up, so an agent that is slow to start is only slow.
+    seconds = max(route.settings.connect_timeout, route.settings.timeout)
+    route = route._replace(settings=replace(route.settings, connect_timeout=seconds))
     for host in filter(is_local, hosts):
         yield _CommandLink(route, (host,), argv, environ, options)
 
@@ -149,7 +153,7 @@ class _CommandLink(Link):
             start_new_session=True,
             **(options or {}),
         )
-        seconds = route.settings.connect_timeout
+        self.patience = seconds = route.settings.connect_timeout
         self._timer = threading.Timer(seconds, self._time_out, [seconds])
         self._errors = threading.Thread(target=self._read_errors)
         self._reader = threading.Thread(target=self._read)

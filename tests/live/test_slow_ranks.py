@@ -32,6 +32,11 @@ def test_every_one_of_4000_threads_has_its_stack():
     assert "main" in stacks[0] and sum("idle" in stack for stack in stacks) == 4000
 
 
+def test_an_agent_on_this_host_has_the_whole_timeout_to_start():
+    with subject("values") as job:
+        padbpy("--ping", "-Oconnect-timeout=1ms", "-Olaunch-mode=local", job.id, rmgr="local")
+
+
 @contextlib.contextmanager
 def crowd():
     with subject("crowd") as job, contextlib.closing(Target(int(job.id), Images())) as target:
