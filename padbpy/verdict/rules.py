@@ -142,9 +142,9 @@ def _halted_outside(graph: WaitGraph, blame: Blame, awaited: set[int]) -> Diagno
     states, halted = graph.states, graph.states.halted
     if not halted or states.of["working"] or (graph.free and not awaited & halted):
         return None
-    if halted - states.stalled:
-        return _caused_by(states, "slow", awaited & halted or halted)
     found = _caused_by(states, "hung", awaited & halted or halted)
+    if halted - states.stalled:
+        return replace(found, verdict="slow")
     if blame.rests_on(states.unsure):
         return replace(found, verdict="unknown", doubt="unseen")
     if states.ticking & halted:

@@ -49,6 +49,7 @@ class Started:
 
     name: Path  # on the host, less its suffix
     pids: dict  # by rank, as each rank printed it
+    machine: subprocess.Popen
 
     def _read(self, suffix):
         path = self.name.with_suffix(suffix)
@@ -60,6 +61,7 @@ class Started:
 
     @property
     def ended(self):
+        assert self.machine.poll() is None, "the machine has stopped"
         return bool(self._read(".status"))
 
     def output(self):
@@ -86,7 +88,7 @@ class Guest:
         name = f"command-{next(self._numbers)}"
         (self.folder / f"{name}.sh").write_text(f"echo $$ >{SHARE}/{name}.pid\nexec {command}\n")
         print(SHARE / name, file=self._process.stdin, flush=True)
-        return Started(self.folder / name, {})
+        return Started(self.folder / name, {}, self._process)
 
     def run(self, argv, user=USER, environ=None):
         return self.start(argv, user, environ).result()

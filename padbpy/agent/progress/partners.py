@@ -51,7 +51,7 @@ class NodeProcesses:
         self._ranks = ranks  # by pid
         self.sockets = Sockets()
 
-    def partners(self, pid: int, tid: int, sleep: syscalls.Sleep) -> Partners:
+    def partners(self, pid: int, sleep: syscalls.Sleep) -> Partners:
         """Other ranks may be among the direct ones only: the verdict judges them itself."""
         family = self.descendants(pid)
         direct = self.awaited(pid, sleep)

@@ -189,7 +189,7 @@ class Watch:
                 now = counters[pid].get(thread.tid)
                 own = thread is reported[0] or threads.runs_program(thread)
                 if own and now and now.sleep and now.state == "S":
-                    found[thread.tid] = self._processes.partners(pid, thread.tid, now.sleep)
+                    found[thread.tid] = self._processes.partners(pid, now.sleep)
         return found
 
     def _usage_since(self, pid: int, first: Mapping[int, ProcCounters]) -> dict[int, Usage]:
