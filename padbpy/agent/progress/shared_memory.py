@@ -71,7 +71,8 @@ class SharedMemory:
         every = [m for m in target.maps.matching(" rw-s ") if not _NOT_MESSAGES.search(m.path)]
         mappings = [m for m in every if _IN_MEMORY.match(m.path) or _LIBRARY_FILE.match(m.path)]
         for mapping in set(every).difference(mappings):
-            self._users[(*mapping.file, mapping.path)].add(target.pid)
+            if not mapping.path.startswith("/dev/"):  # a device is a channel of its own
+                self._users[(*mapping.file, mapping.path)].add(target.pid)
         self.segments[target.pid] = {(*mapping.file, mapping.path) for mapping in mappings}
         try:
             with open(f"/proc/{target.pid}/pagemap", "rb", buffering=0) as pagemap:
