@@ -30,6 +30,7 @@ FABRICS = {
     "openmpi-libfabric": (
         OPEN_MPI,
         {**_OPEN_MPI, "OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "ofi", "FI_VERBS_IFACE": "eth0"}
+        | {"FI_UNIVERSE_SIZE": "8"}  # or its queues would be too long for soft RoCE
         | {"FI_PROVIDER": _VERBS, "OMPI_MCA_mtl_ofi_provider_include": _VERBS},
     ),
 }

@@ -28,6 +28,7 @@ _STACK_BYTES = 63 << 10  # a record must be under 64 kB
 OTHER_TRACER_SECONDS = 0.25  # another padbpy lets go well within this
 STARVED = "it got no processor in time"
 _KERNEL_SECONDS = 0.03  # of its own processor time, for a thread to come out of the kernel
+_MANY_TURNS = 50  # more than the scheduler would force on it in that time
 _POLL_SECONDS = 0.001  # for each sampler that is armed
 _MOST_SAMPLERS = 256
 _TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
@@ -39,7 +40,7 @@ _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
 _DATA_HEAD, _RECORD_SAMPLE, _ABI_64 = 1024, 9, 2
 _ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
 _PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel allows
-_PERIODS = 32  # in the time that a thread has gone without a sample
+_SLOWEST = 20  # times that
 _SET_PERIOD = 0x40082404
 
 
@@ -71,7 +72,7 @@ class Sampler:
 
     def slow_down(self, seconds: float) -> None:
         """Where interrupts are slow, as in a virtual machine, they keep a thread in the kernel."""
-        period = max(_PERIOD_NANOSECONDS, int(seconds * 1e9) // _PERIODS)
+        period = _PERIOD_NANOSECONDS * min(_SLOWEST, 1 + int(seconds / _POLL_SECONDS))
         fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", period))
 
     def sample(self) -> _Sample | None:
@@ -131,6 +132,7 @@ class PassiveReader:
         self.target, self.copier, self.arch = target, copier, architecture
         self.threads: dict[int, ThreadCopy] = {}
         self._began = time.monotonic()
+        self._turns: dict[int, int] = {}  # the preemptions of each, when it first gave no sample
 
     def spare(self, tid: int, reason: str) -> None:
         """Leave a running thread unread."""
@@ -259,11 +261,21 @@ class PassiveReader:
 
     def _gives_none(self, tid: int, sampler: Sampler, end: float) -> bool:
         """Deal with a thread whose sample is not worth waiting for."""
-        if (seconds := sampler.seconds()) > _KERNEL_SECONDS:
+        seconds = sampler.seconds()
+        if seconds > _KERNEL_SECONDS and not self._yields(tid):
             self.spare(tid, safety.BUSY_IN_KERNEL)
         elif time.monotonic() > end:
-            self.spare(tid, STARVED)
+            self.spare(tid, safety.BUSY_IN_KERNEL if seconds > _KERNEL_SECONDS else STARVED)
         else:
-            sampler.slow_down(seconds)
+            with contextlib.suppress(OSError):  # it has exited
+                self._turns.setdefault(tid, procfs.switches(self.target.pid, tid).involuntary)
+                sampler.slow_down(seconds)
             return self.read_asleep(tid)
         return True
+
+    def _yields(self, tid: int) -> bool:
+        """Such a thread is nearly always in the kernel, but comes out between its turns."""
+        with contextlib.suppress(OSError, KeyError):
+            turns = procfs.switches(self.target.pid, tid).involuntary - self._turns[tid]
+            return turns > _MANY_TURNS
+        return False

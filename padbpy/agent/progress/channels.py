@@ -47,9 +47,9 @@ class Channels(NamedTuple):
 
 
 class Survey:
-    """The node at one moment. `connections` are the inodes of the sockets that are counted."""
+    """The node at one moment. `connections` are the inodes of TCP's, if those are counted."""
 
-    def __init__(self, connections: Container[int]) -> None:
+    def __init__(self, connections: Container[int] | None) -> None:
         self._connections = connections
 
     def channels(self, target: Target) -> Channels:
@@ -70,7 +70,7 @@ class Survey:
 
     def _protocols(self, target: Target, sockets: dict[int, int]) -> Iterator[str]:
         for number, inode in sockets.items():
-            if inode in self._connections:
+            if inode in (self._connections or ()):
                 continue
             try:
                 name = os.getxattr(f"/proc/{target.pid}/fd/{number}", "system.sockprotoname")
@@ -78,7 +78,8 @@ class Survey:
                 continue
             protocol = name.rstrip(b"\0").decode(errors="replace")
             serves = protocol.startswith("UNIX") and self._serves(target, inode)
-            if serves or not _HARMLESS_SOCKET.fullmatch(protocol):
+            blind = protocol.startswith("TCP") and self._connections is None
+            if serves or blind or not _HARMLESS_SOCKET.fullmatch(protocol):
                 yield protocol
 
     def _serves(self, target: Target, inode: int) -> bool:

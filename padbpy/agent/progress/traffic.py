@@ -18,7 +18,7 @@ _CHATTER_BYTES = 4096  # in a window
 
 class _Reading(NamedTuple):
     segments: dict[Segment, int]
-    connections: dict[int, Connection] | None
+    connections: dict[int, Connection]
     packets: dict[str, int | None]  # by card
     datagrams: dict[int, int]
     channels: dict[int, Channels]  # by pid
@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
 
     def tcp(self, pid: int) -> dict[int, Connection] | None:
         own, every = self.channels.get(pid), self.connections
-        if own is None or not own.visible or every is None:
+        if own is None or not own.visible:
             return None
         return {inode: every[inode] for inode in sorted(own.sockets) if inode in every}
 
@@ -51,7 +51,7 @@ class TrafficMonitor:
 
     def read(self) -> None:
         connections = sockets.tcp_connections()
-        survey, found = Survey(connections or ()), {}
+        survey, found = Survey(connections), {}
         for pid, target in self._targets.items():
             with contextlib.suppress(OSError):
                 found[pid] = survey.channels(target)
@@ -60,7 +60,7 @@ class TrafficMonitor:
         self._readings.append(
             _Reading(
                 self._shared.read(),
-                connections,
+                connections or {},
                 {card: channels.packets(card) for card in cards},
                 sockets.unread_datagrams() if udp else {},
                 found,

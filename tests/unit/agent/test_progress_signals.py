@@ -51,6 +51,19 @@ def test_what_is_not_known_to_be_harmless_may_carry_messages(opener, uncounted):
         target.close()
 
 
+@pytest.mark.parametrize(("opener", "motion"), [("0", "still"), ("socket.socket()", "unseen")])
+def test_a_kernel_that_counts_no_tcp_hides_only_ranks_that_use_it(opener, motion, monkeypatch):
+    monkeypatch.setattr(sockets, "tcp_connections", lambda: None)
+    script = f"import os, socket; x = {opener}; print('ready 0', os.getpid(), flush=True); input()"
+    with running([sys.executable, "-c", script]) as job:
+        target = Target(job.pids[0], Images())
+        signals = TrafficMonitor({target.pid: target}, lambda _: None)
+        signals.read()
+        signals.read()
+        assert signals.motion(target.pid) == motion
+        target.close()
+
+
 STANDARD = {"counters/port_xmit_packets": 3, "counters/port_rcv_packets": 4}
 EFA = {"hw_counters/tx_pkts": 5, "hw_counters/rx_pkts": 6, "hw_counters/lifespan": 12}
 PORTS = {
