@@ -196,9 +196,30 @@ def test_a_stack_too_deep_to_search_does_not_hide_a_send():
     with mpi_job(mpi, 2, *program, SINGLE, "deep", environ=environ) as job:
         wait_for(lambda: "deep\n" in job.output(), "the send")
         await_turns(lambda: [job.pids[0]])
-        queues = read(job.pids[0])
-    assert (queues.sends, len(queues.receives)) == (None, 1)
-    assert "stack" in queues.reason
+        searched, (looked, _) = read(job.pids[0]), shown(job, "sends")
+    assert (searched.sends, len(searched.receives)) == (None, 1)
+    assert "stack" in searched.reason
+    assert looked == [(1, 1, LARGE)]
+
+
+def shown(job, name):
+    """One queue of each rank, as -Q has it."""
+    queues = (rank["queues"].get(name) for rank in padbpy("--json", "-Q", job.id).document["ranks"])
+    return [queue and [(m["peer"], m["tag"], m["bytes"]) for m in queue] for queue in queues]
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_a_blocking_send_on_a_stack_that_the_program_made(setup):
+    with started(setup, 2, "ucx_waits.c", SINGLE, "coroutine") as job:
+        waiting(job, 0)
+        assert shown(job, "sends") == [[(1, 1, LARGE)], []]
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_what_earlier_calls_left_on_the_stack_is_not_read(setup):
+    with started(setup, 2, "ucx_leftovers.c") as job:
+        assert shown(job, "sends") == [[], []]
+        assert shown(job, "receives") == [[(1, 1, 4)], [(0, 1, 4)]]
 
 
 class Looks(contextlib.ExitStack):
@@ -237,6 +258,19 @@ def test_counts_are_given_only_while_the_call_that_was_seen_cannot_have_returned
             assert counts not in seen if way in held else counts is None, way
             seen.add(counts)
             os.kill(job.pids[1], signal.SIGRTMIN)
+
+
+@pytest.mark.parametrize("setup", BOTH)
+def test_counts_change_while_other_messages_arrive_ahead_of_the_awaited_one(setup):
+    with started(setup, 2, "ucx_waits.c", SINGLE, "backlog") as job, Looks(job.pids[0]) as rank:
+        waiting(job, 0)
+        seen = [rank.sequence()]
+        for count in 1, 2:
+            os.kill(job.pids[1], signal.SIGRTMIN)
+            wait_for(lambda n=count: len(read(job.pids[0]).unexpected or ()) == n, "the message")
+            seen.append(rank.sequence())
+        assert len(set(seen) - {None}) == 3
+        assert rank.sequence() == seen[-1]
 
 
 @pytest.mark.parametrize("level", [SERIALIZED, MULTIPLE])

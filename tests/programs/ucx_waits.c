@@ -1,16 +1,18 @@
 /* Rank 0 keeps one receive posted that nothing matches, and waits for rank 1 in each of the ways
    that the arguments name, after the first, which is the thread level. Rank 1 releases it for each
-   SIGRTMIN. With STIRRING set, rank 0 has a second thread that keeps waking. */
+   SIGRTMIN, or in a backlog sends something else. With STIRRING set, rank 0 has a second thread
+   that keeps waking. */
 #include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define IS(name) (strcmp(way, name) == 0)
-enum { LARGE = 100000, STEP = 1, NEVER };
+enum { LARGE = 100000, STEP = 1, NEVER, UNASKED };
 static int data[LARGE];
 static MPI_Request requests[3];
 
@@ -40,6 +42,16 @@ static void deep(int megabytes, int sending)
     }
 }
 
+static void on_own_stack(void)
+{
+    static ucontext_t context;
+    static char stack[1 << 17];
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    makecontext(&context, (void (*)(void))send_large, 1, NULL);
+    setcontext(&context);
+}
+
 static void wait_once(const char *way)
 {
     int which;
@@ -59,6 +71,8 @@ static void wait_once(const char *way)
     } else if (IS("thread")) {
         pthread_create(&thread, NULL, send_large, NULL);
         pthread_join(thread, NULL);
+    } else if (IS("coroutine")) {
+        on_own_stack();
     } else if (IS("deep")) {
         deep(20, 1);
     } else {
@@ -92,6 +106,11 @@ int main(int argc, char **argv)
             continue;
         }
         sigwait(&go, &number);
+        if (IS("backlog")) {
+            MPI_Send(data, 1, MPI_INT, 0, UNASKED, MPI_COMM_WORLD);
+            step--;
+            continue;
+        }
         for (int left = IS("waitall") ? 2 : 1; left; left--)
             MPI_Send(data, 1, MPI_INT, 0, STEP, MPI_COMM_WORLD);
     }

@@ -18,6 +18,7 @@ from padbpy.agent.capture.passive import STARVED
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import ages
 from padbpy.agent.mpi.calls.finder import CallFinder
+from padbpy.agent.mpi.openmpi.waits import walked
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.python import PythonStacks
@@ -87,14 +88,15 @@ def examine(
     for _ in range(_MOST_LOOKS):
         capture = _hold(holder, target, pages, insist, only)
         queues, again = None, False
-        if readers and copy_queues:
-            memory = capture.memory(target)
-            queues = memory.steadily(partial(readers.read, target))
-            again = queues is None
-            pages |= memory.live
         walks, wanted = _walk_all(target, capture, unwinder, pages, insist)
         latest = _Look(capture, walks, only)
         look = _joined(look, latest) if look else latest
+        if readers and copy_queues:
+            memory = capture.memory(target)
+            with walked(look.walks if look.only is None else ()):
+                queues = memory.steadily(partial(readers.read, target))
+            again = queues is None
+            pages |= memory.live
         finder.look(capture, walks, queues)
         again |= finder.again or bool(wanted)
         pages |= finder.pages

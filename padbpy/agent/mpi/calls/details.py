@@ -15,7 +15,7 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, called
-from padbpy.agent.mpi.openmpi.waits import Frames
+from padbpy.agent.mpi.openmpi.waits import LARGEST_FRAMES, Frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.queues import Communicator, Direction, MpiCall, Wildcard
@@ -25,7 +25,6 @@ from padbpy.runtimes.mpi import QUEUE_OF, SIGNATURES
 _MOST_FRAMES = 4  # frames through which an argument is followed, inwards or outwards
 _MOST_HOPS = 2  # tail calls from one image to another, in a row
 _MOST_REQUESTS = 4096
-_LARGEST_FRAMES = 1 << 16  # bytes of a call's stack that are searched for its request
 _ANY_TAG = -1
 
 
@@ -298,7 +297,7 @@ class Details:
         if not (self._dialect.requests_on_stack and self._level + 1 < len(self._steps)):
             return call
         low, high = (self._steps[at].registers[NATIVE.sp] for at in (0, self._level + 1))
-        if not 0 < high - low <= _LARGEST_FRAMES:
+        if not 0 < high - low <= LARGEST_FRAMES:
             return call
         awaited = self._readers.awaited(self._target, self._memory, Frames(low & ~7, high))
         if awaited is None or awaited.direction != call.direction:

@@ -135,6 +135,7 @@ def read_sequence(ucx: Ucx, awaited: Collection[int]) -> Hashable | None:
     has completed. But a blocking call cannot return while a receive of its own is still posted.
     Such a receive is on a stack, has the tag of a blocking collective, or has a number in
     `awaited`. If the counts of those ever posted and still posted are the same later, it still is.
+    Its message may be behind others that nothing has asked for yet, so those count too.
     """
     receives = ucx.receives()
     if any(receive.order is None for receive in receives):
@@ -143,4 +144,6 @@ def read_sequence(ucx: Ucx, awaited: Collection[int]) -> Hashable | None:
         not one.pooled or one.order in awaited or (one.mask & _TAG and _tag(one.word) in _BLOCKING)
         for one in receives
     )
-    return (*ucx.posted(), sum(1 + one.more for one in receives)) if held else None
+    if not held:
+        return None
+    return (*ucx.posted(), sum(1 + one.more for one in receives), ucx.under_way())

@@ -17,7 +17,7 @@ from padbpy.agent.mpi.openmpi import ob1, pml_cm, pml_ucx, requests
 from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects, Types
-from padbpy.agent.mpi.openmpi.stacks import Stacks
+from padbpy.agent.mpi.openmpi.stacks import Stacks, in_calls, search
 from padbpy.agent.mpi.openmpi.waits import WAITS, Frames, Wait
 from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
 from padbpy.model.queues import Awaited, Communicator, Queues
@@ -319,7 +319,8 @@ class _Rank:
 
     def _stacks(self) -> Stacks:
         level = self._memory.integer(_address_of(self._module, "ompi_mpi_thread_provided"))
-        return Stacks(self._target, threaded=level > _THREAD_FUNNELED)
+        found = in_calls(self._memory, self._module.image)
+        return found or search(self._target, threaded=level > _THREAD_FUNNELED)
 
     def _component(self, name: str, variable: str) -> range:
         """A component's variable. The build chose whether that is a plugin or built in."""

@@ -1,6 +1,7 @@
 """The threads' stacks, where a blocking call of the ucx and cm layers keeps its request.
 
-They are searched in the running process, so a search only suggests places to read.
+A look knows which frames are MPI's. Without one, whole stacks are searched in the running process.
+That also finds what earlier calls have left, and misses a stack that the program made itself.
 """
 
 from __future__ import annotations
@@ -10,10 +11,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from typing import NamedTuple
 
-from padbpy.agent.capture.memory import Unreadable, read_now
+from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture.images import Image
+from padbpy.agent.capture.memory import Memory, Unreadable, read_now
 from padbpy.agent.capture.target import Target
+from padbpy.agent.mpi.openmpi.waits import LARGEST_FRAMES, WALKS, Frames
+from padbpy.agent.mpi.ucx import Blocks
+from padbpy.agent.stacks.unwind import Walk
+from padbpy.runtimes import is_parallel, is_programs
 
 # How much is read from each end of a stack's used pages: the main thread's, and another's.
 _MAIN_ENDS, _THREAD_ENDS = 16 << 20, 1 << 20
@@ -24,58 +31,76 @@ _GUARDED = re.compile(rb"(?m)^(\w+)-(\w+) ---p" + _UNNAMED + rb"\2-(\w+) rw.p" +
 _USED = bytes(b"01"[byte >> 6 != 0] for byte in range(256))  # in memory or in swap
 
 
-class Stacks:
-    def __init__(self, target: Target, *, threaded: bool) -> None:
-        """`threaded` says that threads other than the first may call MPI."""
-        self._target = target
-        self._threaded = threaded
-        self._whole = True
+class Stacks(NamedTuple):
+    blocks: Blocks
+    whole: bool  # whether they have all that a call could be using
 
-    @cached_property
-    def blocks(self) -> list[tuple[int, bytes]]:
-        """Runs of used pages, each with its address."""
-        target, found = self._target, []
-        first = [range(one.start, one.end) for one in target.maps.matching(r"\[stack\]")]
-        others = [
-            range(int(start, 16), int(end, 16))
-            for guard, start, end in _GUARDED.findall(target.maps.text)
-            if int(start, 16) - int(guard, 16) <= _LARGEST_GUARD
-        ]
-        if not first or (self._threaded and len(others) < self._threads() - 1):
-            self._whole = False
-        for stack in first + others:
-            runs = self._used(stack)
-            ends = _MAIN_ENDS if stack in first else _THREAD_ENDS
-            if sum(map(len, runs)) > 2 * ends:
-                self._whole &= stack not in first and not self._threaded
-                runs = [*_lowest(runs, ends), *_highest(runs, ends)]
-            for run in runs:
-                with suppress(Unreadable):  # its thread may have ended
-                    found.append((run.start, read_now(target.memory_fd, run.start, len(run))))
-        return found
 
-    @property
-    def whole(self) -> bool:
-        """Whether `blocks` has all that a call could be using."""
-        return bool(self.blocks) and self._whole
+def in_calls(memory: Memory, library: Image) -> Stacks | None:
+    """MPI's frames, if `memory` is of a look that could tell where each thread has them."""
+    found = [_frames(walk, library) for walk in WALKS.get()]
+    if not found or None in found:
+        return None
+    spans = [one for one in found if one and one.high]
+    return Stacks([(low, memory.read(low, high - low)) for low, high in spans], whole=True)
 
-    def _threads(self) -> int:
-        try:
-            return len(os.listdir(f"/proc/{self._target.pid}/task"))
-        except OSError:
-            return 0
 
-    def _used(self, stack: range) -> list[range]:
-        """Reading the other pages would make the kernel map them."""
-        size, start = mmap.PAGESIZE, max(stack.start, stack.stop - _LARGEST)
-        try:
-            with open(f"/proc/{self._target.pid}/pagemap", "rb", buffering=0) as pagemap:
-                count = (stack.stop - start) // size
-                table = os.pread(pagemap.fileno(), 8 * count, start // size * 8)
-        except OSError:
-            return [stack]
-        runs = re.finditer(b"1+", table[7::8].translate(_USED))
-        return [range(start + run.start() * size, start + run.end() * size) for run in runs]
+def _frames(walk: Walk, library: Image) -> Frames | None:
+    """Empty if the thread is outside MPI."""
+    assert NATIVE
+    steps = walk.steps[: walk.copied]
+    images = [(level, step.image) for level, step in enumerate(steps) if step.image]
+    cut = walk.incomplete or walk.copied is not None
+    if cut and not any(is_programs(image.name) for _, image in images):
+        return None
+    levels = [level for level, image in images if image is library or is_parallel(image.name)]
+    if not levels:
+        return Frames(0, 0)
+    if levels[-1] + 1 == len(steps):
+        return None
+    low, high = (steps[level].registers[NATIVE.sp] for level in (levels[0], levels[-1] + 1))
+    return Frames(low & ~7, high) if 0 < high - low <= LARGEST_FRAMES else None
+
+
+def search(target: Target, *, threaded: bool) -> Stacks:
+    """The used pages. `threaded` says that threads other than the first may call MPI."""
+    first = [range(one.start, one.end) for one in target.maps.matching(r"\[stack\]")]
+    others = [
+        range(int(start, 16), int(end, 16))
+        for guard, start, end in _GUARDED.findall(target.maps.text)
+        if int(start, 16) - int(guard, 16) <= _LARGEST_GUARD
+    ]
+    found, whole = [], bool(first) and not (threaded and len(others) < _threads(target.pid) - 1)
+    for stack in first + others:
+        runs = _used(target.pid, stack)
+        ends = _MAIN_ENDS if stack in first else _THREAD_ENDS
+        if sum(map(len, runs)) > 2 * ends:
+            whole &= stack not in first and not threaded
+            runs = [*_lowest(runs, ends), *_highest(runs, ends)]
+        for run in runs:
+            with suppress(Unreadable):  # its thread may have ended
+                found.append((run.start, read_now(target.memory_fd, run.start, len(run))))
+    return Stacks(found, whole and bool(found))
+
+
+def _threads(pid: int) -> int:
+    try:
+        return len(os.listdir(f"/proc/{pid}/task"))
+    except OSError:
+        return 0
+
+
+def _used(pid: int, stack: range) -> list[range]:
+    """Reading the other pages would make the kernel map them."""
+    size, start = mmap.PAGESIZE, max(stack.start, stack.stop - _LARGEST)
+    try:
+        with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+            count = (stack.stop - start) // size
+            table = os.pread(pagemap.fileno(), 8 * count, start // size * 8)
+    except OSError:
+        return [stack]
+    runs = re.finditer(b"1+", table[7::8].translate(_USED))
+    return [range(start + run.start() * size, start + run.end() * size) for run in runs]
 
 
 def _lowest(runs: list[range], size: int) -> Iterator[range]:

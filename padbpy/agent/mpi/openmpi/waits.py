@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,7 +13,10 @@ from weakref import WeakKeyDictionary
 from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
+from padbpy.agent.stacks.unwind import Walk
 from padbpy.model.queues import MpiCall
+
+LARGEST_FRAMES = 1 << 16  # bytes of a call's stack that are searched for its request
 
 
 class Frames(NamedTuple):
@@ -46,3 +51,14 @@ class Wait:
 
 # As of the latest look that read calls' arguments.
 WAITS: WeakKeyDictionary[Target, Wait] = WeakKeyDictionary()
+# Of every thread, in the look whose copy is being read.
+WALKS: ContextVar[Sequence[Walk]] = ContextVar("walks", default=())
+
+
+@contextmanager
+def walked(walks: Sequence[Walk]) -> Iterator[None]:
+    token = WALKS.set(walks)
+    try:
+        yield
+    finally:
+        WALKS.reset(token)

@@ -12,12 +12,13 @@ The MPI library only has to decode the 64-bit match words. Each method raises `U
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 
 from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.ucx.listing import Listing, Tags
 from padbpy.agent.mpi.ucx.receives import Receive, Receives
-from padbpy.agent.mpi.ucx.sends import Send, Sends
+from padbpy.agent.mpi.ucx.sends import SENDING, Send, Sends
 from padbpy.agent.mpi.ucx.unexpected import Arrived, read_unexpected
 from padbpy.agent.mpi.ucx.worker import COMPLETED, RECEIVE, Blocks, Worker, WorkerFinder, aligned
 
@@ -80,3 +81,12 @@ class Ucx:
     def posted(self) -> list[int]:
         """For each worker, the number of receives that it has ever had to wait for."""
         return [worker.posted() for worker in self.workers]
+
+    def under_way(self) -> int:
+        """A checksum that changes as pending sends go out, and as unexpected messages come in."""
+        total = 0
+        for worker in self.workers:
+            total = zlib.crc32(worker.memory.read(worker.unexpected, 8), total)  # the newest
+            for _, data in worker.in_use(SENDING):
+                total = zlib.crc32(data, total)
+        return total

@@ -25,6 +25,7 @@ from padbpy.agent.mpi.ucx.worker import (
 
 # UCX has two sets of protocols, and a request's flags say which it uses.
 _NEW, _OLD = 4, 0x4000
+SENDING = _NEW | _OLD
 # What a blocking send never has: a callback, a release, or a flag of another kind of request.
 _NOT_BLOCKING = CALLBACK | RELEASED | 0x3BA00
 _HEAD = struct.Struct("<4xI16xQ16xQ24xQ8xQ")  # flags, endpoint, old length, protocol, new length
@@ -64,7 +65,7 @@ class Sends:
         for blocking in self.on_stacks(stacks):
             if listing.admits(blocking.word or 0, blocking.endpoint):
                 found.append(blocking)
-        for start, data in self._worker.in_use(_NEW | _OLD):
+        for start, data in self._worker.in_use(SENDING):
             send = self._decode(data)
             if send and listing.admits(send.word or 0, send.endpoint + (send.word is None)):
                 self._worker.confirm(start, data)
@@ -155,7 +156,7 @@ class Sends:
 
 
 def _is_blocking(flags: int) -> bool:
-    return bool(flags & (_NEW | _OLD)) and not flags & (_NOT_BLOCKING | COMPLETED)
+    return bool(flags & SENDING) and not flags & (_NOT_BLOCKING | COMPLETED)
 
 
 def _word(data: bytes, at: int) -> int:
