@@ -32,8 +32,9 @@ def test_an_mpi_rank_that_has_changed_its_title(mpi):
     assert document["diagnosis"]["verdict"] == "hung"
 
 
-def test_perls_title():
-    code = '$| = 1; $0 = "worker"; print "ready $ENV{PMI_RANK} $$\\n"; sleep'
+@pytest.mark.parametrize("title", ['"worker"', '"x" x 300 . " step=1"'], ids=["short", "long"])
+def test_perls_title(title):
+    code = f'$| = 1; $0 = {title}; print "ready $ENV{{PMI_RANK}} $$\\n"; sleep'
     with mpi_job(MPICH, 2, "perl", "-e", code) as job:
         assert pids_of(padbpy("--json", "-x", "-Oscripts=bash", job.id).document) == job.pids
 

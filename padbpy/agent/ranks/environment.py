@@ -33,6 +33,8 @@ def recovered(pid: int, images: Images) -> dict[str, str]:
     """A process that changes its title writes it over the environment, which it first moves."""
     block = os.fsdecode(procfs.read(f"/proc/{pid}/environ"))
     entries = block.removesuffix("\0").split("\0") if block else []
+    if len(entries) == 1 and entries[0].endswith("  "):  # a title, padded to the end as Perl's is
+        entries = [""]
     if all("=" in entry for entry in entries):
         return _variables(entries)
     with contextlib.closing(Target(pid, images)) as target:
