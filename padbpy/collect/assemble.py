@@ -19,7 +19,7 @@ from padbpy.protocol.codec import Malformed
 from padbpy.protocol.probes import Signalled
 from padbpy.protocol.progress import Activities
 from padbpy.protocol.requests import Failure, Inspection
-from padbpy.protocol.source import Variables
+from padbpy.protocol.source import SourceLines, Variables
 
 
 class NodeFacts(NamedTuple):
@@ -108,7 +108,7 @@ def ranks_of(
     return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
 
 
-def notes_of(answers: Iterable[tuple[str, Inspection | Variables]]) -> list[Note]:
+def notes_of(answers: Iterable[tuple[str, Inspection | Variables | SourceLines]]) -> list[Note]:
     """Each note once, with the hosts that made it."""
     hosts: dict[Note, list[str]] = defaultdict(list)
     for host, answer in answers:

@@ -237,8 +237,13 @@ class _Rounds(NamedTuple):
         found = {excerpt for answer in answers.values() for excerpt in answer.excerpts}
         excerpts = sorted(found, key=lambda excerpt: (excerpt.path, excerpt.first_line))
         paths = [{path for path, _, _ in own} for own in lines]
+        notes = assemble.notes_of(answers.items())
         return [
-            replace(snapshot, sources=tuple(e for e in excerpts if e.path in own))
+            replace(
+                snapshot,
+                sources=tuple(e for e in excerpts if e.path in own),
+                notes=(*snapshot.notes, *notes),
+            )
             for snapshot, own in zip(snapshots, paths)
         ]
 

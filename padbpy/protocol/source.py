@@ -34,6 +34,7 @@ class ReadSource:
 @dataclass(frozen=True)
 class SourceLines:
     excerpts: tuple[Excerpt, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import wait_for
+from tests.support import PROGRAMS, wait_for
 from tests.support.cases import SHORT_STALL, SHORT_WINDOW, launched, python_on
 from tests.support.command import Result, frame_of, padbpy_argv, pids_of, values_of
 from tests.support.containers import APART, OVER_TCP, Sandbox
@@ -57,11 +57,12 @@ def look(*arguments, user=ORDINARY, rmgr="mpirun"):
     return Result.of(argv, env={**os.environ, "HOME": "/"}, **user).expect()
 
 
-def report(job, user=ORDINARY):
+def report(job, user=ORDINARY, pid=None):
     """The full report, and the snapshot's text, which has the lines of source."""
     with tempfile.TemporaryDirectory(prefix="padbpy-tests-") as folder:
         Path(folder).chmod(0o777)
-        result = look("--json", "--full-report", f"--save={folder}/saved", job.id, user=user)
+        arguments = ("--json", "--full-report", f"--save={folder}/saved", pid or job.id)
+        result = look(*arguments, user=user, rmgr="local" if pid else "mpirun")
         return result.document, Path(folder, "saved").read_text()
 
 
@@ -119,6 +120,24 @@ def test_a_debug_file_that_only_the_container_has(sandbox):
         (pid,) = asleep_in(job, "split")
         (rank,) = look("--json", "-X", pid, rmgr="local").document["ranks"]
     assert values_of(frame_of(rank, "with_values"))["count"] == "42"
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_source_that_was_unpacked_with_the_program(sandbox, tmp_path, edited):
+    inside = f"/opt/unpacked-{edited}"
+    shutil.copy(PROGRAMS / "environment.c", tmp_path / "main.c")
+    command = ["gcc", "-g", f"-fdebug-prefix-map={tmp_path}={inside}", "main.c", "-o", "solver"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    os.utime(tmp_path / "solver", (2000, 2000))
+    os.utime(tmp_path / "main.c", (3000, 3000) if edited else (1000, 1000))
+    shutil.copytree(tmp_path, f"{sandbox.root}{inside}")
+    os.chmod(f"{sandbox.root}{inside}", 0o755)
+    environ = {"HOME": "/", "SECRET_TOKEN": "abc"}
+    with running([*sandbox.exec(), f"{inside}/solver"], 1, environ, **ORDINARY) as job:
+        (pid,) = asleep_in(job, "solver")
+        document, source = report(job, pid=pid)
+    assert ("return getchar()" in source) != edited
+    assert ["main.c" in note["text"] for note in document["notes"]] == [True] * edited
 
 
 def python_frames(rank):

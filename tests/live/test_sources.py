@@ -79,7 +79,11 @@ def test_a_file_edited_between_the_build_and_the_start(source):
     await_a_later_time(source.parent)
     source.write_text("\n" + source.read_text())
     with solver(source) as job:
-        assert look(job).sources == ()
+        snapshot = look(job)
+    assert snapshot.sources == ()
+    assert [note.text for note in snapshot.notes] == [
+        "no source lines from main.c, which was changed or copied after the program was built"
+    ]
 
 
 @pytest.mark.wide
