@@ -15,6 +15,7 @@ from padbpy.features.request import Request
 MODES = {
     "run": "cli.run.supervisor",
     "check": "cli.check",
+    "learn_mpi": "features.learn_mpi.mode",
     "create_secret_file": "features.padb",
     "compare": "features.compare.mode",
     "input_file": "cli.replay",

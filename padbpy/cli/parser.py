@@ -202,6 +202,7 @@ def build() -> Parser:
     group("set padbpy up, and get help")
     flag("--demo", "start a small MPI job that hangs, and report on it")
     flag("--check", "test this installation, or the way into a job, and say how to fix it")
+    flag("--learn-mpi", "learn an MPICH build's queues, with the launcher after --", "MPICC")
     flag("-v --verbose", "say why each process was chosen", action="count", default=0)
     flag("--debug", "log steps; try all", "TOPICS", action="append")
     flag("--debug-file", "log there, not to stderr", "FILE")
@@ -227,6 +228,8 @@ def parse(argv: list[str]) -> Request:
                 "--run needs a command, after --",
                 remedy="write padbpy --run -- mpirun -n 4 ./solver",
             )
+    elif any(word.partition("=")[0] == "--learn-mpi" for word in argv[:end]):
+        argv, command = argv[:end], argv[end + 1 :]
     parser = build()
     try:
         words = list(_respelled(argv, parser.flags))

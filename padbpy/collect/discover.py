@@ -13,6 +13,7 @@ from typing import NamedTuple
 from padbpy import hostlist
 from padbpy.agent.linux.procfs import machine_id
 from padbpy.collect.roster import Roster, rosters
+from padbpy.config.layouts import read_layouts
 from padbpy.errors import NoRanks, PadbError, UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import changes_user, wrapper_for
@@ -171,6 +172,7 @@ def options_of(settings: Settings) -> Options:
         unwinder=settings.unwinder,
         gdb=os.path.abspath(settings.gdb) if "/" in settings.gdb else settings.gdb,
         mpi_dll=os.path.abspath(settings.mpi_dll) if settings.mpi_dll else None,
+        mpi_layouts=read_layouts(settings),
         debuginfod_urls=os.environ.get("DEBUGINFOD_URLS") if settings.debuginfod else None,
         path=os.environ.get("PATH", os.defpath),
         python_path=tuple(folder for folder in sys.path[1:] if os.path.isabs(folder)),

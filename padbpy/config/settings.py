@@ -126,6 +126,7 @@ class Settings:
         "How stacks are read: auto, gdb or gdb-attach",
     )
     mpi_dll: str = _row(str, "", "Read message queues through this DLL, not padbpy's own readers")
+    mpi_layouts: str = _row(str, "", "A folder for the layouts that --learn-mpi makes")
     debuginfod: bool = _row(
         values.boolean, "no", "Download debugging information from DEBUGINFOD_URLS"
     )

@@ -39,7 +39,8 @@ class Request(NamedTuple):
     exe: str | None = None
     save: str | None = None
     html: str | None = None
-    command: tuple[str, ...] = ()  # what --run runs
+    command: tuple[str, ...] = ()  # what --run runs, or the launcher for --learn-mpi
+    learn_mpi: str | None = None  # the compiler
     # Where the settings come from, and what is logged.
     overrides: tuple[str, ...] = ()  # KEY=VALUE, from -O and then from flags that are settings
     config_file: str | None = None

@@ -42,6 +42,7 @@ class Options:
     path: str
     python_path: tuple[str, ...]
     mpi_dll: str | None = None
+    mpi_layouts: dict[str, str] | None = None  # the text of each file, by its path
 
 
 @dataclass(frozen=True)

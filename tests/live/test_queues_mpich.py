@@ -1,38 +1,28 @@
 """Every field of MPICH's queues, against real jobs whose pending operations are known."""
 
-import contextlib
 from collections import Counter
 
 import pytest
 
-from padbpy.agent.capture.images import Images
-from padbpy.agent.capture.memory import Memory
-from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.readers import QueueReaders
-from padbpy.model.queues import Communicator, Queues
 from padbpy.model.ranges import fold
 from tests.support.command import padbpy
 from tests.support.jobs import MPICH, build, mpi_job
 from tests.support.mpich_builds import APART, IN_PAIRS, ONE_NODE, conda_forge, wheel
-from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
+from tests.support.mpich_queues import (
+    IDS,
+    NO_PROBES,
+    QUEUES,
+    check_copy,
+    communicators,
+    expected,
+    known_job,
+    own,
+    stop,
+)
 from tests.support.queues import LARGE, WORLD, brief, checked, read
 
 TCP = {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
 LIBFABRIC = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-IDS = {WORLD: 0, "copy": 31, "reversed": 30, "even": 29, "odd": 29, "bridge": 28, "comm#27": 27}
-
-
-def communicators(rank):
-    half, other = ("0,2", "1,3") if rank % 2 == 0 else ("1,3", "0,2")
-    return (
-        Communicator(WORLD, 0, 4, rank, "0-3"),
-        Communicator("MPI_COMM_SELF", 1, 1, 0, str(rank)),
-        Communicator("copy", 31, 4, rank, "0-3"),
-        Communicator("reversed", 30, 4, 3 - rank, "3,2,1,0"),
-        Communicator("odd" if rank % 2 else "even", 29, 2, rank // 2, half),
-        Communicator("bridge", 28, 2, rank // 2, half, other),
-        Communicator("comm#27", 27, 4, rank, "0-3"),
-    )
 
 
 def check_known(job, library, sends_known=(0, 1)):
@@ -100,32 +90,11 @@ def test_wheel(environ, sends_known):
         check_copy(job.pids[0])
 
 
-def check_copy(pid):
-    """A copy of few pages gives the same answer, on the first reading as on later ones."""
-    readers = QueueReaders()
-    with contextlib.closing(Target(pid, Images())) as target:
-        first = target.memory()
-        queues = readers.read(target, first)
-        assert len(first.used) < 100
-        copy = Memory(-1, {page: first.page(page) for page in list(first.used)})
-        assert readers.read(target, copy) == queues
-
-
 def test_debian_over_tcp():
     with known_job(MPICH, TCP) as job:
         check_known(job, "MPICH 4.0.2")
         stop(job)
         check_copy(job.pids[0])
-
-
-def test_libfabric_between_nodes_gives_only_communicators():
-    environ = {**LIBFABRIC, "MPIR_CVAR_NOLOCAL": "1"}
-    with mpi_job(wheel(), 2, build("receive_ring.c", wheel()), environ=environ) as job:
-        queues = read(job.pids[1])
-    assert queues.communicators[0] == Communicator(WORLD, 0, 2, 1, "0-1")
-    assert own(queues) == dict.fromkeys(QUEUES)
-    assert queues.collective is None
-    assert "libfabric" in queues.reason
 
 
 @pytest.mark.parametrize(
@@ -182,12 +151,3 @@ def test_other_builds(install, version, monkeypatch):
     mpi = install(version)
     with known_job(mpi, {**ONE_NODE, "LD_LIBRARY_PATH": f"{mpi.prefix}../lib"}) as job:
         check_known(job, f"MPICH {version}", ())
-
-
-@pytest.mark.wide
-def test_a_version_with_no_layout_is_unknown():
-    mpi = wheel("4.3.2")
-    with mpi_job(mpi, 2, build("receive_ring.c", mpi), environ=ONE_NODE) as job:
-        queues = read(job.pids[0])
-    assert queues == Queues.unknown(queues.reason, queues.library)
-    assert "MPICH" in queues.library

@@ -7,23 +7,20 @@ import pytest
 
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi import ucx
 from padbpy.agent.mpi.common import Findings
-from padbpy.agent.mpi.mpich import library
-from padbpy.agent.mpi.mpich.communicators import Communicators
-from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
+from padbpy.agent.mpi.mpich.communicators import Communicators, World
+from padbpy.agent.mpi.mpich.library import REQUEST
 from padbpy.agent.mpi.mpich.reader import MpichReader
-from padbpy.agent.mpi.mpich.requests import open_ucx
-from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.mpi.mpich.requests import RECEIVE, request_pools
+from padbpy.agent.mpi.mpich.ucx import open_ucx
 from tests.support.damage import damaged
 from tests.support.jobs import MPICH
-from tests.support.mpich_builds import ONE_NODE, wheel
+from tests.support.mpich_builds import INTEL, ONE_NODE, loaded, wheel
 from tests.support.mpich_queues import NO_PROBES, QUEUES, expected, known_job, own, stop
 from tests.support.queues import checked
 
 NOWHERE = 0x10
 PARTS = ("communicators", *QUEUES)
-SEND, RECEIVE = 1, 2
 
 
 class Insides:
@@ -32,17 +29,16 @@ class Insides:
         self.modules = list(target.modules(r"/libmpi(ch)?\.so"))
         self.memory = target.memory()
         self.reader = MpichReader()
-        module = self.modules[0]
-        self.state = Globals(Library.recognise(module), module, target.memory_fd, self.memory)
-        self.layout = self.state.layout
-        self.pool = self.state.pool(REQUEST, self.layout.request_size)
-        self.ucx = open_ucx(self.state.ucx_workers(ucx.WorkerFinder(), target))
+        self.state = self.reader.open(target, self.modules, self.memory).globals()
+        self.layout = self.state.layout.request
+        self.ucx = open_ucx(self.state)
         self.truth = self.read_with()
 
-    def requests(self, kind):
-        pool = Pool(self.state, REQUEST, self.layout.request_size)
-        addresses = (address for address, *_ in pool.live(1000))
-        return [a for a in addresses if self.memory.unpack("<8xi12xi", a) == (kind, 1)]
+    def receives(self):
+        """The contents of each, by its address."""
+        live = request_pools(self.state, self.state.layout)[0].live(1000)
+        pending = (one[:2] for one in live if self.layout.counter.of(one[1]))
+        return {at: data for at, data in pending if self.layout.kind.of(data) == RECEIVE}
 
     def read_with(self, *changes):
         memory = damaged(self.target, self.memory, changes)
@@ -94,28 +90,39 @@ def test_a_broken_unexpected_list(debian):
 
 def test_a_broken_list_of_posted_receives(five):
     # The others are partners in UCX, with whatever tag their slots last had.
-    own_matching = [at for at in five.requests(RECEIVE) if five.memory.integer(at + 248)]
-    by_tag = {five.memory.integer(at + 52): at for at in own_matching}
+    form, receives = five.layout.posted, five.receives().items()
+    by_tag = {form.tag.of(data): at for at, data in receives if five.layout.is_own(data)}
     first, later = by_tag[10], by_tag[13]
     for following in NOWHERE, first, later:
-        assert five.lost((later + five.layout.request_next, "Q", following)) == {"receives"}
-    assert five.lost((first + five.layout.request_comm, "Q", NOWHERE)) == {"receives"}
+        assert five.lost((later + form.next, "Q", following)) == {"receives"}
+    assert five.lost((first + five.layout.comm, "Q", NOWHERE)) == {"receives"}
 
 
 def test_a_pool_that_miscounts(rank):
-    free = rank.pool + rank.layout.pool_kind - 4
+    free = rank.state.pools(REQUEST, rank.layout.size)[0] - 4
     assert "receives" in rank.lost((free, "i", -1))
-    assert "receives" in rank.lost((rank.requests(RECEIVE)[0] + 4, "i", 0))
+    assert "receives" in rank.lost((min(rank.receives()) + 4, "i", 0))
 
 
 def test_a_communicator_that_does_not_hold_the_process(rank):
-    comms = Communicators(rank.state, Findings("")).by_address
+    comms = Communicators(World(rank.state), Findings("")).by_address
     address = next(at for at, comm in comms.items() if comm.name == "reversed")
-    own_rank = address + (72 if rank.layout.major == 4 else 20)
+    own_rank = address + rank.state.layout.comm.rank.offset
     assert rank.lost((own_rank, "i", 1)) >= {"communicators", "receives", "unexpected"}
 
 
 def test_no_damage_raises(rank):
+    check_random_damage(rank)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(("name", "sends_known"), [("MPICH 3.4.3", (0,)), (INTEL, ())])
+def test_no_damage_raises_where_pools_keep_no_count(name, sends_known):
+    with loaded(name) as mpi, insides(mpi, sends_known) as rank:
+        check_random_damage(rank)
+
+
+def check_random_damage(rank):
     memory = rank.target.memory()
     places = []
     read = memory.read
@@ -126,10 +133,3 @@ def test_no_damage_raises(rank):
         address, size = choice.choice(places)
         value = choice.choice((0, 1, -1, 11, 1 << 20, -(1 << 31), choice.getrandbits(31)))
         assert rank.read_with(((address + choice.randrange(size)) & ~3, "i", value))
-
-
-def test_an_unknown_version_of_mpich(rank, monkeypatch):
-    monkeypatch.setattr(library, "LAYOUTS", [rank.layout._replace(version=rb"9\.9\.9")])
-    queues = QueueReaders().read(rank.target, rank.target.memory())
-    assert (queues.communicators, own(queues)) == (None, dict.fromkeys(QUEUES))
-    assert "MPICH" in queues.library

@@ -163,7 +163,10 @@ def test_an_inter_communicator_whose_sides_chose_different_ids(ranks):
     sends = [(here.name, 1, 2, 12)] if ranks.keeps_sends else None
     before = ranks.holds(receives=[(here.name, 1, 1, 16)], sends=sends)
     ranks.do("idup")  # which rank 1 never joins
-    assert read(ranks.pid).communicators == before.communicators
+    after, known = read(ranks.pid).communicators, len(before.communicators)
+    assert after[:known] == before.communicators
+    # A build that has given the copy its members already lists it.
+    assert [(c.members, c.remote_members) for c in after[known:]] in ([], [("0", "1")])
 
 
 def check_long(ranks, unexpected, receives):

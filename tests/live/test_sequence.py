@@ -13,7 +13,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.readers import QueueReaders
 from tests.support import require_command, wait_for
 from tests.support.jobs import MPICH, OPEN_MPI, OPEN_MPI_WHEEL, Mpi, build, mpi_job
-from tests.support.mpich_builds import APART, ONE_NODE, wheel
+from tests.support.mpich_builds import APART, INTEL, ONE_NODE, loaded, wheel
 from tests.support.queues import UCX
 
 SINGLE, SERIALIZED, MULTIPLE = 0, 2, 3
@@ -78,9 +78,9 @@ def stepping(mpi, level, *ways, **environ):
     return watched(mpi, 3, "sequence_steps.c", level, *ways, **environ)
 
 
-def check_every_way(mpi, level):
+def check_every_way(mpi, level, **environ):
     ways = [way for way in WAYS for _ in range(2)]
-    with stepping(mpi, level, *ways) as rank:
+    with stepping(mpi, level, *ways, **environ) as rank:
         assert rank.threads_may_call() is (level == MULTIPLE)
         seen = set()
         for step, way in enumerate(ways):
@@ -194,6 +194,21 @@ def test_a_spawned_process_is_foreign(mpi):
 def test_mpich_5_gives_only_its_thread_level(version, level, environ):
     with stepping(wheel(version), level, **environ) as rank:
         assert (rank.sequence(), rank.threads_may_call()) == (None, level == MULTIPLE)
+
+
+@WIDE
+@pytest.mark.parametrize("environ", [{}, APART], ids=["one node", "apart"])
+def test_counts_that_the_probe_has_proven(environ):
+    with loaded("MPICH 3.4.3") as mpi:
+        check_every_way(mpi, SERIALIZED, **environ)
+
+
+@WIDE
+@pytest.mark.parametrize("name", ["MPICH 4.1.2", "MVAPICH 4.1", INTEL])
+def test_no_count_shows_all_that_happens_within_a_node(name):
+    with loaded(name) as mpi, stepping(mpi, MULTIPLE) as rank:
+        assert rank.sequence() is None
+        assert rank.threads_may_call() is not False
 
 
 @WIDE

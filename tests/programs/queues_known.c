@@ -82,6 +82,7 @@ int main(int argc, char **argv)
         MPI_Send(out, 250, MPI_INT, 3, 32, reversed);
         ready();
         MPI_Send(out, LARGE, MPI_INT, 0, 33, bridge);
+        MPI_Probe(0, 41, copy, MPI_STATUS_IGNORE); /* Intel MPI's receiver makes room for it */
     } else if (rank == 2) {
         MPI_Ibarrier(copy, &request);
         ready();

@@ -86,7 +86,7 @@ class Inspector:
     def readers(self) -> QueueReaders:
         from padbpy.agent.mpi.readers import QueueReaders
 
-        return QueueReaders(self._options.mpi_dll)
+        return QueueReaders(self._options.mpi_dll, self._options.mpi_layouts)
 
     def inspect(self, ranks: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
         answer = _Answer()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Optional
@@ -15,7 +14,7 @@ from padbpy.model.ranges import fold
 MOST_LISTED = 1000  # of a long queue
 MOST_COUNTED = 1 << 21  # requests or messages
 LARGEST_GROUP = 1 << 22
-WRITABLE, _EXECUTABLE = 2, 1  # a segment's flags
+WRITABLE = 2  # among a segment's flags
 
 Members = Sequence[Optional[int]]  # world ranks, with None for a process of another launch
 
@@ -95,12 +94,9 @@ def check_size(size: int | None) -> None:
         raise Untrusted(f"a message claims to have {size} bytes")
 
 
-def version_in(elf: ElfFile, pattern: bytes) -> str | None:
-    """A version that stands as a whole string among a file's constants."""
-    for segment in sorted(elf.header.loads, key=lambda s: s.flags & _EXECUTABLE):
-        if not segment.flags & WRITABLE:
-            data = elf.read(segment.offset, segment.file_size)
-            for match in re.finditer(pattern + b"\0", data):
-                if data[match.start() - 1] not in b".0123456789":
-                    return match[0][:-1].decode()
-    return None
+def constants_of(elf: ElfFile) -> bytes:
+    """A file's constants, with its code only if the linker has not kept them apart."""
+    if section := elf.section(".rodata"):
+        return elf.read(section.offset, section.size)
+    fixed = (segment for segment in elf.header.loads if not segment.flags & WRITABLE)
+    return b"".join(elf.read(segment.offset, segment.file_size) for segment in fixed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Callable, Protocol, TypeVar
 
@@ -12,7 +12,8 @@ from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.dll import DllReader
-from padbpy.agent.mpi.mpich.reader import MpichReader
+from padbpy.agent.mpi.mpich.reader import MpichRank, MpichReader
+from padbpy.agent.mpi.mpich.vendors import is_of_the_family
 from padbpy.agent.mpi.openmpi.reader import OpenMpiReader
 from padbpy.model.queues import Awaited, Communicator, Queues
 from padbpy.runtimes import is_parallel
@@ -21,13 +22,6 @@ from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI, WORLD
 Answer = TypeVar("Answer")
 
 _MPI_LIBRARY = f"/{MPI.libraries}"
-# By path, because the vendors' libraries derive from MPICH and share its symbols.
-_VENDORS = (
-    (r"/libmpi_(cray|gnu|intel|aocc|nvidia|amd)[^/]*$", "Cray MPICH"),
-    (r"(?i)mvapich", "MVAPICH"),
-    (r"/(intel|oneapi)/(.*/)?i?mpi/", "Intel MPI"),
-    (r"/libmpich\.[^/]*$", "MPICH"),
-)
 _MPICH_WORLD = 0x44000000  # MPI_COMM_WORLD in MPICH's ABI, which its derivatives keep
 
 
@@ -59,32 +53,35 @@ class Reader(Protocol):
         """None if no module is this reader's library. Nothing is read from the process yet."""
 
 
-# The first that recognises a library reads it.
-READERS: tuple[Callable[[], Reader], ...] = (OpenMpiReader, MpichReader)
+# The first that recognises a library reads it. Each is given the site's files of layouts.
+READERS: tuple[Callable[[Mapping[str, str]], Reader], ...] = (
+    lambda _: OpenMpiReader(),
+    MpichReader,
+)
 
 
 class QueueReaders:
     """One for each agent: the readers keep what they learn of each library."""
 
-    def __init__(self, dll: str | None = None) -> None:
-        """`dll` is the `mpi-dll` setting."""
-        self._readers = [make() for make in READERS]
+    def __init__(self, dll: str | None = None, layouts: Mapping[str, str] | None = None) -> None:
+        """`dll` is the `mpi-dll` setting. `layouts` has the text of the site's files, by path."""
+        self._readers = [make(layouts or {}) for make in READERS]
         self._dll, self._dll_first = DllReader(dll), bool(dll)
 
     def read(self, target: Target, memory: Memory) -> Queues:
         """What a rank has pending, as `memory` shows it. What cannot be trusted is unknown."""
         libraries = list(target.modules(_MPI_LIBRARY))
-        # What a library's own reader distrusts, its DLL would only turn into a plausible guess.
-        if not self._dll_first and (
-            rank := self._open(target, libraries, memory)
-            or self._open(target, _executable(target), memory)
-        ):
-            return rank.queues()
         program = _executable(target)
-        named = _unsupported(libraries, memory) or _unsupported(program, memory)
-        library = named.library if named else None
-        theirs = self._dll.read(target, program + libraries, memory, library)
-        return theirs or named or Queues.unknown("no MPI library was found in the process")
+        rank = self._open(target, libraries, memory) or self._open(target, program, memory)
+        ours = rank.queues() if rank else _unsupported(libraries) or _unsupported(program)
+        # What a library's own reader distrusts, its DLL would only turn into a plausible guess.
+        lacks_layout = isinstance(rank, MpichRank) and rank.lacks_layout
+        if ours and rank and not (self._dll_first or lacks_layout):
+            return ours
+        theirs = self._dll.read(target, program + libraries, memory, ours.library if ours else None)
+        if theirs and (self._dll_first or theirs.communicators or not rank):
+            return theirs
+        return ours or Queues.unknown("no MPI library was found in the process")
 
     def libraries(self, target: Target) -> list[Module]:
         """The modules that may be the MPI library."""
@@ -98,9 +95,10 @@ class QueueReaders:
 
     def communicator(self, target: Target, memory: Memory, handle: int) -> Communicator | None:
         found = self._ask(target, memory, lambda rank: rank.communicator(handle))
-        if found or handle != _MPICH_WORLD or not any(map(_has_mpich_abi, self.libraries(target))):
+        if found or handle != _MPICH_WORLD:
             return found
-        return Communicator(WORLD, None, None, None, None)
+        mpich = any(is_of_the_family(module.image) for module in self.libraries(target))
+        return Communicator(WORLD, None, None, None, None) if mpich else None
 
     def awaited(self, target: Target, memory: Memory, handles: Sequence[int]) -> Awaited | None:
         return self._ask(target, memory, lambda rank: rank.awaited(handles))
@@ -129,15 +127,12 @@ def _executable(target: Target) -> list[Module]:
     return list(filter(None, [target.executable()]))
 
 
-def _has_mpich_abi(module: Module) -> bool:
-    return bool(module.symbol("MPIR_Dup_fn"))
-
-
-def _unsupported(modules: Sequence[Module], memory: Memory) -> Queues | None:
+def _unsupported(modules: Sequence[Module]) -> Queues | None:
     """Why no reader took the MPI library, if there is one among the modules."""
     for module in modules:
         if module.image.implements_mpi:
-            library = _describe(module, memory)
+            name = module.image.name
+            library = name if ".so" in name else f"the MPI linked into {name}"
             return Queues.unknown(f"padbpy has no reader for {library}", library)
     for module in modules:
         if module.image.replaced and re.match(MPI.libraries, module.image.name):
@@ -145,16 +140,3 @@ def _unsupported(modules: Sequence[Module], memory: Memory) -> Queues | None:
                 f"{module.image.name} has been replaced or deleted since the job began"
             )
     return None
-
-
-def _describe(module: Module, memory: Memory) -> str:
-    image = module.image
-    name = next((name for pattern, name in _VENDORS if re.search(pattern, image.path)), None)
-    if name not in (None, "MPICH"):
-        return str(name)
-    if address := module.symbol("MPII_Version_string"):
-        with suppress(Unreadable):
-            return f"MPICH {memory.string(address, 32)}"
-    if name is None and _has_mpich_abi(module):
-        return f"MPICH or a derivative ({image.name})"
-    return name or (image.name if ".so" in image.name else f"the MPI linked into {image.name}")

@@ -1,9 +1,10 @@
-"""Reading one rank of MPICH."""
+"""Reading one rank of a library of the MPICH family."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from padbpy.agent.capture.code import code_of
@@ -11,140 +12,180 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
-from padbpy.agent.mpi.mpich.communicators import Communicators, by_handle
-from padbpy.agent.mpi.mpich.library import REQUEST, Globals, Library, Pool
-from padbpy.agent.mpi.mpich.requests import SENDS, QueueBuilder, Requests, open_ucx
-from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
-from padbpy.model.queues import Awaited, Communicator, Message, Queues
+from padbpy.agent.mpi.mpich import layouts
+from padbpy.agent.mpi.mpich.communicators import Communicators, World, by_handle
+from padbpy.agent.mpi.mpich.counts import read_counts
+from padbpy.agent.mpi.mpich.layouts import EXAMPLE, BadLayouts, Layout
+from padbpy.agent.mpi.mpich.library import Globals, Library
+from padbpy.agent.mpi.mpich.queues import QUEUES, SENDS, UNEXPECTED, QueueBuilder
+from padbpy.agent.mpi.mpich.requests import Request, Requests, request_pools
+from padbpy.agent.mpi.mpich.transport import UNTRIED, Transport
+from padbpy.agent.mpi.mpich.ucx import UcxMessages
+from padbpy.agent.mpi.mpich.vendors import is_of_the_family
+from padbpy.model.queues import Awaited, Communicator, Direction, Message, Queues
 
-_PERSISTENT = (3, 4)  # kinds: a send and a receive
 _SINGLE, _MULTIPLE = 0, 3  # the lowest and highest thread levels
 
 
 class MpichReader:
-    """A build that no layout fits is left to the readers after this one."""
-
-    def __init__(self) -> None:
+    def __init__(self, files: Mapping[str, str] | None = None) -> None:
+        """`files` has the text of the site's files of layouts, by their paths."""
+        self._files = files or {}
+        self._faults: list[str] = []
         self._libraries: dict[Image, Library | None] = {}
-        self._finder = WorkerFinder()
 
-    def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
+    def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> MpichRank | None:
         for module in modules:
-            if module.image not in self._libraries:
-                ours = module.image.implements_mpi and module.symbol("MPIR_Dup_fn")
-                self._libraries[module.image] = Library.recognise(module) if ours else None
-            if library := self._libraries[module.image]:
-                return _Rank(target, module, library, memory, self._finder)
+            if (image := module.image) not in self._libraries:
+                ours = is_of_the_family(image)
+                self._libraries[image] = Library(image, self._layouts) if ours else None
+            if library := self._libraries[image]:
+                return MpichRank(library, target, module, memory, self._faults)
         return None
 
+    @cached_property
+    def _layouts(self) -> list[Layout]:
+        found = []
+        for path, text in self._files.items():
+            try:
+                found += layouts.loads(text)
+            except BadLayouts as error:
+                self._faults.append(f"{path} {error}, so it was not used")
+        return found + layouts.shipped()
 
-class _Rank(NamedTuple):
+
+class MpichRank(NamedTuple):
+    library: Library
     target: Target
     module: Module
-    library: Library
     memory: Memory
-    finder: WorkerFinder
+    faults: Sequence[str] = ()  # of the site's files
+
+    @property
+    def lacks_layout(self) -> bool:
+        return not self.library.learnt.get("layout", self.library.candidates)
 
     def queues(self) -> Queues:
+        name = self.library.build.name
         try:
-            state = self._globals()
+            state = self.globals()
         except (Untrusted, Unreadable) as error:
-            return Queues.unknown(str(error), self.library.name)
-        findings = Findings(self.library.name)
+            return Queues.unknown(str(error), name)
+        findings = Findings(name)
         with findings.attempt("communicators and queues"):
-            self._read_queues(state, Communicators(state, findings), findings)
+            communicators = Communicators(World(state), findings)
+            with findings.attempt("queues"):
+                if state.layout is None:
+                    raise Untrusted(
+                        f"padbpy has no layout for this build of {name}; make one with {EXAMPLE}"
+                    )
+                _Reading(state.layout, communicators, findings).read()
+                findings.explain(
+                    f"{self.library.build.vendor} keeps no record of a probe that is waiting"
+                )
+        for fault in self.faults:
+            findings.explain(fault)
         return findings.queues()
 
     def communicator(self, handle: int) -> Communicator | None:
-        return by_handle(self._globals(), handle & 0xFFFFFFFF)  # an int, in C as in Fortran
+        return by_handle(World(self.globals()), handle & 0xFFFFFFFF)  # an int, as in Fortran
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        state, ucx = self._globals(), None
-        with suppress(Untrusted):
-            ucx = self._ucx(state)
-        return _only_pending(state, ucx, handles)
+        reading = self._reading()
+        addresses = reading.requests.incomplete(handles)
+        return reading.awaited(addresses[0]) if len(addresses) == 1 else None
 
     def sequence(self) -> Hashable | None:
-        """The number of requests that MPICH has freed, and of receives that UCX has waited for.
-
-        UCX's number would not do alone. It misses a receive whose message is already there, as it
-        is after every probe.
-        """
-        if (freed_at := self.library.layout.freed_requests) is None:
+        state = self.globals()
+        if not (state.layout and state.layout.counts):
             return None
-        state = self._globals()
-        ucx = self._ucx(state)
-        return (self.memory.integer(state.address_manager() + freed_at), *ucx.posted())
+        # Each further pool of requests is for a channel with counts of its own.
+        if any(pool.has_been_used for pool in request_pools(state, state.layout)[1:]):
+            return None
+        return read_counts(state, Transport(World(state), state.layout).paths())
+
+    def paths(self) -> list[str]:
+        return self._reading().transport.paths()
+
+    def _reading(self) -> _Reading:
+        state, findings = self.globals(), Findings("")
+        if state.layout is None:
+            raise Untrusted("there is no layout for this build")
+        return _Reading(state.layout, Communicators(World(state), findings), findings)
 
     def threads_may_call(self) -> bool | None:
-        self._globals()  # the level means nothing until MPI is running, which this checks
+        self.globals()  # the level means nothing until MPI is running, which this checks
         if (address := _thread_level_variable(self.module.image)) is None:
             return None
         level = self.memory.integer(self.module.bias + address)
         return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
 
-    def _read_queues(
-        self, state: Globals, communicators: Communicators, findings: Findings
-    ) -> None:
-        ucx = None
-        try:
-            ucx = self._ucx(state)
-        except Untrusted as error:
-            # MPICH 5 has queues of its own for the ranks of one node.
-            if state.layout.major == 4 or state.nodes > 1 or communicators.foreign:
-                findings.explain(f"queues are unknown: {error}")
-                return
-        builder = QueueBuilder(state, communicators, findings)
-        Requests(state, communicators, ucx, builder).read()
+    def globals(self) -> Globals:
+        return Globals(self.library, self.target, self.module, self.memory)
+
+
+class _Reading:
+    """The requests of one rank, from MPICH's own lists and from the network library's."""
+
+    def __init__(self, layout: Layout, communicators: Communicators, findings: Findings) -> None:
+        self._layout = layout
+        self._communicators = communicators
+        self._state = communicators.world.state
+        self._builder = QueueBuilder(communicators, findings)
+        self.requests = Requests(layout, self._builder)
+        self.transport = Transport(communicators.world, layout, foreign=communicators.foreign)
+
+    @cached_property
+    def _ucx(self) -> UcxMessages | None:
+        ucx = self.transport.ucx
+        return UcxMessages(ucx, self._layout, self.requests, self._builder) if ucx else None
+
+    def read(self) -> None:
+        builder, requests, transport = self._builder, self.requests, self.transport
+        requests.read()
+        paths = transport.paths()
+        if self._ucx:
+            self._ucx.read()
+        elif transport.network != "own":
+            in_network = [queue for queue, pending in requests.in_network.items() if pending]
+            if in_network or paths != ["node"]:
+                for queue in (*in_network, UNEXPECTED):
+                    builder.lacks_some(queue, f"{transport.keeper} keeps those that it carries")
+        for path in paths:
+            for queue in QUEUES if path == UNTRIED else (self._layout.hidden or {}).get(path, ()):
+                keeper = self._layout.vendor if path == "node" else transport.keeper
+                builder.lacks_some(queue, f"{keeper} keeps those that it carries")
         builder.finish()
-        findings.explain("MPICH keeps no record of a probe that is waiting")
 
-    def _globals(self) -> Globals:
-        return Globals(self.library, self.module, self.target.memory_fd, self.memory)
+    def awaited(self, address: int) -> Awaited | None:
+        layout, communicators = self._layout.request, self._communicators
+        data = self._state.memory.read(address, layout.size)
+        comm = communicators.by_address.get(self._state.memory.pointer(address + layout.comm))
+        owner = comm and communicators.owner(comm)
+        vague = Message(
+            owner.name if owner else None, None, None, None, owner.id if owner else None
+        )
+        if layout.kind.of(data) == layout.collective_kind:
+            return Awaited(None, vague)
+        if (request := self.requests.pending(address, data)) is None:
+            return None
+        message: Message | None = vague
+        with suppress(Untrusted):
+            message = self._message(request) if self._is_decodable(request) else vague
+        direction: Direction = "send" if request.queue == SENDS else "receive"
+        return Awaited(direction, message) if message else None
 
-    def _ucx(self, state: Globals) -> Ucx:
-        return open_ucx(state.ucx_workers(self.finder, self.target))
+    def _is_decodable(self, request: Request) -> bool:
+        return request.matcher != "network" or bool(self._ucx)
 
-
-def _only_pending(state: Globals, ucx: Ucx | None, handles: Sequence[int]) -> Awaited | None:
-    addresses = _incomplete(state, handles)
-    if len(addresses) != 1:
-        return None
-    (address,), layout, memory = addresses, state.layout, state.memory
-    findings = Findings("MPICH")
-    communicators = Communicators(state, findings)
-    comm = communicators.by_address.get(memory.pointer(address + layout.request_comm))
-    owner = comm and communicators.owner(comm)
-    vague = Message(owner.name if owner else None, None, None, None, owner.id if owner else None)
-    if memory.integer(address + 8) == layout.collective_kind:
-        return Awaited(None, vague)
-    builder = QueueBuilder(state, communicators, findings)
-    requests = Requests(state, communicators, ucx, builder)
-    request = requests.pending(address, memory.read(address, layout.request_size))
-    if request is None:
-        return None
-    if request.queue == SENDS and request.active_message:
-        return Awaited("send", vague)
-    if (pending := requests.decode(request)) is None:
-        return None
-    builder.add(pending)  # which checks it
-    return Awaited("send" if request.queue == SENDS else "receive", builder.message(pending))
-
-
-def _incomplete(state: Globals, handles: Sequence[int]) -> list[int]:
-    layout, memory = state.layout, state.memory
-    pool = Pool(state, REQUEST, layout.request_size)
-    addresses = []
-    for handle in handles:
-        if handle >> 26 & 15 == REQUEST and handle >> 30 < 2:
-            continue  # MPI_REQUEST_NULL, or one of the shared requests that are always complete
-        if (address := pool.at(handle)) is None:
-            raise Untrusted(f"{handle:#x} is not a live request")
-        if memory.integer(address + 8) in _PERSISTENT:
-            address = memory.pointer(address + layout.request_started)
-        if address and memory.integer(memory.pointer(address + 16)):
-            addresses.append(address)
-    return addresses
+    def _message(self, request: Request) -> Message | None:
+        """None is the library's own traffic."""
+        in_ucx = self._ucx if request.matcher == "network" else None
+        pending = in_ucx.decode(request) if in_ucx else self.requests.decode(request)
+        if pending is None:
+            return None
+        self._builder.add(pending)  # which checks it
+        return self._builder.message(pending)
 
 
 def _thread_level_variable(image: Image) -> int | None:

@@ -1,0 +1,105 @@
+"""MPICH 3.4 to 5.0, MVAPICH and Intel MPI, against jobs whose pending operations are known."""
+
+import pytest
+
+from padbpy.agent.mpi.mpich import layouts
+from tests.support import wait_for
+from tests.support.command import padbpy
+from tests.support.jobs import build, mpi_job
+from tests.support.mpich_builds import APART, FAMILY, IN_PAIRS, INTEL, LIBFABRIC, OVER_UCX, loaded
+from tests.support.mpich_queues import (
+    QUEUES,
+    check_copy,
+    communicators,
+    expected,
+    known_job,
+    own,
+    stop,
+)
+from tests.support.queues import checked, read
+
+pytestmark = pytest.mark.wide
+
+CH3, DEBIAN = "MPICH 3.4.3", "MPICH 4.0.2"
+WITH_UCX = ["MPICH 4.2.3", "MPICH 4.3.2", "MVAPICH 4.1"]
+WITH_LIBFABRIC = ["MPICH 4.1.2", *WITH_UCX, "MPICH 5.0.2"]
+
+
+def read_with_no_layouts(pid):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layouts, "shipped", list)
+        return read(pid)
+
+
+def check_known(job, name, sends_known):
+    for rank, pid in job.pids.items():
+        wanted = expected(rank, sends_known)
+        if (name, rank) == (INTEL, 1):  # whose large send ends once its receiver has copied it
+            del wanted["sends"]
+            wait_for(lambda pid=pid: read(pid).sends == (), "the send to end")
+        queues = checked(pid, own, wanted)
+        assert (queues.library, queues.communicators) == (name, communicators(rank))
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_within_a_node(name):
+    with loaded(name) as mpi, known_job(mpi, {}) as job:
+        check_known(job, name, (0, 1) if name in (CH3, DEBIAN) else ())
+        stop(job)
+        check_copy(job.pids[0])
+        receives = read(job.pids[0]).receives
+        assert [m.tag for m in receives] == [10, 11, "any", 12, 13, 15, 14, "any"]
+        barrier = read(job.pids[2]).collective.receives
+        assert {(m.communicator, m.bytes) for m in barrier} == {("copy", 0)}
+        for rank, pid in job.pids.items():
+            queues = read_with_no_layouts(pid)
+            assert (queues.library, queues.communicators) == (name, communicators(rank))
+            assert own(queues) == dict.fromkeys(QUEUES)
+            assert "padbpy --learn-mpi" in queues.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "environ"), [(CH3, APART), *((name, OVER_UCX) for name in WITH_UCX)]
+)
+def test_between_nodes(name, environ):
+    with loaded(name) as mpi, known_job(mpi, environ) as job:
+        check_known(job, name, (0, 1))
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_the_report_says_to_check_the_tags(name):
+    with loaded(name) as mpi, mpi_job(mpi, 4, build("unpaired_tag.c", mpi)) as job:
+        report = " ".join(padbpy("--full-report", job.id).out.split())
+    assert "check the tags" in report
+    assert f"Message queues ({name})" in report
+
+
+@pytest.mark.parametrize("name", WITH_LIBFABRIC)
+def test_over_libfabric_a_call_has_its_peer(name):
+    with loaded(name) as mpi:
+        program = build("mpich_reordered.c", mpi)
+        with mpi_job(mpi, 3, program, environ=LIBFABRIC) as job:
+            ranks = padbpy("--json", "-Q", job.id).document["ranks"]
+    call, queues = ranks[0]["mpi_call"], ranks[0]["queues"]
+    assert [call[key] for key in ("communicator", "peer", "tag")] == ["reversed", 2, 8]
+    assert (queues["receives"], queues["unexpected"]) == (None, None)
+    assert "libfabric" in queues["reason"]
+
+
+def test_a_receive_that_is_kept_on_the_stack_leaves_the_queue_unknown():
+    with loaded(INTEL) as mpi:
+        program = build("mpich_reordered.c", mpi)
+        with mpi_job(mpi, 3, program, environ=LIBFABRIC) as job:
+            queues = read(job.pids[0])
+    assert own(queues) == {"receives": None, "unexpected": None}
+    assert queues.communicators[-1].members == "2,1,0"
+
+
+def test_the_nodes_own_messages_do_not_pass_for_the_whole_queue():
+    environ = {**IN_PAIRS, "MPIR_CVAR_CH4_NETMOD": "ofi"}
+    with loaded("MPICH 4.3.2") as mpi:
+        program = build("mpich_reordered.c", mpi)
+        with mpi_job(mpi, 4, program, environ=environ) as job:
+            queues = read(job.pids[0])
+    assert (queues.unexpected, queues.collective.unexpected) == (None, None)
+    assert "unexpected messages is one from rank 2 with tag 7 on reversed" in queues.reason
