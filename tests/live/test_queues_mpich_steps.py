@@ -12,7 +12,7 @@ from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.model.queues import Awaited, Communicator, Message, Queues
 from tests.support import wait_for
 from tests.support.jobs import MPICH, build, mpi_job, running
-from tests.support.mpich_builds import APART, ONE_NODE, wheel
+from tests.support.mpich_builds import APART, INTEL, ONE_NODE, loaded, wheel
 from tests.support.mpich_queues import own
 from tests.support.queues import WORLD, read
 from tests.support.settling import await_turns
@@ -187,6 +187,13 @@ def check_long(ranks, unexpected, receives):
 @pytest.mark.wide
 def test_long_queues_keep_their_rare_messages(ranks):
     check_long(ranks, 9000, 2500)
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("name", ["MPICH 3.4.3", INTEL])
+def test_long_queues_in_pools_that_keep_no_count(name):
+    with loaded(name) as mpi, mpi_job(mpi, 2, build("mpich_steps.c", mpi)) as job:
+        check_long(Led(job, name), 9000, 2500)
 
 
 @pytest.mark.wide

@@ -126,7 +126,10 @@ class Requests:
         extension, state = self._layout.extension, self._layout.state
         if extension is None or state is None:
             return IS_UNEXPECTED * (request.queue == UNEXPECTED)
-        return self._state.memory.integer(request.pointer(extension) + state.offset, state.size)
+        at = request.pointer(extension) + state.offset
+        if 0 <= at - request.address <= len(request.data) - state.size:  # so no page is added
+            return Field(at - request.address, state.size).of(request.data)
+        return self._state.memory.integer(at, state.size)
 
     def _count(self, request: Request, *, copied: bool) -> None:
         builder = self._builder
