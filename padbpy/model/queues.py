@@ -60,6 +60,12 @@ class Queues:
     reason: Name | None = None  # why anything here is unknown
     # Blocking probes that wait for a message. mpi4py's `recv` is one until its message comes.
     probes: tuple[Message, ...] | None = None
+    # Some messages of each queue that is unknown as a whole, such as those from the rank's node.
+    partial: Traffic | None = None
+
+    def seen(self, queue: str) -> tuple[Message, ...]:
+        """What is known to be in "receives", "sends" or "unexpected". There may be more."""
+        return getattr(self, queue) or getattr(self.partial, queue, None) or ()
 
     @classmethod
     def unknown(cls, reason: str, library: str | None = None) -> Queues:

@@ -302,7 +302,10 @@ def _queues(held: Queues) -> Facts:
     totals = held.totals or {}
     for kind, label in _QUEUES.items():
         messages = getattr(held, kind)
-        if messages is None or not (messages or totals.get(kind)):
+        if messages is None and held.seen(kind):
+            yield from _messages(label, kind, held.seen(kind), 0)
+            yield label, "others unknown"
+        elif messages is None or not (messages or totals.get(kind)):
             yield label, "unknown" if messages is None else "none"
         else:
             yield from _messages(label, kind, messages, totals.get(kind, 0))

@@ -84,7 +84,7 @@ def summary(ranks: Sequence[Rank], suspects: Collection[int] = ()) -> Iterator[s
     for rank in ranks:
         queues = rank.queues
         messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
-        caveats = queues and (queues.reason, queues.totals and str(queues.totals))
+        caveats = queues and (queues.reason, queues.partial, queues.totals and str(queues.totals))
         collectives = queues and _collectives(queues)
         alike.setdefault((messages, caveats, collectives, *_calls(rank)), []).append(rank)
     yield from _communicators(ranks, alike.values())
@@ -132,7 +132,8 @@ def _communicators(ranks: Sequence[Rank], alike: Iterable[list[Rank]]) -> Iterat
 
 def _in_use(rank: Rank) -> set[tuple[str | None, int | None]]:
     used = {(call.communicator, call.communicator_id) for call in _calls(rank)}
-    for traffic in filter(None, (rank.queues, rank.queues and rank.queues.collective)):
+    queues = rank.queues
+    for traffic in filter(None, (queues, queues.collective, queues.partial) if queues else ()):
         for kind in _KINDS:
             messages: tuple[Message, ...] = getattr(traffic, kind, None) or ()
             used.update((message.communicator, message.communicator_id) for message in messages)
@@ -170,13 +171,21 @@ def describe_communicator(comm: Communicator) -> str:
 
 def _pending(queues: Queues, most: int | None, calls: Sequence[MpiCall] = ()) -> list[str]:
     """Beside `calls`, only what they do not already say."""
-    lines = list(_messages(queues, queues, "", most))
+    lines = [
+        *_messages(queues, queues, "", most),
+        *_messages(queues.partial, queues, "partial.", most),
+    ]
     waiting = list(map(_under_way, _collectives(queues)))
     other = queues.collective
-    named = {name: getattr(queues, kind) for kind, (_, name) in _KINDS.items() if name}
-    unknown = [name for name, messages in named.items() if messages is None]
-    if not (lines or calls) and len(unknown) < len(named):
-        lines.append("no " + _listed([name for name in named if name not in unknown], "or"))
+    named = {kind: name for kind, (_, name) in _KINDS.items() if name}
+    known = [name for kind, name in named.items() if getattr(queues, kind) is not None]
+    unknown = [
+        "other " * bool(queues.seen(kind)) + name
+        for kind, name in named.items()
+        if name not in known
+    ]
+    if not (lines or calls) and known:
+        lines.append("no " + _listed(known, "or"))
         lines[0] += " of the program's own" if waiting or (other and other.unexpected) else ""
     if unknown:
         lines.append(f"{_listed(unknown, 'and')} unknown")

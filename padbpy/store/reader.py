@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot, PadbError
 from padbpy.model.activity import Activity
+from padbpy.model.queues import Queues
 from padbpy.model.ranges import spans
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
@@ -89,6 +90,7 @@ _NEW_COLUMNS = (
     (2, "activity", Activity, ("waker",)),
     (3, "activity", Activity, ("seconds", "child", "behind")),
     (4, "activity", Activity, ("stuck", "uncounted", "perf_refused")),
+    (4, "queues", Queues, ("partial",)),
 )
 _FROM_SAVE = "give a file that padbpy --save wrote"
 

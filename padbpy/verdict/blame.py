@@ -184,8 +184,8 @@ def _offered(states: RankStates, ranks: Collection[int]) -> dict[int, list[Messa
     offered: dict[int, list[Message]] = defaultdict(list)
     for number in ranks:
         rank = states.ranks[number]
-        if rank.queues and rank.queues.unexpected:
-            offered[number] += rank.queues.unexpected
+        if rank.queues and (arrived := rank.queues.seen("unexpected")):
+            offered[number] += arrived
         if rank.queues and rank.queues.sends == ():
             continue
         for send in waits.wanted(rank, "send"):

@@ -112,7 +112,7 @@ def wanted(rank: Rank, direction: str, *, probes: bool = True) -> list[Message]:
     lists = (
         (queues.sends,) if direction == "send" else (queues.receives, queues.probes)[: 1 + probes]
     )
-    found = [message for messages in lists for message in messages or ()]
+    found = [*queues.seen(f"{direction}s"), *(m for more in lists[1:] for m in more or ())]
     for call in calls_of(rank):
         probing = operation(call.name).probes
         listed = queues.probes if probing else lists[0] is not None

@@ -102,4 +102,5 @@ def test_the_nodes_own_messages_do_not_pass_for_the_whole_queue():
         with mpi_job(mpi, 4, program, environ=environ) as job:
             queues = read(job.pids[0])
     assert (queues.unexpected, queues.collective.unexpected) == (None, None)
-    assert "unexpected messages is one from rank 2 with tag 7 on reversed" in queues.reason
+    (message,) = queues.partial.unexpected
+    assert (message.peer, message.tag, message.communicator) == (2, 7, "reversed")

@@ -15,6 +15,7 @@ MOST_LISTED = 1000  # of a long queue
 MOST_COUNTED = 1 << 21  # requests or messages
 LARGEST_GROUP = 1 << 22
 WRITABLE = 2  # among a segment's flags
+_NAMES = ("receives", "sends", "unexpected")
 
 Members = Sequence[Optional[int]]  # world ranks, with None for a process of another launch
 
@@ -51,25 +52,28 @@ class Findings:
             self._totals["communicators"] = total
 
     def add(self, name: str, listed: Sequence[Message], unlisted: int = 0) -> None:
-        """Record a queue as known. The names are those of `Queues.totals`."""
+        """Record a queue as known. The names are those of `Queues.totals`, or begin "partial."."""
         self._queues[name] = tuple(listed)
         if unlisted:
             self._totals[name] = len(listed) + unlisted
 
+    def _traffic(self, prefix: str) -> Traffic | None:
+        found = [self._queues.get(f"{prefix}.{name}") for name in _NAMES]
+        return None if found == [None] * len(_NAMES) else Traffic(*found)
+
     def queues(self) -> Queues:
-        names = ("receives", "sends", "unexpected")
-        receives, sends, unexpected = map(self._queues.get, names)
-        collective = [self._queues.get(f"collective.{name}") for name in names]
+        receives, sends, unexpected = map(self._queues.get, _NAMES)
         return Queues(
             self._communicators,
             receives,
             sends,
             unexpected,
-            collective=None if collective == [None] * len(names) else Traffic(*collective),
+            collective=self._traffic("collective"),
             totals=self._totals or None,
             library=self.library,
             reason="; ".join(self._reasons) or None,
             probes=self._queues.get("probes"),
+            partial=self._traffic("partial"),
         )
 
 

@@ -13,6 +13,7 @@ from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report import full
+from padbpy.report.queues import summary
 from padbpy.verdict.rules import diagnose
 
 WORLD = "MPI_COMM_WORLD"
@@ -103,6 +104,17 @@ def test_beside_a_busy_card_a_stuck_call_must_be_too_small_for_a_long_transfer(
     snapshot = with_queues(job(*calls, activity=BUSY_CARD), receives=receives, sends=None)
     assert diagnose(snapshot).verdict == expected
     assert ("through the busy card mlx5_0" in text(snapshot)) == (expected == "unknown")
+
+
+def test_the_known_part_of_a_queue_shows_a_wrong_tag():
+    part = Traffic(None, None, (Message(WORLD, 1, 7, 4, 0),))
+    snapshot = job(receive(1, tag=8), BARRIER)
+    first = replace(snapshot.ranks[0].queues, unexpected=None, partial=part)
+    ranks = (replace(snapshot.ranks[0], queues=first), snapshot.ranks[1])
+    assert "check the tags" in text(replace(snapshot, ranks=ranks))
+    lines = list(summary(ranks))
+    assert "unexpected message from rank 1, tag 7" in lines[2]
+    assert lines[3].strip() == "other unexpected messages unknown"
 
 
 def test_the_library_s_counts_do_not_prove_a_small_send_stuck():

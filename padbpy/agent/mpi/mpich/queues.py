@@ -16,7 +16,6 @@ QUEUES = RECEIVES, SENDS, UNEXPECTED = "receives", "sends", "unexpected"
 _NOUNS = {RECEIVES: RECEIVES, SENDS: SENDS, UNEXPECTED: "unexpected messages"}
 ANY_SOURCE, ANY_TAG = -2, -1
 _LARGEST_TAG = (1 << 30) - 1
-_MOST_TOLD = 3  # messages of a queue that is known only in part
 
 
 class Pending(NamedTuple):
@@ -66,7 +65,7 @@ class QueueBuilder:
             self._findings.explain(f"{what} are unknown: {error}")
 
     def lacks_some(self, queue: str, why: str) -> None:
-        """A part must not pass for the whole, so it is only told in the reason."""
+        """A part must not pass for the whole, so the queue is unknown."""
         self._partial.setdefault(queue, why)
 
     @contextmanager
@@ -113,7 +112,7 @@ class QueueBuilder:
             self.fail(why, *(queue for queue in parts if self._partial[queue] == why))
         for queue, messages in parts.items():
             if messages:
-                self._findings.explain(_tell(queue, messages, self.unlisted[queue]))
+                self._findings.add(f"partial.{queue}", messages)
 
     def _ordered(self, queue: str) -> dict[str, list[Message]]:
         """The program's own messages, and the collectives'."""
@@ -155,31 +154,6 @@ def world_rank(comm: Comm, rank: int) -> int | None:
     if not 0 <= rank < len(comm.peers):
         raise Untrusted(f"a message names rank {rank}, which {comm.name} does not have")
     return comm.peers[rank]
-
-
-def _tell(queue: str, messages: list[Message], unlisted: int) -> str:
-    """The first few of a queue that is known only in part."""
-
-    def one(message: Message) -> str:
-        way = "to" if queue == SENDS else "from"
-        where = message.communicator or "an unknown communicator"
-        return (
-            f"one {way} {_term('rank', message.peer)} with {_term('tag', message.tag)} on {where}"
-        )
-
-    told = list(dict.fromkeys(map(one, messages)))[:_MOST_TOLD]
-    more = len(messages) + unlisted - len(told)
-    return f"among the {_NOUNS[queue]} is {', '.join(told)}" + f", and {more:,} more" * bool(more)
-
-
-def _term(noun: str, value: int | Wildcard | None) -> str:
-    return (
-        f"an unknown {noun}"
-        if value is None
-        else f"any {noun}"
-        if value == "any"
-        else f"{noun} {value}"
-    )
 
 
 def _places(links: dict[int, int]) -> dict[int, int]:
