@@ -302,13 +302,11 @@ def _queues(held: Queues) -> Facts:
     totals = held.totals or {}
     for kind, label in _QUEUES.items():
         messages = getattr(held, kind)
-        if messages is None and held.seen(kind):
-            yield from _messages(label, kind, held.seen(kind), 0)
-            yield label, "others unknown"
-        elif messages is None or not (messages or totals.get(kind)):
-            yield label, "unknown" if messages is None else "none"
-        else:
-            yield from _messages(label, kind, messages, totals.get(kind, 0))
+        yield from _messages(label, kind, held.seen(kind), totals.get(kind, 0))
+        if messages is None:
+            yield label, "others unknown" if held.seen(kind) else "unknown"
+        elif not (messages or totals.get(kind)):
+            yield label, "none"
     if held.probes:
         yield from _messages("Probes", "probes", held.probes, totals.get("probes", 0))
     for kind in _QUEUES:
