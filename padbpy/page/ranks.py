@@ -314,6 +314,11 @@ def _queues(held: Queues) -> Facts:
             yield from _messages("Collective", kind, messages, totals.get(f"collective.{kind}", 0))
     if held.reason:
         yield "Why", held.reason
+    yield from _communicators(held)
+
+
+def _communicators(held: Queues) -> Facts:
+    totals = held.totals or {}
     known = (held.communicators or ())[:_MOST_LINES]
     if held.communicators is None:
         yield "Member of", "unknown"
