@@ -49,6 +49,11 @@ def test_the_other_modes_lack_nothing(look, flag):
     look(flag).expect()
 
 
+def test_check_fails_for_it(look):
+    out = " ".join(look("--check").expect(1).out.split())
+    assert "ok ranks read the stacks of rank 0" in out and "FAILED ranks some could not" in out
+
+
 @pytest.mark.parametrize("chosen", ["0-1", "1"])
 def test_the_verdict_is_unknown(look, chosen):
     document = look("--full-report", "--json", "-r", chosen).expect(3).document
