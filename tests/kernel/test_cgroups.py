@@ -166,3 +166,4 @@ def test_a_frozen_job_is_stopped_and_not_deadlocked(guest):
     diagnosis = document["diagnosis"]
     assert [rank["activity"]["doing"] for rank in document["ranks"]] == ["stopped"] * 2, diagnosis
     assert "stopped by the cgroup freezer" in diagnosis["summary"] and not diagnosis["permanent"]
+    assert diagnosis["seconds"]

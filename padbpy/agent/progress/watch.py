@@ -112,7 +112,9 @@ class Watch:
             for watched in self._watched.values():
                 watched.returns.close()
         # One that could not run shows nothing of whether its call would have returned.
-        outcomes.update(dict.fromkeys(self._frozen | self._frozen_now(), _FROZEN))
+        for pid in self._frozen | self._frozen_now():
+            age = max(history.age or 0 for history in self._watched[pid].histories)
+            outcomes[pid] = replace(_FROZEN, seconds=int(age) or None)
         alike: dict[Activity, list[int]] = defaultdict(list)
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Exception):
