@@ -46,7 +46,8 @@ def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     yield from (Prose(f"  {sentence}") for sentence in _sentences(snapshot, diagnosis, facts))
     suspects = (rank for finding in diagnosis.findings for rank in finding.suspects[:1])
     wanted = set(islice(suspects, 1))
-    for rank in (rank for rank in snapshot.ranks if rank.rank in wanted):
+    # What kept padbpy from reading a rank would keep gdb from it too.
+    for rank in (rank for rank in snapshot.ranks if rank.rank in wanted and rank.threads):
         # gdb would never return from a process in state D.
         stuck = rank.activity and rank.activity.doing == "uninterruptible"
         look = f"cat /proc/{rank.pid}/wchan" if stuck else f"gdb -p {rank.pid}"
