@@ -104,3 +104,11 @@ def test_the_nodes_own_messages_do_not_pass_for_the_whole_queue():
     assert (queues.unexpected, queues.collective.unexpected) == (None, None)
     (message,) = queues.partial.unexpected
     assert (message.peer, message.tag, message.communicator) == (2, 7, "reversed")
+
+
+def test_a_sends_arguments_are_followed_through_clangs_switches():
+    with loaded(INTEL) as mpi:
+        program = build("ssend_ring.c", mpi)
+        with mpi_job(mpi, 3, program, environ=LIBFABRIC) as job:
+            ranks = padbpy("--json", "-Q", job.id).document["ranks"]
+    assert [rank["mpi_call"]["peer"] for rank in ranks] == [1, 2, 0]

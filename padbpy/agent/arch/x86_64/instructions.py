@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 
 import capstone
 
@@ -13,6 +14,9 @@ from padbpy.agent.arch.graph import FAR, MOST_CASES, Block, Instruction, Kind, O
 from padbpy.agent.arch.x86_64 import ARGUMENT_REGISTERS
 
 _KINDS: dict[str, Kind] = {"call": "call", "jmp": "jump", "ret": "return", "nop": "nop"}
+_BY_TABLE = re.compile(
+    r"lea (\w+), \[rip ([-+]) (\w+)\]; movsxd (\w+), dword ptr \[\1 \+ \w+\*4\]; add \4, \1; jmp \4"
+)
 _THROUGH_SLOT = re.compile(r"qword ptr \[rip ([-+]) (\w+)\]")
 _PREFIX = re.compile(r"(?:(?:bnd|notrack|lock|data16) )+|repz? (?=ret)")
 
@@ -98,6 +102,36 @@ class Graph(graph.Graph):
         before = [jump]
         while len(before) < 12 and before[-1].address in self._ending_at:
             before.append(self._ending_at[before[-1].address])
+        return self._checked_cases(before) or self._unchecked_cases(before)
+
+    def _unchecked_cases(self, before: list[Instruction]) -> list[int]:
+        """Clang leaves the check out if every value has a case, as the kinds of a handle do.
+
+        The table is taken to run up to the function's next one, for as long as its entries lead
+        to instructions of the function. A case too many only loses what is known there.
+        """
+        bounds = self._bounds(before[0].address)
+        if not bounds or (table := self._table_before(before[0])) is None:
+            return []
+        jumps = [
+            one for one in self._instructions.values() if one.kind == "jump" and not one.target
+        ]
+        tables = filter(None, (self._table_before(jump) for jump in jumps))
+        room = min((other - table for other in tables if other > table), default=4 * MOST_CASES)
+        data = self._code.read(table, min(room, 4 * MOST_CASES))
+        targets = (table + entry for entry in memoryview(data[: len(data) & ~3]).cast("i"))
+        return sorted(set(takewhile(lambda at: at in bounds and at in self._instructions, targets)))
+
+    def _table_before(self, jump: Instruction) -> int | None:
+        """Its address, if a jump follows straight on from loading an entry of a table."""
+        steps = [jump]
+        while len(steps) < 4 and steps[-1].address in self._ending_at:
+            steps.append(self._ending_at[steps[-1].address])
+        text = "; ".join(f"{step.mnemonic} {step.operands}" for step in reversed(steps))
+        match = _BY_TABLE.fullmatch(text)
+        return steps[-1].end + int(match[2] + match[3], 0) if match else None
+
+    def _checked_cases(self, before: list[Instruction]) -> list[int]:
         check = next(
             (i for i, instruction in enumerate(before[1:], 1) if instruction.mnemonic[0] in "jr"), 0
         )
