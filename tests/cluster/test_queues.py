@@ -72,3 +72,12 @@ def test_every_field_across_nodes(cluster, name):
     wanted = [expected(rank) for rank in range(4)]
     seen = cluster.padbpy("--json", "-Q", "-Ormgr=mpirun", job.id).document["ranks"]
     assert [summary(rank) for rank in seen] == wanted, [r["queues"].get("reason") for r in seen]
+
+
+@pytest.mark.wide
+def test_a_user_learns_a_build_under_srun(cluster):
+    launcher = "srun --mpi=pmi2 -N 1 -n 4 --overcommit"
+    learn = f"UCX_TLS=self,sm {VENV}/bin/padbpy --learn-mpi mpicc.mpich -- {launcher}"
+    said = cluster.shell(f"cd && {learn} && ls -A .padbpy-layouts && rm -r .padbpy-layouts")
+    assert "Over UCX, padbpy reads: communicators, receives, sends, unexpected" in said
+    assert said.endswith("\nmpich-4.0.2-ch4-ucx-872-272.json")
