@@ -225,7 +225,8 @@ _QUEUES = (
 )
 _VERSIONS = (
     (r"\(Open(?: MPI|RTE)\) (\S+)", "Open MPI", r"[45]\..*"),
-    (r"HYDRA build details:\s+Version:\s+(\S+)", "MPICH", r"4\.0\.2|5\.0\..*"),
+    (r"HYDRA build details:\s+Version:\s+(\S+)", "MPICH's hydra", r".*"),
+    (r"Intel\(R\) MPI Library.*Version (\S+)", "Intel MPI", r".*"),
 )
 
 
