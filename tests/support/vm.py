@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from tests.support import ROOT, wait_for
-from tests.support.command import Result, padbpy_argv
+from tests.support.command import PADBPY, Result, padbpy_argv
 from tests.support.jobs import OPEN_MPI_ENVIRON, ready_pids, require_root
 
 SHARE = Path("/run/testvm")  # in the guest
@@ -73,8 +73,9 @@ class Started:
 
 
 class Guest:
-    def __init__(self, process, folder):
+    def __init__(self, process, folder, arch):
         self._process = process
+        self._padbpy = PADBPY if arch == "x86_64" else "padbpy"
         self.folder = folder  # the host's name for SHARE
         self._numbers = itertools.count()
 
@@ -98,7 +99,10 @@ class Guest:
         return self.run(script, "root").expect().out
 
     def padbpy(self, *arguments, rmgr="mpirun", user=USER, environ=None):
-        return self.run(padbpy_argv(PATIENT, *arguments, rmgr=rmgr), user, environ)
+        return self.run(self.padbpy_argv(*arguments, rmgr=rmgr), user, environ)
+
+    def padbpy_argv(self, *arguments, rmgr="mpirun"):
+        return [self._padbpy, *padbpy_argv(PATIENT, *arguments, rmgr=rmgr)[1:]]
 
     def put(self, path):
         """Copy a file of the host's /tmp, which the guest does not see, to the same place."""
@@ -149,7 +153,7 @@ def booted(arch="x86_64"):
             up = (folder / "booted").exists
             wait_for(lambda: up() or process.poll() is not None, "the machine to boot", 1800)
             assert up(), "the machine did not boot"
-            yield Guest(process, folder)
+            yield Guest(process, folder, arch)
         finally:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for child in psutil.Process(process.pid).children(recursive=True):
