@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from padbpy.agent.mpi.mpich import layouts
 from padbpy.agent.mpi.mpich.layouts import BadLayouts
 from padbpy.agent.mpi.mpich.vendors import Build, build_in
-from tests.support.mpich_builds import SHIPPED
+from tests.support.mpich_table import ROWS
 
 ROW = layouts.shipped()[0]
 TEXT = layouts.dumps([ROW])
@@ -42,8 +42,9 @@ def test_any_constants_have_a_name(pieces):
 
 
 def test_the_table_has_each_build_as_the_script_writes_it():
-    assert len(layouts.shipped()) == len(SHIPPED)
-    assert all(row.build.name.startswith(name) for row, name in zip(layouts.shipped(), SHIPPED))
+    assert len(layouts.shipped()) == len(ROWS)
+    for row, name in zip(layouts.shipped(), ROWS):
+        assert row.build.name.startswith(name.partition(" on ")[0])
     assert layouts.dumps(layouts.shipped()) == Path(layouts.TABLE).read_text()
 
 
