@@ -60,6 +60,9 @@ class Code(Protocol):
     def bounds(self, address: int) -> range | None:
         """The function around an address."""
 
+    def is_named(self, address: int) -> bool:
+        """Whether a symbol says that a function begins here."""
+
 
 class Linkage(Protocol):
     """Calls, PLT stubs and prologues, with no disassembler. None means that it cannot be told."""
@@ -88,6 +91,9 @@ class Linkage(Protocol):
         self, code: Code, address: int, registers: Mapping[str, int]
     ) -> tuple[int, bool] | None:
         """Just after clone's system call: an address before it, and whether this is the child."""
+
+    def is_frameless(self, code: Code, address: int) -> bool:
+        """Of code with no unwind information: whether sp and the link register are as on entry."""
 
     def signal_frame(self, code: Code, address: int) -> Mapping[str, int] | None:
         """In the code that ends a signal's handler: each saved register's offset from sp."""

@@ -52,6 +52,11 @@ class Code:
             self._bounds[address] = self._find_bounds(address)
         return self._bounds[address]
 
+    def is_named(self, address: int) -> bool:
+        """A label within a function has no size."""
+        symbols = map(self._elf.symbol, self._elf.names(address))
+        return any(symbol and symbol.size and symbol.address == address for symbol in symbols)
+
     def mpi_function(self, start: int) -> Function | None:
         """The MPI function that begins at an address, by any of its aliases."""
         if start not in self._functions:

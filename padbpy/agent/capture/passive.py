@@ -40,7 +40,7 @@ _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
 _DATA_HEAD, _RECORD_SAMPLE, _ABI_64 = 1024, 9, 2
 _ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
 _PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel allows
-_SLOWEST = 20  # times that
+_SLOWEST = 128  # times that
 _SET_PERIOD = 0x40082404
 
 
@@ -54,6 +54,7 @@ class Sampler:
 
     def __init__(self, tid: int, stack_bytes: int, architecture: Architecture) -> None:
         self._names = [name for name in architecture.perf_registers if name]
+        self._slowness = 1
         try:
             # Within a system call this gives the registers that the thread entered it with.
             self.fd = _open(tid, 0, stack_bytes, architecture)
@@ -72,8 +73,10 @@ class Sampler:
 
     def slow_down(self, seconds: float) -> None:
         """Where interrupts are slow, as in a virtual machine, they keep a thread in the kernel."""
-        period = _PERIOD_NANOSECONDS * min(_SLOWEST, 1 + int(seconds / _POLL_SECONDS))
-        fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", period))
+        slowness = min(_SLOWEST, 1 << int(seconds / _POLL_SECONDS).bit_length())
+        if slowness != self._slowness:  # setting the period begins it again
+            self._slowness = slowness
+            fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", _PERIOD_NANOSECONDS * slowness))
 
     def sample(self) -> _Sample | None:
         ring, at = self._ring, mmap.PAGESIZE

@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 
+from padbpy.agent.arch import NATIVE
 from padbpy.agent.arch.aarch64 import AARCH64, dataflow, linkage
 from padbpy.agent.capture.code import Code
 from padbpy.agent.capture.elf import ElfFile
+from padbpy.agent.capture.syscalls import Sleep
 from tests.support import require_command
 
 
@@ -199,6 +201,34 @@ def test_first_arguments_are_known_only_if_each_is_a_constant(library, body, num
 def test_a_getter_gives_its_variable_away(library, load):
     found = library(f"{load}; str w1, [x0]; .data; .balign 8; state: .space 16; .text")
     assert dataflow.getter_variable(found.code, found["f"]) == found["state"] + 8
+
+
+@STUBS
+def test_each_instruction_of_a_stub_has_no_frame(library, flags):
+    found = library("bl first; here: bl outside; there:", *flags)
+    for label in ("here", "there"):
+        stub, _ = linkage.call_before(found.code, found[label])
+        assert all(linkage.is_frameless(found.code, at) for at in range(stub, stub + 16, 4))
+    assert not linkage.is_frameless(found.code, found.code.stubs[0].start + 12)  # the loader's
+
+
+@pytest.mark.parametrize(
+    ("before", "frameless"),
+    [
+        ("paciasp; add x4, sp, x4; cbz x0, 1f; ret; 1:", True),
+        *((one, False) for one in ("sub sp, sp, #16", "sub sp, sp, x9", "and sp, x9, #-32")),
+        *((one, False) for one in ("stp x29, x30, [sp, #-16]!", "bl other; label:", "blr x1")),
+    ],
+)
+def test_undescribed_code_has_no_frame_until_it_makes_one(library, before, frameless):
+    found = library(f".type f, %function; {before}; nop; .size f, . - f")
+    assert linkage.is_frameless(found.code, found["other"] - 4) == frameless
+
+
+def test_a_poll_of_nothing_for_ever_is_a_pause():
+    (ppoll,) = (number for number, name in NATIVE.syscalls.items() if name == "ppoll")
+    assert Sleep.parse(b"%d 0x0 0x0 0x0 0x0 0x8 0x0 0x10 0x20" % ppoll).syscall == "pause"
+    assert Sleep.parse(b"%d 0x0 0x0 0x40 0x0 0x8 0x0 0x10 0x20" % ppoll).syscall == "ppoll"
 
 
 def test_a_signals_frame_says_what_faulted():

@@ -11,6 +11,7 @@ from padbpy.agent.arch.interface import Code
 
 _LARGEST_SEGMENT = 16 << 20
 _LONGEST_FUNCTION = 1 << 20
+_LONGEST_LEAF = 4096
 _FARTHEST = 16  # instructions, from one that loads a register to the call that uses it
 
 # Each form is a mask, and the bits that it must leave.
@@ -21,6 +22,11 @@ _LDR = 0xFFC00000, 0xF9400000  # 64 bits, from a register plus a constant
 _MOV_TO_FIRST = 0x7FE0001F, 0x52800000  # a constant below 65536, to w0 or x0
 _CONTROL = 0x1C000000, 0x14000000  # branches and system instructions
 _LOAD_OR_STORE = 0x0A000000, 0x08000000
+# A call; add or sub of a constant, or of a register, to sp; aligning sp; a load or store by sp.
+_NEEDS_A_FRAME = (
+    *(_BL, _BLR, (0x3F00001F, 0x1100001F), (0x3FE0001F, 0x0B20001F)),
+    *((0x7F80001F, 0x1200001F), (0x0A0003E0, 0x080003E0)),
+)
 # b, b.cond, cbz and tbz, each with the lowest bit and the width of its distance.
 _BRANCHES = (
     ((0xFC000000, 0x14000000), 0, 26),
@@ -80,6 +86,18 @@ def frame_extent(code: Code, function: range, pc: int, saved: int) -> None:
 
 def before_clone(code: Code, address: int, registers: Mapping[str, int]) -> None:
     """Here glibc's unwind information covers the whole of clone."""
+
+
+def is_frameless(code: Code, address: int) -> bool:
+    """PLT stubs have no unwind information, and nor has the kernel's vDSO."""
+    in_stubs = any(address in table for table in code.stubs)
+    for at in range(address, address - _LONGEST_LEAF, -4) if address % 4 == 0 else ():
+        (before,) = _words(code, at - 4, 1)
+        if code.is_named(at) or (in_stubs and before == _BR_X17):
+            return True
+        if any(_is(before, form) for form in _NEEDS_A_FRAME):
+            break
+    return False
 
 
 def signal_frame(code: Code, address: int) -> Mapping[str, int] | None:

@@ -72,6 +72,11 @@ def before_clone(code: Code, address: int, registers: Mapping[str, int]) -> tupl
     return (address - len(found[1]) - 1, registers.get("rax") == 0) if found else None
 
 
+def is_frameless(code: Code, address: int) -> bool:
+    """There is no link register, and the linker describes its stubs."""
+    return False
+
+
 def signal_frame(code: Code, address: int) -> None:
     """The C library describes it."""
 
