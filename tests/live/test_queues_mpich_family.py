@@ -82,16 +82,16 @@ def test_over_libfabric_a_call_has_its_peer(name):
             ranks = padbpy("--json", "-Q", job.id).document["ranks"]
     call, queues = ranks[0]["mpi_call"], ranks[0]["queues"]
     assert [call[key] for key in ("communicator", "peer", "tag")] == ["reversed", 2, 8]
-    assert (queues["receives"], queues["unexpected"]) == (None, None)
+    assert queues["unexpected"] is None
     assert "libfabric" in queues["reason"]
 
 
-def test_a_receive_that_is_kept_on_the_stack_leaves_the_queue_unknown():
+def test_a_receive_that_is_kept_on_the_stack_is_found():
     with loaded(INTEL) as mpi:
         program = build("mpich_reordered.c", mpi)
         with mpi_job(mpi, 3, program, environ=LIBFABRIC) as job:
             queues = read(job.pids[0])
-    assert own(queues) == {"receives": None, "unexpected": None}
+    assert own(queues) == {"receives": {("reversed", 2, 8, 12): 1}, "unexpected": None}
     assert queues.communicators[-1].members == "2,1,0"
 
 

@@ -85,6 +85,20 @@ def check(probe: Probe, layout: Layout) -> tuple[str, ...]:
     return tuple(queue for queue in QUEUES if queue in known)
 
 
+def check_receives(probe: Probe, layout: Layout) -> None:
+    """Raises `NotLearnt` unless every posted receive is seen, and seen rightly."""
+    probe.use([layout])
+    posted = [one._replace(length=min(one.length, 100)) for one in _POSTED]
+    handles = [probe.here("irecv", operation) for operation in posted]
+    try:
+        for handle, operation in zip(handles, posted):
+            _check_awaited(probe, handle, operation)
+        queues = probe.rank().queues()
+        _must_equal(RECEIVES, queues.seen(RECEIVES), posted)
+    finally:
+        probe.complete(posted, (), ())
+
+
 def hidden_by_blocking_calls(probe: Probe) -> tuple[str, ...]:
     """The queues that would pass for empty, because such a call keeps its request on its stack."""
     hidden = set()
@@ -144,13 +158,17 @@ def _compare(probe: Probe, wanted: dict[str, Sequence[Operation]]) -> set[str]:
     for name, operations in wanted.items():
         if (messages := getattr(queues, name)) is not None:
             known.add(name)
-            parts = 3 if any(message.bytes is None for message in messages) else 4
-            found = Counter(_brief(message)[:parts] for message in messages)
-            truth = Counter(_expected(operation)[:parts] for operation in operations)
-            if found != truth:
-                wrong, missed = list(found - truth), list(truth - found)
-                raise NotLearnt(f"among its {name}, {wrong} were read in place of {missed}")
+            _must_equal(name, messages, operations)
     return known
+
+
+def _must_equal(name: str, messages: Sequence[Message], operations: Sequence[Operation]) -> None:
+    parts = 3 if any(message.bytes is None for message in messages) else 4
+    found = Counter(_brief(message)[:parts] for message in messages)
+    truth = Counter(_expected(operation)[:parts] for operation in operations)
+    if found != truth:
+        wrong, missed = list(found - truth), list(truth - found)
+        raise NotLearnt(f"among its {name}, {wrong} were read in place of {missed}")
 
 
 def _check_awaited(probe: Probe, handle: int, operation: Operation) -> None:

@@ -16,10 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Callable, TypeVar
 
-from padbpy.agent.mpi.mpich.layouts import Counts, Layout, dumps
+from padbpy.agent.mpi.mpich.layouts import Counts, FabricLayout, Layout, dumps
 from padbpy.errors import PadbError
 from padbpy.features.learn_mpi import files, rank
 from padbpy.features.learn_mpi.fit import fit
+from padbpy.features.learn_mpi.libfabric import merged
 from padbpy.features.learn_mpi.observe import Observation
 from padbpy.features.learn_mpi.probe import RANKS, NotLearnt
 from padbpy.features.learn_mpi.tasks import Checked
@@ -31,6 +32,11 @@ _EXAMPLE = f"mpiexec -n {RANKS}, or srun -N 1 -n {RANKS}"
 # These make a library use its network between the ranks of one node. Each ignores the others'.
 _APART = {files.NO_NODE: "1", "I_MPI_FABRICS": "ofi"}
 _TOGETHER = {"I_MPI_FABRICS": "shm:ofi"}  # on one node, Intel MPI would leave its network out
+# These need no card, and have the same kinds of list as verbs and efa.
+_PROVIDERS = {
+    "the default provider": {},
+    **{f"FI_PROVIDER={name}": {"FI_PROVIDER": name} for name in ("tcp", "tcp;ofi_rxm", "shm")},
+}
 _PATHS = {
     "node": "Within a node",
     "own": "Between nodes",
@@ -83,7 +89,27 @@ def _learn(runner: _Runner, say: Callable[[str], object]) -> Layout:
         path: tuple(sorted({queue for c in checks if c.path == path for queue in c.hidden}))
         for path in sorted({checked.path for checked in checks if checked.hidden})
     }
-    return replace(layout, counts=_common_counts(checks), hidden=hidden or None)
+    layout = replace(layout, counts=_common_counts(checks), hidden=hidden or None)
+    for environ, checked in zip(environs, checks):
+        if checked.path == "libfabric":
+            return replace(layout, libfabric=_learn_fabric(runner, environ, layout, say))
+    return layout
+
+
+def _learn_fabric(
+    runner: _Runner, environ: Mapping[str, str], layout: Layout, say: Callable[[str], object]
+) -> FabricLayout | None:
+    found = {}
+    for name, provider in _PROVIDERS.items():
+        try:
+            found[name] = runner.run(FabricLayout, {**environ, **provider}, layout)
+        except NotLearnt as error:
+            if not provider:
+                say(f"With {name}, receives from other nodes cannot be read: {error}")
+    if not found:
+        return None
+    say(f"Receives from other nodes are read with: {', '.join(found)}.")
+    return merged(list(found.values()))
 
 
 def _networks(device: str) -> Iterator[dict[str, str]]:
@@ -129,6 +155,7 @@ class _Runner:
         answer = self._folder / files.ANSWER
         answer.unlink(missing_ok=True)
         (self._folder / files.VARIABLES).write_text(json.dumps(environ))
+        (self._folder / files.TASK).write_text(kind.__name__)
         if layout:
             (self._folder / files.LAYOUT).write_text(dumps([layout]))
         _, said = self._call(

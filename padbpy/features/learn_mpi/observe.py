@@ -42,7 +42,7 @@ from padbpy.features.learn_mpi.probe import (
 )
 
 AROUND_PROCESS = range(-256, 8192)  # what is copied of MPIR_Process, from its pointer to the world
-_MOST_SLOTS, _POINTED_TO, _LARGEST_ENTRY = 512, 512, 1 << 16
+_MOST_SLOTS, _POINTED_TO, _LARGEST_ENTRY, _LONGEST_HEAD = 512, 512, 1 << 16, 64
 
 # No two fields agree in all of these, and no message matches another's receive. None on the bridge
 # is large or synchronous, which some builds get wrong.
@@ -144,6 +144,23 @@ def _read_some(memory: Memory, address: int, most: int) -> bytes:
             at = address + len(data)
             data += memory.read(at, min(most - len(data), PAGE - at % PAGE))
     return data
+
+
+def address_layout(state: Globals, known: dict[int, int]) -> AddressLayout | None:
+    """The first column of the table of addresses that has these words for ranks 1 to 3."""
+    table = _read_some(state.memory, state.address_table(RANKS), RANKS * _LARGEST_ENTRY)
+    words = memoryview(table).cast("Q").tolist()
+    ones, twos, threes = (
+        {8 * index for index, word in enumerate(words) if word == known[rank]}
+        for rank in range(1, RANKS)
+    )
+    columns = (
+        (2 * one - two, two - one)
+        for one in ones
+        for two in twos
+        if 0 <= 2 * one - two < _LONGEST_HEAD and one < two and 2 * two - one in threes
+    )
+    return next((AddressLayout(*column) for column in sorted(columns)), None)
 
 
 class _Observer:
@@ -306,7 +323,4 @@ class _Observer:
                         found.ucx_request = offset
                         endpoints[sample.operation.other] = theirs.endpoint
         if all(rank in endpoints for rank in range(1, RANKS)):
-            table = _read_some(state.memory, state.address_table(RANKS), RANKS * _LARGEST_ENTRY)
-            one, two, three = (table.find(struct.pack("<Q", endpoints[r])) for r in range(1, RANKS))
-            if one >= two - one == three - two > 0:
-                found.addresses = AddressLayout(2 * one - two, two - one)
+            found.addresses = address_layout(state, endpoints)

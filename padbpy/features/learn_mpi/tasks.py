@@ -1,4 +1,4 @@
-"""What rank 0 of the probe is put through: a check if there is a layout, or else observation."""
+"""What rank 0 of the probe is put through: observation, a check, or a look into libfabric."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import NamedTuple
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.mpi.common import Untrusted
 from padbpy.agent.mpi.mpich import layouts
-from padbpy.agent.mpi.mpich.layouts import Counts, Layout
+from padbpy.agent.mpi.mpich.layouts import Counts, FabricLayout, Layout
 from padbpy.features.learn_mpi.check import check, hidden_by_blocking_calls
 from padbpy.features.learn_mpi.counts import find_counts
-from padbpy.features.learn_mpi.files import ANSWER, LAYOUT, RELEASE
+from padbpy.features.learn_mpi.files import ANSWER, LAYOUT, RELEASE, TASK
+from padbpy.features.learn_mpi.libfabric import learn_fabric
 from padbpy.features.learn_mpi.observe import Observation, observe
 from padbpy.features.learn_mpi.probe import EVERYONE, RANKS, NotLearnt, Probe
 
@@ -27,15 +28,16 @@ class Checked(NamedTuple):
 
 def carry_out(folder: Path, pid: int, connection: socket.socket, size: int, *, apart: bool) -> bool:
     """Leaves the answer in the folder, and says whether the probe will end by itself."""
-    answer: Observation | Checked | NotLearnt
+    answer: Observation | Checked | FabricLayout | NotLearnt
     try:
         if size != RANKS:
             raise NotLearnt(f"the launcher started a job of {size}, and it needs {RANKS} ranks")
         probe = Probe(pid, connection, folder / RELEASE)
-        if (folder / LAYOUT).exists():
-            answer = _check(probe, layouts.loads((folder / LAYOUT).read_text())[0])
-        else:
+        if (task := (folder / TASK).read_text()) == Observation.__name__:
             answer = observe(probe, apart=apart)
+        else:
+            layout = layouts.loads((folder / LAYOUT).read_text())[0]
+            answer = (_check if task == Checked.__name__ else learn_fabric)(probe, layout)
         probe.order("end", EVERYONE)
     except (NotLearnt, Untrusted, Unreadable, OSError) as error:
         answer = NotLearnt(str(error))

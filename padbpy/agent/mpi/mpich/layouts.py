@@ -102,10 +102,43 @@ class PoolLayout:
 
 @dataclass(frozen=True)
 class AddressLayout:
-    """The table of each world rank's UCX endpoints."""
+    """The table of each world rank's endpoints, or addresses."""
 
     first: int
     stride: int
+
+
+@dataclass(frozen=True)
+class EntryForm:
+    """A libfabric provider's record of a posted receive. Places are counted from its link."""
+
+    ring: bool  # its list is linked both ways
+    context: int  # the pointer into MPICH's request
+    word: int
+    mask: int  # of the bits to ignore
+    source: int | None  # an address
+    size: int | None  # in the first of an array of iovecs
+    pieces: int | None  # their number
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What MPICH puts in a match word, which depends on what the provider can do."""
+
+    tag_limit: int
+    ignored: int  # the mask of a receive that has no wildcard
+    tag: int  # its bits
+    source: int  # its bits, or none if the address says it
+    context: int  # the number of its lowest bit
+
+
+@dataclass(frozen=True)
+class FabricLayout:
+    context: int  # the place in a request to which the provider points
+    packings: tuple[Packing, ...]
+    entries: tuple[EntryForm, ...]  # which hold for any build that uses the same provider
+    addresses: AddressLayout | None = None
+    request: Form | None = None  # its count and datatype, if it has both
 
 
 @dataclass(frozen=True)
@@ -139,6 +172,7 @@ class Layout:
     counts: Counts | None = None
     # By the way in which messages travel, the queues that lack a blocking call's own message.
     hidden: dict[str, tuple[str, ...]] | None = None
+    libfabric: FabricLayout | None = None
 
     @property
     def build(self) -> Build:
@@ -161,6 +195,22 @@ def candidates(layouts: Iterable[Layout], build: Build) -> list[Layout]:
 def _series(build: Build) -> tuple[object, ...]:
     """As in MPICH 4.2 with ch4."""
     return build.vendor, (build.version or "").split(".")[:2], (build.device or "").split(":")[0]
+
+
+def entry_forms(layouts: Iterable[FabricLayout]) -> tuple[EntryForm, ...]:
+    """One for each set of forms that an entry cannot tell apart, with only what they agree on."""
+    alike: dict[tuple[bool, int, int, int], list[EntryForm]] = {}
+    for form in (form for layout in layouts for form in layout.entries):
+        alike.setdefault((form.ring, form.context, form.word, form.mask), []).append(form)
+
+    def agreed(values: Iterable[int | None]) -> int | None:
+        known = set(values) - {None}
+        return known.pop() if len(known) == 1 else None
+
+    return tuple(
+        EntryForm(*key, *map(agreed, zip(*((one.source, one.size, one.pieces) for one in forms))))
+        for key, forms in alike.items()
+    )
 
 
 @cache

@@ -16,7 +16,7 @@ from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable, read_now
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import WRITABLE, Untrusted
-from padbpy.agent.mpi.mpich.layouts import Layout, candidates
+from padbpy.agent.mpi.mpich.layouts import Layout, candidates, entry_forms
 from padbpy.agent.mpi.mpich.vendors import identify
 
 Found = TypeVar("Found")
@@ -51,6 +51,8 @@ class Library:
     def __init__(self, image: Image, layouts: Sequence[Layout]) -> None:
         self.build = identify(image.elf)
         self.candidates = candidates(layouts, self.build)
+        # Any build may be run with any release of libfabric.
+        self.entries = entry_forms(one.libfabric for one in layouts if one.libfabric)
         self.learnt: dict[str, Any] = {}
 
 
@@ -129,7 +131,7 @@ class Globals:
         def on_heap(word: int) -> bool:
             return not (word & 7 or self.owns(word)) and self.is_private(word)
 
-        places = (at for at, a, b in self._pairs() if a != b and on_heap(a) and on_heap(b))
+        places = (at for at, a, b in self.pairs() if a != b and on_heap(a) and on_heap(b))
         place = self.find("addresses", places, lambda memory, at: any(tables(memory, at)))
         if place is None:
             raise Untrusted("MPICH's table of addresses was not found")
@@ -189,7 +191,7 @@ class Globals:
         fd = self.target.memory_fd
         return [(s.start, read_now(fd, s.start, len(s))) for s in spans if len(s) <= _LARGEST_DATA]
 
-    def _pairs(self) -> Iterator[tuple[int, int, int]]:
+    def pairs(self) -> Iterator[tuple[int, int, int]]:
         """Each word that is not zero: its place, itself and the next. Most pages are all zero."""
         nothing = bytes(PAGE)
         for start, data in self.segments:

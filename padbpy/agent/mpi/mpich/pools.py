@@ -105,7 +105,7 @@ class Pool:
         head = self._memory.read(address, _HEAD.size)
         return address if _HEAD.unpack(head)[0] == handle and self._is_live(address, head) else None
 
-    def _holds(self, address: int) -> bool:
+    def holds(self, address: int) -> bool:
         return not address & 7 and any(
             0 <= address - start < length * self._size and not (address - start) % self._size
             for start, length in self._blocks
@@ -158,14 +158,14 @@ class Pool:
         if kind_of(handle) != self._kind:
             raise Untrusted(f"the object at {address:#x} is in the wrong pool")
         # Some builds free a node's communicator with its one reference still counted.
-        return references > 0 and not (self._holds(link) and address in self._freed)
+        return references > 0 and not (self.holds(link) and address in self._freed)
 
     @cached_property
     def _freed(self) -> set[int]:
         """The free objects that have ever been used, which come first in the list."""
         freed: set[int] = set()
         address = self._first_free
-        while self._holds(address) and address not in freed:
+        while self.holds(address) and address not in freed:
             if _is_new(data := self._memory.read(address, self._size)):
                 break
             freed.add(address)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.images import Image, Module
@@ -16,13 +16,17 @@ from padbpy.agent.mpi.mpich import layouts
 from padbpy.agent.mpi.mpich.communicators import Communicators, World, by_handle
 from padbpy.agent.mpi.mpich.counts import read_counts
 from padbpy.agent.mpi.mpich.layouts import EXAMPLE, BadLayouts, Layout
+from padbpy.agent.mpi.mpich.libfabric import FabricReceives
 from padbpy.agent.mpi.mpich.library import Globals, Library
-from padbpy.agent.mpi.mpich.queues import QUEUES, SENDS, UNEXPECTED, QueueBuilder
+from padbpy.agent.mpi.mpich.queues import QUEUES, RECEIVES, SENDS, UNEXPECTED, QueueBuilder
 from padbpy.agent.mpi.mpich.requests import Request, Requests, request_pools
 from padbpy.agent.mpi.mpich.transport import UNTRIED, Transport
 from padbpy.agent.mpi.mpich.ucx import UcxMessages
 from padbpy.agent.mpi.mpich.vendors import is_of_the_family
+from padbpy.agent.mpi.openmpi.waits import WALKS
+from padbpy.agent.stacks.unwind import Walk
 from padbpy.model.queues import Awaited, Communicator, Direction, Message, Queues
+from padbpy.runtimes import is_programs, operation
 
 _SINGLE, _MULTIPLE = 0, 3  # the lowest and highest thread levels
 
@@ -79,7 +83,7 @@ class MpichRank(NamedTuple):
                     raise Untrusted(
                         f"padbpy has no layout for this build of {name}; make one with {EXAMPLE}"
                     )
-                _Reading(state.layout, communicators, findings).read()
+                Reading(state.layout, communicators, findings).read(self._blocking_calls)
                 findings.explain(
                     f"{self.library.build.vendor} keeps no record of a probe that is waiting"
                 )
@@ -91,7 +95,7 @@ class MpichRank(NamedTuple):
         return by_handle(World(self.globals()), handle & 0xFFFFFFFF)  # an int, as in Fortran
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        reading = self._reading()
+        reading = self.reading()
         addresses = reading.requests.incomplete(handles)
         return reading.awaited(addresses[0]) if len(addresses) == 1 else None
 
@@ -105,13 +109,13 @@ class MpichRank(NamedTuple):
         return read_counts(state, Transport(World(state), state.layout).paths())
 
     def paths(self) -> list[str]:
-        return self._reading().transport.paths()
+        return self.reading().transport.paths()
 
-    def _reading(self) -> _Reading:
+    def reading(self) -> Reading:
         state, findings = self.globals(), Findings("")
         if state.layout is None:
             raise Untrusted("there is no layout for this build")
-        return _Reading(state.layout, Communicators(World(state), findings), findings)
+        return Reading(state.layout, Communicators(World(state), findings), findings)
 
     def threads_may_call(self) -> bool | None:
         self.globals()  # the level means nothing until MPI is running, which this checks
@@ -120,16 +124,22 @@ class MpichRank(NamedTuple):
         level = self.memory.integer(self.module.bias + address)
         return level == _MULTIPLE if _SINGLE <= level <= _MULTIPLE else None
 
+    def _blocking_calls(self) -> int | None:
+        """The most threads that can be in a call other than a Wait or Test, if that is known."""
+        if walks := WALKS.get():
+            return sum(_may_block(walk, self.module.image) for walk in walks)
+        return 1 if self.threads_may_call() is False else None
+
     def globals(self) -> Globals:
         return Globals(self.library, self.target, self.module, self.memory)
 
 
-class _Reading:
+class Reading:
     """The requests of one rank, from MPICH's own lists and from the network library's."""
 
     def __init__(self, layout: Layout, communicators: Communicators, findings: Findings) -> None:
         self._layout = layout
-        self._communicators = communicators
+        self.communicators = communicators
         self._state = communicators.world.state
         self._builder = QueueBuilder(communicators, findings)
         self.requests = Requests(layout, self._builder)
@@ -140,25 +150,38 @@ class _Reading:
         ucx = self.transport.ucx
         return UcxMessages(ucx, self._layout, self.requests, self._builder) if ucx else None
 
-    def read(self) -> None:
+    @cached_property
+    def _fabric(self) -> FabricReceives | None:
+        layout = self._layout.libfabric if self.transport.network == "libfabric" else None
+        return FabricReceives(layout, self.requests, self._builder) if layout else None
+
+    def read(self, blocking_calls: Callable[[], int | None]) -> None:
         builder, requests, transport = self._builder, self.requests, self.transport
         requests.read()
         paths = transport.paths()
+        hidden = {path: set((self._layout.hidden or {}).get(path, ())) for path in paths}
         if self._ucx:
             self._ucx.read()
         elif transport.network != "own":
             in_network = [queue for queue, pending in requests.in_network.items() if pending]
-            if in_network or paths != ["node"]:
-                for queue in (*in_network, UNEXPECTED):
-                    builder.lacks_some(queue, f"{transport.keeper} keeps those that it carries")
+            lacking = [*in_network, UNEXPECTED] if in_network or paths != ["node"] else []
+            if self._fabric and RECEIVES not in builder.unknown:
+                on_stacks = RECEIVES in hidden.get("libfabric", ())
+                whole, blocking = self._fabric.read(on_stacks=on_stacks)
+                if whole and RECEIVES in lacking:
+                    lacking.remove(RECEIVES)
+                if on_stacks and blocking == blocking_calls():
+                    hidden["libfabric"].remove(RECEIVES)
+            for queue in lacking:
+                builder.lacks_some(queue, f"{transport.keeper} keeps those that it carries")
         for path in paths:
-            for queue in QUEUES if path == UNTRIED else (self._layout.hidden or {}).get(path, ()):
+            for queue in QUEUES if path == UNTRIED else sorted(hidden[path]):
                 keeper = self._layout.vendor if path == "node" else transport.keeper
                 builder.lacks_some(queue, f"{keeper} keeps those that it carries")
         builder.finish()
 
     def awaited(self, address: int) -> Awaited | None:
-        layout, communicators = self._layout.request, self._communicators
+        layout, communicators = self._layout.request, self.communicators
         data = self._state.memory.read(address, layout.size)
         comm = communicators.by_address.get(self._state.memory.pointer(address + layout.comm))
         owner = comm and communicators.owner(comm)
@@ -171,21 +194,30 @@ class _Reading:
             return None
         message: Message | None = vague
         with suppress(Untrusted):
-            message = self._message(request) if self._is_decodable(request) else vague
+            message = self._message(request)
         direction: Direction = "send" if request.queue == SENDS else "receive"
         return Awaited(direction, message) if message else None
 
-    def _is_decodable(self, request: Request) -> bool:
-        return request.matcher != "network" or bool(self._ucx)
-
     def _message(self, request: Request) -> Message | None:
         """None is the library's own traffic."""
-        in_ucx = self._ucx if request.matcher == "network" else None
-        pending = in_ucx.decode(request) if in_ucx else self.requests.decode(request)
-        if pending is None:
+        matcher = (self._ucx or self._fabric) if request.matcher == "network" else self.requests
+        if matcher is None:
+            raise Untrusted("the network library's requests cannot be read")
+        if (pending := matcher.decode(request)) is None:
             return None
         self._builder.add(pending)  # which checks it
         return self._builder.message(pending)
+
+
+def _may_block(walk: Walk, library: Image) -> bool:
+    """Unless it is seen to be outside the library, or in a Wait or Test."""
+    steps = walk.steps[: walk.copied]
+    if within := [step.address for step in steps if step.image is library]:
+        bounds = code_of(library).bounds(within[-1])
+        function = code_of(library).mpi_function(bounds.start) if bounds else None
+        return not function or operation(function.name).kind != "request"
+    cut = bool(walk.incomplete) or walk.copied is not None
+    return cut and not any(step.image and is_programs(step.image.name) for step in steps)
 
 
 def _thread_level_variable(image: Image) -> int | None:

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.mpi.common import Untrusted
+from padbpy.agent.mpi.common import MOST_LISTED, Untrusted
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm
 from padbpy.agent.mpi.mpich.layouts import Field, Form, Layout
 from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, kind_of
@@ -100,6 +100,10 @@ class Requests:
         unexpected = kind == RECEIVE and not comm and self._has_no_receive(request)
         return request._replace(queue=UNEXPECTED) if unexpected else request
 
+    def holds(self, address: int) -> bool:
+        """Whether a request is there, be it live or free."""
+        return any(pool.holds(address) for pool in self.pools)
+
     def is_partner(self, data: bytes) -> bool:
         """A receive from any source waits in the node's list, with a partner in the network's."""
         layout = self._layout
@@ -134,7 +138,7 @@ class Requests:
     def _count(self, request: Request, *, copied: bool) -> None:
         builder = self._builder
         if request.matcher == "network":
-            if copied or not self.in_network[request.queue]:
+            if copied or len(self.in_network[request.queue]) <= MOST_LISTED:
                 self.in_network[request.queue].append(request)
             else:
                 self._floods[self._likeness.unpack(request.data)] = None
