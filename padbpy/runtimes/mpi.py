@@ -68,7 +68,8 @@ MPI = Runtime(
     message_files=r"_segment|mpich_sh|ucx_shm|/ompi\.|/openmpi-sessions",
     signals={
         r"/libucs[-.]": "HUP",
-        r"/lib(mpich|mpi\.so\.12|mpi_(cray|gnu|intel|nvidia|aocc))": "USR1",
+        # MVAPICH 4 gives its library the number 0. Open MPI's have 20 or more.
+        r"/lib(mpich|mpi\.so\.(0|12)\b|mpi_(cray|gnu|intel|nvidia|aocc))": "USR1",
         r"/lib(fabric|infinipath|psm)": "INT TERM",
     },
     binding=r"MPI\.",

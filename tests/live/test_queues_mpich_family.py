@@ -74,16 +74,25 @@ def test_the_report_says_to_check_the_tags(name):
     assert f"Message queues ({name})" in report
 
 
-@pytest.mark.parametrize("name", WITH_LIBFABRIC)
-def test_over_libfabric_a_call_has_its_peer(name):
+@pytest.mark.parametrize(
+    ("name", "level"), [*((name, "-O0") for name in [*WITH_LIBFABRIC, INTEL]), (INTEL, "-O2")]
+)
+def test_over_libfabric_a_call_has_its_peer(name, level):
     with loaded(name) as mpi:
-        program = build("mpich_reordered.c", mpi)
+        program = build("mpich_reordered.c", mpi, ("-g", level))
         with mpi_job(mpi, 3, program, environ=LIBFABRIC) as job:
             ranks = padbpy("--json", "-Q", job.id).document["ranks"]
     call, queues = ranks[0]["mpi_call"], ranks[0]["queues"]
     assert [call[key] for key in ("communicator", "peer", "tag")] == ["reversed", 2, 8]
     assert queues["unexpected"] is None
     assert "libfabric" in queues["reason"]
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_the_librarys_own_handlers_cannot_end_a_deadlock(name):
+    with loaded(name) as mpi, mpi_job(mpi, 2, build("receive_ring.c", mpi)) as job:
+        diagnosis = padbpy("--json", job.id).document["diagnosis"]
+    assert (diagnosis["verdict"], diagnosis["permanent"]) == ("hung", True), diagnosis
 
 
 def test_a_receive_that_is_kept_on_the_stack_is_found():

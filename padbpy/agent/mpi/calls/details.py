@@ -215,7 +215,6 @@ class Dialect(NamedTuple):
     objects_hold_handles: bool
     # From the running process and its copy, the bytes in a datatype.
     type_size: Callable[[int, Memory, Memory], int | None]
-    requests_on_stack: bool = False  # a blocking call may keep its request there
 
 
 def _open_mpi_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
@@ -234,7 +233,7 @@ def _mpich_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
 
 
 _DIALECTS = (
-    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, False, _open_mpi_type_size, True),
+    Dialect(("ompi_mpi_comm_world",), 8, -1, -4, None, False, _open_mpi_type_size),
     Dialect(("MPIR_Dup_fn", "MPII_Version_string"), 4, -2, -3, 0x44000000, True, _mpich_type_size),
 )
 
@@ -294,7 +293,7 @@ class Details:
     def _by_stack(self, call: MpiCall) -> MpiCall:
         """Fills in what the arguments lack, from a request among the call's own frames."""
         assert NATIVE
-        if not (self._dialect.requests_on_stack and self._level + 1 < len(self._steps)):
+        if self._level + 1 >= len(self._steps):
             return call
         low, high = (self._steps[at].registers[NATIVE.sp] for at in (0, self._level + 1))
         if not 0 < high - low <= LARGEST_FRAMES:

@@ -13,6 +13,7 @@ from padbpy.agent.mpi.mpich.layouts import EntryForm, FabricLayout, Packing
 from padbpy.agent.mpi.mpich.providers import Head, Provider
 from padbpy.agent.mpi.mpich.queues import ANY_SOURCE, ANY_TAG, RECEIVES, Pending, QueueBuilder
 from padbpy.agent.mpi.mpich.requests import Request, Requests
+from padbpy.agent.mpi.openmpi.waits import Frames
 
 UNSPECIFIED = (1 << 64) - 1  # FI_ADDR_UNSPEC
 _CONTEXT_BITS = 16  # or more. The bits that mark the library's own words are above those.
@@ -63,6 +64,15 @@ class FabricReceives:
         if request.queue != RECEIVES or request.address not in self._entries:
             raise Untrusted("libfabric has the request in no list that is known")
         return self._pending(self._entries[request.address], request)
+
+    def within(self, frames: Frames) -> Pending | None:
+        """The receive of the blocking call that has these frames."""
+        found = [
+            entry
+            for owner, entry in self._entries.items()
+            if frames.low <= owner + self._layout.context < frames.high
+        ]
+        return self._pending(found[0], None) if len(found) == 1 else None
 
     @cached_property
     def _entries(self) -> dict[int, _Entry]:

@@ -23,7 +23,7 @@ from padbpy.agent.mpi.mpich.requests import Request, Requests, request_pools
 from padbpy.agent.mpi.mpich.transport import UNTRIED, Transport
 from padbpy.agent.mpi.mpich.ucx import UcxMessages
 from padbpy.agent.mpi.mpich.vendors import is_of_the_family
-from padbpy.agent.mpi.openmpi.waits import WALKS
+from padbpy.agent.mpi.openmpi.waits import WALKS, Frames
 from padbpy.agent.stacks.unwind import Walk
 from padbpy.model.queues import Awaited, Communicator, Direction, Message, Queues
 from padbpy.runtimes import is_programs, operation
@@ -95,6 +95,9 @@ class MpichRank(NamedTuple):
         return by_handle(World(self.globals()), handle & 0xFFFFFFFF)  # an int, as in Fortran
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
+        if isinstance(handles, Frames):
+            layout = self.globals().layout
+            return self.reading().within(handles) if layout and _on_stacks(layout) else None
         reading = self.reading()
         addresses = reading.requests.incomplete(handles)
         return reading.awaited(addresses[0]) if len(addresses) == 1 else None
@@ -166,7 +169,7 @@ class Reading:
             in_network = [queue for queue, pending in requests.in_network.items() if pending]
             lacking = [*in_network, UNEXPECTED] if in_network or paths != ["node"] else []
             if self._fabric and RECEIVES not in builder.unknown:
-                on_stacks = RECEIVES in hidden.get("libfabric", ())
+                on_stacks = "libfabric" in paths and _on_stacks(self._layout)
                 whole, blocking = self._fabric.read(on_stacks=on_stacks)
                 if whole and RECEIVES in lacking:
                     lacking.remove(RECEIVES)
@@ -198,6 +201,13 @@ class Reading:
         direction: Direction = "send" if request.queue == SENDS else "receive"
         return Awaited(direction, message) if message else None
 
+    def within(self, frames: Frames) -> Awaited | None:
+        pending = self._fabric.within(frames) if self._fabric else None
+        if pending is None or pending.name != RECEIVES:
+            return None
+        self._builder.add(pending)  # which checks it
+        return Awaited("receive", self._builder.message(pending))
+
     def _message(self, request: Request) -> Message | None:
         """None is the library's own traffic."""
         matcher = (self._ucx or self._fabric) if request.matcher == "network" else self.requests
@@ -207,6 +217,11 @@ class Reading:
             return None
         self._builder.add(pending)  # which checks it
         return self._builder.message(pending)
+
+
+def _on_stacks(layout: Layout) -> bool:
+    """Whether a blocking receive over libfabric has no request in a pool."""
+    return RECEIVES in (layout.hidden or {}).get("libfabric", ())
 
 
 def _may_block(walk: Walk, library: Image) -> bool:
