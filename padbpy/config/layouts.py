@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from contextlib import suppress
+from fnmatch import fnmatch
 
 from padbpy.config.settings import Settings
 
@@ -19,11 +19,26 @@ def layout_folders(settings: Settings) -> list[str]:
 
 
 def read_layouts(settings: Settings) -> dict[str, str]:
-    """The text of each file, by its path. The agents judge it, and say what is wrong with it."""
-    patterns = (f"{glob.escape(folder)}/*.json" for folder in layout_folders(settings))
-    paths = [path for pattern in patterns for path in sorted(glob.glob(pattern))]
-    texts = dict.fromkeys(filter(os.path.isfile, paths[:_MOST_FILES]), "")
-    for path in texts:
-        with suppress(OSError), open(path, errors="replace") as file:
-            texts[path] = file.read(_LARGEST_FILE)
+    """The text of each file, by its path. The agents judge it, and say what is wrong with it.
+
+    A file or folder that cannot be read has no text.
+    """
+    texts = {}
+    folders = layout_folders(settings)
+    for folder in folders:
+        try:
+            names = sorted(name for name in os.listdir(folder) if fnmatch(name, "[!.]*.json"))
+        except OSError:
+            if folder != folders[-1]:  # few users have one of their own
+                texts[folder] = ""
+            continue
+        for path in (os.path.join(folder, name) for name in names[:_MOST_FILES]):
+            texts[path] = _text(path)
     return texts
+
+
+def _text(path: str) -> str:
+    if os.path.isfile(path):  # and so not a pipe, which would block
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LARGEST_FILE)
+    return ""

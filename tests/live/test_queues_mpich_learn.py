@@ -84,13 +84,22 @@ def test_another_family(monkeypatch):
     assert "MPICH family" in learn_mpi(OPEN_MPI, status=1).err
 
 
+def test_a_new_folder_for_the_site_is_open_to_its_users(tmp_path):
+    padbpy("-Ompi-layouts=site", "--learn-mpi", "false", "--", "false", status=1, umask=0o077)
+    assert (tmp_path / "site").stat().st_mode & 0o777 == 0o755
+
+
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
         (["mpicc"], 2, "needs a C compiler"),
         (["'", "--", "mpiexec"], 2, "needs a C compiler"),
         (["/no/mpicc", "--", "mpiexec"], 1, "did not build the probe"),
+        (["true", "--", "mpiexec"], 1, "did not build the probe"),
         (["mpicc.mpich", "--", "/no/mpiexec"], 1, "did not run the probe"),
+        (["mpicc.mpich", "--", "mpiexec.mpich -n 4"], 1, "as separate words"),
+        # As on a node that does not see the folder.
+        (["mpicc.mpich", "--", "sh", "-c", '"$0" "$1" "$2" /no'], 1, "cannot use /no/variables"),
         (["mpicc.mpich", "-Ompi-layouts=/dev/null/x", "--", "true"], 1, "cannot write to"),
     ],
 )

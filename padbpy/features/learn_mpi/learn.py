@@ -45,6 +45,10 @@ _PATHS = {
 }
 
 
+class _NotRun(NotLearnt):
+    """The probe left no answer, so nothing is known of the library."""
+
+
 def learn(compiler: Sequence[str], launcher: Sequence[str], say: Callable[[str], object]) -> Layout:
     """Works in a folder under the current one, which the launcher's node is likely to see."""
     try:
@@ -59,6 +63,12 @@ def learn(compiler: Sequence[str], launcher: Sequence[str], say: Callable[[str],
         runner.build(compiler)
         try:
             return _learn(runner, say)
+        except _NotRun as error:
+            raise PadbError(
+                str(error),
+                remedy=f"after --, give the library's own launcher as separate words, as in "
+                f"{_EXAMPLE}; work in a folder that its node can see and run programs from",
+            ) from None
         except NotLearnt as error:
             raise PadbError(
                 f"no layout was made: {error}",
@@ -143,8 +153,9 @@ class _Runner:
     def build(self, compiler: Sequence[str]) -> None:
         source = Path(__file__).with_name("probe.c")
         remedy = "give the library's C compiler, as in --learn-mpi mpicc, or cc on a Cray"
-        status, said = self._call([*compiler, str(source), "-o", str(self._folder / files.PROGRAM)])
-        if status != 0:
+        program = self._folder / files.PROGRAM
+        status, said = self._call([*compiler, str(source), "-o", str(program)])
+        if status != 0 or not program.exists():
             raise PadbError(
                 f"{shlex.join(compiler)} did not build the probe: {said}", remedy=remedy
             )
@@ -163,7 +174,7 @@ class _Runner:
         )
         os.listdir(self._folder)  # so that NFS forgets that there was no answer
         if not answer.exists():
-            raise NotLearnt(f"{shlex.join(self._launcher)} did not run the probe: {said}")
+            raise _NotRun(f"{shlex.join(self._launcher)} did not run the probe: {said}")
         found = pickle.loads(answer.read_bytes())
         if not isinstance(found, kind):
             raise found

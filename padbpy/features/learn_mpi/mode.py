@@ -28,7 +28,7 @@ def _run(request: Request) -> int:
             remedy=f"write {EXAMPLE}",
         )
     folder = Path(layout_folders(request.settings)[0])
-    _prepare(folder)
+    _prepare(folder, shared=bool(request.settings.mpi_layouts))
     layout = learn(compiler, request.command, _say)
     path = folder / _file_name(layout)
     unfinished = path.with_suffix(f".{os.getpid()}")
@@ -41,10 +41,13 @@ def _run(request: Request) -> int:
     return COMPLETE
 
 
-def _prepare(folder: Path) -> None:
+def _prepare(folder: Path, *, shared: bool) -> None:
     """Before the probe waits for its turn on a node."""
     try:
+        is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
+        if is_new and shared:  # an administrator's umask would hide it from the users
+            folder.chmod(folder.stat().st_mode | 0o055)
         problem = None if os.access(folder, os.W_OK) else "Permission denied"
     except OSError as error:
         problem = error.strerror

@@ -20,10 +20,13 @@ from padbpy.features.learn_mpi.files import NO_NODE, PROGRAM, RELEASE, VARIABLES
 def main(folder: Path) -> int:
     ours, theirs = socket.socketpair()
     theirs.set_inheritable(True)
-    environ = json.loads((folder / VARIABLES).read_text())
     argv = [str(folder / PROGRAM), str(theirs.fileno()), str(folder / RELEASE)]
-    # The launcher's descriptors must reach the library.
-    child = subprocess.Popen(argv, env={**os.environ, **environ}, close_fds=False)
+    try:
+        environ = json.loads((folder / VARIABLES).read_text())
+        # The launcher's descriptors must reach the library.
+        child = subprocess.Popen(argv, env={**os.environ, **environ}, close_fds=False)
+    except OSError as error:
+        sys.exit(f"{socket.gethostname()} cannot use {error.filename}: {error.strerror}.")
     theirs.close()
     rank, _, size = ours.recv(64).decode().partition(" ")
     if rank == "0":

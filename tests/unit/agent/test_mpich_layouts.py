@@ -72,7 +72,7 @@ def test_a_file_that_was_edited_is_refused_or_means_the_same(at, length, other):
     ("text", "said"),
     [
         (TEXT[:-20], "cut short"),
-        ("", "cut short"),
+        ("", "missing or empty"),
         ("[" * 100000, "not a file of layouts"),
         (TEXT.replace('"name": 116', '"name": 120'), "has been changed"),
         (TEXT.replace('"format": 1', '"format": 9'), "another version"),

@@ -231,6 +231,8 @@ def dumps(layouts: Iterable[Layout]) -> str:
 
 def loads(text: str) -> list[Layout]:
     """Raises `BadLayouts`, whose text follows the file's name."""
+    if not text:
+        raise BadLayouts("is missing or empty, or you may not read it")
     try:
         document = json.loads(text)
         if document["format"] != _FORMAT:
