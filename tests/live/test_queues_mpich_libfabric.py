@@ -22,10 +22,10 @@ PROVIDERS = {"tcp": TCP, "rxm": {**LIBFABRIC, "FI_PROVIDER": "tcp;ofi_rxm"}}
 
 
 @contextlib.contextmanager
-def ring(name, environ, *arguments, ranks=3):
+def ring(name, environ, *arguments, ranks=3, flags=()):
     with loaded(name) as mpi:
         program = build("mpich_waitall.c", mpi)
-        with mpi_job(mpi, ranks, program, *arguments, environ=environ) as job:
+        with mpi_job(mpi, ranks, program, *arguments, flags=flags, environ=environ) as job:
             wait_for(lambda: job.log.read_text().count("prepared") == ranks, "the receives")
             await_turns(job.pids.values, LAST_STEPS)
             yield job
@@ -50,6 +50,9 @@ def test_every_field(name, provider):
         queues = read(job.pids[0])
         assert Counter(brief(queues.receives)) == expected(0)["receives"], queues.reason
         assert queues.unexpected is None
+        arrived = {(comm, tag): peer for comm, peer, tag, _ in expected(0)["unexpected"]}
+        for message in queues.seen("unexpected"):
+            assert message.peer in (None, arrived.pop((message.communicator, message.tag)))
         stop(job)
         check_copy(job.pids[0])
 
@@ -68,6 +71,26 @@ def test_two_ranks_on_each_node(name):
     """Each node's first rank may get its address before the others."""
     environ = {**TCP, "MPIR_CVAR_NOLOCAL": "0", "MPIR_CVAR_NUM_CLIQUES": "2"}
     with ring(name, {**environ, "MPIR_CVAR_CLIQUES_BY_BLOCK": "1"}, ranks=4) as job:
+        check_ring(job)
+
+
+@pytest.mark.parametrize(
+    ("name", "provider"), [(INTEL, "tcp"), (INTEL, "rxm"), ("MVAPICH 4.1", "rxm")]
+)
+def test_the_report_says_to_check_the_tags(name, provider):
+    with loaded(name) as mpi:
+        program = build("unpaired_tag.c", mpi)
+        with mpi_job(mpi, 3, program, environ=PROVIDERS[provider]) as job:
+            report = " ".join(padbpy("--full-report", job.id).out.split())
+            queues = read(job.pids[2])
+    assert "check the tags" in report
+    assert brief(queues.partial.unexpected) == ((WORLD, 1, 7, None),)
+
+
+def test_intel_mpi_with_two_ranks_on_each_node():
+    flags = ("-launcher", "fork", "-hosts", "localhost,127.0.0.1", "-ppn", "2")
+    environ = {"I_MPI_FABRICS": "shm:ofi", "I_MPI_HYDRA_IFACE": "lo"}
+    with ring(INTEL, environ, ranks=4, flags=flags) as job:
         check_ring(job)
 
 

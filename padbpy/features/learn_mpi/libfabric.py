@@ -121,7 +121,7 @@ def _fit(probe: Probe, layout: Layout, made: dict[int, Operation]) -> FabricLayo
 def _lists(probe: Probe) -> Iterator[tuple[bool, list[dict[int, int]]]]:
     """Whether each short list is a ring, and the words around each of its links."""
     state = probe.rank().globals()
-    for head in Provider(state).heads():
+    for head in Provider(state).heads:
         links = []
         with suppress(Untrusted, Unreadable):
             for link in head.links(state.memory, _MOST_LINKS):

@@ -1,4 +1,4 @@
-"""The receives that MPICH has posted to libfabric, from the provider's own lists."""
+"""MPICH's receives and unexpected messages, from a libfabric provider's own lists."""
 
 from __future__ import annotations
 
@@ -6,17 +6,27 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from padbpy.agent.capture.memory import Unreadable, read_now
+from padbpy.agent.capture.memory import Memory, Unreadable, read_now
 from padbpy.agent.mpi.common import MOST_LISTED, Untrusted
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm
 from padbpy.agent.mpi.mpich.layouts import EntryForm, FabricLayout, Packing
 from padbpy.agent.mpi.mpich.providers import Head, Provider
-from padbpy.agent.mpi.mpich.queues import ANY_SOURCE, ANY_TAG, RECEIVES, Pending, QueueBuilder
+from padbpy.agent.mpi.mpich.queues import (
+    ANY_SOURCE,
+    ANY_TAG,
+    RECEIVES,
+    UNEXPECTED,
+    Pending,
+    QueueBuilder,
+    world_rank,
+)
 from padbpy.agent.mpi.mpich.requests import Request, Requests
 from padbpy.agent.mpi.openmpi.waits import Frames
 
 UNSPECIFIED = (1 << 64) - 1  # FI_ADDR_UNSPEC
 _CONTEXT_BITS = 16  # or more. The bits that mark the library's own words are above those.
+_TAGGED_RECEIVE = 0x408  # FI_TAGGED | FI_RECV
+_HEADER = 4  # words before a link that are looked at
 _IOVEC = 16
 _MOST_LINKS, _MOST_PIECES = 2 * MOST_LISTED, 16
 
@@ -24,13 +34,14 @@ _MOST_LINKS, _MOST_PIECES = 2 * MOST_LISTED, 16
 class _Entry(NamedTuple):
     link: int
     form: EntryForm
+    packing: Packing
     owner: int  # the address of its request, if it has one
     context: int
     source: int | None  # a rank in the communicator, if the word has one
     tag: int
 
 
-class FabricReceives:
+class FabricMessages:
     """A freed entry still points to a request, so only those in a whole list are taken."""
 
     def __init__(self, layout: FabricLayout, requests: Requests, builder: QueueBuilder) -> None:
@@ -42,6 +53,7 @@ class FabricReceives:
         self._provider = Provider(self._state)
         self._packings = [one for one in layout.packings if one.tag_limit == builder.tag_limit]
         self._ranks: dict[int, int | None] = {}  # by address
+        self._known: _Entry | None = None  # any that has passed its checks
 
     def read(self, *, on_stacks: bool) -> tuple[bool, int]:
         """Adds those that are found. Says whether every request's was, and how many others were.
@@ -56,9 +68,51 @@ class FabricReceives:
                 if request or (on_stacks and not self._requests.holds(entry.owner)):
                     with suppress(Untrusted, Unreadable):
                         self._builder.add(self._pending(entry, request)._replace(sequence=place))
+                        self._known = entry
                         blocking += not request
                         missing -= bool(request)
         return not missing, blocking
+
+    def read_unexpected(self) -> None:
+        """Adds some, if the provider keeps them in the same entries as a receive that was read."""
+        known, builder = self._known, self._builder
+        if known is None or known.form.ring:
+            return
+        for head in self._provider.heads:
+            with suppress(Untrusted, Unreadable):
+                if head.ring or head.counted:
+                    for pending in self._arrivals(head, known):
+                        if pending.name not in builder.full:
+                            builder.add(pending)
+
+    def _arrivals(self, head: Head, known: _Entry) -> list[Pending]:
+        state, packing, found = self._state, known.packing, []
+        if not self._is_arrival(state.running, state.running.pointer(head.address), head, known):
+            return []
+        for link in head.links(state.memory, MOST_LISTED):
+            if not self._is_arrival(state.memory, link, head, known):
+                return []  # any link of a ring passes for its head, but its head for no entry
+            word = state.memory.pointer(link + known.form.word) & ~packing.ignored
+            context, source, tag = _split(packing, word, 0)
+            comm = self._communicators.receiving(context)
+            if comm and not tag >> self._builder.tag_limit.bit_length() + 1:
+                peer = None if source is None else world_rank(comm, source)
+                found.append(Pending(UNEXPECTED, context, comm, peer, tag, None))
+        return found
+
+    def _is_arrival(self, memory: Memory, link: int, head: Head, known: _Entry) -> bool:
+        """It is from the known entry's block, to which its header points, and it has a tag."""
+        state, size = self._state, known.form.mask // 8
+        if not all(state.is_private(link + at) for at in (-8 * _HEADER, known.form.mask)):
+            raise Untrusted("a list leads out of the heap")
+        ours, theirs = (
+            memory.unpack(f"<{_HEADER + size}Q", at - 8 * _HEADER) for at in (link, known.link)
+        )
+        pairs = list(zip(ours, theirs))
+        return any(a == b and state.is_private(a) for a, b in pairs[:_HEADER]) and (
+            head.counted
+            or any(a & 0xFFFF == b & 0xFFFF == _TAGGED_RECEIVE for a, b in pairs[_HEADER:])
+        )
 
     def decode(self, request: Request) -> Pending:
         if request.queue != RECEIVES or request.address not in self._entries:
@@ -78,7 +132,10 @@ class FabricReceives:
     def _entries(self) -> dict[int, _Entry]:
         """By owner. One form must fit them all."""
         state = self._state
-        heads = self._provider.heads() if self._packings else []
+        # The entry of an unexpected message may have been a receive's, and still pass for it.
+        heads = (
+            [head for head in self._provider.heads if not head.counted] if self._packings else []
+        )
         for form in state.library.entries:
             found = [e for head in heads if head.ring == form.ring for e in self._list(head, form)]
             if found:
@@ -107,9 +164,9 @@ class FabricReceives:
         owner = context - self._layout.context
         for packing in self._packings if state.is_private(context) else ():
             if match := _unpack(packing, word, mask):
-                return _Entry(link, form, owner, *match)
+                return _Entry(link, form, packing, owner, *match)
             if not mask and (word & ~packing.source) >> packing.context >> _CONTEXT_BITS:
-                return _Entry(link, form, owner, -1, None, 0)
+                return _Entry(link, form, packing, owner, -1, None, 0)
         raise Untrusted("an entry has a mask that MPICH does not make")
 
     def _pending(self, entry: _Entry, request: Request | None) -> Pending:
@@ -173,5 +230,10 @@ def _unpack(packing: Packing, word: int, mask: int) -> tuple[int, int | None, in
     tag, source = packing.tag, packing.source
     if word & mask or mask ^ packing.ignored not in (0, tag, source, tag | source):
         return None
+    return _split(packing, word, mask)
+
+
+def _split(packing: Packing, word: int, mask: int) -> tuple[int, int | None, int]:
+    tag, source = packing.tag, packing.source
     rank = None if not source else ANY_SOURCE if mask & source else field_of(word, source)
     return (word & ~source) >> packing.context, rank, ANY_TAG if mask & tag else word & tag

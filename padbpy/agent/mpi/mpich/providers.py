@@ -15,7 +15,9 @@ from padbpy.agent.mpi.mpich.library import Globals
 # What libfabric's ABI fixes: an object starts with its class, a context and a table of functions.
 _ENDPOINT, _RECEIVE_CONTEXT, _SHARED_CONTEXT = 3, 5, 6
 _RECEIVERS = (_ENDPOINT, _RECEIVE_CONTEXT, _SHARED_CONTEXT)
-_OBJECT_BYTES, _BLOCK_BYTES = 16384, 2048  # that are looked at, whatever the real size
+# How much is looked at, whatever the real size.
+_OBJECT_BYTES, _ARRAY_BYTES, _BLOCK_BYTES = 20480, 16384, 2048
+_LARGEST_COUNT = 0xFFFF
 _MOST_OBJECTS, _MOST_ARRAYS, _MOST_BLOCKS = 32, 128, 2048
 
 
@@ -24,6 +26,7 @@ class Head(NamedTuple):
 
     address: int
     ring: bool  # linked both ways, through the head
+    counted: bool = False  # a count follows, as it does only for a peer's unexpected messages
 
     def links(self, memory: Memory, most: int) -> Iterator[int]:
         """Raises `Untrusted` unless the whole list is as it must be."""
@@ -74,13 +77,14 @@ class Provider:
             if self._class(word) in _RECEIVERS
         ]
 
+    @cached_property
     def heads(self) -> list[Head]:
         """Of the lists that are not empty."""
         found: dict[Head, None] = {}
         for at, first, last in self._surroundings():
             if first != at and self._may_follow(last):
                 if not self._pointer(last):
-                    found[Head(at, ring=False)] = None
+                    found[Head(at, False, 0 < self._pointer(at + 16) <= _LARGEST_COUNT)] = None
                 elif self._pointer(last) == at == self._pointer(first + 8):
                     found[Head(at, ring=True)] = None
         return list(found)
@@ -97,7 +101,7 @@ class Provider:
                 elif shared and not address <= word < address + _OBJECT_BYTES:
                     arrays[word] = None
         for address in islice(arrays, _MOST_ARRAYS):
-            yield from self._pointers(address, _OBJECT_BYTES)
+            yield from self._pointers(address, _ARRAY_BYTES)
 
     def _pointers(self, start: int, size: int) -> Iterator[tuple[int, int, int]]:
         """Each word that may be followed: its place, itself and the next."""

@@ -16,7 +16,7 @@ from padbpy.agent.mpi.mpich import layouts
 from padbpy.agent.mpi.mpich.communicators import Communicators, World, by_handle
 from padbpy.agent.mpi.mpich.counts import read_counts
 from padbpy.agent.mpi.mpich.layouts import EXAMPLE, BadLayouts, Layout
-from padbpy.agent.mpi.mpich.libfabric import FabricReceives
+from padbpy.agent.mpi.mpich.libfabric import FabricMessages
 from padbpy.agent.mpi.mpich.library import Globals, Library
 from padbpy.agent.mpi.mpich.queues import QUEUES, RECEIVES, SENDS, UNEXPECTED, QueueBuilder
 from padbpy.agent.mpi.mpich.requests import Request, Requests, request_pools
@@ -154,9 +154,9 @@ class Reading:
         return UcxMessages(ucx, self._layout, self.requests, self._builder) if ucx else None
 
     @cached_property
-    def _fabric(self) -> FabricReceives | None:
+    def _fabric(self) -> FabricMessages | None:
         layout = self._layout.libfabric if self.transport.network == "libfabric" else None
-        return FabricReceives(layout, self.requests, self._builder) if layout else None
+        return FabricMessages(layout, self.requests, self._builder) if layout else None
 
     def read(self, blocking_calls: Callable[[], int | None]) -> None:
         builder, requests, transport = self._builder, self.requests, self.transport
@@ -171,6 +171,7 @@ class Reading:
             if self._fabric and RECEIVES not in builder.unknown:
                 on_stacks = "libfabric" in paths and _on_stacks(self._layout)
                 whole, blocking = self._fabric.read(on_stacks=on_stacks)
+                self._fabric.read_unexpected()
                 if whole and RECEIVES in lacking:
                     lacking.remove(RECEIVES)
                 if on_stacks and blocking == blocking_calls():
