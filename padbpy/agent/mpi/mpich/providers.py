@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import compress, islice
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Provider:
     def __init__(self, state: Globals) -> None:
         self._state = state
         self._memory = state.running
+        self._is_private = cache(state.is_private)  # by page
 
     @cached_property
     def endpoints(self) -> list[int]:
@@ -115,13 +116,13 @@ class Provider:
                 yield triple
 
     def _may_follow(self, word: int) -> bool:
-        return word > 0xFFFF and not word & 7 and self._state.is_private(word)
+        return word > 0xFFFF and not word & 7 and self._is_private(word - word % PAGE)
 
     def _pointer(self, address: int) -> int:
-        with suppress(Unreadable):
-            if self._may_follow(address):
-                return self._memory.pointer(address)
-        return 0
+        try:
+            return self._memory.pointer(address) if self._may_follow(address) else 0
+        except Unreadable:
+            return 0
 
     def _class(self, address: int) -> int | None:
         """If it is an object that receives. Its functions are a library's, and not on the heap."""
