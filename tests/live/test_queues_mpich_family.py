@@ -89,6 +89,18 @@ def test_over_libfabric_a_call_has_its_peer(name, level):
 
 
 @pytest.mark.parametrize("name", FAMILY)
+def test_the_first_ranks_of_a_communicator_and_pairs_of_values(name):
+    with loaded(name) as mpi, mpi_job(mpi, 4, build("mpich_halves.c", mpi)) as job:
+        queues, bare = read(job.pids[0]), read_with_no_layouts(job.pids[0])
+    assert queues.communicators == bare.communicators
+    groups = {one.name: (one.members, one.remote_members) for one in queues.communicators[2:]}
+    assert groups == {"half": ("0-1", None), "bridge": ("0-1", "2-3"), "leaders": ("0", "2")}
+    assert [(m.communicator, m.peer, m.bytes) for m in queues.receives] == [
+        ("half", 1, size) for size in (8, 12, 12, 6, 20)
+    ]
+
+
+@pytest.mark.parametrize("name", FAMILY)
 def test_the_librarys_own_handlers_cannot_end_a_deadlock(name):
     with loaded(name) as mpi, mpi_job(mpi, 2, build("receive_ring.c", mpi)) as job:
         diagnosis = padbpy("--json", job.id).document["diagnosis"]

@@ -15,6 +15,7 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, called
+from padbpy.agent.mpi.mpich.library import predefined_size
 from padbpy.agent.mpi.openmpi.waits import LARGEST_FRAMES, Frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.stacks.unwind import Step
@@ -228,8 +229,7 @@ def _open_mpi_type_size(handle: int, running: Memory, copy: Memory) -> int | Non
 
 
 def _mpich_type_size(handle: int, running: Memory, copy: Memory) -> int | None:
-    # The handle of a basic type holds its size.
-    return (handle >> 8 & 0xFF or None) if handle >> 24 == 0x4C else None
+    return predefined_size(handle) or None
 
 
 _DIALECTS = (

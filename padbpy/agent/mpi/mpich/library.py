@@ -24,6 +24,9 @@ Found = TypeVar("Found")
 # What MPICH's ABI fixes. Every object starts with its handle and a count of references.
 COMM, GROUP, DATATYPE, REQUEST = 1, 2, 3, 11  # kinds of object
 WORLD, SELF = 0x44000000, 0x44000001
+_BASIC = 1 << 4 | DATATYPE  # the top bits of a basic type's handle
+# From MPI_FLOAT_INT to MPI_LONG_DOUBLE_INT, whose handles are like those of derived types.
+_PAIR_SIZES = dict(enumerate((8, 12, 12, 6, 20), 0x8C000000))
 _LARGEST_OBJECT = 1 << 16
 
 _PT_GNU_RELRO = 0x6474E552
@@ -38,6 +41,11 @@ _NOT_RUNNING = (
 
 def kind_of(handle: int) -> int:
     return handle >> 26 & 15
+
+
+def predefined_size(handle: int) -> int | None:
+    """The bytes in a datatype, if it is predefined. A basic one has them in its handle."""
+    return handle >> 8 & 0xFF if handle >> 26 == _BASIC else _PAIR_SIZES.get(handle)
 
 
 def static_block(memory: Memory, mark: int) -> tuple[int, ...]:

@@ -96,18 +96,42 @@ class RankMap(Membership):
 
 
 class Connections(Membership):
-    """A table of connections. An inter-communicator's own group has a second, after the first."""
+    """A table of connections. An inter-communicator's own group has a second, after the first.
+
+    A group that is the start of its parent's shares that table, and has only a smaller size.
+    """
 
     _HEAD, _SIZE = "<Iii4x", 16  # handle, references, size
 
     def sides(self, comm: int, rank: int) -> tuple[Members, Members | None]:
         first = self.first(comm)
-        return (first, None) if rank in first else (self.first(comm + 8), first)
+        return (first, None) if rank in first else (self._group(comm, 1), first)
 
     def first(self, comm: int) -> Members:
-        if self._memory.pointer(comm + self._offset) == self._world_table:
-            return range(len(self._ranks))
-        return [self._ranks.get(connection) for connection in self._read(comm)]
+        return self._group(comm, 0)
+
+    def _group(self, comm: int, index: int) -> Members:
+        whole: Members = range(len(self._ranks))
+        if self._memory.pointer(comm + 8 * index + self._offset) != self._world_table:
+            whole = [self._ranks.get(connection) for connection in self._read(comm + 8 * index)]
+        size = self._memory.integer(comm + self._sizes[index])
+        if not 0 < size <= len(whole):
+            raise Untrusted(f"the communicator at {comm:#x} has more members than connections")
+        return whole[:size]
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """Where the two groups' sizes are. They come after the ids."""
+        state, learnt = self._state, self._state.library.learnt
+        offsets = [
+            offset
+            for offset in range(learnt["contexts"][1], learnt["name"], 4)
+            if self._memory.integer(state.world + offset) == len(self._ranks)
+            and self._memory.integer(state.world + state.comm_size + offset) == 1
+        ]
+        if len(offsets) < 2:
+            raise Untrusted("the library keeps its communicators' sizes in an unknown form")
+        return offsets
 
     @cached_property
     def _world_table(self) -> int:

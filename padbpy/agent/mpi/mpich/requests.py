@@ -13,7 +13,7 @@ from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.mpi.common import MOST_LISTED, Untrusted
 from padbpy.agent.mpi.mpich.communicators import COLLECTIVE, Comm
 from padbpy.agent.mpi.mpich.layouts import Field, Form, Layout
-from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, kind_of
+from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, kind_of, predefined_size
 from padbpy.agent.mpi.mpich.pools import Pool
 from padbpy.agent.mpi.mpich.queues import (
     QUEUES,
@@ -253,12 +253,13 @@ class Requests:
         if form.datatype is None:
             return count
         handle = form.datatype.of(request.data) & 0xFFFFFFFF
-        if kind_of(handle) == DATATYPE:
-            if handle >> 30 == 1:  # a predefined type has its size in its handle
-                return count * (handle >> 8 & 0xFF)
-            if address := self._datatypes.at(handle):
-                field = self._whole.datatype_bytes
-                return count * self._state.memory.integer(address + field.offset, field.size)
+        if (size := predefined_size(handle)) is not None:
+            return count * size
+        if kind_of(handle) == DATATYPE and (address := self._datatypes.at(handle)):
+            field = self._whole.datatype_bytes
+            return count * self._state.memory.integer(address + field.offset, field.size)
+        if not count:  # which allows MPI_DATATYPE_NULL
+            return 0
         raise Untrusted("a request has no live datatype, so it may be stale")
 
     @cached_property
