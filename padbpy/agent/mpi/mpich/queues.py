@@ -27,6 +27,7 @@ class Pending(NamedTuple):
     size: int | None
     sequence: int = 0
     link: tuple[int, int] | None = None  # in a list of requests: its own address, and the next
+    twin: bool = False  # another request in the list stands for the same receive
 
     @property
     def name(self) -> str:
@@ -127,7 +128,7 @@ class QueueBuilder:
         return {name: self._in_order(name, places) for name in names}
 
     def _in_order(self, name: str, places: dict[int, int]) -> list[Message]:
-        listed = self._listed[name]
+        listed = [pending for pending in self._listed[name] if not pending.twin]
         order = self.communicators.order
 
         def key(pair: tuple[Pending, Message]) -> tuple[int, bool, int]:

@@ -16,6 +16,7 @@ from padbpy.agent.mpi.mpich.layouts import Field, Form, Layout
 from padbpy.agent.mpi.mpich.library import DATATYPE, REQUEST, Globals, kind_of, predefined_size
 from padbpy.agent.mpi.mpich.pools import Pool
 from padbpy.agent.mpi.mpich.queues import (
+    ANY_SOURCE,
     QUEUES,
     RECEIVES,
     SENDS,
@@ -109,6 +110,17 @@ class Requests:
         layout = self._layout
         receive = layout.kind.of(data) == RECEIVE
         return receive and layout.partner is not None and bool(_pointer(data, layout.partner))
+
+    def _is_twin(self, request: Request) -> bool:
+        """Where the network does no matching, MPICH lists both partners. This is the later one."""
+        layout = self._layout
+        if layout.partner is None or request.matcher != "own" or request.queue != RECEIVES:
+            return False
+        other = request.pointer(layout.partner)
+        if not (other < request.address and self.holds(other)):
+            return False
+        data = self._state.memory.read(other, layout.size)
+        return layout.is_own(data) and _pointer(data, layout.partner) == request.address
 
     def _may_have_arrived(self, data: bytes) -> bool:
         handle = int.from_bytes(data[:4], "little")
@@ -218,6 +230,7 @@ class Requests:
         pending = self._builder.incoming(
             request.queue, context, peer, tag, None if taken_over else self.size(request, form)
         )
+        pending = pending._replace(twin=peer == ANY_SOURCE and self._is_twin(request))
         listed = request.queue == UNEXPECTED or not flags & (STARTED | MATCHED)
         return pending._replace(link=link) if listed else pending
 
