@@ -107,6 +107,32 @@ def test_the_librarys_own_handlers_cannot_end_a_deadlock(name):
     assert (diagnosis["verdict"], diagnosis["permanent"]) == ("hung", True), diagnosis
 
 
+@pytest.mark.parametrize("name", ["MPICH 4.3.2", "MPICH 5.0.2", "MVAPICH 4.1"])
+def test_a_wildcard_is_listed_once_where_the_network_does_no_matching(name):
+    environ = {**LIBFABRIC, "MPIR_CVAR_CH4_OFI_ENABLE_TAGGED": "0"}
+    with loaded(name) as mpi, known_job(mpi, environ) as job:
+        assert own(read(job.pids[0]))["receives"] == expected(0)["receives"]
+
+
+def calls_of(name, source, ranks):
+    with loaded(name) as mpi, mpi_job(mpi, ranks, build(source, mpi)) as job:
+        document = padbpy("--json", job.id).document
+    assert document["diagnosis"]["verdict"] == "hung"
+    keys = ("name", "communicator", "peer", "tag")
+    return [tuple(map(rank["mpi_call"].get, keys)) for rank in document["ranks"]]
+
+
+def test_a_call_through_a_pointer_to_a_function_that_only_jumps():
+    calls = calls_of(INTEL, "mpich_by_pointer.c", 3)
+    assert [call[0] for call in calls] == ["MPI_Recv", "MPI_Ssend", "MPI_Sendrecv"]
+
+
+def test_handles_are_taken_from_fortrans_arguments():
+    assert calls_of(INTEL, "mpich_reordered.f90", 2) == [
+        ("MPI_Ssend", "reversed", peer, 6) for peer in (1, 0)
+    ]
+
+
 def test_a_receive_that_is_kept_on_the_stack_is_found():
     with loaded(INTEL) as mpi:
         program = build("mpich_reordered.c", mpi)

@@ -15,6 +15,7 @@ from padbpy.runtimes import is_parallel, is_runtime
 from padbpy.runtimes.mpi import INITS, SIGNATURES, Function, function_of, is_wrapper
 
 _MOST_LAYERS = 4  # of bindings, above the C function
+_PADDED = 16  # the bytes that a function of one jump takes up
 
 
 class Entry(NamedTuple):
@@ -95,8 +96,20 @@ def _own(steps: Sequence[Step], level: int) -> Entry | None:
     step = steps[level]
     if step.image is None or not (bounds := code_of(step.image).bounds(step.address)):
         return None
-    function = code_of(step.image).mpi_function(bounds.start)
-    return function and Entry(function, level, bounds.start + step.bias)
+    start = _way_into(step.image, bounds)
+    function = code_of(step.image).mpi_function(start)
+    return function and Entry(function, level, start + step.bias)
+
+
+@cache
+def _way_into(image: Image, body: range) -> int:
+    """An MPI function may be only a jump to a nameless body that follows it, as Intel's are."""
+    code = code_of(image)
+    before = next(filter(None, (code.bounds(body.start - gap) for gap in range(1, _PADDED))), None)
+    if before is None or len(before) >= _PADDED or code.is_named(body.start):
+        return body.start
+    flow = flow_from(Module(image, 0), before.start) if code.mpi_function(before.start) else None
+    return before.start if flow and any(site in body for site in flow.sites) else body.start
 
 
 def _by_tail_call(target: Target, steps: Sequence[Step], level: int) -> Entry | None:

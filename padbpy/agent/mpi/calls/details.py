@@ -330,7 +330,7 @@ class Details:
 
     @cached_property
     def _handle(self) -> int | None:
-        handle = self._raw("comm", self._dialect.handle_size)
+        handle = self._object("comm")
         binding, arguments = self._layers[0]
         wanted = handle is None and "comm" in self._roles and binding in ("c", "large")
         if wanted and self._dialect.objects_hold_handles:
@@ -374,7 +374,7 @@ class Details:
                 return None
             whose = "root_" * (root == comm.rank)
         count = self._raw(f"{whose}count", 8) if large else _natural(self._integer(f"{whose}count"))
-        handle = self._raw(f"{whose}type", self._dialect.handle_size) if count else None
+        handle = self._object(f"{whose}type") if count else None
         if not (count and handle):
             return 0 if count == 0 else None
         with suppress(Unreadable):
@@ -387,6 +387,13 @@ class Details:
         if value is None and role in self._roles:
             value = self._by_reference(role)
         return None if value is None else (value ^ 1 << 31) - (1 << 31)
+
+    def _object(self, role: str) -> int | None:
+        """A handle. One that is an int in C is the same in Fortran."""
+        handle = self._raw(role, self._dialect.handle_size)
+        if handle is None and role in self._roles and self._dialect.handle_size == 4:
+            return self._by_reference(role)
+        return handle
 
     def _raw(self, role: str, width: int) -> int | None:
         """An argument of the C function."""
