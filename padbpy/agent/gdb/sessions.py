@@ -217,10 +217,13 @@ class _Stub:
         if request.startswith("qSupported"):
             return f"PacketSize={2 * _LARGEST_READ:x};QStartNoAckMode+;qXfer:features:read+"
         if request.startswith("qXfer:features:read:target.xml:0,"):
-            name = self._architecture.gdb_name
-            return f"l<target><architecture>{name}</architecture><osabi>GNU/Linux</osabi></target>"
+            name = f"<architecture>{self._architecture.gdb_name}</architecture>"
+            return (
+                f"l<target>{name}<osabi>GNU/Linux</osabi>{self._architecture.gdb_features}</target>"
+            )
         if request.startswith("p"):
-            return "xx"
+            value = self._architecture.gdb_constants.get(int(request[1:], 16))
+            return "xx" if value is None else value.to_bytes(8, "little").hex()
         return {
             "?": f"T00thread:{self._current.tid:x};",
             "qC": f"QC{self._current.tid:x}",

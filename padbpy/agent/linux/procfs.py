@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _PF_FORKNOEXEC = 0x40
+_LARGEST_PAGE = 64 << 10
 
 
 class Stat(NamedTuple):
@@ -197,12 +199,20 @@ class Maps:
         return mapping.permissions if mapping else ""
 
     def file_start(self, mapping: Mapping) -> Mapping | None:
-        """The mapping of the first page of the file that `mapping` is a part of."""
+        """The mapping of the first page of the file that `mapping` is a part of.
+
+        That page is mapped again for each segment that begins in it, as all of a small file's do
+        where pages are of 64 kB. The earlier segments are then one page long, and close below.
+        """
+        first = None
         for index in range(self._index(mapping.start), -1, -1):
             candidate = _parse(self._lines[index])
-            if candidate.file == mapping.file and candidate.offset == 0:
-                return candidate
-        return None
+            if first and first.start - candidate.start > _LARGEST_PAGE:
+                break
+            fits = not first or candidate.end - candidate.start == mmap.PAGESIZE
+            if fits and candidate.file == mapping.file and candidate.offset == 0:
+                first = candidate
+        return first
 
     def matching(self, pattern: str) -> Iterator[Mapping]:
         """The mappings in whose line a regular expression is found, lowest first."""

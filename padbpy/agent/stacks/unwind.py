@@ -17,7 +17,7 @@ from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.images import Image, Module
 from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.stacks import frame_pointer, libdw
+from padbpy.agent.stacks import frame_pointer, libdw, link_register
 from padbpy.agent.stacks.libdw import Handles
 
 MOST_FRAMES = 1024
@@ -191,7 +191,10 @@ class Unwinder:
             return walk
         last, fp = walk.steps[-1], self._arch.fp
         rule = self._rules.get((last.image, last.address)) if last.image else None
-        if rule and fp not in last.registers:
+        if rule and self._arch.link_register and rule.return_register not in rule.saved:
+            if whole := self._from_leaf(target, thread.registers, memory):
+                return whole
+        elif rule and fp not in last.registers:
             saved = len(rule.saved.keys() & set(self._arch.preserved) - {fp})
             sp = last.registers[self._arch.sp]
             in_call = last.pc != last.address + last.bias
@@ -206,6 +209,19 @@ class Unwinder:
                     memory.used |= trial.used
                     return again
         return walk._replace(incomplete=f"not stopped, because {thread.spared}")
+
+    def _from_leaf(self, target: Target, leaf: dict[str, int], memory: Memory) -> Walk | None:
+        """With a return address that the rest of the stack bears out, if there is just one."""
+        arch = self._arch
+        pc, sp, name = leaf[arch.pc], leaf[arch.sp], arch.link_register or ""
+        for outer, guesses in link_register.guesses(target, memory.fresh(), pc, sp, arch.code_mask):
+            trial = memory.fresh()
+            walks = (self._walk(target, {**leaf, name: guess}, trial) for guess in guesses)
+            whole = (one for one in walks if not one.incomplete or len(one.steps) == MOST_FRAMES)
+            if found := [one for one in whole if [step.pc for step in one.steps[2:3]] == [outer]]:
+                memory.used |= trial.used
+                return found[0] if len(found) == 1 else None
+        return None
 
     def _walk(self, target: Target, registers: dict[str, int], memory: Memory) -> Walk:
         arch = self._arch
@@ -253,8 +269,22 @@ class Unwinder:
         key = (module.image, address)
         if key not in self._rules:
             with (handle := self._handles[module.image]).lock:
-                self._rules[key] = _rule_at(handle, address, self._arch)
+                described = _rule_at(handle, address, self._arch)
+            self._rules[key] = self._rule_by_code(module, address, described)
         return self._rules[key]
+
+    def _rule_by_code(self, module: Module, address: int, described: _Rule | None) -> _Rule | None:
+        """For the kernel's and the linker's code, which some processors leave undescribed."""
+        code, arch = code_of(module.image), self._arch
+        if not (linkage := code.decoder.linkage):
+            return described
+        sp = arch.dwarf_registers.index(arch.sp)
+        if offsets := linkage.signal_frame(code, address):
+            saved: dict[str, Expression] = {x: ((_BREGX, sp, at),) for x, at in offsets.items()}
+            return _Rule(((_BREGX, sp, 0),), saved, arch.pc, signal=True)
+        if not described and linkage.is_frameless(code, address):
+            return _Rule(((_BREGX, sp, 0),), {}, arch.link_register, signal=False)
+        return described
 
     def _rule_in_clone(
         self, module: Module, address: int, registers: dict[str, int]
