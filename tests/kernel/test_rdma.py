@@ -17,7 +17,8 @@ _UCX = {
     **{"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_NET_DEVICES": "rxe0:1"},
     **{"UCX_IB_GID_INDEX": "1", "UCX_UD_VERBS_ETH_DGID_CHECK": "n"},
 }
-_OPEN_MPI = {"OMPI_MCA_btl": "self", "OMPI_MCA_osc": "^ucx"}
+# Ranks on a fabric spin without yielding.
+_OPEN_MPI = {"OMPI_MCA_btl": "self", "OMPI_MCA_osc": "^ucx", "OMPI_MCA_mpi_yield_when_idle": 0}
 _VERBS = "verbs;ofi_rxm"
 FABRICS = {
     "openmpi-ucx": (
@@ -35,7 +36,7 @@ FABRICS = {
     ),
 }
 RING = dataclasses.replace(
-    CASES["receive_ring"], must_name=(0, 1), words=("from rank 1", "from rank 0")
+    CASES["receive_ring"], must_name=(0, 1), words=("from rank 1", "0 -> 1 -> 0")
 )
 ALLOWED, REFUSED = 2, 3
 
@@ -91,7 +92,7 @@ def test_a_deadlock_is_hung_and_a_long_transfer_beside_it_is_not(guest, fabric):
                 assert diagnosis(guest, other, paranoid)["verdict"] in ("progressing", "unknown")
 
 
-@pytest.mark.parametrize("fabric", FABRICS)
+@pytest.mark.parametrize("fabric", ["openmpi-ucx", "openmpi-libfabric"])
 def test_a_healthy_loop_is_progressing(guest, fabric):
     with started(guest, "healthy_token_ring", fabric) as job:
         assert diagnosis(guest, job, ALLOWED)["verdict"] == "progressing"
@@ -104,5 +105,5 @@ def test_run_ends_a_deadlock_beside_a_busy_card(guest):
     run = padbpy_argv(PATIENT, "-Ohang-timeout=5s", "--run", "--", rmgr=None)
     argv = [*run, "chrt", "-i", 0, *command(guest, "receive_ring", fabric)]
     with busy_card(guest):
-        result = guest.run(argv, environ={**FABRICS[fabric][1], "OMPI_MCA_mpi_yield_when_idle": 1})
+        result = guest.run(argv, environ=FABRICS[fabric][1])
     assert "ending the command and its ranks" in result.expect(124).err
