@@ -68,6 +68,11 @@ _ONLY_FOR = {
 }
 _SPOKEN = {"jobs": "a job id", "list_jobs": "--jobs", "run_command": "--command"}
 
+_WITH_A_COMMAND = {
+    "--run": ("a command", "--run -- mpirun -n 4 ./solver"),
+    "--learn-mpi": ("a launcher of 4 ranks on one node", "--learn-mpi mpicc -- mpiexec -n 4"),
+}
+
 
 class _Gone(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
@@ -221,15 +226,12 @@ def parse(argv: list[str]) -> Request:
     """The request, with default settings: its own say where the real ones come from."""
     command: list[str] = []
     end = argv.index("--") if "--" in argv else len(argv)
-    if "--run" in argv[:end]:
+    flags = {word.partition("=")[0] for word in argv[:end]}
+    if flag := next((flag for flag in _WITH_A_COMMAND if flag in flags), None):
         argv, command = argv[:end], argv[end + 1 :]
         if not command and {"-h", "--help"}.isdisjoint(argv):
-            raise UsageError(
-                "--run needs a command, after --",
-                remedy="write padbpy --run -- mpirun -n 4 ./solver",
-            )
-    elif any(word.partition("=")[0] == "--learn-mpi" for word in argv[:end]):
-        argv, command = argv[:end], argv[end + 1 :]
+            what, example = _WITH_A_COMMAND[flag]
+            raise UsageError(f"{flag} needs {what}, after --", remedy=f"write padbpy {example}")
     parser = build()
     try:
         words = list(_respelled(argv, parser.flags))

@@ -61,7 +61,7 @@ class Blame:
         if inside:
             return self._collective_against_messages(inside, outside)
         # A few that would take a message from anyone, as a master does, hold up the many.
-        masters = [rank for rank in ranks if states.waits[rank].anyone]
+        masters = [r for r in ranks if states.waits[r].anyone and not states.waits[r].blind]
         if 0 < 2 * len(masters) < len(ranks):
             return Finding("hub", tuple(masters), tuple(sorted(set(ranks).difference(masters))))
         return Finding("cycle", tuple(ranks))

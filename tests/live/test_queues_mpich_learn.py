@@ -92,7 +92,7 @@ def test_a_new_folder_for_the_site_is_open_to_its_users(tmp_path):
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        (["mpicc"], 2, "needs a C compiler"),
+        (["mpicc", "mpiexec", "-n", "4"], 2, "on one node, after --"),
         (["'", "--", "mpiexec"], 2, "needs a C compiler"),
         (["/no/mpicc", "--", "mpiexec"], 1, "did not build the probe"),
         (["true", "--", "mpiexec"], 1, "did not build the probe"),

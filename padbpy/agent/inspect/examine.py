@@ -18,7 +18,7 @@ from padbpy.agent.capture.passive import STARVED
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import ages
 from padbpy.agent.mpi.calls.finder import CallFinder
-from padbpy.agent.mpi.openmpi.waits import walked
+from padbpy.agent.mpi.waits import walked
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.python import PythonStacks

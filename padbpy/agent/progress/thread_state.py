@@ -35,6 +35,7 @@ class State(NamedTuple):
 
 _SELDOM_SEEN = State("unknown", "its stack could not be read again")
 _NEVER_SEEN = State("unknown", "it is running, and its stack could not be read")
+_IN_NAMELESS_CALL = State("unknown", "it is within MPI, in a call whose name cannot be read")
 UNREAD_STACK = (_SELDOM_SEEN.detail, _NEVER_SEEN.detail)
 
 
@@ -86,6 +87,8 @@ def _state(target: Target, history: ThreadHistory, writes: bool) -> State:
         return state
     if usage.dormant and history.stood_still:
         return _asleep(history, usage)
+    if samples and all(sample.nameless for sample in samples) and not (writes or usage.io_bytes):
+        return _IN_NAMELESS_CALL
     return _awake(history, usage, main=history.thread.tid == target.pid)
 
 

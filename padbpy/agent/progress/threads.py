@@ -30,6 +30,7 @@ from padbpy.runtimes import (
     is_c_library,
     is_gpu,
     is_interpreter,
+    is_parallel,
     is_programs,
     operation,
 )
@@ -62,6 +63,7 @@ class ThreadSample(NamedTuple):
     copying: bool = False  # the call is moving or reducing data, not waiting
     at_barrier: bool = False  # of OpenMP, where a thread only awaits the rest of its team
     awaits_gil: bool = False
+    nameless: bool = False  # it is in the runtime, by a function that could not be told
 
     @property
     def polling(self) -> bool:
@@ -118,7 +120,9 @@ def _sample(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -
             return ThreadSample(steps, whole, call, place, data, _is_copying(inner, namer))
     place = tuple(step.pc for step in steps)
     at_barrier, awaits_gil = _at_barrier(target, steps), _awaits_gil(steps, namer)
-    return ThreadSample(steps, whole, None, place, {}, False, at_barrier, awaits_gil)
+    inside = [at for at, step in enumerate(steps) if step.image and is_parallel(step.image.name)]
+    nameless = bool(inside) and not (found or _calls_back(steps[: inside[-1] + 1]))
+    return ThreadSample(steps, whole, None, place, {}, False, at_barrier, awaits_gil, nameless)
 
 
 def _awaits_gil(steps: list[Step], namer: Namer) -> bool:
@@ -354,7 +358,14 @@ class ThreadHistory:
     @property
     def stood_still(self) -> bool:
         """Whether it was at the same place, with the same data, at every look."""
-        return all(later.is_like(earlier) for earlier, later in combinations(self.samples, 2))
+        return all(later.is_like(earlier) for earlier, later in combinations(self._telling, 2))
+
+    @property
+    def _telling(self) -> list[ThreadSample]:
+        """A stack that breaks off within the libraries may be from anywhere in the same call."""
+        if not self.in_call:
+            return self.samples
+        return [one for one in self.samples if one.whole or one.call or one.in_program]
 
     @property
     def may_be_looping(self) -> bool:
@@ -370,7 +381,7 @@ class ThreadHistory:
     @property
     def well_seen(self) -> bool:
         """Whether most looks gave a stack. One that gives none may be moving data in the kernel."""
-        return len(self.samples) >= max(2, 0.75 * self.looks)
+        return len(self._telling) >= max(2, 0.75 * self.looks)
 
 
 def runs_program(thread: Thread) -> bool:

@@ -22,11 +22,8 @@ def _run(request: Request) -> int:
         compiler = shlex.split(request.learn_mpi or "")
     except ValueError:
         compiler = []
-    if not (compiler and request.command):
-        raise UsageError(
-            "--learn-mpi needs a C compiler, and after -- a launcher of 4 ranks on one node",
-            remedy=f"write {EXAMPLE}",
-        )
+    if not compiler:
+        raise UsageError("--learn-mpi needs a C compiler", remedy=f"write {EXAMPLE}")
     folder = Path(layout_folders(request.settings)[0])
     _prepare(folder, shared=bool(request.settings.mpi_layouts))
     layout = learn(compiler, request.command, _say)

@@ -299,3 +299,15 @@ def test_a_call_is_stuck_if_it_has_not_returned_and_memory_is_quiet(returned, pa
 )
 def test_whether_another_look_would_tell_more(history, silent, wanted):
     assert thread_state.wants_another_look(history, silent=silent, pending=False) == wanted
+
+
+def test_a_call_with_no_name_is_not_work():
+    nameless = [look(library="libmpi.so.12")._replace(nameless=True)] * 2
+    assert activity([thread(running(), *nameless)]).doing == "unknown"
+    assert activity([thread(running(), *nameless)], pages=100).doing == "computing"
+
+
+@pytest.mark.parametrize(("whole_ones", "doing"), [(3, "mpi"), (1, "unknown")])
+def test_a_stack_that_breaks_off_in_a_library_shows_no_movement(whole_ones, doing):
+    cut = look(library=LIBC, pc=2)._replace(whole=False)
+    assert activity([thread(running(), *[look("MPI_Recv")] * whole_ones, cut)]).doing == doing

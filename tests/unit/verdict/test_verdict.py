@@ -117,6 +117,11 @@ def test_the_known_part_of_a_queue_shows_a_wrong_tag():
     assert lines[3].strip() == "other unexpected messages unknown"
 
 
+def test_a_peer_that_cannot_be_read_is_no_wildcard():
+    snapshot = with_queues(job(WAITALL, receive(0), receive(0)), sends=None)
+    assert verdict(snapshot) == ("hung", [0, 1, 2]) and "for any rank" not in text(snapshot)
+
+
 def test_the_library_s_counts_do_not_prove_a_small_send_stuck():
     small = [replace(send(peer), bytes=4) for peer in (1, 0)]
     snapshot = job(*small, activity=Activity("mpi", "apart"))

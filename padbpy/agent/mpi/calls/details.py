@@ -16,8 +16,8 @@ from padbpy.agent.capture.memory import Memory, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, called
 from padbpy.agent.mpi.mpich.library import predefined_size
-from padbpy.agent.mpi.openmpi.waits import LARGEST_FRAMES, Frames
 from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.mpi.waits import LARGEST_FRAMES, Frames
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.queues import Communicator, Direction, MpiCall, Wildcard
 from padbpy.model.ranges import spans

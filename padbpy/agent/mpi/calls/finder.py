@@ -11,7 +11,7 @@ from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.calls import Entry, entries, name_in
-from padbpy.agent.mpi.openmpi.waits import WAITS, Wait
+from padbpy.agent.mpi.waits import WAITS, Wait
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread

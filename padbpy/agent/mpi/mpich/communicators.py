@@ -155,7 +155,8 @@ class Comm:
                 self._memory.integer(self._address + field.offset, field.size)
                 for field in (layout.comm.rank, layout.comm.members)
             ]
-            if stated != [rank, len(members)]:
+            # The probe cannot tell the size of its own group from that of the other.
+            if stated not in ([rank, len(members)], [rank, len(remote or members)]):
                 raise Untrusted(f"communicator {self.id} disagrees with its members")
         return rank, members, remote
 

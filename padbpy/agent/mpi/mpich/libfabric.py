@@ -21,7 +21,7 @@ from padbpy.agent.mpi.mpich.queues import (
     world_rank,
 )
 from padbpy.agent.mpi.mpich.requests import Request, Requests
-from padbpy.agent.mpi.openmpi.waits import Frames
+from padbpy.agent.mpi.waits import Frames
 
 UNSPECIFIED = (1 << 64) - 1  # FI_ADDR_UNSPEC
 _CONTEXT_BITS = 16  # or more. The bits that mark the library's own words are above those.

@@ -23,7 +23,7 @@ from padbpy.agent.mpi.mpich.requests import Request, Requests, request_pools
 from padbpy.agent.mpi.mpich.transport import UNTRIED, Transport
 from padbpy.agent.mpi.mpich.ucx import UcxMessages
 from padbpy.agent.mpi.mpich.vendors import is_of_the_family
-from padbpy.agent.mpi.openmpi.waits import WALKS, Frames
+from padbpy.agent.mpi.waits import WALKS, Frames
 from padbpy.agent.stacks.unwind import Walk
 from padbpy.model.queues import Awaited, Communicator, Direction, Message, Queues
 from padbpy.runtimes import is_programs, operation

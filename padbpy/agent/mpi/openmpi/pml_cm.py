@@ -19,8 +19,8 @@ from padbpy.agent.mpi.openmpi.communicators import ANY, Comm, Communicators
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.agent.mpi.openmpi.requests import REQUEST, Pool, add_messages
 from padbpy.agent.mpi.openmpi.stacks import Stacks
-from padbpy.agent.mpi.openmpi.waits import Frames
 from padbpy.agent.mpi.ucx import Blocks, Listing, Tags, aligned
+from padbpy.agent.mpi.waits import Frames
 from padbpy.model.queues import Awaited, Message, Wildcard
 
 RECEIVE_CLASS, _SEND_CLASS = "mca_pml_cm_hvy_recv_request_t", "mca_pml_cm_hvy_send_request_t"

@@ -15,8 +15,8 @@ from padbpy.agent.mpi.openmpi.communicators import ANY, Communicators
 from padbpy.agent.mpi.openmpi.objects import Objects
 from padbpy.agent.mpi.openmpi.requests import add_messages, incomplete
 from padbpy.agent.mpi.openmpi.stacks import Stacks
-from padbpy.agent.mpi.openmpi.waits import Frames, Wait
 from padbpy.agent.mpi.ucx import Receive, Send, Tags, Ucx
+from padbpy.agent.mpi.waits import Frames, Wait
 from padbpy.model.queues import Awaited, Message
 
 TAGS = Tags(kind=1 << 63, route=1 << 63 | (1 << 40) - 1)

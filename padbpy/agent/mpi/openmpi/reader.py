@@ -18,8 +18,8 @@ from padbpy.agent.mpi.openmpi.communicators import Communicators
 from padbpy.agent.mpi.openmpi.layout import SIZED, Layout, NoLayout, known_builds
 from padbpy.agent.mpi.openmpi.objects import CLASS_SIZE_AT, Objects, Types
 from padbpy.agent.mpi.openmpi.stacks import Stacks, in_calls, search
-from padbpy.agent.mpi.openmpi.waits import WAITS, Frames, Wait
 from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
+from padbpy.agent.mpi.waits import WAITS, Frames, Wait
 from padbpy.model.queues import Awaited, Communicator, Queues
 
 _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known

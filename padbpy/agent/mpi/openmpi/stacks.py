@@ -17,8 +17,8 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.images import Image
 from padbpy.agent.capture.memory import Memory, Unreadable, read_now
 from padbpy.agent.capture.target import Target
-from padbpy.agent.mpi.openmpi.waits import LARGEST_FRAMES, WALKS, Frames
 from padbpy.agent.mpi.ucx import Blocks
+from padbpy.agent.mpi.waits import LARGEST_FRAMES, WALKS, Frames
 from padbpy.agent.stacks.unwind import Walk
 from padbpy.runtimes import is_parallel, is_programs
 

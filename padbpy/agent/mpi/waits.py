@@ -1,4 +1,4 @@
-"""What a look at a rank's stacks can tell Open MPI's reader, which sees only memory."""
+"""What a look at a rank's stacks can tell the queue readers, which see only memory."""
 
 from __future__ import annotations
 
