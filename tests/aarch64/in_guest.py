@@ -24,6 +24,8 @@ from tests.support.subjects import await_sleep, subject
 
 SIGNED = "-mbranch-protection=standard"  # as Ubuntu and Red Hat build everything
 LEAVES = ("-g", "-O2", SIGNED)
+# Under emulation a rank that yields is so seldom out of the kernel that a look may get no stack.
+SPINNING = {"OMPI_MCA_mpi_yield_when_idle": "0"}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,8 @@ LEAVES = ("-g", "-O2", SIGNED)
 def test_each_kind_of_call(tmp_path, mpi, flags):
     """A build may keep an argument nowhere. It is then unknown, and still may not be wrong."""
     observer, gaps = Observer(), {}
-    with mpi_job(mpi, 3, build("calls_each.c", mpi, flags), tmp_path / "file") as job:
+    program = build("calls_each.c", mpi, flags)
+    with mpi_job(mpi, 3, program, tmp_path / "file", environ=SPINNING) as job:
         pid, *others = (job.pids[rank] for rank in range(3))
         for case, expected in CALLS.items():
             wait_for(lambda case=case: f"case {case}\n" in job.output(), case)
@@ -86,7 +89,7 @@ def test_no_call_gets_a_wrong_result(call):
 def test_the_verdict(name, mpi, ranks):
     case = CASES[name]
     case = dataclasses.replace(case, must_name=[rank for rank in case.must_name if rank < ranks])
-    with started(case, mpi, ranks) as job:
+    with started(case, mpi, ranks, environ=SPINNING) as job:
         for perf in (True, False):
             result = ask(job, perf=perf)
             assert job.process.poll() is None, job.output()
@@ -99,7 +102,7 @@ def test_the_verdict(name, mpi, ranks):
     ids=["mpich", "openmpi"],
 )
 def test_a_polling_loop_is_neither_progress_nor_proof(name, mpi):
-    with started(CASES[name], mpi, 3) as job:
+    with started(CASES[name], mpi, 3, environ=SPINNING) as job:
         for perf in (True, False):
             diagnosis = ask(job, perf=perf).document["diagnosis"]
             assert diagnosis["verdict"] in ("unknown", "hung"), diagnosis

@@ -31,7 +31,8 @@ TOPICS = {
         "live/test_queues.py::TestKnownOperations::test_every_field[openmpi]",
         "live/test_queues_mpich_family.py::test_within_a_node[MPICH 4.0.2]",
     ],
-    "verdict": [f"{OWN}test_the_verdict"],
+    "hangs": [f"{OWN}test_the_verdict", "-k", "not healthy"],
+    "healthy": [f"{OWN}test_the_verdict", "-k", "healthy"],
     "polling": [f"{OWN}test_a_polling_loop_is_neither_progress_nor_proof"],
 }
 
