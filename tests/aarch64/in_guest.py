@@ -21,11 +21,10 @@ from tests.support.command import frame_of, only_rank, values_of
 from tests.support.jobs import MPICH, OPEN_MPI, build, mpi_job, running
 from tests.support.settling import await_turns
 from tests.support.subjects import await_sleep, subject
+from tests.support.vm import SPINNING
 
 SIGNED = "-mbranch-protection=standard"  # as Ubuntu and Red Hat build everything
 LEAVES = ("-g", "-O2", SIGNED)
-# Under emulation a rank that yields is so seldom out of the kernel that a look may get no stack.
-SPINNING = {"OMPI_MCA_mpi_yield_when_idle": "0"}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from tests.support import wait_for
 from tests.support.cases import CASES, judge
 from tests.support.command import padbpy_argv
 from tests.support.jobs import MPICH, OPEN_MPI
+from tests.support.vm import SPINNING
 from tests.support.vm import PATIENT
 
 pytestmark = [pytest.mark.wide, pytest.mark.timeout(1500)]
@@ -17,8 +18,7 @@ _UCX = {
     **{"UCX_TLS": "rc_verbs,ud_verbs,self", "UCX_NET_DEVICES": "rxe0:1"},
     **{"UCX_IB_GID_INDEX": "1", "UCX_UD_VERBS_ETH_DGID_CHECK": "n"},
 }
-# Ranks on a fabric spin without yielding.
-_OPEN_MPI = {"OMPI_MCA_btl": "self", "OMPI_MCA_osc": "^ucx", "OMPI_MCA_mpi_yield_when_idle": 0}
+_OPEN_MPI = {"OMPI_MCA_btl": "self", "OMPI_MCA_osc": "^ucx", **SPINNING}
 _VERBS = "verbs;ofi_rxm"
 FABRICS = {
     "openmpi-ucx": (

@@ -20,6 +20,8 @@ from tests.support.jobs import OPEN_MPI_ENVIRON, ready_pids, require_root
 SHARE = Path("/run/testvm")  # in the guest
 USER = "nobody"
 PATIENT = "-Otimeout=240s"
+# Under emulation a rank that yields is so seldom out of the kernel that a look may get no stack.
+SPINNING = {"OMPI_MCA_mpi_yield_when_idle": "0"}
 _SECONDS = 400  # for one command
 # Each line of input names a script, whose results go beside it.
 _SERVER = f"""
@@ -117,7 +119,7 @@ class Guest:
     @contextlib.contextmanager
     def running(self, argv, ranks=1, user=USER, environ=None):
         """A job whose ranks are ready and have gone on into their next call, at idle priority."""
-        job = self.start(argv, user, {**OPEN_MPI_ENVIRON, **(environ or {})})
+        job = self.start(argv, user, {**OPEN_MPI_ENVIRON, **SPINNING, **(environ or {})})
 
         def all_ready():
             job.pids = ready_pids(job.output())
