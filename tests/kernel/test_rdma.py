@@ -9,8 +9,7 @@ from tests.support import wait_for
 from tests.support.cases import CASES, judge
 from tests.support.command import padbpy_argv
 from tests.support.jobs import MPICH, OPEN_MPI
-from tests.support.vm import SPINNING
-from tests.support.vm import PATIENT
+from tests.support.vm import PATIENT, SPINNING
 
 pytestmark = [pytest.mark.wide, pytest.mark.timeout(1500)]
 
