@@ -77,11 +77,11 @@ def test_a_breakpoint_proves_a_deadlock_on_a_transport_that_cannot_be_counted(na
 
 
 @pytest.mark.wide
-@pytest.mark.parametrize("perf", [True, False], ids=["perf", "refused"])
-def test_traffic_hides_no_deadlock_whose_peers_cannot_be_read(perf):
+@pytest.mark.parametrize(("perf", "verdict"), [(True, "hung"), (False, "unknown")])
+def test_traffic_over_libfabric_hides_no_deadlock_beside_it(perf, verdict):
     with started(CASES["messages-half_ping_pong"], mpich_over_udp(), environ=OVER_UDP) as job:
         diagnosis = ask(job, perf=perf).document["diagnosis"]
-    assert (diagnosis["verdict"], diagnosis["suspects"]) == ("unknown", [0, 1])
+    assert (diagnosis["verdict"], diagnosis["suspects"]) == (verdict, [0, 1])
 
 
 @pytest.mark.wide
