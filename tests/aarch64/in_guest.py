@@ -96,15 +96,19 @@ def test_the_verdict(name, mpi, ranks):
 
 
 @pytest.mark.parametrize(
-    ("name", "mpi"),
-    [("polling-test_spinning", MPICH), ("polling-iprobe_sleeping", OPEN_MPI)],
+    ("name", "mpi", "verdicts"),
+    [
+        ("polling-test_spinning", MPICH, ("unknown", "hung")),
+        # With the loop unread, one that is never caught in its poll only sleeps.
+        ("polling-iprobe_sleeping", OPEN_MPI, ("unknown", "slow")),
+    ],
     ids=["mpich", "openmpi"],
 )
-def test_a_polling_loop_is_neither_progress_nor_proof(name, mpi):
+def test_a_polling_loop_is_neither_progress_nor_proof(name, mpi, verdicts):
     with started(CASES[name], mpi, 3, environ=SPINNING) as job:
         for perf in (True, False):
             diagnosis = ask(job, perf=perf).document["diagnosis"]
-            assert diagnosis["verdict"] in ("unknown", "hung"), diagnosis
+            assert diagnosis["verdict"] in verdicts, diagnosis
             assert not diagnosis["permanent"], diagnosis
 
 
