@@ -21,6 +21,7 @@ MODES = {
     "input_file": "cli.replay",
     "core_stack": "features.core_file",
     "demo": "cli.demo",
+    "sweep": "features.sweep.mode",
     "list_jobs": "features.jobs.listing",
     "node_map": "features.node_map",
     "trace": "features.trace",
@@ -29,6 +30,8 @@ MODES = {
     # Each `JobMode` comes last, because with -i or --demo it only says what to show.
     "full_report": "features.hang",
     "deadlock": "features.hang",
+    "profile": "features.profile",
+    "print": "features.values",
     "stack_trace_full": "features.padb",
     "stack_trace": "features.padb",
     "mpi_queue": "features.padb",

@@ -25,7 +25,7 @@ _SHORTENED = """
     stack-trace-full statistics-total strip-above-wait strip-below-main tree user verbose version
     watch
 """.split()  # noqa: SIM905
-_TAKE_A_JOB = ("--full-report", "--job-info", "--current-command", "--usage", "--trace")
+_TAKE_A_JOB = "--full-report --profile --job-info --current-command --usage --trace".split()  # noqa: SIM905
 
 
 def _respelled(words: Sequence[str], flags: Mapping[str, argparse.Action]) -> Iterator[str]:
@@ -65,6 +65,7 @@ _ONLY_FOR = {
     "exe": "core_stack",
     "finished": "list_jobs",
     "resolve": "trace",
+    "all_users": "sweep",
 }
 _SPOKEN = {"jobs": "a job id", "list_jobs": "--jobs", "run_command": "--command"}
 
@@ -139,6 +140,11 @@ def build() -> Parser:
     flag("-X --stack-trace-full", "each rank's stack, with parameters and locals")
     flag("-Q -q --mpi-queue --message-queue", "communicators or process groups, and their queues")
     flag("--mpi-watch", "one character a rank, for what it is doing")
+    flag("--print", "a variable or expression on each rank", "EXPR")
+
+    group("find out why a job is slow")
+    flag("--profile", "sample it, and name the ranks that hold up the rest")
+    flag("--folded", "--profile: also write folded stacks, for speedscope", "FILE")
 
     group("save a report, and share it")
     flag("--save", "also write a snapshot; gzip for .gz", "FILE")
@@ -158,6 +164,9 @@ def build() -> Parser:
     flag("--resolve", "--trace: look up the name of the submitting address")
 
     group("see the queue and the cluster")
+    flag("--sweep", "a verdict on each of your running jobs, the worst first")
+    flag("--all-users", "--sweep: on everyone's")
+    flag("--prometheus", "--sweep, --usage or --node-map as metrics")
     flag("--jobs", "your jobs and your fair share", dest="list_jobs")
     flag("--finished", "--jobs: recent finished ones too")
     flag("--node-map", "the cluster, a cell for each node")
@@ -184,7 +193,7 @@ def build() -> Parser:
     flag("jobs", "a job id, or the pid of mpirun or torchrun", "JOBID", nargs="*")
     flag("-a --all", "all your running jobs")
     flag("-A --any", "your one running job")
-    flag("-u --user", "whose jobs -a, -A, --jobs and --show-jobs mean", "USER")
+    flag("-u --user", "whose jobs -a, -A, --sweep, --jobs and --show-jobs mean", "USER")
     flag("-r --rank", "only these, such as 2 or [0,2-3]", "RANKS", action="append")
     flag("--hosts", "look on these nodes, such as v[5-6,15]", "LIST")
     flag("--group-id", "-j: this communicator", "ID", action="append")

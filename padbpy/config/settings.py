@@ -106,6 +106,8 @@ class Settings:
     stall_timeout: float = _row(
         values.seconds, "30s", "Time after which a wait for a file, pipe, lock or child is a hang"
     )
+    profile_time: float = _row(values.deadline, "10s", "Time for which --profile samples a job")
+    sweep_jobs: int = _row(values.count, "16", "The most jobs that --sweep looks at side by side")
     interval: float = _row(
         values.deadline, "10s", "Time between the refreshes of --watch, and the checks of --run"
     )
@@ -119,6 +121,9 @@ class Settings:
         values.choice("auto", "always", "never"),
         "auto",
         "Whether --run ends a hung job: always, never, or auto if the wait cannot end by itself",
+    )
+    hang_command: str = _row(
+        str, "", "What --run runs, with the report as its input, before it ends a hung job"
     )
     unwinder: str = _row(
         values.choice("auto", "gdb", "gdb-attach"),
@@ -153,7 +158,7 @@ VALUES_WITHOUT_EFFECT = {
     "pbs-server": r"\S*,\S*",
 }
 # Quotes and spaces are part of these values.
-VERBATIM = ("command", "lstopo-command", "column-seperator")
+VERBATIM = ("command", "hang-command", "lstopo-command", "column-seperator")
 # They shape what is printed and do nothing else, so a snapshot file may set them.
 OF_LAYOUT = tuple(
     """

@@ -22,6 +22,7 @@ class Request(NamedTuple):
     jobs: tuple[str, ...] = ()
     all: bool = False
     any: bool = False
+    all_users: bool = False
     rank: tuple[str, ...] = ()  # as typed; see `ranks`
     hosts: str | None = None
     group_id: tuple[str, ...] = ()
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     compress: bool = False
     compress_long: bool = False
     json: bool = False
+    prometheus: bool = False
     verbose: int = 0
     watch: bool = False
     # Files to read and to write.
@@ -39,6 +41,8 @@ class Request(NamedTuple):
     exe: str | None = None
     save: str | None = None
     html: str | None = None
+    folded: str | None = None
+    print: str | None = None  # the expression
     command: tuple[str, ...] = ()  # what --run runs, or the launcher for --learn-mpi
     learn_mpi: str | None = None  # the compiler
     # Where the settings come from, and what is logged.

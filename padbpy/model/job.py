@@ -54,6 +54,8 @@ Part = Literal[
     "signal",
     "commands",
     "usage",
+    "profile",
+    "values",
 ]
 
 

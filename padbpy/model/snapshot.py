@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from padbpy.model.accounting import Account
     from padbpy.model.commands import Command
     from padbpy.model.details import Details
+    from padbpy.model.profile import Profile
     from padbpy.model.usage import Usage
+    from padbpy.model.values import Printed
 OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each rank
 LINES_AROUND = 3  # of source, on each side of a frame
 
@@ -77,6 +79,8 @@ class Snapshot:
     account: Account | None = None  # of a job that has finished
     details: Details | None = None
     sources: tuple[Excerpt, ...] = ()
+    profile: Profile | None = None
+    printed: Printed | None = None
 
     @property
     def is_empty(self) -> bool:

@@ -16,18 +16,21 @@ from padbpy.model.commands import Command
 from padbpy.model.details import Details, JobList
 from padbpy.model.history import History
 from padbpy.model.probes import Fields, Output, Probed
+from padbpy.model.profile import Profile
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Thread, Wait
+from padbpy.model.sweep import Sweep
 from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import Usage
+from padbpy.model.values import Printed
 from padbpy.protocol import codec
 from padbpy.protocol.codec import encode, pack
 from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
-SCHEMA = 5
+SCHEMA = 6
 MOST_RANKS = 2_000_000
 MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects
@@ -42,7 +45,8 @@ COLUMNS = {
 THREADS = COLUMNS["Rank"].index("threads")
 FRAMES = COLUMNS["Thread"].index("frames")  # which holds an index into the file's `stacks`
 
-codec.LATE_NAMES.update({kind.__name__: kind for kind in (Account, Command, Details, Usage)})
+_LATE = (Account, Command, Details, Printed, Profile, Usage)
+codec.LATE_NAMES.update({kind.__name__: kind for kind in _LATE})
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Saved:
     job_list: tuple[JobList, ...] = ()
     cluster: tuple[Cluster, ...] = ()
     history: tuple[History, ...] = ()
+    sweep: tuple[Sweep, ...] = ()
     reports: tuple[Report, ...] = ()
 
     def snapshots(self) -> list[Snapshot]:

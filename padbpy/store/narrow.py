@@ -30,6 +30,8 @@ OF_A_SNAPSHOT: dict[str, set[Part]] = {
     "progress": {"progress"},
     "commands": {"commands"},
     "usage": {"usage"},
+    "profile": {"profile", "progress"},
+    "printed": {"values"},
 }
 
 

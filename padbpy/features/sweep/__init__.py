@@ -1,0 +1,1 @@
+"""--sweep: a verdict on each running job."""
