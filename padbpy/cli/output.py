@@ -136,7 +136,7 @@ class OutputGate:
         from padbpy.store import files
 
         snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
-        files.write(path, [render(snapshots, self._request.settings)])
+        files.write(path, [render(snapshots, self._request.settings, self._time)])
 
 
 class _Tee(io.StringIO):

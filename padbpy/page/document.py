@@ -6,6 +6,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 from importlib import resources
 
 from padbpy import __version__
@@ -184,17 +185,28 @@ def _map(places: Places, suspects: bool) -> Iterator[str]:
     yield '</div><div class="nodes scripted"></div>'
 
 
-def render(snapshots: Sequence[Snapshot], settings: Settings) -> str:
-    """One page for all the snapshots, in ASCII. It needs no other file and makes no request."""
+def render(snapshots: Sequence[Snapshot], settings: Settings, time: str | None = None) -> str:
+    """One page for all the snapshots, in ASCII. It needs no other file and makes no request.
+
+    `time` is that of the data, in ISO 8601, if it is not new.
+    """
     ids = Counter(snapshot.job.id for snapshot in snapshots)
     launches = [
         _LaunchPage(snapshot, settings, f"launch-{number}", several=ids[snapshot.job.id] > 1)
         for number, snapshot in enumerate(snapshots, 1)
     ]
-    return "\n".join(_document(launches)) + "\n"
+    return "\n".join(_document(launches, _date(time))) + "\n"
 
 
-def _document(launches: list[_LaunchPage]) -> Iterator[str]:
+def _date(time: str | None) -> str:
+    try:
+        when = datetime.now(timezone.utc) if time is None else datetime.fromisoformat(time)
+    except ValueError:
+        return "at an unknown time"
+    return f"on {when.isoformat(' ', 'seconds')[:19]} {when.tzname() or ''}".strip()
+
+
+def _document(launches: list[_LaunchPage], date: str) -> Iterator[str]:
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
@@ -220,7 +232,7 @@ def _document(launches: list[_LaunchPage]) -> Iterator[str]:
     if not launches:
         yield "<h1>No job was seen.</h1>"
     yield '<noscript><p class="card">The map, stacks and ranks need JavaScript.</p></noscript>'
-    yield f"</main><footer>Made by padbpy {__version__}</footer>"
+    yield f"</main><footer>Seen {date}. Made by padbpy {__version__}</footer>"
     yield f"<script>{script}</script></body></html>"
 
 
