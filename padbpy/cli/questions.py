@@ -68,11 +68,14 @@ def show_answers(
     refuse_page(request, question.flag)
     gate = OutputGate(request, question.name, time=time)
     shown = gate.release_answers(question.topic, answers)
+    metrics = question.metrics if request.prometheus else None
 
     def show(index: int, answer: Any) -> int:
         if isinstance(answer, PadbError):
             return print_error(answer)
-        if request.json:
+        if metrics:
+            pass  # all together, at the end
+        elif request.json:
             print(json.dumps({"schema": SCHEMA, **encode(answer)}), flush=True)
         else:
             lines = question.view(answer, terminal.width())
@@ -80,4 +83,10 @@ def show_answers(
             terminal.write(lines, sys.stdout)
         return PARTIAL if answer.missing else COMPLETE
 
-    return gate.run(lambda: overall([show(*numbered) for numbered in enumerate(shown)]))
+    def show_all() -> int:
+        statuses = [show(*numbered) for numbered in enumerate(shown)]
+        if metrics:
+            terminal.write(metrics([a for a in shown if not isinstance(a, PadbError)]), sys.stdout)
+        return overall(statuses)
+
+    return gate.run(show_all)

@@ -36,6 +36,8 @@ class Flags(NamedTuple):
 
 # The last argument says whether other jobs or launches are shown too.
 View = Callable[[Snapshot, Request, bool], Iterable[str]]
+# For --prometheus. It gets all the answers or snapshots at once, since a family stands only once.
+Metrics = Callable[[Sequence[Any]], Iterable[str]]
 
 
 class JobMode(NamedTuple):
@@ -61,6 +63,7 @@ class JobMode(NamedTuple):
     narrow: Callable[[Snapshot, Request], Snapshot] | None = None
     # Applied before the view and the JSON, but not to what is saved.
     adjust: Callable[[Snapshot, Request], Snapshot] | None = None
+    metrics: Metrics | None = None
 
 
 class Question(NamedTuple):
@@ -75,6 +78,7 @@ class Question(NamedTuple):
     ask: Callable[[Managers, Request], Any]
     view: Callable[[Any, int], Iterable[str]]  # given the width
     per_job: bool = False  # it is asked once for each job id, and its answer has a `job`
+    metrics: Metrics | None = None
 
     @property
     def flags(self) -> Flags:
