@@ -60,6 +60,7 @@ class Parts:
     commands: bool = False
     usage: bool = False
     sources: bool = False  # the lines around the program's own frames
+    expression: str | None = None  # to evaluate on each rank
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -75,6 +76,7 @@ class Parts:
             "signal": self.signal is not None,
             "commands": self.commands,
             "usage": self.usage,
+            "values": self.expression is not None,
         }
         return tuple(part for part, wanted in asked.items() if wanted)
 

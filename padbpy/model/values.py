@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from padbpy.model.text import Code, Name
+from padbpy.model.text import Code, Label, Name
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Ranks on which it has the same value, or has none for the same reason."""
+class Value:
+    """Ranks on which it has the same value, found in the same place."""
 
     ranks: tuple[int, ...]
-    value: Code | None
-    reason: Name | None = None
+    text: Code
+    scope: Label | None = None  # the function whose variables it uses; None if it uses only globals
 
 
 @dataclass(frozen=True)
 class Printed:
+    """A rank with no value is among the snapshot's `missing`, with the reason."""
+
     expression: Name
-    evaluations: tuple[Evaluation, ...]
+    values: tuple[Value, ...]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Optional
 
 from padbpy.model.job import Part
 from padbpy.model.probes import Probed
@@ -16,6 +16,8 @@ from padbpy.verdict.rules import diagnose
 
 SCHEMA = 1
 _RANK_KEYS = ("rank", "host", "pid", "exe", "state", "chosen_because")
+_Keys = dict[str, Optional[str]]
+_NO_VALUE: _Keys = {"value": None, "scope": None, "reason": None}
 
 
 def chunks(snapshot: Snapshot) -> Iterator[str]:
@@ -32,8 +34,9 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
     yield json.dumps(head)[:-1] + ', "ranks": ['
     # Ranks share their stacks, which are most of the text, so each is encoded once.
     stacks = [json.dumps(encode(frames)) for frames in snapshot.stacks]
+    values = _values(snapshot)
     for index, rank in enumerate(snapshot.ranks):
-        yield (", " if index else "") + _rank(rank, snapshot, stacks)
+        yield (", " if index else "") + _rank(rank, snapshot, stacks, values)
     yield "]}\n"
 
 
@@ -54,8 +57,24 @@ def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def _rank(rank: Rank, snapshot: Snapshot, stacks: list[str]) -> str:
+def _values(snapshot: Snapshot) -> dict[int, _Keys]:
+    """Each rank's keys under --print."""
+    if not snapshot.printed:
+        return {}
+    found: dict[int, _Keys] = {}
+    for gap in snapshot.missing:
+        keys = {**_NO_VALUE, "reason": gap.reason}
+        found.update(dict.fromkeys(gap.ranks or (), keys))
+    for value in snapshot.printed.values:
+        keys = {**_NO_VALUE, "value": value.text, "scope": value.scope}
+        found.update(dict.fromkeys(value.ranks, keys))
+    return found
+
+
+def _rank(rank: Rank, snapshot: Snapshot, stacks: list[str], values: dict[int, _Keys]) -> str:
     data = {key: getattr(rank, key) for key in _RANK_KEYS}
+    if snapshot.printed:
+        return json.dumps({**data, **values.get(rank.rank, _NO_VALUE)})
     if rank.probed:
         return json.dumps({**data, **_probed(rank.probed, rank.host, snapshot.collected[0])})
     if "progress" in snapshot.collected:
