@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Callable
 
 from padbpy import hostlist
 from padbpy.cli import output
@@ -19,7 +20,7 @@ from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
 from padbpy.config.settings import Settings
 from padbpy.errors import NoRanks, PadbError, SchedulerError, UnknownJob, UsageError
-from padbpy.features.mode import COMPLETE, NOTHING, PARTIAL, JobMode
+from padbpy.features.mode import COMPLETE, NOTHING, PARTIAL, JobMode, Metrics
 from padbpy.features.request import Request
 from padbpy.managers import Listed, Managers, own_name
 from padbpy.model.job import Note
@@ -33,6 +34,29 @@ _verbose_log = logging.getLogger("padbpy.debug.verbose")
 _tdata_log = logging.getLogger("padbpy.debug.tdata")
 
 
+class _MetricsGate(OutputGate):
+    """Prints the metrics of all that passed it at the end, since each may stand only once."""
+
+    def __init__(self, request: Request, mode: str, metrics: Metrics, time: str | None) -> None:
+        super().__init__(request, mode, time=time)
+        self._metrics = metrics
+        self._found: list[Snapshot | PadbError] = []
+
+    def release_report(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
+        snapshots = super().release_report(snapshots, several=several)
+        self._found += snapshots
+        return snapshots
+
+    def problem(self, error: PadbError) -> int:
+        self._found.append(error)
+        return super().problem(error)
+
+    def run(self, show: Callable[[], int]) -> int:
+        status = super().run(show)
+        terminal.write(self._metrics(self._found), sys.stdout)
+        return status
+
+
 class Reporter:
     """A mode with the flags that shape it. Making one checks them, before anything is run.
 
@@ -41,7 +65,11 @@ class Reporter:
 
     def __init__(self, mode: JobMode, request: Request, *, time: str | None = None) -> None:
         self.mode, self.request = mode, request
-        self.gate = OutputGate(request, mode.name, time=time)
+        self.gate = (
+            _MetricsGate(request, mode.name, mode.metrics, time)
+            if request.prometheus and mode.metrics
+            else OutputGate(request, mode.name, time=time)
+        )
         self._hosts = None if request.hosts is None else hostlist.expand(request.hosts)
         if self._hosts == ():
             raise UsageError("--hosts names no host", remedy="write it like --hosts 'v[5-6],v15'")
@@ -89,12 +117,14 @@ class Reporter:
         several = several or len(snapshots) > 1
         for snapshot in snapshots:
             self._explain(snapshot)
-            if request.json:
+            if request.prometheus:
+                pass  # the gate prints all the jobs together
+            elif request.json:
                 sys.stdout.writelines(self._document(snapshot))
                 sys.stdout.flush()
             else:
                 self._print_text(snapshot, len(snapshots), jobs, several=several, legend=legend)
-            if request.json or not mode.self_contained:
+            if request.json or request.prometheus or not mode.self_contained:
                 terminal.write(overview.caveats(snapshot), sys.stderr)
         return _status_of(snapshots)
 
@@ -166,7 +196,8 @@ def _running_jobs(reporter: Reporter, managers: Managers) -> Sequence[Listed]:
     """Those that -a or -A means."""
     user = reporter.request.user or own_name()
     jobs = managers.running(user)
-    if not jobs:
+    # Metrics must say that there are none, or a monitor would keep those of the last jobs.
+    if not jobs and not (reporter.request.prometheus and reporter.request.all):
         raise PadbError(f"{user} has no running jobs", remedy="see --list-rmgrs, or give a job id")
     signals = reporter.parts and reporter.parts.signal is not None
     if signals and any(manager.last_resort for manager, _ in jobs):
@@ -192,7 +223,7 @@ def show_all(jobs: Sequence[Listed], reporter: Reporter, managers: Managers) -> 
             return gate.problem(error)
 
     if not request.watch:
-        return gate.run(lambda: overall([show(*job) for job in jobs]))
+        return gate.run(lambda: overall([show(*job) for job in jobs] or [COMPLETE]))
     with contextlib.closing(_WatchedJobs(jobs, reporter, managers)) as watched:
         return gate.run(lambda: watch(request, watched.gather, watched.show, watched.keep_alive))
 

@@ -22,7 +22,7 @@ from padbpy.cli.parser import parse
 from padbpy.config.load import asks_for_help, load_settings
 from padbpy.config.settings import describe_settings
 from padbpy.errors import PadbError, UsageError
-from padbpy.features.mode import COMPLETE, Command, JobMode, Question
+from padbpy.features.mode import COMPLETE, Command, JobMode, Mode, Question
 from padbpy.features.request import Request
 from padbpy.managers import Managers
 from padbpy.privacy.masking import released
@@ -183,10 +183,17 @@ def _run(request: Request, stack: ExitStack) -> int:
         terminal.write(released(describe_settings(settings).splitlines()), sys.stdout)
         return COMPLETE
     check_output_files(request)
-    mode = modes.choose(request)
+    if request.prometheus:
+        from padbpy.cli import prometheus
+
+        return prometheus.run(request, lambda mode: _run_mode(mode, request))
+    return _run_mode(modes.choose(request), request)
+
+
+def _run_mode(mode: Mode, request: Request) -> int:
     if isinstance(mode, Command):
         return mode.run(request)
-    managers = Managers(settings)
+    managers = Managers(request.settings)
     try:
         if isinstance(mode, JobMode):
             return jobs.run(mode, request, managers)

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from padbpy import hostlist
 from padbpy.errors import PadbError, SchedulerError, UsageError
 from padbpy.features import node_grid
+from padbpy.features.metrics.node_map import of_node_map
 from padbpy.features.mode import Question
 from padbpy.features.node_grid import Cells, arranged, clamped, plain, wrapped
 from padbpy.features.request import Request
@@ -391,4 +392,4 @@ def _figure(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
-NODE_MAP = Question("node_map", "--node-map", "cluster", ask, lines)
+NODE_MAP = Question("node_map", "--node-map", "cluster", ask, lines, metrics=of_node_map)

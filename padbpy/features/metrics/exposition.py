@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from padbpy.model.cluster import PlacedJob
+from padbpy.model.job import Job
 from padbpy.text import terminal
 
 # The format has escapes for these alone.
@@ -27,6 +29,20 @@ class Metric(NamedTuple):
 Sample = tuple[Metric, Labels, "float | None"]
 
 
+def job_labels(job: Job | PlacedJob) -> Labels:
+    """Only what cannot change while it runs. The server keeps the label `job` for itself."""
+    return {"job_id": job.id, "user": job.owner}
+
+
+class _Series(str):
+    """A line whose labels are escaped. One of `terminal.write`'s escapes would spoil the file."""
+
+    __slots__ = ()
+
+    def isprintable(self) -> bool:
+        return True
+
+
 def exposition(samples: Iterable[Sample]) -> Iterator[str]:
     """Each metric once, with its series together. What is unknown is left out.
 
@@ -40,7 +56,7 @@ def exposition(samples: Iterable[Sample]) -> Iterator[str]:
     for metric, series in families.items():
         yield f"# HELP {metric.name} {metric.help}"
         yield f"# TYPE {metric.name} {metric.type}"
-        yield from (f"{metric.name}{labels} {value}" for labels, value in series.items())
+        yield from (_Series(f"{metric.name}{labels} {text}") for labels, text in series.items())
 
 
 def _braced(labels: Labels) -> str:
@@ -60,12 +76,3 @@ def _spelt_out(match: re.Match[str]) -> str:
 
 def _number(value: float) -> str:
     return str(int(value)) if value == int(value) else repr(value)
-
-
-def write(lines: Iterable[str]) -> None:
-    """To standard output, as UTF-8 whatever the locale or the terminal."""
-    data = "".join(f"{line}\n" for line in lines)
-    terminal.status("")
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    sys.stdout.write(data)
-    sys.stdout.flush()

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from padbpy.features.metrics.exposition import Metric, Sample, exposition
+from padbpy.features.metrics.exposition import Metric, Sample, exposition, job_labels
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.sweep import Sweep, SweptJob
 
 _JOBS = Metric("padbpy_sweep_jobs", "Jobs with each verdict.")
-_GAPS = Metric("padbpy_sweep_gaps", "Things that the sweep could not read.")
+_COMPLETE = Metric("padbpy_sweep_complete", "0 if any job or node could not be read.")
 _INFO = Metric("padbpy_sweep_job_info", "The job's name.")
 _VERDICT = Metric("padbpy_sweep_verdict", "1 for the job's verdict, 0 for those that it rules out.")
 _PERMANENT = Metric("padbpy_sweep_permanent", "1 if the hang cannot end by itself.")
@@ -25,7 +25,7 @@ def of_sweep(sweep: Sweep) -> Iterable[str]:
 
 
 def _samples(sweep: Sweep) -> Iterator[Sample]:
-    yield _GAPS, {}, len(sweep.missing)
+    yield _COMPLETE, {}, not sweep.missing
     for verdict in get_args(Verdict):
         yield _JOBS, {"verdict": verdict}, sum(one.verdict == verdict for one in sweep.jobs)
     for swept in sweep.jobs:
@@ -34,7 +34,7 @@ def _samples(sweep: Sweep) -> Iterator[Sample]:
 
 def _of_job(swept: SweptJob) -> Iterator[Sample]:
     job, hours = swept.job, swept.wasted_core_hours
-    labels = {"rmgr": job.rmgr, "job_id": job.id, "user": job.owner}
+    labels = job_labels(job)
     yield _INFO, {**labels, "name": job.name}, 1
     known = swept.verdict != "unknown"
     for verdict in get_args(Verdict) if known else ["unknown"]:

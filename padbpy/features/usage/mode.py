@@ -12,6 +12,7 @@ from padbpy.collect.session import Session
 from padbpy.errors import PadbError
 from padbpy.features.mode import JobMode
 from padbpy.features.usage import finished, measure, running
+from padbpy.features.usage.metrics import of_usage
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.usage import Usage
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -77,4 +78,5 @@ USAGE = JobMode(
     self_contained=True,
     defaults_to_own_job=True,
     json_keys=_json_keys,
+    metrics=of_usage,
 )
