@@ -1,4 +1,4 @@
-// Building elements, and reading what packing.py wrote. Text only ever becomes a text node.
+// Building elements, and reading what markup.py wrote. Text only ever becomes a text node.
 "use strict";
 
 function make(tag, className, ...children) {
@@ -8,14 +8,31 @@ function make(tag, className, ...children) {
   return element;
 }
 
+function figure(number) {
+  return `${number}`.replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
 function count(number, noun) {
-  return `${`${number}`.replace(/\B(?=(\d{3})+$)/g, ",")} ${noun}${number === 1 ? "" : "s"}`;
+  return `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+// The text in pieces, with what is searched for marked. `wanted` is in lower case.
+function marked(text, wanted) {
+  const at = wanted ? text.toLowerCase().indexOf(wanted) : -1;
+  if (at < 0) return text;
+  const end = at + wanted.length;
+  return [text.slice(0, at), make("mark", "", text.slice(at, end)), text.slice(end)];
 }
 
 function button(className, label, action) {
   const element = make("button", className, label);
   element.addEventListener("click", action);
   return element;
+}
+
+function once(compute) {
+  let value;
+  return () => value || (value = compute());
 }
 
 function unpackRuns(runs) {
@@ -46,10 +63,17 @@ function readColumn(column, index) {
 // A launch's tables. Ranks are known by their index in `numbers`.
 function readLaunch(article) {
   const data = JSON.parse(article.querySelector("script").textContent);
-  for (const name of ["numbers", "hostOf", "keyOf", "suspect"]) data[name] = unpackRuns(data[name]);
+  for (const name of ["numbers", "hostOf", "keyOf", "groupOf"]) data[name] = unpackRuns(data[name]);
   data.keys = data.keys.map(([letter, colour, label]) => ({ letter, colour, label }));
   data.frames = data.frames.map(([name, where, kind, source, values]) => {
-    return { name, where, kind, values, source: source === null ? null : data.sources[source] };
+    const lines = source === null ? null : data.sources[source];
+    const code = lines ? lines[2][lines[1]].trim() : "";
+    return { name, where, kind, values, source: lines, code, text: `${name} ${where}\n${code}`.toLowerCase() };
+  });
+  data.marks = data.marks.map(([name, word, look, label]) => {
+    const [set, of] = [setNamed(data, label), new Uint8Array(data.numbers.length)];
+    for (const index of set.indexes) of[index] = 1;
+    return { name, word, look, set, of };
   });
   return data;
 }

@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from importlib import resources
 
-from padbpy import __version__
+from padbpy import __version__, runtimes, stacks
 from padbpy.collect import exits
 from padbpy.config.settings import Settings
 from padbpy.features import current_command
@@ -18,10 +18,10 @@ from padbpy.features.usage import finished, running
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.job import Part
 from padbpy.model.snapshot import Snapshot
-from padbpy.page import graph, markup, ranks
+from padbpy.page import drawing, graph, markup, ranks, sets
 from padbpy.page.markup import text
-from padbpy.page.ranks import Places
-from padbpy.report import ended, groups, outside, overview, queues, verdict
+from padbpy.page.ranks import Mark, Places
+from padbpy.report import ended, outside, overview, queues, symbols, tree, verdict
 from padbpy.text import words
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
@@ -42,7 +42,14 @@ _RANK_PANEL = """<aside class="card rank scripted" aria-label="The chosen rank">
 <h2>Rank</h2><form class="tools"><input class="number" inputmode="numeric" autocomplete="off"
 aria-label="Rank to show" size="7"><button>Show</button></form></header>
 <p class="status" role="status"></p><div class="detail" tabindex="0"></div></aside>"""
-_SCRIPTS = ("common.js", "map.js", "tree.js", "rank.js", "main.js")
+_SET_BAR = """<section class="card picked" aria-label="The picked ranks" hidden><header>
+<p class="title" role="status"></p><div class="tools"><button class="previous"
+aria-label="Previous rank">&lsaquo;</button><button class="current"></button><button class="next"
+aria-label="Next rank">&rsaquo;</button><button class="locate">Map</button><button class="expand"
+aria-expanded="false">Expand</button><button class="copy">Copy</button>
+<button class="clear">Close</button></div></header>
+<div class="numbers" tabindex="0"></div><div class="hosts quiet" tabindex="0"></div></section>"""
+_SCRIPTS = ("common", "sets", "picture", "map", "tree", "rank", "main")
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 9 9'%3E"
     "%3Cpath fill='%2369a7e8' d='M0 0h4v4H0zM5 0h4v4H5zM0 5h4v4H0z'/%3E"
@@ -60,38 +67,45 @@ class _LaunchPage:
         self._ending = exits.ending(snapshot)
         if self._ending:
             self.word = ended.WORD
+        self._marks = ranks.marks(self._diagnosis)
         job = snapshot.job
         self.title = f"Job {job.id}" + (f' "{job.name}"' if job.name else "")
         self.headline = f"{self.title} ({job.rmgr}), {job.state}"
         if snapshot.ranks or snapshot.launch:
             self.headline = overview.headline(snapshot, several=several)
 
-    def html(self) -> Iterator[str]:
-        yield f'<article id="{self.name}"><h1>{text(self.headline)}</h1>'
-        yield f'<section class="card verdict {self.verdict}" aria-label="Verdict">'
-        yield from self._verdict()
-        yield from self._caveats()
-        yield "</section>"
-        suspects = self._diagnosis.suspects if self._diagnosis else ()
-        places = Places(self._snapshot, suspects)
-        if places.of:
-            yield from self._ranks(places, suspects)
-        yield from self._texts()
+    def html(self, date: str) -> Iterator[str]:
+        snapshot = self._snapshot
+        yield f'<article id="{self.name}" class="{self.verdict}"><h1>{text(self.headline)}</h1>'
+        yield f'<p class="about quiet">{text(" ".join(_about(snapshot, date)))}</p>'
+        places = Places(snapshot, self._diagnosis.suspects if self._diagnosis else ())
+        with sets.noted() as whole:
+            every = ranks.Stacks(snapshot, self._settings)
+            parts = ['<section class="card verdict" aria-label="Verdict">']
+            parts += (*self._verdict(), *self._caveats(), "</section>")
+            parts += self._ranks(places, every) if places.of else ()
+            parts += self._texts()
+            tables = self._tables(places, every) if places.of else None
+        yield from parts
+        if tables:
+            yield _SET_BAR + markup.data({**tables, "sets": whole})
         yield "</article>"
 
     def _verdict(self) -> Iterator[str]:
-        lines = [": the ranks were not watched", "padbpy --full-report watches a running job."]
+        lines = [f"{_NO_VERDICT}: the ranks were not watched"]
+        lines.append("padbpy --full-report watches a running job.")
         if self._diagnosis:
             lines = list(verdict.lines(self._snapshot, self._diagnosis))
         elif self._ending:
             lines = list(ended.lines(self._ending))
-        heading = words.sentence(lines[0].partition(": ")[2])
-        yield f'<h2><span class="word">{self.word}</span> {text(heading)}</h2>'
+        word, _, heading = lines[0].partition(": ")
+        heading = f'<span class="prose">{text(words.sentence(heading))}</span>'
+        yield f'<h2><span class="word">{text(word)}</span> {heading}</h2>'
         for line in map(str.strip, lines[1:]):
             if line.startswith(_LOOK_CLOSER):
                 yield f"<p>{_LOOK_CLOSER}<code>{text(line[len(_LOOK_CLOSER) :])}</code></p>"
             else:
-                yield f"<p>{text(line)}</p>"
+                yield f'<p class="prose">{text(line)}</p>'
         if self._diagnosis and (lines := outside.last_lines(self._snapshot, self._diagnosis)):
             quoted = "\n".join(map(text, lines))
             yield f'<p class="quiet">Last lines of output</p><pre tabindex="0">{quoted}</pre>'
@@ -102,7 +116,7 @@ class _LaunchPage:
             yield '<div class="caveats">'
             for line in lines:
                 kind = "more" if line[:1] == " " else "lack" if line[:7] == "MISSING" else "note"
-                yield f'<p class="{kind}">{text(line.strip())}</p>'
+                yield f'<p class="prose {kind}">{text(line.strip())}</p>'
             yield "</div>"
         held = (*snapshot.collected, "usage") if snapshot.account else snapshot.collected
         absent: list[str] = [part for part in _SHOWN if part not in held]
@@ -114,24 +128,36 @@ class _LaunchPage:
         if said:
             yield f'<p class="quiet">{text(" ".join(said))}</p>'
 
-    def _ranks(self, places: Places, suspects: tuple[int, ...]) -> Iterator[str]:
+    def _ranks(self, places: Places, every: ranks.Stacks) -> Iterator[str]:
         snapshot, diagnosis = self._snapshot, self._diagnosis
         yield '<div class="columns"><div>'
-        yield from _card("map", "Ranks by node", _map(places, bool(suspects)))
+        yield from _card("map", "Ranks by node", _map(places, self._marks))
         yield from _card("waits", "Who waits for whom", self._waits(diagnosis, places))
         if any(thread.frames for rank in snapshot.ranks for thread in rank.threads or ()):
             body = '<p class="status" role="status"></p><div class="rows" role="tree"'
             body += ' aria-label="Merged stacks"></div>'
+            advice = (
+                ()
+                if self.verdict == "progressing"
+                else symbols.advice(snapshot, every.threads.main)
+            )
+            body += "".join(f'<p class="prose quiet">{text(line)}</p>' for line in advice)
             yield from _card("stacks scripted", "Stacks", [body], _STACK_TOOLS)
         else:
             why = "could be read" if "stacks" in snapshot.collected else "were collected"
             yield from _card("", "Stacks", [f'<p class="quiet">No stacks {why}.</p>'])
+        yield from self._sections()
         yield f"</div>{_RANK_PANEL}</div>"
-        stacks = ranks.Stacks(snapshot, self._settings)
-        tables = ranks.tables(snapshot, places, stacks, suspects)
-        named = (rank for f in (diagnosis.findings if diagnosis else ()) for rank in f.suspects)
-        first = next((rank for rank in named if rank in places.of), next(iter(places.of)))
-        yield markup.data({**tables, **stacks.tables(), "first": first})
+
+    def _tables(self, places: Places, every: ranks.Stacks) -> dict[str, object]:
+        findings = self._diagnosis.findings if self._diagnosis else ()
+        named = (rank for finding in findings for rank in finding.suspects)
+        return {
+            **ranks.tables(self._snapshot, places, every),
+            **every.tables(),
+            "marks": [(*mark[:3], words.rank_set(mark.ranks)) for mark in self._marks],
+            "first": next((rank for rank in named if rank in places.of), next(iter(places.of))),
+        }
 
     def _waits(self, diagnosis: Diagnosis | None, places: Places) -> Iterator[str]:
         if not self._graph or not diagnosis or diagnosis.doubt == "suspended":
@@ -141,17 +167,26 @@ class _LaunchPage:
             return
         merged = graph.merged(self._graph, diagnosis, places)
         if merged.boxes:
-            yield from graph.figure(merged, places, self._graph.states.ranks, self.name)
+            word = next((mark.word for mark in self._marks if mark.name == "suspect"), "")
+            yield from drawing.Figure(merged, places, self._graph.states.ranks, word).html(
+                self.name
+            )
         if not merged.arrows:
             yield '<p class="quiet">No rank was seen to be held up by another.</p>'
+
+    def _sections(self) -> Iterator[str]:
+        """The rest of the full report, as it is printed."""
+        snapshot = self._snapshot
+        if self._diagnosis and snapshot.ranks:
+            children = outside.children(snapshot, self._settings.stack_strip_below)
+            if (root := stacks.merge(children, fold=True)).children:
+                yield from _quoted("Children that ranks wait for", tree.lines(root, self._settings))
+            lines = queues.section(snapshot.ranks, self._diagnosis)
+            yield from _quoted(queues.title(snapshot.ranks), lines)
 
     def _texts(self) -> Iterator[str]:
         """What other modes print, as they print it."""
         snapshot = self._snapshot
-        if self._diagnosis and any(groups.has_groups(rank.queues) for rank in snapshot.ranks):
-            lines = "\n".join(map(text, queues.section(snapshot.ranks, self._diagnosis)))
-            title = text(queues.title(snapshot.ranks))
-            yield from _card("", title, [f'<pre tabindex="0">{lines}</pre>'])
         for title, held, view in (
             ("Usage", snapshot.usage, running.lines),
             ("Usage", snapshot.account, finished.lines),
@@ -159,8 +194,24 @@ class _LaunchPage:
             ("Commands", snapshot.commands, current_command.lines),
         ):
             if held is not None:
-                lines = "\n".join(map(text, view(snapshot)))
-                yield from _card("", title, [f'<pre tabindex="0">{lines}</pre>'])
+                yield from _quoted(title, view(snapshot))
+
+
+def _about(snapshot: Snapshot, date: str) -> Iterator[str]:
+    yield f"Seen {date}."
+    if snapshot.job.owner:
+        yield f"Owner: {snapshot.job.owner}."
+    named = {rank.queues.library for rank in snapshot.ranks if rank.queues} - {None}
+    # Only the queues' readers know a library's name and version. A stack has its file.
+    files = {frame.library for frames in snapshot.stacks for frame in frames or ()}
+    if snapshot.ranks:
+        known = sorted(filter(None, named or filter(runtimes.is_parallel, files)))
+        yield f"Library: {', '.join(known) or 'unknown'}."
+
+
+def _quoted(title: str, lines: Iterable[str]) -> Iterator[str]:
+    body = "\n".join(map(text, lines))
+    return _card("", text(title), [f'<pre class="prose" tabindex="0">{body}</pre>'])
 
 
 def _card(kind: str, title: str, body: Iterable[str], tools: str = "") -> Iterator[str]:
@@ -169,20 +220,24 @@ def _card(kind: str, title: str, body: Iterable[str], tools: str = "") -> Iterat
     yield "</section>"
 
 
-def _map(places: Places, suspects: bool) -> Iterator[str]:
+def _map(places: Places, marks: Sequence[Mark]) -> Iterator[str]:
     yield '<div class="legend">'
     for key in places.keys:
-        which = words.rank_set(key.ranks)
-        if len(key.ranks) > 9 or len(which) > 24:
-            which = words.count(len(key.ranks), "rank")
-        yield (
-            f'<button aria-pressed="false" title="Show only these"><span class="chip {key.colour}">'
-            f'{text(key.letter)}</span><span class="label">{text(key.label)}</span>'
-            f'<span class="quiet">{which}</span></button>'
-        )
-    if suspects:
-        yield '<span class="key"><span class="chip suspect"></span>suspect</span>'
+        yield _entry(key.colour, key.letter, key.label, key.ranks)
+    for mark in marks:
+        yield _entry(mark.name, "", mark.word + "s" * (len(mark.ranks) > 1), mark.ranks)
     yield '</div><div class="nodes scripted"></div>'
+
+
+def _entry(chip: str, letter: str, label: str, members: Collection[int]) -> str:
+    which = words.rank_set(members) if len(members) <= 9 else ""
+    if not 0 < len(which) <= 24:
+        which = words.count(len(members), "rank")
+    return (
+        f'<button aria-pressed="false" title="Show these ranks"><span class="chip {chip}">'
+        f'{text(letter)}</span><span class="label">{text(label)}</span>'
+        f'<span class="quiet">{which}</span></button>'
+    )
 
 
 def render(snapshots: Sequence[Snapshot], settings: Settings, time: str | None = None) -> str:
@@ -207,7 +262,7 @@ def _date(time: str | None) -> str:
 
 
 def _document(launches: list[_LaunchPage], date: str) -> Iterator[str]:
-    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    style, script = _asset("page.css"), "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
@@ -228,11 +283,11 @@ def _document(launches: list[_LaunchPage], date: str) -> Iterator[str]:
             yield f'<a class="{page.verdict}" href="#{page.name}">{word} {text(page.headline)}</a>'
         yield "</nav>"
     for page in launches:
-        yield from page.html()
+        yield from page.html(date)
     if not launches:
         yield "<h1>No job was seen.</h1>"
     yield '<noscript><p class="card">The map, stacks and ranks need JavaScript.</p></noscript>'
-    yield f"</main><footer>Seen {date}. Made by padbpy {__version__}</footer>"
+    yield f"</main><footer>Made by padbpy {__version__}</footer>"
     yield f"<script>{script}</script></body></html>"
 
 

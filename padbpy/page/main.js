@@ -1,28 +1,56 @@
-// Joins the parts of each launch: whichever chooses a rank, all of them show it.
+// Joins the parts of each launch: whichever chooses a rank or picks a set, all of them show it.
 
 function start(article) {
   const data = readLaunch(article);
-  const panel = article.querySelector(".rank");
-  const views = [rankMap(article.querySelector(".map"), data, choose), rankPanel(panel, data, choose)];
+  const part = (name) => article.querySelector(name);
+  const views = [];
+  const update = () => views.forEach((view) => view());
+  let opener = null; // what had the focus when a set was picked
+  const page = {
+    chosen: indexOfRank(data, data.first), // an index, or -1
+    picked: null,
+    wanted: "", // what the stacks are searched for
+    update,
+    choose(index, reveal) {
+      page.chosen = index;
+      update();
+      const { top, bottom } = part(".rank").getBoundingClientRect();
+      if (reveal && (top > innerHeight - 120 || bottom < 120)) part(".rank").scrollIntoView();
+    },
+    pick(set, title) {
+      if (set) opener = document.activeElement;
+      else if (part(".picked").contains(document.activeElement)) opener.focus({ preventScroll: true });
+      page.picked = set && { ...set, title, has: new Uint8Array(data.numbers.length) };
+      for (const index of set ? set.indexes : []) page.picked.has[index] = 1;
+      if (set && set.indexes.length && !page.picked.has[page.chosen]) page.chosen = set.indexes[0];
+      update();
+    },
+    open(set) {
+      if (set.size > 1 || !set.indexes.length) return page.pick(set);
+      page.picked = null;
+      page.choose(set.indexes[0], true);
+    },
+  };
 
-  function choose(index, reveal) {
-    for (const show of views) show(index);
-    // In a narrow window the panel is below the rest.
-    if (reveal && getComputedStyle(panel).position !== "sticky") panel.scrollIntoView();
+  for (const prose of article.querySelectorAll(".prose")) {
+    prose.replaceChildren(...linked(data, prose.textContent));
   }
+  views.push(rankMap(part(".map"), data, page), rankPanel(part(".rank"), data, page));
+  views.push(setBar(part(".picked"), data, page));
+  if (part(".stacks")) stackTree(part(".stacks"), data, page);
 
-  const stacks = article.querySelector(".stacks");
-  if (stacks) stackTree(stacks, data, choose);
-  for (const box of article.querySelectorAll("[data-rank]")) {
-    const pick = () => choose(data.numbers.indexOf(Number(box.dataset.rank)), true);
-    box.addEventListener("click", pick);
-    box.addEventListener("keydown", (event) => {
-      if (event.key !== "Enter" && event.key !== " ") return;
-      event.preventDefault();
-      pick();
-    });
+  function follow(event) {
+    const link = event.target.closest("[data-ranks]");
+    if (!link) return;
+    event.preventDefault();
+    page.open(link.rankSet ? link.rankSet() : setNamed(data, link.dataset.ranks));
   }
-  choose(data.numbers.indexOf(data.first));
+  article.addEventListener("click", follow);
+  article.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && follow(event));
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && page.picked && !event.defaultPrevented) page.pick(null);
+  });
+  update();
 }
 
 document.documentElement.classList.add("script");

@@ -1,6 +1,6 @@
 // All that is known of the chosen rank.
 
-function rankPanel(panel, data, choose) {
+function rankPanel(panel, data, page) {
   const input = panel.querySelector(".number");
   const status = panel.querySelector(".status");
   const quiet = (text) => make("p", "quiet", text);
@@ -9,7 +9,7 @@ function rankPanel(panel, data, choose) {
   function facts(lines) {
     const terms = lines.map(([label, value], at) => [
       (!at || lines[at - 1][0] !== label) && make("dt", "", label),
-      make("dd", label === "Missing" ? "lack" : value === "none" ? "quiet" : "", value),
+      make("dd", label === "Missing" ? "lack" : value === "none" ? "quiet" : "", linked(data, value)),
     ]);
     return lines.length > 0 && make("dl", "", terms.flat());
   }
@@ -30,7 +30,8 @@ function rankPanel(panel, data, choose) {
       const [frame, start] = [stack[at], at];
       while (stack[at + 1] === frame) at++;
       const times = at > start && make("span", "quiet", ` (${count(at - start + 1, "time")})`);
-      const label = [make("span", "name", frame.name), " ", make("span", "where", frame.where), times];
+      const label = [make("span", "name", marked(frame.name, page.wanted)), " ",
+        make("span", "where", marked(frame.where, page.wanted)), times];
       let line = make("div", `frame ${frame.kind}`, label);
       if (frame.source) {
         line = make("details", "", make("summary", `frame ${frame.kind}`, label), source(frame.source));
@@ -49,7 +50,8 @@ function rankPanel(panel, data, choose) {
       make("summary", "", title, make("span", "quiet", `, ${state}`)),
       cut && quiet(`Outer frames unknown: ${incomplete}`),
       stack.length ? frames(stack) : quiet("No stack."));
-    element.open = !library && at < 4;
+    const found = page.wanted && stack.some((frame) => frame.text.includes(page.wanted));
+    element.open = Boolean(found) || (!library && at < 4);
     return element;
   }
 
@@ -64,12 +66,21 @@ function rankPanel(panel, data, choose) {
   panel.querySelector("form").addEventListener("submit", (event) => {
     event.preventDefault();
     const typed = input.value.trim();
-    const index = /^-?[\d,]*\d$/.test(typed) ? data.numbers.indexOf(Number(typed.replace(/,/g, ""))) : -1;
-    if (index >= 0) choose(index);
-    else status.textContent = typed ? `This report has no rank ${typed}.` : "Type a rank's number.";
+    const number = /^(\d+|\d{1,3}(,\d{3})+)$/.test(typed) ? Number(typed.replace(/,/g, "")) : NaN;
+    page.choose(indexOfRank(data, number));
+    if (page.chosen >= 0) return;
+    const all = setWhere(data, () => true);
+    const said = Number.isNaN(number) ? "Type a rank's number." : `This report has no rank ${typed}.`;
+    status.replaceChildren(make("span", "lack", said), ` It has rank${all.size > 1 ? "s" : ""} `,
+      setLink("set", labelOf(all), () => all), ".");
   });
 
-  return (index) => {
+  let shown;
+  return () => {
+    const index = page.chosen;
+    if (shown === `${index} ${page.wanted}`) return;
+    shown = `${index} ${page.wanted}`;
+    if (index < 0) return panel.querySelector(".detail").replaceChildren();
     const read = (name) => readColumn(data[name], index);
     const [key, host] = [data.keys[data.keyOf[index]], data.hosts[data.hostOf[index]]];
     const [process, threads] = [read("process"), read("threads")];
@@ -77,7 +88,7 @@ function rankPanel(panel, data, choose) {
     status.replaceChildren(make("span", "who",
       make("span", `chip ${key.colour}`, key.letter),
       make("b", "", `Rank ${data.numbers[index]}`), host !== null && ` on ${host} `,
-      data.suspect[index] === 1 && make("span", "flag", "suspect")));
+      marksOf(data, index).map((mark) => make("span", `flag ${mark.name}`, mark.word))));
     const parts = [facts([...read("missing"), ...read("doing"), ...process])];
     if (process.length) {
       parts.push(

@@ -15,6 +15,7 @@ from padbpy import stacks
 from padbpy.config.settings import Settings
 from padbpy.features.usage.running_advice import credible
 from padbpy.model.activity import Doing
+from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Message, Queues
 from padbpy.model.snapshot import Rank, RankGroup, Snapshot
 from padbpy.model.stack import Frame
@@ -38,6 +39,7 @@ _FIELD = "\x1f"
 _MANY_BRANCHES = 20
 _CONTEXT = 2  # lines of source on each side of a frame's
 _LETTERS = "ABCDEFGHIJ"  # page.css has a colour for each
+_SUSPECTS = {"hung": "suspect", "slow": "slow suspect", "unknown": "possible suspect"}
 _DOING: dict[Doing, str] = {
     "busy": "at work",
     "computing": "computing",
@@ -71,6 +73,22 @@ class Key(NamedTuple):
     colour: str  # a class in page.css
     label: str
     ranks: list[int]
+
+
+class Mark(NamedTuple):
+    """Ranks that stand out all over the page."""
+
+    name: str  # a class in page.css
+    word: str
+    look: str  # a shape in picture.js
+    ranks: Collection[int]
+
+
+def marks(diagnosis: Diagnosis | None) -> list[Mark]:
+    if not diagnosis or not diagnosis.suspects:
+        return []
+    look = diagnosis.verdict if diagnosis.verdict in _SUSPECTS else "unknown"
+    return [Mark("suspect", _SUSPECTS[look], look, diagnosis.suspects)]
 
 
 class Places:
@@ -134,6 +152,7 @@ class Stacks:
         self._sources: dict[tuple[int, int, tuple[str, ...]], int] = {}
         self._frames: dict[Frame, int] = {}
         self._stacks: dict[tuple[int, ...], int] = {}
+        self.threads = tree.sort_threads(snapshot, settings.stack_strip_below)
         # For each of the snapshot's stacks: its number here, and whose it is if not the program's.
         self.numbers: dict[int, int] = {}
         self.owners: dict[int, str] = {}
@@ -151,7 +170,7 @@ class Stacks:
 
     def tables(self) -> dict[str, object]:
         rows: list[list[object]] = []
-        threads = tree.sort_threads(self._snapshot, self._settings.stack_strip_below)
+        threads, groups = self.threads, self._snapshot.groups
         for title, some in (("", threads.main), ("other thread", threads.others)):
             self._add(rows, title, stacks.merge(some, fold=True), set(threads.matched))
         frames = [self._described(frame) for frame in self._frames]
@@ -160,6 +179,7 @@ class Stacks:
             "frames": frames,
             "stacks": list(self._stacks),
             "sources": list(self._sources),
+            "groups": [sorted({self.numbers[stack] for stack in group.stacks}) for group in groups],
         }
 
     def _frame(self, frame: Frame) -> int:
@@ -185,7 +205,7 @@ class Stacks:
                 tree.folded(branch),
             )
             frame = self._frame(replace(stacks.unfolded(branch.frame), params=None, locals=None))
-            own = [frame, ranks, len(branch.ranks), min(branch.ranks)]
+            own = [frame, ranks, len(branch.ranks)]
             rows.append([parent, *own, ", ".join(filter(None, remark)), [*map(printable, notes)]])
             children = _ordered(branch)
             shared = len(branch.ranks) if len(children) == 1 else 0
@@ -231,9 +251,7 @@ def _values(frame: Frame) -> Iterator[str]:
         yield f"{words.declaration(variable)} = {value}"
 
 
-def tables(
-    snapshot: Snapshot, places: Places, stacks: Stacks, suspects: Collection[int]
-) -> dict[str, object]:
+def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, object]:
     seen, numbers = {rank.rank: rank for rank in snapshot.ranks}, list(places.of)
     lacking, (hosts, nodes) = _missing(snapshot), _hosts(snapshot, numbers)
     usage = credible(snapshot.usage).by_rank() if snapshot.usage else {}
@@ -242,14 +260,14 @@ def tables(
     def column(facts: Callable[[Rank], Facts]) -> dict[str, object]:
         return markup.column(_text(facts(seen[n])) if n in seen else "" for n in numbers)
 
-    suspected = set(suspects)
+    group_of = {n: index for index, group in enumerate(snapshot.groups) for n in group.numbers}
     return {
         "numbers": markup.runs(numbers),
         "hosts": [None if name is None else printable(name) for name in nodes],
         "hostOf": markup.runs([nodes[hosts[number]] for number in numbers]),
         "keys": [(key.letter, key.colour, printable(key.label)) for key in places.keys],
         "keyOf": markup.runs([places.index[place] for place in places.of.values()]),
-        "suspect": markup.runs([int(number in suspected) for number in numbers]),
+        "groupOf": markup.runs([group_of.get(number, -1) for number in numbers]),
         "collected": snapshot.collected,
         "missing": markup.column(_text(lacking.get(number, ())) for number in numbers),
         "process": column(_process),

@@ -2,17 +2,20 @@
 
 const ROWS_AT_FIRST = 100;
 
-function stackTree(card, data, choose) {
-  const rows = [];
-  for (const [above, frame, ranks, size, first, remark, notes] of data.tree) {
-    const parent = rows[above];
-    const row = { parent, frame: data.frames[frame], ranks, size, first, remark, notes, open: true };
+function stackTree(card, data, page) {
+  const merged = [];
+  for (const [above, frame, ranks, size, remark, notes] of data.tree) {
+    const parent = merged[above];
+    const row = { parent, frame: data.frames[frame], remark, notes, open: true };
+    row.head = ranks ? row : parent.head; // the row that names its ranks
+    row.ranks = ranks + (ranks && size > 9 && !ranks.endsWith(")") ? ` (${count(size, "rank")})` : "");
+    row.rankSet = ranks ? once(() => setNamed(data, ranks)) : parent.rankSet;
     row.level = parent ? parent.level + 1 : 1;
     row.indent = parent ? parent.indent + (ranks ? 1 : 0) : 0;
-    row.code = row.frame.source ? row.frame.source[2][row.frame.source[1]].trim() : "";
     if (parent) parent.branches = true;
-    rows.push(row);
+    merged.push(row);
   }
+  let rows = merged;
   const list = card.querySelector(".rows");
   const search = card.querySelector(".search");
   const more = button("more", "", () => {
@@ -27,29 +30,28 @@ function stackTree(card, data, choose) {
   let shown = [];
   let current = rows[0];
 
-  function marked(text) {
-    const at = wanted ? text.toLowerCase().indexOf(wanted) : -1;
-    if (at < 0) return text;
-    const end = at + wanted.length;
-    return [text.slice(0, at), make("mark", "", text.slice(at, end)), text.slice(end)];
-  }
-
   function element(row) {
-    const { name, where, kind } = row.frame;
-    const ranks = row.ranks + (row.size > 9 && !row.ranks.endsWith(")") ? ` (${count(row.size, "rank")})` : "");
+    const { name, where, kind, code } = row.frame;
+    const mark = (text) => marked(text, wanted);
+    const ranks = row.aside ? labelOf(row.rankSet()) : row.ranks;
     const line = make("div", `frame ${kind}`,
-      row.ranks && make("span", "ranks", ranks),
-      make("span", "name", marked(name)), " ", make("span", "where", marked(where)),
+      ranks && setLink("ranks", ranks, row.rankSet),
+      make("span", "name", mark(name)), " ", make("span", "where", mark(where)),
       row.remark && make("span", "quiet", ` (${row.remark})`));
-    const item = make("div", row.ranks ? "row head" : "row", make("span", "twisty"), make("div", "", line,
-      row.code && make("div", "code", marked(row.code)),
-      row.notes.map((note) => make("div", "value", marked(note)))));
+    const item = make("div", ranks ? "row head" : "row", make("span", "twisty"), make("div", "", line,
+      code && make("div", "code", mark(code)),
+      row.notes.map((note) => make("div", "value", linked(data, note, mark)))));
     item.style.setProperty("--indent", Math.min(row.indent, 12));
     item.setAttribute("role", "treeitem");
     item.setAttribute("aria-level", row.level);
     if (row.branches) item.setAttribute("aria-expanded", row.open);
-    item.tabIndex = row === current ? 0 : -1;
     item.row = row;
+    return reachable(item);
+  }
+
+  // Tab stops only at the current row and its sets.
+  function reachable(item) {
+    for (const stop of [item, ...item.querySelectorAll("[data-ranks]")]) stop.tabIndex = item.row === current ? 0 : -1;
     return item;
   }
 
@@ -68,7 +70,7 @@ function stackTree(card, data, choose) {
   function move(row, still) {
     if (!row) return;
     current = row;
-    for (const item of list.children) item.tabIndex = item.row === row ? 0 : -1;
+    for (const item of list.children) reachable(item);
     list.children[shown.indexOf(row)].focus({ preventScroll: still });
   }
 
@@ -77,22 +79,61 @@ function stackTree(card, data, choose) {
     draw(true);
   }
 
+  // Each group of like ranks that the row has.
+  function groupsOf({ head }) {
+    return head.groups || (head.groups = new Set(head.rankSet().indexes.map((index) => data.groupOf[index])));
+  }
+
+  // The tree ends at a rank's call, and leaves out libraries' frames and threads. A rank's own
+  // stacks have them all, so those that match get rows of their own.
+  function leftOut(hits) {
+    const named = new Map();
+    for (const row of hits) {
+      if (!named.has(row.frame.name)) named.set(row.frame.name, new Set());
+      for (const group of groupsOf(row)) named.get(row.frame.name).add(group);
+    }
+    const matches = data.stacks.map((stack) => {
+      return [...new Set(stack)].map((at) => data.frames[at]).filter((frame) => frame.text.includes(wanted));
+    });
+    const found = new Map();
+    data.groups.forEach((stacks, group) => {
+      for (const frame of stacks.flatMap((stack) => matches[stack])) {
+        if (named.has(frame.name) && named.get(frame.name).has(group)) continue;
+        if (!found.has(frame.text)) found.set(frame.text, { frame, groups: new Set() });
+        found.get(frame.text).groups.add(group);
+      }
+    });
+    return [...found.values()].map(({ frame, groups }) => {
+      const row = { frame, groups, aside: true, leads: true, level: 1, indent: 0, notes: [] };
+      row.remark = "left out of the tree; see a rank's stack";
+      row.rankSet = once(() => setWhere(data, (index) => groups.has(data.groupOf[index])));
+      return (row.head = row);
+    });
+  }
+
   // Whole stacks are kept: what leads to a match, and what follows it.
   search.addEventListener("input", () => {
-    wanted = search.value.trim().toLowerCase();
-    let found = 0;
-    for (const row of rows) {
-      const text = `${row.frame.name} ${row.frame.where}\n${row.code}\n${row.notes.join("\n")}`;
-      row.leads = text.toLowerCase().includes(wanted);
+    page.wanted = wanted = search.value.trim().toLowerCase();
+    for (const row of merged) {
+      row.leads = row.frame.text.includes(wanted) || row.notes.join("\n").toLowerCase().includes(wanted);
       row.follows = row.leads || Boolean(row.parent && row.parent.follows);
       row.open = true;
-      found += row.leads;
     }
-    for (const row of [...rows].reverse()) if (row.leads && row.parent) row.parent.leads = true;
-    const said = found ? `${count(found, "frame")} found` : "No frame matches";
-    card.querySelector(".status").textContent = wanted ? said : "";
+    const hits = wanted ? merged.filter((row) => row.leads) : [];
+    const others = wanted ? leftOut(hits) : [];
+    for (const row of [...merged].reverse()) if (row.leads && row.parent) row.parent.leads = true;
+    rows = [...merged, ...others];
+    const groups = new Set();
+    for (const row of [...hits, ...others]) for (const group of groupsOf(row)) groups.add(group);
+    const set = setWhere(data, (index) => groups.has(data.groupOf[index]));
+    const said = !set.size ? [wanted && "No frame matches"] : [
+      `${count(hits.length + others.length, "frame")} found, in rank${set.size > 1 ? "s" : ""} `,
+      setLink("set", labelOf(set), () => set),
+    ];
+    card.querySelector(".status").replaceChildren(...said);
     room = ROWS_AT_FIRST;
     draw();
+    page.update();
   });
   for (const [name, open] of [[".fold", false], [".unfold", true]]) {
     card.querySelector(name).addEventListener("click", () => {
@@ -103,8 +144,8 @@ function stackTree(card, data, choose) {
   list.addEventListener("click", (event) => {
     const item = event.target.closest(".row");
     if (!item) return;
-    if (event.target.closest(".ranks")) choose(data.numbers.indexOf(item.row.first), true);
-    else if (item.row.branches && getSelection().isCollapsed) return fold(item.row, !item.row.open);
+    const folds = item.row.branches && getSelection().isCollapsed && !event.target.closest("[data-ranks]");
+    if (folds) return fold(item.row, !item.row.open);
     move(item.row, true);
   });
   list.addEventListener("keydown", (event) => {
@@ -117,10 +158,10 @@ function stackTree(card, data, choose) {
       ArrowRight: () => row.branches && (row.open ? move(shown[at + 1]) : fold(row, true)),
       Home: () => move(shown[0]),
       End: () => move(shown[shown.length - 1]),
-      Enter: () => choose(data.numbers.indexOf(row.first), true),
+      Enter: () => page.open(row.rankSet()),
       " ": () => fold(row, !row.open),
     }[event.key];
-    if (!action || event.altKey) return;
+    if (!row || !action || event.altKey) return;
     event.preventDefault();
     action();
   });

@@ -1,6 +1,7 @@
 """The page in a real browser. `opened` fails on any console message or request."""
 
 import contextlib
+import json
 import re
 from dataclasses import replace
 
@@ -10,15 +11,27 @@ from playwright.sync_api import expect
 from padbpy.config.settings import Settings
 from padbpy.model.job import Missing
 from padbpy.model.queues import Queues
+from padbpy.model.ranges import fold, unfold
 from padbpy.model.snapshot import Snapshot
+from padbpy.model.stack import Variable
 from padbpy.page.document import render
+from tests.support import ROOT
 from tests.support.browser import chromium, opened
 from tests.support.cases import SHORT_WINDOW
 from tests.support.command import padbpy
 from tests.support.jobs import OPEN_MPI, build, mpi_job
-from tests.support.page_samples import ALLREDUCE, launch, named, receive, ring
+from tests.support.page_samples import ALLREDUCE, launch, named, receive, ring, with_frame
 
 expect.set_options(timeout=60_000)
+
+PIXELS = """(canvas, name) => {
+    const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`).match(/\\w\\w/g);
+    const ink = new Uint32Array(Uint8Array.of(...hex.map(x => parseInt(x, 16)), 255).buffer)[0];
+    const image = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    return new Uint32Array(image.data.buffer).filter(pixel => pixel === ink).length;
+}"""
+SMALLEST_TEXT = """texts => Math.min(...texts.map(
+    text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +64,20 @@ def frames(page):
     return page.locator(".row .name").all_inner_texts()
 
 
+def picked(page):
+    return list(unfold(page.locator(".picked:visible .numbers").inner_text()))
+
+
+def lit(page):
+    """The ranks that the map does not dim."""
+    return sorted(map(int, page.locator(".cells .chip:not(.dim) small").all_text_contents()))
+
+
+def painted(page, name):
+    """How many pixels of the picture have the colour of that name in page.css."""
+    return page.locator("canvas").evaluate(PIXELS, name)
+
+
 def type_rank(page, text):
     page.get_by_label("Rank to show").fill(text)
     page.keyboard.press("Enter")
@@ -68,14 +95,21 @@ def test_a_real_hang(browser, tmp_path):
         assert "unexpected message from rank 1, tag 7" in detail(page)
         assert "int argc = 1" in detail(page) and re.search(r"Memory [\d.]+ MB", detail(page))
         expect(page.locator(".source .here")).to_contain_text("MPI_Waitall(2, requests, statuses);")
-        assert page.locator(".arrow.cycle").count() == page.locator(".box.suspect").count() == 2
+        assert page.locator("svg:visible .arrow.cycle").count() == 2
+        assert page.locator(".box.suspect:visible").count() == 2
+        assert re.search(r"Library: Open MPI \d", page.locator(".about").inner_text())
 
         page.locator(".cells button").nth(3).click()
         assert f"pid {job.pids[3]}" in detail(page) and "in MPI_Allreduce" in detail(page)
-        page.locator(".box", has_text="Rank 1 (suspect)").click()
+        page.locator(".box:visible", has_text="Rank 1 (suspect)").click()
         assert chosen(page) == "Rank 1"
         page.locator(".ranks", has_text="[0-1,3]").click()
-        assert chosen(page) == "Rank 0"
+        assert chosen(page) == "Rank 1" and picked(page) == [0, 1, 3]
+
+        within = page.locator(".thread").first.locator(".name").last.inner_text()
+        assert within not in frames(page)
+        page.get_by_role("searchbox").fill(within)
+        assert within in frames(page)
 
 
 @pytest.mark.wide
@@ -89,8 +123,9 @@ def test_searching_and_folding(show):
     assert frames(page) == ["main"]
     for wanted, found in (("ALLRED", [0, 3, 4]), ("(halo,", [0, 1, 2]), (".*", []), ("", range(5))):
         page.get_by_role("searchbox").fill(wanted)
-        assert frames(page) == [whole[index] for index in found]
-        assert page.locator("mark").count() == bool(wanted and found)
+        aside = ["PMPI_Allreduce"] * (wanted == "ALLRED")
+        assert frames(page) == [whole[index] for index in found] + aside
+        assert page.locator(".row mark").count() == bool(wanted and found) + len(aside)
 
 
 @pytest.mark.wide
@@ -98,7 +133,7 @@ def test_the_keyboard_alone(show):
     page = show(launch([receive(1), ALLREDUCE, ALLREDUCE, ALLREDUCE]))
 
     def reach(selector):
-        for _ in range(30):
+        for _ in range(60):
             page.keyboard.press("Tab")
             if page.locator(f"{selector}:focus").count():
                 return
@@ -112,10 +147,16 @@ def test_the_keyboard_alone(show):
     reach(".cells button")
     moves = [press(key) for key in ("Home", "ArrowDown", "ArrowLeft", "ArrowRight", "End")]
     assert moves == ["Rank 0", "Rank 2", "Rank 1", "Rank 2", "Rank 3"]
-    reach('.box[data-rank="2"]')
+    reach('.box[data-ranks="[2-3]"]')
+    assert press("Enter") == "Rank 3" and picked(page) == [2, 3]
+    reach(".next")
     assert press("Enter") == "Rank 2"
+    press("Escape")
+    expect(page.locator(".picked")).to_be_hidden()
+    assert page.locator(".box:focus").count()
     reach(".row")
-    assert press("ArrowDown", "ArrowLeft", "ArrowDown", "Enter") == "Rank 1"
+    assert press("ArrowDown", "ArrowLeft", "ArrowDown", "Enter") == "Rank 2"
+    assert picked(page) == [1, 2, 3]
     assert "MPI_Recv" not in frames(page)
     reach(".number")
     assert press("3", "Enter") == "Rank 3"
@@ -134,11 +175,21 @@ def test_unknown_is_not_empty_and_missing_is_not_unknown(show):
     type_rank(page, "1")
     assert "Sends unknown Unexpected unknown Why no reader" in detail(page)
     assert "VARIABLES Unknown." in detail(page)
-    page.get_by_label("Rank 3 (suspect): missing").first.click()
+    page.get_by_label("Rank 3 (possible suspect): missing").first.click()
     assert detail(page) == "Missing ssh: timed out"
     expect(page.locator(".node", has_text="n9")).to_contain_text("its ranks are missing")
-    type_rank(page, "4")
-    expect(page.locator(".rank .status")).to_have_text("This report has no rank 4.")
+
+
+@pytest.mark.wide
+def test_a_rank_that_does_not_exist_leaves_nothing_on_show(show):
+    page = show(ring(4))
+    for typed in ("4", "-1", "1,2", "x", ""):
+        type_rank(page, "3")
+        assert "pid" in detail(page) and page.locator('.chip[aria-current="true"]').count()
+        type_rank(page, typed)
+        said = "This report has no rank 4." if typed == "4" else "Type a rank's number."
+        expect(page.locator(".rank .status")).to_have_text(f"{said} It has ranks [0-3].")
+        assert detail(page) == "" and not page.locator('.chip[aria-current="true"]').count()
 
 
 def test_names_are_only_ever_text(show):
@@ -163,7 +214,7 @@ def test_a_large_job(show):
     assert page.locator(".host").all_text_contents() == ["n0", "n36", "n46", "n1and 43 like nodes"]
     type_rank(page, "2,999")
     assert "MPI_COMM_SELF: size 1, world ranks [2999]" in detail(page)
-    page.locator("canvas").click(position={"x": 1, "y": 1})
+    page.locator("canvas").click(position={"x": 9, "y": 9})
     assert chosen(page) == "Rank 0"
     page.locator(".legend button", has_text="MPI_Recv").click()
     assert chosen(page) == "Rank 2345" and "from rank 7, tag 7" in detail(page)
@@ -194,5 +245,144 @@ def test_dark_and_narrow(show):
 def test_the_verdict_and_the_graph_need_no_script(show):
     page = show(ring(4), java_script_enabled=False)
     expect(page.get_by_text("The waits form a cycle: 0 -> 1 -> 2 -> 3 -> 0.")).to_be_visible()
-    expect(page.locator("svg")).to_be_visible()
+    expect(page.locator("svg").first).to_be_visible()
     expect(page.get_by_role("searchbox")).to_be_hidden()
+
+
+@pytest.mark.wide
+def test_a_set_opens_in_full_wherever_it_stands(show):
+    size = 300
+    working, lost, waiting = (list(range(start, size, 3)) for start in range(3))
+    seen = launch([5, None, ALLREDUCE] * (size // 3), 100)
+    seen = with_frame(seen, waiting[::2], locals=(Variable("step", "int", "7"),))
+    first = seen.ranks[0]
+    rows = replace(first.queues.communicators[0], name="rows", members=fold(lost[::-1]))
+    first = replace(first, queues=replace(first.queues, communicators=(rows,)))
+    page = show(replace(seen, ranks=(first, *seen.ranks[1:])))
+    type_rank(page, "0")
+    for link, expected in (
+        (page.locator("dd", has_text="rows:").locator(".set"), lost),
+        (page.locator(".verdict > p .set", has_text="[2,5,"), waiting),
+        (page.locator(".lack .set"), lost),
+        (page.locator(".box:visible", has_text="MPI_Allreduce"), waiting),
+        (page.locator(".row", has_text="kernel_5").locator(".ranks"), working),
+        (page.locator(".value", has_text="step").locator(".set"), waiting[::2]),
+        (page.locator("pre .set", has_text="[0,3,"), working),
+        (page.locator(".legend button", has_text="missing"), lost),
+        (page.locator(".legend button", has_text="suspects"), sorted(working + lost)),
+    ):
+        link.first.click()
+        assert picked(page) == lit(page) == expected
+        expect(page.locator(".picked .title")).to_contain_text(f"{len(expected)} ranks on 3 nodes")
+        expect(page.locator(".hosts")).to_have_text("n[0-2]")
+        expect(page.locator(".picked")).to_be_in_viewport()
+        page.get_by_role("button", name="Close").click()
+        assert lit(page) == list(range(size))
+    shown = page.locator("main").inner_text().count(",...]")
+    assert shown == page.locator("[role=button]:visible:not(.box)", has_text=",...]").count()
+
+
+@pytest.mark.wide
+def test_sets_that_are_cut_alike_stay_apart(show):
+    seen = launch([1, 2] * 100 + [2, 2, 1, 2, 1], 41)
+    one, other = [*range(0, 200, 2), 202], [*range(0, 200, 2), 204]
+    seen = with_frame(seen, one, params=(Variable("one", "int", "1"),))
+    page = show(with_frame(seen, other, locals=(Variable("other", "int", "1"),)))
+    links = [page.locator(".row .value", has_text=x).locator(".set") for x in ("one", "other")]
+    assert links[0].inner_text() == links[1].inner_text()
+    for link, expected in zip(links, (one, other)):
+        link.click()
+        assert picked(page) == expected
+
+
+@pytest.mark.wide
+def test_search_finds_all_that_a_ranks_stacks_show(show):
+    page = show(launch([receive(1), ALLREDUCE, ALLREDUCE, 5]))
+    for wanted, names, ranks in (
+        ("pmpi_all", ["PMPI_Allreduce"], [1, 2]),
+        ("libpmix", ["loop"], [0, 1, 2, 3]),
+        ("advance", ["main", "advance", "MPI_Allreduce"], [1, 2]),
+    ):
+        page.get_by_role("searchbox").fill(wanted)
+        assert frames(page) == names
+        page.locator(".stacks .status .set").click()
+        assert picked(page) == lit(page) == ranks
+        expect(page.locator(".detail mark")).to_be_visible()
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_any_number_of_suspects_is_marked(show, scheme):
+    few = show(launch([ALLREDUCE] * 2000 + [5], 64), color_scheme=scheme)
+    assert painted(few, "mark-slow") > 20 and not painted(few, "mark-hung")
+    page = show(
+        launch([receive(n ^ 2) if n % 2 else ALLREDUCE for n in range(6000)], 64),
+        color_scheme=scheme,
+    )
+    assert painted(page, "mark-hung") >= 3000
+    page.locator(".legend button", has_text="suspects").click()
+    assert picked(page) == list(range(1, 6000, 2))
+    height = page.locator(".numbers").bounding_box()["height"]
+    page.get_by_role("button", name="Expand").click()
+    assert page.locator(".numbers").bounding_box()["height"] > 3 * height
+    page.get_by_role("button", name="Copy").click()
+    page.get_by_label("Rank to show").clear()
+    page.keyboard.press("Control+V")
+    expect(page.get_by_label("Rank to show")).to_have_value(fold(range(1, 6000, 2)))
+    page.get_by_role("button", name="Expand").click()
+    assert painted(page, "mark-hung") >= 3000
+    page.locator(".legend button", has_text="MPI_Allreduce").click()
+    assert picked(page) == list(range(0, 6000, 2)) and not painted(page, "mark-hung")
+
+
+def contrast(*colours):
+    """As the Web Content Accessibility Guidelines define it."""
+
+    def luminance(colour):
+        parts = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+        linear = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in parts]
+        return 0.05 + sum(x * weight for x, weight in zip(linear, (0.2126, 0.7152, 0.0722)))
+
+    return max(map(luminance, colours)) / min(map(luminance, colours))
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_suspects_look_as_grave_as_the_verdict_and_their_rings_are_plain(show, scheme):
+    jobs = ring(2), launch([ALLREDUCE, 5]), launch([ALLREDUCE, None])
+    page = show(*jobs, color_scheme=scheme)
+    assert page.locator("nav .word").all_inner_texts() == ["HUNG", "SLOW", "UNKNOWN"]
+    looks = []
+    for article in page.locator("article").all():
+        chip, box = (
+            article.locator(part).first.evaluate("element => ({...getComputedStyle(element)})")
+            for part in (".cells .suspect", ".box.suspect > rect")
+        )
+        # A casing lies between the ring and the place's colour, which may be as bright.
+        casing = re.search(r"rgb\([^)]*\)[^,]*inset", chip["boxShadow"])[0]
+        assert contrast(chip["borderTopColor"], casing) > 4.5
+        shape = (chip["borderTopStyle"], chip["borderRadius"], box["strokeDasharray"])
+        looks.append((chip["borderTopColor"], *shape, article.locator(".who .flag").inner_text()))
+    assert all(len(set(trait)) == 3 for trait in zip(*looks))
+
+
+@pytest.mark.wide
+def test_the_graph_is_readable_at_any_width_and_keeps_the_lines_number(show):
+    for size in (2, 5):
+        seen = launch([*(receive((n + 1) % size) for n in range(size)), ALLREDUCE, ALLREDUCE])
+        page = show(with_frame(seen, [0], file="a_very_long_name_for_a_source.f90", line=12345))
+        for width in (1600, 1280, 1000, 800, 600, 480, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            (drawing,) = page.locator("svg:visible").all()
+            assert drawing.locator("[class^=line]").evaluate_all(SMALLEST_TEXT) >= 11
+            assert page.locator(".drawing").evaluate("box => box.scrollWidth <= box.clientWidth")
+            assert drawing.locator(".line-1").first.text_content().endswith("source.f90:12345")
+
+
+@pytest.mark.wide
+def test_the_date_is_that_of_the_data(browser, tmp_path):
+    old, path = ROOT / "tests/samples/snapshots/v1-full-report.json", tmp_path / "old.html"
+    padbpy("-i", old, "--html", path)
+    day, clock = re.match(r"(.*)T(.{8})", json.loads(old.read_text())["time"]).groups()
+    with opened(browser, path) as page:
+        expect(page.locator(".about")).to_contain_text(f"Seen on {day} {clock} UTC.")

@@ -101,6 +101,19 @@ def scattered(size, each=2):
     return launch(states, each)
 
 
+def with_frame(snapshot, numbers, **changes):
+    """With those changes to the innermost of the program's own frames, on those ranks."""
+    stacks, ranks, numbers = {}, [], set(numbers)
+    for rank in snapshot.ranks:
+        main, *others = rank.threads
+        if rank.rank in numbers:
+            *inner, own, outer = main.frames
+            frames = (*inner, replace(own, **changes), outer)
+            main = replace(main, frames=stacks.setdefault(frames, frames))
+        ranks.append(replace(rank, threads=(main, *others)))
+    return replace(snapshot, ranks=tuple(ranks))
+
+
 def named(name):
     """A hang in which everything that a job can name has this name."""
     seen = ring(2)

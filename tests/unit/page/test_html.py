@@ -123,7 +123,7 @@ def test_deep_recursion_is_one_row():
     seen = launch([1])
     frames = (Frame("descend", "a.c", 3, "a"),) * 5000 + (Frame("main", "a.c", 9, "a"),)
     deep = replace(seen, ranks=(replace(seen.ranks[0], threads=(Thread(1, frames),)),))
-    assert [row[5] for row in tables(page(deep))["tree"]] == ["", "5,000 times"]
+    assert [row[4] for row in tables(page(deep))["tree"]] == ["", "5,000 times"]
 
 
 def test_a_rank_adds_little_to_the_page():
