@@ -37,6 +37,7 @@ class Diagnosis:
     summary: str
     permanent: bool  # the wait cannot end by itself
     seconds: int | None = None  # for which the first suspect has been halted, where that is known
+    stragglers: tuple[int, ...] | None = None  # clear ones; None if the ranks were not sampled
 
 
 def collect(job_id: str | int, *, settings: Mapping[str, str] | None = None) -> list[Snapshot]:
@@ -79,7 +80,9 @@ def diagnose(snapshot: Snapshot) -> Diagnosis:
         return Diagnosis("unknown", (), "The ranks were not watched for progress.", False)
     found = rules.diagnose(snapshot)
     summary = terminal.printable(verdict.summary(snapshot, found))
-    return Diagnosis(found.verdict, found.suspects, summary, found.permanent, found.seconds)
+    return Diagnosis(
+        found.verdict, found.suspects, summary, found.permanent, found.seconds, found.stragglers
+    )
 
 
 def report(snapshot: Snapshot) -> str:
@@ -96,6 +99,7 @@ def as_dict(snapshot: Snapshot) -> dict[str, Any]:
 # The mode that shows a snapshot best, by the first of these parts that it has.
 _BEST_MODE = {
     "progress": "full_report",
+    "profile": "profile",
     "stacks": "stack_trace",
     "queues": "mpi_queue",
     "commands": "current_command",

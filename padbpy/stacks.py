@@ -14,6 +14,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import entry_name, is_runtime
 from padbpy.runtimes.packages import (
+    is_fortran,
     is_glue,
     origin,
     own_index,
@@ -32,6 +33,11 @@ _POOLS = {
     "BLAS's": r"lib(\w*blas|blis|mkl)",
     "the GPU libraries'": r"lib(cuda|nccl|rccl|amdhip|hsa-runtime)",
 }
+_START_UP = re.compile(
+    r"_start$|__libc_start_|_*clone3?$|start_thread|thread_start|execute_native_thread_routine"
+    r"|std::(thread::|_*invoke)|gomp_thread_start|_*kmp_(launch|invoke)"
+    r"|(_bootstrap(_inner)?|run|_run_module_as_main|_run_code)$"
+)
 _FOREIGN = ("system", "library")
 _BACKWARD_STEP = "torch::autograd::Engine::evaluate_function"  # the program's work, in any thread
 
@@ -52,6 +58,30 @@ def from_main(frames: Sequence[Frame], names: Collection[str]) -> Stack:
             if frame.function == "main":
                 break
     return tuple(frames[start:])
+
+
+def without_ends(frames: Stack) -> Stack:
+    """Drop the frames that start a program or thread, and a runtime's nameless last ones."""
+    start, end = 0, len(frames)
+    while start < end - 1 and _starts_up(frames[start], frames[start + 1]):
+        start += 1
+    # A thread that spins in a runtime is at another offset at every look.
+    while start < end - 2 and _is_blank(frames[end - 1]) and is_runtime(frames[end - 2].library):
+        end -= 1
+    return frames[start:end]
+
+
+def _starts_up(frame: Frame, callee: Frame) -> bool:
+    if frame.function == "main":  # a Fortran compiler writes one, to call the program
+        return is_fortran(frame) and is_fortran(callee)
+    if not frame.function:
+        return _is_blank(frame) or (callee.function or "").startswith("__libc_start_")
+    return origin(frame) == "system" and bool(_START_UP.match(frame.function))
+
+
+def _is_blank(frame: Frame) -> bool:
+    """A runtime's frame whose name, if it has one, adds nothing to its caller's."""
+    return is_runtime(frame.library) and (frame.function or "__futex_").startswith("__futex_")
 
 
 def up_to(frames: Sequence[Frame], names: Collection[str]) -> Stack:

@@ -33,6 +33,7 @@ REQUESTS = {
     "Observe": ("progress", "progress.watch.observe"),
     "Revisit": ("progress", "progress.watch.revisit"),
     "ReadCounters": ("progress", "progress.counters.read_counters"),
+    "SampleRanks": ("profile", "profile.profiler.sample_ranks"),
     "Ping": ("probes", "probes.ping"),
     "Describe": ("probes", "probes.describe"),
     "Signal": ("probes", "probes.send_signal"),

@@ -104,7 +104,13 @@ class OutputGate:
     def try_writing(self) -> Iterator[PadbError]:
         """As `write_files`, but yields each failure."""
         changed, self._changed = self._changed, False
-        for path, write in ((self._request.save, self._save), (self._request.html, self._draw)):
+        request = self._request
+        writers = (
+            (request.save, self._save),
+            (request.html, self._draw),
+            (request.folded, self._fold),
+        )
+        for path, write in writers:
             try:
                 if changed and path is not None:
                     write(path)
@@ -138,6 +144,13 @@ class OutputGate:
         snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
         files.write(path, [render(snapshots, self._request.settings, self._time)])
 
+    def _fold(self, path: str) -> None:
+        from padbpy import calltree
+        from padbpy.store import files
+
+        snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
+        files.write(path, (f"{line}\n" for line in calltree.folded(snapshots)))
+
 
 class _Tee(io.StringIO):
     def __init__(self, stream: TextIO) -> None:
@@ -158,7 +171,7 @@ class _Tee(io.StringIO):
 
 def check_output_files(request: Request) -> None:
     if {"", "-"}.intersection(request.output_files):
-        raise UsageError("--save and --html write to a file", remedy="give it a name")
+        raise UsageError("--save, --html and --folded write to a file", remedy="give it a name")
     read = (request.input_file, request.core, request.exe, *request.compare)
     in_use = {os.path.realpath(path) for path in read if path}
     for path in request.output_files:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from padbpy.collect import exits
 from padbpy.collect.roster import Roster
@@ -19,7 +19,12 @@ from padbpy.protocol.codec import Malformed
 from padbpy.protocol.probes import Signalled
 from padbpy.protocol.progress import Activities
 from padbpy.protocol.requests import Failure, Inspection
-from padbpy.protocol.source import SourceLines, Variables
+from padbpy.protocol.source import Variables
+
+
+class _Noted(Protocol):
+    @property
+    def notes(self) -> tuple[Note, ...]: ...
 
 
 class NodeFacts(NamedTuple):
@@ -108,7 +113,7 @@ def ranks_of(
     return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
 
 
-def notes_of(answers: Iterable[tuple[str, Inspection | Variables | SourceLines]]) -> list[Note]:
+def notes_of(answers: Iterable[tuple[str, _Noted]]) -> list[Note]:
     """Each note once, with the hosts that made it."""
     hosts: dict[Note, list[str]] = defaultdict(list)
     for host, answer in answers:

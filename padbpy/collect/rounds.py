@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Optional
 
 from padbpy.collect import assemble, discover
 from padbpy.collect.output import with_output
+from padbpy.collect.profile import with_profile
 from padbpy.collect.roster import Roster, missing, unreadable
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
@@ -19,6 +20,7 @@ from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.probes import Describe, Execute, Ping, Probes
+from padbpy.protocol.profile import NodeProfile, SampleRanks
 from padbpy.protocol.progress import Activities, Observe, Observed, Revisit
 from padbpy.protocol.requests import Inspect, Inspection
 from padbpy.protocol.source import (
@@ -54,6 +56,8 @@ class Parts:
     ranks: tuple[range, ...] | None = None
     hosts_given: bool = False
     progress: bool = False  # which needs stacks and queues
+    shares: bool = False  # with `progress`: enough of a profile to name a clear straggler
+    profile: bool = False  # which needs stacks
     step: str | None = None  # only this job step, whatever the settings say
     probe: Ping | Describe | Execute | None = None  # instead of reading the ranks
     signal: int | None = None  # sent to the ranks that answer the probe
@@ -76,6 +80,7 @@ class Parts:
             "signal": self.signal is not None,
             "commands": self.commands,
             "usage": self.usage,
+            "profile": self.profile,
             "values": self.expression is not None,
         }
         return tuple(part for part, wanted in asked.items() if wanted)
@@ -170,14 +175,26 @@ class _Rounds(NamedTuple):
         _full_duplex_log.debug(f"hosts that answered: {len(answers)}")
         base, lost = replace(base, entered=self.fleet.entered), dict(self.fleet.failures)
         activities: dict[str, Activities] = {}
+        profiles: dict[str, NodeProfile] = {}
+        seconds = (
+            self.settings.profile_time if self.parts.profile else self.settings.progress_window
+        )
+        if self.parts.profile:
+            profiles = self.fleet.ask(
+                SampleRanks(seconds), NodeProfile, seconds + self.settings.timeout
+            )
         if self.parts.progress:
-            window = self.settings.progress_window
-            self.fleet.ask(Observe(window), Observed, window + self.settings.timeout)
+            observe = Observe(seconds, self.parts.shares)
+            observed = self.fleet.ask(observe, Observed, seconds + self.settings.timeout)
+            profiles = {host: node.shares for host, node in observed.items() if node.shares}
             activities = self.fleet.ask(Revisit(), Activities)
             notes = (*base.notes, *self._lost_since(lost, "progress is unknown"))
             base = replace(base, progress=_progress(self.settings, activities), notes=notes)
         outputs = [node.output for node in activities.values() if node.output]
         snapshots = self._snapshots(base, answers, lost, activities)
+        if self.parts.profile or profiles:
+            failures = self.fleet.failures
+            snapshots = [with_profile(one, seconds, profiles, failures) for one in snapshots]
         return [with_output(snapshot, outputs) for snapshot in snapshots]
 
     def _snapshots(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from padbpy.collect import exits
 from padbpy.collect.rounds import Parts
@@ -13,7 +14,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.report import ended, full
 
 FOR_VERDICT = Parts(stacks=True, queues=True, progress=True)
-FOR_REPORT = Parts(stacks=True, queues=True, progress=True, variables="some")
+FOR_REPORT = Parts(stacks=True, queues=True, progress=True, variables="some", shares=True)
 
 
 def look(session: Session, parts: Parts) -> list[Snapshot]:
@@ -39,7 +40,13 @@ def _ended_keys(snapshot: Snapshot, request: Request) -> dict[str, object]:
     if not (why := exits.ending(snapshot)):
         return {}
     summary = ended.summary(why)
-    diagnosis = {"verdict": "unknown", "suspects": [], "summary": summary, "permanent": False}
+    diagnosis: dict[str, object] = {
+        "verdict": "unknown",
+        "suspects": [],
+        "summary": summary,
+        "permanent": False,
+    }
+    diagnosis |= {"seconds": None, "stragglers": None}
     return {"progress": None, "diagnosis": diagnosis}
 
 
@@ -62,7 +69,7 @@ FULL_REPORT = JobMode(
 DEADLOCK = JobMode(
     "deadlock",
     "-j",
-    lambda _: FOR_VERDICT,
+    lambda _: replace(FOR_VERDICT, shares=True),
     _deadlock_report,
     self_contained=True,
     json_keys=_deadlock_keys,

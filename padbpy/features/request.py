@@ -54,7 +54,7 @@ class Request(NamedTuple):
 
     @property
     def output_files(self) -> list[str]:
-        return [path for path in (self.save, self.html) if path is not None]
+        return [path for path in (self.save, self.html, self.folded) if path is not None]
 
     def ranks(self) -> tuple[range, ...] | None:
         """Those of -r, or None for all. Raises `UsageError`."""

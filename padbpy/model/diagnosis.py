@@ -69,4 +69,5 @@ class Diagnosis:
     doubt: Literal["unseen", "ticking", "suspended"] | None = None
     active: tuple[int, ...] = ()  # beside a hang: the ranks that work, or may
     seconds: int | None = None  # for which the first suspects have been halted, at least
+    stragglers: tuple[int, ...] | None = None  # clear ones; None if the ranks were not sampled
     on_gpu: bool = False  # it rests on what was read of NCCL, which must end no job

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from padbpy.model.activity import Activity
 from padbpy.model.text import Data, ErrorLine, Name
+from padbpy.protocol.profile import NodeProfile
 
 
 @dataclass(frozen=True)
@@ -13,11 +14,12 @@ class Observe:
     """Watch the ranks of the latest `Inspect`, holding none. Answered by `Observed`."""
 
     seconds: float
+    shares: bool = False  # sample them meanwhile, for each one's share of time spent waiting
 
 
 @dataclass(frozen=True)
 class Observed:
-    pass
+    shares: NodeProfile | None = None
 
 
 @dataclass(frozen=True)

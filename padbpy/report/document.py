@@ -54,6 +54,7 @@ def _diagnosis(snapshot: Snapshot) -> dict[str, Any]:
         "summary": verdict.summary(snapshot, found),
         "permanent": found.permanent,
         "seconds": found.seconds,
+        "stragglers": found.stragglers,
     }
 
 

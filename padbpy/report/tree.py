@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from padbpy.report import symbols
 from padbpy.report.padb.stacks import library_frames, marked, unread
 from padbpy.report.variables import variable_lines
 from padbpy.runtimes import entry_name, is_c_library, is_runtime
-from padbpy.runtimes.packages import is_fortran, origin
+from padbpy.runtimes.packages import origin
 from padbpy.stacks import Branch, LikeThreads, Stack
 from padbpy.text import words
 from padbpy.text.names import short
@@ -26,11 +25,6 @@ from padbpy.text.terminal import Styled
 _MOST_BRANCHES = 50  # under one frame
 _MOST_VARIABLES = 16  # of one frame
 # What starts a program or a thread, in C, C++, OpenMP and Python.
-_START_UP = re.compile(
-    r"_start$|__libc_start_|_*clone3?$|start_thread|thread_start|execute_native_thread_routine"
-    r"|std::(thread::|_*invoke)|gomp_thread_start|_*kmp_(launch|invoke)"
-    r"|(_bootstrap(_inner)?|run|_run_module_as_main|_run_code)$"
-)
 
 
 class Threads(NamedTuple):
@@ -80,30 +74,11 @@ def trimmed(
     frames = stacks.with_folders(frames, main)
     if frames[1:] and frames[-2].function == call and origin(frames[-2]) == "library":
         frames = (*frames[:-2], frames[-1])  # the Python function that the call is named after
-    start, end = 0, len(frames)
-    while start < end - 1 and _starts_up(frames[start], frames[start + 1]):
-        start += 1
-    # A thread that spins in a runtime is at another offset at every look.
-    while start < end - 2 and _is_blank(frames[end - 1]) and is_runtime(frames[end - 2].library):
-        end -= 1
-    return frames[start:end]
+    return stacks.without_ends(frames)
 
 
 def _call(thread: Thread) -> str | None:
     return thread.mpi_call.name if thread.mpi_call else None
-
-
-def _starts_up(frame: Frame, callee: Frame) -> bool:
-    if frame.function == "main":  # a Fortran compiler writes one, to call the program
-        return is_fortran(frame) and is_fortran(callee)
-    if not frame.function:
-        return _is_blank(frame) or (callee.function or "").startswith("__libc_start_")
-    return origin(frame) == "system" and bool(_START_UP.match(frame.function))
-
-
-def _is_blank(frame: Frame) -> bool:
-    """A runtime's frame whose name, if it has one, adds nothing to its caller's."""
-    return is_runtime(frame.library) and (frame.function or "__futex_").startswith("__futex_")
 
 
 def lines(root: Branch, settings: Settings) -> Iterator[str]:

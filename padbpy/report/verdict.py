@@ -12,7 +12,7 @@ from itertools import islice
 from padbpy.model.activity import HIDDEN_RUNTIME, NO_UNWINDER, Activity
 from padbpy.model.diagnosis import Diagnosis, Finding
 from padbpy.model.snapshot import Rank, RankGroup, Snapshot
-from padbpy.report import collectives, evidence, headings, outside
+from padbpy.report import collectives, evidence, headings, outside, profile
 from padbpy.runtimes import operation
 from padbpy.text import words
 from padbpy.text.terminal import Prose
@@ -97,6 +97,8 @@ def _sentences(snapshot: Snapshot, diagnosis: Diagnosis, facts: evidence.Evidenc
     if diagnosis.verdict in ("hung", "unknown"):
         yield from collectives.setting(snapshot.ranks[:1])
     yield from _surroundings(snapshot, diagnosis, ranks)
+    if diagnosis.stragglers:
+        yield profile.straggler_line(snapshot, diagnosis.stragglers)
 
 
 def _unproven(ranks: list[Rank]) -> Iterator[str]:

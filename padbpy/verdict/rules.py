@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from padbpy.model.diagnosis import Diagnosis, Finding, Kind, Verdict
 from padbpy.model.snapshot import Snapshot
-from padbpy.verdict import histories, waits
+from padbpy.verdict import histories, stragglers, waits
 from padbpy.verdict.blame import Blame
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.states import RankStates
@@ -26,7 +26,8 @@ def diagnose(snapshot: Snapshot, graph: WaitGraph | None = None) -> Diagnosis:
     active = tuple(sorted(graph.states.active)) if found.verdict == "hung" else ()
     on_gpu = any(map(histories.uses_gpu, snapshot.ranks))
     found = replace(found, on_gpu=on_gpu, permanent=found.permanent and not on_gpu)
-    return replace(found, active=active, seconds=_age(graph.states, found))
+    behind = stragglers.beside_verdict(snapshot.profile, found.verdict)
+    return replace(found, active=active, seconds=_age(graph.states, found), stragglers=behind)
 
 
 def _age(states: RankStates, found: Diagnosis) -> int | None:

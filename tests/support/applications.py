@@ -20,7 +20,7 @@ from tests.support.jobs import OPEN_MPI, make_idle, running
 from tests.support.settling import await_turns
 
 INPUTS = PROGRAMS / "applications"
-_ANNOUNCED = ("sh", "-c", 'echo "ready $OMPI_COMM_WORLD_RANK $$"; exec "$@"', "sh")
+ANNOUNCED = ("sh", "-c", 'echo "ready $OMPI_COMM_WORLD_RANK $$"; exec "$@"', "sh")
 _PYTHON = "/usr/bin/python3"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -265,7 +265,7 @@ def started(scenario):
         if scenario.fifo:
             (folder / scenario.fifo).unlink(missing_ok=True)
             os.mkfifo(folder / scenario.fifo)
-        argv = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", RANKS, *_ANNOUNCED, *command]
+        argv = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", RANKS, *ANNOUNCED, *command]
         with running(argv, RANKS, _ONE_THREAD, cwd=folder) as job:
             _settle(scenario, job, folder)
             for pid in family(job):

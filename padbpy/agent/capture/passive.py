@@ -37,9 +37,10 @@ _DEVICE = r" /dev/(?!shm/|zero)"
 # linux/perf_event.h
 _SOFTWARE, _CPU_CLOCK = 1, 0
 _REGS_USER, _STACK_USER = 1 << 12, 1 << 13
-_DATA_HEAD, _RECORD_SAMPLE, _ABI_64 = 1024, 9, 2
+_DATA_HEAD, _DATA_TAIL, _RECORD_SAMPLE, _ABI_64 = 1024, 1032, 9, 2
 _ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
-_PERIOD_NANOSECONDS = 10_000  # of processor time; the least that the kernel allows
+_HEAD_BYTES = 512  # more than a record holds besides the stack
+_PERIOD = 10e-6  # the least that the kernel allows
 _SLOWEST = 128  # times that
 _SET_PERIOD = 0x40082404
 
@@ -50,49 +51,68 @@ class _Sample(NamedTuple):
 
 
 class Sampler:
-    """One sample of one thread. Raises OSError where perf is refused."""
+    """One sample of one thread, each time that it is armed. Raises OSError where perf is refused.
 
-    def __init__(self, tid: int, stack_bytes: int, architecture: Architecture) -> None:
+    It tries after each `period` of the thread's time on a processor.
+    """
+
+    def __init__(
+        self, tid: int, stack_bytes: int, architecture: Architecture, period: float = _PERIOD
+    ) -> None:
         self._names = [name for name in architecture.perf_registers if name]
-        self._slowness = 1
+        self._head = struct.Struct(f"=I4xQ{len(self._names) + 1}Q")
+        self._period, self._tail = period, 0
         try:
             # Within a system call this gives the registers that the thread entered it with.
-            self.fd = _open(tid, 0, stack_bytes, architecture)
+            self.fd = _open(tid, 0, stack_bytes, architecture, period)
         except PermissionError:  # perf_event_paranoid is 2, so wait for it to run its own code
-            self.fd = _open(tid, perf.EXCLUDE_KERNEL, stack_bytes, architecture)
+            self.fd = _open(tid, perf.EXCLUDE_KERNEL, stack_bytes, architecture, period)
+        self._size = max(mmap.PAGESIZE, 1 << (stack_bytes + _HEAD_BYTES).bit_length())
         try:
-            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + max(mmap.PAGESIZE, 64 << 10))
+            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + self._size)
         except OSError:
             os.close(self.fd)
             raise
+
+    def arm(self) -> None:
         perf.enable_once(self.fd)
 
     def seconds(self) -> float:
-        """For how long the thread has run since the start."""
+        """For how long the thread has run while it was armed."""
         return int.from_bytes(os.read(self.fd, 8), "little") / 1e9
 
-    def slow_down(self, seconds: float) -> None:
+    def set_period(self, seconds: float) -> None:
         """Where interrupts are slow, as in a virtual machine, they keep a thread in the kernel."""
-        slowness = min(_SLOWEST, 1 << int(seconds / _POLL_SECONDS).bit_length())
-        if slowness != self._slowness:  # setting the period begins it again
-            self._slowness = slowness
-            fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", _PERIOD_NANOSECONDS * slowness))
+        if seconds != self._period:  # setting the period begins it again
+            self._period = seconds
+            fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", round(seconds * 1e9)))
 
     def sample(self) -> _Sample | None:
-        ring, at = self._ring, mmap.PAGESIZE
-        if not struct.unpack_from("=Q", ring, _DATA_HEAD)[0]:
-            return None
-        kind, abi = struct.unpack_from("=I4xQ", ring, at)
-        if (kind, abi) != (_RECORD_SAMPLE, _ABI_64):
-            return None
-        *values, room = struct.unpack_from(f"={len(self._names) + 1}Q", ring, at + 16)
-        at += 24 + 8 * len(values)
-        filled = struct.unpack_from("=Q", ring, at + room)[0] if room else 0
-        return _Sample(dict(zip(self._names, values)), ring[at : at + filled])
+        found, (head,) = None, struct.unpack_from("=Q", self._ring, _DATA_HEAD)
+        while self._tail < head:
+            at = self._tail
+            kind, abi, *values, room = self._head.unpack(self._read(at, self._head.size))
+            if (kind, abi) == (_RECORD_SAMPLE, _ABI_64):
+                stack = at + self._head.size
+                filled = int.from_bytes(self._read(stack + room, 8), "little") if room else 0
+                found = _Sample(dict(zip(self._names, values)), self._read(stack, filled))
+            self._tail += int.from_bytes(self._read(at + 6, 2), "little")
+        struct.pack_into("=Q", self._ring, _DATA_TAIL, self._tail)
+        return found
+
+    def _read(self, at: int, size: int) -> bytes:
+        start = mmap.PAGESIZE + at % self._size
+        data = self._ring[start : start + size]
+        return data + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(data)]
 
     def close(self) -> None:
         self._ring.close()
         os.close(self.fd)
+
+
+def has_device(target: Target) -> bool:
+    """A sample takes a fixed amount, and a device may be mapped just after a thread's stack."""
+    return any(target.maps.matching(_DEVICE))
 
 
 def _await_any(samplers: Iterable[Sampler], seconds: float) -> None:
@@ -102,12 +122,14 @@ def _await_any(samplers: Iterable[Sampler], seconds: float) -> None:
     poller.poll(1000 * seconds)
 
 
-def _open(tid: int, exclude: int, stack_bytes: int, architecture: Architecture) -> int:
+def _open(
+    tid: int, exclude: int, stack_bytes: int, architecture: Architecture, period: float
+) -> int:
     attributes = _ATTRIBUTES.pack(
         _SOFTWARE,
         _ATTRIBUTES.size,
         _CPU_CLOCK,
-        _PERIOD_NANOSECONDS,
+        round(period * 1e9),
         _REGS_USER | _STACK_USER,
         perf.DISABLED | perf.EXCLUDE_HV | exclude,
         1,  # wake the reader at the first sample
@@ -213,9 +235,8 @@ class PassiveReader:
 
     def sample(self, tids: list[int]) -> list[int]:
         """Read running threads by perf. Gives back those for which it is refused."""
-        # A sample takes a fixed amount, and a device may be mapped just after a thread's stack.
         beside_device = set(tids) - {self.target.pid}
-        if beside_device and any(self.target.maps.matching(_DEVICE)):
+        if beside_device and has_device(self.target):
             sizes = {tid: _STACK_BYTES for tid in tids if tid not in beside_device}
             refused: list[int] = []
             for tid, found in self._samples(dict.fromkeys(beside_device, 0), refused):
@@ -260,7 +281,7 @@ class PassiveReader:
         with contextlib.suppress(OSError):
             while waiting and len(armed) < _MOST_SAMPLERS:
                 armed[waiting[-1]] = Sampler(waiting[-1], sizes[waiting[-1]], self.arch)
-                waiting.pop()
+                armed[waiting.pop()].arm()
 
     def _gives_none(self, tid: int, sampler: Sampler, end: float) -> bool:
         """Deal with a thread whose sample is not worth waiting for."""
@@ -272,7 +293,8 @@ class PassiveReader:
         else:
             with contextlib.suppress(OSError):  # it has exited
                 self._turns.setdefault(tid, procfs.switches(self.target.pid, tid).involuntary)
-                sampler.slow_down(seconds)
+                slowness = min(_SLOWEST, 1 << int(seconds / _POLL_SECONDS).bit_length())
+                sampler.set_period(_PERIOD * slowness)
             return self.read_asleep(tid)
         return True
 

@@ -12,30 +12,28 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import combinations, takewhile
+from itertools import combinations
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.memory import PAGE, Memory, Unreadable
 from padbpy.agent.capture.target import Target
+from padbpy.agent.inspect.calls import within
 from padbpy.agent.inspect.examine import Examination
 from padbpy.agent.linux import procfs
-from padbpy.agent.mpi.calls import called, entries
+from padbpy.agent.mpi.calls import called
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import (
     copies_data,
-    hosts_runtime,
     is_c_library,
     is_gpu,
     is_interpreter,
-    is_parallel,
     is_programs,
     is_runtimes_thread,
     operation,
-    wait_name,
 )
 
 _OPENMP_BARRIERS = ("GOMP_barrier", "GOMP_loop_end", "GOMP_sections_end", "__kmpc_barrier")
@@ -115,35 +113,15 @@ def sample_threads(target: Target, look: Examination, namer: Namer) -> dict[int,
 
 def _sample(target: Target, walk: Walk, pages: dict[int, bytes], namer: Namer) -> ThreadSample:
     steps, whole = walk.steps, not walk.incomplete
-    found = entries(target, steps)
-    if found and operation(call := found[0].function.name).kind != "local":
-        inner, outer = steps[: found[0].level + 1], steps[found[0].level + 1 :]
-        if not _calls_back(inner):
-            place, data = tuple(step.pc for step in outer), dict(_loop_state(outer, pages))
-            return ThreadSample(steps, whole, call, place, data, _is_copying(inner, namer))
-    if wait := _hosted_wait(steps, namer):
-        outer = steps[wait[1] + 1 :]
+    wait = within(target, steps, namer)
+    if wait and wait.call:
+        inner, outer = steps[: wait.level + 1], steps[wait.level + 1 :]
         place, data = tuple(step.pc for step in outer), dict(_loop_state(outer, pages))
-        return ThreadSample(steps, whole, wait[0], place, data)
+        copying = not wait.hosted and _is_copying(inner, namer)
+        return ThreadSample(steps, whole, wait.call, place, data, copying)
     place = tuple(step.pc for step in steps)
     at_barrier, awaits_gil = _at_barrier(target, steps), _awaits_gil(steps, namer)
-    inside = [at for at, step in enumerate(steps) if step.image and is_parallel(step.image.name)]
-    nameless = bool(inside) and not (found or _calls_back(steps[: inside[-1] + 1]))
-    return ThreadSample(steps, whole, None, place, {}, False, at_barrier, awaits_gil, nameless)
-
-
-def _hosted_wait(steps: list[Step], namer: Namer) -> tuple[str, int] | None:
-    """The operation and the outermost step, where a runtime is known by its functions' names.
-
-    Such a wait sleeps, so no names are looked up for a thread that computes.
-    """
-    if not (steps[0].image and is_c_library(steps[0].image.name)):
-        return None
-    near = takewhile(lambda step: not (step.image and is_interpreter(step.image.name)), steps)
-    hosted = [(at, s) for at, s in enumerate(near) if s.image and hosts_runtime(s.image.name)]
-    namer.learn([step for _, step in hosted])
-    names = ((wait_name(f.function), at) for at, step in hosted[::-1] for f in namer.frames(step))
-    return next(((name, at) for name, at in names if name), None)
+    return ThreadSample(steps, whole, None, place, {}, False, at_barrier, awaits_gil, bool(wait))
 
 
 def _awaits_gil(steps: list[Step], namer: Namer) -> bool:
@@ -163,13 +141,6 @@ def _at_barrier(target: Target, steps: Sequence[Step]) -> bool:
     address = called(target, steps, level) if level >= 0 else None
     module = target.module_at(address) if address else None
     return bool(module and address in map(module.symbol, _OPENMP_BARRIERS))
-
-
-def _calls_back(inner: Sequence[Step]) -> bool:
-    """Whether a call's frames lie under a signal handler, a hook or the program's reduction."""
-    library = inner[-1].image  # which is the program, if that is linked statically
-    others = (step.image.name for step in inner if step.image and step.image is not library)
-    return any(step.signal for step in inner) or any(map(is_programs, others))
 
 
 def _loop_state(steps: Sequence[Step], pages: dict[int, bytes]) -> Iterator[tuple[str | int, int]]:

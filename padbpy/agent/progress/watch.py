@@ -20,6 +20,7 @@ from padbpy.agent.linux import limits, procfs, timeout
 from padbpy.agent.linux.ages import asleep_for
 from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
+from padbpy.agent.profile.profiler import Profiler
 from padbpy.agent.progress import blockers, judge, numbered, output, threads
 from padbpy.agent.progress.partners import NodeProcesses, Partners
 from padbpy.agent.progress.returns import Returns, Stays, memory_checksums
@@ -45,8 +46,16 @@ def observe(node: Node, request: Observe, deadline: float) -> Observed:
     if stays := node.recall(Stays):
         stays.release_unwanted()
     if inspector := Inspector.current(node):
-        node.remember(Watch(inspector.ranks, inspector.readers)).observe(request.seconds, deadline)
+        profiler = Profiler(inspector, request.seconds, thorough=False) if request.shares else None
+        watch = node.remember(Watch(inspector.ranks, inspector.readers))
+        watch.observe(request.seconds, deadline, profiler.run if profiler else _sleep_until)
+        if profiler:
+            return Observed(profiler.finish(_halfway(deadline)))
     return Observed()
+
+
+def _sleep_until(end: float) -> None:
+    time.sleep(max(0, end - time.monotonic()))
 
 
 def revisit(node: Node, request: Revisit, deadline: float) -> Activities:
@@ -98,11 +107,14 @@ class Watch:
         self._traffic: TrafficMonitor | None = None  # once the window has passed
         self._frozen = self._frozen_now()
 
-    def observe(self, seconds: float, deadline: float) -> None:
-        """Let the window pass. If reading the ranks blocks, what they are doing stays unknown."""
+    def observe(self, seconds: float, deadline: float, rest: Callable[[float], None]) -> None:
+        """Let the window pass, by `rest` until given times.
+
+        If reading the ranks blocks, what they are doing stays unknown.
+        """
         self._each(self._begin, self._watched, _halfway(deadline - seconds))
         patience = seconds + 2 * (_LONGEST_OVERTIME + self._ranks.patience)
-        timeout.each(self._observe, [seconds], patience=patience, deadline=deadline)
+        timeout.each(partial(self._observe, seconds), [rest], patience=patience, deadline=deadline)
 
     def revisit(self, deadline: float) -> tuple[ActivityGroup, ...]:
         """Sample the stacks, read the traffic once more, and judge each rank."""
@@ -150,7 +162,7 @@ class Watch:
             returns.confirm(self._look(pid, armed))
         watched.returns = returns
 
-    def _observe(self, seconds: float) -> None:
+    def _observe(self, seconds: float, rest: Callable[[float], None]) -> None:
         targets = {pid: watched.target for pid, watched in self._watched.items()}
         traffic = numbered.monitor(self._ranks, self._readers, targets)
         traffic.read()
@@ -159,9 +171,9 @@ class Watch:
         partners = self._partners(first)
         self._each(self._read_memory, targets, start + max(seconds, _LONGEST_OVERTIME))
         # An uneven split, so that no rhythm of the job's gives equal readings.
-        time.sleep(max(0, start + seconds * 0.37 - time.monotonic()))
+        rest(start + seconds * 0.37)
         traffic.read()
-        time.sleep(max(seconds * 0.37, start + seconds - time.monotonic()))
+        rest(max(time.monotonic() + seconds * 0.37, start + seconds))
         usages = {pid: self._usage_since(pid, first[pid]) for pid in first}
         # A rank that has had no processor could not have moved, so it gets longer.
         while time.monotonic() < start + seconds + _LONGEST_OVERTIME:

@@ -12,7 +12,7 @@ import contextlib
 import functools
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
@@ -146,7 +146,7 @@ def frames_of(target: Target) -> dict[int, list[PythonFrame]]:
 
 
 class Frames:
-    """Keeps what it learns of code objects, so make one for each reading."""
+    """Keeps what it learns of code objects, which the process may free."""
 
     def __init__(self, python: Objects) -> None:
         self._python, self._layout = python, _LAYOUTS[python.version]
@@ -160,6 +160,16 @@ class Frames:
     def place(self, code: int, offset: int) -> Place:
         """Where an instruction is, by the process's pointer to its code and its offset in bytes."""
         return self._place(self._python.object(code), offset)
+
+    def is_as_known(self, frame: LiveFrame) -> bool:
+        """Whether the code at a frame's address is still from the file that it was named by."""
+        with contextlib.suppress(Unreadable, ValueError):
+            path = self._python.object_at(frame.code + self._layout.names[0])
+            return self._python.text(path, _LONGEST_NAME) == frame.path
+        return False
+
+    def forget(self) -> None:
+        self._place.cache_clear()
 
     def variables(self, frame: LiveFrame) -> dict[str, int]:
         """Each variable that has a value, with that object. A module's frame has its globals."""
@@ -179,21 +189,23 @@ class Frames:
 
     def threads(self, tids: Mapping[int, int]) -> dict[int, list[LiveFrame]]:
         """Outermost first. `tids` is from `Target.thread_ids`, and the result is by its values."""
+        stacks = {state: self.stack(state) for state in self._python.thread_states()}
+        running = [state for state, frames in stacks.items() if frames]
+        return {tid: stacks[state] for tid, state in self.states(tids, running).items()}
+
+    def states(self, tids: Mapping[int, int], states: Iterable[int]) -> dict[int, int]:
+        """Each PyThreadState, by the value in `tids` of its thread."""
         python = self._python
-        stacks = {
-            python.word(state + self._layout.thread): frames
-            for state in python.thread_states()
-            if (frames := self._stack(state))
-        }
+        owned = {python.word(state + self._layout.thread): state for state in states}
         if not self._old:
-            return {tids[own]: frames for own, frames in stacks.items() if own in tids}
+            return {tids[own]: state for own, state in owned.items() if own in tids}
         for offset in _TID_IN_PTHREAD:
-            found = {python.integer(pthread + offset): own for pthread, own in stacks.items()}
-            if len(found) == len(stacks) and found.keys() <= tids.keys():
-                return {tids[own]: frames for own, frames in found.items()}
+            found = {python.integer(pthread + offset): state for pthread, state in owned.items()}
+            if len(found) == len(owned) and found.keys() <= tids.keys():
+                return {tids[own]: state for own, state in found.items()}
         raise ValueError("its threads' ids were not found")
 
-    def _stack(self, state: int) -> list[LiveFrame]:
+    def stack(self, state: int) -> list[LiveFrame]:
         """Empty if it never holds still for long enough."""
         for _ in range(_TRIES):
             with contextlib.suppress(Unreadable, ValueError):
@@ -257,6 +269,28 @@ class Frames:
             return names
         kinds = python.data(python.object_at(code + layout.kinds), _MOST_VARIABLES)
         return [(name, bool(kind & _IN_CELL)) for (name, _), kind in zip(names, kinds)]
+
+
+class CallReader:
+    """One thread's frames, to be read again and again. Raises `Unreadable` or ValueError."""
+
+    def __init__(self, target: Target, tid: int) -> None:
+        python = Objects(target)
+        self._frames = frames = Frames(python)
+        running = filter(frames.stack, python.thread_states())
+        if not (state := frames.states(target.thread_ids(), running).get(tid)):
+            raise ValueError("the thread runs no Python")
+        self._state = state
+
+    def frames(self) -> tuple[PythonFrame, ...]:
+        """Outermost first."""
+        stack = self._frames.stack(self._state)
+        # A module's code is freed once it has been imported, and other code takes its address.
+        for frame in stack[1:]:
+            if frame.function == "<module>" and not self._frames.is_as_known(frame):
+                self._frames.forget()
+                stack = self._frames.stack(self._state)
+        return tuple([PythonFrame(*frame[:4]) for frame in stack])
 
 
 def _line_at(runs: _Runs, line: int, offset: int) -> int:

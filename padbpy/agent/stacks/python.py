@@ -10,8 +10,9 @@ import contextlib
 import importlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
@@ -157,6 +158,12 @@ def _splice(
         elif not (_is_interpreter(inner) or is_binding(inner.library) or start_up):
             spliced.append(inner)
     return replace(thread, frames=tuple(spliced))
+
+
+def under_script(native: Iterable[Frame], python: Sequence[PythonFrame]) -> list[Frame]:
+    """The compiled frames that the innermost Python one has called, and then Python's."""
+    inner = takewhile(lambda frame: not _is_interpreter(frame), native)
+    return [*(f for f in inner if not is_binding(f.library)), *map(_frame, reversed(python))]
 
 
 def _frame(frame: PythonFrame) -> Frame:

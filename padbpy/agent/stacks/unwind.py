@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import operator
 from ctypes import POINTER, byref, c_bool, c_size_t, c_uint64, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture.code import code_of
@@ -175,6 +175,9 @@ class Walk(NamedTuple):
     copied: int | None = None  # how many steps were found before bytes that the copy lacks
 
 
+_Until = Callable[[Step], bool]
+
+
 class Unwinder:
     """Walks the stacks of a node's ranks, which share the rules that it has decoded."""
 
@@ -183,10 +186,27 @@ class Unwinder:
         self._arch = architecture
         self._rules: dict[tuple[Image, int], _Rule | None] = {}
 
-    def walk(self, target: Target, thread: ThreadCopy, memory: Memory) -> Walk:
+    def innermost(
+        self, target: Target, registers: dict[str, int], memory: Memory
+    ) -> tuple[Step, tuple[int, int] | None]:
+        """A thread's first step, and its caller's program counter and stack pointer if known."""
+        step, rule = self._locate(target, registers, exact=True, innermost=True)
+        if not (rule and (name := rule.return_register)):
+            return step, None
+        brief = _Rule(rule.cfa, {name: rule.saved[name]} if name in rule.saved else {}, name, False)
+        try:
+            caller = _caller_registers(brief, registers, memory, self._arch)
+        except (_Unknown, Unreadable):
+            return step, None
+        return step, (caller[self._arch.pc], caller[self._arch.sp])
+
+    def walk(
+        self, target: Target, thread: ThreadCopy, memory: Memory, until: _Until | None = None
+    ) -> Walk:
+        """It ends early at the first step that `until` accepts."""
         if not thread.registers:
             return Walk([], f"not stopped, because {thread.spared}", lacks_registers=True)
-        walk = self._walk(target, thread.registers, memory)
+        walk = self._walk(target, thread.registers, memory, until)
         if not (walk.lacks_registers and thread.spared):
             return walk
         last, fp = walk.steps[-1], self._arch.fp
@@ -204,7 +224,7 @@ class Unwinder:
             ):
                 # No inner frame saved it, so none changed it.
                 trial = memory.fresh()
-                again = self._walk(target, {**thread.registers, fp: guess}, trial)
+                again = self._walk(target, {**thread.registers, fp: guess}, trial, until)
                 if not again.incomplete or len(again.steps) == MOST_FRAMES:
                     memory.used |= trial.used
                     return again
@@ -223,7 +243,9 @@ class Unwinder:
                 return found[0] if len(found) == 1 else None
         return None
 
-    def _walk(self, target: Target, registers: dict[str, int], memory: Memory) -> Walk:
+    def _walk(
+        self, target: Target, registers: dict[str, int], memory: Memory, until: _Until | None = None
+    ) -> Walk:
         arch = self._arch
         steps: list[Step] = []
         exact, copied = True, None
@@ -234,7 +256,7 @@ class Unwinder:
             steps.append(frame)
             if rule is None:
                 return Walk(steps, "this code has no unwind information", copied=copied)
-            if rule.return_register is None:
+            if rule.return_register is None or (until and until(frame)):
                 return Walk(steps, copied=copied)
             try:
                 caller = _caller_registers(rule, registers, memory, arch)

@@ -1,0 +1,1 @@
+"""Sampling a node's ranks by the clock. See docs/internals/profile.md."""

@@ -1,0 +1,278 @@
+"""--profile: who holds up the job, with what, and at what cost; then each rank, and the tree."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from statistics import fmean, median
+from typing import Any
+
+from padbpy import calltree
+from padbpy.calltree import CallTree, Hotspot, Node
+from padbpy.model.profile import Profile, RankProfile
+from padbpy.model.snapshot import Snapshot
+from padbpy.model.stack import Frame
+from padbpy.report import overview
+from padbpy.text import layout, words
+from padbpy.text.names import short
+from padbpy.text.terminal import Prose, Styled
+from padbpy.text.words import percent
+from padbpy.verdict import stragglers
+from padbpy.verdict.stragglers import mean_waiting
+
+_MOST_ROWS = 16  # of ranks; above that, like ones share a row
+_MOST_BRANCHES = 60
+_TOP_FUNCTIONS, _IN_JSON = 3, 10
+_LEAST_SHARE = 0.02
+_NOTABLE = 0.1  # a difference between shares
+_MUCH, _ALWAYS = 0.25, 0.995
+_FEW_SAMPLES = 50
+
+
+class Findings:
+    """What a snapshot's profile says."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.profile = snapshot.profile or Profile(0, ())
+        self.tree = CallTree(self.profile)
+        self.balance = stragglers.balance(self.profile)
+        self._hosts = {rank.rank: rank.host for rank in snapshot.ranks}
+
+    @property
+    def heading(self) -> tuple[str, str]:
+        """A word in capitals, and the rest."""
+        if not (found := self.balance):
+            return "UNKNOWN:", "too few ranks could be sampled to compare them"
+        if numbers := found.numbers:
+            word, verb = ("STRAGGLERS:", "hold") if numbers[1:] else ("STRAGGLER:", "holds")
+            return word, f"{words.ranks(numbers)} {verb} up the rest"
+        if len(found.others) < len(self._snapshot.numbers()):
+            return "NO STRAGGLER", f"among the {words.count(len(found.others), 'rank')} sampled"
+        if not found.others[1:]:
+            return "ONE RANK:", "there is none to compare it with"
+        return "NO STRAGGLER:", "no rank has clearly more to do than most"
+
+    def sentences(self) -> Iterator[str]:
+        if not (found := self.balance):
+            return
+        yield from self._stragglers(found) if found.stragglers else self._waiting(found.others)
+        ranks = (*found.stragglers, *found.others)
+        # One that only waits may be queued because it yields.
+        if queued := [rank for rank in ranks if min(rank.queued, rank.working) >= _MUCH]:
+            hosts = words.hosts(dict.fromkeys(self._hosts[rank.rank] for rank in queued))
+            yield (
+                f"{_subject(queued)}, on {hosts}, spent {percent(fmean(r.queued for r in queued))} "
+                "of the time in the queue for a processor: there are too few, or ranks share them."
+            )
+        if (samples := round(median(rank.samples for rank in ranks))) < _FEW_SAMPLES:
+            yield f"The shares are rough, at {samples} samples a rank. Raise -Oprofile-time."
+
+    @property
+    def summary(self) -> str:
+        return " ".join((f"{words.sentence(self.heading[1])}.", *self.sentences()))
+
+    @cached_property
+    def differences(self) -> list[tuple[Hotspot, float]]:
+        """What the stragglers do more of, each with the others' share. The greatest first."""
+        if not (self.balance and self.balance.stragglers):
+            return []
+        others = {spot.frame: spot.share for spot in self.tree.hotspots(self.balance.others)}
+        pairs = [(s, others.get(s.frame, 0)) for s in self.tree.hotspots(self.balance.stragglers)]
+        pairs.sort(key=lambda pair: pair[1] - pair[0].share)
+        notable = [(spot, share) for spot, share in pairs if spot.share - share >= _NOTABLE]
+        return (notable or pairs[:1])[:_TOP_FUNCTIONS]
+
+    @cached_property
+    def shared_host(self) -> str | None:
+        """The node that several stragglers share, in a job that has others."""
+        hosts = {self._hosts[number] for number in self.balance.numbers} if self.balance else ()
+        several = self.balance and self.balance.stragglers[1:]
+        return min(hosts) if several and len(hosts) == 1 < len(set(self._hosts.values())) else None
+
+    def _stragglers(self, found: stragglers.Balance) -> Iterator[str]:
+        who = "They" if found.stragglers[1:] else "It"
+        hosts = list(dict.fromkeys(self._hosts[number] for number in found.numbers))
+        yield (
+            f"{_subject(found.stragglers)}, on {words.hosts(hosts)}, waited "
+            f"{percent(mean_waiting(found.stragglers))} of the time, and "
+            f"{words.ranks([rank.rank for rank in found.others])} waited "
+            f"{percent(mean_waiting(found.others))}."
+        )
+        for spot, share in self.differences:
+            rest = f"against {percent(share)} on the others" if share else "where no other was seen"
+            yield f"{who} spent {percent(spot.share)} in {_place(spot)}, {rest}."
+        if host := self.shared_host:
+            spared = any(self._hosts[rank.rank] == host for rank in found.others)
+            yield f"They share {host}, " + (
+                "with ranks that keep up."
+                if spared
+                else "and are all its ranks: it may be at fault."
+            )
+        elif hosts[1:]:
+            yield "They are on several nodes, so no one node is the cause."
+        count = len(found.stragglers) + len(found.others)
+        if mean_waiting(found.others) >= _ALWAYS:
+            yield self._maybe_hung("The others hardly left their waits")
+        else:
+            yield (
+                f"The imbalance costs about {percent(found.cost)} of the job's time, which is that "
+                f"of {found.cost * count:,.1f} of these {count:,} ranks."
+            )
+
+    def _waiting(self, ranks: Sequence[RankProfile]) -> Iterator[str]:
+        if not ranks[1:]:
+            return
+        least, most = (pick(ranks, key=lambda rank: rank.waiting) for pick in (min, max))
+        if least.waiting >= _ALWAYS:
+            yield self._maybe_hung("Every rank waited all the time")
+            return
+        yield (
+            f"The ranks waited for each other {percent(mean_waiting(ranks))} of the time: from "
+            f"{percent(least.waiting)} on rank {least.rank} "
+            f"to {percent(most.waiting)} on rank {most.rank}."
+        )
+        if least.waiting >= _MUCH and all(rank.queued < _MUCH for rank in ranks):
+            yield "That is the cost of communication, or of a load that moves from rank to rank."
+
+    def _maybe_hung(self, sign: str) -> str:
+        return f"{sign}. To see whether the job is hung, use --full-report."
+
+
+def straggler_line(snapshot: Snapshot, numbers: Collection[int]) -> str:
+    """For the verdict."""
+    ranks = snapshot.profile.ranks if snapshot.profile else ()
+    own = [rank for rank in ranks if rank.rank in numbers]
+    others = [rank for rank in ranks if rank.rank not in numbers and stragglers.is_known(rank)]
+    return (
+        f"{_subject(own)} {'are stragglers' if own[1:] else 'is a straggler'}: the others wait "
+        f"{percent(mean_waiting(others))} of the time. --profile shows why."
+    )
+
+
+def lines(snapshot: Snapshot, *, several: bool) -> Iterator[str]:
+    found = Findings(snapshot)
+    word, rest = found.heading
+    colour = "magenta" if not found.balance else "yellow" if found.balance.stragglers else "green"
+    yield from (overview.headline(snapshot, several=several), "")
+    yield Prose((word, f"bold {colour}"), " ", (rest, "bold"))
+    yield from (Prose(f"  {sentence}") for sentence in found.sentences())
+    if caveats := list(overview.caveats(snapshot)):
+        yield from ("", *caveats)
+    if any(rank.samples for rank in found.profile.ranks):
+        yield from ("", Styled((f"Ranks, over {found.profile.seconds:g} s", "bold")))
+        yield from (f"  {line}" for line in layout.table(list(_rows(found)), "<><"))
+        yield from ("", Styled(("Where the time goes", "bold")))
+        yield from _tree(found)
+
+
+def _rows(found: Findings) -> Iterator[Sequence[str]]:
+    """The stragglers first."""
+    yield "Rank", "Waiting", "Top functions"
+    behind = set(found.balance.numbers if found.balance else ())
+    ranks = [rank for rank in found.profile.ranks if rank.samples]
+    alike: dict[tuple[bool, bool, float], list[RankProfile]] = defaultdict(list)
+    for rank in ranks:
+        kind = rank.rank if len(ranks) <= _MOST_ROWS else round(rank.waiting, 1)
+        alike[rank.rank not in behind, not stragglers.is_known(rank), kind].append(rank)
+    for (_, unknown, _), like in sorted(alike.items()):
+        numbers = words.rank_set([rank.rank for rank in like]) if like[1:] else str(like[0].rank)
+        spots = [spot for spot in found.tree.hotspots(like) if spot.share >= _LEAST_SHARE / 2]
+        top = (f"{calltree.name(s.frame)} {percent(s.share)}" for s in spots[:_TOP_FUNCTIONS])
+        yield numbers, "?" if unknown else percent(mean_waiting(like)), ", ".join(top)
+
+
+def _tree(found: Findings) -> Iterator[str]:
+    columns = {"All": [rank for rank in found.profile.ranks if rank.samples]}
+    if found.balance and found.balance.stragglers:
+        title = "Stragglers" if found.balance.stragglers[1:] else f"Rank {found.balance.numbers[0]}"
+        columns |= {title: list(found.balance.stragglers), "Others": list(found.balance.others)}
+    roots: list[Node | None] = [found.tree.merged(ranks) for ranks in columns.values()]
+    least = _LEAST_SHARE
+    while len(rows := list(_branches(roots, least))) > _MOST_BRANCHES and least < _MUCH:
+        least *= 1.5
+    table = layout.table([(*columns, ""), *rows], ">" * len(columns) + "<")
+    return (f"  {line}" for line in table)
+
+
+def _branches(roots: list[Node | None], least: float) -> Iterator[Sequence[str]]:
+    """The first of the trees has all that the others have. Recursion is shown once."""
+    pending: list[tuple[list[Node | None], int, Frame | None]] = [(roots, -1, None)]
+    while pending:
+        nodes, depth, caller = pending.pop()
+        first = nodes[0]
+        assert first
+        if first.frame and first.frame == caller:
+            depth -= 1
+        elif first.frame:
+            name = calltree.name(first.frame) + " (waiting)" * first.waits
+            shares = (percent(node.share) if node else "" for node in nodes)
+            yield (*shares, "  " * min(depth, 16) + " " * max(0, depth - 16) + name)
+        for key in sorted(first.children, key=lambda key: first.children[key].share):
+            same = [node and node.children.get(key) for node in nodes]
+            if any(node and node.share >= least for node in same):
+                pending.append((same, depth + 1, first.frame))
+
+
+def keys(snapshot: Snapshot) -> dict[str, Any]:
+    """The JSON document's `profile`."""
+    found = Findings(snapshot)
+    balance, ranks = found.balance, found.profile.ranks
+    return {
+        "seconds": found.profile.seconds,
+        "stragglers": balance and balance.numbers,
+        "summary": found.summary,
+        "cost": round(balance.cost, 3) if balance and balance.stragglers else None,
+        "shared_host": found.shared_host,
+        "differences": [
+            {**_spot_keys(spot), "others": round(share, 4)} for spot, share in found.differences
+        ],
+        "ranks": [_rank_keys(found.tree, rank) for rank in ranks],
+        "tree": list(_tree_keys(found.tree.merged([rank for rank in ranks if rank.samples]))),
+    }
+
+
+def _rank_keys(tree: CallTree, rank: RankProfile) -> dict[str, Any]:
+    known = stragglers.is_known(rank)
+    return {
+        "rank": rank.rank,
+        "samples": rank.samples,
+        "waiting": rank.waiting if known else None,
+        "queued": rank.queued if known else None,
+        "unread": rank.unread,
+        "functions": [_spot_keys(spot) for spot in tree.hotspots([rank])[:_IN_JSON]],
+    }
+
+
+def _spot_keys(spot: Hotspot) -> dict[str, Any]:
+    file, line = spot.place
+    return {
+        "function": spot.frame.function,
+        "file": file,
+        "line": line,
+        "library": spot.frame.library,
+        "share": round(spot.share, 4),
+    }
+
+
+def _tree_keys(root: Node) -> Iterator[dict[str, Any]]:
+    """Flat, since a deep recursion would nest beyond what JSON's readers take."""
+    pending = [(child, 0) for child in reversed(root.ordered())]
+    while pending:
+        node, depth = pending.pop()
+        assert node.frame
+        name = calltree.name(node.frame)
+        yield {"depth": depth, "name": name, "share": round(node.share, 4), "waiting": node.waits}
+        pending += ((child, depth + 1) for child in reversed(node.ordered()))
+
+
+def _place(spot: Hotspot) -> str:
+    file, line = spot.place
+    text = short(spot.frame.function) if spot.frame.function else calltree.name(spot.frame)
+    text += f" at {file}:{line}" if line else ""
+    return text + (f" (mostly in {spot.callee})" if spot.callee else "")
+
+
+def _subject(ranks: Sequence[RankProfile]) -> str:
+    return words.sentence(words.ranks([rank.rank for rank in ranks]))

@@ -1,0 +1,100 @@
+"""Which ranks hold up the rest. docs/internals/profile.md has the rules in words.
+
+A rank's *load* is its share of the time spent working or asleep outside any wait. Time in the
+queue for a processor is left out, since an overloaded node delays a rank that has no more to do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median_low
+from typing import NamedTuple
+
+from padbpy.model.diagnosis import Verdict
+from padbpy.model.profile import Profile, RankProfile
+
+_LEAST_SAMPLES = 8
+_MOST_UNREAD = 0.5
+# The standard errors by which a straggler's share is doubted, and those of the others.
+_DOUBT, _OTHERS_DOUBT = 2.5, 1.0
+_LEAST_SPELLS = 3  # of waiting, so that a verdict's window is known to span several steps
+
+
+class Bar(NamedTuple):
+    """What a straggler must exceed."""
+
+    ratio: float  # of its load to a typical rank's
+    lead: float  # of a typical rank's share of waiting over its own
+
+
+_NOTICEABLE, _CLEAR = Bar(1.1, 0.1), Bar(1.6, 0.3)
+
+
+class Balance(NamedTuple):
+    stragglers: tuple[RankProfile, ...]
+    others: tuple[RankProfile, ...]
+    cost: float  # the share of the job's time that an even load would save
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(rank.rank for rank in self.stragglers)
+
+
+def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
+    """Among the ranks that were sampled well. None if too few were."""
+    ranks = [rank for rank in profile.ranks if is_known(rank)]
+    if len(ranks) < min(2, len(profile.ranks) or 1):
+        return None
+    typical = median_low(_most_load(rank, _OTHERS_DOUBT) for rank in ranks)
+    waiting = -median_low(-rank.waiting for rank in ranks)
+    loads = [_most_load(rank) for rank in ranks]
+    # One that is only a little above the rest waits for the worst, as they do.
+    middle = (max(loads) + median_low(loads)) / 2
+    chosen = {
+        rank.rank: rank
+        for rank, load in zip(ranks, loads)
+        if load >= middle
+        and _least_load(rank) > bar.ratio * typical
+        and waiting - rank.waiting - rank.unread >= bar.lead
+    }
+    others = tuple(rank for rank in ranks if rank.rank not in chosen)
+    slowest = max((rank.working for rank in chosen.values()), default=0)
+    cost = slowest * (1 - fmean(loads) / max(loads)) if chosen else 0
+    return Balance(tuple(chosen.values()), others, cost)
+
+
+def beside_verdict(profile: Profile | None, verdict: Verdict) -> tuple[int, ...] | None:
+    """The clear ones, over a window that may be shorter than one of the job's steps."""
+    if not (profile and (found := balance(profile, _CLEAR))):
+        return None
+    repeats = max(rank.spells for rank in profile.ranks) >= _LEAST_SPELLS
+    return found.numbers if repeats and verdict in ("progressing", "slow") else ()
+
+
+def is_known(rank: RankProfile) -> bool:
+    return rank.samples >= _LEAST_SAMPLES and rank.unread <= _MOST_UNREAD
+
+
+def mean_waiting(ranks: Sequence[RankProfile]) -> float:
+    return fmean(rank.waiting for rank in ranks)
+
+
+def _most_load(rank: RankProfile, doubt: float = 0) -> float:
+    """A rank that yields as it waits has all its time on a processor for its work."""
+    unwaited = _bound(1 - rank.waiting, rank.samples, doubt)
+    return min(unwaited, _bound(rank.asleep, rank.samples, doubt) + rank.running)
+
+
+def _least_load(rank: RankProfile) -> float:
+    """One that spins is queued as much in its work as in its waits."""
+    served = rank.running / (rank.running + rank.queued or 1)
+    load = rank.asleep + (rank.working - rank.asleep) * served
+    return load * _bound(rank.working, rank.samples, -_DOUBT) / (rank.working or 1)
+
+
+def _bound(share: float, samples: int, errors: float) -> float:
+    """Wilson's, so many standard errors above a share that was sampled."""
+    weight = errors**2 / samples
+    spread = errors * math.sqrt(max(0, share * (1 - share)) / samples + weight / samples / 4)
+    return (share + weight / 2 + spread) / (1 + weight)
