@@ -64,6 +64,7 @@ function readColumn(column, index) {
 function readLaunch(article) {
   const data = JSON.parse(article.querySelector("script").textContent);
   for (const name of ["numbers", "hostOf", "keyOf", "groupOf"]) data[name] = unpackRuns(data[name]);
+  if (data.waiting) data.waiting = unpackRuns(data.waiting);
   data.keys = data.keys.map(([letter, colour, label]) => ({ letter, colour, label }));
   data.frames = data.frames.map(([name, where, kind, source, values]) => {
     const lines = source === null ? null : data.sources[source];

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from importlib import resources
+from itertools import groupby
 
 from padbpy import __version__, runtimes, stacks
 from padbpy.collect import exits
@@ -18,10 +19,11 @@ from padbpy.features.usage import finished, running
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.job import Part
 from padbpy.model.snapshot import Snapshot
-from padbpy.page import drawing, graph, markup, ranks, sets
+from padbpy.page import drawing, graph, markup, profile, ranks, sets
 from padbpy.page.markup import text
 from padbpy.page.ranks import Mark, Places
 from padbpy.report import ended, outside, overview, queues, symbols, tree, verdict
+from padbpy.report import profile as profile_report
 from padbpy.text import words
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
@@ -42,6 +44,15 @@ _RANK_PANEL = """<aside class="card rank scripted" aria-label="The chosen rank">
 <h2>Rank</h2><form class="tools"><input class="number" inputmode="numeric" autocomplete="off"
 aria-label="Rank to show" size="7"><button>Show</button></form></header>
 <p class="status" role="status"></p><div class="detail" tabindex="0"></div></aside>"""
+_FLAME_TOOLS = """<div class="tools"><input type="search" class="search" aria-label="Search the
+flame graph" placeholder="Search functions and files">
+<button class="reset">Zoom out</button></div>"""
+_FLAME = """<div class="tools views" role="group" aria-label="Whose time"></div>
+<p class="status" role="status"></p><div class="bars" role="tree" aria-label="Flame graph"></div>
+<div class="tip" role="tooltip" hidden></div><p class="caption"><span><b class="work"></b>the
+program's work</span><span><b class="library"></b>a library's</span><span><b
+class="wait"></b>waiting for other ranks</span><span>A function is under its caller, and as wide
+as its share of the time. Click to zoom.</span></p>"""
 _SET_BAR = """<section class="card picked" aria-label="The picked ranks" hidden><header>
 <p class="title" role="status"></p><div class="tools"><button class="previous"
 aria-label="Previous rank">&lsaquo;</button><button class="current"></button><button class="next"
@@ -49,7 +60,7 @@ aria-label="Next rank">&rsaquo;</button><button class="locate">Map</button><butt
 aria-expanded="false">Expand</button><button class="copy">Copy</button>
 <button class="clear">Close</button></div></header>
 <div class="numbers" tabindex="0"></div><div class="hosts quiet" tabindex="0"></div></section>"""
-_SCRIPTS = ("common", "sets", "picture", "map", "tree", "rank", "main")
+_SCRIPTS = ("common", "sets", "picture", "map", "tree", "flame", "rank", "main")
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 9 9'%3E"
     "%3Cpath fill='%2369a7e8' d='M0 0h4v4H0zM5 0h4v4H5zM0 5h4v4H0z'/%3E"
@@ -67,7 +78,15 @@ class _LaunchPage:
         self._ending = exits.ending(snapshot)
         if self._ending:
             self.word = ended.WORD
-        self._marks = ranks.marks(self._diagnosis)
+        stragglers = self._diagnosis.stragglers if self._diagnosis else None
+        self._profile = None
+        if "profile" in snapshot.collected and not self._diagnosis:
+            self._profile = profile_report.Findings(snapshot)
+            self.word = self._profile.heading[0].rstrip(":")
+            if balance := self._profile.balance:
+                stragglers = balance.numbers
+                self.verdict = "slow" if stragglers else "progressing"
+        self._marks = ranks.marks(self._diagnosis, stragglers or ())
         job = snapshot.job
         self.title = f"Job {job.id}" + (f' "{job.name}"' if job.name else "")
         self.headline = f"{self.title} ({job.rmgr}), {job.state}"
@@ -78,7 +97,10 @@ class _LaunchPage:
         snapshot = self._snapshot
         yield f'<article id="{self.name}" class="{self.verdict}"><h1>{text(self.headline)}</h1>'
         yield f'<p class="about quiet">{text(" ".join(_about(snapshot, date)))}</p>'
-        places = Places(snapshot, self._diagnosis.suspects if self._diagnosis else ())
+        suspects = self._diagnosis.suspects if self._diagnosis else ()
+        places = (
+            profile.Bands(snapshot, self._profile) if self._profile else Places(snapshot, suspects)
+        )
         with sets.noted() as whole:
             every = ranks.Stacks(snapshot, self._settings)
             parts = ['<section class="card verdict" aria-label="Verdict">']
@@ -96,6 +118,8 @@ class _LaunchPage:
         lines.append("padbpy --full-report watches a running job.")
         if self._diagnosis:
             lines = list(verdict.lines(self._snapshot, self._diagnosis))
+        elif self._profile:
+            lines = [f"{self.word}: {self._profile.heading[1]}", *self._profile.sentences()]
         elif self._ending:
             lines = list(ended.lines(self._ending))
         word, _, heading = lines[0].partition(": ")
@@ -118,6 +142,8 @@ class _LaunchPage:
                 kind = "more" if line[:1] == " " else "lack" if line[:7] == "MISSING" else "note"
                 yield f'<p class="prose {kind}">{text(line.strip())}</p>'
             yield "</div>"
+        if self._profile:
+            return
         held = (*snapshot.collected, "usage") if snapshot.account else snapshot.collected
         absent: list[str] = [part for part in _SHOWN if part not in held]
         if "stacks" in snapshot.collected and not snapshot.sources:
@@ -129,10 +155,29 @@ class _LaunchPage:
             yield f'<p class="quiet">{text(" ".join(said))}</p>'
 
     def _ranks(self, places: Places, every: ranks.Stacks) -> Iterator[str]:
-        snapshot, diagnosis = self._snapshot, self._diagnosis
+        if self._profile and self._profile.profile.stacks:
+            yield from _card("flame scripted", "Where the time goes", [_FLAME], _FLAME_TOOLS)
         yield '<div class="columns"><div>'
-        yield from _card("map", "Ranks by node", _map(places, self._marks))
-        yield from _card("waits", "Who waits for whom", self._waits(diagnosis, places))
+        title = "Each rank's share of waiting, by node" if self._profile else "Ranks by node"
+        yield from _card("map", title, _map(places, self._marks))
+        if self._profile:
+            yield from self._profile_sections()
+        else:
+            yield from _card("waits", "Who waits for whom", self._waits(self._diagnosis, places))
+        yield from self._stacks(every)
+        yield from self._sections()
+        yield f"</div>{_RANK_PANEL}</div>"
+
+    def _profile_sections(self) -> Iterator[str]:
+        """The two that end the text report. Its tree stands in for a flame graph."""
+        if self._profile and any(rank.samples for rank in self._profile.profile.ranks):
+            lines = profile_report.lines(self._snapshot, several=False)
+            *_, table, merged = (list(section) for full, section in groupby(lines, bool) if full)
+            yield from _quoted(table[0], table[1:])
+            yield from ("<noscript>", *_quoted(merged[0], merged[1:]), "</noscript>")
+
+    def _stacks(self, every: ranks.Stacks) -> Iterator[str]:
+        snapshot = self._snapshot
         if any(thread.frames for rank in snapshot.ranks for thread in rank.threads or ()):
             body = '<p class="status" role="status"></p><div class="rows" role="tree"'
             body += ' aria-label="Merged stacks"></div>'
@@ -142,17 +187,18 @@ class _LaunchPage:
                 else symbols.advice(snapshot, every.threads.main)
             )
             body += "".join(f'<p class="prose quiet">{text(line)}</p>' for line in advice)
-            yield from _card("stacks scripted", "Stacks", [body], _STACK_TOOLS)
-        else:
+            title = "Stacks, at one moment" if self._profile else "Stacks"
+            yield from _card("stacks scripted", title, [body], _STACK_TOOLS)
+        elif not self._profile:
             why = "could be read" if "stacks" in snapshot.collected else "were collected"
             yield from _card("", "Stacks", [f'<p class="quiet">No stacks {why}.</p>'])
-        yield from self._sections()
-        yield f"</div>{_RANK_PANEL}</div>"
 
     def _tables(self, places: Places, every: ranks.Stacks) -> dict[str, object]:
         findings = self._diagnosis.findings if self._diagnosis else ()
-        named = (rank for finding in findings for rank in finding.suspects)
+        named = [rank for finding in findings for rank in finding.suspects]
+        named += (rank for mark in self._marks for rank in mark.ranks)
         return {
+            **(profile.tables(self._profile, list(places.of)) if self._profile else {}),
             **ranks.tables(self._snapshot, places, every),
             **every.tables(),
             "marks": [(*mark[:3], words.rank_set(mark.ranks)) for mark in self._marks],

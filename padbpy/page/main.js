@@ -37,6 +37,7 @@ function start(article) {
   }
   views.push(rankMap(part(".map"), data, page), rankPanel(part(".rank"), data, page));
   views.push(setBar(part(".picked"), data, page));
+  if (part(".flame")) views.push(flameGraph(part(".flame"), data, page));
   if (part(".stacks")) stackTree(part(".stacks"), data, page);
 
   function follow(event) {

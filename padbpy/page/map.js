@@ -11,7 +11,14 @@ function marksOf(data, index) {
 
 function describeRank(data, index) {
   const marks = marksOf(data, index).map((mark) => mark.word).join(", ");
-  return `Rank ${data.numbers[index]}${marks && ` (${marks})`}: ${data.keys[data.keyOf[index]].label}`;
+  const share = shareOf(data, index);
+  const what = share ? `waiting ${share}%` : data.keys[data.keyOf[index]].label;
+  return `Rank ${data.numbers[index]}${marks && ` (${marks})`}: ${what}`;
+}
+
+// In a profile, the percentage of its time for which the rank waited. Empty if that is unknown.
+function shareOf(data, index) {
+  return data.waiting && data.waiting[index] >= 0 ? `${data.waiting[index]}` : "";
 }
 
 function rankMap(card, data, page) {
@@ -23,10 +30,13 @@ function rankMap(card, data, page) {
   let cursor = 0; // the last rank that was chosen
   let picked, groups;
   list.classList.toggle("roomy", data.numbers.length <= FEW_RANKS);
+  list.classList.toggle("shares", Boolean(data.waiting));
 
   function cell(index) {
     const key = data.keys[data.keyOf[index]];
-    const element = make("button", `chip ${key.colour}`, key.letter, make("small", "", `${data.numbers[index]}`));
+    const share = shareOf(data, index);
+    const face = share ? share + (data.numbers.length <= FEW_RANKS ? "%" : "") : key.letter;
+    const element = make("button", `chip ${key.colour}`, face, make("small", "", `${data.numbers[index]}`));
     element.title = describeRank(data, index);
     element.setAttribute("aria-label", element.title);
     element.setAttribute("aria-current", index === page.chosen);

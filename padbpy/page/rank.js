@@ -90,13 +90,16 @@ function rankPanel(panel, data, page) {
       make("b", "", `Rank ${data.numbers[index]}`), host !== null && ` on ${host} `,
       marksOf(data, index).map((mark) => make("span", `flag ${mark.name}`, mark.word))));
     const parts = [facts([...read("missing"), ...read("doing"), ...process])];
+    const section = (title, part, body) => {
+      // A profile's page does not list what it never has.
+      if (body || !data.time) parts.push(make("h3", "", title), body || lacking(part));
+    };
     if (process.length) {
-      parts.push(
-        make("h3", "", data.queuesTitle), facts(read("queues")) || lacking("queues"),
-        make("h3", "", "Stack and variables"),
-        threads.length ? make("div", "", threads.map(thread)) : lacking("stacks"),
-        variablesRemark(threads),
-        make("h3", "", "Usage"), facts(read("usage")) || lacking("usage"));
+      if (data.time) section("Its time", "profile", facts(read("time")) || quiet("It was not sampled."));
+      section(data.queuesTitle, "queues", facts(read("queues")));
+      section(data.time ? "Stack, at one moment" : "Stack and variables", "stacks",
+        threads.length && make("div", "", threads.map(thread), !data.time && variablesRemark(threads)));
+      section("Usage", "usage", facts(read("usage")));
     }
     panel.querySelector(".detail").replaceChildren(...parts.filter(Boolean));
   };

@@ -84,11 +84,12 @@ class Mark(NamedTuple):
     ranks: Collection[int]
 
 
-def marks(diagnosis: Diagnosis | None) -> list[Mark]:
-    if not diagnosis or not diagnosis.suspects:
-        return []
-    look = diagnosis.verdict if diagnosis.verdict in _SUSPECTS else "unknown"
-    return [Mark("suspect", _SUSPECTS[look], look, diagnosis.suspects)]
+def marks(diagnosis: Diagnosis | None, stragglers: Collection[int]) -> list[Mark]:
+    found = [Mark("straggler", "straggler", "straggler", stragglers)]
+    if diagnosis:
+        look = diagnosis.verdict if diagnosis.verdict in _SUSPECTS else "unknown"
+        found.insert(0, Mark("suspect", _SUSPECTS[look], look, diagnosis.suspects))
+    return [mark for mark in found if mark.ranks]
 
 
 class Places:
@@ -258,7 +259,7 @@ def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, obje
     launch = snapshot.launch.id if snapshot.launch else ""
 
     def column(facts: Callable[[Rank], Facts]) -> dict[str, object]:
-        return markup.column(_text(facts(seen[n])) if n in seen else "" for n in numbers)
+        return markup.column(facts_text(facts(seen[n])) if n in seen else "" for n in numbers)
 
     group_of = {n: index for index, group in enumerate(snapshot.groups) for n in group.numbers}
     return {
@@ -269,7 +270,7 @@ def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, obje
         "keyOf": markup.runs([places.index[place] for place in places.of.values()]),
         "groupOf": markup.runs([group_of.get(number, -1) for number in numbers]),
         "collected": snapshot.collected,
-        "missing": markup.column(_text(lacking.get(number, ())) for number in numbers),
+        "missing": markup.column(facts_text(lacking.get(number, ())) for number in numbers),
         "process": column(_process),
         "doing": column(_doing),
         "queues": column(lambda rank: _queues(rank.queues) if rank.queues else ()),
@@ -305,7 +306,7 @@ def _hosts(
     return hosts, {name: i for i, name in enumerate(dict.fromkeys(n for n in names if n in used))}
 
 
-def _text(facts: Facts) -> str:
+def facts_text(facts: Facts) -> str:
     return "\n".join([f"{label}{_FIELD}{printable(value)}" for label, value in facts])
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from padbpy.config.settings import Settings
 from padbpy.model.job import Missing
+from padbpy.model.profile import Profile
 from padbpy.model.queues import Queues
 from padbpy.model.ranges import fold, unfold
 from padbpy.model.snapshot import Snapshot
@@ -20,7 +21,8 @@ from tests.support.browser import chromium, opened
 from tests.support.cases import SHORT_WINDOW
 from tests.support.command import padbpy
 from tests.support.jobs import OPEN_MPI, build, mpi_job
-from tests.support.page_samples import ALLREDUCE, launch, named, receive, ring, with_frame
+from tests.support.page_samples import ALLREDUCE, launch, named, profiled, receive, ring, with_frame
+from tests.support.profiles import loaded
 
 expect.set_options(timeout=60_000)
 
@@ -386,3 +388,134 @@ def test_the_date_is_that_of_the_data(browser, tmp_path):
     day, clock = re.match(r"(.*)T(.{8})", json.loads(old.read_text())["time"]).groups()
     with opened(browser, path) as page:
         expect(page.locator(".about")).to_contain_text(f"Seen on {day} {clock} UTC.")
+
+
+def bars(page):
+    return [" ".join(text.split()) for text in page.locator(".bar").all_text_contents()]
+
+
+def bar(page, name):
+    return page.locator(".bar", has_text=name)
+
+
+def width_of(page, name):
+    return bar(page, name).bounding_box()["width"] / page.locator(".bars").bounding_box()["width"]
+
+
+@pytest.mark.wide
+def test_a_real_profile(browser, tmp_path):
+    path = tmp_path / "profile.html"
+    with loaded(OPEN_MPI, 4, build("uneven_load.c", OPEN_MPI)) as job:
+        said = padbpy("--profile", "-Oprofile-time=3", "--html", path, job.id).expect().out
+    with opened(browser, path) as page:
+        assert page.title().startswith("STRAGGLER") and chosen(page) == "Rank 2"
+        for sentence in page.locator(".verdict > p").all_inner_texts():
+            assert sentence in " ".join(said.split())
+        assert page.locator(".cells .straggler small").all_inner_texts() == ["2"]
+        page.get_by_role("button", name="The stragglers").click()
+        assert width_of(page, "relax_cells") > 0.6
+        page.get_by_role("button", name="The others").click()
+        assert width_of(page, "MPI_Allreduce (waiting)") > 0.5
+
+
+def test_the_flame_graph_shows_whose_time_is_chosen(show):
+    page = show(profiled([0.8, 0.8, 0, 0.8, None]))
+    assert page.locator(".cells .chip").all_text_contents() == [
+        *("80%0", "80%1", "0%2", "80%3", "\N{MULTIPLICATION SIGN}4")
+    ]
+    assert page.locator(".cells .straggler small").all_inner_texts() == ["2"]
+    assert "Waiting 0%" in detail(page) and "100% solve at solver.c:30" in detail(page)
+    above = ["main 100%", "step 100%"]
+    assert bars(page) == [
+        *("All ranks (4) 100%", *above, "solve 40%", "dcopy_ 10%", "MPI_Allreduce (waiting) 60%")
+    ]
+    assert width_of(page, "MPI_Allreduce") == pytest.approx(0.6, abs=0.01)
+    expect(bar(page, "MPI_Allreduce")).to_have_css("background-image", re.compile("gradient"))
+    expect(bar(page, "solve")).to_have_css("background-image", "none")
+    views = page.locator(".views")
+    views.get_by_text("The stragglers").click()
+    assert bars(page) == ["The stragglers (1) 100%", *above, "solve 100%", "dcopy_ 25%"]
+    views.get_by_text("The others").click()
+    others = bars(page)[1:]
+    assert others[-1] == "MPI_Allreduce (waiting) 80%"
+    views.get_by_text("Rank 2").click()
+    page.get_by_label("Rank 3: waiting 80%").click()
+    assert bars(page) == ["Rank 3 100%", *others]
+    for typed, said in (("4", "There are no samples."), ("5", "Choose a rank on the map.")):
+        type_rank(page, typed)
+        assert not bars(page) and page.locator(".flame .status").inner_text() == said
+
+
+@pytest.mark.wide
+def test_the_flame_graph_zooms_searches_and_explains(show):
+    page = show(profiled([0.8, 0.8, 0, 0.8]), width=400)
+    bar(page, "solve").hover()
+    assert page.get_by_role("tooltip").inner_text().split("\n") == [
+        "solve in solver.c",
+        "40% of the time, or 4 s a rank",
+        "30% in itself, and 0% in waits within it",
+        "Stragglers 100%, the others 20%",
+    ]
+    bar(page, "solve").click()
+    assert width_of(page, "dcopy_") == pytest.approx(0.25, abs=0.01)
+    assert not bar(page, "MPI_Allreduce").count()
+    page.get_by_role("button", name="Zoom out").click()
+    bar(page, "MPI_Allreduce").hover()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    for wanted, said, marked in (
+        ("DCOPY", "1 function found, with 10% of the time", 1),
+        ("solver.c", "3 functions found, with 100% of the time", 3),
+        ("absent", "No function matches", 0),
+    ):
+        page.get_by_role("searchbox").fill(wanted)
+        expect(page.locator(".flame .status")).to_have_text(said)
+        assert page.locator(".bar.found").count() == marked
+
+
+@pytest.mark.wide
+def test_the_flame_graph_by_keyboard(show):
+    page = show(profiled([0.8, 0.8, 0, 0.8]))
+    page.locator(".views button").last.focus()
+    for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("tooltip")).to_contain_text("Waiting for other ranks")
+    for key in ("ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    assert width_of(page, "solve") == pytest.approx(1, abs=0.01)
+    page.keyboard.press("Escape")
+    assert width_of(page, "solve") == pytest.approx(0.4, abs=0.01)
+    expect(bar(page, "solve")).to_be_focused()
+
+
+@pytest.mark.wide
+def test_a_functions_name_is_only_text_in_a_profile(show):
+    name = "</script><img src=x onerror=alert(1)>"
+    page = show(profiled([0.8, 0.8, 0], solver=name + "\x1b"))
+    page.locator(".bar.work").last.hover()
+    assert r"\x1b" in page.get_by_role("tooltip").inner_text() and not page.locator("img").count()
+
+
+@pytest.mark.wide
+def test_a_profile_of_a_large_job(show, monkeypatch):
+    monkeypatch.setattr("padbpy.page.profile._MOST_STACKS", 300)
+    page = show(profiled([0.7 if n % 5 else 0.05 for n in range(2000)], 64))
+    assert painted(page, "mark-straggler") >= 400
+    page.locator(".verdict h2 .set").click()
+    assert picked(page) == list(range(0, 2000, 5))
+    page.locator(".views").get_by_text("Rank 0").click()
+    type_rank(page, "1")
+    assert bars(page)[-1] == "MPI_Allreduce (waiting) 70%"
+    type_rank(page, "1999")
+    expect(page.locator(".flame .status")).to_contain_text("-r 1999")
+    assert "Waiting 70%" in detail(page) and not bars(page)
+
+
+@pytest.mark.wide
+def test_a_verdict_marks_its_stragglers_and_has_no_flame_graph(show):
+    shares = profiled([0.8, 0.8, 0, 0.8]).profile
+    ranks = tuple(replace(rank, stacks=(), shares=()) for rank in shares.ranks)
+    page = show(replace(launch([1, 1, 2, 1]), profile=Profile(1, ranks)))
+    expect(page.locator(".verdict")).to_contain_text("Rank 2 is a straggler")
+    assert page.locator(".cells .straggler").all_text_contents() == ["B2"]
+    assert page.locator(".who .flag").inner_text() == "straggler"
+    assert not page.locator(".flame").count()

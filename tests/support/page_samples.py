@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.job import Job, Launch, Missing, Note
+from padbpy.model.profile import Profile, RankProfile, SampledStack
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.snapshot import Excerpt, Rank, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
@@ -99,6 +100,26 @@ def scattered(size, each=2):
     states = [chance.randrange(2000) if chance.random() < 0.3 else ALLREDUCE for _ in range(size)]
     states[3 * each : 4 * each] = [None] * each
     return launch(states, each)
+
+
+def profiled(waiting, each=2, solver="solve"):
+    """A profile of ranks that wait for these shares of the time. None is for a missing rank.
+
+    Of the rest of a rank's time, three quarters are in `solver`, and a quarter in a copy.
+    """
+    seen = launch([None if share is None else 0 for share in waiting], each)
+    own = (Frame(name, "solver.c", 30, "solver", "/src/solver.c") for name in ("step", solver))
+    frames = (_MAIN, *own, Frame("dcopy_", None, None, "libblas.so.3"))
+    stacks = (SampledStack((1, 0), "MPI_Allreduce"), SampledStack((2, 2, 1, 0)))
+    stacks += (SampledStack((3, 2, 1, 0)),)
+    ranks = tuple(
+        RankProfile(n, 500, w, 0, 0, 1, 0, 50, (0, 1, 2), (w, 0.75 * (1 - w), 0.25 * (1 - w)))
+        for n, w in enumerate(waiting)
+        if w is not None
+    )
+    bare = tuple(Rank(rank.rank, rank.host, rank.pid, rank.exe) for rank in seen.ranks)
+    profile = Profile(10, ranks, stacks, frames)
+    return Snapshot(seen.job, seen.launch, ("profile",), bare, seen.missing, profile=profile)
 
 
 def with_frame(snapshot, numbers, **changes):

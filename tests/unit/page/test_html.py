@@ -19,11 +19,20 @@ from padbpy.model.stack import Frame, Thread
 from padbpy.page import graph, markup
 from padbpy.page.document import render
 from padbpy.page.ranks import Places
-from padbpy.report import overview, verdict
+from padbpy.report import overview, profile, verdict
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
 from padbpy.verdict.states import RankStates
-from tests.support.page_samples import ALLREDUCE, hub, launch, named, receive, ring, scattered
+from tests.support.page_samples import (
+    ALLREDUCE,
+    hub,
+    launch,
+    named,
+    profiled,
+    receive,
+    ring,
+    scattered,
+)
 
 FINALIZE, BARRIER = MpiCall.named("MPI_Finalize"), replace(ALLREDUCE, name="MPI_Barrier")
 
@@ -104,6 +113,42 @@ def test_a_part_that_was_not_collected_is_said_to_be():
     assert "NO VERDICT" in text and "UNKNOWN" not in text
     assert "Not collected: stacks, variables, usage." in text
     assert "No stacks were collected." in text
+
+
+@pytest.mark.parametrize("waiting", [[0.8, 0, 0.8], [0.1, 0.1], [0.5], [0.2, None, 0.2], [None]])
+def test_a_profile_leads_with_the_text_reports_answer(waiting):
+    snapshot = profiled(waiting)
+    found, head = profile.Findings(snapshot), prose(page(snapshot)).partition("Where the time")[0]
+    word, rest = found.heading
+    for said in (word.rstrip(":"), rest[1:], *found.sentences(), *overview.caveats(snapshot)):
+        assert said in head
+    assert "NO VERDICT" not in head and "Not collected" not in head
+
+
+def test_a_rank_that_was_hardly_sampled_has_no_share_on_the_map():
+    snapshot = profiled([0.5, 0.5, 0.5])
+    first, second, _ = snapshot.profile.ranks
+    ranks = (first, replace(second, samples=2))
+    held = tables(page(replace(snapshot, profile=replace(snapshot.profile, ranks=ranks))))
+    assert [label for _, _, label in held["keys"]] == ["waiting 40-59%", "too few samples"]
+    assert held["waiting"] == markup.runs([50, -1, -1])
+
+
+def test_every_set_that_is_cut_is_kept_whole():
+    text = page(scattered(400, 8))
+    whole = tables(text)["sets"]
+    cut = re.findall(r"\[[\d,-]+\.\.\.(?:#\d+)?\](?: \([\d,]+ ranks\))?", text)
+    assert cut and set(cut) <= set(whole)
+    assert all(ranges.startswith(label[1:].partition("...")[0]) for label, ranges in whole.items())
+
+
+@pytest.mark.parametrize(
+    ("time", "said"),
+    [("2024-02-29T23:05:00+00:00", "on 2024-02-29 23:05:00 UTC"), ("soon", "at an unknown time")],
+)
+def test_the_date_and_a_library_that_only_the_stacks_name(time, said):
+    text = prose(render([ring(2)], Settings(), time))
+    assert f"Seen {said}. Owner: alice. Library: libmpi.so.40." in text
 
 
 def test_pages_with_no_ranks():
