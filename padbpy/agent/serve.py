@@ -29,6 +29,7 @@ REQUESTS = {
     "Find": ("requests", "ranks.survey.find"),
     "Inspect": ("requests", "inspect.inspector.inspect"),
     "ReadVariables": ("source", "inspect.variables.read_variables"),
+    "Evaluate": ("source", "inspect.evaluation.evaluate"),
     "ReadSource": ("source", "inspect.sources.read_source"),
     "Observe": ("progress", "progress.watch.observe"),
     "Revisit": ("progress", "progress.watch.revisit"),

@@ -19,7 +19,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS, MASKED, REDACTED
 from padbpy.privacy import patterns
-from padbpy.privacy.patterns import Span, grade_of
+from padbpy.privacy.patterns import Grade, Span, grade_of
 from padbpy.privacy.secrets import Secrets
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ _TEXTLESS = {"int", "float", "bool", "None", "tuple", "dict", "Literal"}
 # Views do sums with a time, and a key may well hold today's date.
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]+")
 NOTE = Note("redact is set, so values, arguments, source lines and output are left out")
+_LETTER = r"-?\d+ '(\\.\d*|[^'])'"
 _NEVER_REDACTED = ("Label", "Name")
 
 
@@ -106,6 +107,18 @@ def _variable(secrets: Secrets, variable: Variable) -> Variable:
     secrets.learn_spans(variable.value, spans)
     spans += secrets.copies(variable.value, in_name=False)
     return replace(variable, value=_covered(variable.value, spans)) if spans else variable
+
+
+def masked_value(expression: str, value: str, secrets: Secrets) -> str:
+    """An expression's value. Its strings are secrets if any name in the expression says so."""
+    names = re.findall(r"[^\W\d][\w-]*", expression) + re.findall(r"\w+", expression)
+    grade = max((grade_of(name, in_code=not name.isupper()) for name in names), default=Grade.NONE)
+    spans = list(patterns.in_literals(value, grade))
+    secrets.learn_spans(value, spans)
+    # A password may also be asked for letter by letter, and gdb gives each with its code.
+    letters = re.finditer(_LETTER, value) if grade == Grade.PASSWORD else ()
+    spans += (letter.span() for letter in letters)
+    return _text(secrets, _covered(value, spans), code=True)
 
 
 def masked_arguments(argv: tuple[str, ...], secrets: Secrets) -> tuple[str, ...]:

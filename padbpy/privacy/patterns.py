@@ -221,6 +221,12 @@ def in_arguments(argv: Sequence[str]) -> Iterator[Span]:
     yield from in_text(" ".join(argv))
 
 
+def in_literals(code: str, grade: Grade) -> Iterator[Span]:
+    """The strings in a value whose name has this grade."""
+    for match in re.finditer(_LITERAL, code) if grade else ():
+        yield from _if_secret(grade, code, _group(match))
+
+
 def random_words(line: str) -> Iterator[Span]:
     """Words that change between capitals, small letters and digits more often than names do."""
     for word in re.finditer(r"(?<![^\s=])[\w+-]{20,}=*(?!\S)", line):

@@ -1,12 +1,14 @@
-"""The requests that add source lines and variables to the stacks of an inspection."""
+"""The requests that add source lines, variables and an expression's value to an inspection."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from padbpy.model.job import Note
 from padbpy.model.snapshot import Excerpt
 from padbpy.model.stack import Thread
+from padbpy.model.text import Code, Label, Name
 
 
 @dataclass(frozen=True)
@@ -55,3 +57,41 @@ class RankThreads:
 class Variables:
     ranks: tuple[RankThreads, ...] = ()
     notes: tuple[Note, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Evaluate an expression in every rank of the latest `Inspect`. Answered by `Evaluated`."""
+
+    expression: str
+
+
+Kind = Literal[
+    "value",
+    "unknown",  # its names were found, but not its value
+    "invalid",  # it makes no sense for the program
+    "absent",  # a name was not found
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an expression came to in one rank."""
+
+    kind: Kind
+    value: Code | None = None
+    scope: Label | None = None
+    reason: Name | None = None
+    remedy: Name | None = None
+    note: Name | None = None
+
+
+@dataclass(frozen=True)
+class LikeOutcomes:
+    pids: tuple[int, ...]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    groups: tuple[LikeOutcomes, ...] = ()

@@ -34,6 +34,7 @@ _SETTINGS = (
     "set print static-members off",
 )
 _LONGEST_LINE = 1 << 20
+_MOST_RECORDS = 4096
 
 
 class GdbFailed(Exception):
@@ -54,6 +55,7 @@ class Gdb:
         self.deadline = deadline
         self.hidden: Sequence[range] = ()  # addresses that it has been told not to read
         self._buffer = b""
+        self._said: list[bytes] = []  # the console's records, during the latest command
         self._token = 0
         self._if_gone = f"{program} exited while starting"  # all that would be known of why
         online = "on" if os.environ.get("DEBUGINFOD_URLS") else "off"
@@ -100,6 +102,12 @@ class Gdb:
         """The result, or an error's `msg`. gdb is interrupted each time that `seconds` pass."""
         return self._exchange(command, seconds).get("payload") or {}
 
+    def say(self, command: str, options: str = "") -> str:
+        """What one of gdb's ordinary commands prints; nothing if it fails."""
+        if self._exchange(console(command, options))["message"] == "error":
+            return ""
+        return "".join(_parsed(line).get("payload") or "" for line in self._said)
+
     def backtraces(self, library_at: Callable[[int], str | None]) -> dict[int, list[GdbFrame]]:
         """By thread id."""
         stacks = {}
@@ -143,18 +151,15 @@ class Gdb:
             raise GdbFailed(self._if_gone) from None
         # Only whole result lines reach the parser: it never returns from a truncated one.
         line, interrupt = b"", time.monotonic() + patience
+        self._said = []
         while not line.startswith(b"%d^" % self._token):
             if time.monotonic() >= interrupt:
                 self._process.send_signal(signal.SIGINT)
                 interrupt = time.monotonic() + patience
             line = self._line(interrupt)
-        try:
-            record: dict[str, Any] = parse_response(line.decode(errors="replace"))
-        except Exception as error:  # it raises on an escape that it does not know
-            # Its message quotes the answer, in which masking cannot tie a value to its name.
-            logging.getLogger(__name__).debug("parsing gdb's answer: %s", type(error).__name__)
-            return {"message": "error"}
-        return record
+            if line.startswith(b"~") and len(self._said) < _MOST_RECORDS:
+                self._said.append(line)
+        return _parsed(line)
 
     def _line(self, until: float) -> bytes:
         """Empty if none has come by then."""
@@ -177,10 +182,25 @@ class Gdb:
         return line
 
 
-def console(command: str) -> str:
-    """An MI command that runs one of gdb's ordinary commands."""
-    escaped = command.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
-    return f'-interpreter-exec console "{escaped}"'
+def console(command: str, options: str = "") -> str:
+    """An MI command that runs one of gdb's ordinary commands. `options` may choose a frame."""
+    return " ".join(filter(None, ("-interpreter-exec", options, "console", quoted(command))))
+
+
+def quoted(text: str) -> str:
+    """As one argument of an MI command."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ")
+    return f'"{escaped}"'
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = parse_response(line.decode(errors="replace"))
+    except Exception as error:  # it raises on an escape that it does not know
+        # Its message quotes the answer, in which masking cannot tie a value to its name.
+        logging.getLogger(__name__).debug("parsing gdb's answer: %s", type(error).__name__)
+        return {"message": "error"}
+    return record
 
 
 def _environment() -> dict[str, str]:

@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import threading
 import tty
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -23,7 +23,7 @@ from padbpy.agent.capture import safety
 from padbpy.agent.capture.copies import Capture
 from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Image, Module
-from padbpy.agent.capture.memory import PAGE, Unreadable
+from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.linux import limits, procfs
@@ -85,27 +85,60 @@ def served(
     allowed: GdbLimits, deadline: float, target: Target, capture: Capture, modules: set[Module]
 ) -> Iterator[Gdb]:
     """gdb on a capture, knowing only `modules`: loading libraries is where its time goes."""
-    assert NATIVE
-    files = [module.image.elf.fd for module in modules]
-    with (
-        contextlib.closing(_Stub(target, capture, NATIVE)) as stub,
-        contextlib.closing(Gdb(allowed.program, deadline, allowed.memory, files=files)) as gdb,
-    ):
-        # A gdb that was built without XML cannot read these from the stub.
-        gdb.ask_all(
-            [console(f"set architecture {NATIVE.gdb_name}"), console("set osabi GNU/Linux")]
-        )
-        for module in modules:
+    server = Server(allowed, deadline, modules)
+    with contextlib.closing(server), server.serving(target, capture, modules):
+        yield server.gdb
+
+
+class Server:
+    """A gdb that is served one capture after another, and so indexes each file only once."""
+
+    def __init__(self, allowed: GdbLimits, deadline: float, modules: Iterable[Module]) -> None:
+        """It can open only the files of `modules`, wherever a later rank may have loaded them."""
+        assert NATIVE
+        self.images = {module.image for module in modules}
+        files = [image.elf.fd for image in self.images]
+        self.gdb = Gdb(allowed.program, deadline, allowed.memory, files=files)
+        self._loaded: list[Module] = []
+
+    def close(self) -> None:
+        self.gdb.close()
+
+    @contextlib.contextmanager
+    def serving(
+        self, target: Target, capture: Capture, modules: Collection[Module]
+    ) -> Iterator[Stub]:
+        assert NATIVE
+        gdb = self.gdb
+        # A gdb that was built without XML cannot read the first two from the stub.
+        settings = (f"architecture {NATIVE.gdb_name}", "osabi GNU/Linux", "remotetimeout 30")
+        gdb.ask_all([console(f"set {setting}") for setting in settings])
+        self._load(modules, target.executable())
+        with contextlib.closing(Stub(target, capture, NATIVE)) as stub:
+            gdb.ask(f"-target-select remote {stub.device}")
+            yield stub
+            with contextlib.suppress(GdbFailed):  # what was read is still good
+                gdb.ask("-target-disconnect")
+
+    def _load(self, modules: Collection[Module], program: Module | None) -> None:
+        """The new before the old are dropped, since gdb keeps an index only while it is in use."""
+        # gdb takes the first copy of a variable, and the program's stands in for a library's.
+        wanted = sorted(modules, key=lambda module: (module != program, module.image.path))
+        if wanted == self._loaded:
+            return
+        for module in wanted:
             image = module.image
             folders = f"/usr/lib/debug:{image.root}/usr/lib/debug"
             # The C library's debug information is large, and its variables interest nobody.
             skip = is_runtime(image.name)
             search = f"set debug-file-directory {'/dev/null' if skip else folders}"
             load = f"add-symbol-file {_file_for_gdb(image)} -o {module.bias:#x}"
-            gdb.ask_all([console(search), console(load)])
-        gdb.ask(console("set remotetimeout 30"))
-        gdb.ask(f"-target-select remote {stub.device}")
-        yield gdb
+            self.gdb.ask_all([console(search), console(load)])
+        for module in self._loaded:  # where two are at an address, gdb drops the older
+            if code := module.image.elf.section(".text"):
+                drop = f"remove-symbol-file -a {code.address + module.bias}"
+                self.gdb.ask(console(drop, "--language c"))
+        self._loaded = wanted
 
 
 def _file_for_gdb(image: Image) -> str:
@@ -160,7 +193,7 @@ def _guardian(gdb: int, rank: int, *, was_stopped: bool) -> Iterator[None]:
         guardian.stdin.write(b"released\n")
 
 
-class _Stub:
+class Stub:
     """A read-only gdb remote target that is served from a capture.
 
     gdb believes that it is debugging a stopped process. It never attaches, so however long it takes
@@ -177,7 +210,10 @@ class _Stub:
         self._current = next(iter(self._threads.values()))
         self._stacks = {
             target.maps.at(thread.registers[architecture.sp]) for thread in self._threads.values()
-        }
+        } - {None}
+        self.hidden: Sequence[range] = ()  # addresses that it refuses to read
+        # If this is a set, what the capture lacks of a stack is read now, and its address added.
+        self.strays: set[int] | None = None
         self._master, self._slave = os.openpty()
         tty.setraw(self._slave)
         self.device = os.ttyname(self._slave)
@@ -185,6 +221,10 @@ class _Stub:
 
     def close(self) -> None:
         os.close(self._slave)  # once gdb has closed it too, reading the master fails
+
+    def is_mapped(self, address: int) -> bool:
+        """Or it is just past the end of what is, as a pointer may be."""
+        return any(map(self._target.maps.at, (address, address - 1)))
 
     def _serve(self) -> None:
         buffer, acknowledge = b"", b"+"
@@ -233,25 +273,33 @@ class _Stub:
         }.get(request, "")
 
     def _read(self, address: int, size: int) -> str:
+        for span in self.hidden:
+            if address < span.stop:
+                size = min(size, max(0, span.start - address))
         data = b""
         with contextlib.suppress(Unreadable):
-            while len(data) < size and self._may_read(at := address + len(data)):
+            while len(data) < size:
+                at = address + len(data)
                 count = min(size - len(data), PAGE - at % PAGE)
-                # What changed in a stack may be another frame's by now.
-                if not self._memory.is_steady(at, count) and self._is_stack(at):
-                    count = next(n for n in range(count) if not self._memory.is_steady(at + n, 1))
-                    data += self._memory.read(at, count)
+                data += (piece := self._within_page(at, count))
+                if len(piece) < count:
                     break
-                data += self._memory.read(at, count)
         return data.hex() or "E0e"
 
-    def _is_stack(self, address: int) -> bool:
-        return self._target.maps.at(address) in self._stacks
-
-    def _may_read(self, address: int) -> bool:
-        if address - address % PAGE in self._capture.pages:
-            return True
-        mapping = self._target.maps.at(address)
-        # The rest of a stack may hold other frames by now, and reading a device can affect it.
-        device = mapping and mapping.path.startswith("/dev/") and "shm" not in mapping.path
-        return mapping is not None and mapping not in self._stacks and not device
+    def _within_page(self, address: int, size: int) -> bytes:
+        """As many of these bytes as may be given."""
+        memory, mapping = self._memory, self._target.maps.at(address)
+        copied = address - address % PAGE in self._capture.pages
+        if mapping not in self._stacks:
+            # Reading a device can affect it.
+            device = mapping and mapping.path.startswith("/dev/") and "shm" not in mapping.path
+            return memory.read(address, size) if copied or (mapping and not device) else b""
+        if copied and memory.is_steady(address, size):
+            return memory.read(address, size)
+        # The rest of a stack, and what changed in it, may be another frame's by now.
+        steady = next(n for n in range(size) if not (copied and memory.is_steady(address + n, 1)))
+        known = memory.read(address, steady) if steady else b""
+        if self.strays is None:
+            return known
+        self.strays.update((address + steady, address + size - 1))
+        return known + read_now(self._target.memory_fd, address + steady, size - steady)

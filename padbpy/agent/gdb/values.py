@@ -18,11 +18,11 @@ _DEEPEST = 3
 _PATIENCE = 1.0  # seconds; a container that is not built yet may have no end
 _NO_VALUE = ("<optimized out>", "<unavailable>", "<error", "<synthetic pointer>")
 _ELIDED = re.compile(r"\{\.\.\.\}|\(\.\.\.\)")
-_REFUSED = re.compile(r"<error: Cannot access memory at address (0x[0-9a-f]+)>")
+REFUSED = re.compile(r"<error: Cannot access memory at address (0x[0-9a-f]+)>")
 _TOO_LARGE = re.compile(r"<error[^<>]*: value (?:of type .*? )?requires (\d+) bytes[^<>]*>")
 _CPP_FILE = r"\.(cc|[ch]pp|[ch]xx|C|h|hh|cu)$"
 # libstdc++'s printers make std::string and the containers readable. Only the system's are loaded.
-_PRINTERS = (
+PRINTERS = (
     "python import glob, sys; sys.path += glob.glob('/usr/share/gcc*/python')[-1:]; "
     "from libstdcxx.v6 import printers; printers.register_libstdcxx_printers(None)"
 )
@@ -68,7 +68,7 @@ class ValueReader:
                 found[frame] = answer["variables"]
         if not self._has_printers and any(re.search(_CPP_FILE, f.frame.file or "") for f in found):
             self._has_printers = True
-            gdb.ask_all([console(_PRINTERS)])
+            gdb.ask_all([console(PRINTERS)])
         for depth in range(1, _DEEPEST + 1):
             gdb.ask_all([console(f"set print max-depth {depth}")])
             for frame, rows in found.items():
@@ -98,7 +98,7 @@ class ValueReader:
 
     def _variable(self, row: _Row) -> Variable:
         value = _TOO_LARGE.sub(r"<too large: \1 bytes>", row.get("value", "<error>"))
-        value = _REFUSED.sub(self._label, value)
+        value = REFUSED.sub(self._label, value)
         if len(value) > _LONGEST_VALUE:
             value = value[:_LONGEST_VALUE] + "..."
         return Variable(

@@ -21,19 +21,26 @@ from padbpy.privacy.patterns import Grade, grade_of, is_secret
 from padbpy.runtimes.packages import is_well_known
 
 _LONGEST_TEXT = 200  # a longer one is left out, since a secret that is cut may escape its mask
-_ROOM = 60  # for a container's items; the one that fills it is still whole
-_MOST_ITEMS, _MOST_ENTRIES, _MOST_DIMENSIONS, _MOST_BASES = 12, 4096, 64, 32
+_MOST_ENTRIES, _MOST_DIMENSIONS, _MOST_BASES = 4096, 64, 32
 _MOST_FIELDS, _MOST_DIGITS = 512, 60
 _DEEPEST = 2
 _SHORTEST_TOKEN = 8
-_ENVIRONMENT = "<environment>"
+ENVIRONMENT = "<environment>"
 _PARAMETER = r"[a-z_]+\d*(\.([a-z_]+\d*|\d+))+"  # a state dict's key, such as layer1.0.weight
 _BODY, _NAME, _BASE = 16, 24, 256  # in any object; in PyTypeObject
-_NUMPY_SCALARS = {"float64": "d", "float32": "f", "int64": "q", "int32": "i", "bool": "?"}
+# Each type of element in numpy and torch, as the `struct` module has it.
+FORMATS = {
+    **{"float64": "d", "float32": "f", "float16": "e", "bool": "?", "bool_": "?"},
+    **{"int64": "q", "int32": "i", "int16": "h", "int8": "b"},
+    **{"uint64": "Q", "uint32": "I", "uint16": "H", "uint8": "B"},
+}
 
 
 class Values(Objects):
     """For one reading of one process. As with C, none of its environment leaves the node."""
+
+    most_items = 12  # of a container
+    room = 60  # for its items; the one that fills it is still whole
 
     def __init__(self, target: Target, environment: Collection[tuple[str, str]]) -> None:
         super().__init__(target)
@@ -60,7 +67,7 @@ class Values(Objects):
             if kind in ("list", "tuple", "dict"):
                 return self._container(value, kind, name, grade, depth)
         fields = [] if depth else self._fields(value, grade)
-        return f"{name}({_joined(fields, len(fields))})" if fields else f"<{name}>"
+        return f"{name}({self._joined(fields, len(fields))})" if fields else f"<{name}>"
 
     def _lineage(self, value: int) -> list[str]:
         """The names of its type and of that one's bases."""
@@ -95,10 +102,10 @@ class Values(Objects):
         if length > _LONGEST_TEXT or len(repr(text := self.string(value))) > _LONGEST_TEXT + 2:
             return f"<str of {length:,} characters>"
         if "=" in text and text.partition("=")[::2] in self._environment:
-            return _ENVIRONMENT
+            return ENVIRONMENT
         harmless = grade == Grade.KEY and re.fullmatch(_PARAMETER, text)
         if harmless or not is_secret(grade, text, expanded=True):
-            return _ENVIRONMENT if any(value in text for value in self._exported) else repr(text)
+            return ENVIRONMENT if any(value in text for value in self._exported) else repr(text)
         SECRETS.learn_spans(text, [(0, len(text))])
         return repr(MASKED)
 
@@ -137,19 +144,28 @@ class Values(Objects):
         if length and (depth >= _DEEPEST or (kind == "dict" and unread)):
             return f"<{name} of {length:,}>"
         if kind == "dict":
-            pairs = self.items(value)[:_MOST_ITEMS]
+            pairs = self.items(value)[: self.most_items]
             if any(starmap(self._is_exported, pairs)):
-                return _ENVIRONMENT
-            text = f"{{{_joined(self._pairs(pairs, grade, depth + 1), length)}}}"
+                return ENVIRONMENT
+            text = f"{{{self._joined(self._pairs(pairs, grade, depth + 1), length)}}}"
         else:
-            items = self.sequence(value, _MOST_ITEMS)
+            items = self.sequence(value, self.most_items)
             if len(items) == 2 and self._is_exported(*items):
-                return _ENVIRONMENT
+                return ENVIRONMENT
             labels = self._field_names(value) if name != kind else []
-            inner = _joined(self._items(items, labels, grade, depth + 1), length)
+            inner = self._joined(self._items(items, labels, grade, depth + 1), length)
             alone = length == 1 and not labels
             text = f"[{inner}]" if kind == "list" else f"({inner}{',' * alone})"
         return text if name == kind else name + (text if kind == "tuple" else f"({text})")
+
+    def _joined(self, items: Iterable[str], length: int) -> str:
+        """The first of `length` items."""
+        kept: list[str] = []
+        for item in items:
+            kept.append(item)
+            if len(", ".join(kept)) >= self.room:
+                break
+        return ", ".join(kept + [f"... {length - len(kept):,} more"] * (len(kept) < length))
 
     def _is_exported(self, key: int, item: int) -> bool:
         name = self.text(key, _LONGEST_TEXT)
@@ -181,7 +197,7 @@ class Values(Objects):
         with contextlib.suppress(ValueError):
             for names in (self.attribute(one, "_fields") for one in (kind, *self._bases(kind))):
                 if names and self.length(names) == self.length(value):
-                    return list(map(self.string, self.sequence(names, _MOST_ITEMS)))
+                    return list(map(self.string, self.sequence(names, self.most_items)))
         return []
 
     def _fields(self, value: int, grade: Grade) -> list[str]:
@@ -206,21 +222,9 @@ _LEAVES: dict[str, Callable[[Values, int, Grade], str]] = {
     **dict.fromkeys(("NoneType", "int", "float"), Values._scalar),
     **dict.fromkeys(("bytes", "bytearray"), Values._bytes),
     **dict.fromkeys(("set", "frozenset"), Values._set),
-    **{
-        f"numpy.{name}": partial(Values._numpy_scalar, form=f) for name, f in _NUMPY_SCALARS.items()
-    },
+    **{f"numpy.{name}": partial(Values._numpy_scalar, form=f) for name, f in FORMATS.items()},
     **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), Values._tensor),
     "str": Values._str,
     "range": Values._range,
     "numpy.ndarray": Values._array,
 }
-
-
-def _joined(items: Iterable[str], length: int) -> str:
-    """The first of `length` items."""
-    kept: list[str] = []
-    for item in items:
-        kept.append(item)
-        if len(", ".join(kept)) >= _ROOM:
-            break
-    return ", ".join(kept + [f"... {length - len(kept):,} more"] * (len(kept) < length))

@@ -108,10 +108,12 @@ class Objects(CPython):
 
     def sequence(self, value: int, most: int = _MOST_ITEMS) -> tuple[int, ...]:
         """The first items of a tuple or list."""
-        self._expect(value, _TUPLE | _LIST, "a tuple or a list")
-        is_list = self.has_flag(value, _LIST)
-        start = self.word(value + _LIST_ITEMS) if is_list else value + self.layout.items
+        start = self._first_item(value)
         return tuple(map(self.object, self.words(start, min(self.word(value + SIZE), most))))
+
+    def element(self, value: int, index: int) -> int:
+        """Of a tuple or list that is known to have it."""
+        return self.object_at(self._first_item(value) + 8 * index)
 
     def items(self, value: int) -> list[tuple[int, int]]:
         """A dict's keys and values. They are in order, unless it holds an instance's attributes."""
@@ -154,6 +156,11 @@ class Objects(CPython):
     def _expect(self, value: int, flags: int, kind: str) -> None:
         if not self.has_flag(value, flags):
             raise ValueError(f"{self.type_name(value)} is not {kind}")
+
+    def _first_item(self, value: int) -> int:
+        self._expect(value, _TUPLE | _LIST, "a tuple or a list")
+        is_list = self.has_flag(value, _LIST)
+        return self.word(value + _LIST_ITEMS) if is_list else value + self.layout.items
 
     def _attributes(self, value: int) -> _Table | None:
         kind = self._type(value)
