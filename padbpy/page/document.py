@@ -228,7 +228,7 @@ class _LaunchPage:
             if (root := stacks.merge(children, fold=True)).children:
                 yield from _quoted("Children that ranks wait for", tree.lines(root, self._settings))
             lines = queues.section(snapshot.ranks, self._diagnosis)
-            yield from _quoted(queues.title(snapshot.ranks), lines)
+            yield from _quoted(queues.title(snapshot.ranks), lines, "wrapped")
 
     def _texts(self) -> Iterator[str]:
         """What other modes print, as they print it."""
@@ -249,15 +249,16 @@ def _about(snapshot: Snapshot, date: str) -> Iterator[str]:
         yield f"Owner: {snapshot.job.owner}."
     named = {rank.queues.library for rank in snapshot.ranks if rank.queues} - {None}
     # Only the queues' readers know a library's name and version. A stack has its file.
-    files = {frame.library for frames in snapshot.stacks for frame in frames or ()}
+    frames = (frame for stack in snapshot.stacks for frame in stack or ())
+    files = {frame.library for frame in frames if runtimes.entry_name(frame.function)}
     if snapshot.ranks:
         known = sorted(filter(None, named or filter(runtimes.is_parallel, files)))
         yield f"Library: {', '.join(known) or 'unknown'}."
 
 
-def _quoted(title: str, lines: Iterable[str]) -> Iterator[str]:
+def _quoted(title: str, lines: Iterable[str], kind: str = "") -> Iterator[str]:
     body = "\n".join(map(text, lines))
-    return _card("", text(title), [f'<pre class="prose" tabindex="0">{body}</pre>'])
+    return _card(kind, text(title), [f'<pre class="prose" tabindex="0">{body}</pre>'])
 
 
 def _card(kind: str, title: str, body: Iterable[str], tools: str = "") -> Iterator[str]:

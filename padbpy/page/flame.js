@@ -1,6 +1,7 @@
 // A profile as a flame graph, with callers above. Only the bars that are wide enough are drawn.
 
 const NARROWEST = 0.0015; // of the graph's width
+const LETTER = 7.3; // the width of one, in pixels
 
 function percent(share) {
   return share > 0 && share < 0.0005 ? "under 0.1%" : `${(100 * share).toFixed(share && share < 0.0995 ? 1 : 0)}%`;
@@ -39,7 +40,7 @@ function flameGraph(card, data, page) {
   for (const node of nodes) node.children.sort(order);
   let view = "all";
   let [zoomed, current] = [root, root];
-  let weights, drawn, shownFor;
+  let weights, room, drawn, shownFor;
 
   function label(node) {
     return node.kind === "wait" ? `${node.name} (waiting)` : node.name;
@@ -61,9 +62,15 @@ function flameGraph(card, data, page) {
     return lines;
   }
 
+  // A name that is too long loses its outer scopes first, since its neighbours share those.
+  function fitted(node, letters) {
+    const scopes = label(node).split("::");
+    while (scopes.length > 1 && scopes.join("::").length > letters) scopes.shift();
+    return letters < 3 ? [] : [scopes.join("::"), " ", make("span", "", percent(weights.total[node.id]))];
+  }
+
   function bar(node, left, width, wanted) {
-    const share = percent(weights.total[node.id]);
-    const element = make("div", `bar ${node.kind}`, label(node), " ", make("span", "", share));
+    const element = make("div", `bar ${node.kind}`, fitted(node, (width * room - 6) / LETTER));
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%` });
     element.style.setProperty("--depth", node.depth);
     element.classList.toggle("above", node.depth < zoomed.depth);
@@ -100,6 +107,7 @@ function flameGraph(card, data, page) {
     bars.hidden = !weights;
     reset.disabled = !weights || zoomed === root;
     if (!weights) return;
+    room = bars.clientWidth;
     while (zoomed.parent && !weights.total[zoomed.id]) zoomed = zoomed.parent;
     const callers = [];
     for (let node = zoomed.parent; node; node = node.parent) callers.unshift(node);
@@ -168,6 +176,7 @@ function flameGraph(card, data, page) {
   });
   reset.addEventListener("click", () => (zoom(root), move(root)));
   search.addEventListener("input", draw);
+  addEventListener("resize", () => bars.clientWidth !== room && draw());
 
   const titles = { all: "All ranks", stragglers: "The stragglers", others: "The others", rank: "" };
   const choices = Object.keys(titles).filter((name) => views[name] || name === "rank").map((name) => {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby, zip_longest
 
 from padbpy import calltree
 from padbpy.calltree import Path
@@ -61,7 +61,8 @@ def tables(found: Findings, numbers: Sequence[int]) -> dict[str, object]:
     if found.balance and found.balance.stragglers:
         views.update(stragglers=list(found.balance.stragglers), others=list(found.balance.others))
     flame, waiting = _Flame(found), _waiting(found)
-    kept = _kept([*views.get("stragglers", ())], [*views.get("others", ()), *views["all"]])
+    behind = found.balance.numbers if found.balance else ()
+    kept = _kept([sampled[number] for number in numbers if number in sampled], set(behind))
     return {
         "waiting": markup.runs([waiting.get(number, -1) for number in numbers]),
         "time": markup.column(
@@ -79,14 +80,17 @@ def tables(found: Findings, numbers: Sequence[int]) -> dict[str, object]:
     }
 
 
-def _kept(stragglers: list[RankProfile], others: list[RankProfile]) -> set[int]:
-    """The ranks that get a flame graph of their own: both kinds in turn, while there is room."""
+def _kept(ranks: list[RankProfile], behind: set[int]) -> set[int]:
+    """Those that get a graph of their own: a straggler and another in turn, while there is room."""
+    stragglers = [rank for rank in ranks if rank.rank in behind]
+    others = [rank for rank in ranks if rank.rank not in behind]
     kept: set[int] = set()
     room = _MOST_STACKS
-    for _, rank in sorted([*enumerate(stragglers), *enumerate(others)], key=lambda pair: pair[0]):
-        if rank.rank not in kept and room > 0:
-            kept.add(rank.rank)
-            room -= len(rank.stacks)
+    for rank in filter(None, chain.from_iterable(zip_longest(stragglers, others))):
+        if room <= 0:
+            break
+        kept.add(rank.rank)
+        room -= len(rank.stacks)
     return kept
 
 

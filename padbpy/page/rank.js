@@ -89,7 +89,7 @@ function rankPanel(panel, data, page) {
       make("span", `chip ${key.colour}`, key.letter),
       make("b", "", `Rank ${data.numbers[index]}`), host !== null && ` on ${host} `,
       marksOf(data, index).map((mark) => make("span", `flag ${mark.name}`, mark.word))));
-    const parts = [facts([...read("missing"), ...read("doing"), ...process])];
+    const parts = [facts([...read("missing"), ...(data.time ? [] : read("doing")), ...process])];
     const section = (title, part, body) => {
       // A profile's page does not list what it never has.
       if (body || !data.time) parts.push(make("h3", "", title), body || lacking(part));

@@ -519,3 +519,11 @@ def test_a_verdict_marks_its_stragglers_and_has_no_flame_graph(show):
     assert page.locator(".cells .straggler").all_text_contents() == ["B2"]
     assert page.locator(".who .flag").inner_text() == "straggler"
     assert not page.locator(".flame").count()
+
+
+@pytest.mark.wide
+def test_a_narrow_bar_keeps_the_end_of_a_qualified_name(show):
+    page = show(profiled([0.85, 0.85], solver="Simulation::PairPotential::compute"))
+    assert "PairPotential::compute 15%" in bars(page)
+    page.set_viewport_size({"width": 700, "height": 700})
+    expect(page.locator(".bar.work").last).to_have_text("compute 15%")
