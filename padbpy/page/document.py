@@ -34,6 +34,7 @@ _TEXT_ONLY: dict[Part, str] = {
     "process": "the processes' details",
     "output": "a command's output",
     "tids": "the lists of threads",
+    "values": "the printed values",
 }
 _NO_VERDICT = "NO VERDICT"
 _LOOK_CLOSER = "To look closer: "

@@ -24,9 +24,9 @@ def main():
         (seen,) = collect(manager.job(job.id), manager, settings, wants)
     seen = replace(
         seen,
-        job=replace(seen.job, hosts=(HOST,), name=None, elapsed_seconds=None),
+        job=replace(seen.job, hosts=(HOST,), owner="alice", name=None, elapsed_seconds=None),
         ranks=tuple(replace(rank, host=HOST, exe=PROGRAM) for rank in seen.ranks),
-        progress=replace(seen.progress, output_age=None),
+        progress=replace(seen.progress, output_age=None, output=()),
     )
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         path = Path(folder) / "page.html"
