@@ -123,8 +123,9 @@ class Settings:
         "Whether --run ends a hung job: always, never, or auto if the wait cannot end by itself",
     )
     hang_command: str = _row(
-        str, "", "What --run runs, with the report as its input, before it ends a hung job"
+        str, "", "What --run runs at each report, with that as its input, before it ends anything"
     )
+    hang_command_timeout: float = _row(values.deadline, "5m", "Time that hang-command may take")
     unwinder: str = _row(
         values.choice("auto", "gdb", "gdb-attach"),
         "auto",

@@ -1,8 +1,10 @@
 """Jobs under --run."""
 
+import re
+
 import psutil
 
-from tests.support import wait_for
+from tests.support import ROOT, wait_for
 from tests.support.jobs import OPEN_MPI, build
 
 QUICK = ("-Ohang-timeout=500ms", "-Oprogress-window=300ms", "-Ogdb-budget=0")
@@ -20,3 +22,9 @@ def await_checks(run, count):
         before = reads().write_count
         wait_for(lambda n=before: reads().write_count > n, "a request")
     assert run.process.poll() is None, run.err
+
+
+def manuals_command(words):
+    """The first hang-command in the manual that has these words."""
+    page = (ROOT / "docs/end-hung-jobs.md").read_text()
+    return next(line for line in re.findall("^hang-command = (.*)", page, re.M) if words in line)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from padbpy.agent.capture import syscalls
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.node import learn_secrets
-from padbpy.agent.ranks.processes import Process, is_agent, job_membership
+from padbpy.agent.ranks.processes import Process, is_agent, is_hang_command, job_membership
 from padbpy.model.job import Marks
 from padbpy.protocol.whole_job import ListCommands
 
@@ -210,8 +210,8 @@ def is_daemon(process: Process) -> bool:
 
 
 def is_ours(process: Process) -> bool:
-    """An agent, or the srun that carries some."""
-    return is_agent(process) or "--job-name=padbpy" in process.argv[:4]
+    """An agent, the srun that carries some, or the hang-command of `--run`."""
+    return is_agent(process) or is_hang_command(process) or "--job-name=padbpy" in process.argv[:4]
 
 
 def spooled(process: Process) -> str | None:

@@ -18,6 +18,8 @@ from padbpy.model.job import Marks, Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
 
+# Set for the hang-command of `--run`, to the `hang_command_mark` of that padbpy.
+HANG_COMMAND_VARIABLE = "PADBPY_UNDER"
 _MPI_LIBRARY = re.compile(f"/{MPI.libraries}".encode())
 _MPI_STARTED = re.compile(f"/(?:{MAPPED_BY_INIT})".encode())
 _INTERPRETER = re.compile(rf"{python_commands.PYTHON}|(perl|ruby|julia|R|Rscript|node|java)[\d.]*")
@@ -262,6 +264,24 @@ def is_padbpy(process: Process) -> bool:
     return is_agent(process) or (process.interpreter and process.script in ("padbpy", "padb"))
 
 
+def hang_command_mark(pid: int, stat: procfs.Stat) -> str:
+    return f"{pid}@{stat.started}"
+
+
+def is_hang_command(process: Process, root: int | None = None) -> bool:
+    """Or what that started, unless it is the very job that was asked for.
+
+    A job that the command submits inherits the mark too, but is not beneath the padbpy it names.
+    """
+    if mark := (process.environ or {}).get(HANG_COMMAND_VARIABLE):
+        for above in (process, *process.ancestors()):
+            if mark == hang_command_mark(above.pid, above.stat):
+                return True
+            if above.pid == root:
+                break
+    return False
+
+
 def _named(process: Process, pattern: re.Pattern[str]) -> bool:
     return any(pattern.fullmatch(name) for name in process.names)
 
@@ -287,7 +307,7 @@ def job_membership(processes: list[Process], marks: Marks, root: int | None) -> 
         parent = process.parent
         if parent and (parent in nested or (in_job.get(parent) and is_flux_broker(parent))):
             nested.add(process)
-        if is_agent(process):
+        if is_agent(process) or is_hang_command(process, root):
             in_job[process] = False
         elif process.pid == root or process in nested or any(map(cgroup.search, process.cgroups)):
             in_job[process] = True

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import filterfalse
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
+from padbpy.cli.run.processes import lives, send, wait, with_descendants
 from padbpy.collect import torch_launchers
 from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
@@ -80,7 +80,7 @@ class Launchers:
 
     def may_yet_start(self) -> bool:
         """A Python script may import and load for a long time before it starts its workers."""
-        return any(map(torch_launchers.is_python, _family([self._command])))
+        return any(map(torch_launchers.is_python, with_descendants([self._command])))
 
     def keep_alive(self) -> None:
         for session in self._sessions.values():
@@ -94,7 +94,7 @@ class Launchers:
         """Not those that launchers start in turn, as mpirun does srun."""
         if self._is_launcher(self._command):
             return [self._command]
-        family = _family([self._command])
+        family = with_descendants([self._command])
         children = torch_launchers.by_parent(family)
         found, pending = [], [(self._command, False)]
         while pending:
@@ -159,7 +159,7 @@ _KILL_SECONDS = 3
 
 def end(command: psutil.Process, launches: Sequence[RunningLaunch]) -> list[Rank]:
     """The ranks that may live on: in state D, say, or on a host that no longer answers."""
-    family = _family([command])
+    family = with_descendants([command])
     launchers = {launch.launcher for launch in launches}
     above = set()
     for launcher in launchers:
@@ -168,8 +168,8 @@ def end(command: psutil.Process, launches: Sequence[RunningLaunch]) -> list[Rank
     # The scripts are told first, so that none goes on to its next line.
     # So is a torchrun within another launcher, or it would start its workers again.
     asked = [p for p in family if p in above or p in launchers or torch_launchers.is_launcher(p)]
-    _send(asked, signal.SIGTERM)
-    _wait(lambda: not any(map(_lives, asked)), _GRACE_SECONDS)
+    send(asked, signal.SIGTERM)
+    wait(lambda: not any(map(lives, asked)), _GRACE_SECONDS)
 
     def survivors(number: int, *, or_unseen: bool = False) -> list[Rank]:
         left = []
@@ -184,43 +184,12 @@ def end(command: psutil.Process, launches: Sequence[RunningLaunch]) -> list[Rank
 
     try:
         if survivors(signal.SIGKILL):  # which may be all that the launcher was waiting for
-            _wait(lambda: not any(map(_lives, asked)), 1)
+            wait(lambda: not any(map(lives, asked)), 1)
     finally:
         # Another srun of the script's would leave its step running if it were only killed.
-        family = _family(family)
-        _send([process for process in family if process not in asked], signal.SIGTERM)
-        _wait(lambda: not any(map(_lives, family)), 1)
-        _send(_family(family), signal.SIGKILL)
-    _wait(lambda: not any(map(_lives, family)) and not survivors(0), _KILL_SECONDS)
+        family = with_descendants(family)
+        send([process for process in family if process not in asked], signal.SIGTERM)
+        wait(lambda: not any(map(lives, family)), 1)
+        send(with_descendants(family), signal.SIGKILL)
+    wait(lambda: not any(map(lives, family)) and not survivors(0), _KILL_SECONDS)
     return survivors(0, or_unseen=True)
-
-
-def _family(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """Those that live and their descendants, parents first."""
-    found: dict[psutil.Process, None] = {}
-    for root in roots:
-        if root not in found and _lives(root):
-            found[root] = None
-            with contextlib.suppress(psutil.Error):
-                found.update(dict.fromkeys(root.children(recursive=True)))
-    return list(found)
-
-
-def _lives(process: psutil.Process) -> bool:
-    try:
-        dead = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-        return bool(process.is_running() and not dead)
-    except psutil.Error:
-        return False
-
-
-def _send(processes: Iterable[psutil.Process], number: int) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)  # psutil checks that the pid has not been reused
-
-
-def _wait(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)

@@ -7,22 +7,22 @@ import logging
 import os
 import select
 import signal
-import stat
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Callable, NamedTuple, TextIO
 
 import psutil
 
 from padbpy.cli.output import OutputGate, for_output_files, say, warn
-from padbpy.cli.run import launchers
+from padbpy.cli.run import hang_command, launchers, news
 from padbpy.cli.run.clock import HangClock, period, relaxed
 from padbpy.cli.run.launchers import Launchers, RunningLaunch, Suspended
+from padbpy.cli.run.outside import Change, Outside
 from padbpy.cli.watch import rest
-from padbpy.collect import torch_launchers
 from padbpy.collect.rounds import Parts
 from padbpy.errors import PadbError
 from padbpy.features import hang
@@ -35,101 +35,8 @@ from padbpy.store import files
 from padbpy.text import terminal, words
 from padbpy.verdict.rules import diagnose
 
-# A script that only keeps time, starting `sleep` again and again, uses less of a core than this.
-_IDLE_SHARE = 0.05
-_IDLE_SECONDS = 0.05
-# srun answers the controller's pings. What it passes on was counted when the ranks wrote it.
-_SRUN_BYTES = 1024
-
-
-class _Counts(NamedTuple):
-    written: int
-    seconds: float
-
-
-class _Output:
-    """A pipe or terminal has no size, so the bytes are counted in the processes that write them."""
-
-    def __init__(self, command: psutil.Process) -> None:
-        self._command = command
-        self._files: list[tuple[int, int]] = []
-        self._counts: dict[psutil.Process, _Counts] = {}
-        self._time = time.monotonic()
-
-    def change(self, launches: Iterable[RunningLaunch]) -> str | None:
-        """What has happened since this was last asked, in words."""
-        launchers = {top for launch in launches for top in _tops(launch)}
-        files, self._files = self._files, _output_files()
-        before, self._counts = self._counts, {}
-        then, self._time = self._time, time.monotonic()
-        found = "the output has grown" if files != self._files else None
-        for process in self._processes(launchers):
-            with contextlib.suppress(psutil.Error):
-                name, times = process.name(), process.cpu_times()
-                now = _Counts(process.io_counters().write_chars, sum(times[:4]))
-                self._counts[process], old = now, before.get(process, _Counts(0, 0))
-                chatter = _SRUN_BYTES if name == "srun" else 0
-                idle = _IDLE_SECONDS + _IDLE_SHARE * (self._time - then)
-                if now.written - old.written > chatter:
-                    found = found or f"{name} (pid {process.pid}) has written"
-                elif now.seconds - old.seconds > idle and process not in launchers:
-                    found = found or f"{name} (pid {process.pid}) has worked"
-        return found
-
-    def overlook_own(self) -> None:
-        """padbpy has just written there itself."""
-        self._files = _output_files()
-
-    def _processes(self, launchers: Collection[psutil.Process]) -> set[psutil.Process]:
-        """Not what the launchers started, which the agents read, nor padbpy's own."""
-        own = psutil.Process()
-        beneath = {process for top in (own, *launchers) for process in _descendants(top)}
-        found = {self._command, *_descendants(self._command), *self._sharing_output()}
-        # torchrun's agents ask each other for news all the time.
-        agents = set(filter(torch_launchers.is_launcher, found - beneath))
-        return found - beneath - agents - {own, *own.parents()}
-
-    def _sharing_output(self) -> Iterator[psutil.Process]:
-        """Those that began since the command did and write where it does, as its orphans may."""
-        streams = {name for name in _streams(os.getpid()) if name != os.devnull}
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                younger = process.create_time() >= self._command.create_time()
-                if younger and not streams.isdisjoint(_streams(process.pid)):
-                    yield process
-
-
-def _tops(launch: RunningLaunch) -> list[psutil.Process]:
-    """The launcher; or the ranks, if a script started them, since it may do work of its own."""
-    top, snapshot = launch.launcher, launch.snapshot
-    if snapshot.job.rmgr != torch_launchers.NAME or torch_launchers.is_launcher(top):
-        return [top]
-    pids = {rank.pid for rank in snapshot.ranks}
-    return [process for process in (top, *_descendants(top)) if process.pid in pids]
-
-
-def _output_files() -> list[tuple[int, int]]:
-    found = []
-    for number in (1, 2):
-        with contextlib.suppress(OSError):
-            if stat.S_ISREG((status := os.fstat(number)).st_mode):
-                found.append((status.st_size, status.st_mtime_ns))
-    return found
-
-
-def _streams(pid: int) -> Iterator[str]:
-    for number in (1, 2):
-        with contextlib.suppress(OSError):
-            yield os.readlink(f"/proc/{pid}/fd/{number}")
-
-
-def _descendants(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return process.children(recursive=True)
-    except psutil.Error:
-        return []
-
-
+_LEAVING = "leaving the command running"
+_AGE_ERROR_SECONDS = 2  # a wait's age is a lower bound, in whole seconds
 _BEAT_SECONDS = 1
 _STALL_SECONDS = 4
 
@@ -172,21 +79,29 @@ class _Diagnosed(NamedTuple):
     clock: HangClock
 
 
-class Monitor:
-    """Runs in a child of the supervisor. It writes to `news` before it ends the command."""
+class _Report(NamedTuple):
+    snapshot: Snapshot  # fit to be shown
+    write: Callable[[TextIO], None]
 
-    def __init__(self, command: int, request: Request, life: int, news: int) -> None:
-        self._command = psutil.Process(command)
+
+class Monitor:
+    """Runs in a child of the supervisor. `environ` is the command's."""
+
+    def __init__(
+        self, command: int, request: Request, environ: Mapping[bytes, bytes], life: int, told: int
+    ) -> None:
+        self._command, self._environ = psutil.Process(command), environ
         # A wait on the outside world that lasts for the whole hang-timeout has stalled.
         stall = min(request.settings.stall_timeout, request.settings.hang_timeout)
         self._request, self._settings = request, replace(request.settings, stall_timeout=stall)
-        self._news = news
+        self._tell = partial(os.write, told)  # the supervisor
         self._heartbeat = _Heartbeat(life)
-        self._output = _Output(self._command)
+        self._outside = Outside(self._command)
         self._clocks: dict[object, HangClock] = {}
         self._warned = False
         self._troubled = False
         self._healthy = False  # at the latest check
+        self._has_hung = False
 
     def run(self) -> None:
         """Returns only once it has ended the command."""
@@ -206,7 +121,7 @@ class Monitor:
             longer = relaxed(seconds, settings.interval, settings.hang_timeout)
             seconds = longer if self._healthy else shortest
             rest(seconds, self._launchers.keep_alive)
-        os.write(self._news, b"!")
+        self._tell(news.ENDING)
         if left := launchers.end(self._command, doomed):
             hosts = words.hosts(list(dict.fromkeys(rank.host for rank in left)))
             warn(f"{words.ranks([rank.rank for rank in left])} on {hosts} could not be seen to end")
@@ -219,9 +134,7 @@ class Monitor:
             seen = self._look(hang.FOR_VERDICT)
             if any(launch.clock.report_due for launch in seen) or _all_due(seen):
                 # This fuller look must bear the others out.
-                seen = self._look(for_output_files(hang.FOR_REPORT, self._request))
-                self._report(seen)
-                return [launch.running for launch in seen] if _all_due(seen) else []
+                return self._act(self._look(for_output_files(hang.FOR_REPORT, self._request)))
             self._note_trouble(_why_unread(seen))
             return []
         except Suspended:
@@ -238,53 +151,125 @@ class Monitor:
     def _look(self, parts: Parts) -> list[_Diagnosed]:
         if _stopped([psutil.Process(os.getppid()), self._command]):
             raise Suspended
-        found = [self._examine(running) for running in self._launchers.look(parts)]
+        began = time.monotonic()
+        found = [self._examine(running, began) for running in self._launchers.look(parts)]
         if self._heartbeat.stalled() or any(_suspended(launch.running) for launch, _ in found):
             raise Suspended
         self._healthy = all(
             launch.diagnosis.verdict in ("progressing", "slow") for launch, _ in found
         )
         self._clocks = {_key(launch.running): launch.clock for launch, _ in found}
-        guarded = any(counters is not None for _, counters in found)
-        outside = self._output.change(launch.running for launch, _ in found) if guarded else None
+        matters = any(
+            counters is not None or launch.clock.slow.is_new(launch.diagnosis)
+            for launch, counters in found
+        )
+        outside = self._outside.change(one.running for one, _ in found) if matters else Change()
         now = time.monotonic()
-        for launch, counters in found:
-            launch.clock.record(launch.diagnosis, now)
+        for (running, diagnosis, clock), counters in found:
+            age = running.snapshot.progress.output_age if running.snapshot.progress else None
+            clock.record(diagnosis, now)
+            clock.slow.record(diagnosis, now, output=outside.output, output_age=age)
             if counters is not None:
-                launch.clock.guard.record(counters, outside, now)
+                clock.guard.record(counters, outside.life, now)
         return [launch for launch, _ in found]
 
     def _examine(
-        self, running: RunningLaunch
+        self, running: RunningLaunch, began: float
     ) -> tuple[_Diagnosed, dict[int, RankCounters | None] | None]:
         """With the ranks' counters if it may come to ending them: a healthy job pays for none."""
         settings, snapshot = self._settings, running.snapshot
         fresh = HangClock(settings.hang_timeout, settings.hang_kill)
         clock = self._clocks.get(_key(running), fresh)
+        if clock.is_disturbed(began) and snapshot.progress:
+            # Its waits had lasted before hang-command woke it, and are not timed afresh.
+            snapshot = replace(snapshot, progress=replace(snapshot.progress, stall_timeout=0))
+            running = running._replace(snapshot=snapshot)
+            if any(rank.state == "t" for rank in snapshot.ranks):  # from the background
+                self._disturb(clock)
         diagnosis = diagnose(snapshot) if snapshot.launch else Diagnosis("unknown")
         counters = _counters(running) if clock.would_end(diagnosis) else None
         return _Diagnosed(running, diagnosis, clock), counters
 
-    def _report(self, seen: list[_Diagnosed]) -> None:
-        due = [launch for launch in seen if launch.clock.report_due]
-        shown = self._save([launch.running.snapshot for launch in due], several=len(seen) > 1)
-        with contextlib.suppress(OSError):  # with nobody to read it, the hang is still a hang
-            for snapshot, (_, _, clock) in zip(shown, due):
-                clock.mark_reported()
-                say(f"the job has been hung for {words.duration(int(clock.seconds))}")
-                if self._request.json:
-                    sys.stderr.writelines(document.chunks(snapshot))
-                else:
-                    lines = full.full_report(snapshot, self._settings, several=len(seen) > 1)
-                    terminal.write(lines, sys.stderr)
-            if _all_due(seen):
-                say("ending the command and its ranks")
-            elif due:
-                say(f"leaving the command running, {self._why_not_ended(due[0])}")
-        self._output.overlook_own()
+    def _disturb(self, clock: HangClock) -> None:
+        settings = self._settings
+        unseen = period(settings.interval, settings.hang_timeout) + _AGE_ERROR_SECONDS
+        clock.disturb(time.monotonic() + unseen + settings.stall_timeout)
+
+    def _act(self, seen: list[_Diagnosed]) -> list[RunningLaunch]:
+        """Report what is due. Returns the launches to end."""
+        ending, command = _all_due(seen), self._settings.hang_command.strip()
+        # A command that was told that the job is left running must hear that it no longer is.
+        due = [
+            launch
+            for launch in seen
+            if launch.clock.report_due
+            or (command and ending and not launch.clock.reported_as_ending)
+        ]
+        why = self._why_not_ended(due[0]) if due else None
+        reports = self._report(due, ending=ending, several=len(seen) > 1)
+        if command and due:
+            self._run_command(reports, ending=ending)
+            for launch in seen:
+                self._disturb(launch.clock)
+            if ending:
+                seen, why = self._look_again()
+                ending = _all_due(seen)
+        if ending or why:
+            say("ending the command and its ranks" if ending else f"{_LEAVING}, {why}")
+        self._outside.overlook_own()
+        return [launch.running for launch in seen] if ending else []
+
+    def _report(self, due: list[_Diagnosed], *, ending: bool, several: bool) -> list[_Report]:
+        gate = OutputGate(self._request, hang.FULL_REPORT.name)
+        shown = gate.release_report([launch.running.snapshot for launch in due], several=several)
+        hung = any(launch.diagnosis.verdict == "hung" for launch in due)
+        # The files of a hang are worth more than those of a later slow spell.
+        for error in gate.try_writing() if hung or not self._has_hung else ():
+            warn(error.message)
+        self._has_hung |= hung
+        reports = []
+        for snapshot, (_, diagnosis, clock) in zip(shown, due):
+            reports.append(_Report(snapshot, partial(self._write, snapshot, several)))
+            lasted = f"{diagnosis.verdict} for {words.duration(int(clock.seconds))}"
+            clock.mark_reported(ending=ending)
+            say(f"the job has been {lasted}{', with no output' * (diagnosis.verdict == 'slow')}")
+            reports[-1].write(sys.stderr)
+        return reports
+
+    def _write(self, snapshot: Snapshot, several: bool, stream: TextIO) -> None:
+        if self._request.json:
+            stream.writelines(document.chunks(snapshot))
+        else:
+            terminal.write(full.full_report(snapshot, self._settings, several=several), stream)
+
+    def _run_command(self, reports: list[_Report], *, ending: bool) -> None:
+        self._tell(news.IN_HANG_COMMAND)
+        for snapshot, write in reports:
+            say("running hang-command")
+            told = hang_command.variables(snapshot, diagnose(snapshot), ending=ending)
+            hang_command.run(self._settings, self._environ, told, write, self._launchers.keep_alive)
+        self._tell(news.AFTER_HANG_COMMAND)
+        self._outside.overlook_own()
+
+    def _look_again(self) -> tuple[list[_Diagnosed], str | None]:
+        """After hang-command, with the reason if the job is no longer to be ended.
+
+        The first look covers the time that it took, and the second is free of its doings.
+        """
+        for _ in range(2):
+            try:
+                seen = self._look(hang.FOR_VERDICT)
+            except Exception:
+                say(f"{_LEAVING}, as it could not be seen to be still hung")
+                raise
+            if not seen or not all(launch.clock.has_lasted for launch in seen):
+                return seen, "as it has changed since the report"
+        return seen, next((self._why_not_ended(one) for one in seen if not one.clock.end_due), None)
 
     def _why_not_ended(self, seen: _Diagnosed) -> str:
         _, diagnosis, clock = seen
+        if diagnosis.verdict == "slow":
+            return "as it is not hung"
         if self._settings.hang_kill == "never":
             return "as hang-kill is never"
         if clock.end_due:
@@ -296,13 +281,6 @@ class Monitor:
         if not clock.would_end(diagnosis):
             return "as the wait may yet end; see hang-kill"
         return f"until it has been quiet for the whole hang-timeout: {clock.guard.objection}"
-
-    def _save(self, snapshots: list[Snapshot], *, several: bool) -> list[Snapshot]:
-        gate = OutputGate(self._request, hang.FULL_REPORT.name)
-        shown = gate.release_report(snapshots, several=several)
-        for error in gate.try_writing():
-            warn(error.message)
-        return shown
 
     def _note_trouble(self, trouble: str | None) -> None:
         """A launch that is starting or ending can spoil one check, which is not worth a word."""

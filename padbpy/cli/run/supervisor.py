@@ -24,11 +24,13 @@ import socket
 import subprocess
 import threading
 import time
+from dataclasses import replace
 from typing import NoReturn
 
 from padbpy.agent.capture.deputy import Deputy
 from padbpy.agent.linux import attach, limits
 from padbpy.cli.output import warn
+from padbpy.cli.run import news
 from padbpy.errors import PadbError
 from padbpy.features.mode import EVERY_FLAG, OUTPUT_FLAGS, SETTINGS_FLAGS, Command, Flags
 from padbpy.features.request import Request
@@ -137,6 +139,7 @@ def _supervise(request: Request) -> int:
             received = early
         else:
             if limits.has_room(_ROOM_FOR_A_MONITOR):
+                request = _after(monitor, request)
                 monitor.close()
                 monitor = _Monitor(child.pid, request)
             continue
@@ -148,6 +151,14 @@ def _supervise(request: Request) -> int:
     relay.close()
     status = child.wait()
     return _HUNG if ended else status if status >= 0 else _die_of(-status)
+
+
+def _after(monitor: _Monitor, request: Request) -> Request:
+    """A hang-command that took the monitor's room would do so each time, and no hang be ended."""
+    if monitor.latest_news() != news.IN_HANG_COMMAND:
+        return request
+    warn("hang-command was ended for want of memory, and will not be run again")
+    return request._replace(settings=replace(request.settings, hang_command=""))
 
 
 def _exited(kind: int, pid: int) -> int | None:
@@ -177,8 +188,8 @@ class _Monitor:
         self.pid = self._news = self._held = -1
         self.gave_way = False
         try:
-            # The monitor writes to `news` before it ends the command, and exits once `life` closes.
-            (self._news, news), (life, self._held) = os.pipe(), os.pipe()
+            # The monitor writes its news to `told`, and exits once `life` closes.
+            (self._news, told), (life, self._held) = os.pipe(), os.pipe()
             os.set_blocking(self._news, False)
             ours, theirs = socket.socketpair()
             self.pid = os.fork()
@@ -189,8 +200,8 @@ class _Monitor:
             os.close(self._held)
             ours.close()
             attach.use_deputy(theirs)
-            _monitor(command, request, life, news)
-        os.close(news)
+            _monitor(command, request, life, told)
+        os.close(told)
         os.close(life)
         theirs.close()
         _deputise(ours)
@@ -212,11 +223,14 @@ class _Monitor:
         if self.pid > 0:
             os.kill(self.pid, number)
 
+    def latest_news(self) -> bytes:
+        with contextlib.suppress(OSError):
+            return os.read(self._news, 1 << 20)[-1:]
+        return b""
+
     def finish(self, patience: float) -> bool:
         """Whether it ended the command. If so it is given time to see to the ranks."""
-        ended = False
-        with contextlib.suppress(OSError):
-            ended = bool(os.read(self._news, 1))
+        ended = self.latest_news() == news.ENDING
         deadline = time.monotonic() + max(patience, 60)
         while ended and self.pid > 0 and time.monotonic() < deadline:
             signal.sigtimedwait({signal.SIGCHLD}, 0.1)
@@ -227,7 +241,7 @@ class _Monitor:
         return ended
 
 
-def _monitor(command: int, request: Request, life: int, news: int) -> NoReturn:
+def _monitor(command: int, request: Request, life: int, told: int) -> NoReturn:
     status = 1
     try:
         os.setsid()  # the terminal's signals are for the command
@@ -238,7 +252,7 @@ def _monitor(command: int, request: Request, life: int, news: int) -> NoReturn:
         limits.leave_when_short(_give_way)
         from padbpy.cli.run.monitor import Monitor
 
-        Monitor(command, request, life, news).run()
+        Monitor(command, request, _original_environ(), life, told).run()
         status = 0
     except Exception as error:
         logging.getLogger(__name__).debug("watching for hangs", exc_info=True)

@@ -7,7 +7,7 @@ import pytest
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.placement import place
-from padbpy.agent.ranks.processes import Process, Roles
+from padbpy.agent.ranks.processes import HANG_COMMAND_VARIABLE, Process, Roles, hang_command_mark
 from padbpy.agent.ranks.survey import survey
 from padbpy.model.job import Marks
 from padbpy.protocol.requests import AGENT_VARIABLE, Find, Options
@@ -127,6 +127,21 @@ def test_other_jobs_and_agents_are_left_out():
     agent = process("python3", JOB="7", **SRUN, **{AGENT_VARIABLE: "1"})
     answer, ranks = find(other, agent)
     assert not (ranks or answer.launches or answer.programs)
+
+
+def test_a_hang_command_is_no_part_of_the_job_but_a_job_that_it_starts_is_whole():
+    def launch(name, **environ):
+        ranks = (process("solver", mpi=True, **open_mpi(n, name=name)) for n in (0, 1))
+        return process("mpirun", *ranks, **environ)
+
+    started, orphan = launch("started"), process("mailer", mpi=True)
+    command = process("sh", started)
+    padbpy = process("padbpy", launch("watched"), process("padbpy", command), orphan, JOB="7")
+    mark = {HANG_COMMAND_VARIABLE: hang_command_mark(padbpy.pid, padbpy.stat)}
+    command.environ, orphan.environ = mark, mark
+    assert list(find(padbpy)[1]) == [("watched", 0), ("watched", 1)]
+    assert list(find(padbpy, marks=Marks(pid=started.pid))[1])[-1] == ("started", 1)
+    assert len(find(launch("submitted", JOB="7", **mark))[1]) == 2
 
 
 def test_a_launch_with_no_sign_of_the_job_is_offered_as_such():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from padbpy.cli.run.clock import HangClock, period, relaxed
+from padbpy.cli.run.clock import HangClock, SlowClock, period, relaxed
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.protocol.progress import RankCounters, ThreadCounters
 from padbpy_plugins.slurm.srun import own_step
@@ -130,6 +130,71 @@ def test_time_in_which_nothing_was_checked_does_not_count():
     assert due(after([CYCLE], clock=clock, start=1000)) == (False, False)
     clock.interrupt()
     assert due(after([CYCLE] * 3, clock=clock, start=2000)) == (False, False)
+
+
+def after_a_command(*counters):
+    clock = after([CYCLE] * 4)
+    clock.mark_reported(ending=True)
+    clock.disturb(10)
+    return after(
+        [CYCLE] * len(counters), clock=clock, start=4, vitals=lambda n: {0: counters[n - 4]}
+    )
+
+
+def test_a_core_dump_is_not_taken_for_messages():
+    dumped = replace(QUIET, messages=2, packets=9)
+    assert not after_a_command(dumped).end_due
+    assert after_a_command(dumped, dumped).end_due
+    assert not after_a_command(dumped, replace(dumped, messages=3)).end_due
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"characters": 101},
+        {"frames": 2},
+        {"messages": None},
+        {"efforts": (ThreadCounters(7, 6, 3),)},
+    ],
+)
+def test_life_while_the_command_ran_saves_the_job(change):
+    clock = after_a_command(*[replace(QUIET, **change)] * 2)
+    assert due(clock) == (False, False) and clock.reported_as_ending
+
+
+def test_progress_makes_the_next_hang_a_new_one():
+    clock = after_a_command(QUIET)
+    assert clock.is_disturbed(9) and not clock.is_disturbed(10)
+    clock.record(Diagnosis("progressing"), 5)
+    assert not clock.is_disturbed(9)
+    assert not after([CYCLE] * 4, clock=clock, start=6).reported_as_ending
+
+
+def slow(suspects, clock=None, start=0, output=(), age=None):
+    clock = clock or SlowClock(3)
+    for now, ranks in enumerate(suspects, start):
+        diagnosis = Diagnosis("progressing") if ranks is None else Diagnosis("slow", ranks)
+        clock.record(diagnosis, now, output=now in output, output_age=age)
+    return clock
+
+
+def test_a_slow_job_needs_the_same_ranks_for_the_whole_timeout():
+    assert slow([(1,), (1, 2), (1,), (0, 1)]).report_due
+    for suspects in ([(1,)] * 3, [(1,), (1, 2), (2,), (2,)], [(1,), None, (1,), (1,)], [()] * 4):
+        assert not slow(suspects).report_due
+
+
+def test_a_slow_job_needs_no_output_for_the_whole_timeout():
+    assert [slow([(1,)] * n, output={2}).report_due for n in (5, 6)] == [False, True]
+    assert [slow([(1,)] * 9, age=age).report_due for age in (0, 2, 3)] == [False, False, True]
+
+
+def test_ranks_are_reported_as_slow_only_once():
+    clock = slow([(1,)] * 4)
+    clock.mark_reported()
+    assert not clock.report_due
+    assert not slow([None] + [(1,)] * 9, clock, start=4).report_due
+    assert slow([(2,)] * 4, clock, start=14).report_due
 
 
 def test_a_short_timeout_is_checked_often():
