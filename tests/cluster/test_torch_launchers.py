@@ -10,6 +10,7 @@ from tests.support import require_command, wait_for
 from tests.support.cluster import RUN, places
 from tests.support.cluster_pytorch import LAUNCHERS, submit, torch_job
 from tests.support.settling import await_turns
+from tests.support.supervised import said_of_hangs
 
 pytestmark = pytest.mark.wide
 
@@ -91,6 +92,6 @@ def test_run_is_quiet_at_first_and_leaves_nothing_behind(cluster, launcher, comm
     run = RUN.replace("--run", "-Ohang-kill=always --run")
     job = torch_job(cluster, *command.split(), ranks=2, launcher=launcher, before=run)
     wait_for(lambda: not cluster.users_pids(), "all its processes to end")
-    said = [line for line in job.output().splitlines() if line.startswith("padbpy:")]
+    said = said_of_hangs(job.output())
     assert said[0].startswith("padbpy: the job has been hung"), job.output()
     assert said[1:] == ["padbpy: ending the command and its ranks"]

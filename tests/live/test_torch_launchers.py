@@ -14,7 +14,7 @@ from tests.support.command import padbpy, pids_of
 from tests.support.jobs import OPEN_MPI
 from tests.support.pytorch import ENVIRON, SCRIPTS, free_port, python, torch_job, torchrun
 from tests.support.settling import await_turns
-from tests.support.supervised import QUICK
+from tests.support.supervised import QUICK, said_of_hangs
 
 pytestmark = pytest.mark.wide
 
@@ -150,7 +150,7 @@ def test_run_is_quiet_at_first_and_leaves_nothing_behind(name, tmp_path):
     with background(*argv, **options) as run, run.process.stdin:
         run.ranks(2)
         assert run.process.wait(timeout=120) == 124  # torch may print tracebacks as it ends
-        said = [line for line in run.err.splitlines() if line.startswith("padbpy:")]
+        said = said_of_hangs(run.err)
         assert said[0].startswith("padbpy: the job has been hung"), run.err
         wait_for(lambda: all(state(p.pid) in "ZX" for p in run.seen), "all its processes to end")
         assert run.out.count("ready") == 2

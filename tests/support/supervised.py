@@ -24,6 +24,12 @@ def await_checks(run, count):
     assert run.process.poll() is None, run.err
 
 
+def said_of_hangs(text):
+    """padbpy's own lines. Under a short timeout, a rank that is slow to start is reported too."""
+    lines = re.findall("^padbpy:.*", text, re.M)
+    return [line for line in lines if not line.endswith(("with no output", "as it is not hung"))]
+
+
 def manuals_command(words):
     """The first hang-command in the manual that has these words."""
     page = (ROOT / "docs/end-hung-jobs.md").read_text()
