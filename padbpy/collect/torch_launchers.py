@@ -14,6 +14,7 @@ import psutil
 
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks import python_commands
+from padbpy.runtimes.torch import has_imported_torch
 
 NAME = "pytorch"  # in place of the resource manager's, for such a job
 
@@ -121,7 +122,7 @@ def _is_fork_server(process: psutil.Process, argv: list[str]) -> bool:
 
 
 def _has_torch(process: psutil.Process) -> bool:
-    return python_commands.TORCH_LIBRARY in procfs.read(f"/proc/{process.pid}/maps")
+    return has_imported_torch(procfs.read(f"/proc/{process.pid}/maps"))
 
 
 def _rank(process: psutil.Process) -> tuple[str | None, ...] | None:

@@ -9,6 +9,12 @@ NO_GROUP = "no process group was found"  # as `Queues.reason`
 BACKWARD = "backward"  # as `Site.through`
 ON_GPU = ("nccl", "rccl", "xccl")  # the backends whose calls return before they have run
 
+
+def has_imported_torch(maps: bytes) -> bool:
+    """From the text of a process's /proc/PID/maps."""
+    return b"/libtorch_python" in maps
+
+
 # An operation has the name of its function in torch.distributed. Variants that issue the same
 # collective share one: all_gather_into_tensor and all_gather_object are both all_gather.
 TORCH = Runtime(

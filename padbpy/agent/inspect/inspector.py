@@ -21,7 +21,6 @@ from padbpy.agent.capture.passive import STARVED
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect import examine
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, Reading, read_running
-from padbpy.agent.inspect.pytorch import has_torch
 from padbpy.agent.linux import limits, permissions, procfs, timeout
 from padbpy.agent.mpi.calls import finder
 from padbpy.agent.ranks.node import LocalRank, Node
@@ -33,6 +32,7 @@ from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol import requests
 from padbpy.protocol.requests import Inspect, Inspection, Options, RankQueues, ThreadStack
+from padbpy.runtimes.torch import has_imported_torch
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
@@ -98,7 +98,8 @@ class Inspector:
         opened = self._open_all(ranks, deadline)
         self._stop_being_root()
         readings = self._read_queues(answer, deadline) if request.queues else {}
-        with_torch = {pid: t for pid, t in self.ranks.targets.items() if has_torch(t)}
+        every = self.ranks.targets.items()
+        with_torch = {pid: t for pid, t in every if has_imported_torch(t.maps.text)}
         end = _early(deadline)
         self._each(lambda pid: self.ranks.torch.count(with_torch[pid]), with_torch, end, end)
         looks = self._look_at_all(request.stacks, readings, deadline)

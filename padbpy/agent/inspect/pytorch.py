@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from padbpy.agent.torch.reader import TorchReader
 
 
-def has_torch(target: Target) -> bool:
-    return b"/libtorch_python" in target.maps.text
-
-
 class TorchRanks:
     """Call `count` before a rank is looked at, and `read` after.
 

@@ -17,6 +17,7 @@ from padbpy.agent.ranks import environment, python_commands
 from padbpy.model.job import Marks, Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
+from padbpy.runtimes.torch import has_imported_torch
 
 # Set for the hang-command of `--run`, to the `hang_command_mark` of that padbpy.
 HANG_COMMAND_VARIABLE = "PADBPY_UNDER"
@@ -105,7 +106,7 @@ class Process:
 
     @property
     def has_torch(self) -> bool:
-        return python_commands.TORCH_LIBRARY in (self.maps or b"")
+        return has_imported_torch(self.maps or b"")
 
     @property
     def script(self) -> str | None:

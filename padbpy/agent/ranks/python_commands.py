@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 
 PYTHON = r"(python|pypy)[\d.]*[dmt]*"
-TORCH_LIBRARY = b"/libtorch_python"  # in the maps of one that has imported torch
 # torchrun's agent takes this name, also within another program such as `accelerate launch`.
 ELASTIC_AGENT = "pt_elastic"
 _LAUNCHERS = {

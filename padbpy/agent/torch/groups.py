@@ -17,6 +17,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
 from padbpy.agent.stacks.cpython_frames import Frames, LiveFrame
 from padbpy.agent.stacks.cpython_objects import Objects
+from padbpy.runtimes.torch import has_imported_torch
 
 C10D = "torch/distributed/distributed_c10d.py"
 RENDEZVOUS = "torch/distributed/rendezvous.py"
@@ -54,7 +55,7 @@ class Distributed:
     @classmethod
     def of(cls, target: Target) -> Distributed | None:
         """None until the module has been imported, as far as its groups."""
-        if b"/libtorch_python" not in target.maps.text:
+        if not has_imported_torch(target.maps.text):
             return None
         python = Objects(target)
         module = python.module("torch.distributed.distributed_c10d")
