@@ -18,6 +18,7 @@ from padbpy.agent.progress import tracebacks
 from padbpy.agent.progress.descriptors import is_open_for
 from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.agent.ranks.processes import Process, Roles
+from padbpy.agent.stacks.scripts import read_script
 from padbpy.privacy.masking import masked
 from padbpy.protocol.progress import NodeOutput, Raised
 
@@ -29,7 +30,6 @@ _LONGEST_LINE = 300
 _MOST_PROCESSES = 1024
 _MOST_FILES = 256
 _MOST_EXCEPTIONS = 8
-_LARGEST_SCRIPT = 512 << 10
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")  # NFS pads with NULs when appends collide
 
 
@@ -193,6 +193,6 @@ def _is_caught(node: Node, traceback: tracebacks.Traceback) -> bool:
     for local in node.ranks if inspector else ():
         target = inspector and inspector.ranks.targets.get(local.process.pid)
         if target and os.path.basename(path) in map(os.path.basename, local.process.argv):
-            source = target.read_file(path, _LARGEST_SCRIPT)
+            source = read_script(target, path)
             return bool(source and tracebacks.is_caught(source, line))
     return False

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from padbpy.agent.stacks.scripts import tree_of
+
 HEADING = "Traceback (most recent call last):"
 # Open MPI and Hydra label each write, so their labels may fall within a line.
 _TAG = r"\[[^\[\],]{1,200},(\d{1,9})\](?:\[[^\[\]]{1,200}\])?<std(?:out|err)>:"
@@ -55,9 +57,7 @@ def find(lines: Sequence[str]) -> list[Traceback]:
 
 def is_caught(source: bytes, line: int) -> bool:
     """Whether a script has that line within a `try` whose handlers all let it go on."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    if not (tree := tree_of(source)):
         return False
     return any(
         node.body[0].lineno <= line < node.handlers[0].lineno

@@ -20,6 +20,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
 from padbpy.agent.progress.partners import NodeProcesses
 from padbpy.agent.progress.threads import ThreadHistory
+from padbpy.agent.stacks.scripts import read_script
 from padbpy.runtimes import LIBRARY_SIGNALS, RUNTIMES, hosts_runtime, is_binding, is_runtime
 
 
@@ -38,7 +39,6 @@ _FORTRAN_SETTERS = ("_gfortran_signal_sub", "_gfortran_signal_func")
 _RUNTIMES_OWN = (is_runtime, is_binding, hosts_runtime)
 _PYTHON_SETS_HANDLERS = r"signal\(|add_signal_handler\("
 _PYTHONS_OWN = r"/lib(64)?/python[\d.]+/(?!\w+-packages/)|^<frozen"
-_LARGEST_SCRIPT = 512 << 10
 _ARMED = rb"it_value: \((?!0, 0\))"
 _SIGNAL_MASK = rb"sigmask:\s*(\w+)"
 
@@ -153,7 +153,7 @@ class Wakers:
         frames = (frame for history in self._threads for frame in history.thread.frames or ())
         for path in {frame.path for frame in frames if frame.language and frame.path}:
             if not re.search(_PYTHONS_OWN, path):
-                text = self._target.read_file(path, _LARGEST_SCRIPT)
+                text = read_script(self._target, path)
                 if text is None or re.search(pattern.encode(), text):
                     return True
         return False

@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from padbpy.agent.capture.target import Target
-from padbpy.agent.torch.source import LARGEST_SCRIPT, called, holds, tree_of
+from padbpy.agent.stacks.scripts import read_script, tree_of
+from padbpy.agent.torch.source import called, holds
 from padbpy.model.histories import Site
 from padbpy.model.stack import Frame
 from padbpy.runtimes.packages import is_glue, origin, own_index, shown_file
@@ -60,7 +61,7 @@ class Sites:
     def _around(self, frame: Frame) -> _Around | None:
         path = frame.path or ""
         if path not in self._sources:
-            self._sources[path] = self._target.read_file(path, LARGEST_SCRIPT)
+            self._sources[path] = read_script(self._target, path)
         source = self._sources[path]
         return _around(source, frame.line) if source and frame.line else None
 

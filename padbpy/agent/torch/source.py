@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import ast
 import builtins
-import contextlib
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from padbpy.agent.capture.target import Target
+from padbpy.agent.stacks.scripts import read_script, tree_of
 from padbpy.model.stack import Frame
 from padbpy.runtimes.packages import is_well_known, origin
 
-LARGEST_SCRIPT = 512 << 10
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # The functions that issue an operation, or answer one that waits.
 _ISSUES = re.compile(
@@ -29,15 +27,6 @@ _PLAIN = re.compile(
     r"|queue|collections|itertools|resource|traceback|faulthandler|urllib|http|requests|psutil"
     r"|pynvml)(\.|$)"
 )
-
-
-@lru_cache(maxsize=32)
-def tree_of(source: bytes) -> ast.Module | None:
-    """None for syntax that is newer than the agent's Python."""
-    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        warnings.simplefilter("ignore")
-        return ast.parse(source)
-    return None
 
 
 def holds(nodes: Sequence[ast.AST], line: int) -> bool:
@@ -61,7 +50,7 @@ def may_issue(target: Target, frames: Sequence[Frame], main: Sequence[Frame]) ->
         return True
     if not script:  # a library's, unless the program itself is an installed package
         return not any(frame.language and origin(frame) == "local" for frame in main)
-    sources = ((target.read_file(frame.path or "", LARGEST_SCRIPT), frame) for frame in script)
+    sources = ((read_script(target, frame.path or ""), frame) for frame in script)
     return any(not source or _may_issue(source, frame.line or 0) for source, frame in sources)
 
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Union
 
 from padbpy.agent.capture.target import Target
+from padbpy.agent.stacks.scripts import read_script, tree_of
 from padbpy.runtimes.mpi import MPI4PY
 
-_MOST_BYTES = 512 << 10
 _DEEPEST = 3
 _POLL = re.compile(rf"\.[\s\\]*({'|'.join(MPI4PY)})\b".encode())  # parsing a library is slow
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -26,8 +25,8 @@ Scope = Union[ast.Module, ast.FunctionDef]
 class Source:
     """A parsed file, and what its names stand for."""
 
-    def __init__(self, text: bytes) -> None:
-        self.tree = ast.parse(text)
+    def __init__(self, text: bytes, tree: ast.Module) -> None:
+        self.tree = tree
         self._uses_mpi4py = b"mpi4py" in text or b"import MPI" in text
         self._imports: dict[str, str] = {}
         self._functions: dict[str, list[ast.FunctionDef]] = {}
@@ -145,18 +144,13 @@ def spans(node: ast.stmt, line: int) -> bool:
 
 def source_of(target: Target, path: str) -> Source | None:
     """None unless the file is as it was when the process started, and may hold a poll."""
-    text = target.read_file(path, _MOST_BYTES)
+    text = read_script(target, path)
     return _parsed(text) if text and _POLL.search(text) else None
 
 
 @lru_cache(maxsize=16)
 def _parsed(text: bytes) -> Source | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # such as of a bad escape in the job's strings
-            return Source(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+    return Source(text, tree) if (tree := tree_of(text)) else None
 
 
 class Variables:
