@@ -117,7 +117,8 @@ def test_groups_are_as_torch_has_them(waits):
 def test_each_threads_call(waits):
     _, known, target, threads = waits
     reader = TorchReader()
-    queues, by_tid, counts = reader.read(target, threads)
+    counts = reader.counts(target)
+    queues, by_tid = reader.read(target, threads)
     assert counts is not None and counts == reader.counts(target)
     calls = {name: by_tid.pop(tid) for name, tid in known[0]["threads"].items()}
     assert not by_tid
@@ -168,7 +169,9 @@ def test_a_rank_at_the_rendezvous(method, rank, tmp_path):
         with opened(job.process.pid) as target:
             assert world(target) is reader.read(target, ()) is None
             give_input(job)
-            queues, calls, counts = reader.read(target, settled(target, 1))
+            threads = settled(target, 1)
+            counts = reader.counts(target)
+            queues, calls = reader.read(target, threads)
             assert world(target) == (rank, 2)
             assert counts is not None and counts == reader.counts(target)
         (group,) = queues.communicators
@@ -205,7 +208,7 @@ def test_a_rank_in_full_training_gives_no_wrong_value(release):
         def has_seen_all():
             for function in ("c10d::Work::wait", "c10d::ProcessGroupGloo::RecvWork::wait"):
                 thread = Thread(target.pid, (Frame(function, None, None, None), *INTERPRETER))
-                queues, calls, _ = reader.read(target, [thread])
+                queues, calls = reader.read(target, [thread])
                 call = calls[target.pid]
                 assert is_possible(call), call
                 seen[call.name] += bool(call.communicator)

@@ -30,7 +30,6 @@ _NO_ARRIVALS = "PyTorch keeps no list of unexpected messages"
 class Reading(NamedTuple):
     queues: Queues
     calls: dict[int, MpiCall]  # by tid
-    counts: Hashable | None  # if they were the same before the reading and after
 
 
 class TorchReader:
@@ -60,7 +59,7 @@ class TorchReader:
                 return self._read(target, distributed, waits, calls)
             except _UNREAD as error:
                 reason = f"its process groups could not be read: {error}"
-        return Reading(Queues.unknown(reason, TORCH.name), calls, None) if calls else None
+        return Reading(Queues.unknown(reason, TORCH.name), calls) if calls else None
 
     def _counts(self, target: Target, distributed: Distributed) -> Hashable | None:
         groups = distributed.addresses()
@@ -106,7 +105,7 @@ class TorchReader:
                 tuple(unfinished.histories.values()), made or None, recorded.setting
             ),
         )
-        return Reading(queues, calls, before if before == after else None)
+        return Reading(queues, calls)
 
 
 def _reason(target: Target, renumbered: int | None, *, listed: bool) -> str:
