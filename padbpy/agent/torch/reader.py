@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
@@ -19,7 +19,6 @@ from padbpy.agent.torch.unfinished import Unfinished
 from padbpy.model.histories import Histories, Site
 from padbpy.model.queues import MpiCall, Queues, Traffic
 from padbpy.model.stack import Frame, Thread
-from padbpy.runtimes.packages import script_of, shown_file
 from padbpy.runtimes.torch import TORCH
 
 _UNREAD = (Unreadable, ValueError, OSError)
@@ -133,6 +132,11 @@ def _still(
     return {one: call for one, call in found.items() if again.get(one.tid, []) == stacks[one]}
 
 
+def _frame(place: Place | LiveFrame) -> Frame:
+    file = os.path.basename(place.path)
+    return Frame(place.function, file, place.line or None, None, place.path, language="python")
+
+
 class _Sites:
     """The user's line, from frames that are innermost first."""
 
@@ -140,11 +144,7 @@ class _Sites:
         self._sites, self._frames = Sites(target), distributed.frames
 
     def of(self, places: Iterable[Place | LiveFrame]) -> Site | None:
-        frames = [
-            Frame(p.function, None, p.line or None, None, p.path, language="python") for p in places
-        ]
-        script = script_of(frames)
-        return self._sites.of([replace(frame, file=shown_file(frame, script)) for frame in frames])
+        return self._sites.of([_frame(place) for place in places])
 
     def recorded(self, traceback: Sequence[tuple[int, int]]) -> Site | None:
         with contextlib.suppress(*_UNREAD):
