@@ -11,9 +11,9 @@ from padbpy.model.snapshot import Rank, Snapshot
 from padbpy.model.stack import Thread
 from padbpy.report import causes, collectives, outside
 from padbpy.runtimes import operation, runtime_of
-from padbpy.runtimes.mpi import WORLD
+from padbpy.runtimes.mpi import MPI, WORLD
 from padbpy.runtimes.packages import shown_file
-from padbpy.runtimes.torch import DEFAULT_GROUP, TORCH
+from padbpy.runtimes.torch import DEFAULT_GROUP
 from padbpy.stacks import library_call, own_frame
 from padbpy.text import words
 from padbpy.text.names import short
@@ -185,8 +185,8 @@ def _disagreement(odd: MpiCall | None, usual: MpiCall | None) -> str:
         if None not in (odd.bytes, usual.bytes) and odd.bytes != usual.bytes:
             return "Every member must give the same size."
     elif odd and usual and odd.name == usual.name and odd.communicator and usual.communicator:
-        what = "groups" if runtime_of(odd.name) is TORCH else "communicators"
-        return f"They are on different {what}: check which, and the order of the calls."
+        noun = (runtime_of(odd.name) or MPI).group_noun
+        return f"They are on different {noun}s: check which, and the order of the calls."
     if odd and operation(odd.name).sized and not operation(odd.name).synchronizes:
         return (
             f"Either the others did not call that {odd.name}, or they did, with arguments that do "

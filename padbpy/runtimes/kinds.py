@@ -54,6 +54,8 @@ class Runtime(NamedTuple):
     prefix: str  # what the standard names begin with; the next two tables leave it out
     kinds: Mapping[Kind, str]  # the first that matches; any other function is local
     traits: Mapping[str, str] = {}  # by the field of `Operation`
+    group_noun: str = "communicator"  # its word for the ranks of a collective; not a pattern
+    numbers_collectives: bool = False  # in each group, so that its ranks have `Histories`
     # One with libraries of its own is known by them.
     libraries: str = _NOTHING  # the starts of the file names of those that a program calls
     entry: str = _NOTHING  # a frame that is one of its functions, with the standard name as group 1

@@ -20,6 +20,8 @@ def has_imported_torch(maps: bytes) -> bool:
 TORCH = Runtime(
     name="PyTorch",
     prefix=r"(?=[a-z])",
+    group_noun="group",
+    numbers_collectives=True,
     kinds={
         "receive": r"recv",
         "send": r"send",

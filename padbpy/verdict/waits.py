@@ -13,7 +13,7 @@ from padbpy.model.snapshot import Rank
 from padbpy.runtimes import operation, runtime_of
 from padbpy.runtimes.kinds import Kind
 from padbpy.runtimes.mpi import ANY_POLL
-from padbpy.runtimes.torch import ON_GPU, TORCH
+from padbpy.runtimes.torch import ON_GPU
 
 _LARGE = 16 << 20  # bytes that may keep a rank at work within a collective for a noticeable time
 _UNKNOWN = Queues.unknown("")
@@ -104,7 +104,7 @@ def waiting(rank: Rank) -> Waiting:
             _point_to_point(found, call, kind, queues)
     if polling:
         _whole_loop(found, queues)
-    if calls and runtime_of(calls[0].name) is TORCH:
+    if calls and (runtime := runtime_of(calls[0].name)) and runtime.numbers_collectives:
         _by_histories(found, calls[0], queues)
     return found
 
