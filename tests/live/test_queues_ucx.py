@@ -14,7 +14,6 @@ import pytest
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import hold
 from padbpy.agent.capture.images import Images
-from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import examine, read_running
 from padbpy.agent.mpi.openmpi.pml_ucx import TAGS
@@ -28,7 +27,7 @@ from tests.support import PROGRAMS, wait_for
 from tests.support.command import padbpy
 from tests.support.damage import damaged
 from tests.support.jobs import OPEN_MPI, OPEN_MPI_WHEEL, build, mpi_job, running
-from tests.support.mpich_queues import stop
+from tests.support.mpich_queues import check_copy, stop
 from tests.support.queues import (
     KNOWN,
     LARGE,
@@ -92,17 +91,7 @@ def test_every_field(setup):
             ("copy", 2, True)
         ]
         for pid in job.pids.values():
-            check_copy(pid)
-
-
-def check_copy(pid):
-    readers = QueueReaders()
-    with contextlib.closing(Target(pid, Images())) as target:
-        first = target.memory()
-        queues = readers.read(target, first)
-        assert len(first.used) < 150
-        copy = Memory(-1, {page: first.page(page) for page in list(first.used)})
-        assert readers.read(target, copy) == queues
+            check_copy(pid, pages=150)
 
 
 def report(job):

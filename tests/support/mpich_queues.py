@@ -57,12 +57,12 @@ def stop(job):
         os.kill(pid, signal.SIGSTOP)
 
 
-def check_copy(pid):
+def check_copy(pid, pages=100):
     """A copy of few pages gives the same answer, on the first reading as on later ones."""
     readers = QueueReaders()
     with contextlib.closing(Target(pid, Images())) as target:
         first = target.memory()
         queues = readers.read(target, first)
-        assert len(first.used) < 100
+        assert len(first.used) < pages
         copy = Memory(-1, {page: first.page(page) for page in list(first.used)})
         assert readers.read(target, copy) == queues
