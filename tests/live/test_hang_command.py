@@ -282,3 +282,12 @@ def test_a_slow_job_is_reported_only_once_it_stops_printing(into, supervise, ask
         assert run.status() == 0 and "SLOW" in run.err
         if run.process.stdout:
             run.process.stdout.close()
+
+
+@wide
+def test_a_settings_files_accents_reach_it_in_any_locale(tmp_path):
+    (tmp_path / "conf").write_bytes("hang-command = echo Zoë >log\n".encode())
+    environ = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    argv = (*QUICK, "--config-file=conf", "--run", "--", *mpirun("receive_ring.c"))
+    with background(*argv, environ=environ, cwd=tmp_path) as run:
+        assert run.status() == 124 and (tmp_path / "log").read_bytes() == "Zoë\n".encode()

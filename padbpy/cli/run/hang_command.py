@@ -118,7 +118,7 @@ def _started(command: str, environ: Mapping[bytes, bytes]) -> Iterator[subproces
 
     def shell(script: str, output: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            ["/bin/sh", "-c", script],
+            ["/bin/sh", "-c", script.encode()],  # as its file had it, whatever the locale
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
