@@ -7,6 +7,7 @@ module settings
   type, extends(base) :: domain
     integer :: field = 5, size = 6
     real, allocatable :: cells(:)
+    character(:), allocatable :: label
   end type
   integer :: nsteps = 50, shape = 2
   real(8), allocatable :: big(:, :), never(:)
@@ -42,6 +43,6 @@ program demo
   rank = 3; size = 4; shared = 13; done = .false.; title = 'heat'; password = 'correct-horse'
   grid = reshape([((10 * i + j, i=1, 3), j=1, 4)], [3, 4])
   allocate (big(0:999, 1000), link)
-  big = 1.5; link = 21; t%cells = [1.0, 2.0]; i = 1; j = 2
+  big = 1.5; link = 21; t%cells = [1.0, 2.0]; t%label = 'north'; i = 1; j = 2
   call relax(t, grid, 20)
 end program

@@ -13,7 +13,7 @@ from padbpy.agent.gdb.values import PRINTERS, REFUSED
 from padbpy.protocol.expressions import NO_CALLS, Node
 from padbpy.protocol.source import Outcome
 
-OPTIMISED_OUT = "it was optimised out, or is in a register that could not be read"
+IN_A_REGISTER = "the optimiser put it in a register that could not be read"
 BUILD_WITH_G = "build the program with -g"
 _ELEMENTS = 200
 _PATIENCE = 2.0  # seconds; a container that is not built yet may have no end
@@ -33,10 +33,12 @@ _RESERVED = re.compile(
     r"|modulo|precision|rank|shape|single|size|sizeof|(complex|integer|logical|real)(_\d+)?"
 )
 _MOST_ANCESTORS = 8
-_NOT_KNOWN = re.compile(r"optimized out|not available|<unavailable>|<synthetic pointer>")
+_NOT_KNOWN = ("<optimized out>", "<unavailable>", "<synthetic pointer>", "<error")
+_UNOPTIMISED = "a build with -O0 keeps every variable in memory"
 # gdb's errors that do not mean a mistake in the expression, with the reason and the remedy.
 _FAILURES = {
-    _NOT_KNOWN.pattern: (OPTIMISED_OUT, "a build with -O0 keeps every variable"),
+    "optimized out|synthetic pointer": ("it was optimised out", _UNOPTIMISED),
+    "not available|unavailable": (IN_A_REGISTER, _UNOPTIMISED),
     r"access memory at address 0x[0-9a-f]{1,3}\b": ("it follows a null pointer", None),
     "access memory": ("it follows a pointer to memory that cannot be read", None),
     "has unknown type": (
@@ -45,7 +47,8 @@ _FAILURES = {
     ),
     "thread-local": ("it is thread-local, and padbpy cannot find such variables", None),
     "no such vector element|out of (bounds|range)": ("there is no such element", None),
-    "not (allocated|associated)": ("the array is not allocated", None),
+    "not (allocated|associated)": ("it is not allocated", None),
+    "range bounds": ("the array's size is not known", "ask for an element or a section"),
     "Division by zero": ("it divides by zero", None),
     "max-value-size": ("it is too large to read", "ask for a part of it"),
     "Quit": ("gdb took too long over it", "ask for a part of it"),
@@ -79,9 +82,7 @@ class Evaluator:
         """Raises `NoValue`."""
         try:
             text = self._whole(self._written(self._plan.tree))
-            if text.startswith("<error") and not self._is_hidden(text):
-                raise _Error(text)
-            if _NOT_KNOWN.fullmatch(text) or _NOT_KNOWN.fullmatch(text.strip("<>")):
+            if text.startswith(_NOT_KNOWN):
                 raise _Error(text)
         except _Error as error:
             if self._is_hidden(str(error)):
@@ -154,7 +155,9 @@ class Evaluator:
         """A program may have a number called `size`, and the user still mean the function."""
         if array.kind != "name" or array.text not in INTRINSICS:
             return False
-        return array.text not in self._plan.homes or " (" not in self._type(self._written(array))
+        return array.text not in self._plan.homes or not re.search(
+            r" \([-\d:*]", self._type(self._written(array))
+        )
 
     def _require_within(self, container: str, index: str) -> None:
         """gdb reads on past the end of a std::vector."""
@@ -163,17 +166,17 @@ class Evaluator:
             with contextlib.suppress(_Error):
                 beyond = self._ask(f"(unsigned long) ({index}) >= ({container}).size()")
         if beyond == "true":
+            self._ask(f"&({container})[0]")  # a map fails here, and for the true reason
             raise _Error("out of range")
 
     def _name(self, home: Home) -> str:
-        name, scope = home.name, self._plan.scope
-        plain = re.fullmatch(r"\w+|'.*'::\w+", name) or (home.scope.frame.file is None)
-        exact = name if plain else f"'{name}'"
-        if not self._is_fortran and home.scope == scope:
-            return exact
-        if home.scope == scope and not _RESERVED.fullmatch(name):
-            return name
-        return self._hold(f"'{name}'" if self._is_fortran else exact, home.scope, "c++")
+        name = home.name
+        if self._is_fortran and _RESERVED.fullmatch(name):
+            return self._hold(f"'{name}'", home.scope, "c++")
+        # Within quotes, gdb takes any qualified name as it stands.
+        if not self._is_fortran and home.scope.frame.file and re.match(r"[^':].*::", name):
+            name = f"'{name}'"
+        return name if home.scope == self._plan.scope else self._hold(name, home.scope, None)
 
     def _hold(self, text: str, scope: Scope, language: str | None) -> str:
         """Carry a value over from another frame or language, by its address if it has one."""
@@ -196,13 +199,28 @@ class Evaluator:
     def _component(self, whole: str, name: str) -> str:
         """What a type inherits is in its first component, which is named after its parent."""
         for _ in range(_MOST_ANCESTORS):
-            said = self._gdb.say(f"ptype {whole}", self._plan.scope.options(self._threads))
+            said = self._type(whole, "ptype")
             names = re.findall(r":: (\w+)", said)
             extends = re.match(r".*\n *Type (\w+) :: \1$", said, re.M)
             if name in names or not extends:
                 break
             whole = self._member(whole, names[0])
+        if f"_{name}_length" in names:
+            return self._deferred(whole, name)
         return self._member(whole, name)
+
+    def _deferred(self, whole: str, name: str) -> str:
+        """A string as a literal, since gfortran describes a component's deferred length as 0."""
+        held = self._hold(whole, self._plan.scope, None)
+        fields = (f"(long) {held}.{field}" for field in (name, f"_{name}_length"))
+        address, length = (int(self._ask(field, language="c")) for field in fields)
+        if not address:
+            raise _Error("not allocated")
+        if not 0 <= length <= _ELEMENTS:
+            raise _Error("max-value-size")
+        if len(data := self._stub.read(address, length)) < length:
+            raise _Error(f"Cannot access memory at address {address:#x}")
+        return "'" + re.sub(rb"[^ -~]", b"?", data).decode().replace("'", "''") + "'"
 
     def _member(self, whole: str, name: str) -> str:
         if not _RESERVED.fullmatch(name):
@@ -210,9 +228,16 @@ class Evaluator:
         scope = self._plan.scope
         return self._hold(f"{self._hold(whole, scope, None)}.'{name}'", scope, "c++")
 
-    def _type(self, text: str) -> str:
-        said = self._gdb.say(f"whatis {text}", self._plan.scope.options(self._threads))
-        return said.removeprefix("type = ").strip()
+    def _type(self, text: str, command: str = "whatis") -> str:
+        """Empty if it has none. In Fortran it depends on memory, which `command` does not read."""
+        options = self._plan.scope.options(self._threads)
+        with contextlib.suppress(_Error):
+            if self._is_fortran:
+                self._ask(f"$typed = &({text})")
+                return self._gdb.say(f"{command} $typed", options).removeprefix(
+                    "type = PTR TO -> ( "
+                )
+        return self._gdb.say(f"{command} {text}", options).removeprefix("type = ").strip()
 
     def _ask(self, text: str, scope: Scope | None = None, language: str | None = None) -> str:
         options = (scope or self._plan.scope).options(self._threads, language)

@@ -243,7 +243,7 @@ class Stub:
         """An empty answer means "not supported", which goes for all that would write or run."""
         if request.startswith("m"):
             address, size = (int(number, 16) for number in request[1:].split(","))
-            return self._read(address, min(size, _LARGEST_READ))
+            return self.read(address, min(size, _LARGEST_READ)).hex() or "E0e"
         if request == "g":
             values = self._current.registers
             return "".join(
@@ -272,7 +272,8 @@ class Stub:
             "qsThreadInfo": "l",
         }.get(request, "")
 
-    def _read(self, address: int, size: int) -> str:
+    def read(self, address: int, size: int) -> bytes:
+        """Fewer bytes where the rest may not be given."""
         for span in self.hidden:
             if address < span.stop:
                 size = min(size, max(0, span.start - address))
@@ -284,10 +285,9 @@ class Stub:
                 data += (piece := self._within_page(at, count))
                 if len(piece) < count:
                     break
-        return data.hex() or "E0e"
+        return data
 
     def _within_page(self, address: int, size: int) -> bytes:
-        """As many of these bytes as may be given."""
         memory, mapping = self._memory, self._target.maps.at(address)
         copied = address - address % PAGE in self._capture.pages
         if mapping not in self._stacks:

@@ -19,7 +19,7 @@ from padbpy.agent.capture.images import Module
 from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb import evaluator
 from padbpy.agent.gdb.environment import environment_of
-from padbpy.agent.gdb.evaluator import BUILD_WITH_G, OPTIMISED_OUT, Evaluator
+from padbpy.agent.gdb.evaluator import BUILD_WITH_G, IN_A_REGISTER, Evaluator
 from padbpy.agent.gdb.lookup import Lookup, NoValue, Plan, Scope
 from padbpy.agent.gdb.mi import Gdb
 from padbpy.agent.gdb.sessions import GdbLimits, Server, Stub
@@ -105,8 +105,8 @@ class CompiledRanks:
             seen = again if again.walks and again.walks[0].steps else seen
         found = self._evaluate(target, seen)
         sleepers = {copy.tid for copy in seen.capture.threads if copy.may_insist}
-        if found.outcome.reason == OPTIMISED_OUT and seen.walks and sleepers:
-            # It may lie in a register, which only a stop gives.
+        if found.outcome.reason == IN_A_REGISTER and seen.walks and sleepers:
+            # Only a stop gives a resting thread's registers.
             stacks = zip(seen.capture.threads, self._stacks(seen))
             sleepers &= {copy.tid for copy, stack in stacks if found.frame in stack}
             found = self._evaluate(target, self._look(target, sleepers)) if sleepers else found
