@@ -19,7 +19,7 @@ from padbpy.text.names import short
 from padbpy.text.terminal import Prose, Styled
 from padbpy.text.words import percent
 from padbpy.verdict import stragglers
-from padbpy.verdict.stragglers import mean_waiting
+from padbpy.verdict.stragglers import QUEUED, mean_waiting
 
 _MOST_ROWS = 16  # of ranks; above that, like ones share a row
 _MOST_BRANCHES = 60
@@ -28,6 +28,7 @@ _LEAST_SHARE = 0.02
 _NOTABLE = 0.1  # a difference between shares
 _MUCH, _ALWAYS = 0.25, 0.995
 _FEW_SAMPLES = 50
+_IF_HUNG = "To see whether the job is hung, use --full-report."
 
 
 class Findings:
@@ -44,7 +45,7 @@ class Findings:
     def heading(self) -> tuple[str, str]:
         """A word in capitals, and the rest."""
         if not (found := self.balance):
-            return "UNKNOWN:", "too few ranks could be sampled to compare them"
+            return "UNKNOWN:", "the ranks were not sampled well enough to compare them"
         if numbers := found.numbers:
             word, verb = ("STRAGGLERS:", "hold") if numbers[1:] else ("STRAGGLER:", "holds")
             return word, f"{words.ranks(numbers)} {verb} up the rest"
@@ -56,11 +57,13 @@ class Findings:
 
     def sentences(self) -> Iterator[str]:
         if not (found := self.balance):
+            if any(0 < rank.samples < _FEW_SAMPLES for rank in self.profile.ranks):
+                yield "A longer -Oprofile-time would give more samples."
             return
         yield from self._stragglers(found) if found.stragglers else self._waiting(found.others)
         ranks = (*found.stragglers, *found.others)
         # One that only waits may be queued because it yields.
-        if queued := [rank for rank in ranks if min(rank.queued, rank.working) >= _MUCH]:
+        if queued := [rank for rank in ranks if min(rank.queued, rank.working) >= QUEUED]:
             hosts = words.hosts(dict.fromkeys(self._hosts[rank.rank] for rank in queued))
             yield (
                 f"{_subject(queued)}, on {hosts}, spent {percent(fmean(r.queued for r in queued))} "
@@ -113,31 +116,27 @@ class Findings:
         elif hosts[1:]:
             yield "They are on several nodes, so no one node is the cause."
         count = len(found.stragglers) + len(found.others)
-        if mean_waiting(found.others) >= _ALWAYS:
-            yield self._maybe_hung("The others hardly left their waits")
-        else:
-            yield (
-                f"The imbalance costs about {percent(found.cost)} of the job's time, which is that "
-                f"of {found.cost * count:,.1f} of these {count:,} ranks."
-            )
+        yield (
+            f"The imbalance costs about {percent(found.cost)} of the job's time, as if "
+            f"{found.cost * count:,.1f} of these {count:,} ranks stood idle."
+        )
+        if mean_waiting(found.others) >= _ALWAYS and not stragglers.repeats(self.profile):
+            yield f"The others hardly left their waits. {_IF_HUNG}"
 
     def _waiting(self, ranks: Sequence[RankProfile]) -> Iterator[str]:
         if not ranks[1:]:
             return
         least, most = (pick(ranks, key=lambda rank: rank.waiting) for pick in (min, max))
         if least.waiting >= _ALWAYS:
-            yield self._maybe_hung("Every rank waited all the time")
+            yield f"Every rank waited all the time. {_IF_HUNG}"
             return
         yield (
             f"The ranks waited for each other {percent(mean_waiting(ranks))} of the time: from "
             f"{percent(least.waiting)} on rank {least.rank} "
             f"to {percent(most.waiting)} on rank {most.rank}."
         )
-        if least.waiting >= _MUCH and all(rank.queued < _MUCH for rank in ranks):
+        if least.waiting >= _MUCH and all(rank.queued < QUEUED for rank in ranks):
             yield "That is the cost of communication, or of a load that moves from rank to rank."
-
-    def _maybe_hung(self, sign: str) -> str:
-        return f"{sign}. To see whether the job is hung, use --full-report."
 
 
 def straggler_line(snapshot: Snapshot, numbers: Collection[int]) -> str:

@@ -18,7 +18,8 @@ _LEAST_SAMPLES = 8
 _MOST_UNREAD = 0.5
 # The standard errors by which a straggler's share is doubted, and those of the others.
 _DOUBT, _OTHERS_DOUBT = 2.5, 1.0
-_LEAST_SPELLS = 3  # of waiting, so that a verdict's window is known to span several steps
+_LEAST_SPELLS = 3
+QUEUED = 0.25  # of its time, above which a rank is short of a processor
 
 
 class Bar(NamedTuple):
@@ -68,8 +69,15 @@ def beside_verdict(profile: Profile | None, verdict: Verdict) -> tuple[int, ...]
     """The clear ones, over a window that may be shorter than one of the job's steps."""
     if not (profile and (found := balance(profile, _CLEAR))):
         return None
-    repeats = max(rank.spells for rank in profile.ranks) >= _LEAST_SPELLS
-    return found.numbers if repeats and verdict in ("progressing", "slow") else ()
+    # Where processors are shared, any rank may be the last to end a long step.
+    served = verdict == "progressing" and all(rank.queued < QUEUED for rank in found.stragglers)
+    lasting = served or (verdict in ("progressing", "slow") and repeats(profile))
+    return found.numbers if lasting else ()
+
+
+def repeats(profile: Profile) -> bool:
+    """Whether it is known to span several of the job's steps."""
+    return any(rank.spells >= _LEAST_SPELLS for rank in profile.ranks)
 
 
 def is_known(rank: RankProfile) -> bool:

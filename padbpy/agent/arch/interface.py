@@ -17,6 +17,7 @@ class Architecture(NamedTuple):
     dwarf_registers: tuple[str, ...]  # by DWARF number
     perf_registers: tuple[str | None, ...]  # by their bit in perf's mask
     perf_event_open: int  # its system call's number
+    system_call: bytes  # the instruction
     preserved: tuple[str, ...]  # across a call
     sp: str
     pc: str

@@ -18,9 +18,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from padbpy.agent.arch.interface import Architecture
-from padbpy.agent.capture import perf, safety, syscalls
+from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Copier, ThreadCopy
 from padbpy.agent.capture.memory import PAGE
+from padbpy.agent.capture.perf import SHORTEST_PERIOD, Sample, Sampler
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions, procfs
 
@@ -34,80 +35,7 @@ _MOST_SAMPLERS = 256
 _TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousands
 _DEVICE = r" /dev/(?!shm/|zero)"
 
-# linux/perf_event.h
-_SOFTWARE, _CPU_CLOCK = 1, 0
-_REGS_USER, _STACK_USER = 1 << 12, 1 << 13
-_DATA_HEAD, _DATA_TAIL, _RECORD_SAMPLE, _ABI_64 = 1024, 1032, 9, 2
-_ATTRIBUTES = struct.Struct("=IIQQQ8xQI28xQI4x")
-_HEAD_BYTES = 512  # more than a record holds besides the stack
-_PERIOD = 10e-6  # the least that the kernel allows
-_SLOWEST = 128  # times that
-_SET_PERIOD = 0x40082404
-
-
-class _Sample(NamedTuple):
-    registers: dict[str, int]
-    stack: bytes  # from the stack pointer up
-
-
-class Sampler:
-    """One sample of one thread, each time that it is armed. Raises OSError where perf is refused.
-
-    It tries after each `period` of the thread's time on a processor.
-    """
-
-    def __init__(
-        self, tid: int, stack_bytes: int, architecture: Architecture, period: float = _PERIOD
-    ) -> None:
-        self._names = [name for name in architecture.perf_registers if name]
-        self._head = struct.Struct(f"=I4xQ{len(self._names) + 1}Q")
-        self._period, self._tail = period, 0
-        try:
-            # Within a system call this gives the registers that the thread entered it with.
-            self.fd = _open(tid, 0, stack_bytes, architecture, period)
-        except PermissionError:  # perf_event_paranoid is 2, so wait for it to run its own code
-            self.fd = _open(tid, perf.EXCLUDE_KERNEL, stack_bytes, architecture, period)
-        self._size = max(mmap.PAGESIZE, 1 << (stack_bytes + _HEAD_BYTES).bit_length())
-        try:
-            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + self._size)
-        except OSError:
-            os.close(self.fd)
-            raise
-
-    def arm(self) -> None:
-        perf.enable_once(self.fd)
-
-    def seconds(self) -> float:
-        """For how long the thread has run while it was armed."""
-        return int.from_bytes(os.read(self.fd, 8), "little") / 1e9
-
-    def set_period(self, seconds: float) -> None:
-        """Where interrupts are slow, as in a virtual machine, they keep a thread in the kernel."""
-        if seconds != self._period:  # setting the period begins it again
-            self._period = seconds
-            fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", round(seconds * 1e9)))
-
-    def sample(self) -> _Sample | None:
-        found, (head,) = None, struct.unpack_from("=Q", self._ring, _DATA_HEAD)
-        while self._tail < head:
-            at = self._tail
-            kind, abi, *values, room = self._head.unpack(self._read(at, self._head.size))
-            if (kind, abi) == (_RECORD_SAMPLE, _ABI_64):
-                stack = at + self._head.size
-                filled = int.from_bytes(self._read(stack + room, 8), "little") if room else 0
-                found = _Sample(dict(zip(self._names, values)), self._read(stack, filled))
-            self._tail += int.from_bytes(self._read(at + 6, 2), "little")
-        struct.pack_into("=Q", self._ring, _DATA_TAIL, self._tail)
-        return found
-
-    def _read(self, at: int, size: int) -> bytes:
-        start = mmap.PAGESIZE + at % self._size
-        data = self._ring[start : start + size]
-        return data + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(data)]
-
-    def close(self) -> None:
-        self._ring.close()
-        os.close(self.fd)
+_SLOWEST = 128  # times the shortest period
 
 
 def has_device(target: Target) -> bool:
@@ -120,23 +48,6 @@ def _await_any(samplers: Iterable[Sampler], seconds: float) -> None:
     for sampler in samplers:
         poller.register(sampler.fd, select.POLLIN)
     poller.poll(1000 * seconds)
-
-
-def _open(
-    tid: int, exclude: int, stack_bytes: int, architecture: Architecture, period: float
-) -> int:
-    attributes = _ATTRIBUTES.pack(
-        _SOFTWARE,
-        _ATTRIBUTES.size,
-        _CPU_CLOCK,
-        round(period * 1e9),
-        _REGS_USER | _STACK_USER,
-        perf.DISABLED | perf.EXCLUDE_HV | exclude,
-        1,  # wake the reader at the first sample
-        sum(1 << bit for bit, name in enumerate(architecture.perf_registers) if name),
-        stack_bytes,
-    )
-    return perf.open_event(attributes, tid, architecture.perf_event_open)
 
 
 class _Asleep(NamedTuple):
@@ -250,7 +161,7 @@ class PassiveReader:
             self.threads[tid] = ThreadCopy(tid, "R", None, found.registers)
         return refused
 
-    def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, _Sample]]:
+    def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, Sample]]:
         waiting, end = list(sizes)[::-1], time.monotonic() + self.seconds
         armed: dict[int, Sampler] = {}
         due = time.monotonic() + _POLL_SECONDS
@@ -294,7 +205,7 @@ class PassiveReader:
             with contextlib.suppress(OSError):  # it has exited
                 self._turns.setdefault(tid, procfs.switches(self.target.pid, tid).involuntary)
                 slowness = min(_SLOWEST, 1 << int(seconds / _POLL_SECONDS).bit_length())
-                sampler.set_period(_PERIOD * slowness)
+                sampler.set_period(SHORTEST_PERIOD * slowness)
             return self.read_asleep(tid)
         return True
 

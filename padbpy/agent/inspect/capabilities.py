@@ -14,7 +14,7 @@ from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import hold
 from padbpy.agent.capture.images import Images
-from padbpy.agent.capture.passive import Sampler
+from padbpy.agent.capture.perf import Sampler
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import permissions, procfs
 from padbpy.agent.ranks.node import Node

@@ -17,7 +17,6 @@ from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
 from padbpy.runtimes import is_c_library, is_interpreter
 
-_YIELD_BYTES = 48  # hold all of sched_yield
 _RUN_BYTES = 4 << 10
 
 
@@ -65,7 +64,6 @@ class Chain:
     steps: list[Step]  # innermost first; the first may be at any address of its function
     wait: Within | None
     slots: list[_Slots]
-    parked: bool = False
 
     def is_in(self, memory: Memory) -> bool:
         try:
@@ -89,7 +87,6 @@ class Chains:
     def __init__(self, target: Target, unwinder: Unwinder, namer: Namer) -> None:
         self._target, self._unwinder, self._namer = target, unwinder, namer
         self._known: dict[tuple[Image | None, bool, object], list[Chain]] = defaultdict(list)
-        self._parked: list[Chain] = []
 
     def place(self, thread: ThreadCopy, data: bytes, *, scripted: bool) -> Place | None:
         """`data` is the stack from its pointer up. `scripted`: end at Python's interpreter.
@@ -106,21 +103,7 @@ class Chains:
             if not (chain := self._unwind(thread, memory, scripted)):
                 return None
             known.append(chain)
-        parks = chain.wait and chain.slots[:1] and not chain.parked
-        if parks and (thread.state != "R" or self._yields(leaf)):
-            chain.parked = True
-            self._parked.append(chain)
         return Place(chain, leaf.address)
-
-    def parked(self) -> Place | None:
-        """The wait in which the thread gave up its processor, if it has not run on since.
-
-        A thread that awaits a processor cannot be sampled, and once it has one it may leave its
-        wait at once. But whatever it calls next overwrites a return address of that chain.
-        """
-        memory = self._target.memory()
-        chain = next((chain for chain in self._parked if chain.is_in(memory)), None)
-        return Place(chain, chain.steps[0].address) if chain else None
 
     def _unwind(self, thread: ThreadCopy, memory: _Copy, scripted: bool) -> Chain | None:
         assert NATIVE
@@ -137,10 +120,6 @@ class Chains:
             if address >= sp and value & NATIVE.code_mask in returns:
                 runs[(address - sp) // _RUN_BYTES][address] = value
         return Chain(steps, wait, list(map(_Slots, runs.values())))
-
-    def _yields(self, leaf: Step) -> bool:
-        symbol = leaf.image and leaf.image.elf.symbol("sched_yield")
-        return bool(symbol and 0 <= leaf.address - symbol.address < (symbol.size or _YIELD_BYTES))
 
 
 def _in_interpreter(step: Step) -> bool:

@@ -8,15 +8,22 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from padbpy.agent.linux import procfs
 
 _SHORTEST_GAP = 0.01
 # Of one processor. What is taken from one rank is lost by all that wait for it.
-_DUTY, _DUTY_WITH_ROOM = 0.012, 0.05
+_DUTY, _MOST_DUTY = 0.015, 0.05
 _BRIEF_DUTY = 0.1  # which is less than the looks before and after a verdict's window take
-_OVERDRAFT = 0.2  # of the duty, which is left however much has been spent
+_OVERDRAFT = 0.3  # of the duty, which is left however much has been spent
 _RECENT_ROUNDS = 9
+
+
+class _Load(NamedTuple):
+    time: float
+    idle: float  # the seconds so far, of the processors on which the agent may run
+    crowded: bool  # the node has far more to run than it has processors
 
 
 class Pace:
@@ -26,9 +33,10 @@ class Pace:
         self._seconds = seconds
         self._duty = _BRIEF_DUTY if brief else _DUTY
         self._end = self._due = 0.0
-        self._gap, self._spent = _SHORTEST_GAP, 0.0
+        self._gap = _SHORTEST_GAP
+        self._used = 0.0  # the seconds whose allowance has been spent
         self._costs: deque[float] = deque(maxlen=_RECENT_ROUNDS)
-        self._idle = None if brief else (time.monotonic(), _idle_seconds())
+        self._load = None if brief else _load()
 
     def rounds(self, until: float) -> Iterator[float]:
         """Wait for each round, and give the seconds for which its samples stand."""
@@ -45,27 +53,29 @@ class Pace:
 
     def _plan(self, began: float, cost: float) -> None:
         """A place costs far more when it is first seen, so the median says what is to come."""
-        self._spent += cost
+        self._used += cost / self._duty if self._costs else 0  # the first round opens the ranks
         self._costs.append(cost)
-        usual = statistics.median_low(self._costs) if len(self._costs) > 2 else 0
+        usual = statistics.median_low(self._costs) if len(self._costs) > 1 else 0
         left = max(_SHORTEST_GAP, self._end - began)
-        duty = max((self._duty * self._seconds - self._spent) / left, self._duty * _OVERDRAFT)
-        self._gap = max(_SHORTEST_GAP, usual / duty)
+        duty = self._duty * max((self._seconds - self._used) / left, _OVERDRAFT)
+        self._gap = max(_SHORTEST_GAP, min(usual / duty, self._seconds / 2))
         self._due = began + self._gap * random.uniform(0.5, 1.5)
 
     def review(self) -> None:
-        """Allow more while the job leaves half a processor idle."""
-        if self._idle:
-            (then, before), self._idle = self._idle, (time.monotonic(), _idle_seconds())
-            has_room = 2 * (self._idle[1] - before) > self._idle[0] - then
-            duty = _DUTY_WITH_ROOM if has_room else _DUTY
-            self._spent *= duty / self._duty if duty < self._duty else 1
-            self._duty = duty
+        """Allow more where a processor is idle, or where all are shared and so bear the cost."""
+        if before := self._load:
+            now = self._load = _load()
+            if 2 * (now.idle - before.idle) > now.time - before.time:
+                self._duty = _MOST_DUTY
+            else:
+                sharing = len(os.sched_getaffinity(0)) if now.crowded and before.crowded else 1
+                self._duty = min(_MOST_DUTY, _DUTY * sharing)
 
 
-def _idle_seconds() -> float:
-    """Of the processors on which the agent may run, since they started."""
-    allowed = {f"cpu{cpu}".encode() for cpu in os.sched_getaffinity(0)}
-    rows = (line.split() for line in procfs.read("/proc/stat").splitlines() if line[:3] == b"cpu")
-    ticks = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in allowed)
-    return ticks / os.sysconf("SC_CLK_TCK")
+def _load() -> _Load:
+    lines = procfs.read("/proc/stat").splitlines()
+    rows = {row[0]: row for row in (line.split(None, 6) for line in lines)}
+    allowed = (rows.get(f"cpu{cpu}".encode()) for cpu in os.sched_getaffinity(0))
+    ticks = sum(int(row[4]) + int(row[5]) for row in allowed if row)
+    crowded = int(rows[b"procs_running"][1]) - 1 >= 1.5 * (os.cpu_count() or 1)
+    return _Load(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK"), crowded)

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 
 from padbpy.agent.capture.code import code_of
 from padbpy.agent.capture.target import Target
@@ -26,11 +27,16 @@ from padbpy.model.profile import IN_KERNEL, RankProfile, SampledStack
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.profile import NodeProfile, SampleRanks
 from padbpy.protocol.requests import Failure
+from padbpy.runtimes import is_runtime
 from padbpy.runtimes.mpi import MPI
 
 _DIGITS = 4
 _SLICE_SECONDS = 1.0
 _HIDDEN = "no symbols show when it is within MPI"
+_NO_PERF = Note(
+    "perf is refused, which makes samples of a running rank costly, and so few",
+    "choose fewer ranks with -r, or have kernel.perf_event_paranoid set to 2",
+)
 _ON_GPU = Note("waiting for a GPU counts as work, though the GPU may be waiting for other ranks")
 
 
@@ -117,14 +123,16 @@ class Profiler:
                 self._failed[pid] = f"naming its samples failed: {outcome}"
         found = {pid: one for pid, one in outcomes.items() if isinstance(one, RankProfile)}
         failures = (Failure((pid,), why, None, "profile") for pid, why in self._failed.items())
-        on_gpu = self._thorough and any(_uses_gpu(one.target) for one in self._samplers.values())
+        samplers = self._samplers.values() if self._thorough else ()
+        notes = {_ON_GPU for sampler in samplers if _uses_gpu(sampler.target)}
+        notes |= {_NO_PERF for sampler in samplers if sampler.lacked_perf}
         return NodeProfile(
             tuple(found),
             tuple(found.values()),
             tuple(answer.stacks),
             tuple(answer.frames),
             tuple(failures),
-            (_ON_GPU,) * on_gpu,
+            tuple(sorted(notes, key=lambda note: note.text)),
         )
 
 
@@ -170,18 +178,24 @@ class _Answer:
     def _described(self, sampler: RankSampler, sample: Sample) -> tuple[list[Frame], str | None]:
         """Its frames, outside any call that waits for other ranks, and that call."""
         steps, wait = sample.place.steps() if sample.place else [], sample.wait
-        if wait and wait.hosted and sample.python:
-            return under_script((), sample.python), self._torch_call(steps, sample) or wait.call
+        in_torch = sample.python and sampler.has_torch and (not wait or wait.hosted)
+        if in_torch and (call := self._torch_call(steps, sample)):
+            return under_script((), sample.python), call
         frames = self._spliced(steps[wait.level + 1 :] if wait else steps, sample)
         if wait:
             return frames, wait.call or MPI.name
-        return [IN_KERNEL] * sample.in_kernel + frames, _polled(sampler, sample, steps, frames)
+        if poll := _polled(sampler, sample, steps, frames):
+            return list(dropwhile(lambda frame: is_runtime(frame.library), frames)), poll
+        return [IN_KERNEL] * sample.in_kernel + frames, None
 
     def _torch_call(self, steps: list[Step], sample: Sample) -> str | None:
-        from padbpy.agent.torch.calls import waiting
+        """All its time in a collective counts, since it may have woken and await a processor."""
+        from padbpy.agent.torch import calls
 
-        found = waiting(Thread(0, tuple(self._spliced(steps, sample))))
-        return found.name if found else None
+        frames = tuple(self._spliced(steps, sample))
+        if sample.wait:
+            return found.name if (found := calls.waiting(Thread(0, frames))) else None
+        return calls.called(sample.python[-1])
 
     def _spliced(self, steps: list[Step], sample: Sample) -> list[Frame]:
         frames = [frame for step in steps for frame in self._frames(step)] if self._named else []

@@ -14,10 +14,12 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture import syscalls
 from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.memory import PAGE, Unreadable
-from padbpy.agent.capture.passive import Sampler, has_device
+from padbpy.agent.capture.passive import has_device
+from padbpy.agent.capture.perf import Sampler
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.calls import Within
 from padbpy.agent.inspect.examine import InspectedRanks
+from padbpy.agent.inspect.pytorch import has_torch
 from padbpy.agent.linux import ages, procfs
 from padbpy.agent.profile.chains import Chains, Place
 from padbpy.agent.stacks.cpython_frames import CallReader, PythonFrame
@@ -30,6 +32,7 @@ _LEAST_STACK_BYTES = 2 << 10  # a thread's own descriptor lies above its stack, 
 # Of its processor time, between perf's tries to find a thread in its own code.
 _PERIOD, _SLOW_PERIOD = 50e-6, 2e-3
 _LONG_CALL, _ENDLESS_CALL = 5e-3, 50e-3  # in the kernel, to slow those down and to give up
+_YIELD_BYTES = 32
 _RESTED_SECONDS = 2
 
 
@@ -60,6 +63,7 @@ class RankSampler:
         self._holder = ranks.holder if thorough else None
         self._chains = Chains(target, ranks.unwinder, ranks.namer)
         self._python = _python_of(target, self._tid) if thorough else None
+        self.has_torch = has_torch(target)
         self.has_mpi = any(
             is_parallel(os.path.basename(mapping.path))
             for mapping in target.maps.matching(r"/lib[\w-]*(?:mpi|mvapich)")
@@ -72,6 +76,7 @@ class RankSampler:
         self.seconds: dict[Sample | None, float] = defaultdict(float)  # None: it was not read
         self.squares = 0.0  # the sum of those of the ticks' seconds
         self.spells = 0
+        self.lacked_perf = False
         self._waits = False
         self._first = self._last = self._clocks()
 
@@ -88,19 +93,16 @@ class RankSampler:
 
     def tick(self, seconds: float) -> None:
         """A sample that stands for so long. Raises OSError once the thread has gone."""
-        if self._due:
-            self._collect()
+        self._collect()
         sleep = self._sleep()
         tick = _Tick(seconds, self._python.frames() if self._python else ())
         if sleep and self._add_asleep(tick, sleep):
             return
-        if place := self._chains.parked():
-            self._add(tick, Sample(place, tick.python))
-        elif tick.python and not self.has_mpi:  # the other runtimes sleep as they wait
+        if tick.python and not self.has_mpi:  # the other runtimes sleep as they wait
             self._add(tick, Sample(None, tick.python))
         elif self._perf:
-            if not self._due:
-                self._perf.arm()
+            for sampler in self._perf:
+                sampler.arm()
             self._due.append(tick)
         else:
             self._add_held(tick)
@@ -129,17 +131,20 @@ class RankSampler:
         return True
 
     def _collect(self) -> None:
-        assert self._perf
-        if found := self._perf.sample():
-            thread = ThreadCopy(self._tid, "R", None, found.registers)
+        samples = filter(None, [sampler.sample() for sampler in self._perf])
+        if first := min(samples, key=lambda sample: sample.time, default=None):
+            thread = ThreadCopy(self._tid, "R", None, first.registers)
             for tick in self._due:
-                self._add_copy(tick, thread, found.stack)
+                self._add_copy(tick, thread, first.stack)
             self._due, self._ran = [], None
-            return
-        seconds = self._perf.seconds()
+        elif self._due:
+            self._await_kernel(self._perf[0])
+
+    def _await_kernel(self, clock: Sampler) -> None:
+        seconds = clock.seconds()
         self._ran = seconds if self._ran is None else self._ran
         if seconds - self._ran > _LONG_CALL:
-            self._perf.set_period(_SLOW_PERIOD)
+            clock.set_period(_SLOW_PERIOD)
         while self._due[1:] and seconds - self._ran > _ENDLESS_CALL:  # so this is no wait
             tick = self._due.pop()
             self._add(tick, Sample(None, tick.python, in_kernel=True))
@@ -147,6 +152,7 @@ class RankSampler:
     def _add_held(self, tick: _Tick) -> None:
         """Where perf is refused, the thread is stopped if that is known to be safe."""
         assert NATIVE
+        self.lacked_perf = True
         capture = self._holder(self.target, (), (), [self._tid]) if self._holder else None
         if not (capture and capture.threads and (thread := capture.threads[0]).registers):
             self._add(tick, None)
@@ -177,16 +183,33 @@ class RankSampler:
             return fd
         return None
 
-    def _open_perf(self) -> Sampler | None:
+    def _open_perf(self) -> list[Sampler]:
+        """A thread that has yielded may leave its wait as soon as it runs again.
+
+        The clock would find it at work, so a breakpoint takes a sample as it comes back.
+        """
         assert NATIVE
         beside_device = self._tid != self.target.pid and has_device(self.target)
-        size = _LEAST_STACK_BYTES if beside_device else _STACK_BYTES
+        size, opened = _LEAST_STACK_BYTES if beside_device else _STACK_BYTES, []
         with suppress(OSError):
-            return self._files.enter_context(closing(Sampler(self._tid, size, NATIVE, _PERIOD)))
-        return None
+            for address in (None, *(_after_yield(self.target) if self.has_mpi else ())):
+                sampler = Sampler(self._tid, size, NATIVE, _PERIOD, address)
+                opened.append(self._files.enter_context(closing(sampler)))
+        return opened
 
     def _clocks(self) -> tuple[float, float]:
         return procfs.runtime(self.target.pid, self._tid), time.monotonic()
+
+
+def _after_yield(target: Target) -> list[int]:
+    """The instruction that follows the system call in sched_yield, if that is found."""
+    assert NATIVE
+    starts = (module.symbol("sched_yield") for module in target.modules(r"/(?:libc[.-]|ld-musl)"))
+    with suppress(Unreadable):
+        for start in filter(None, starts):
+            head, call, _ = target.memory().read(start, _YIELD_BYTES).partition(NATIVE.system_call)
+            return [start + len(head + call)] * bool(call)
+    return []
 
 
 def _python_of(target: Target, tid: int) -> CallReader | None:

@@ -64,6 +64,7 @@ AARCH64 = Architecture(
     dwarf_registers=(*_X0_TO_X30, "sp", "pc"),
     perf_registers=(*_X0_TO_X30, "sp", "pc"),
     perf_event_open=241,
+    system_call=b"\x01\x00\x00\xd4",
     preserved=_X0_TO_X30[19:30],
     sp="sp",
     pc="pc",

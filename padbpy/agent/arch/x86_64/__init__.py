@@ -38,6 +38,7 @@ X86_64 = Architecture(
         *_R8_TO_R15,
     ),
     perf_event_open=298,
+    system_call=b"\x0f\x05",
     preserved=("rbx", "rbp", "r12", "r13", "r14", "r15"),
     sp="rsp",
     pc="rip",
