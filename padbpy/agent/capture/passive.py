@@ -6,11 +6,8 @@ The thread is not stopped, traced or sent anything, so no system call of its own
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import mmap
 import os
 import select
-import struct
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property

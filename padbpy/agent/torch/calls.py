@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from padbpy.agent.stacks.cpython_frames import LiveFrame
+from padbpy.agent.stacks.cpython_frames import LiveFrame, PythonFrame
 from padbpy.agent.torch.communicators import Communicators
 from padbpy.agent.torch.groups import C10D, INIT, MAKERS, RENDEZVOUS, Distributed, Group
 from padbpy.model.queues import Communicator, Direction, MpiCall
@@ -74,7 +74,7 @@ def _by_python(frames: Sequence[Frame]) -> str | None:
     if any(maker in functions for maker in MAKERS):
         # The barrier after a group is made awaits the ranks outside it too.
         return _STORE if _STORE_BARRIER in functions else _NEW_GROUP
-    return _operation(frames[0])
+    return called(frames[0])
 
 
 class Calls:
@@ -92,7 +92,7 @@ class Calls:
         if group and (group.is_default or wait.name != _STORE):
             name = INIT if group.is_default else _NEW_GROUP
             return on(bare(name), self._communicators.of(group))
-        if stack and (given := _operation(stack[-1])):
+        if stack and (given := called(stack[-1])):
             name = MONITORED if wait.name == MONITORED else given
             return self._given(name, stack[-1], on_gpu=wait.on_gpu)
         if wait.name == MONITORED and len(groups := self._communicators.groups) == 1:
@@ -140,10 +140,10 @@ def on(call: MpiCall, communicator: Communicator) -> MpiCall:
     return replace(call, communicator=communicator.name, communicator_id=communicator.id)
 
 
-def _in_c10d(frame: Frame | LiveFrame) -> str | None:
+def _in_c10d(frame: Frame | LiveFrame | PythonFrame) -> str | None:
     return frame.function if (frame.path or "").endswith(C10D) else None
 
 
-def _operation(frame: Frame | LiveFrame) -> str | None:
+def called(frame: Frame | LiveFrame | PythonFrame) -> str | None:
     found = _OPERATION.fullmatch(_in_c10d(frame) or "")
     return found[1] if found else None
