@@ -47,7 +47,7 @@ MODES = {
     "lstopo": "features.processes",
     "kill": "features.processes",
 }
-_IMPLIED_BY = {"tree": "stack_trace", "proc_format": "proc_summary"}
+_IMPLIED_BY = {"tree": "stack_trace", "proc_format": "proc_summary", "folded": "profile"}
 
 
 def load(name: str) -> Mode:

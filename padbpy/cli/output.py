@@ -33,6 +33,8 @@ class OutputGate:
 
     def __init__(self, request: Request, mode: str, *, time: str | None = None) -> None:
         """`mode` is the one that -i will show. `time` is that of the data, if it is not new."""
+        if request.folded is not None and mode != "profile":
+            raise UsageError("--folded writes the stacks of --profile", remedy="use it with that")
         self._request, self._mode, self._time = request, mode, time
         self._redact = request.settings.redact
         self._reports: dict[object, tuple[tuple[Snapshot, ...], bool]] = {}

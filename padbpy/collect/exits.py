@@ -80,7 +80,8 @@ def settled(snapshot: Snapshot, late: set[int]) -> Snapshot:
         by_host[rank.host].append(rank.rank)
     exited = [Missing(host, tuple(own), EXITED, gone=True) for host, own in by_host.items()]
     living = tuple(rank for rank in snapshot.ranks if rank.state != DEAD)
-    return replace(snapshot, ranks=living, missing=(*snapshot.missing, *exited))
+    # A verdict's shares say nothing of ranks that were on their way out.
+    return replace(snapshot, ranks=living, missing=(*snapshot.missing, *exited), profile=None)
 
 
 def of_ended_job(snapshot: Snapshot, job: Job, lost: Mapping[str, str]) -> Snapshot:
@@ -107,6 +108,7 @@ def _ended(snapshot: Snapshot, reason: str) -> Snapshot:
             snapshot,
             collected=tuple(part for part in snapshot.collected if part != "progress"),
             progress=None,
+            profile=None,
             ranks=tuple(replace(rank, activity=None) for rank in snapshot.ranks),
             missing=(why, *snapshot.missing),
         )

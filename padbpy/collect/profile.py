@@ -1,4 +1,4 @@
-"""Joining the nodes' samples into a launch's profile, in which each frame and stack stands once."""
+"""Joining the nodes' samples into a launch's profile."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from padbpy.collect.assemble import notes_of
 from padbpy.model.job import Missing
-from padbpy.model.profile import Profile, RankProfile, SampledStack
+from padbpy.model.profile import ProfileBuilder
 from padbpy.model.snapshot import Snapshot
-from padbpy.model.stack import Frame
 from padbpy.protocol.profile import NodeProfile
 
 _MOSTLY = 0.5
@@ -23,21 +22,23 @@ def with_profile(
 ) -> Snapshot:
     """`lost` has the reason for each host that gave no answer."""
     found = {
-        (h, pid): one for h, node in answers.items() for pid, one in zip(node.pids, node.ranks)
+        (h, pid): one
+        for h, node in answers.items()
+        for pid, one in zip(node.pids, node.profile.ranks)
     }
     why = {(h, p): f.reason for h, node in answers.items() for f in node.failures for p in f.pids}
-    joined, ranks = _Joined(answers), []
+    joined = ProfileBuilder()
     lacking: dict[Missing, list[int]] = defaultdict(list)
     for rank in snapshot.ranks:
         own, reason = found.get((rank.host, rank.pid)), why.get((rank.host, rank.pid))
         if own:
-            ranks.append(joined.renumbered(own, rank.host, rank.rank))
+            joined.add(own, answers[rank.host].profile)
         if reason or not own:
             reason = reason or lost.get(rank.host, "it could not be read")
             lacking[Missing(rank.host, None, reason, part="profile")].append(rank.rank)
         elif own.unread > _MOSTLY:
             lacking[Missing(rank.host, None, _UNREAD, _PERF, "profile")].append(rank.rank)
-    profile = Profile(seconds, tuple(ranks), tuple(joined.stacks), tuple(joined.frames))
+    profile = joined.profile(seconds)
     if "profile" not in snapshot.collected:  # a verdict lacks nothing for want of it
         return replace(snapshot, profile=profile)
     missing = (replace(gap, ranks=tuple(numbers)) for gap, numbers in lacking.items())
@@ -49,25 +50,3 @@ def with_profile(
         missing=(*snapshot.missing, *missing),
         notes=(*snapshot.notes, *notes),
     )
-
-
-class _Joined:
-    def __init__(self, answers: Mapping[str, NodeProfile]) -> None:
-        self._answers = answers
-        self._numbers: dict[tuple[str, int], int] = {}  # by a host and its own number for a stack
-        self.frames: dict[Frame, int] = {}
-        self.stacks: dict[SampledStack, int] = {}
-
-    def renumbered(self, own: RankProfile, host: str, rank: int) -> RankProfile:
-        return replace(own, rank=rank, stacks=tuple(self._stack(host, n) for n in own.stacks))
-
-    def _stack(self, host: str, number: int) -> int:
-        if (host, number) not in self._numbers:
-            node = self._answers[host]
-            stack = node.stacks[number]
-            frames = (
-                self.frames.setdefault(node.frames[n], len(self.frames)) for n in stack.frames
-            )
-            shared = replace(stack, frames=tuple(frames))
-            self._numbers[host, number] = self.stacks.setdefault(shared, len(self.stacks))
-        return self._numbers[host, number]

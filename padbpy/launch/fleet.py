@@ -209,7 +209,7 @@ class Fleet:
     ) -> Iterator[tuple[str, T | str]]:
         """Each host's next message, or why there is none."""
         deadline = time.monotonic() + seconds
-        progress = Progress(kind.__name__, waiting, self._settings.progress_window)
+        progress = Progress(kind.__name__, waiting, self._settings)
         for host in [host for link, host in self._ended if waiting.get(host) is link]:
             yield host, self._ended.pop((waiting.pop(host), host))
         with closing(progress):

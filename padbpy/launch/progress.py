@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Callable, NamedTuple
 
 from padbpy import hostlist
+from padbpy.config.settings import Settings
 
 _NOTICEABLE_SECONDS = 0.5
 _REDRAW_SECONDS = 0.25
@@ -21,10 +22,16 @@ _DOING = {
     "Survey": "Finding ranks",
     "Inspection": "Reading ranks",
     "Observed": "Watching ranks",
+    "NodeProfile": "Sampling ranks",
     "Measured": "Measuring",
     "Variables": "Reading variables",
 }
-_TAKE_THE_WINDOW = ("Observed", "Measured")
+# The setting for the time within which no node is slow.
+_WINDOWS = {
+    "Observed": "progress_window",
+    "Measured": "progress_window",
+    "NodeProfile": "profile_time",
+}
 
 
 class Display(NamedTuple):
@@ -54,10 +61,10 @@ def warn(text: str) -> None:
 class Progress:
     """One round of answers. `waiting` is the caller's own collection, which shrinks."""
 
-    def __init__(self, kind: str, waiting: Collection[str], window: float) -> None:
+    def __init__(self, kind: str, waiting: Collection[str], settings: Settings) -> None:
         self.answered = 0
         self._doing, self._waiting, self._total = _DOING.get(kind, "Asking"), waiting, len(waiting)
-        self._window = window if kind in _TAKE_THE_WINDOW else 0  # no node is slow within it
+        self._window = getattr(settings, _WINDOWS[kind]) if kind in _WINDOWS else 0
         self._start = time.monotonic()
         quiet = _NOTICEABLE_SECONDS + min(1, self._window)
         self._due = self._start + quiet if _display else math.inf

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from padbpy.model.compact import compact
 from padbpy.model.stack import Frame
@@ -44,6 +45,36 @@ class RankProfile:
 @dataclass(frozen=True)
 class Profile:
     seconds: float
-    ranks: tuple[RankProfile, ...]  # in rank order
+    ranks: tuple[RankProfile, ...]  # in rank order, but for a node's own
     stacks: tuple[SampledStack, ...] = ()  # none if it was taken beside a verdict
     frames: tuple[Frame, ...] = ()
+
+
+class ProfileBuilder:
+    """Gathers ranks into a profile in which each distinct frame and stack stands once."""
+
+    def __init__(self) -> None:
+        self._ranks: list[RankProfile] = []
+        self._frames: dict[Frame, int] = {}
+        self._stacks: dict[SampledStack, int] = {}
+        self._taken: dict[tuple[int, int], int] = {}  # by another profile's id, and its number
+
+    def number(self, frames: Iterable[Frame], call: str | None) -> int:
+        """Of a stack."""
+        own = tuple(self._frames.setdefault(frame, len(self._frames)) for frame in frames)
+        return self._stacks.setdefault(SampledStack(own, call), len(self._stacks))
+
+    def add(self, rank: RankProfile, source: Profile | None = None) -> None:
+        """`source` is the profile whose stacks it refers to, if it is not this one."""
+        if source and rank.stacks:
+            rank = replace(rank, stacks=tuple(self._take(source, one) for one in rank.stacks))
+        self._ranks.append(rank)
+
+    def profile(self, seconds: float) -> Profile:
+        return Profile(seconds, tuple(self._ranks), tuple(self._stacks), tuple(self._frames))
+
+    def _take(self, source: Profile, number: int) -> int:
+        if (key := (id(source), number)) not in self._taken:
+            stack = source.stacks[number]
+            self._taken[key] = self.number(map(source.frames.__getitem__, stack.frames), stack.call)
+        return self._taken[key]

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from importlib import resources
-from itertools import groupby
 
 from padbpy import __version__, runtimes, stacks
 from padbpy.collect import exits
@@ -170,12 +169,11 @@ class _LaunchPage:
         yield f"</div>{_RANK_PANEL}</div>"
 
     def _profile_sections(self) -> Iterator[str]:
-        """The two that end the text report. Its tree stands in for a flame graph."""
-        if self._profile and any(rank.samples for rank in self._profile.profile.ranks):
-            lines = profile_report.lines(self._snapshot, several=False)
-            *_, table, merged = (list(section) for full, section in groupby(lines, bool) if full)
-            yield from _quoted(table[0], table[1:])
-            yield from ("<noscript>", *_quoted(merged[0], merged[1:]), "</noscript>")
+        """Those of the text report. Its tree stands in for a flame graph."""
+        if self._profile and (found := list(profile_report.sections(self._profile))):
+            table, merged = found
+            yield from _quoted(*table)
+            yield from ("<noscript>", *_quoted(*merged), "</noscript>")
 
     def _stacks(self, every: ranks.Stacks) -> Iterator[str]:
         snapshot = self._snapshot

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from padbpy.model.job import Note
-from padbpy.model.profile import RankProfile, SampledStack
-from padbpy.model.stack import Frame
+from padbpy.model.profile import Profile
 from padbpy.protocol.requests import Failure
 
 
@@ -19,9 +18,7 @@ class SampleRanks:
 
 @dataclass(frozen=True)
 class NodeProfile:
-    pids: tuple[int, ...] = ()
-    ranks: tuple[RankProfile, ...] = ()  # one for each pid
-    stacks: tuple[SampledStack, ...] = ()
-    frames: tuple[Frame, ...] = ()
+    profile: Profile
+    pids: tuple[int, ...] = ()  # one for each of its ranks
     failures: tuple[Failure, ...] = ()
     notes: tuple[Note, ...] = ()

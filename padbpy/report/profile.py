@@ -159,11 +159,15 @@ def lines(snapshot: Snapshot, *, several: bool) -> Iterator[str]:
     yield from (Prose(f"  {sentence}") for sentence in found.sentences())
     if caveats := list(overview.caveats(snapshot)):
         yield from ("", *caveats)
+    for title, section in sections(found):
+        yield from ("", Styled((title, "bold")), *(f"  {line}" for line in section))
+
+
+def sections(found: Findings) -> Iterator[tuple[str, Iterator[str]]]:
+    """Each with its title."""
     if any(rank.samples for rank in found.profile.ranks):
-        yield from ("", Styled((f"Ranks, over {found.profile.seconds:g} s", "bold")))
-        yield from (f"  {line}" for line in layout.table(list(_rows(found)), "<><"))
-        yield from ("", Styled(("Where the time goes", "bold")))
-        yield from _tree(found)
+        yield f"Ranks, over {found.profile.seconds:g} s", layout.table(list(_rows(found)), "<><")
+        yield "Where the time goes", _tree(found)
 
 
 def _rows(found: Findings) -> Iterator[Sequence[str]]:
@@ -191,8 +195,7 @@ def _tree(found: Findings) -> Iterator[str]:
     least = _LEAST_SHARE
     while len(rows := list(_branches(roots, least))) > _MOST_BRANCHES and least < _MUCH:
         least *= 1.5
-    table = layout.table([(*columns, ""), *rows], ">" * len(columns) + "<")
-    return (f"  {line}" for line in table)
+    return layout.table([(*columns, ""), *rows], ">" * len(columns) + "<")
 
 
 def _branches(roots: list[Node | None], least: float) -> Iterator[Sequence[str]]:

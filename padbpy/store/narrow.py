@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 from padbpy.model.job import Missing, Part
 from padbpy.model.probes import Fields
+from padbpy.model.profile import Profile, ProfileBuilder
 from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Rank, Snapshot
 from padbpy.model.stack import Thread
 from padbpy.protocol.probes import Describe
@@ -118,7 +119,17 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
         )
         usage = replace(usage, launches=tuple(launch for launch in launches if launch.ranks))
         usage = replace(usage, ranks_chosen=True)
-    return _with_own_sources(replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage))
+    profile = snapshot.profile and _of_ranks(snapshot.profile, is_wanted)
+    snapshot = replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage, profile=profile)
+    return _with_own_sources(snapshot)
+
+
+def _of_ranks(profile: Profile, is_wanted: Callable[[int], bool]) -> Profile:
+    kept = ProfileBuilder()
+    for rank in profile.ranks:
+        if is_wanted(rank.rank):
+            kept.add(rank, profile)
+    return kept.profile(profile.seconds)
 
 
 def _blanks(

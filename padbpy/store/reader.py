@@ -40,9 +40,25 @@ def _check(saved: Saved) -> None:
         raise _TooMany
     if sum(count for snapshot in snapshots for count in _members(snapshot)) > format.MOST_MEMBERS:
         raise _TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
+    for snapshot in snapshots:
+        _check_profile(snapshot)
     statuses = [outcome.status for outcome in (*saved.problems, saved.transcript) if outcome]
     if not set(statuses) <= {0, 1, 2, 3}:
         raise Malformed("it has an exit status that padbpy does not give")
+
+
+def _check_profile(snapshot: Snapshot) -> None:
+    if not (profile := snapshot.profile):
+        return
+    known = {rank.rank for rank in snapshot.ranks}
+    stacks, frames = range(len(profile.stacks)), range(len(profile.frames))
+    for rank in profile.ranks:
+        shares = (rank.waiting, rank.asleep, rank.unread, rank.running, rank.queued, *rank.shares)
+        fits = len(rank.stacks) == len(rank.shares) and all(n in stacks for n in rank.stacks)
+        if not (fits and rank.rank in known and min(shares) >= 0 and max(shares) <= 1):
+            raise Malformed(f"the profile of rank {rank.rank} does not fit the rest")
+    if not all(number in frames for stack in profile.stacks for number in stack.frames):
+        raise Malformed("its profile refers to frames that it does not have")
 
 
 def _size(snapshot: Snapshot) -> int:

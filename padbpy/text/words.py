@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from signal import Signals
 
 from padbpy import hostlist
@@ -12,6 +13,8 @@ from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.text.layout import cut
 
 _LONGEST_LIST = 60
+# Is told of each set of ranks that is cut, and of its whole text. It gives the label to show.
+ON_CUT: ContextVar[Callable[[str, str], str] | None] = ContextVar("ON_CUT", default=None)
 _QUEUE_TITLES = {"slurm": "Partition"}
 STATES = {
     "R": "running",
@@ -35,7 +38,9 @@ def rank_set(ranks: Collection[int]) -> str:
 def cut_ranges(text: str, size: int | None) -> str:
     """Folded ranges in brackets. If they are cut short, `size` says how many ranks they hold."""
     total = f" ({count(size, 'rank')})" if size and len(text) > _LONGEST_LIST else ""
-    return f"[{cut(text, _LONGEST_LIST, at=',')}]{total}"
+    label = f"[{cut(text, _LONGEST_LIST, at=',')}]{total}"
+    relabel = ON_CUT.get() if len(text) > _LONGEST_LIST else None
+    return relabel(label, text) if relabel else label
 
 
 def ranks(numbers: Collection[int]) -> str:

@@ -10,6 +10,7 @@ USUAL = "usual"
 PARTS = {
     "verdict-pytorch": "live/test_torch_verdict.py*",
     "pytorch": "live/test_torch_*",
+    "profile": "live/test_profile.py*",
     "verdict-openmpi": "live/test_verdict.py*openmpi*",
     "verdict-mpich": "live/test_verdict.py*",
     "run": "live/test_run.py* live/test_guard.py*",

@@ -19,13 +19,13 @@ from padbpy.agent.capture.perf import Sampler
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.calls import Within
 from padbpy.agent.inspect.examine import InspectedRanks
-from padbpy.agent.inspect.pytorch import has_torch
 from padbpy.agent.linux import ages, procfs
 from padbpy.agent.profile.chains import Chains, Place
 from padbpy.agent.stacks.cpython_frames import CallReader, PythonFrame
 from padbpy.model.stack import Thread
 from padbpy.runtimes import is_parallel
 from padbpy.runtimes.packages import program_indexes
+from padbpy.runtimes.torch import has_imported_torch
 
 _STACK_BYTES = 31 << 10
 _LEAST_STACK_BYTES = 2 << 10  # a thread's own descriptor lies above its stack, and is longer
@@ -63,7 +63,7 @@ class RankSampler:
         self._holder = ranks.holder if thorough else None
         self._chains = Chains(target, ranks.unwinder, ranks.namer)
         self._python = _python_of(target, self._tid) if thorough else None
-        self.has_torch = has_torch(target)
+        self.has_torch = has_imported_torch(target.maps.text)
         self.has_mpi = any(
             is_parallel(os.path.basename(mapping.path))
             for mapping in target.maps.matching(r"/lib[\w-]*(?:mpi|mvapich)")

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from padbpy.config.settings import Settings
 from padbpy.launch import progress
 from padbpy.model.stack import Frame
 from padbpy.report.padb import stacks
@@ -161,12 +162,14 @@ def drawn():
 
 
 def test_progress_is_off_unless_turned_on():
-    assert progress.Progress("Survey", ["a"], 1).update(time.monotonic() + 9) == float("inf")
+    assert progress.Progress("Survey", ["a"], Settings()).update(time.monotonic() + 9) == float(
+        "inf"
+    )
 
 
 def test_progress_waits_until_noticeable_and_redraws_seldom(drawn):
     before = time.monotonic()
-    round_ = progress.Progress("Survey", ["v5", "v6"], 1)
+    round_ = progress.Progress("Survey", ["v5", "v6"], Settings())
     due = round_.update(before)
     assert drawn == []
     for _ in range(100):
@@ -179,7 +182,7 @@ def test_progress_waits_until_noticeable_and_redraws_seldom(drawn):
 def test_progress_fits_at_any_size(drawn, width):
     drawn.width = width
     hosts = dict.fromkeys(f"n{number}" for number in range(0, 20_000, 2))
-    progress.Progress("Survey", hosts, 1).update(time.monotonic() + 1)
+    progress.Progress("Survey", hosts, Settings()).update(time.monotonic() + 1)
     assert len(drawn[0]) <= width
     assert "0 of 10,000" in drawn[0]
     assert drawn[0].endswith("more" if width > 25 else "answered")
