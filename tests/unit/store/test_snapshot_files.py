@@ -55,6 +55,7 @@ LATER_VERSIONS = {
     "v3-child": "forked_with_lock.py:14",
     "v4-unproven": "through UDP sockets",
     "v5-pytorch": "collective 12 of the default group",
+    "v6-profile": "STRAGGLER: rank 2",
 }
 SAVED = {**{f"v1-{name}": text for name, text in VERSION_1.items()}, **LATER_VERSIONS}
 
