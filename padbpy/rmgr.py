@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from padbpy.agent.ranks.daemons import daemon_hosts
 from padbpy.config.settings import Settings
-from padbpy.errors import SchedulerError
+from padbpy.errors import PadbError, SchedulerError
 from padbpy.model.job import Job, Marks, State
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "Job",
     "Marks",
     "Output",
+    "QueuedJob",
     "RemoteCommand",
     "ResourceManager",
     "Settings",
@@ -55,6 +56,15 @@ class RemoteCommand:
     argv: tuple[str, ...]
     environ: Mapping[str, str]  # the command's whole environment
     host_variable: str  # the variable that tells each copy which of `hosts` it is on
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    """A job in the list that --sweep asks for."""
+
+    job: Job  # as `job()` would give it
+    cpus: int | None = None  # that it holds
+    count: int = 1  # the elements of an array that it stands for, if they have not started
 
 
 class ResourceManager(ABC):
@@ -106,6 +116,14 @@ class ResourceManager(ABC):
         """For --run: the ids of the job and the step, if any, that a launcher here has started.
 
         None if the process is not this manager's launcher, or has started nothing yet.
+        """
+        return None
+
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        """A user's unfinished jobs, or with None everyone's, in as few queries as can be.
+
+        An error in the list stands for a job that could not be described. Without a list, --sweep
+        asks `running_jobs` and `job`.
         """
         return None
 

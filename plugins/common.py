@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar
 
-from padbpy.errors import SchedulerError, UsageError
-from padbpy.rmgr import Output, ResourceManager
+from padbpy.errors import PadbError, SchedulerError, UsageError
+from padbpy.rmgr import Output, QueuedJob, ResourceManager
 
 if TYPE_CHECKING:
     from .processes import Processes
@@ -61,6 +61,19 @@ def processes(manager: ResourceManager) -> Processes:
 def with_timeout(manager: ResourceManager, seconds: float) -> ResourceManager:
     """The same manager, for a command that is worth less of a wait."""
     return type(manager)(replace(manager.settings, timeout=seconds))
+
+
+def each_queued(
+    describe: Callable[[T], QueuedJob], records: Iterable[T]
+) -> list[QueuedJob | PadbError]:
+    """For `jobs_to_sweep`: a record that cannot be read costs no other."""
+    found: list[QueuedJob | PadbError] = []
+    for record in records:
+        try:
+            found.append(describe(record))
+        except SchedulerError as error:
+            found.append(error)
+    return found
 
 
 def failed(

@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Sequence
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob
-from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.rmgr import Job, Marks, QueuedJob, RemoteCommand, ResourceManager, Settings, State
 
-from .common import failed, reading_hosts, unfamiliar_state
+from .common import each_queued, failed, reading_hosts, unfamiliar_state
 
 _DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 SYSTEM_SOCKETS = ("/run/flux/local", "/var/run/flux/local", "/usr/local/var/run/flux/local")
@@ -87,6 +87,9 @@ class Flux(ResourceManager):
                     "the batch job's id, or run padbpy under flux proxy",
                 )
             raise failed("flux jobs", output, "flux jobs")
+        return self._describe(job_id, row)
+
+    def _describe(self, job_id: str, row: Sequence[str]) -> Job:
         _, word, owner, brokers, nodes, runtime, name = (field.strip() for field in row)
         remedy = f"check `flux jobs {job_id}`"
         if word not in _STATES:
@@ -119,6 +122,24 @@ class Flux(ResourceManager):
         if output.status or not all(len(row) == 2 and row[0].isdecimal() for row in rows):
             raise failed("flux jobs", output, "flux jobs")
         return [f58(int(number)) for number, word in rows if word == "RUN"]
+
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        def describe(row: tuple[str, ...]) -> QueuedJob:
+            cores = int(row[-1]) if re.fullmatch(r"[0-9]{1,9}", row[-1]) else None
+            return QueuedJob(self._describe(f58(int(row[0])), row[:-1]), cores)
+
+        # flux quotes nothing, but no name can hold a delimiter that was chosen after it.
+        mark, fields = f"|{os.urandom(4).hex()}|", [*_FORMAT.split("|"), "{ncores}"]
+        selection = (f"--user={'all' if user is None else user}", "--filter=pending,running")
+        columns = "".join(field + mark for field in fields)
+        output = self.run("flux", "jobs", *selection, "--count=0", "-no", columns)
+        rows = list(zip(*[iter(output.stdout.split(mark))] * len(fields)))
+        readable = all(re.fullmatch(r"\s*[0-9]{1,20}", row[0]) for row in rows)
+        if not output.status and readable and (rows or not output.stdout.strip()):
+            return each_queued(describe, rows)
+        if user is None:
+            raise failed("flux jobs", output, "flux jobs")
+        return None  # an old version has no ncores
 
     def marks(self, job: Job) -> Marks:
         own = pattern(decode(job.id) or 0)

@@ -11,11 +11,12 @@ import os
 import pwd
 import re
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob
-from padbpy.rmgr import Job, Marks, ResourceManager, State
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.rmgr import Job, Marks, QueuedJob, ResourceManager, State
 
 from . import common
 
@@ -53,16 +54,21 @@ class Row(NamedTuple):
     started: str | None = None
     group: str | None = None
     seconds: int | None = None
+    slots: int | None = None
 
     @property
     def id(self) -> str:
         return f"{self.number}.{self.tasks}" if self.tasks else self.number
 
-    def has_task(self, task: int) -> bool:
-        return any(
-            task in range(int(first), int(last or first) + 1, int(step or 1))
+    @property
+    def spans(self) -> list[range]:
+        return [
+            range(int(first), int(last or first) + 1, int(step or 1))
             for first, last, step in re.findall(_TASKS, self.tasks)
-        )
+        ]
+
+    def has_task(self, task: int) -> bool:
+        return any(task in span for span in self.spans)
 
 
 def read_listing(text: str) -> list[Row] | None:
@@ -80,7 +86,7 @@ def read_listing(text: str) -> list[Row] | None:
         fields = _fields(part[3])
         if "JB_job_number" not in fields:
             return None
-        tasks = fields.get("tasks", "")
+        tasks, slots = fields.get("tasks", ""), fields.get("slots", "")
         rows.append(
             Row(
                 number=fields["JB_job_number"],
@@ -91,6 +97,7 @@ def read_listing(text: str) -> list[Row] | None:
                 host=fields.get("queue_name", queue).partition("@")[2] or None,
                 master=fields.get("master") == "MASTER",
                 started=fields.get("JAT_start_time"),
+                slots=int(slots) if re.fullmatch(r"[0-9]{1,9}", slots) else None,
             )
         )
     return rows
@@ -183,6 +190,19 @@ class GridEngine(ResourceManager):
     def running_jobs(self, user: str) -> list[str]:
         return _running([row for row in self._listing(user, "r") if row.owner == user])
 
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        def describe(rows: list[Row]) -> QueuedJob:
+            tasks = sum(map(len, rows[0].spans)) or 1
+            return QueuedJob(self._describe(rows), slots.get(rows[0].id), tasks)
+
+        jobs, whose = defaultdict(list), "*" if user is None else user
+        for row in self._listing(whose, "prs"):
+            if user in (None, row.owner):
+                jobs[row.id].append(row)
+        # The rows for each slot do not say whether the master's is one of them.
+        slots = {row.id: row.slots for row in self._listing(whose, "r", each_slot=False)}
+        return common.each_queued(describe, jobs.values())
+
     def marks(self, job: Job) -> Marks:
         number, _, task = job.id.partition(".")
         cgroups = (rf"/(?:sge|UGE)/{number}\.{task or 1}(?:/|$)",)
@@ -214,8 +234,8 @@ class GridEngine(ResourceManager):
             return list({row.tasks: row for row in rows}.values())  # numbers are used again
         return []
 
-    def _listing(self, user: str, states: str) -> list[Row]:
-        output = self.run("qstat", "-xml", "-g", "t", "-s", states, "-u", user)
+    def _listing(self, user: str, states: str, *, each_slot: bool = True) -> list[Row]:
+        output = self.run("qstat", "-xml", *["-g", "t"] * each_slot, "-s", states, "-u", user)
         rows = read_listing(output.stdout)
         if rows is None or (output.status and not rows and output.stderr.strip()):
             raise common.failed("qstat", output, "qstat")

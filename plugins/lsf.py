@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob
-from padbpy.rmgr import Job, Marks, ResourceManager, State
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.rmgr import Job, Marks, QueuedJob, ResourceManager, State
 
-from .common import failed, reading_hosts, unfamiliar_state, whole_array
+from .common import each_queued, failed, reading_hosts, unfamiliar_state, whole_array
 
 # Patterns are compiled on use, so that detection does not pay for them.
 _ID = r"([0-9]+)(?:\[([0-9]{1,10})\])?"
@@ -61,6 +61,12 @@ class LsfJob(NamedTuple):
     @property
     def id(self) -> str:
         return f"{self.number}[{self.element}]" if self.element else self.number
+
+    @property
+    def slots(self) -> int | None:
+        """From such as 4*hostA:hostB:hostB."""
+        terms = filter(None, self.hosts.strip("-").split(":"))
+        return sum(_leading_number(term) or 1 if "*" in term else 1 for term in terms) or None
 
 
 def read_bjobs(text: str) -> list[LsfJob] | None:
@@ -178,6 +184,11 @@ class Lsf(ResourceManager):
         records = self._bjobs("-u", user)
         ids = (r.id for r in records if _STATES.get(r.state) == "running")
         return list(dict.fromkeys(ids))
+
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        records = self._bjobs("-u", "all" if user is None else user)
+        live = {r.id: r for r in records if _STATES.get(r.state) != "finished"}.values()
+        return each_queued(lambda record: QueuedJob(self._describe(record), record.slots), live)
 
     def marks(self, job: Job) -> Marks:
         number, _, index = job.id.rstrip("]").partition("[")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
-from padbpy.errors import UnknownJob
-from padbpy.rmgr import Job, Marks
+from padbpy.errors import PadbError, UnknownJob
+from padbpy.rmgr import Job, Marks, QueuedJob
 
 from .common import PidManager, processes
 
@@ -31,6 +31,13 @@ class Mpirun(PidManager):
 
     def running_jobs(self, user: str) -> list[str]:
         return processes(self).launchers_of(user)
+
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        found: list[QueuedJob | PadbError] = []
+        for pid in processes(self).launchers_of(user):
+            with contextlib.suppress(UnknownJob):  # it has just ended
+                found.append(QueuedJob(processes(self).launched(pid)))
+        return found
 
     def marks(self, job: Job) -> Marks:
         return Marks(pid=int(job.id))

@@ -61,10 +61,11 @@ class Processes:
             if process.pid not in own
         ]
 
-    def launchers_of(self, user: str) -> list[str]:
+    def launchers_of(self, user: str | None) -> list[str]:
+        """None means every user."""
         every = list(psutil.process_iter(["username", "ppid"]))
         children = torch_launchers.by_parent(every)
-        own = (process for process in every if process.info["username"] == user)
+        own = (process for process in every if user in (None, process.info["username"]))
         named = {p.pid: self._is_named(p) for p in own if self._is_launcher(p, children)}
         parents = {process.pid: process.info["ppid"] for process in every}
         # mpirun may be a script that runs the real launcher, and it may start one of PyTorch's.

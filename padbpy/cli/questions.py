@@ -1,4 +1,4 @@
-"""Running the modes that start no agents: a `Question` or a `TextMode`."""
+"""Running the modes that show no snapshots: a `Question` or a `TextMode`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from padbpy.cli.output import OutputGate, overall, print_error, refuse_page
-from padbpy.cli.watch import repeat, watch
-from padbpy.errors import PadbError, SchedulerError
-from padbpy.features.mode import COMPLETE, PARTIAL, Question, TextMode
+from padbpy.cli.output import OutputGate, overall, print_error, refuse_page, say, show_progress
+from padbpy.cli.watch import fitted, repeat, watch
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.features.mode import COMPLETE, Question, TextMode
 from padbpy.features.request import Request
 from padbpy.managers import Managers
-from padbpy.protocol.codec import encode
 from padbpy.report.document import SCHEMA
 from padbpy.text import terminal
 
@@ -28,25 +27,35 @@ def run_text_mode(mode: TextMode, request: Request, managers: Managers) -> int:
 
 
 def run_question(question: Question, request: Request, managers: Managers) -> int:
+    show_progress()
     if not request.watch:
         return show_answers(question, list(_ask(question, request, managers)), request)
     answers: list[Any] = []
 
     def gather() -> bool:
-        answers[:] = _ask(question, request, managers)
-        return True
+        try:
+            answers[:] = _ask(question, request, managers)
+        except UnknownJob:
+            if not answers:
+                raise
+            answers.clear()
+        return bool(answers)
 
     def refresh(blank: bool) -> int | None:
+        if not answers:
+            say("the jobs have ended")
+            return COMPLETE
         status = show_answers(question, answers, request)
-        return status if question.per_job and _are_final(answers) else None
+        return status if request.jobs and _are_final(question, answers) else None
 
     return watch(request, gather, refresh)
 
 
 def _ask(question: Question, request: Request, managers: Managers) -> Iterator[Any]:
     """An answer or a `PadbError` for each job, or just the one answer."""
-    if not request.jobs:
+    if not question.per_job:
         yield question.ask(managers, request)
+        return
     for job_id in request.jobs:
         try:
             yield question.ask(managers, request._replace(job_id=job_id))
@@ -54,11 +63,11 @@ def _ask(question: Question, request: Request, managers: Managers) -> Iterator[A
             yield error
 
 
-def _are_final(answers: Sequence[Any]) -> bool:
+def _are_final(question: Question, answers: Sequence[Any]) -> bool:
     """Whether asking again could tell no more."""
-    jobs = (answer.job for answer in answers if not isinstance(answer, PadbError))
+    found = (answer for answer in answers if not isinstance(answer, PadbError))
     busy = any(isinstance(answer, SchedulerError) for answer in answers)
-    return not busy and all(job.state == "finished" for job in jobs)
+    return not busy and all(map(question.is_over, found))
 
 
 def show_answers(
@@ -73,15 +82,16 @@ def show_answers(
     def show(index: int, answer: Any) -> int:
         if isinstance(answer, PadbError):
             return print_error(answer)
-        if metrics:
-            pass  # all together, at the end
-        elif request.json:
-            print(json.dumps({"schema": SCHEMA, **encode(answer)}), flush=True)
+        if metrics or request.json:
+            for document in () if metrics else question.documents(answer):
+                print(json.dumps({"schema": SCHEMA, **document}), flush=True)
+            terminal.write(question.caveats(answer), sys.stderr)
         else:
             lines = question.view(answer, terminal.width())
+            lines = fitted(lines, request, shares=1) if question.worst_first else lines
             terminal.write([""] if index else [], sys.stdout)
             terminal.write(lines, sys.stdout)
-        return PARTIAL if answer.missing else COMPLETE
+        return question.status(answer)
 
     def show_all() -> int:
         statuses = [show(*numbered) for numbered in enumerate(shown)]

@@ -87,7 +87,8 @@ def _show_text(text: str, name: str, request: Request, gate: OutputGate) -> int:
 def show(saved: Saved, name: str, request: Request) -> int:
     """Show a snapshot file's content, and return the exit status."""
     modes.refuse(INPUT_FILE._replace(flags=_SNAPSHOT_FLAGS), request)
-    if not any((saved.reports, saved.transcript, saved.job_list, saved.cluster, saved.history)):
+    answered = saved.job_list or saved.cluster or saved.history or saved.sweep
+    if not (saved.reports or saved.transcript or answered):
         raise BadSnapshot(f"{name} is a damaged snapshot: it holds no report", remedy=AGAIN)
     saved = replace(saved, shown=released(saved.shown), time=released(saved.time))
     request = request._replace(settings=_settings(saved, name, request))

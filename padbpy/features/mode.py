@@ -14,6 +14,7 @@ from padbpy.collect.session import Session
 from padbpy.features.request import Request
 from padbpy.managers import Managers
 from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.protocol.codec import encode
 from padbpy.report.padb import Layout, lay_out
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -67,7 +68,7 @@ class JobMode(NamedTuple):
 
 
 class Question(NamedTuple):
-    """Asks the scheduler or its logs, and needs no job in the queue.
+    """Asks about a cluster, a user or a job's past, and needs no job in the queue.
 
     The answer is a value of the model, which lists what could not be found out in `missing`.
     """
@@ -79,11 +80,19 @@ class Question(NamedTuple):
     view: Callable[[Any, int], Iterable[str]]  # given the width
     per_job: bool = False  # it is asked once for each job id, and its answer has a `job`
     metrics: Metrics | None = None
+    takes: tuple[str, ...] = ()  # of the flags that choose jobs
+    documents: Callable[[Any], Iterable[dict[str, Any]]] = lambda answer: [encode(answer)]
+    caveats: Callable[[Any], Iterable[str]] = lambda _: ()  # for stderr, beside JSON or metrics
+    status: Callable[[Any], int] = lambda answer: PARTIAL if answer.missing else COMPLETE
+    # Whether the jobs that were named have ended, so that --watch may.
+    is_over: Callable[[Any], bool] = lambda answer: bool(answer.job.state == "finished")
+    worst_first: bool = False  # so --watch keeps the top of the view on the screen
 
     @property
     def flags(self) -> Flags:
         of_ranks = ("all", "any", "rank", "hosts", "demo", "show_jobs", "list_rmgrs")
-        return Flags((Question, JobMode, *of_ranks, "jobs"), ("jobs",) if self.per_job else ())
+        takes = ("jobs",) if self.per_job else self.takes
+        return Flags((Question, JobMode, *of_ranks, "jobs"), takes)
 
 
 class TextMode(NamedTuple):

@@ -58,6 +58,12 @@ def warn(text: str) -> None:
     (_write or partial(print, file=sys.stderr))(f"padbpy: warning: {text}")
 
 
+def show(text: str) -> None:
+    """For a wait that is not for one round of answers. "" erases the line."""
+    if _display:
+        _display.show(text)
+
+
 class Progress:
     """One round of answers. `waiting` is the caller's own collection, which shrinks."""
 
@@ -77,8 +83,7 @@ class Progress:
         return self._due
 
     def close(self) -> None:
-        if _display:
-            _display.show("")
+        show("")
 
     def _line(self, seconds: float, width: int) -> str:
         if seconds < self._window:

@@ -18,7 +18,7 @@ from padbpy.privacy.secrets import Secrets
 from padbpy.rmgr import Job
 
 from ..common import failed, iso, iso_if_ahead, iso_now
-from .qstat import Client, PbsJob, describe, integer, seconds, size
+from .qstat import Client, PbsJob, describe, integer, seconds, size, size_of
 
 _MOST_SLOTS = 1 << 16  # on one node
 
@@ -78,13 +78,13 @@ def details(client: Client, job: Job) -> Details:
     if record is None:
         raise failed("qstat", output, "qstat -B")
     pending, over = job.state == "pending", job.state == "finished"
-    limit = seconds(_only(record, "resource_list.walltime"))
+    limit = seconds(record.only("resource_list.walltime"))
     placement = _placement(record) if job.hosts else None if "[]" in job.id else ()
-    nodes, cpus = _size_of(record)
+    nodes, cpus = size_of(record)
     if placement:
         cpus = sum((group.cpus or 0) * len(group.hosts) for group in placement) or cpus
     status, signal = _ending(record) if over else (None, None)
-    priority = integer(_only(record, "priority"))
+    priority = integer(record.only("priority"))
     return Details(
         seen_at=iso_now(),
         queue=record.early("queue"),
@@ -96,8 +96,8 @@ def details(client: Client, job: Job) -> Details:
         command=masked(_command(record, job.name), _secrets(record)),
         folder=_folder(record),
         placement=placement,
-        gpus=integer(_only(record, "resource_list.ngpus")) or None,
-        account=_only(record, "account_name"),
+        gpus=integer(record.only("resource_list.ngpus")) or None,
+        account=record.only("account_name"),
         submitted=iso(_epoch(record, "ctime", "qtime")),
         started=None if pending else iso(_epoch(record, "stime", "start_time")),
         ended=iso(_epoch(record, "obittime", "comp_time")) if over else None,
@@ -110,7 +110,7 @@ def details(client: Client, job: Job) -> Details:
 
 
 def _left(record: PbsJob, limit: int | None, elapsed: int | None) -> int | None:
-    remaining = _only(record, "walltime.remaining") or ""
+    remaining = record.only("walltime.remaining") or ""
     if remaining.startswith("-"):
         return 0
     if (left := seconds(remaining)) is not None and limit is not None and left <= limit:
@@ -119,15 +119,15 @@ def _left(record: PbsJob, limit: int | None, elapsed: int | None) -> int | None:
 
 
 def _memory(record: PbsJob, cpus: int | None) -> int | None:
-    each = size(_only(record, "resource_list.pmem"))
-    return size(_only(record, "resource_list.mem")) or (each * cpus if each and cpus else None)
+    each = size(record.only("resource_list.pmem"))
+    return size(record.only("resource_list.mem")) or (each * cpus if each and cpus else None)
 
 
 def _command(record: PbsJob, name: str | None) -> str | None:
     """PBS keeps no script's path, except among qsub's arguments."""
-    if program := _only(record, "executable"):
-        return _untagged(program + " " + (_only(record, "argument_list") or ""))
-    given = _untagged(_only(record, "submit_arguments") or _only(record, "submit_args") or "")
+    if program := record.only("executable"):
+        return _untagged(program + " " + (record.only("argument_list") or ""))
+    given = _untagged(record.only("submit_arguments") or record.only("submit_args") or "")
     # They are not quoted, so there is no telling where the values of -v end.
     if variables := re.search(r"(?:^| )-[VIXhz]*v", given):
         last = given.rpartition(" ")[2]
@@ -138,7 +138,7 @@ def _command(record: PbsJob, name: str | None) -> str | None:
 
 def _secrets(record: PbsJob) -> Secrets:
     """Unlike Slurm, PBS shows the job's environment to its owner."""
-    entries = re.split(r"(?<!\\),", _only(record, "variable_list") or "")
+    entries = re.split(r"(?<!\\),", record.only("variable_list") or "")
     secrets = Secrets()
     secrets.learn_environment(
         re.sub(r"\\(.)", r"\1", entry).partition("=")[::2] for entry in entries
@@ -151,20 +151,20 @@ def _untagged(text: str) -> str:
 
 
 def _folder(record: PbsJob) -> str | None:
-    if folder := _only(record, "init_work_dir"):
+    if folder := record.only("init_work_dir"):
         return folder
     # PBS Pro records where qsub ran only here. It escapes commas, and Torque does not.
-    variables = _only(record, "variable_list") or ""
+    variables = record.only("variable_list") or ""
     match = re.search(r"(?:^|(?<!\\),)PBS_O_WORKDIR=(/.*?)(?:(?<!\\),[^,=/]+=|,?$)", variables)
     return re.sub(r"\\(.)", r"\1", match[1]) if match else None
 
 
 def _placement(record: PbsJob) -> tuple[Placement, ...] | None:
     text = record.placement("exec_host", certain=True) or ""
-    if (_only(record, "euser") or "").endswith(")"):  # Slurm's wrapper, which writes no slots
+    if (record.only("euser") or "").endswith(")"):  # Slurm's wrapper, which writes no slots
         return None
     # PBS Pro's number after the slash is an index, and its count comes after a star.
-    counted = "*" in text or _only(record, "exec_vnode") or _only(record, "resource_list.select")
+    counted = "*" in text or record.only("exec_vnode") or record.only("resource_list.select")
     try:
         shares = _counted_slots(text) if counted else _numbered_slots(text)
     except (UsageError, ValueError):
@@ -248,7 +248,7 @@ def _array(job_id: str) -> str | None:
 
 
 def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
-    nodes, cpus = _size_of(record)
+    nodes, cpus = size_of(record)
     pending, over = job.state == "pending", job.state == "finished"
     status, signal = _ending(record) if over else (None, None)
     return ListedJob(
@@ -263,7 +263,7 @@ def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
         queue=record.early("queue"),
         nodes=len(job.hosts) or nodes,
         cpus=cpus,
-        time_limit_seconds=seconds(_only(record, "resource_list.walltime")),
+        time_limit_seconds=seconds(record.only("resource_list.walltime")),
         array=_array(job.id),
         waiting=waiting(record, job.scheduler_state or "") if pending else None,
         ended=iso(ended),
@@ -275,8 +275,8 @@ def _listed(job: Job, record: PbsJob, ended: float | None) -> ListedJob:
 
 
 def waiting(record: PbsJob, letter: str) -> Waiting:
-    comment, depend = _only(record, "comment"), _only(record, "depend")
-    holds = _only(record, "hold_types") or ""
+    comment, depend = record.only("comment"), record.only("depend")
+    holds = record.only("hold_types") or ""
     start = None
     if letter == "H":
         explanation, advice, held = _held(holds, _awaited(depend or ""))
@@ -338,15 +338,9 @@ def _awaited(depend: str) -> str:
     return " and ".join(found)
 
 
-def _only(record: PbsJob, key: str) -> str | None:
-    """An attribute, unless a user's text imitates it with another value."""
-    values = {value for name, value in record.attributes if name == key}
-    return values.pop() or None if len(values) == 1 else None
-
-
 def _epoch(record: PbsJob, *keys: str) -> float | None:
     """The first of these times that the job has. qstat prints them in its own time zone."""
-    for text in filter(None, (_only(record, key) for key in keys)):
+    for text in filter(None, (record.only(key) for key in keys)):
         try:
             return integer(text) or time.mktime(time.strptime(text, "%a %b %d %H:%M:%S %Y"))
         except (ValueError, OverflowError):
@@ -354,24 +348,7 @@ def _epoch(record: PbsJob, *keys: str) -> float | None:
     return None
 
 
-def _size_of(record: PbsJob) -> tuple[int | None, int | None]:
-    """The nodes and processors that a job asks for. To PBS Pro, a node is a chunk."""
-    nodes = integer(_only(record, "resource_list.nodect"))
-    cpus = integer(_only(record, "resource_list.ncpus"))
-    procs = integer(_only(record, "resource_list.procs"))
-    request = _only(record, "resource_list.nodes")
-    if not request or _only(record, "resource_list.select"):
-        return nodes, cpus or procs
-    # Torque: 2:ppn=8+n7:ppn=4:gpus=1
-    counted = slots = 0
-    for term in request.split("+"):
-        count = integer(term.partition(":")[0]) or 1
-        each = re.search(r":ppn=([0-9]{1,6})", term)
-        counted, slots = counted + count, slots + count * (int(each[1]) if each else 1)
-    return nodes or counted, max(slots + (procs or 0), cpus or 0)
-
-
 def _ending(record: PbsJob) -> tuple[int | None, int | None]:
     """The exit status, or the signal. PBS adds 256 to a signal, and its own errors are negative."""
-    status = integer(_only(record, "exit_status"))
+    status = integer(record.only("exit_status"))
     return (None, status - 256) if status is not None and 256 < status <= 320 else (status, None)

@@ -7,11 +7,11 @@ import re
 import shutil
 from typing import TYPE_CHECKING
 
-from padbpy.errors import SchedulerError, UnknownJob
-from padbpy.rmgr import Job, Marks, ResourceManager, Settings
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.rmgr import Job, Marks, QueuedJob, ResourceManager, Settings
 
-from ..common import qstat_on_path
-from .qstat import JOB_ID, Client, PbsJob, describe, no_record, read_qstat
+from ..common import each_queued, qstat_on_path
+from .qstat import JOB_ID, Client, PbsJob, describe, no_record, read_qstat, size_of
 
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
@@ -88,6 +88,10 @@ class Pbs(ResourceManager):
     def running_jobs(self, user: str) -> list[str]:
         running = [job for job in self.client.jobs_of(user) if job.early("job_state") == "R"]
         return list(dict.fromkeys(job.id for job in running if "[]" not in job.id))
+
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        records = {r.id: r for r in self.client.jobs_of(user) if "[]" not in r.id}.values()
+        return each_queued(lambda r: QueuedJob(self._describe(r), size_of(r)[1]), records)
 
     def marks(self, job: Job) -> Marks:
         number, _, server = job.id.partition("@")[0].partition(".")

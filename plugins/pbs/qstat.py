@@ -69,6 +69,11 @@ class PbsJob:
         """An attribute that may come after the job's variables."""
         return self._before(key, _LAST, anywhere=True)
 
+    def only(self, key: str) -> str | None:
+        """An attribute, unless a user's text imitates it with another value."""
+        values = {value for name, value in self.attributes if name == key}
+        return values.pop() or None if len(values) == 1 else None
+
     def _before(self, key: str, fence: frozenset[str], *, anywhere: bool) -> str | None:
         # The true line follows imitations in earlier attributes and precedes those in later ones.
         found = None
@@ -176,6 +181,23 @@ def describe(record: PbsJob, rmgr: str) -> Job:
     )
 
 
+def size_of(record: PbsJob) -> tuple[int | None, int | None]:
+    """The nodes and processors that a job asks for. To PBS Pro, a node is a chunk."""
+    nodes = integer(record.only("resource_list.nodect"))
+    cpus = integer(record.only("resource_list.ncpus"))
+    procs = integer(record.only("resource_list.procs"))
+    request = record.only("resource_list.nodes")
+    if not request or record.only("resource_list.select"):
+        return nodes, cpus or procs
+    # Torque: 2:ppn=8+n7:ppn=4:gpus=1
+    counted = slots = 0
+    for term in request.split("+"):
+        count = integer(term.partition(":")[0]) or 1
+        each = re.search(r":ppn=([0-9]{1,6})", term)
+        counted, slots = counted + count, slots + count * (int(each[1]) if each else 1)
+    return nodes or counted, max(slots + (procs or 0), cpus or 0)
+
+
 def name_of(record: PbsJob) -> str | None:
     return next((value for key, value in record.attributes if key == "job_name"), None)
 
@@ -237,22 +259,27 @@ class Client(BaseClient):
             raise no_record(output)
         return records
 
-    def jobs_of(self, user: str, *flags: str) -> list[PbsJob]:
-        """With the elements of their arrays. An id may come twice."""
+    def jobs_of(self, user: str | None, *flags: str) -> list[PbsJob]:
+        """With the elements of their arrays. An id may come twice. None means every user."""
+
+        def is_meant(record: PbsJob) -> bool:
+            return user is None or owner_of(record) == user
+
         # With -u, qstat prints its table instead of the full form.
         records = self.all_jobs(*flags)
-        if any("[]" in record.id and owner_of(record) == user for record in records):
+        if any("[]" in record.id and is_meant(record) for record in records):
             records = self.all_jobs(*flags, "-t")
         found = []
         for record in records:
-            if not record.doubtful or not any(user in value for _, value in record.attributes):
+            values = (value for _, value in record.attributes)
+            if not record.doubtful or not any((user or "") in value for value in values):
                 found.append(record)
                 continue
             # Asked for one job, qstat starts with a `Job Id:` line that nobody can have written.
             for job_id in filter(JOB_ID.fullmatch, dict.fromkeys([record.id, *record.doubtful])):
                 alone = read_qstat(self.run("qstat", *flags, "-f", job_id).stdout)[:1]
                 found += [job for job in alone if job.id == job_id]
-        return [job for job in found if owner_of(job) == user and JOB_ID.fullmatch(job.id)]
+        return [job for job in found if is_meant(job) and JOB_ID.fullmatch(job.id)]
 
 
 def no_record(output: Output) -> SchedulerError:

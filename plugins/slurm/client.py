@@ -101,8 +101,10 @@ class Client(BaseClient):
         except SchedulerError:
             return Config("")
 
-    def squeue_of(self, user: str, *flags: str, **variables: str) -> Output:
-        """One user's jobs in every partition, with no heading."""
+    def squeue_of(self, user: str | None, *flags: str, **variables: str) -> Output:
+        """One user's jobs, or with None everyone's, in every partition and with no heading."""
+        if user is None:
+            return self.ask("squeue", "-h", "-a", *flags, **variables)
         # squeue would read a comma as a list of users.
         if not re.fullmatch(r"\w[\w.@\\$-]*", user):
             raise UsageError(f"{user!r} is not a user name", remedy="give -u one login name")

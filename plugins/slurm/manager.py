@@ -6,18 +6,21 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from padbpy import hostlist
-from padbpy.errors import SchedulerError, UnknownJob
+from padbpy.errors import PadbError, SchedulerError, UnknownJob
+from padbpy.managers import own_name
 from padbpy.protocol.memory import MemoryRules
-from padbpy.rmgr import Job, Marks, RemoteCommand, ResourceManager, Settings, State
+from padbpy.rmgr import Job, Marks, QueuedJob, RemoteCommand, ResourceManager, Settings, State
 
-from ..common import processes, reading_hosts, with_timeout
+from ..common import each_queued, processes, reading_hosts, with_timeout
 from .client import Client, is_usable, no_record
 from .records import LIVELIEST, STATES, SlurmJob, array_error, read_scontrol
 from .sluids import numbered
 from .srun import memory_rules, srun_commands, step_of
+from .sweep import Queued, queued
 
 if TYPE_CHECKING:
     from padbpy.model.accounting import Account
@@ -33,6 +36,7 @@ _JOB_ID = re.compile(
     r"(?:\.(?:[0-9]+(?:\+[0-9]+)?|batch|extern|interactive))?"
 )
 _SSTAT_SECONDS = 2  # it waits far longer for a node that is down
+_FIRST_WITH_SLUIDS = (25, 5)  # cgroups bear them only from 26.05
 
 
 class Slurm(ResourceManager):
@@ -58,7 +62,9 @@ class Slurm(ResourceManager):
                 remedy="give an id as squeue shows it, such as 123, 123_4 or 123+1",
             )
         wanted = match["number"] + (match["joint"] + match["part"] if match["joint"] else "")
-        records = _select(self.client.records(wanted), wanted)
+        return self._describe(_select(self.client.records(wanted), wanted), wanted)
+
+    def _describe(self, records: list[SlurmJob], wanted: str) -> Job:
         # The whole of a heterogeneous job goes by its first component's number.
         whole = records[0].offset is not None and records[0].parent == wanted
         state = min(map(_state, records), key=LIVELIEST.index)
@@ -91,6 +97,30 @@ class Slurm(ResourceManager):
         running = (job for job, state in rows if STATES.get(state, "running") == "running")
         return list(dict.fromkeys(running))
 
+    def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
+        def describe(item: tuple[str, list[Queued]]) -> QueuedJob:
+            job_id, parts = item
+            job = self._describe([part.record for part in parts], job_id)
+            cpus = [part.cpus for part in parts if _state(part.record) == job.state]
+            total = sum(filter(None, cpus)) if all(cpus) else None
+            return QueuedJob(job, total, parts[0].elements)
+
+        if (jobs := queued(self.client, user)) is None:
+            return None
+        # Under --watch, the records of jobs that have left the queue would pile up.
+        self._seen = {
+            key: own for key, own in self._seen.items() if user not in (None, own[0].owner)
+        }
+        found = each_queued(describe, jobs.items())
+        # Asked now, the configuration also serves each job's agents.
+        hidden = self.client.config().has("PrivateData", "jobs")
+        if hidden and user != own_name() and os.geteuid() != 0:
+            reason = "Slurm may hide other users' jobs here (PrivateData)"
+            remedy = "sweep as root, or as one of Slurm's operators"
+            owners = {one.record.owner for parts in jobs.values() for one in parts}
+            found += [SchedulerError(reason, remedy=remedy)] * (owners <= {own_name()})
+        return found
+
     def whole(self, job: Job) -> Job | None:
         number, plus, _ = job.id.partition("+")
         return self.job(number) if plus else None
@@ -103,7 +133,9 @@ class Slurm(ResourceManager):
         numbers = "|".join(dict.fromkeys(raw_ids))
         cgroups = [rf"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd[^/]*\.scope)/job_(?:{numbers})(?:/|$)"]
         # From 26.05 a cgroup is named after the job's SLUID, which only -d shows.
-        details = read_scontrol(self._details_of(job))
+        site = self.client.config()
+        old = site.known and site.version < _FIRST_WITH_SLUIDS
+        details = [] if old else read_scontrol(self._details_of(job))
         cgroups += [rf"/{r.sluid}(?:/|$)" for r in details if r.sluid and r.raw_id in raw_ids]
         return Marks(cgroups=tuple(cgroups), variable="SLURM_JOB_ID", value=f"(?:{numbers})")
 
@@ -122,9 +154,8 @@ class Slurm(ResourceManager):
         if not job.id or job.state not in ("running", "suspended"):
             return None
         quick = Client(with_timeout(self, _SSTAT_SECONDS))
-        return memory_rules(
-            self.client.config(), quick, self._records_of(job), self._details_of(job)
-        )
+        details = partial(self._details_of, job)
+        return memory_rules(self.client.config(), quick, self._records_of(job), details)
 
     def started_by(self, pid: int) -> tuple[str, str | None] | None:
         srun = processes(self).command_of(pid, "srun")

@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Callable
 
 from padbpy import hostlist
 from padbpy.errors import PadbError
@@ -115,9 +116,9 @@ def own_step(text: str, host: str, pid: int) -> str | None:
 
 
 def memory_rules(
-    site: Config, client: Client, records: Sequence[SlurmJob], details: str
+    site: Config, client: Client, records: Sequence[SlurmJob], details: Callable[[], str]
 ) -> MemoryRules:
-    """`client` is for sstat, and `details` is from `scontrol -d show job`."""
+    """`client` is for sstat, and `details` runs `scontrol -d show job`."""
     adopts = site.has("PrologFlags", "Contain")  # which pam_slurm_adopt needs
     polls = site.has("JobAcctGatherParams", "OverMemoryKill") or site.has("MemLimitEnforce", "yes")
     if not (polls or site.has("TaskPlugin", "cgroup")):
@@ -129,7 +130,7 @@ def memory_rules(
     for record in records:
         sstat = ("sstat", "-anP", "--noconvert", "-j", record.raw_id, "-o", _COLUMNS)
         average, most = read_sstat(client.try_ask(*sstat).stdout if local else "")
-        for host, share in read_allotment(details, [record]).shares.items():
+        for host, share in read_allotment(details(), [record]).shares.items():
             if not (limit := share.memory_bytes):
                 continue
             if limit - most[host] < _ROOM_FOR_GDB or (polls and not most):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.bench import fanout, loops, page, profile, pytorch, reports, snapshot, trace
+from tests.bench import fanout, loops, page, profile, pytorch, reports, snapshot, sweep, trace
 from tests.bench.timing import Timing, in_turns
 from tests.support import ROOT, SAMPLES, simulation, wait_for
 from tests.support.command import PADBPY, Result, padbpy_argv
@@ -224,6 +224,7 @@ SECTIONS = {
     "profile": lambda options: programs(options) and profile.measure(show),
     "stragglers": lambda options: programs(options) and profile.count_right(show),
     "fanout": lambda _: fanout.measure(show),
+    "sweep": lambda _: sweep.measure(show),
     "trace": lambda _: trace.measure(show),
     "page": lambda _: page.measure(show),
     "snapshot": lambda _: snapshot.measure(show),
