@@ -309,6 +309,26 @@ def test_a_script_and_its_own_c_code(tmp_path):
 
 
 @wide
+def test_an_installed_extensions_variables_are_passed_over(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    source = f"void doze(int step) {{ {READY} pause(); }}"
+    compiled(tmp_path, "-g", "-shared", "-fPIC", f"-o{folder}/theirs.so", theirs=source)
+    (tmp_path / "main.py").write_text(
+        f"import ctypes\nstep = 41\nctypes.CDLL('{folder}/theirs.so').doze(7)"
+    )
+    with asleep(sys.executable, "main.py", cwd=tmp_path) as job:
+        check(job.id, {"step": "41"})
+
+
+@wide
+def test_a_program_that_was_deleted(tmp_path):
+    program = compiled(tmp_path, "-g", main=f"int main() {{ int n = 4; {READY} pause(); }}")
+    with asleep(program) as job:
+        program.unlink()
+        check(job.id, {"n": "4"})
+
+
+@wide
 @pytest.mark.parametrize("perf", [True, False])
 def test_a_running_process_is_watched(perf, tmp_path):
     source = f"""void work(long step) {{ for (volatile int i = 0; i < 1000; i++); }}

@@ -7,8 +7,6 @@ unwinder recovered for it. So it loads none of the libraries, and cannot see the
 from __future__ import annotations
 
 import contextlib
-import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -24,11 +22,12 @@ from padbpy.agent.gdb.lookup import Lookup, NoValue, Plan, Scope
 from padbpy.agent.gdb.mi import Gdb
 from padbpy.agent.gdb.sessions import GdbLimits, Server, Stub
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
+from padbpy.agent.inspect.own_code import own_libraries, program_frames
 from padbpy.agent.stacks.unwind import Step
 from padbpy.model.stack import Frame
 from padbpy.protocol.source import Outcome
-from padbpy.runtimes import entry_name, is_programs
-from padbpy.runtimes.packages import origin, same_project
+from padbpy.runtimes import is_programs
+from padbpy.runtimes.packages import origin
 
 _MOST_SCOPES = 256
 _CHANGED = Outcome("unknown", reason="its function returned while it was read", remedy="try again")
@@ -57,29 +56,6 @@ class _View(NamedTuple):
             for scope in self.scopes
         )
         return frozenset(module.image for module in self.modules), tuple(self.scopes), *places
-
-
-def program_frames(stacks: Sequence[Sequence[Frame]]) -> Iterator[tuple[int, int, bool]]:
-    """The compiled frames that are no well-known library's, in the order of a search.
-
-    Each is given by its thread and its place in that, with whether it is the user's own.
-    """
-    found = [(t, i, stack[i]) for t, stack in enumerate(stacks) for i in _outside_calls(stack)]
-    local = [(t, frame) for t, _, frame in found if origin(frame) == "local"]
-    home = next((frame for t, frame in reversed(local) if t == local[0][0]), None)
-    for thread, index, frame in found:
-        yield thread, index, not home or (origin(frame) == "local" and same_project(frame, home))
-
-
-def _outside_calls(stack: Sequence[Frame]) -> Iterator[int]:
-    """Where MPI is linked statically, only its folder tells a callback from MPI's own code."""
-    entry = max((i for i, frame in enumerate(stack) if entry_name(frame.function)), default=0)
-    folders = {os.path.dirname(frame.path) for frame in stack[entry + 1 :] if frame.path}
-    for index, frame in enumerate(stack):
-        within = index < entry and os.path.dirname(frame.path or "") not in folders
-        written = frame.line and is_programs(frame.library) and not within
-        if written and origin(frame) in ("local", "installed"):
-            yield index
 
 
 class CompiledRanks:
@@ -126,7 +102,7 @@ class CompiledRanks:
             return self._unwound(target, seen)
         view = self._view(target, seen)
         found = self._served(target, seen, view)
-        if found.outcome.kind == "absent" and (more := set(_own_libraries(target)) - view.modules):
+        if found.outcome.kind == "absent" and (more := set(own_libraries(target)) - view.modules):
             found = self._served(target, seen, view._replace(modules=view.modules | more))
         return _with_remedy(found, self._stacks(seen))
 
@@ -138,9 +114,10 @@ class CompiledRanks:
             for walk in seen.walks
         ]
         threads = [ThreadCopy(1, "S", None, {NATIVE.pc: 0, NATIVE.sp: 0})]  # in no function
-        modules = set(filter(None, [target.executable()]))
+        program = target.executable()
+        modules = {program} if program and is_programs(program.image.name) else set()
         scopes: dict[object, Scope] = {}  # the first in each place hides the others
-        for thread, index, own in program_frames(stacks):
+        for thread, index, own in program_frames(target, stacks):
             (step, level), frame = places[thread][index], stacks[thread][index]
             wanted = step.image and (own or self._is_named(frame)) and len(scopes) < _MOST_SCOPES
             if wanted and step.image and (step.image, step.address, level) not in scopes:
@@ -179,7 +156,9 @@ class CompiledRanks:
             by_tid = gdb.backtraces(library_at)
             theirs = [by_tid.get(copy.tid, []) for copy in seen.capture.threads]
             stacks = [[one.frame for one in stack] for stack in theirs]
-            own = [(theirs[thread][i], is_own) for thread, i, is_own in program_frames(stacks)]
+            own = [
+                (theirs[thread][i], is_own) for thread, i, is_own in program_frames(target, stacks)
+            ]
             scopes = [Scope(threads.index(f.thread), f.level, f.frame, is_own) for f, is_own in own]
             plan = self._plan(gdb, threads, scopes[:_MOST_SCOPES])
             return _with_remedy(_carried_out(gdb, threads, plan, stub), stacks)
@@ -241,21 +220,6 @@ def _with_remedy(found: Found, stacks: Sequence[Sequence[Frame]]) -> Found:
         return found
     reason = f"{found.outcome.reason}, though {bare[0]} has code with no debug information"
     return Found(replace(found.outcome, reason=reason, remedy=BUILD_WITH_G))
-
-
-def _own_libraries(target: Target) -> Iterator[Module]:
-    """Those with debug information that may be the user's, whether or not a thread is in them."""
-    for mapping in target.maps.matching(" r-xp "):
-        library = os.path.basename(mapping.path)
-        whose = origin(Frame(None, None, None, library, mapping.path))
-        if whose == "local" and is_programs(library) and not re.match("/lib|[^/]|$", mapping.path):
-            module = target.module_at(mapping.start)
-            if module and module.image.elf.section(".debug_info"):
-                yield module
-
-
-def has_own_libraries(target: Target) -> bool:
-    return any(module != target.executable() for module in _own_libraries(target))
 
 
 def _are_still_in_use(addresses: set[int], before: Examination, after: Examination) -> bool:

@@ -11,13 +11,9 @@ from dataclasses import replace
 
 from padbpy.agent.gdb.sessions import gdb_limits
 from padbpy.agent.inspect import python_expressions
-from padbpy.agent.inspect.compiled_expressions import (
-    CompiledRanks,
-    Found,
-    has_own_libraries,
-    program_frames,
-)
+from padbpy.agent.inspect.compiled_expressions import CompiledRanks, Found
 from padbpy.agent.inspect.examine import InspectedRanks
+from padbpy.agent.inspect.own_code import own_libraries, program_frames
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.agent.stacks.python import is_python
@@ -64,9 +60,9 @@ def evaluate(node: Node, request: Evaluate, deadline: float) -> Evaluated:
 def _has_compiled(ranks: InspectedRanks, pid: int, scripted: Found | Exception) -> bool:
     """Whether a Python rank has compiled code of the user's that may have the name."""
     stacks = [thread.frames or () for thread in ranks.threads.get(pid, ())]
-    if any(own for _, _, own in program_frames(stacks)):
+    if any(own for _, _, own in program_frames(ranks.targets[pid], stacks)):
         return True
-    return _found(scripted).outcome.kind != "value" and has_own_libraries(ranks.targets[pid])
+    return _found(scripted).outcome.kind != "value" and any(own_libraries(ranks.targets[pid]))
 
 
 def _by_gdb(
