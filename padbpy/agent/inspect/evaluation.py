@@ -24,6 +24,7 @@ from padbpy.protocol.source import Evaluate, Evaluated, LikeOutcomes, Outcome
 from padbpy.runtimes.packages import own_index
 
 _LONGEST_VALUE = 1000
+_RANK_SECONDS, _NODE_SECONDS = 0.5, 4.0  # for Python's values to hold still
 _MARGIN = 1.0  # lets each gdb meet the deadline itself, and so be cleaned up
 _NO_COPY = Outcome(
     "unknown",
@@ -37,11 +38,12 @@ def evaluate(node: Node, request: Evaluate, deadline: float) -> Evaluated:
     if not (ranks and node.inspected):
         return Evaluated()
     deadline -= min(_MARGIN, (deadline - time.monotonic()) / 4)
+    seconds = min(_RANK_SECONDS, _NODE_SECONDS / max(1, len(ranks.targets)))
 
     def in_python(pid: int) -> Found | None:
         target = ranks.targets[pid]
         return (
-            python_expressions.evaluate(target, expression, deadline) if is_python(target) else None
+            python_expressions.evaluate(target, expression, seconds) if is_python(target) else None
         )
 
     scripted = timeout.by_key(in_python, ranks.targets, deadline, ranks.patience, linger=deadline)

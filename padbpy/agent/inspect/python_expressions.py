@@ -37,7 +37,7 @@ from padbpy.runtimes.packages import origin, script_indexes
 
 # An object's memory is used again as soon as it is freed, so a busy loop can fool a few readings.
 _AGREEING = 12
-_SECONDS, _LEAST_TRIES = 0.3, 4
+_LEAST_TRIES = 4
 _MOST_BITS, _LONGEST_PATH = 4096, 4096
 _IS_FUNCTION = 1  # CO_OPTIMIZED
 _TAG_BITS = 3  # of a reference on the interpreter's stack
@@ -49,8 +49,11 @@ _OPERATORS = {
 }
 
 
-def evaluate(target: Target, expression: str, deadline: float) -> Found:
-    """Nothing is locked, so a value counts only if it reads the same many times running."""
+def evaluate(target: Target, expression: str, seconds: float) -> Found:
+    """Nothing is locked, so a value counts only if it reads the same many times running.
+
+    One that keeps changing is tried for `seconds`.
+    """
     try:
         scope, tree = script(expression)
         python = Access(target, variables_in(target.memory().read, environment_of(target)))
@@ -60,7 +63,7 @@ def evaluate(target: Target, expression: str, deadline: float) -> Found:
         return Found(Outcome("unknown", reason=str(error)))
     names = _Names(python, target.thread_ids(), scope)
     secret = max(re.findall(r"\w+", expression), key=grade_of, default="")
-    end, tries = min(deadline, time.monotonic() + _SECONDS), 0
+    end, tries = time.monotonic() + seconds, 0
     while tries < _LEAST_TRIES or time.monotonic() < end:
         tries += 1
         with contextlib.suppress(Unreadable, ValueError, IndexError):
