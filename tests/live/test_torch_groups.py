@@ -142,7 +142,7 @@ def test_each_threads_call(waits):
 
 def test_the_awaited_collective_has_its_line(waits):
     _, known, target, threads = waits
-    queues, calls, _ = TorchReader().read(target, threads)
+    queues, calls = TorchReader().read(target, threads)
     call = calls[known[0]["threads"]["barrier"]]
     (history,) = (h for h in queues.histories.groups if h.communicator_id == call.communicator_id)
     (barrier,) = history.collectives
@@ -154,7 +154,7 @@ def test_no_rank_is_named_where_the_launcher_numbers_them_otherwise(waits):
     job, _, _, threads = waits
     with opened(job.pids[0]) as target:
         target.rank = 1
-        queues, calls, _ = TorchReader().read(target, threads)
+        queues, calls = TorchReader().read(target, threads)
     assert "torch numbers rank 1 as 0" in queues.reason
     assert {one.members for one in queues.communicators} == {None}
     assert {one.peer for one in (*calls.values(), *queues.sends)} == {None, "any"}
