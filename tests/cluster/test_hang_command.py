@@ -20,6 +20,10 @@ def supervised(command, launch):
     return f"mkdir -p ~/$SLURM_JOB_ID; cd ~/$SLURM_JOB_ID; {run} {launch}; echo status $?"
 
 
+def await_exit(job):
+    wait_for(lambda: "\nstatus " in job.output(), "padbpy to exit")
+
+
 def test_the_manuals_requeue_stops_after_two(cluster):
     script = supervised(manuals_command("requeue"), f"srun --mpi=pmix {RING}")
     job = cluster.submit(script, f"{TWO} --requeue")
@@ -40,7 +44,7 @@ def test_the_manuals_core_file_from_another_node(cluster):
     program = cluster.install("blocked_read.c", OPEN_MPI)
     script = supervised(manuals_command("srun"), f"srun --mpi=pmix {program}")
     job = cluster.sbatch(f"export PADB_HANG_KILL=always; {script}", TWO, 2)
-    wait_for(lambda: "status " in job.output(), "padbpy to exit")
+    await_exit(job)
     assert "status 124" in job.output(), job.output()
     assert "leaving" not in job.output() and "padbpy: warning" not in job.output(), job.output()
     core = f"--core=/home/alice/{job.id}/core.{job.places[1][1]}"
@@ -53,7 +57,7 @@ def test_it_is_no_part_of_the_job_but_one_that_it_submits_is_whole(cluster):
     look = f"{VENV}/bin/padbpy --current-command --json $PADBPY_JOB >seen"
     command = f"(setsid tail -f /dev/null &); {look}; {submit}"
     job = cluster.sbatch(supervised(command, f"srun --mpi=pmix {RING}"), TWO, 2)
-    wait_for(lambda: "status " in job.output(), "padbpy to exit")
+    await_exit(job)
     assert "status 124" in job.output() and "leaving" not in job.output(), job.output()
     folder = cluster.outside(f"/home/alice/{job.id}")
     (running,) = json.loads((folder / "seen").read_text())["commands"]
@@ -71,6 +75,6 @@ def test_a_slow_job_is_reported_once_it_stops_printing_to_a_pipe(cluster):
     prepare = "mkdir ~/$SLURM_JOB_ID; mkfifo ~/$SLURM_JOB_ID/fifo; exec 3<>~/$SLURM_JOB_ID/fifo"
     printing = "printf p >&3; (sleep 8; echo quiet; printf s >&3) &"
     job = cluster.sbatch(f"{prepare}; {printing} ({script}) 2>&1 | grep --line-buffered ..", TWO, 2)
-    wait_for(lambda: "status " in job.output(), "padbpy to exit")
+    await_exit(job)
     before, _, after = job.output().partition("quiet\n")
     assert "SLOW" not in before and after.count("SLOW") == 1 and "status 0" in after, job.output()

@@ -11,6 +11,7 @@ from tests.support.jobs import build, running
 from tests.support.nccl import nccl_job, standin_environ
 from tests.support.pytorch import USUAL, torch_job, torchrun
 from tests.support.settling import await_turns
+from tests.support.supervised import manuals_command
 from tests.support.torch_cases import CASES, RELEASES, flags, started
 
 # tests/replay has every case.
@@ -71,6 +72,16 @@ def test_run_ends_a_hung_job(script):
     with run(script) as job:
         assert job.process.wait(120) == 124, job.output()
         assert "HUNG" in job.output()
+
+
+@pytest.mark.wide
+def test_run_ends_a_hung_job_straight_after_a_core_dump():
+    with run(
+        "stuck_worker.py", environ={"PADB_HANG_COMMAND": manuals_command("then gcore")}
+    ) as job:
+        assert job.process.wait(300) == 124, job.output()
+        after = job.output().partition("hang-command: Saved corefile")[2]
+        assert "padbpy: ending" in after and "padbpy: leaving" not in after, job.output()
 
 
 @pytest.mark.wide
