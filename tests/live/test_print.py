@@ -286,6 +286,23 @@ def test_statics_and_the_users_libraries(tmp_path):
 
 
 @wide
+@pytest.mark.parametrize("way", ["usual", "no-pie", "newest gdb"])
+def test_one_gdb_serves_ranks_at_different_addresses(way, tmp_path):
+    ready = READY.replace('0 %d\\n",', '%d %d\\n", number,')
+    library = f"""int copied; static int mine;
+        void doze(int number) {{ mine = 100 * number; {ready} pause(); }}"""
+    compiled(tmp_path, "-g", "-shared", "-fPIC", "-olibmine.so", mine=library)
+    source = """extern int copied; int total; const int scale[] = {1, 2}; void doze(int);
+        int main() { int rank = atoi(getenv("OMPI_COMM_WORLD_RANK"));
+        total = 10 * rank; copied = 1000 * rank; doze(rank); }"""
+    flags = ["-g", "-L.", "-lmine", f"-Wl,-rpath,{tmp_path}", *["-no-pie"] * (way == "no-pie")]
+    gdb = [f"-Ogdb={from_conda_forge('gdb')}/bin/gdb"] if way == "newest gdb" else []
+    with asleep(compiled(tmp_path, *flags, main=source), ranks=10) as job:
+        shown = padbpy("--print", "rank + total + mine + copied + scale[1]", *gdb, job.id).out
+    assert shown == "".join(f"[{rank}] {1111 * rank + 2}\n" for rank in range(10))
+
+
+@wide
 def test_a_librarys_variables_are_passed_over(tmp_path):
     library = f"int count = -1; void solve(void) {{ int rank = -1, size = -1; {READY} pause(); }}"
     compiled(tmp_path, "-g", "-shared", "-fPIC", "-olibpetsc.so", library=library)

@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import threading
 import tty
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -93,52 +93,72 @@ def served(
 class Server:
     """A gdb that is served one capture after another, and so indexes each file only once."""
 
-    def __init__(self, allowed: GdbLimits, deadline: float, modules: Iterable[Module]) -> None:
-        """It can open only the files of `modules`, wherever a later rank may have loaded them."""
+    def __init__(
+        self,
+        allowed: GdbLimits,
+        deadline: float,
+        modules: Collection[Module],
+        program: Module | None = None,
+    ) -> None:
+        """It can open only the files of `modules`, wherever a later rank may have loaded them.
+
+        gdb can move one of them, `program`, to another address and keep all that it has parsed.
+        """
         assert NATIVE
-        self.images = {module.image for module in modules}
-        files = [image.elf.fd for image in self.images]
-        self.gdb = Gdb(allowed.program, deadline, allowed.memory, files=files)
+        self._images = {module.image for module in modules}
+        self._program = program and program.image
         self._loaded: list[Module] = []
+        self._is_new = True
+        files = [image.elf.fd for image in self._images]
+        self.gdb = Gdb(allowed.program, deadline, allowed.memory, files=files)
 
     def close(self) -> None:
         self.gdb.close()
+
+    def can_serve(self, modules: Collection[Module], program: Module | None) -> bool:
+        same = self._program is (program and program.image)
+        return same and self._images.issuperset(module.image for module in modules)
 
     @contextlib.contextmanager
     def serving(
         self, target: Target, capture: Capture, modules: Collection[Module]
     ) -> Iterator[Stub]:
         assert NATIVE
-        gdb = self.gdb
-        # A gdb that was built without XML cannot read the first two from the stub.
-        settings = (f"architecture {NATIVE.gdb_name}", "osabi GNU/Linux", "remotetimeout 30")
-        gdb.ask_all([console(f"set {setting}") for setting in settings])
-        self._load(modules, target.executable())
-        with contextlib.closing(Stub(target, capture, NATIVE)) as stub:
+        gdb, program = self.gdb, next((m for m in modules if m.image is self._program), None)
+        if self._is_new:
+            self._is_new = False
+            # A gdb that was built without XML cannot read the first two from the stub.
+            settings = (f"architecture {NATIVE.gdb_name}", "osabi GNU/Linux", "remotetimeout 30")
+            gdb.ask_all([console(f"set {setting}") for setting in settings])
+            if program:
+                self._open(program.image, f"symbol-file {_file_for_gdb(program.image)}")
+        self._load({module for module in modules if module != program}, target.executable())
+        with contextlib.closing(Stub(target, capture, NATIVE, program)) as stub:
             gdb.ask(f"-target-select remote {stub.device}")
             yield stub
             with contextlib.suppress(GdbFailed):  # what was read is still good
                 gdb.ask("-target-disconnect")
 
-    def _load(self, modules: Collection[Module], program: Module | None) -> None:
+    def _load(self, modules: set[Module], executable: Module | None) -> None:
         """The new before the old are dropped, since gdb keeps an index only while it is in use."""
-        # gdb takes the first copy of a variable, and the program's stands in for a library's.
-        wanted = sorted(modules, key=lambda module: (module != program, module.image.path))
+        # gdb takes the first copy of a variable, and the executable's stands in for a library's.
+        wanted = sorted(modules, key=lambda module: (module != executable, module.image.path))
         if wanted == self._loaded:
             return
         for module in wanted:
             image = module.image
-            folders = f"/usr/lib/debug:{image.root}/usr/lib/debug"
-            # The C library's debug information is large, and its variables interest nobody.
-            skip = is_runtime(image.name)
-            search = f"set debug-file-directory {'/dev/null' if skip else folders}"
-            load = f"add-symbol-file {_file_for_gdb(image)} -o {module.bias:#x}"
-            self.gdb.ask_all([console(search), console(load)])
+            self._open(image, f"add-symbol-file {_file_for_gdb(image)} -o {module.bias:#x}")
         for module in self._loaded:  # where two are at an address, gdb drops the older
             if code := module.image.elf.section(".text"):
                 drop = f"remove-symbol-file -a {code.address + module.bias}"
                 self.gdb.ask(console(drop, "--language c"))
         self._loaded = wanted
+
+    def _open(self, image: Image, command: str) -> None:
+        folders = f"/usr/lib/debug:{image.root}/usr/lib/debug"
+        # The C library's debug information is large, and its variables interest nobody.
+        search = f"set debug-file-directory {'/dev/null' if is_runtime(image.name) else folders}"
+        self.gdb.ask_all([console(search), console(command, "--language c")])
 
 
 def _file_for_gdb(image: Image) -> str:
@@ -201,8 +221,14 @@ class Stub:
     This serves on a pseudo-terminal, as if over a serial line, so nothing listens.
     """
 
-    def __init__(self, target: Target, capture: Capture, architecture: Architecture) -> None:
+    def __init__(
+        self, target: Target, capture: Capture, architecture: Architecture, program: Module | None
+    ) -> None:
+        """`program` is gdb's main symbol file, if it has one."""
         self._target = target
+        self._offsets = ""
+        if program:
+            self._offsets = f"TextSeg={program.bias + program.image.elf.header.loads[0].address:x}"
         self._capture = capture
         self._architecture = architecture
         self._memory = capture.memory(target)
@@ -268,6 +294,7 @@ class Stub:
             "?": f"T00thread:{self._current.tid:x};",
             "qC": f"QC{self._current.tid:x}",
             "qAttached": "1",
+            "qOffsets": self._offsets,
             "qfThreadInfo": "m" + ",".join(f"{tid:x}" for tid in self._threads),
             "qsThreadInfo": "l",
         }.get(request, "")

@@ -174,9 +174,9 @@ class CompiledRanks:
         self, target: Target, capture: Capture, modules: set[Module]
     ) -> Iterator[tuple[Gdb, list[str], Stub]]:
         """With gdb's number for each thread. A gdb that has failed is not used again."""
-        hidden = environment_of(target)
+        hidden, program = environment_of(target), target.executable()
         with contextlib.ExitStack() as cleanup:
-            server = self._server(modules, cleanup)
+            server = self._server(modules, program if program in modules else None, cleanup)
             with server.serving(target, capture, modules) as stub:
                 stub.hidden = hidden
                 listed = server.gdb.ask("-thread-list-ids")["thread-ids"]["thread-id"]
@@ -185,13 +185,15 @@ class CompiledRanks:
             cleanup.pop_all()
             self._idle.append(server)
 
-    def _server(self, modules: set[Module], cleanup: contextlib.ExitStack) -> Server:
+    def _server(
+        self, modules: set[Module], program: Module | None, cleanup: contextlib.ExitStack
+    ) -> Server:
         with contextlib.suppress(IndexError):
             server = cleanup.enter_context(contextlib.closing(self._idle.pop()))
-            if server.images >= {module.image for module in modules}:
+            if server.can_serve(modules, program):
                 return server
             cleanup.close()
-        server = Server(self._allowed, self._deadline, modules)
+        server = Server(self._allowed, self._deadline, modules, program)
         cleanup.callback(server.close)
         evaluator.prepare(server.gdb)
         return server
