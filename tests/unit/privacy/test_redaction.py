@@ -55,11 +55,17 @@ FORMATTED = {
 }
 SAVING = [mode for mode in map(modes.load, modes.MODES) if isinstance(mode, (JobMode, Question))]
 PARTS = {
-    mode.name: mode.collects(parse([mode.flag]))
+    mode.name: mode.collects(parse([mode.flag, *["n"] * (mode.name == "print")]))
     for mode in SAVING
     if isinstance(mode, JobMode) and mode.collects
 }
-ANSWERS = (requests.Survey, requests.Inspection, progress.Activities, source.Variables)
+ANSWERS = (
+    requests.Survey,
+    requests.Inspection,
+    progress.Activities,
+    source.Variables,
+    source.Evaluated,
+)
 OUTPUTS = (
     Saved,
     Core,
