@@ -27,6 +27,7 @@ def run_text_mode(mode: TextMode, request: Request, managers: Managers) -> int:
 
 
 def run_question(question: Question, request: Request, managers: Managers) -> int:
+    refuse_page(request, question.flag)  # before the asking, which may take long
     show_progress()
     if not request.watch:
         return show_answers(question, list(_ask(question, request, managers)), request)

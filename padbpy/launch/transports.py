@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import queue
 import shutil
@@ -110,6 +111,14 @@ def _login(
         raise OSError(f"ClusterShell's defaults.conf cannot be used: {error}") from None
     command = bootstrap.shell_command(route.wrapper)
     yield getattr(loaded, connect)(hosts, route.inbox, command, route.settings)
+
+
+def load_ssh() -> None:
+    """Before many forks, each of which would load it for itself. A failure shows on first use."""
+    try:
+        import_module("padbpy.launch.ssh")
+    except Exception:
+        logging.getLogger(__name__).debug("loading ClusterShell", exc_info=True)
 
 
 # Each starts links to those of the hosts that it can serve, and may raise OSError or PadbError.

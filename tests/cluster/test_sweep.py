@@ -196,7 +196,8 @@ def test_grid_engine_over_ssh(cluster):
         array = grid.submit(serial(cluster, "spin"), "-t 1-3 -tc 1")
         cluster.await_ranks(ring, 4)
         task = cluster.await_ranks(grid.task(array, 1), 1)
-        found = grid.padbpy("--sweep", "--json", "-Ormgr=gridengine", status=4).documents
+        flags = ("-Ormgr=gridengine", "-Osweep-jobs=1")
+        found = grid.padbpy("--sweep", "--json", *flags, status=4).documents
     finally:
         grid.down()
     said = [(one["job"]["id"], one["diagnosis"]["verdict"], one["cpus"]) for one in found]

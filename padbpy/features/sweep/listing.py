@@ -174,6 +174,7 @@ class _Named:
             raise
         if "[]" in job.id and (elements := self._elements(job.id)):
             return elements
+        job = manager.whole(job) or job  # a launch may span its components
         listed = self._queue(manager, job.owner) if job.state == "running" else ()
         cpus = next((target.cpus for target in listed if target.job.id == job.id), None)
         return [Target(manager, job, settings, cpus)]

@@ -11,6 +11,7 @@ from padbpy.features.request import Request
 from padbpy.features.sweep import access, judge, look, view
 from padbpy.features.sweep.listing import Target, list_jobs
 from padbpy.features.sweep.workers import side_by_side
+from padbpy.launch import transports
 from padbpy.managers import Managers
 from padbpy.model.job import Missing
 from padbpy.model.sweep import Sweep, SweptJob
@@ -35,6 +36,8 @@ def ask(managers: Managers, request: Request) -> Sweep:
 
 def _lines(targets: Sequence[Target], settings: Settings) -> Iterator[SweptJob]:
     """One manager's jobs at a time, since another's may hold the same processes."""
+    if len(targets) > settings.sweep_jobs:
+        transports.load_ssh()
     ordered = sorted(targets, key=lambda target: (target.manager.name, -len(target.job.hosts)))
     for _, group in groupby(ordered, key=lambda target: target.manager.name):
         own = list(group)

@@ -76,11 +76,11 @@ class _Pool(Generic[T]):
         start = time.monotonic()
         while self._queue or self._workers:
             self._start_more()
-            self._listen()
             if (seconds := time.monotonic() - start) >= _REDRAW_SECONDS:
                 names = " ".join(self._tasks[w.index].name for w in self._workers.values())
                 done = f"{len(self._results):,} of {len(self._tasks):,} done"
                 progress.show(f"Sweeping ({int(seconds)} s): {done}; waiting for {names}")
+            self._listen()
         return [self._results[index] for index in range(len(self._tasks))]
 
     def close(self) -> None:
