@@ -1,4 +1,4 @@
-"""Programs from PyPI and conda-forge, each in a folder of its own, since their files clash.
+"""Programs from PyPI, conda-forge and Debian, each in its own folder, since their files clash.
 
 The folders are kept in .venv/installs between runs. The test machine of scripts/testvm sees them.
 """
@@ -40,6 +40,18 @@ def from_conda_forge(*packages):
         return [[*create, "--prefix", prefix, *packages]]
 
     return _installed("conda", packages, commands)
+
+
+def from_debian(*packages):
+    """The root of these packages' files. They are only unpacked, so that no service starts."""
+    require_command("apt-get")
+    script = """
+        mkdir "$0" && cd "$0" || exit
+        download() { apt-get download -qq -o APT::Sandbox::User=root "$@"; }
+        download "$@" 2>/dev/null || { apt-get update -qq && download "$@"; } || exit
+        for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
+    """
+    return _installed("debian", packages, lambda prefix: [["sh", "-c", script, prefix, *packages]])
 
 
 def _installed(source, packages, commands):
