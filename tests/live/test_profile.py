@@ -46,12 +46,19 @@ def test_the_verdict_names_a_clear_straggler(mpi):
 @wide
 @BOTH
 @pytest.mark.parametrize(
-    ("loads", "stragglers"), [((2000,), []), ((1000, 1000, 10_000, 1000), [2]), ((50,), [])]
+    ("loads", "stragglers"),
+    [
+        pytest.param((3000,) * 4, [], id="even"),
+        pytest.param((1000, 1000, 10_000, 1000), [2], id="uneven"),
+        # The agent's own turn on a processor would hold up the other rank.
+        pytest.param((50, 25), [0], id="short steps"),
+    ],
 )
 def test_shares_agree_with_the_programs_own_clock(mpi, loads, stragglers):
-    with profiles.timed(mpi, 4, *loads) as job:
+    with profiles.timed(mpi, len(loads), *loads, wrapper=UNPRIVILEGED) as job:
         first = profiles.clocks(job)
-        found = profile_of(job)
+        argv = [*UNPRIVILEGED, *padbpy_argv("--profile", "--json", job.id)]
+        found = Result.of(argv).expect().document["profile"]
         own = profiles.waiting_between(first, profiles.clocks(job))
     assert found["stragglers"] == stragglers
     assert {rank["rank"]: rank["waiting"] for rank in found["ranks"]} == pytest.approx(own, abs=0.1)

@@ -26,13 +26,15 @@ class Clock(NamedTuple):
     steps: float
 
 
-def loaded(mpi, ranks, *command, **options):
+def loaded(mpi, ranks, *command, wrapper=(), **options):
     """Unlike `mpi_job`, it leaves the ranks their full claim on the processors."""
-    return running([mpi.tool("mpirun"), *mpi.flags, "-n", ranks, *command], ranks, **options)
+    return running(
+        [*wrapper, mpi.tool("mpirun"), *mpi.flags, "-n", ranks, *command], ranks, **options
+    )
 
 
-def timed(mpi, ranks, *microseconds):
-    return loaded(mpi, ranks, build("timed_load.c", mpi, OPTIMISED), *microseconds)
+def timed(mpi, ranks, *microseconds, **options):
+    return loaded(mpi, ranks, build("timed_load.c", mpi, OPTIMISED), *microseconds, **options)
 
 
 def clocks(job):

@@ -1,4 +1,4 @@
-"""perf's events on one thread. Each fires once, sends no signal, and goes with its descriptor."""
+"""perf's events on one thread. None sends a signal, and each goes with its descriptor."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _HEAD_BYTES = 512  # more than a sample holds besides the stack
 
 # linux/perf_event.h and hw_breakpoint.h
 _DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HV = 1, 1 << 5, 1 << 6
-_CLOEXEC, _REFRESH, _SET_PERIOD = 8, 0x2402, 0x40082404
+_CLOEXEC, _ENABLE, _DISABLE, _REFRESH, _SET_PERIOD = 8, 0x2400, 0x2401, 0x2402, 0x40082404
 _SOFTWARE, _BREAKPOINT, _EXECUTE = 1, 5, 4  # the first software event is the processor's clock
 _TIME, _REGS_USER, _STACK_USER = 1 << 2, 1 << 12, 1 << 13
 _DATA_HEAD, _DATA_TAIL, _RECORD_SAMPLE, _ABI_64 = 1024, 1032, 9, 2
@@ -41,15 +41,15 @@ class _Event(NamedTuple):
     registers: int = 0
     stack_bytes: int = 0
 
-    def open(self, tid: int, syscall: int) -> int:
+    def open(self, tid: int, syscall: int, leader: int = -1) -> int:
         """`syscall` is perf_event_open's number. Raises OSError where perf is refused."""
-        any_processor = no_group = ctypes.c_long(-1)
+        any_processor = ctypes.c_long(-1)
         fd: int = _libc.syscall(
             ctypes.c_long(syscall),
             _ATTRIBUTES.pack(*self),
             ctypes.c_long(tid),
             any_processor,
-            no_group,
+            ctypes.c_long(leader),
             ctypes.c_long(_CLOEXEC),
         )
         if fd < 0:
@@ -68,10 +68,59 @@ class Sample(NamedTuple):
     stack: bytes  # from the stack pointer up
 
 
-class Sampler:
+class _Samples:
+    """An event that records a thread's registers and stack."""
+
+    def __init__(
+        self, event: _Event, tid: int, architecture: Architecture, leader: int = -1
+    ) -> None:
+        self._names = [name for name in architecture.perf_registers if name]
+        self._head = struct.Struct(f"=I4xQQ{len(self._names) + 1}Q")
+        self._tail, self._armed = 0, False
+        mask = sum(1 << bit for bit, name in enumerate(architecture.perf_registers) if name)
+        event = event._replace(sample_type=_TIME | _REGS_USER | _STACK_USER, registers=mask)
+        where = tid, architecture.perf_event_open, leader
+        try:
+            # Within a system call this gives the registers that the thread entered it with.
+            self.fd = event._replace(flags=event.flags & ~_EXCLUDE_KERNEL).open(*where)
+            self.sees_kernel = True
+        except PermissionError:  # perf_event_paranoid is 2, so wait for it to run its own code
+            self.fd, self.sees_kernel = event.open(*where), False
+        self._size = max(mmap.PAGESIZE, 1 << (event.stack_bytes + _HEAD_BYTES).bit_length())
+        try:
+            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + self._size)
+        except OSError:
+            os.close(self.fd)
+            raise
+
+    def sample(self) -> Sample | None:
+        """The first since the last call."""
+        found, (head,) = None, struct.unpack_from("=Q", self._ring, _DATA_HEAD)
+        while (at := self._tail) < head:
+            kind, time, abi, *values, room = self._head.unpack(self._read(at, self._head.size))
+            self._armed &= kind != _RECORD_SAMPLE
+            if (kind, abi) == (_RECORD_SAMPLE, _ABI_64) and not found:
+                stack = at + self._head.size
+                filled = int.from_bytes(self._read(stack + room, 8), "little") if room else 0
+                found = Sample(time, dict(zip(self._names, values)), self._read(stack, filled))
+            self._tail += int.from_bytes(self._read(at + 6, 2), "little") or head - at
+            memoryview(self._ring).cast("Q")[_DATA_TAIL // 8] = self._tail
+        return found
+
+    def _read(self, at: int, size: int) -> bytes:
+        start = mmap.PAGESIZE + at % self._size
+        data = self._ring[start : start + size]
+        return data + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(data)]
+
+    def close(self) -> None:
+        self._ring.close()
+        os.close(self.fd)
+
+
+class Sampler(_Samples):
     """One sample of a thread, each time that it is armed. Raises OSError where perf is refused.
 
-    It tries after each `period` of the thread's time on a processor, or else fires at `address`.
+    It tries after each `period` of the thread's time on a processor.
     """
 
     def __init__(
@@ -80,28 +129,10 @@ class Sampler:
         stack_bytes: int,
         architecture: Architecture,
         period: float = SHORTEST_PERIOD,
-        address: int | None = None,
     ) -> None:
-        self._names = [name for name in architecture.perf_registers if name]
-        self._head = struct.Struct(f"=I4xQQ{len(self._names) + 1}Q")
-        self._period, self._tail, self._armed = period, 0, False
-        clock, syscall = _Event(_SOFTWARE, period=round(period * 1e9)), architecture.perf_event_open
-        event = (clock if address is None else _working_breakpoint(address, architecture))._replace(
-            sample_type=_TIME | _REGS_USER | _STACK_USER,
-            registers=sum(1 << bit for bit, name in enumerate(architecture.perf_registers) if name),
-            stack_bytes=stack_bytes,
-        )
-        try:
-            # Within a system call this gives the registers that the thread entered it with.
-            self.fd = event._replace(flags=event.flags & ~_EXCLUDE_KERNEL).open(tid, syscall)
-        except PermissionError:  # perf_event_paranoid is 2, so wait for it to run its own code
-            self.fd = event.open(tid, syscall)
-        self._size = max(mmap.PAGESIZE, 1 << (stack_bytes + _HEAD_BYTES).bit_length())
-        try:
-            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + self._size)
-        except OSError:
-            os.close(self.fd)
-            raise
+        event = _Event(_SOFTWARE, period=round(period * 1e9), stack_bytes=stack_bytes)
+        super().__init__(event, tid, architecture)
+        self._period = period
 
     def arm(self) -> None:
         if not self._armed:
@@ -118,28 +149,22 @@ class Sampler:
             self._period = seconds
             fcntl.ioctl(self.fd, _SET_PERIOD, struct.pack("=Q", round(seconds * 1e9)))
 
-    def sample(self) -> Sample | None:
-        """Each is given once."""
-        found, (head,) = None, struct.unpack_from("=Q", self._ring, _DATA_HEAD)
-        while (at := self._tail) < head:
-            kind, time, abi, *values, room = self._head.unpack(self._read(at, self._head.size))
-            self._armed &= kind != _RECORD_SAMPLE
-            if (kind, abi) == (_RECORD_SAMPLE, _ABI_64):
-                stack = at + self._head.size
-                filled = int.from_bytes(self._read(stack + room, 8), "little") if room else 0
-                found = Sample(time, dict(zip(self._names, values)), self._read(stack, filled))
-            self._tail += int.from_bytes(self._read(at + 6, 2), "little") or head - at
-            memoryview(self._ring).cast("Q")[_DATA_TAIL // 8] = self._tail
-        return found
 
-    def _read(self, at: int, size: int) -> bytes:
-        start = mmap.PAGESIZE + at % self._size
-        data = self._ring[start : start + size]
-        return data + self._ring[mmap.PAGESIZE : mmap.PAGESIZE + size - len(data)]
+class SamplingBreakpoint(_Samples):
+    """Samples a thread at an address, but only while `leader` is armed.
 
-    def close(self) -> None:
-        self._ring.close()
-        os.close(self.fd)
+    It cannot be armed by itself: on some kernels a breakpoint that turns itself off stays so.
+    """
+
+    def __init__(
+        self, tid: int, address: int, stack_bytes: int, architecture: Architecture, leader: Sampler
+    ) -> None:
+        event = _working_breakpoint(address, architecture)._replace(stack_bytes=stack_bytes)
+        super().__init__(event, tid, architecture, leader.fd)
+
+    def switch(self, *, on: bool) -> None:
+        """It is off at first."""
+        fcntl.ioctl(self.fd, _ENABLE if on else _DISABLE)
 
 
 class Breakpoint:

@@ -110,6 +110,13 @@ def runtime(pid: int, tid: int) -> float:
     return stat(pid, tid).ticks / os.sysconf("SC_CLK_TCK")
 
 
+def queued(pid: int, tid: int) -> float | None:
+    """A thread's seconds in the queue for a processor, where the kernel counts them."""
+    with contextlib.suppress(FileNotFoundError):
+        return int(read(f"/proc/{pid}/task/{tid}/schedstat").split()[1]) / 1e9 or None
+    return None
+
+
 def children(pid: int, tid: int) -> list[int]:
     """Those that one thread forked; all the process's, if the kernel does not tell them apart."""
     with contextlib.suppress(FileNotFoundError):

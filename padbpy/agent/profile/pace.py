@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from padbpy.agent.linux import procfs
 
-_SHORTEST_GAP = 0.01
+_SHORTEST_ROUND = 0.01  # in which each rank is sampled once
 # Of one processor. What is taken from one rank is lost by all that wait for it.
 _DUTY, _MOST_DUTY = 0.015, 0.05
 _BRIEF_DUTY = 0.1  # which is less than the looks before and after a verdict's window take
 _OVERDRAFT = 0.3  # of the duty, which is left however much has been spent
-_RECENT_ROUNDS = 9
+_RECENT = 31
 
 
 class _Load(NamedTuple):
@@ -33,33 +33,33 @@ class Pace:
         self._seconds = seconds
         self._duty = _BRIEF_DUTY if brief else _DUTY
         self._end = self._due = 0.0
-        self._gap = _SHORTEST_GAP
+        self._round = _SHORTEST_ROUND
         self._used = 0.0  # the seconds whose allowance has been spent
-        self._costs: deque[float] = deque(maxlen=_RECENT_ROUNDS)
+        self._costs: deque[float] = deque(maxlen=_RECENT)
         self._load = None if brief else _load()
 
-    def rounds(self, until: float) -> Iterator[float]:
-        """Wait for each round, and give the seconds for which its samples stand."""
+    def turns(self, until: float, ranks: int) -> Iterator[float]:
+        """Wait for each sample of one of the ranks, and give the seconds for which it stands."""
         self._end = self._end or time.monotonic() + self._seconds
         before = time.process_time()
         while True:
             time.sleep(max(0, min(self._due, until) - time.monotonic()))
             if (began := time.monotonic()) >= until:
                 return
-            yield self._gap
+            yield self._round
             now = time.process_time()
-            self._plan(began, now - before)
+            self._plan(began, now - before, max(1, ranks))
             before = now
 
-    def _plan(self, began: float, cost: float) -> None:
+    def _plan(self, began: float, cost: float, ranks: int) -> None:
         """A place costs far more when it is first seen, so the median says what is to come."""
-        self._used += cost / self._duty if self._costs else 0  # the first round opens the ranks
+        self._used += cost / self._duty
         self._costs.append(cost)
-        usual = statistics.median_low(self._costs) if len(self._costs) > 1 else 0
-        left = max(_SHORTEST_GAP, self._end - began)
+        usual = statistics.median_low(self._costs) if len(self._costs) > 2 else 0
+        left = max(_SHORTEST_ROUND, self._end - began)
         duty = self._duty * max((self._seconds - self._used) / left, _OVERDRAFT)
-        self._gap = max(_SHORTEST_GAP, min(usual / duty, self._seconds / 2))
-        self._due = began + self._gap * random.uniform(0.5, 1.5)
+        self._round = max(_SHORTEST_ROUND, min(ranks * usual / duty, self._seconds / 2))
+        self._due = began + self._round / ranks * random.uniform(0.5, 1.5)
 
     def review(self) -> None:
         """Allow more where a processor is idle, or where all are shared and so bear the cost."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
-import random
 import time
+from collections import deque
 from contextlib import suppress
+from functools import partial
+from typing import Callable
 
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.inspector import Inspector
@@ -43,7 +45,7 @@ class Profiler:
     def __init__(self, inspector: Inspector, seconds: float, *, thorough: bool) -> None:
         """`seconds` is for how long it will be run in all."""
         self._inspector, self._ranks, self._thorough = inspector, inspector.ranks, thorough
-        self._left = list(self._ranks.threads) if self._ranks.unwinder else []  # to sample
+        self._left = deque(self._ranks.threads if self._ranks.unwinder else ())  # to sample
         self._samplers: dict[int, RankSampler] = {}  # by pid
         self._failed = dict.fromkeys(self._ranks.threads.keys() - self._left, NO_UNWINDER)
         self._current: int | None = None  # the pid that is being read
@@ -62,28 +64,35 @@ class Profiler:
             self._pace.review()
 
     def _slice(self, end: float) -> None:
-        for seconds in self._pace.rounds(end):
-            for pid in list(self._left):
-                self._current = pid
-                try:
-                    self._sampler(pid).tick(seconds)
-                except Exception as error:
-                    logging.getLogger(__name__).debug("sampling a rank", exc_info=True)
-                    self._give_up(pid, error)
-                if pid in self._failed and time.monotonic() > end:  # another has taken over
+        """One rank at each waking, so that none is read after the agent has held up another."""
+        for pid in [pid for pid in self._left if pid not in self._samplers]:
+            if time.monotonic() > end or not self._attempt(pid, self._open, end):
+                return
+        for seconds in self._pace.turns(end, len(self._left)):
+            if self._left:
+                self._left.rotate()
+                tick = partial(self._tick, seconds=seconds)
+                if not self._attempt(self._left[0], tick, end):
                     return
-                if time.monotonic() > end + self._ranks.patience / 2:
-                    random.shuffle(self._left)  # so that it is not always the same that miss out
-                    break
-            self._current = None
-        for sampler in (self._samplers[pid] for pid in self._left if pid in self._samplers):
+        for sampler in (self._samplers[pid] for pid in self._left):
             with suppress(OSError):
                 sampler.read_clocks()
 
-    def _sampler(self, pid: int) -> RankSampler:
-        if pid not in self._samplers:
-            self._samplers[pid] = RankSampler(self._ranks, pid, thorough=self._thorough)
-        return self._samplers[pid]
+    def _attempt(self, pid: int, work: Callable[[int], None], end: float) -> bool:
+        """False if the rank has been given up, and another thread may have taken over."""
+        self._current = pid
+        try:
+            work(pid)
+        except Exception as error:
+            logging.getLogger(__name__).debug("sampling a rank", exc_info=True)
+            self._give_up(pid, error)
+        return not (pid in self._failed and time.monotonic() > end)
+
+    def _open(self, pid: int) -> None:
+        self._samplers[pid] = RankSampler(self._ranks, pid, thorough=self._thorough)
+
+    def _tick(self, pid: int, seconds: float) -> None:
+        self._samplers[pid].tick(seconds)
 
     def _give_up(self, pid: int, error: Exception) -> None:
         with suppress(ValueError):
@@ -93,7 +102,7 @@ class Profiler:
 
     def finish(self, deadline: float) -> NodeProfile:
         """What was found. A rank that failed has what it gave until then."""
-        self._left = []
+        self._left.clear()
         for sampler in self._samplers.values():
             sampler.close()
         answer = Summary(self._ranks, named=self._thorough)

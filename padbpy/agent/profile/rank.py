@@ -11,28 +11,22 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
-from padbpy.agent.capture import syscalls
+from padbpy.agent.capture import perf, syscalls
 from padbpy.agent.capture.copies import ThreadCopy
 from padbpy.agent.capture.memory import PAGE, Unreadable
-from padbpy.agent.capture.passive import has_device
-from padbpy.agent.capture.perf import Sampler
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.calls import Within
 from padbpy.agent.inspect.examine import InspectedRanks
 from padbpy.agent.linux import ages, procfs
 from padbpy.agent.profile.chains import Chains, Place
+from padbpy.agent.profile.trigger import Trigger
 from padbpy.agent.stacks.cpython_frames import CallReader, PythonFrame
 from padbpy.model.stack import Thread
 from padbpy.runtimes import is_parallel
 from padbpy.runtimes.packages import program_indexes
 from padbpy.runtimes.torch import has_imported_torch
 
-_STACK_BYTES = 31 << 10
-_LEAST_STACK_BYTES = 2 << 10  # a thread's own descriptor lies above its stack, and is longer
-# Of its processor time, between perf's tries to find a thread in its own code.
-_PERIOD, _SLOW_PERIOD = 50e-6, 2e-3
-_LONG_CALL, _ENDLESS_CALL = 5e-3, 50e-3  # in the kernel, to slow those down and to give up
-_YIELD_BYTES = 32
+_STACK_BYTES = 16 << 10  # of a thread that is not read by perf; the rest is read a moment later
 _RESTED_SECONDS = 2
 
 
@@ -70,9 +64,11 @@ class RankSampler:
         )
         self._files = ExitStack()
         self._syscall = self._open_syscall()
-        self._perf = self._open_perf()
+        self._perf: Trigger | None = None
+        with suppress(OSError):
+            trigger = Trigger(target, self._tid, yields=self.has_mpi, at_once=bool(self._python))
+            self._perf = self._files.enter_context(closing(trigger))
         self._due: list[_Tick] = []  # those that await perf's sample
-        self._ran: float | None = None  # by perf's count, when that was first found overdue
         self.seconds: dict[Sample | None, float] = defaultdict(float)  # None: it was not read
         self.squares = 0.0  # the sum of those of the ticks' seconds
         self.spells = 0
@@ -92,18 +88,30 @@ class RankSampler:
         self._last = self._clocks()
 
     def tick(self, seconds: float) -> None:
-        """A sample that stands for so long. Raises OSError once the thread has gone."""
-        self._collect()
-        sleep = self._sleep()
+        """A sample that stands for so long. Raises OSError once the thread has gone.
+
+        The agent may have taken a rank's processor, and the rest will soon wait for that one. So
+        what is fleeting is read first.
+        """
+        assert NATIVE
+        found, sleep = self._perf.sample() if self._perf else None, self._sleep()
+        if sleep and not sleep.pc:  # it has no stack left
+            raise ProcessLookupError(self._tid)
+        stack = self._stack_of(sleep) if sleep else None
+        # The other runtimes sleep as they wait.
+        native = stack is None and (self.has_mpi or not self._python)
+        if native and self._perf:
+            self._perf.arm()
         tick = _Tick(seconds, self._python.frames() if self._python else ())
-        if sleep and self._add_asleep(tick, sleep):
-            return
-        if tick.python and not self.has_mpi:  # the other runtimes sleep as they wait
+        self._collect(found)
+        if sleep and stack is not None:
+            registers = {NATIVE.sp: sleep.sp, NATIVE.pc: sleep.pc}
+            self._add_copy(tick, ThreadCopy(self._tid, "S", None, registers, "it sleeps"), stack)
+        elif not native:
             self._add(tick, Sample(None, tick.python))
         elif self._perf:
-            for sampler in self._perf:
-                sampler.arm()
             self._due.append(tick)
+            self._perf.review()
         else:
             self._add_held(tick)
 
@@ -118,36 +126,24 @@ class RankSampler:
         place = self._chains.place(thread, data, scripted=bool(tick.python))
         self._add(tick, place and Sample(place, tick.python, asleep=thread.state != "R"))
 
-    def _add_asleep(self, tick: _Tick, sleep: syscalls.Sleep) -> bool:
-        """False if it woke meanwhile."""
-        assert NATIVE
+    def _stack_of(self, sleep: syscalls.Sleep) -> bytes | None:
+        """None if it woke meanwhile."""
         data = b""
         with suppress(OSError):
             data = os.pread(self.target.memory_fd, self._room(sleep.sp), sleep.sp)
-        if self._sleep() != sleep:
-            return False
-        registers = {NATIVE.sp: sleep.sp, NATIVE.pc: sleep.pc}
-        self._add_copy(tick, ThreadCopy(self._tid, "S", None, registers, "it sleeps"), data)
-        return True
+        return data if self._sleep() == sleep else None
 
-    def _collect(self) -> None:
-        samples = filter(None, [sampler.sample() for sampler in self._perf])
-        if first := min(samples, key=lambda sample: sample.time, default=None):
-            thread = ThreadCopy(self._tid, "R", None, first.registers)
+    def _collect(self, found: perf.Sample | None) -> None:
+        """For the ticks before this one."""
+        if found:
+            thread = ThreadCopy(self._tid, "R", None, found.registers)
             for tick in self._due:
-                self._add_copy(tick, thread, first.stack)
-            self._due, self._ran = [], None
-        elif self._due:
-            self._await_kernel(self._perf[0])
-
-    def _await_kernel(self, clock: Sampler) -> None:
-        seconds = clock.seconds()
-        self._ran = seconds if self._ran is None else self._ran
-        if seconds - self._ran > _LONG_CALL:
-            clock.set_period(_SLOW_PERIOD)
-        while self._due[1:] and seconds - self._ran > _ENDLESS_CALL:  # so this is no wait
-            tick = self._due.pop()
-            self._add(tick, Sample(None, tick.python, in_kernel=True))
+                self._add_copy(tick, thread, found.stack)
+            self._due = []
+        elif self._due and self._perf and self._perf.stays_in_kernel():  # as no wait does
+            while self._due[1:]:
+                tick = self._due.pop()
+                self._add(tick, Sample(None, tick.python, in_kernel=True))
 
     def _add_held(self, tick: _Tick) -> None:
         """Where perf is refused, the thread is stopped if that is known to be safe."""
@@ -165,7 +161,7 @@ class RankSampler:
         """What follows a stack may be a mapped file or a device, which must not be touched."""
         if not (stack := self.target.maps.at(sp)) and self.target.refresh():  # it has grown
             stack = self.target.maps.at(sp)
-        return min(_STACK_BYTES // 2, stack.end - sp) if stack else 0
+        return min(_STACK_BYTES, stack.end - sp) if stack else 0
 
     def _sleep(self) -> syscalls.Sleep | None:
         if self._syscall is not None:
@@ -183,33 +179,8 @@ class RankSampler:
             return fd
         return None
 
-    def _open_perf(self) -> list[Sampler]:
-        """A thread that has yielded may leave its wait as soon as it runs again.
-
-        The clock would find it at work, so a breakpoint takes a sample as it comes back.
-        """
-        assert NATIVE
-        beside_device = self._tid != self.target.pid and has_device(self.target)
-        size, opened = _LEAST_STACK_BYTES if beside_device else _STACK_BYTES, []
-        with suppress(OSError):
-            for address in (None, *(_after_yield(self.target) if self.has_mpi else ())):
-                sampler = Sampler(self._tid, size, NATIVE, _PERIOD, address)
-                opened.append(self._files.enter_context(closing(sampler)))
-        return opened
-
     def _clocks(self) -> tuple[float, float]:
         return procfs.runtime(self.target.pid, self._tid), time.monotonic()
-
-
-def _after_yield(target: Target) -> list[int]:
-    """The instruction that follows the system call in sched_yield, if that is found."""
-    assert NATIVE
-    starts = (module.symbol("sched_yield") for module in target.modules(r"/(?:libc[.-]|ld-musl)"))
-    with suppress(Unreadable):
-        for start in filter(None, starts):
-            head, call, _ = target.memory().read(start, _YIELD_BYTES).partition(NATIVE.system_call)
-            return [start + len(head + call)] * bool(call)
-    return []
 
 
 def _python_of(target: Target, tid: int) -> CallReader | None:
