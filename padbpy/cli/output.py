@@ -6,12 +6,12 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Callable, TextIO, TypeVar
 
-from padbpy import ulimit
+from padbpy import calltree, ulimit
 from padbpy.collect.rounds import Parts
 from padbpy.config.settings import layout_settings
 from padbpy.errors import PadbError, UsageError
@@ -105,22 +105,25 @@ class OutputGate:
 
     def try_writing(self) -> Iterator[PadbError]:
         """As `write_files`, but yields each failure."""
-        changed, self._changed = self._changed, False
-        request = self._request
-        writers = (
-            (request.save, self._save),
-            (request.html, self._draw),
-            (request.folded, self._fold),
+        changed, self._changed, request = self._changed, False, self._request
+        if not (changed and request.output_files):
+            return
+        from padbpy.store import files
+
+        kinds = (
+            (request.save, self._saved),
+            (request.html, self._page),
+            (request.folded, self._folded),
         )
-        for path, write in writers:
+        for path, text in kinds:
             try:
-                if changed and path is not None:
-                    write(path)
+                if path is not None:
+                    files.write(path, text())
             except PadbError as error:
                 yield error
 
-    def _save(self, path: str) -> None:
-        from padbpy.store.format import Problem, Report, Shown, Transcript, begin, save
+    def _saved(self) -> Iterable[str]:
+        from padbpy.store.format import Problem, Report, Shown, Transcript, begin, chunks
 
         request = self._request
         flags = tuple(name for name in SAVED_FLAGS if getattr(request, name))
@@ -137,21 +140,18 @@ class OutputGate:
             problems=self.release(problems),
             **self._answers,
         )
-        save(saved, path)
+        return chunks(saved)
 
-    def _draw(self, path: str) -> None:
+    def _page(self) -> Iterable[str]:
         from padbpy.page.document import render
-        from padbpy.store import files
 
-        snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
-        files.write(path, [render(snapshots, self._request.settings, self._time)])
+        return [render(self._snapshots(), self._request.settings, self._time)]
 
-    def _fold(self, path: str) -> None:
-        from padbpy import calltree
-        from padbpy.store import files
+    def _folded(self) -> Iterable[str]:
+        return (f"{line}\n" for line in calltree.folded(self._snapshots()))
 
-        snapshots = [snapshot for launches, _ in self._reports.values() for snapshot in launches]
-        files.write(path, (f"{line}\n" for line in calltree.folded(snapshots)))
+    def _snapshots(self) -> list[Snapshot]:
+        return [snapshot for launches, _ in self._reports.values() for snapshot in launches]
 
 
 class _Tee(io.StringIO):

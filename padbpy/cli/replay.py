@@ -218,7 +218,7 @@ def _only_parts(snapshot: Snapshot, parts: Parts) -> Snapshot:
 
 
 def _is_of_ranks(parts: Parts) -> bool:
-    return bool(parts.stacks or parts.queues or parts.probe)
+    return bool(parts.stacks or parts.queues or parts.probe or parts.expression is not None)
 
 
 def _show_transcript(saved: Saved, transcript: Transcript, name: str, request: Request) -> int:

@@ -19,7 +19,7 @@ from padbpy.model.values import Printed, Value
 from padbpy.privacy.masking import released
 from padbpy.protocol import expressions
 from padbpy.protocol.source import Evaluate, Evaluated, Outcome
-from padbpy.store.narrow import only_parts, only_ranks
+from padbpy.store.narrow import only_parts
 from padbpy.text import names, words
 from padbpy.text.layout import cut
 from padbpy.text.terminal import Prose
@@ -116,7 +116,7 @@ def _with_values(
 
 
 def _narrow(snapshot: Snapshot, request: Request) -> Snapshot:
-    """Of a saved snapshot, what the flags ask for."""
+    """A saved snapshot has only the expression that it was made for."""
     if request.input_file is None or not (printed := snapshot.printed):
         return snapshot
     if request.print is not None and released(request.print) != printed.expression:
@@ -124,14 +124,7 @@ def _narrow(snapshot: Snapshot, request: Request) -> Snapshot:
             f"the snapshot holds only the value of '{printed.expression}'",
             remedy="give -i alone to see that, or run --print on the job itself",
         )
-    if (wanted := request.ranks()) is None:
-        return snapshot
-    some = only_ranks(snapshot, wanted)
-    if not (kept := set(some.numbers())):
-        remedy = f"give -r some of {words.rank_set(snapshot.numbers())}"
-        raise UsageError("the snapshot has no such rank", remedy=remedy)
-    values = (replace(v, ranks=tuple(n for n in v.ranks if n in kept)) for v in printed.values)
-    return replace(some, printed=replace(printed, values=tuple(v for v in values if v.ranks)))
+    return snapshot
 
 
 def _merged(snapshot: Snapshot) -> list[tuple[list[int], str]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from statistics import fmean, median
 from typing import Any
 
 from padbpy import calltree
@@ -65,11 +64,12 @@ class Findings:
         # One that only waits may be queued because it yields.
         if queued := [rank for rank in ranks if min(rank.queued, rank.working) >= QUEUED]:
             hosts = words.hosts(dict.fromkeys(self._hosts[rank.rank] for rank in queued))
+            share = sum(rank.queued for rank in queued)
             yield (
-                f"{_subject(queued)}, on {hosts}, spent {percent(fmean(r.queued for r in queued))} "
+                f"{_subject(queued)}, on {hosts}, spent {percent(share, len(queued))} "
                 "of the time in the queue for a processor: there are too few, or ranks share them."
             )
-        if (samples := round(median(rank.samples for rank in ranks))) < _FEW_SAMPLES:
+        if (samples := sum(rank.samples for rank in ranks) // len(ranks)) < _FEW_SAMPLES:
             yield f"The shares are rough, at {samples} samples a rank. Raise -Oprofile-time."
 
     @property

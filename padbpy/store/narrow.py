@@ -119,6 +119,10 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
         )
         usage = replace(usage, launches=tuple(launch for launch in launches if launch.ranks))
         usage = replace(usage, ranks_chosen=True)
+    if printed := snapshot.printed:
+        values = (replace(v, ranks=tuple(filter(is_wanted, v.ranks))) for v in printed.values)
+        printed = replace(printed, values=tuple(value for value in values if value.ranks))
+        snapshot = replace(snapshot, printed=printed)
     profile = snapshot.profile and _of_ranks(snapshot.profile, is_wanted)
     snapshot = replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage, profile=profile)
     return _with_own_sources(snapshot)

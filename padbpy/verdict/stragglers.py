@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median_low
 from typing import NamedTuple
 
 from padbpy.model.diagnosis import Verdict
@@ -47,11 +46,12 @@ def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
     ranks = [rank for rank in profile.ranks if is_known(rank)]
     if len(ranks) < min(2, len(profile.ranks) or 1):
         return None
-    typical = median_low(_most_load(rank, _OTHERS_DOUBT) for rank in ranks)
-    waiting = -median_low(-rank.waiting for rank in ranks)
+    median = (len(ranks) - 1) // 2  # of two, the one with less to do
+    typical = sorted(_most_load(rank, _OTHERS_DOUBT) for rank in ranks)[median]
+    waiting = sorted((rank.waiting for rank in ranks), reverse=True)[median]
     loads = [_most_load(rank) for rank in ranks]
     # One that is only a little above the rest waits for the worst, as they do.
-    middle = (max(loads) + median_low(loads)) / 2
+    middle = (max(loads) + sorted(loads)[median]) / 2
     chosen = {
         rank.rank: rank
         for rank, load in zip(ranks, loads)
@@ -61,7 +61,7 @@ def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
     }
     others = tuple(rank for rank in ranks if rank.rank not in chosen)
     slowest = max((rank.working for rank in chosen.values()), default=0)
-    cost = slowest * (1 - fmean(loads) / max(loads)) if chosen else 0
+    cost = slowest * (1 - sum(loads) / len(loads) / max(loads)) if chosen else 0
     return Balance(tuple(chosen.values()), others, cost)
 
 
@@ -85,7 +85,7 @@ def is_known(rank: RankProfile) -> bool:
 
 
 def mean_waiting(ranks: Sequence[RankProfile]) -> float:
-    return fmean(rank.waiting for rank in ranks)
+    return sum(rank.waiting for rank in ranks) / len(ranks)
 
 
 def _most_load(rank: RankProfile, doubt: float = 0) -> float:

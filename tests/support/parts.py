@@ -13,7 +13,7 @@ PARTS = {
     "profile": "live/test_profile.py*",
     "verdict-openmpi": "live/test_verdict.py*openmpi*",
     "verdict-mpich": "live/test_verdict.py*",
-    "run": "live/test_run.py* live/test_guard.py*",
+    "run": "live/test_run.py* live/test_guard.py* live/test_hang_command.py*",
     "calls": "live/test_calls.py* live/test_polling.py*",
     "queues": "live/test_queues* live/test_sequence.py* live/test_dll.py*",
     "applications": "live/test_applications.py*",
@@ -21,7 +21,8 @@ PARTS = {
     "modes": "live/* unit/* replay/*",
     "cluster-pytorch": "cluster/test_torch_*",
     "cluster-ranks": "cluster/test_slurm_ranks.py* cluster/test_launchers.py*",
-    "cluster-verdict": "cluster/test_verdict.py* cluster/test_run.py* cluster/test_queues.py*",
+    "cluster-verdict": "cluster/test_verdict.py* cluster/test_run.py* cluster/test_queues.py*"
+    " cluster/test_hang_command.py* cluster/test_profile.py*",
     "cluster-transports": "cluster/test_transports.py* cluster/test_site.py*",
     "cluster-faults": "cluster/test_faults.py* cluster/test_groups.py*",
     "cluster-memory": "cluster/test_memory.py*",

@@ -22,7 +22,7 @@ SAMPLE_JOBS = {"88", "89", "90"}
 SAMPLE_OF_MODE = {
     mode: SAMPLES / f"v1{mode[1:]}.json"
     for mode in ("--current-command", "--job-info", "--jobs", "--node-map", "--trace")
-} | {"--print": SAMPLES / "v6-print.json"}
+} | {mode: SAMPLES / f"v6{mode[1:]}.json" for mode in ("--print", "--profile")}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import random
-import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -55,7 +54,7 @@ class Pace:
         """A place costs far more when it is first seen, so the median says what is to come."""
         self._used += cost / self._duty
         self._costs.append(cost)
-        usual = statistics.median_low(self._costs) if len(self._costs) > 2 else 0
+        usual = sorted(self._costs)[len(self._costs) // 2] if len(self._costs) > 2 else 0
         left = max(_SHORTEST_ROUND, self._end - began)
         duty = self._duty * max((self._seconds - self._used) / left, _OVERDRAFT)
         self._round = max(_SHORTEST_ROUND, min(ranks * usual / duty, self._seconds / 2))

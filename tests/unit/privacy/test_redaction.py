@@ -63,6 +63,7 @@ ANSWERS = (
     requests.Survey,
     requests.Inspection,
     progress.Activities,
+    progress.Observed,
     source.Variables,
     source.Evaluated,
 )
@@ -128,9 +129,8 @@ def planted(kind, labels):
         if text in (*MARKS, "str"):
             return PLANTED.get(text, f"{SECRET} {PRIVATE}")
         if text in ("int", "float", "bool"):
-            return {"int": int(field not in ("thread", "behind")), "float": 1.0, "bool": False}[
-                text
-            ]
+            is_index = field in ("thread", "behind", "stacks", "frames")
+            return {"int": int(not is_index), "float": 1.0, "bool": False}[text]
         choice = eval(text, names)
         return planted(choice, labels) if dataclasses.is_dataclass(choice) else choice.__args__[0]
 
