@@ -97,7 +97,7 @@ def test_every_command_that_reads_a_snapshot_runs(command, tmp_path):
     (tmp_path / "hang.json.gz").write_bytes(gzip.compress(FULL_REPORT.read_bytes()))
     for name in ("FILE", "before.json", "after.json"):
         (tmp_path / name).write_bytes(FULL_REPORT.read_bytes())
-    assert padbpy(*shlex.split(command), cwd=tmp_path).out
+    assert padbpy(*shlex.split(command), cwd=tmp_path, status=4 * ("sweep" in command)).out
 
 
 @pytest.mark.parametrize(("flags", "shown"), list(sampled_outputs()))
