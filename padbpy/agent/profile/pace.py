@@ -13,7 +13,9 @@ from padbpy.agent.linux import procfs
 
 _SHORTEST_ROUND = 0.01  # in which each rank is sampled once
 # Of one processor. What is taken from one rank is lost by all that wait for it.
-_DUTY, _MOST_DUTY = 0.015, 0.05
+# Interrupts and emptied caches cost a rank up to half as much again.
+_DUTY, _MOST_DUTY = 0.01, 0.05
+_SHARED_DUTY = 0.015  # of each processor, where ranks take turns on them in any case
 _BRIEF_DUTY = 0.1  # which is less than the looks before and after a verdict's window take
 _OVERDRAFT = 0.3  # of the duty, which is left however much has been spent
 _RECENT = 31
@@ -66,9 +68,10 @@ class Pace:
             now = self._load = _load()
             if 2 * (now.idle - before.idle) > now.time - before.time:
                 self._duty = _MOST_DUTY
+            elif now.crowded and before.crowded:
+                self._duty = min(_MOST_DUTY, _SHARED_DUTY * len(os.sched_getaffinity(0)))
             else:
-                sharing = len(os.sched_getaffinity(0)) if now.crowded and before.crowded else 1
-                self._duty = min(_MOST_DUTY, _DUTY * sharing)
+                self._duty = _DUTY
 
 
 def _load() -> _Load:
