@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
 Edges = Mapping[int, Sequence[int]]
@@ -31,45 +32,32 @@ def freed(needs: Edges, needs_all: Edges, able: Iterable[int]) -> set[int]:
     return free
 
 
-class _Visit(Generic[Node]):
-    __slots__ = ("leaves", "low", "others", "place")
-
-    def __init__(self, place: int, others: Iterable[Node]) -> None:
-        self.place = self.low = place  # on the stack, and the lowest that it leads back to
-        self.others = iter(others)
-        self.leaves = False  # an edge goes from its component to one that is complete
-
-
 def components(edges: Mapping[Node, Iterable[Node]]) -> Iterator[tuple[list[Node], bool]]:
-    """Tarjan's strongly connected components, each with whether no edge leaves it."""
-    places: dict[Node, int] = {}  # -1 once a node's component is complete
+    """The strongly connected components, by Gabow's method, each with whether no edge leaves it."""
+    places: dict[Node, int] = {}  # on the stack; -1 once a node's component is complete
     stack: list[Node] = []
-    path = [_Visit(-1, edges)]
-    while True:
-        visit = path[-1]
-        for other in visit.others:
-            place = places.get(other)
-            if place is None:
-                places[other] = len(stack)
-                path.append(_Visit(len(stack), edges.get(other, ())))
-                stack.append(other)
-                break
-            if place < 0:
-                visit.leaves = True
-            elif place < visit.low:
-                visit.low = place
-        else:
-            path.pop()
-            if not path:
-                return
-            above = path[-1]
-            if visit.low == visit.place:
-                members = stack[visit.place :]
-                del stack[visit.place :]
+    starts: list[int] = []  # the places at which the components in the making begin
+    exits = [-1]  # places of theirs from which an edge goes to one that is complete
+    path: list[int] = []  # places
+    rests: list[list[Node] | None] = []  # of the edges, of each node before one on the path
+    others: list[Node] | None = list(edges)[::-1]
+    while others or path:
+        if not others:
+            place, others = path.pop(), rests.pop()
+            if starts[-1] == place:
+                members, closed = stack[starts.pop() :], exits[-1] < place
+                del stack[place:], exits[bisect_left(exits, place) :]
                 places.update(dict.fromkeys(members, -1))
-                above.leaves = True
-                yield members, not visit.leaves
-            else:
-                above.leaves |= visit.leaves
-                if visit.low < above.low:
-                    above.low = visit.low
+                exits.append(place - 1)
+                yield members, closed
+        elif (place := places.setdefault(other := others.pop(), len(stack))) == len(stack):
+            stack.append(other)
+            starts.append(place)
+            path.append(place)
+            rests.append(others or None)
+            others = list(edges.get(other, ()))[::-1]
+        elif place < 0:
+            exits.append(len(stack) - 1)
+        else:
+            while starts[-1] > place:
+                starts.pop()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, repeat, takewhile
@@ -280,11 +280,12 @@ def merge(
 ) -> Branch:
     """The stacks' tree. `trim` gets each stack, outermost first, and `fold` folds recursion."""
     root = Branch(None)
+    parts: dict[int, list[list[int]]] = defaultdict(list)  # of each branch's ranks, by its id
     for thread, ranks, _ in threads:
         frames, incomplete = trim(thread.frames[::-1]) if thread.frames else (), thread.incomplete
         branch = root
         for depth, (frame, repeats) in enumerate(_once(frames) if fold else zip(frames, repeat(1))):
-            branch.ranks.update(ranks)
+            parts[id(branch)].append(ranks)
             branch = branch.children.setdefault(_site(frame), Branch(frame))
             branch.threads += len(ranks)
             branch.repeats.add(repeats)
@@ -294,7 +295,14 @@ def merge(
             if depth == 0 and incomplete and frame.function != "main":
                 branch.incomplete.add(incomplete)
         if frames:
-            branch.ranks.update(ranks)
+            parts[id(branch)].append(ranks)
+    pending = [(root, root)]
+    while pending:  # most frames have their caller's ranks, and share its set
+        above, branch = pending.pop()
+        own = parts[id(branch)]
+        same = branch is not root and len(own) == len(parts[id(above)])
+        branch.ranks = above.ranks if same else set[int]().union(*own)
+        pending += ((branch, child) for child in branch.children.values())
     return root
 
 

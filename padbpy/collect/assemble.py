@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import Protocol
 
 from padbpy.collect import exits
 from padbpy.collect.roster import Roster
-from padbpy.model.activity import Activity
 from padbpy.model.job import Missing, Note
+from padbpy.model.messaging import Messaging
 from padbpy.model.probes import Probed
-from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
-from padbpy.model.stack import Frame, Thread
-from padbpy.protocol.codec import Malformed
+from padbpy.model.queues import MpiCall
+from padbpy.model.ranks import LikeRanks, Rank, RankTable
+from padbpy.model.snapshot import Snapshot
+from padbpy.model.stack import Thread
+from padbpy.protocol import pool
 from padbpy.protocol.probes import Signalled
-from padbpy.protocol.progress import Activities
-from padbpy.protocol.requests import Failure, Inspection
+from padbpy.protocol.progress import Activities, ActivityGroup
+from padbpy.protocol.requests import Inspection, MessagingGroup, StackGroup
 from padbpy.protocol.source import Variables
+
+_SILENT = Messaging()
 
 
 class _Noted(Protocol):
@@ -27,90 +32,129 @@ class _Noted(Protocol):
     def notes(self) -> tuple[Note, ...]: ...
 
 
-class NodeFacts(NamedTuple):
-    """What one node's agent said of its ranks, by pid."""
+class Answers:
+    """What all the nodes said of the ranks. `lost` has the reason for each that said nothing."""
 
-    threads: dict[int, tuple[Thread, ...]]
-    queues: dict[int, Queues]
-    failures: dict[int, Failure]
-    calls: dict[int, MpiCall]
-    activities: dict[int, Activity]
-    exited: frozenset[int]
+    def __init__(
+        self,
+        inspected: Mapping[str, Inspection],
+        watched: Mapping[str, Activities],
+        lost: Mapping[str, str],
+    ) -> None:
+        self._inspected, self._watched = inspected, watched
+        self._all, unsound = pool.inspections(inspected)
+        self._lost = {host: why for host, why in lost.items() if host not in inspected} | unsound
+        self._activities = pool.groups(group for node in watched.values() for group in node.groups)
+        frame_at = self._all.frames.__getitem__
+        frames = {s.frames: tuple(map(frame_at, s.frames or ())) or None for s in self._all.stacks}
+        self._stacks = [(frames[stack.frames], stack) for stack in self._all.stacks]
 
-
-def facts_by_host(
-    answers: Mapping[str, Inspection], activities: Mapping[str, Activities]
-) -> tuple[dict[str, NodeFacts], dict[str, str]]:
-    """Also why each host whose answer makes no sense is left out."""
-    facts, malformed = {}, {}
-    stacks: dict[tuple[Frame, ...], Any] = {}
-    for host, answer in answers.items():
-        try:
-            facts[host] = facts_of(answer, stacks, activities.get(host))
-        except Malformed as error:
-            malformed[host] = f"its agent failed: {error}"
-    return facts, malformed
-
-
-def facts_of(
-    inspection: Inspection, stacks: dict[tuple[Frame, ...], Any], watched: Activities | None
-) -> NodeFacts:
-    """`stacks` gathers the distinct stacks of all nodes. Raises `Malformed`."""
-    threads = {}
-    try:
-        pids, callers = inspection.callers[::3], inspection.callers[1::3]
-        calls = [inspection.calls[index] for index in inspection.callers[2::3]]
-        call_of = dict(zip(callers, calls)).get
-        sent = []
-        for stack in inspection.stacks:
-            frames = tuple(inspection.frames[index] for index in stack.frames or ())
-            shared = stacks.setdefault(frames, frames) if frames else None
-            sent.append((shared, stack.state, stack.wait, stack.incomplete))
-        for group in inspection.groups:
-            own, tids = [sent[index] for index in group.stacks], iter(group.tids)
-            for pid in group.pids:
-                threads[pid] = tuple(
-                    [Thread(tid := next(tids), *stack, call_of(tid)) for stack in own]
-                )
-    except (IndexError, StopIteration):
-        raise Malformed("its stacks refer to what it did not send") from None
-    return NodeFacts(
-        threads,
-        {rank.pid: rank.queues for rank in inspection.queues},
-        {pid: failure for failure in inspection.failures for pid in failure.pids},
-        dict(zip(pids[::-1], calls[::-1])),  # so that each process's first stands
-        {pid: like.activity for like in (watched.groups if watched else ()) for pid in like.pids},
-        frozenset(watched.exited if watched else ()),
-    )
-
-
-def ranks_of(
-    roster: Roster, wanted: set[int], facts: Mapping[str, NodeFacts], lost: Mapping[str, str]
-) -> tuple[list[Rank], list[Missing]]:
-    """Each of `wanted` has a process. `lost` says why each surveyed host then failed."""
-    ranks = []
-    lacking: dict[Missing, list[int]] = defaultdict(list)
-    for rank in sorted(wanted):
-        host, pid, found = roster.processes[rank]
-        node = facts.get(host)
-        if node is None:
-            lacking[Missing(host, None, lost[host])].append(rank)
-            continue
-        failure, exited = node.failures.get(pid), pid in node.exited
-        if failure and (exited or not failure.part):
-            lacking[Missing(host, None, exits.EXITED, gone=True)].append(rank)
-            continue
-        if failure:
-            lacking[Missing(host, None, failure.reason, failure.remedy, failure.part)].append(rank)
-        seen = (
-            node.threads.get(pid),
-            node.queues.get(pid),
-            node.calls.get(pid),
-            node.activities.get(pid),
+    def table(self, roster: Roster, wanted: Sequence[int]) -> tuple[RankTable, list[Missing]]:
+        """`wanted` are in order, and each has a process."""
+        missing, left_out, dead = self._troubles(roster, wanted)
+        wanted = [rank for rank in wanted if rank not in left_out] if left_out else wanted
+        launch, every = roster.launch.id, self._all
+        tids: dict[int, tuple[int, ...]] = {}
+        for group in every.groups:
+            if group.launch == launch:
+                tids.update(zip(group.ranks, zip(*[iter(group.tids)] * len(group.stacks))))
+        of_process = attrgetter("found.exe", "found.state", "found.because")
+        states = zip(
+            map(of_process, map(roster.processes.__getitem__, wanted)),
+            map(dead.__contains__, wanted),
+            *(
+                map(_places(groups, launch).get, wanted, repeat(-1))
+                for groups in (every.groups, every.messaging, self._activities)
+            ),
         )
-        state = exits.DEAD if exited else found.state
-        ranks.append(Rank(rank, host, pid, found.exe, state, found.because, *seen))
-    return ranks, [replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items()]
+        alike = defaultdict(list)
+        for state, rank in zip(states, wanted):
+            alike[state].append(rank)
+        found = []
+        for (process, is_dead, stacks, said, does), numbers in alike.items():
+            number, (exe, state, because) = numbers[0], process
+            messaging = every.messaging[said].state if said >= 0 else _SILENT
+            calls, queues = messaging.at(number)
+            pid = roster.pids[number]
+            threads = self._threads(stacks, pid, tids.get(number, ()), messaging, calls)
+            first = Rank(
+                number,
+                roster.processes[number].host,
+                pid,
+                exe,
+                exits.DEAD if is_dead else state,
+                because,
+                threads,
+                queues,
+                calls[0] if calls else None,
+                self._activities[does].state if does >= 0 else None,
+            )
+            others = _others(roster, tids, numbers[1:]) if len(numbers) > 1 else ((), (), ())
+            found.append(LikeRanks(first, tuple(numbers), messaging.relative, *others))
+        return RankTable(tuple(found)), missing
+
+    def _threads(
+        self, group: int, pid: int, tids: Iterable[int], said: Messaging, calls: list[MpiCall]
+    ) -> tuple[Thread, ...] | None:
+        if group < 0:
+            return None
+        threads = []
+        callers = chain(said.callers, repeat(-1))
+        for index, tid, caller in zip(self._all.groups[group].stacks, tids, callers):
+            frames, stack = self._stacks[index]
+            call = calls[caller] if 0 <= caller < len(calls) else None
+            threads.append(
+                Thread(pid + tid, frames, stack.state, stack.wait, stack.incomplete, call)
+            )
+        return tuple(threads)
+
+    def _troubles(
+        self, roster: Roster, wanted: Iterable[int]
+    ) -> tuple[list[Missing], set[int], set[int]]:
+        """What is lacking; the ranks that are left out; those that were read, and then exited."""
+        failures = {
+            (host, pid): failure
+            for host, node in self._inspected.items()
+            for failure in node.failures
+            for pid in failure.pids
+        }
+        exited = {(host, pid) for host, node in self._watched.items() for pid in node.exited}
+        troubled = roster.nodes.keys() & {*self._lost, *(host for host, _ in (*failures, *exited))}
+        lacking: dict[Missing, list[int]] = defaultdict(list)
+        dead = set()
+        for rank in (n for n in wanted if roster.processes[n].host in troubled) if troubled else ():
+            host, _ = key = roster.processes[rank].host, roster.pids[rank]
+            failure = failures.get(key)
+            if host in self._lost:
+                lacking[Missing(host, None, self._lost[host])].append(rank)
+            elif failure and (key in exited or not failure.part):
+                lacking[Missing(host, None, exits.EXITED, gone=True)].append(rank)
+            elif failure:
+                why = Missing(host, None, failure.reason, failure.remedy, failure.part)
+                lacking[why].append(rank)
+            elif key in exited:
+                dead.add(rank)
+        left_out = {rank for why, ranks in lacking.items() if not why.part for rank in ranks}
+        return [replace(why, ranks=tuple(own)) for why, own in lacking.items()], left_out, dead
+
+
+def _places(
+    groups: Sequence[StackGroup | MessagingGroup | ActivityGroup], launch: str
+) -> dict[int, int]:
+    """By rank, which of the groups has it."""
+    own = ((place, group) for place, group in enumerate(groups) if group.launch == launch)
+    return {rank: place for place, group in own for rank in group.ranks}
+
+
+def _others(
+    roster: Roster, tids: Mapping[int, tuple[int, ...]], ranks: list[int]
+) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]:
+    """Their hosts, pids and threads' ids."""
+    return (
+        tuple(map(attrgetter("host"), map(roster.processes.__getitem__, ranks))),
+        tuple(map(roster.pids.__getitem__, ranks)),
+        tuple(chain.from_iterable(map(tids.get, ranks, repeat(())))),
+    )
 
 
 def notes_of(answers: Iterable[tuple[str, _Noted]]) -> list[Note]:
@@ -123,14 +167,15 @@ def notes_of(answers: Iterable[tuple[str, _Noted]]) -> list[Note]:
 
 
 def with_variables(
-    snapshot: Snapshot, answers: Mapping[str, Variables], notes: Iterable[Note]
+    snapshot: Snapshot,
+    asked: Iterable[Rank],
+    answers: Mapping[str, Variables],
+    notes: Iterable[Note],
 ) -> Snapshot:
     read = {(host, r.pid): r.threads for host, answer in answers.items() for r in answer.ranks}
-    ranks = tuple(
-        _with_threads(rank, read[rank.host, rank.pid]) if (rank.host, rank.pid) in read else rank
-        for rank in snapshot.ranks
-    )
-    return replace(snapshot, ranks=ranks, notes=(*snapshot.notes, *notes))
+    ranks = [_with_threads(r, read[r.host, r.pid]) for r in asked if (r.host, r.pid) in read]
+    table = snapshot.table.with_ranks(ranks)
+    return replace(snapshot, table=table, notes=(*snapshot.notes, *notes))
 
 
 def _with_threads(rank: Rank, threads: tuple[Thread, ...]) -> Rank:
@@ -153,7 +198,7 @@ def with_probes(snapshot: Snapshot, found: Mapping[tuple[str, int], Probed]) -> 
             part = snapshot.collected[0]
             lacking[Missing(rank.host, None, probed.problem, part=part)].append(rank.rank)
     more = (replace(why, ranks=tuple(numbers)) for why, numbers in lacking.items())
-    return replace(snapshot, ranks=tuple(ranks), missing=(*snapshot.missing, *more))
+    return replace(snapshot, table=RankTable.of(ranks), missing=(*snapshot.missing, *more))
 
 
 def signalled(

@@ -111,8 +111,8 @@ def _may_hide_ranks(found: Discovery) -> list[str]:
     launches = found.launches
     if launches and all(len(r.processes) == r.launch.size and r.mpi for r in launches):
         return []
-    read = {p.host for roster in launches for p in roster.processes.values() if p.found.program}
-    with_mpi = {p.host for roster in launches if roster.mpi for p in roster.processes.values()}
+    read = {p.host for roster in launches for p in roster.placed if p.found.program}
+    with_mpi = {p.host for roster in launches if roster.mpi for p in roster.placed}
     return [
         host
         for host, survey in found.surveys.items()
@@ -140,7 +140,7 @@ def worth_reporting(launches: list[Roster], step: str | None) -> tuple[list[Rost
 
 
 def _left_out(step: Roster, runtime: str) -> Note:
-    process = next(iter(step.processes.values()))
+    process = step.placed[0]
     program = os.path.basename(process.found.program or "a program")
     return Note(
         f"step {step.launch.id} runs {program}, with no {runtime}, and is left out",

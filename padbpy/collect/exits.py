@@ -10,7 +10,8 @@ from padbpy.errors import NoRanks
 from padbpy.launch.fleet import Fleet
 from padbpy.model.job import Job, Missing, Note
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.probes import Ping, Probes
 from padbpy.text import words
 
@@ -42,7 +43,7 @@ def ending(snapshot: Snapshot) -> Missing | None:
 
 
 def any_exited(snapshot: Snapshot) -> bool:
-    return any(rank.state == DEAD for rank in snapshot.ranks) or any(
+    return any(rank.state == DEAD for rank in snapshot.table.examples) or any(
         missing.reason == EXITED for missing in snapshot.missing
     )
 
@@ -63,25 +64,26 @@ def exited_since(fleet: Fleet, snapshot: Snapshot) -> set[int]:
 
 def settled(snapshot: Snapshot, late: set[int]) -> Snapshot:
     """Of a job that goes on. `late` are the ranks that exited only after they had been watched."""
-    dead = [rank for rank in snapshot.ranks if rank.state == DEAD]
-    gone = late.union(rank.rank for rank in dead)
+    table = snapshot.table
+    dead = table.where(lambda rank: rank.state == DEAD)
+    gone = late | dead
     if late or any_exited(snapshot):
         gone.update(n for missing in snapshot.missing if missing.gone for n in missing.ranks or ())
         if snapshot.launch and len(gone) == snapshot.launch.size:
             return _ended(snapshot, _PROGRAM_ENDED)
     # The others were watched before these exited, so must not be taken to wait for dead ranks.
-    if late := late.difference(rank.rank for rank in dead):
+    if late := late - dead:
         note = Note(f"{words.ranks(late)} exited just after being read")
         snapshot = replace(snapshot, notes=(*snapshot.notes, note))
     if not dead:
         return snapshot
     by_host = defaultdict(list)
-    for rank in dead:
-        by_host[rank.host].append(rank.rank)
+    for rank in sorted(dead):
+        by_host[table.host(rank)].append(rank)
     exited = [Missing(host, tuple(own), EXITED, gone=True) for host, own in by_host.items()]
-    living = tuple(rank for rank in snapshot.ranks if rank.state != DEAD)
+    living = RankTable(tuple(like for like in table.like if like.first.state != DEAD))
     # A verdict's shares say nothing of ranks that were on their way out.
-    return replace(snapshot, ranks=living, missing=(*snapshot.missing, *exited), profile=None)
+    return replace(snapshot, table=living, missing=(*snapshot.missing, *exited), profile=None)
 
 
 def of_ended_job(snapshot: Snapshot, job: Job, lost: Mapping[str, str]) -> Snapshot:
@@ -109,7 +111,7 @@ def _ended(snapshot: Snapshot, reason: str) -> Snapshot:
             collected=tuple(part for part in snapshot.collected if part != "progress"),
             progress=None,
             profile=None,
-            ranks=tuple(replace(rank, activity=None) for rank in snapshot.ranks),
+            table=snapshot.table.changed(lambda rank: replace(rank, activity=None)),
             missing=(why, *snapshot.missing),
         )
     if any(missing.reason in (_JOB_ENDED, _PROGRAM_ENDED) for missing in snapshot.missing):

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.progress import NodeOutput, Raised
 
 HANDLING = " (being handled)"  # ends an exception that a rank has raised, and not yet printed

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from padbpy.collect.assemble import notes_of
 from padbpy.model.job import Missing
-from padbpy.model.profile import ProfileBuilder
+from padbpy.model.profile import Profile, ProfileBuilder
 from padbpy.model.snapshot import Snapshot
+from padbpy.protocol import pool
 from padbpy.protocol.profile import NodeProfile
+from padbpy.protocol.progress import Observed
 
 _MOSTLY = 0.5
 _UNREAD = "it was running at most samples, and could not be stopped safely"
@@ -38,15 +40,21 @@ def with_profile(
             lacking[Missing(rank.host, None, reason, part="profile")].append(rank.rank)
         elif own.unread > _MOSTLY:
             lacking[Missing(rank.host, None, _UNREAD, _PERF, "profile")].append(rank.rank)
-    profile = joined.profile(seconds)
-    if "profile" not in snapshot.collected:  # a verdict lacks nothing for want of it
-        return replace(snapshot, profile=profile)
     missing = (replace(gap, ranks=tuple(numbers)) for gap, numbers in lacking.items())
-    hosts = {rank.host for rank in snapshot.ranks}
-    notes = notes_of(item for item in answers.items() if item[0] in hosts)
+    notes = notes_of(item for item in answers.items() if item[0] in snapshot.table.hosts)
     return replace(
         snapshot,
-        profile=profile,
+        profile=joined.profile(seconds),
         missing=(*snapshot.missing, *missing),
         notes=(*snapshot.notes, *notes),
     )
+
+
+def with_shares(snapshot: Snapshot, seconds: float, answers: Iterable[Observed]) -> Snapshot:
+    """Those of a verdict's window. A verdict lacks nothing for want of them."""
+    launch, seen, ranks = snapshot.launch and snapshot.launch.id, snapshot.table.like_of, []
+    for group in pool.groups(group for answer in answers for group in answer.groups):
+        if group.launch == launch and (own := sorted(filter(seen.__contains__, group.ranks))):
+            ranks.append(replace(group.state, rank=own[0], like=tuple(own[1:])))
+    ranks.sort(key=lambda rank: rank.rank)
+    return replace(snapshot, profile=Profile(seconds, tuple(ranks)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from padbpy import hostlist
@@ -21,9 +22,10 @@ _GONE = "no process: exited, or never started"
 _UNJOINED = "a program there has not called init_process_group, so its rank is not known"
 
 
-class RankProcess(NamedTuple):
+class Placed(NamedTuple):
+    """What a node's like processes share."""
+
     host: str
-    pid: int
     found: FoundRanks
 
 
@@ -33,7 +35,11 @@ class Roster:
 
     launch: Launch
     nodes: dict[str, LocalLaunch] = field(default_factory=dict)
-    processes: dict[int, RankProcess] = field(default_factory=dict)  # by rank
+    processes: dict[int, Placed] = field(default_factory=dict)  # by rank
+    pids: dict[int, int] = field(default_factory=dict)  # by rank
+    placed: list[Placed] = field(default_factory=list)  # the distinct values of `processes`
+    # By host, the pids that bear the launch's name and are not among `processes`.
+    impostors: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     absent: dict[int, Missing] = field(default_factory=dict)  # by rank: seen to have no program
     clashes: list[Missing] = field(default_factory=list)
     mpi: bool = False
@@ -51,7 +57,8 @@ class Roster:
     @property
     def is_whole(self) -> bool:
         """Whether each of its ranks has been seen, alive or not."""
-        return len(self.processes.keys() | self.absent.keys()) == self.launch.size
+        dead = sum(rank not in self.processes for rank in self.absent)
+        return len(self.processes) + dead == self.launch.size
 
 
 def rosters(surveys: Mapping[str, Survey]) -> list[Roster]:
@@ -88,7 +95,9 @@ def merged(launches: list[Roster]) -> dict[str, Launch]:
 
 def _unstarted(roster: Roster, surveys: Mapping[str, Survey]) -> Iterator[Missing]:
     """On the hosts where nothing says how many of its ranks were started."""
-    ranks = {(process.host, process.pid) for process in roster.processes.values()}
+    ranks: dict[str, set[int]] = defaultdict(set)
+    for host, found in roster.placed if roster.world else ():
+        ranks[host].update(set(found.pids).difference(roster.impostors.get(host, ())))
     waiting = at_rendezvous(surveys)
     for host, survey in surveys.items():
         if (local := roster.nodes.get(host)) and (local.local_size or local.local_ranks):
@@ -96,9 +105,7 @@ def _unstarted(roster: Roster, surveys: Mapping[str, Survey]) -> Iterator[Missin
         if waiting and survey.rendezvous:
             agents = tuple(one.agent for one in survey.rendezvous)
             yield Missing(host, None, waiting.text, waiting.remedy, processes=agents)
-        elif roster.world and (
-            others := [p for p in survey.unjoined if (host, p.pid) not in ranks]
-        ):
+        elif roster.world and (others := [p for p in survey.unjoined if p.pid not in ranks[host]]):
             yield Missing(host, None, _UNJOINED, processes=tuple(others))
 
 
@@ -138,20 +145,35 @@ def _add_ranks(roster: Roster, surveys: Mapping[str, Survey]) -> None:
     programs = {found.program for _, found in own if found.mpi}
     roster.mpi = bool(programs)
     for host, found in own:
-        for rank, pid in zip(found.ranks, found.pids):
-            # In an MPI launch, something else with no MPI is what a dead rank's wrapper went on to.
-            if programs and found.program and found.program not in programs:
-                name = found.program.rpartition("/")[2]
+        # In an MPI launch, something else with no MPI is what a dead rank's wrapper went on to.
+        if programs and found.program and found.program not in programs:
+            name = found.program.rpartition("/")[2]
+            roster.impostors[host] += found.pids
+            for rank, pid in zip(found.ranks, found.pids):
                 roster.absent[rank] = _dead(host, rank, (Sighting(pid, name, found.state),))
-            elif rank in roster.processes:
-                reason = f"pid {pid} also claims rank {rank}, and is left out"
-                roster.clashes.append(Missing(host, None, reason))
-            else:
-                roster.processes[rank] = RankProcess(host, pid, found)
+        else:
+            _place(roster, Placed(host, found))
+    for host, survey in surveys.items():
+        for found in survey.found if host not in roster.nodes else ():
+            if found.launch == roster.launch.id:
+                roster.impostors[host] += found.pids
     for host in roster.nodes:
         for remains in surveys[host].remains:
             if remains.launch == roster.launch.id:
                 roster.absent[remains.rank] = _dead(host, remains.rank, remains.processes)
+
+
+def _place(roster: Roster, placed: Placed) -> None:
+    """The first process that claims a rank has it."""
+    before = len(roster.pids)
+    for rank, pid in zip(placed.found.ranks, placed.found.pids):
+        if rank in roster.pids:
+            reason = f"pid {pid} also claims rank {rank}, and is left out"
+            roster.clashes.append(Missing(placed.host, None, reason))
+            roster.impostors[placed.host].append(pid)
+        else:
+            roster.processes[rank], roster.pids[rank] = placed, pid
+    roster.placed += [placed] * (len(roster.pids) > before)
 
 
 def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
@@ -207,7 +229,8 @@ def missing(
 
 def _shortfalls(roster: Roster, dead: list[Missing]) -> dict[str | None, int]:
     """How many ranks each host lacks, where the launcher says how many it started but not which."""
-    seen = Counter([*(p.host for p in roster.processes.values()), *(why.host for why in dead)])
+    seen = Counter(why.host for why in dead)
+    seen.update(map(attrgetter("host"), roster.processes.values()))
     return {
         host: local.local_size - seen[host]
         for host, local in roster.nodes.items()

@@ -6,18 +6,20 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
 from padbpy.collect import assemble, discover
 from padbpy.collect.output import with_output
-from padbpy.collect.profile import with_profile
+from padbpy.collect.profile import with_profile, with_shares
 from padbpy.collect.roster import Roster, missing, unreadable
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
 from padbpy.model.activity import Progress
 from padbpy.model.job import Missing, Note, Part
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.probes import Describe, Execute, Ping, Probes
 from padbpy.protocol.profile import NodeProfile, SampleRanks
@@ -93,10 +95,10 @@ class Parts:
             rank for span in self.ranks for rank in range(span.start, min(span.stop, roster.size))
         }
 
-    def found_in(self, roster: Roster) -> set[int]:
-        """The wanted ranks that have a process."""
+    def found_in(self, roster: Roster) -> list[int]:
+        """The wanted ranks that have a process, in order."""
         wanted = self.of(roster)
-        return set(roster.processes) if wanted is None else wanted.intersection(roster.processes)
+        return sorted(roster.processes if wanted is None else wanted.intersection(roster.processes))
 
 
 def look(
@@ -151,11 +153,14 @@ class _Rounds(NamedTuple):
     def run(self, base: Snapshot) -> list[Snapshot]:
         """`base` has what all the launches' snapshots share."""
         parts = self.parts
-        spans = {r.launch.id: fold(sorted(parts.found_in(r))) for r in self.launches}
+        spans = {r.launch.id: fold(parts.found_in(r)) for r in self.launches}
         _full_duplex_log.debug(f"asking for {', '.join(parts.parts)} of ranks {spans}")
         if parts.probe:
             return self._probe(base, replace(parts.probe, ranks=spans))
-        snapshots = self._inspect(base, Inspect(spans, parts.stacks, parts.queues))
+        impostors: dict[str, tuple[int, ...]] = defaultdict(tuple)
+        for host, pids in (item for roster in self.launches for item in roster.impostors.items()):
+            impostors[self.fleet.machines[host]] += tuple(pids)
+        snapshots = self._inspect(base, Inspect(spans, parts.stacks, parts.queues, dict(impostors)))
         if parts.variables != "none":
             snapshots = self._read_variables(snapshots)
         return self._read_sources(snapshots) if parts.sources else snapshots
@@ -176,6 +181,7 @@ class _Rounds(NamedTuple):
         base, lost = replace(base, entered=self.fleet.entered), dict(self.fleet.failures)
         activities: dict[str, Activities] = {}
         profiles: dict[str, NodeProfile] = {}
+        observed: dict[str, Observed] = {}
         seconds = (
             self.settings.profile_time if self.parts.profile else self.settings.progress_window
         )
@@ -186,15 +192,16 @@ class _Rounds(NamedTuple):
         if self.parts.progress:
             observe = Observe(seconds, self.parts.shares)
             observed = self.fleet.ask(observe, Observed, seconds + self.settings.timeout)
-            profiles = {host: node.shares for host, node in observed.items() if node.shares}
             activities = self.fleet.ask(Revisit(), Activities)
             notes = (*base.notes, *self._lost_since(lost, "progress is unknown"))
             base = replace(base, progress=_progress(self.settings, activities), notes=notes)
         outputs = [node.output for node in activities.values() if node.output]
         snapshots = self._snapshots(base, answers, lost, activities)
-        if self.parts.profile or profiles:
+        if self.parts.profile:
             failures = self.fleet.failures
             snapshots = [with_profile(one, seconds, profiles, failures) for one in snapshots]
+        elif self.parts.shares and observed:
+            snapshots = [with_shares(one, seconds, observed.values()) for one in snapshots]
         return [with_output(snapshot, outputs) for snapshot in snapshots]
 
     def _snapshots(
@@ -205,13 +212,13 @@ class _Rounds(NamedTuple):
         activities: Mapping[str, Activities],
     ) -> list[Snapshot]:
         """`lost` has the reason for each host that gave no answer."""
-        facts, malformed = assemble.facts_by_host(answers, activities)
+        said = assemble.Answers(answers, activities, lost)
         # A rank that has overwritten its environment passes for a program with no launcher.
         strays = any(roster.launch.launcher == "none" for roster in self.launches)
         snapshots = []
         for roster in self.launches:
-            wanted, found = self.parts.of(roster), self.parts.found_in(roster)
-            ranks, lacking = assemble.ranks_of(roster, found, facts, {**lost, **malformed})
+            wanted = self.parts.of(roster)
+            table, lacking = said.table(roster, self.parts.found_in(roster))
             absent = missing(roster, wanted, self.unread, self.searched, every_host=self.every_host)
             if strays:
                 absent = [replace(entry, gone=False) for entry in absent]
@@ -222,7 +229,7 @@ class _Rounds(NamedTuple):
                 replace(
                     base,
                     launch=roster.launch,
-                    ranks=tuple(ranks),
+                    table=table,
                     missing=(*absent, *lacking),
                     notes=(*base.notes, *notes),
                 )
@@ -234,9 +241,9 @@ class _Rounds(NamedTuple):
         if everyone:
             budget = max(budget, self.settings.timeout)
         pids = defaultdict(list)
-        for snapshot in snapshots:
-            for rank in _representatives(snapshot, everyone=everyone):
-                pids[self.fleet.machines[rank.host]].append(rank.pid)
+        chosen = [_representatives(snapshot, everyone=everyone) for snapshot in snapshots]
+        for rank in chain.from_iterable(chosen):
+            pids[self.fleet.machines[rank.host]].append(rank.pid)
         if not pids or not budget:
             return snapshots
         lost = dict(self.fleet.failures)
@@ -244,7 +251,7 @@ class _Rounds(NamedTuple):
         answers = self.fleet.ask(request, Variables, budget + 1)
         notes = assemble.notes_of(answers.items())
         notes += self._lost_since(lost, "no parameters or locals")
-        return [assemble.with_variables(snapshot, answers, notes) for snapshot in snapshots]
+        return [assemble.with_variables(*both, answers, notes) for both in zip(snapshots, chosen)]
 
     def _read_sources(self, snapshots: list[Snapshot]) -> list[Snapshot]:
         lines = [_source_lines(snapshot, self.fleet.failures) for snapshot in snapshots]
@@ -288,14 +295,13 @@ def _representatives(snapshot: Snapshot, *, everyone: bool) -> list[Rank]:
         numbers.setdefault(_with_variables(frames or ()), len(numbers))
         for frames in snapshot.stacks
     ]
-    keys = {group: frozenset(own[i] for i in group.stacks if own[i]) for group in snapshot.groups}
-    by_key: dict[frozenset[int], list[Rank]] = defaultdict(list)
-    members = {group: by_key[key] for group, key in keys.items() if key}
-    for rank in snapshot.ranks:
-        members.get(snapshot.group_of[rank.rank], []).append(rank)
+    by_key: dict[frozenset[int], list[int]] = defaultdict(list)
+    for group in snapshot.groups:
+        if key := frozenset(own[i] for i in group.stacks if own[i]):
+            by_key[key] += group.numbers
     ordered = sorted(by_key.values(), key=len)
-    firsts = [ranks[0] for ranks in ordered]
-    return firsts + [rank for ranks in ordered for rank in ranks[1:]] if everyone else firsts
+    rest = (rank for ranks in ordered for rank in sorted(ranks)[1:]) if everyone else ()
+    return [snapshot.table[rank] for rank in (*(ranks[0] for ranks in ordered), *rest)]
 
 
 def _with_variables(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
@@ -305,12 +311,12 @@ def _with_variables(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
 
 def _source_lines(snapshot: Snapshot, lost: Mapping[str, str]) -> dict[_SourceLine, Rank]:
     """The program's own lines, innermost first, each with a rank on a node that still answers."""
-    examples = {
-        index: rank
-        for rank in reversed(snapshot.ranks)
-        if rank.host not in lost
-        for index in snapshot.group_of[rank.rank].stacks
-    }
+    table, examples = snapshot.table, {}
+    firsts = (
+        next((n for n in g.numbers if table.host(n) not in lost), -1) for g in snapshot.groups
+    )
+    for number, group in sorted(zip(firsts, snapshot.groups), key=lambda pair: -pair[0]):
+        examples.update(dict.fromkeys(group.stacks, table[number]) if number >= 0 else {})
     found: list[tuple[int, _SourceLine, Rank]] = []
     for index, rank in examples.items():
         own = filter(None, map(_source_line, snapshot.stacks[index] or ()))

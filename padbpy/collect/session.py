@@ -16,7 +16,8 @@ from padbpy.collect.rounds import Parts, look
 from padbpy.errors import NoRanks, PadbError, UnknownJob
 from padbpy.launch.fleet import Fleet
 from padbpy.model.job import Note
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.probes import Signal, Signalled
 from padbpy.protocol.progress import NodeCounters, RankCounters, ReadCounters
 from padbpy.protocol.requests import Inspect, Inspection
@@ -233,7 +234,7 @@ class Session:
         pids = defaultdict(set)
         for roster in found.launches:
             for rank in parts.found_in(roster):
-                pids[roster.processes[rank].host].add(roster.processes[rank].pid)
+                pids[roster.processes[rank].host].add(roster.pids[rank])
         stale = []
         for host, here in pids.items():
             link = self.fleet.own_link(host)
@@ -284,7 +285,7 @@ def with_true_hosts(
 
 def _hosts_in_use(found: discover.Discovery) -> set[str]:
     surveyed = {host for host, seen in found.surveys.items() if seen.programs or seen.refusals}
-    return surveyed.union(p.host for roster in found.launches for p in roster.processes.values())
+    return surveyed.union(p.host for roster in found.launches for p in roster.placed)
 
 
 def _all_hosts(named: list[str], listed: list[str], used: set[str]) -> list[str]:

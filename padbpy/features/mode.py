@@ -13,7 +13,8 @@ from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
 from padbpy.features.request import Request
 from padbpy.managers import Managers
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.codec import encode
 from padbpy.report.padb import Layout, lay_out
 from padbpy.rmgr import Job, ResourceManager, Settings

@@ -15,7 +15,8 @@ from padbpy.features.mode import Flags, JobMode, by_rank
 from padbpy.features.request import Request
 from padbpy.model.job import Note
 from padbpy.model.probes import Output
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.protocol.probes import Describe, Execute, Ping
 from padbpy.text import words
 from padbpy.text.layout import table

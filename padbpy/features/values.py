@@ -14,7 +14,8 @@ from padbpy.features.mode import JobMode
 from padbpy.features.request import Request
 from padbpy.model.job import Missing, Note
 from padbpy.model.ranges import fold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.values import Printed, Value
 from padbpy.privacy.masking import released
 from padbpy.protocol import expressions

@@ -11,6 +11,7 @@ from padbpy.model.text import Label
 
 # Stands for the compiled frames of a thread that stayed in the kernel, where perf may not look.
 IN_KERNEL = Frame("<a long system call>", None, None, None)
+_ROUNDED = ("waiting", "asleep", "unread", "queued")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,16 @@ class RankProfile:
     spells: int  # how many separate waits the samples showed
     stacks: tuple[int, ...] = ()  # indexes into `Profile.stacks`
     shares: tuple[float, ...] = ()  # at each of them
+    like: tuple[int, ...] = ()  # beside a verdict: the other ranks that have these figures
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return (self.rank, *self.like)
+
+    def rounded(self) -> RankProfile:
+        """Without its rank, and with no more digits than a verdict's window can tell."""
+        shares = {name: round(getattr(self, name), 2) for name in _ROUNDED}
+        return replace(self, rank=0, running=float(f"{self.running:.2g}"), **shares)
 
     @property
     def working(self) -> float:

@@ -1,22 +1,26 @@
-"""Sequences of ranks as text: `0-3,8`."""
+"""Many ranks at a time: as text, `0-3,8`, and by what they share."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress, count, islice
+from operator import sub
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _TERM = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
 
 def fold(numbers: Iterable[int]) -> str:
     """Write rising runs as ranges. The order is kept, so sort a set first."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and number == runs[-1][1] + 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    every = list(numbers)
+    steps = map(sub, islice(every, 1, None), every)
+    starts = [0, *compress(count(1), map((1).__ne__, steps))] if every else []
+    runs = ((every[start], every[end - 1]) for start, end in zip(starts, [*starts[1:], 0]))
+    return ",".join([str(low) if low == high else f"{low}-{high}" for low, high in runs])
 
 
 def spans(text: str) -> list[range]:
@@ -36,3 +40,23 @@ def spans(text: str) -> list[range]:
 def unfold(text: str) -> Iterator[int]:
     for span in spans(text):
         yield from span
+
+
+def by_number(shared: Iterable[tuple[Sequence[int], T]]) -> dict[int, T]:
+    """From some ranks and what they share, to what each has, in rank order."""
+    found: dict[int, T] = {}
+    for numbers, value in shared:
+        for number in numbers:
+            found[number] = value
+    ordered = sorted(found)
+    if ordered == list(found):
+        return found
+    return dict(zip(ordered, map(found.__getitem__, ordered)))
+
+
+def by_value(values: Mapping[int, T], numbers: Iterable[int]) -> dict[T, list[int]]:
+    """These ranks by their values, each in the order in which they came."""
+    found = defaultdict(list)
+    for number in numbers:
+        found[values[number]].append(number)
+    return found

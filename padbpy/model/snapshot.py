@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from padbpy.model.activity import Activity, Progress
-from padbpy.model.compact import compact
+from padbpy.model.activity import Progress
 from padbpy.model.job import Job, Launch, Missing, Note, Part
-from padbpy.model.probes import Probed
-from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.stack import Frame, Thread
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.stack import Frame
 from padbpy.model.text import Code, Label, Name
 
 if TYPE_CHECKING:
@@ -23,22 +21,6 @@ if TYPE_CHECKING:
     from padbpy.model.values import Printed
 OF_THE_JOB: tuple[Part, ...] = ("commands", "usage")  # the others are of each rank
 LINES_AROUND = 3  # of source, on each side of a frame
-
-
-@compact
-@dataclass(frozen=True)
-class Rank:
-    rank: int
-    host: Label
-    pid: int
-    exe: Name | None
-    state: Label | None = None  # the letter from /proc
-    chosen_because: Name | None = None
-    threads: tuple[Thread, ...] | None = None  # the main thread first
-    queues: Queues | None = None
-    mpi_call: MpiCall | None = None  # of the first thread that is in MPI
-    activity: Activity | None = None
-    probed: Probed | None = None  # in the modes that pause no rank
 
 
 @dataclass(frozen=True)
@@ -69,7 +51,7 @@ class Snapshot:
     job: Job
     launch: Launch | None = None
     collected: tuple[Part, ...] = ()
-    ranks: tuple[Rank, ...] = ()  # in rank order
+    table: RankTable = field(default_factory=RankTable)
     missing: tuple[Missing, ...] = ()
     notes: tuple[Note, ...] = ()
     progress: Progress | None = None
@@ -82,19 +64,24 @@ class Snapshot:
     profile: Profile | None = None
     printed: Printed | None = None
 
+    @cached_property
+    def ranks(self) -> tuple[Rank, ...]:
+        """Every one, in order. That is slow for a large job, so a report keeps to `table`."""
+        return tuple(self.table.ranks())
+
     @property
     def is_empty(self) -> bool:
         """Whether the nodes were asked, and nothing came of it."""
-        return bool(self.collected and not self.ranks and self.commands is None and not self.usage)
+        return bool(self.collected and not self.table and self.commands is None and not self.usage)
 
     def numbers(self) -> list[int]:
         """The ranks that were asked for, whether they were seen or are missing."""
         absent = {rank for missing in self.missing for rank in missing.ranks or ()}
-        return sorted(absent.union(rank.rank for rank in self.ranks))
+        return sorted(absent.union(self.table))
 
     @property
     def groups(self) -> list[RankGroup]:
-        """Like ranks, in the order of their first. Work that is done per group scales."""
+        """In the order of their first. They are few even where every rank's messages differ."""
         return self._grouped[0]
 
     @property
@@ -111,7 +98,8 @@ class Snapshot:
         # Collecting and loading make equal stacks one object, which is far quicker to compare.
         groups: dict[tuple[object, ...], RankGroup] = {}
         stacks: dict[int, tuple[int, tuple[Frame, ...] | None]] = {}
-        for rank in self.ranks:
+        for like in self.table.like:
+            rank = like.first
             threads, activity = rank.threads or (), rank.activity
             key = (
                 rank.mpi_call and rank.mpi_call.name,
@@ -121,5 +109,7 @@ class Snapshot:
             if (group := groups.get(key)) is None:
                 own = [stacks.setdefault(id(t.frames), (len(stacks), t.frames))[0] for t in threads]
                 group = groups[key] = RankGroup(rank, own)
-            group.numbers.append(rank.rank)
+            group.numbers += like.numbers
+        for group in groups.values():
+            group.numbers.sort()
         return list(groups.values()), [frames for _, frames in stacks.values()]

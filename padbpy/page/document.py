@@ -226,7 +226,7 @@ class _LaunchPage:
             children = outside.children(snapshot, self._settings.stack_strip_below)
             if (root := stacks.merge(children, fold=True)).children:
                 yield from _quoted("Children that ranks wait for", tree.lines(root, self._settings))
-            lines = queues.section(snapshot.ranks, self._diagnosis)
+            lines = queues.section(snapshot.table, self._diagnosis)
             yield from _quoted(queues.title(snapshot.ranks), lines, "wrapped")
 
     def _texts(self) -> Iterator[str]:

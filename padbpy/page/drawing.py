@@ -9,7 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from padbpy.model.queues import MpiCall
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank
 from padbpy.page.graph import Arrow, Box, Graph
 from padbpy.page.markup import text
 from padbpy.page.ranks import Places

@@ -53,7 +53,8 @@ class Graph(NamedTuple):
 
 def _edges(graph: WaitGraph, diagnosis: Diagnosis) -> dict[int, list[int]]:
     """The graph's, and those between ranks that are all in a collective, but not in the same."""
-    edges = graph.edges(graph.states.waiters, set(range(graph.states.size)), only_stuck=True)
+    every = graph.edges(graph.states.waiters, set(range(graph.states.size)), only_stuck=True)
+    edges = dict(every)
     hubs = count(-1 - len(graph.hubs), -1)
     for finding in diagnosis.findings:
         sides = [(finding.others, finding.ranks)] if finding.kind in _DISAGREEING else []
@@ -61,7 +62,7 @@ def _edges(graph: WaitGraph, diagnosis: Diagnosis) -> dict[int, list[int]]:
         for (waiters, awaited), hub in zip(sides, hubs):
             edges[hub] = list(awaited)
             for rank in waiters:
-                edges[rank].append(hub)
+                edges[rank] = [*edges[rank], hub]
     return edges
 
 

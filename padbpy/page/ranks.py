@@ -17,7 +17,8 @@ from padbpy.features.usage.running_advice import credible
 from padbpy.model.activity import Doing
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Message, Queues
-from padbpy.model.snapshot import Rank, RankGroup, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import RankGroup, Snapshot
 from padbpy.model.stack import Frame
 from padbpy.model.usage import RankUsage
 from padbpy.page import markup

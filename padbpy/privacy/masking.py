@@ -15,6 +15,7 @@ from typing import Any, Callable, Literal, NamedTuple, TypeVar, Union, get_args,
 
 from padbpy.model.job import Note
 from padbpy.model.probes import Fields, Output
+from padbpy.model.ranks import RankTable
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS, MASKED, REDACTED
@@ -56,8 +57,8 @@ def released_live(snapshots: list[Snapshot], *, redact: bool = False) -> list[Sn
     """
     if redact:
         return released(snapshots, redact=True)
-    rests = released([replace(snapshot, ranks=(), usage=None) for snapshot in snapshots])
-    return [replace(rest, ranks=s.ranks, usage=s.usage) for rest, s in zip(rests, snapshots)]
+    rests = released([replace(snapshot, table=RankTable(), usage=None) for snapshot in snapshots])
+    return [replace(rest, table=s.table, usage=s.usage) for rest, s in zip(rests, snapshots)]
 
 
 def masked(value: T, secrets: Secrets, *, labels: bool = False, also: Rules | None = None) -> T:

@@ -3,16 +3,20 @@
 `encode` gives the form for users: objects, in which a field is left out while it holds its default.
 `pack` gives the form between padbpy and its agents: a list of every field, which is several times
 as fast to read. `unpack` reads either, and checks every type against the annotations.
+
+Thousands of agents say much the same. So the fields that a class names in `SHARED` are packed as
+JSON text, item by item, and a text that was read lately is not read again.
 """
 
 from __future__ import annotations
 
 import ast
 import dataclasses
+import json
 import reprlib
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, Callable, Literal, TypeVar, cast, get_args, get_origin
 
@@ -30,6 +34,8 @@ _SCALARS: dict[str, tuple[type, ...]] = {
 _PLAIN = frozenset({int, str, bool, float, type(None)})
 # The classes that some module imports only for type checking.
 LATE_NAMES: dict[str, type] = {}
+_MOST_SHARED = 4096  # texts of one class
+_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Malformed(ValueError):
@@ -60,7 +66,11 @@ def pack(value: Any) -> Any:
     if kind is dict:
         return {key: pack(item) for key, item in value.items()}
     items = value if kind is tuple else _getter(kind)(value)
-    return [item if type(item) in _PLAIN else pack(item) for item in items] if items else []
+    data = [item if type(item) in _PLAIN else pack(item) for item in items]
+    for index in () if kind is tuple else _shared(kind):
+        several = type(items[index]) is tuple
+        data[index] = list(map(_text, data[index])) if several else _text(data[index])
+    return data
 
 
 def unpack(kind: type[T], data: Any) -> T:
@@ -75,6 +85,11 @@ def unpack(kind: type[T], data: Any) -> T:
 @cache
 def _fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
     return dataclasses.fields(kind)
+
+
+@cache
+def _shared(kind: type) -> list[int]:
+    return [i for i, field in enumerate(_fields(kind)) if field.name in getattr(kind, "SHARED", ())]
 
 
 @cache
@@ -100,8 +115,11 @@ def _class_reader(kind: type) -> Reader:
     def plan_for(types: tuple[type, ...]) -> list[tuple[int, Reader]]:
         if len(types) != len(nodes):
             raise Malformed(f"{kind.__name__} must have {len(nodes)} fields")
-        pairs = enumerate(zip(types, nodes))
-        return [(i, _reader(node, names)) for i, (got, node) in pairs if got not in _plain(node)]
+        return [
+            (i, (_shared_reader if i in _shared(kind) else _reader)(node, names))
+            for i, (got, node) in enumerate(zip(types, nodes))
+            if got not in _plain(node)
+        ]
 
     def read(data: Any) -> Any:
         if type(data) is not list:
@@ -161,6 +179,30 @@ def _reader(node: ast.expr, names: dict[str, Any]) -> Reader:
     return _class_reader(names[name])
 
 
+def _shared_reader(node: ast.expr, names: dict[str, Any]) -> Reader:
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple):
+        each = _text_reader(names[ast.unparse(node.slice.elts[0])])
+        return lambda data: tuple(map(each, _scalars((str,))(data)))
+    one = _text_reader(names[ast.unparse(node)])
+    return lambda data: one(data) if type(data) is str else _refuse(data, "str")
+
+
+@cache
+def _text_reader(kind: type) -> Reader:
+    reader = _class_reader(kind)
+
+    @lru_cache(_MOST_SHARED)
+    def read(text: str) -> Any:
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError):
+            _refuse(text, kind.__name__)
+        return reader(data)
+
+    return read
+
+
+@cache
 def _scalars(types: tuple[type, ...]) -> Reader:
     allowed = set(types)
 

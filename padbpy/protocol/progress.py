@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from padbpy.model.activity import Activity
-from padbpy.model.text import Data, ErrorLine, Name
-from padbpy.protocol.profile import NodeProfile
+from padbpy.model.profile import RankProfile
+from padbpy.model.text import Data, ErrorLine, Label, Name
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,19 @@ class Observe:
 
 
 @dataclass(frozen=True)
+class SharesGroup:
+    """Ranks that spent the window alike."""
+
+    SHARED = ("state",)
+
+    launch: Label
+    ranks: tuple[int, ...]
+    state: RankProfile  # with 0 for its rank
+
+
+@dataclass(frozen=True)
 class Observed:
-    shares: NodeProfile | None = None
+    groups: tuple[SharesGroup, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,8 +42,11 @@ class Revisit:
 class ActivityGroup:
     """Ranks that are doing the same."""
 
-    activity: Activity
-    pids: tuple[int, ...]
+    SHARED = ("state",)
+
+    launch: Label
+    ranks: tuple[int, ...]
+    state: Activity
 
 
 @dataclass(frozen=True)

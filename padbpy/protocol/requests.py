@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from padbpy.model.compact import compact
 from padbpy.model.job import Launch, Marks, Note, Part, Sighting
-from padbpy.model.queues import MpiCall, Queues
+from padbpy.model.messaging import Messaging
 from padbpy.model.stack import Frame, Wait
 from padbpy.model.text import Label, Name
 
@@ -130,8 +130,11 @@ class Inspect:
     ranks: dict[str, str]  # rank ranges by launch id
     stacks: bool
     queues: bool
+    # By machine, the pids that have the number of one of those ranks, but are not it.
+    impostors: dict[str, tuple[int, ...]] | None = None
 
 
+@compact
 @dataclass(frozen=True)
 class ThreadStack:
     """A thread without its id."""
@@ -142,20 +145,25 @@ class ThreadStack:
     incomplete: Label | None = None
 
 
+@compact
 @dataclass(frozen=True)
 class StackGroup:
-    """Processes whose threads are in the same places."""
+    """Ranks whose threads are in the same places."""
 
+    launch: Label
+    ranks: tuple[int, ...]
     stacks: tuple[int, ...]  # indexes into `Inspection.stacks`
-    pids: tuple[int, ...]
-    tids: tuple[int, ...]  # for each pid in turn, one for each stack
+    tids: tuple[int, ...]  # for each rank in turn, how far each thread's id is from its pid
 
 
 @compact
 @dataclass(frozen=True)
-class RankQueues:
-    pid: int
-    queues: Queues
+class MessagingGroup:
+    SHARED = ("state",)
+
+    launch: Label
+    ranks: tuple[int, ...]
+    state: Messaging
 
 
 @dataclass(frozen=True)
@@ -168,12 +176,13 @@ class Failure:
 
 @dataclass(frozen=True)
 class Inspection:
+    """All but `failures` and `notes` is keyed by rank, so that nodes' answers merge: see `pool`."""
+
+    SHARED = ("frames",)
+
     frames: tuple[Frame, ...] = ()
     stacks: tuple[ThreadStack, ...] = ()
     groups: tuple[StackGroup, ...] = ()
-    queues: tuple[RankQueues, ...] = ()
+    messaging: tuple[MessagingGroup, ...] = ()
     failures: tuple[Failure, ...] = ()
     notes: tuple[Note, ...] = ()
-    calls: tuple[MpiCall, ...] = ()
-    # For each thread that is in MPI, in the threads' order: pid, tid, and an index into `calls`.
-    callers: tuple[int, ...] = ()

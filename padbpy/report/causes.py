@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from padbpy.model.diagnosis import Finding
 from padbpy.model.histories import Collective, Site
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank
 from padbpy.model.text import REDACTED
 from padbpy.report import collectives
 from padbpy.runtimes.torch import BACKWARD

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Callable, NamedTuple
 
+from padbpy.model.diagnosis import Finding
 from padbpy.model.histories import Collective, GroupHistory
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank, RankTable
 from padbpy.runtimes import operation
 from padbpy.text import words
 from padbpy.verdict import histories
@@ -53,38 +54,38 @@ def operation_of(entry: Collective) -> str:
     return entry.name + (f" of {entry.shapes}" if sized else "")
 
 
-def both_sides(
-    odd: Sequence[Rank],
-    usual: Sequence[Rank],
-    group: int | None,
-    number: int,
-    now: Callable[[Rank], str],
-) -> Iterator[str]:
-    """What the members issued under one number. `now` says where a rank is."""
-    roots = {_root(side[0], group, number) for side in (odd, usual)}
+def both_sides(ranks: RankTable, finding: Finding, now: Callable[[Rank], str]) -> Iterator[str]:
+    """What the members issued under the finding's number. `now` says where a rank is."""
+    odd, usual, group, number = (
+        finding.ranks,
+        finding.others,
+        finding.communicator_id,
+        finding.number,
+    )
+    roots = {_root(ranks[side[0]], group, number) for side in (odd, usual)}
     rooted = len(roots - {None}) > 1
     for side in (odd, usual):
-        first = side[0]
+        first = ranks[side[0]]
         if not (own := issued(first, group, number)):
             continue
         texts = {
-            rank.rank: _what(one, _root(rank, group, number) if rooted else None)
-            for rank in side
-            if (one := issued(rank, group, number))
+            like: _what(one, _root(like.first, group, number) if rooted else None)
+            for like in ranks.split(side)
+            if (one := issued(like.first, group, number))
         }
-        what = texts[first.rank]
-        alike = [rank for rank, text in texts.items() if text == what]
+        what = texts[ranks.like_of[first.rank]]
+        alike = [rank for rank in side if texts.get(ranks.like_of[rank]) == what]
         who = words.sentence(words.ranks(alike))
         if side is odd and len(alike) == 1:
             who += f" ({first.host}, pid {first.pid})"
         label = own.label if side is odd else "it"
-        rest = [rank.rank for rank in side if texts.get(rank.rank) != what]
+        rest = set(side).difference(alike)
         if not place(own.entry) and (at := now(first)):  # its line was not recorded
             what += f" (rank {first.rank} is now{at})"
         yield f"{who} made {label} {what}" + (f"; see also {words.ranks(rest)}." if rest else ".")
 
 
-def _root(rank: Rank, group: int | None, number: int) -> int | None:
+def _root(rank: Rank, group: int | None, number: int | None) -> int | None:
     own = issued(rank, group, number)
     is_its_call = own and own == issued(rank) and own.history.issued == number
     return rank.mpi_call.root if rank.mpi_call and is_its_call else None

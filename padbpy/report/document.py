@@ -9,7 +9,8 @@ from typing import Any, Optional
 from padbpy.model.job import Part
 from padbpy.model.probes import Probed
 from padbpy.model.queues import Queues
-from padbpy.model.snapshot import OF_THE_JOB, Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import OF_THE_JOB, Snapshot
 from padbpy.protocol.codec import encode
 from padbpy.report import verdict
 from padbpy.verdict.rules import diagnose
@@ -35,7 +36,7 @@ def chunks(snapshot: Snapshot) -> Iterator[str]:
     # Ranks share their stacks, which are most of the text, so each is encoded once.
     stacks = [json.dumps(encode(frames)) for frames in snapshot.stacks]
     values = _values(snapshot)
-    for index, rank in enumerate(snapshot.ranks):
+    for index, rank in enumerate(snapshot.table.ranks()):
         yield (", " if index else "") + _rank(rank, snapshot, stacks, values)
     yield "]}\n"
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from padbpy.collect.output import has_left_script
 from padbpy.model.diagnosis import Finding
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import LikeRanks, Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread
 from padbpy.report import causes, collectives, outside
 from padbpy.runtimes import operation, runtime_of
@@ -53,7 +55,7 @@ class Evidence:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.ranks = {rank.rank: rank for rank in snapshot.ranks}
+        self.ranks = snapshot.table
 
     def sentences(self, finding: Finding) -> Iterator[str]:
         kind, ranks = finding.kind, finding.ranks
@@ -66,9 +68,7 @@ class Evidence:
             yield self._unjoined(ranks)
             return
         if finding.number:
-            odd, usual = ([self.ranks[n] for n in side] for side in (ranks, finding.others))
-            which = finding.communicator_id, finding.number
-            yield from collectives.both_sides(odd, usual, *which, lambda rank: _place(rank)[0])
+            yield from collectives.both_sides(self.ranks, finding, lambda rank: _place(rank)[0])
         else:
             yield from self._calls(finding)
         if kind in ("miscounted", "misnamed"):
@@ -106,7 +106,7 @@ class Evidence:
         """What each side takes the group to be."""
         parts = []
         for numbers in (finding.ranks, finding.others):
-            queues = (self.ranks[number].queues for number in numbers)
+            queues = (self.ranks.example(number).queues for number in numbers)
             listed = (one for own in queues if own for one in own.communicators or ())
             group = next((one for one in listed if one.id == finding.communicator_id), None)
             members = group and group.members and words.cut_ranges(group.members, None)
@@ -143,16 +143,23 @@ class Evidence:
         who = f"Rank {first.rank}" + (f" ({first.host}, pid {first.pid})" if located else "")
         if len(numbers) == 1:
             return f"{who} is {own}."
-        ranks = [self.ranks[number] for number in numbers]
-        groups = {self._snapshot.group_of[number] for number in numbers}
+        groups = set(map(self._snapshot.group_of.__getitem__, numbers))
         alike = len({_place(group.first) for group in groups}) == 1
-        if alike and all(doing(rank) == own for rank in _distinct(ranks)):
+        if alike and all(doing(rank) == own for rank in self._distinct(numbers)):
             return f"Ranks {words.rank_set(numbers)} are {own}."
         if not alike and len(numbers) == 2:
             return f"{who} is {own}. {self.about(numbers[1:], located=False)}"
         rest, verb = words.ranks(numbers[1:]), "are" if numbers[2:] else "is"
         others = f"{rest} {verb} at the same place" if alike else f"see also {rest}"
         return f"{who} is {own}; {others}."
+
+    def _distinct(self, numbers: Sequence[int]) -> Iterator[Rank]:
+        """Those that `doing` may describe differently: two show whether like ranks' peers do."""
+        counts: Counter[LikeRanks] = Counter()
+        for number in numbers:
+            counts[like := self.ranks.like_of[number]] += 1
+            if counts[like] <= 1 + like.varies:
+                yield self.ranks[number]
 
     def _cycle(self, numbers: Sequence[int]) -> str:
         members, path = set(numbers), [numbers[0]]
@@ -198,15 +205,6 @@ def _disagreement(odd: MpiCall | None, usual: MpiCall | None) -> str:
 def _place(rank: Rank) -> tuple[str, object]:
     thread = thread_of(rank)
     return (site(thread), thread.mpi_call and thread.mpi_call.name) if thread else ("", None)
-
-
-def _distinct(ranks: list[Rank]) -> Iterable[Rank]:
-    """Of ranks in one place, those that `doing` may describe differently."""
-    distinct: dict[object, Rank] = {}
-    for rank in ranks:
-        messages = rank.queues and (rank.queues.receives, rank.queues.sends)
-        distinct.setdefault((rank.mpi_call, rank.activity, messages), rank)
-    return distinct.values()
 
 
 def thread_of(rank: Rank) -> Thread | None:

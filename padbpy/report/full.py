@@ -14,7 +14,8 @@ from padbpy.config.settings import Settings
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Communicator
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank, RankGroup, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import RankGroup, Snapshot
 from padbpy.report import ended, evidence, outside, overview, queues, symbols, tree, verdict
 from padbpy.text import words
 from padbpy.text.terminal import Prose, Styled
@@ -33,13 +34,13 @@ def deadlock_report(
         yield from _head(snapshot, None, several)
         return
     yield from _head(snapshot, diagnose(snapshot), several)
-    if snapshot.ranks:
+    if snapshot.table:
         yield from ("", _title("Collectives"))
         unseen = [group for group in only if not communicators_named(snapshot, [group])]
         if not only or len(unseen) < len(only):
             narrowed = _only(snapshot, only) if only else snapshot
             yield from (f"  {line}" for line in _collectives(narrowed, with_idle=bool(only)))
-        listed = f"-Q lists {queues.listed_communicators(snapshot.ranks)}, with their ids"
+        listed = f"-Q lists {queues.listed_communicators(snapshot.table.examples)}, with their ids"
         yield from (f"  No communicator {group} was seen; {listed}" for group in unseen)
 
 
@@ -60,9 +61,9 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
     yield from (*others, *remarks) if others else ()
     children = outside.children(snapshot, settings.stack_strip_below)
     yield from _tree("Children that ranks wait for", children, settings)
-    if snapshot.ranks:
-        yield from ("", _title(queues.title(snapshot.ranks)))
-        yield from (Prose(f"  {line}") for line in queues.section(snapshot.ranks, diagnosis))
+    if snapshot.table:
+        yield from ("", _title(queues.title(snapshot.table.examples)))
+        yield from (Prose(f"  {line}") for line in queues.section(snapshot.table, diagnosis))
 
 
 def _tree(title: str, threads: list[stacks.LikeThreads], settings: Settings) -> list[str]:
@@ -90,7 +91,7 @@ def _head(snapshot: Snapshot, diagnosis: Diagnosis | None, several: bool) -> Ite
 def _collectives(snapshot: Snapshot, *, with_idle: bool) -> Iterator[str]:
     """For each communicator, which members are in which collective, and which are in none."""
     inside, names = _inside(snapshot), _communicator_names(snapshot)
-    seen = {rank.rank for rank in snapshot.ranks if rank.threads and rank.threads[0].frames}
+    seen = snapshot.table.where(lambda rank: rank.threads and rank.threads[0].frames)
     groups = [*inside, *(group for group in names if with_idle and group not in inside)]
     for group in groups[:_MOST_COMMUNICATORS]:
         members = words.cut_ranges(group.members, None)
@@ -109,7 +110,7 @@ def _collectives(snapshot: Snapshot, *, with_idle: bool) -> Iterator[str]:
 def _communicator_names(snapshot: Snapshot) -> dict[waits.Group, str]:
     """Of the communicators that join several ranks."""
     names: dict[waits.Group, str] = {}
-    for rank in snapshot.ranks:
+    for rank in snapshot.table.examples:
         for communicator in _communicators(rank):
             members = communicator.members
             shared = members and (communicator.size != 1 or communicator.remote_members)
@@ -126,13 +127,14 @@ def _inside(snapshot: Snapshot) -> dict[waits.Group, dict[str, list[int]]]:
         return next((evidence.site(t) for t in group.first.threads or () if t.mpi_call), None)
 
     inside: dict[waits.Group, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for rank in snapshot.ranks:
+    for like in snapshot.table.like:
+        rank = like.first
         if not rank.mpi_call or rank.mpi_call.direction:
             continue
         entered, where = waits.waiting(rank).entered, site(snapshot.group_of[rank.rank])
         if entered and where is not None:
             root = "" if entered.call.root is None else f" with root {entered.call.root}"
-            inside[entered.group][entered.call.name + root + where].append(rank.rank)
+            inside[entered.group][entered.call.name + root + where] += like.numbers
     return inside
 
 
@@ -176,7 +178,7 @@ def _only(snapshot: Snapshot, groups: Sequence[str]) -> Snapshot:
         )
         queues = rank.queues and replace(rank.queues, communicators=meant)
         ranks.append(replace(rank, queues=queues, mpi_call=call if on_one else None))
-    return replace(snapshot, ranks=tuple(ranks))
+    return replace(snapshot, table=RankTable.of(ranks))
 
 
 def _meant(rank: Rank, groups: Sequence[str]) -> tuple[Communicator, ...]:

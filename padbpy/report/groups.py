@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from padbpy.model.histories import Collective, GroupHistory
 from padbpy.model.queues import Communicator, Queues
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank, RankTable
 from padbpy.runtimes.torch import NO_GROUP, TORCH
 from padbpy.text import words
 from padbpy.text.layout import table
@@ -20,7 +20,7 @@ _BEFORE, _AFTER = 2, 2  # collectives on each side of the first that has not fin
 
 
 class _Member(NamedTuple):
-    rank: int
+    ranks: Sequence[int]
     history: GroupHistory
 
 
@@ -60,9 +60,9 @@ def all_counted(queues: Queues) -> bool:
     return bool(histories) and all(known) and all(h.issued is not None for h in histories.values())
 
 
-def summary(ranks: Sequence[Rank], suspects: Collection[int], *, moving: bool) -> Iterator[str]:
+def summary(ranks: RankTable, suspects: Collection[int], *, moving: bool) -> Iterator[str]:
     """`moving`: the job runs, so its ranks were read at different points and cannot be compared."""
-    suspected, seen = set(suspects), {rank.rank for rank in ranks if _lists_groups(rank)}
+    suspected, seen = set(suspects), ranks.where(_lists_groups)
     groups = _groups(ranks)
     busy = [] if moving else [group for group in groups if group.is_busy]
     busy.sort(key=lambda group: suspected.isdisjoint(group.ranks))
@@ -118,20 +118,25 @@ def _histories(queues: Queues) -> dict[int | None, GroupHistory]:
     return {h.communicator_id: h for h in (queues.histories.groups if queues.histories else ())}
 
 
-def _groups(ranks: Sequence[Rank]) -> list[_Group]:
+def _groups(ranks: RankTable) -> list[_Group]:
     """Ranks that have lost count of their groups give one name to different ones."""
     groups: dict[tuple[int | None, str | None], _Group] = {}
-    for rank in ranks:
+    for like in ranks.like:
+        rank = like.first
         if rank.queues and has_groups(rank.queues):
             histories = _histories(rank.queues)
             for one in rank.queues.communicators or ():
                 group = groups.get(key := (one.id, one.members)) or groups.setdefault(
                     key, _Group(one)
                 )
-                group.ranks.append(rank.rank)
+                group.ranks += like.numbers
                 if history := histories.get(one.id):
-                    group.members.append(_Member(rank.rank, history))
+                    group.members.append(_Member(like.numbers, history))
     return sorted(groups.values(), key=lambda group: group.communicator.id or 0)
+
+
+def _ranks(members: Iterable[_Member]) -> list[int]:
+    return [rank for member in members for rank in member.ranks]
 
 
 def _lacking(group: _Group, seen: set[int]) -> set[int]:
@@ -142,7 +147,7 @@ def _lacking(group: _Group, seen: set[int]) -> set[int]:
 
 def _in_brief(group: _Group) -> str:
     counts = group.counts
-    known = [rank for rank, history in group.members if history.issued is not None]
+    known = _ranks(one for one in group.members if one.history.issued is not None)
     if not counts:
         return "; its collectives are unknown"
     issued = f"{min(counts):,} to " * (len(counts) > 1) + words.count(max(counts), "collective")
@@ -160,14 +165,14 @@ def _details(group: _Group, suspects: set[int]) -> Iterator[str]:
         history = member.history
         near = tuple(one for one in history.collectives if one.number in shown)
         alike.setdefault((history.issued, history.unfinished, near), []).append(member)
-    kinds = sorted(alike.items(), key=lambda item: len(item[1]))
+    kinds = sorted(alike.items(), key=lambda item: len(_ranks(item[1])))
     if kinds[_MOST_KINDS_OF_RANK:]:  # the suspects must not be left out, nor what most ranks do
         commonest = kinds.pop()
-        kinds.sort(key=lambda item: suspects.isdisjoint(member.rank for member in item[1]))
+        kinds.sort(key=lambda item: suspects.isdisjoint(_ranks(item[1])))
         kinds.insert(_MOST_KINDS_OF_RANK - 1, commonest)
     latest = max(group.counts, default=0)
     for (issued, _, near), members in kinds[:_MOST_KINDS_OF_RANK]:
-        label = words.sentence(words.ranks([member.rank for member in members]))
+        label = words.sentence(words.ranks(_ranks(members)))
         behind = (
             f"behind by {latest - issued:,}, with "
             if issued is not None and issued < latest
@@ -175,9 +180,9 @@ def _details(group: _Group, suspects: set[int]) -> Iterator[str]:
         )
         yield f"{label}: {behind}{_count(members[0].history, [m.history for m in members])}"
         yield from _table(near)
-    if left := sum(len(members) for _, members in kinds[_MOST_KINDS_OF_RANK:]):
+    if left := sum(len(_ranks(members)) for _, members in kinds[_MOST_KINDS_OF_RANK:]):
         yield f"and {words.count(left, 'more rank')}; -Q lists every rank"
-    if unknown := set(group.ranks).difference(member.rank for member in group.members):
+    if unknown := set(group.ranks).difference(_ranks(group.members)):
         yield f"{words.sentence(words.ranks(unknown))}: collectives unknown"
 
 

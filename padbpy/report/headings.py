@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from padbpy.model.activity import Awaits, Doing
 from padbpy.model.diagnosis import Diagnosis, Finding, Kind
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import causes
 from padbpy.runtimes import runtime_of
 from padbpy.text import words
@@ -63,11 +64,11 @@ def word(diagnosis: Diagnosis) -> str:
 
 
 def heading(snapshot: Snapshot, diagnosis: Diagnosis, ranks: Mapping[int, Rank]) -> str:
-    if not snapshot.progress or not snapshot.ranks:
+    if not snapshot.progress or not snapshot.table:
         return "no rank could be watched"
     if diagnosis.verdict == "progressing":
         window = f"in {snapshot.progress.seconds:.1f} s"
-        moved = any(rank.activity and rank.activity.moved for rank in snapshot.ranks)
+        moved = any(rank.activity and rank.activity.moved for rank in snapshot.table.examples)
         return f"messages moved {window}" if moved else f"ranks worked, and none waited, {window}"
     if diagnosis.doubt in ("unseen", "ticking"):
         return "it looks hung, but that is not proven"

@@ -115,10 +115,11 @@ def _site(child: Child) -> str:
 
 def children(snapshot: Snapshot, strip_below: Collection[str]) -> list[stacks.LikeThreads]:
     """The main threads of the children that ranks wait for, each under its rank's number."""
-    found = ((r.rank, r.activity.child) for r in snapshot.ranks if r.activity and r.activity.child)
+    activities = ((like.numbers, like.first.activity) for like in snapshot.table.like)
+    found = ((ranks, one.child) for ranks, one in activities if one and one.child)
     return [
-        stacks.LikeThreads(Thread(child.pid, frames[::-1]), [rank])
-        for rank, child in found
+        stacks.LikeThreads(Thread(child.pid, frames[::-1]), list(ranks))
+        for ranks, child in found
         if (frames := tree.trimmed((child.frames or ())[::-1], strip_below))
     ]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.job import Missing
+from padbpy.model.ranks import Rank
 from padbpy.model.snapshot import Snapshot
 from padbpy.report.padb import JOB_HEADING
 from padbpy.text import words
@@ -22,10 +23,10 @@ def headline(snapshot: Snapshot, *, several: bool) -> str:
     if several and launch and launch.launcher != "none":
         text += f", {launch.launcher} launch {launch.id}"
     size = launch.size if launch else None
-    found = words.count(len(snapshot.ranks), "rank")
-    if size and size != len(snapshot.ranks):
-        found = f"{len(snapshot.ranks):,} of {words.count(size, 'rank')}"
-    used = {rank.host for rank in snapshot.ranks}
+    seen, used = len(snapshot.table), snapshot.table.hosts
+    found = words.count(seen, "rank")
+    if size and size != seen:
+        found = f"{seen:,} of {words.count(size, 'rank')}"
     hosts = [host for host in job.hosts if host in used] or sorted(used) or job.hosts
     text += f": {found} on {words.hosts(hosts)}, {job.state}"
     if job.state == "running" and job.elapsed_seconds is not None:
@@ -91,20 +92,24 @@ def _unusual_states(snapshot: Snapshot, diagnosis: Diagnosis | None) -> list[lis
     alike: dict[str, list[int]] = defaultdict(list)
     first = diagnosis.findings[:1] if diagnosis else ()
     told = {rank for finding in first if finding.kind == "activity" for rank in finding.ranks}
-    for rank in snapshot.ranks:
-        if rank.rank in told and rank.activity and rank.activity.doing in _HALTED:
-            continue
-        if snapshot.job.state == "suspended" and rank.state in ("D", "T"):
-            alike["frozen, because the job is suspended"].append(rank.rank)
-        elif rank.state in ("T", "t"):
-            alike[words.STATES[rank.state]].append(rank.rank)
-        else:
-            for thread in rank.threads or ():
-                # For a rank with no stack, this is all that there is to say.
-                if thread.state == "D" or (thread.tid == rank.pid and not thread.frames):
-                    alike[words.thread_state(thread)].append(rank.rank)
-                    break
+    for like in snapshot.table.like:
+        if state := _unusual_state(like.first, snapshot):
+            halted = like.first.activity and like.first.activity.doing in _HALTED
+            alike[state] += (rank for rank in like.numbers if not (halted and rank in told))
     return [
         [f"{words.sentence(words.ranks(ranks))} {'is' if len(ranks) == 1 else 'are'} {state}."]
         for state, ranks in alike.items()
+        if ranks
     ]
+
+
+def _unusual_state(rank: Rank, snapshot: Snapshot) -> str | None:
+    if snapshot.job.state == "suspended" and rank.state in ("D", "T"):
+        return "frozen, because the job is suspended"
+    if rank.state in ("T", "t"):
+        return words.STATES[rank.state]
+    for thread in rank.threads or ():
+        # For a rank with no stack, this is all that there is to say.
+        if thread.state == "D" or (thread.tid == rank.pid and not thread.frames):
+            return words.thread_state(thread)
+    return None

@@ -142,10 +142,11 @@ class Findings:
 def straggler_line(snapshot: Snapshot, numbers: Collection[int]) -> str:
     """For the verdict."""
     ranks = snapshot.profile.ranks if snapshot.profile else ()
-    own = [rank for rank in ranks if rank.rank in numbers]
-    others = [rank for rank in ranks if rank.rank not in numbers and stragglers.is_known(rank)]
+    named = set(numbers)
+    others = [rank for rank in ranks if rank.rank not in named and stragglers.is_known(rank)]
     return (
-        f"{_subject(own)} {'are stragglers' if own[1:] else 'is a straggler'}: the others wait "
+        f"{words.sentence(words.ranks(named))} "
+        f"{'are stragglers' if len(named) > 1 else 'is a straggler'}: the others wait "
         f"{percent(mean_waiting(others))} of the time. --profile shows why."
     )
 

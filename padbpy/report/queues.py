@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import NO_RUNTIME, Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import LikeRanks, Rank, RankTable, messaging_of
 from padbpy.report import groups as process_groups
 from padbpy.runtimes import operation
 from padbpy.runtimes.mpi import WORLD
@@ -95,13 +97,14 @@ def title(ranks: Sequence[Rank]) -> str:
     return heading(ranks) + (f" ({', '.join(libraries)})" if libraries else "")
 
 
-def section(ranks: Sequence[Rank], diagnosis: Diagnosis) -> Iterator[str]:
+def section(table: RankTable, diagnosis: Diagnosis) -> Iterator[str]:
     """The lines under `title`."""
+    ranks = table.examples
     moving = diagnosis.verdict == "progressing" and bool(_libraries(ranks))
     if _has_groups(ranks):
-        yield from process_groups.summary(ranks, diagnosis.suspects, moving=moving)
+        yield from process_groups.summary(table, diagnosis.suspects, moving=moving)
     if not moving:
-        yield from summary(ranks, diagnosis.suspects)
+        yield from summary(table, diagnosis.suspects)
         yield from process_groups.advice(ranks)
     elif _has_groups(ranks):
         yield "Their collectives change as the job runs; -Q lists the latest."
@@ -117,44 +120,94 @@ def _libraries(ranks: Sequence[Rank]) -> list[str]:
     return sorted(filter(None, {rank.queues.library for rank in ranks if rank.queues}))
 
 
-def summary(ranks: Sequence[Rank], suspects: Collection[int] = ()) -> Iterator[str]:
+def summary(table: RankTable, suspects: Collection[int] = ()) -> Iterator[str]:
     """The communicators in use, and ranks with the same calls and messages together."""
-    grouped = _has_groups(ranks)
-    alike: dict[tuple[object, ...], list[Rank]] = {}
-    for rank in ranks:
-        queues = rank.queues
-        messages = queues and (queues.receives, queues.sends, queues.unexpected, queues.probes)
-        caveats = queues and (queues.reason, queues.partial, queues.totals and str(queues.totals))
-        collectives = queues and _collectives(queues)
-        alike.setdefault((messages, caveats, collectives, *_calls(rank)), []).append(rank)
-    yield from () if grouped else _communicators(ranks, alike.values())
+    ranks = table.examples
+    grouped, groups = _has_groups(ranks), _alike(table)
+    yield from () if grouped else _communicators(ranks, (group.examples for group in groups))
     suspected = set(suspects)
-    groups = sorted(alike.values(), key=len)
+    groups.sort(key=lambda group: len(group.numbers))
     if groups[_MOST_GROUPS:]:  # the suspects must not be left out, nor what most ranks do
         commonest = groups.pop()
-        groups.sort(key=lambda group: suspected.isdisjoint(rank.rank for rank in group))
+        groups.sort(key=lambda group: suspected.isdisjoint(group.numbers))
         groups.insert(_MOST_GROUPS - 1, commonest)
     reasons: dict[str, list[int]] = {}
-    for group in groups[:_MOST_GROUPS]:
-        queues, numbers = group[0].queues, [rank.rank for rank in group]
+    for _, numbers, relative in groups[:_MOST_GROUPS]:
+        first = table[min(suspected.intersection(numbers) or numbers)]
+        queues = first.queues
         told = process_groups.pending_on(queues)  # the groups' own lines say more of those
-        calls = (c for c in _calls(group[0]) if c.direction or c.communicator_id not in told)
+        calls = (c for c in _calls(first) if c.direction or c.communicator_id not in told)
         lines = list(dict.fromkeys(map(describe_call, calls)))
         if queues is None or _all_unknown(queues):
             unjoined = grouped and queues and not queues.library and queues.reason == NO_RUNTIME
             lines.append(NO_GROUP if unjoined else _unknown(queues))
         else:
-            lines += _pending(queues, _MOST_MESSAGES, _calls(group[0]))
+            lines += _pending(queues, _MOST_MESSAGES, _calls(first))
             if queues.reason and not process_groups.all_counted(queues):
                 reasons.setdefault(queues.reason, []).extend(numbers)
-        label = words.sentence(words.ranks(numbers)) + ":"
+        label = words.sentence(words.ranks([first.rank] if relative else numbers)) + ":"
+        if relative:
+            others = words.ranks([number for number in numbers if number != first.rank])
+            lines.append(f"likewise {others}, each with its peers at the same distances")
         yield from (f"{label} {line}" for line in lines[:1])
         yield from (f"{' ' * min(len(label), 16)} {line}" for line in lines[1:])
-    if left := sum(map(len, groups[_MOST_GROUPS:])):
+    if left := sum(len(group.numbers) for group in groups[_MOST_GROUPS:]):
         yield f"and {words.count(left, 'more rank')}; -Q lists every rank"
     for reason, numbers in reasons.items():
-        everyone = len(numbers) == len(ranks) - left
+        everyone = len(numbers) == len(table) - left
         yield f"({reason})" if everyone else f"({words.ranks(numbers)}: {reason})"
+
+
+class _Alike(NamedTuple):
+    examples: list[Rank]
+    numbers: list[int]
+    relative: bool  # their peers are at the same distances, and not the same
+
+
+def _alike(table: RankTable) -> list[_Alike]:
+    """Ranks whose peers differ are listed one by one, unless there is no room for all of a kind."""
+    patterns: dict[object, list[LikeRanks]] = defaultdict(list)
+    rest: list[LikeRanks] = []
+    for like in table.like:
+        varies = like.varies and _shown(like.first) != _shown(table[like.numbers[1]])
+        (patterns[_pattern(like.first)] if varies else rest).append(like)
+    plain: list[tuple[Rank, Sequence[int]]] = []
+    for like in rest:
+        if patterns and not like.pids and (key := _pattern(like.first)) in patterns:
+            patterns[key].append(like)
+        else:
+            plain.append((like.first, like.numbers))
+    found = []
+    for kind in patterns.values():
+        numbers = sorted(chain.from_iterable(like.numbers for like in kind))
+        if numbers[_MOST_GROUPS:]:
+            found.append(_Alike([like.first for like in kind], numbers, True))
+        else:
+            plain += ((table[number], (number,)) for number in numbers)
+    alike: dict[object, _Alike] = {}
+    for rank, own in sorted(plain, key=lambda pair: pair[0].rank):
+        group = alike.setdefault(_shown(rank), _Alike([], [], False))
+        group.examples.append(rank)
+        group.numbers.extend(own)
+    return sorted((*found, *alike.values()), key=lambda group: group.numbers[0])
+
+
+def _pattern(rank: Rank) -> object:
+    messaging = messaging_of(rank, relative=True)
+    return _said(messaging.calls, messaging.queues)
+
+
+def _shown(rank: Rank) -> object:
+    return _said(_calls(rank), rank.queues)
+
+
+def _said(calls: Sequence[MpiCall], queues: Queues | None) -> object:
+    """All that a rank's lines depend on."""
+    if not queues:
+        return (*calls,)
+    messages = (queues.receives, queues.sends, queues.unexpected, queues.probes)
+    caveats = (queues.reason, queues.partial, queues.totals and str(queues.totals))
+    return (*messages, *caveats, _collectives(queues), *calls)
 
 
 def _communicators(ranks: Sequence[Rank], alike: Iterable[list[Rank]]) -> Iterator[str]:

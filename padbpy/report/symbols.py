@@ -33,12 +33,13 @@ def share_names(snapshot: Snapshot, threads: list[LikeThreads]) -> list[int]:
     known = _detail_by_host(snapshot) if rivals else {}
     if len({frozenset(detail.items()) for detail in known.values()}) < 2:
         return []
-    host = {rank.rank: rank.host for rank in snapshot.ranks}
     bare = {i: _bare(threads[i].thread.frames or ()) for indexes in rivals for i in indexes}
     matches: dict[int, Stack] = {}
     for indexes in rivals:
         for index in indexes:
-            detail = _most(known[name] for name in {host[rank] for rank in threads[index].ranks})
+            detail = _most(
+                known[name] for name in set(map(snapshot.table.host, threads[index].ranks))
+            )
             fitting = {bare[i] for i in indexes if _names(bare[i], bare[index], detail)}
             if len(fitting) == 1:
                 matches[index] = fitting.pop()
@@ -80,11 +81,18 @@ def _most(details: Iterable[_Detail]) -> _Detail:
 
 
 def _detail_by_host(snapshot: Snapshot) -> dict[str, _Detail]:
-    used: dict[str, set[int]] = defaultdict(set)
-    for host, group in {(rank.host, snapshot.group_of[rank.rank]) for rank in snapshot.ranks}:
-        used[host].update(group.stacks)
     details = [_most({f.library: _detail(f)} for f in frames or ()) for frames in snapshot.stacks]
-    return {host: _most(details[index] for index in own) for host, own in used.items()}
+    own = {g: _most(details[index] for index in g.stacks).items() for g in snapshot.groups}
+    hosts: dict[frozenset[tuple[object, int]], set[str]] = defaultdict(set)
+    for like in snapshot.table.like:
+        hosts[frozenset(own[snapshot.group_of[like.first.rank]])].update(
+            (like.first.host,), like.hosts
+        )
+    found: dict[str, list[_Detail]] = defaultdict(list)
+    for detail, names in hosts.items():
+        for name in names:
+            found[name].append(dict(detail))
+    return {name: _most(own) for name, own in found.items()}
 
 
 def _names(better: Stack, vague: Stack, detail: _Detail) -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 
 from padbpy.model.activity import HIDDEN_RUNTIME, NO_UNWINDER, Activity
 from padbpy.model.diagnosis import Diagnosis, Finding
-from padbpy.model.snapshot import Rank, RankGroup, Snapshot
+from padbpy.model.ranks import LikeRanks, Rank, RankTable
+from padbpy.model.snapshot import RankGroup, Snapshot
 from padbpy.report import collectives, evidence, headings, outside, profile
 from padbpy.runtimes import operation
 from padbpy.text import words
@@ -45,10 +46,10 @@ def lines(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     yield Prose(word, " ", (headings.heading(snapshot, diagnosis, facts.ranks), "bold"))
     yield from (Prose(f"  {sentence}") for sentence in _sentences(snapshot, diagnosis, facts))
     suspects = (rank for finding in diagnosis.findings for rank in finding.suspects[:1])
-    wanted = set(islice(suspects, 1))
     # What kept padbpy from reading a rank would keep gdb from it too.
-    for rank in (rank for rank in snapshot.ranks if rank.rank in wanted and rank.threads):
-        yield Prose("  To look closer: ", (_closer(snapshot, rank), "bold"))
+    for rank in filter(None, map(snapshot.table.get, islice(suspects, 1))):
+        if rank.threads:
+            yield Prose("  To look closer: ", (_closer(snapshot, rank), "bold"))
 
 
 def _closer(snapshot: Snapshot, rank: Rank) -> str:
@@ -81,24 +82,30 @@ def _sentences(snapshot: Snapshot, diagnosis: Diagnosis, facts: evidence.Evidenc
     if rest := [rank for f in diagnosis.findings[_MOST_FINDINGS:] for rank in f.suspects]:
         yield f"Also suspect: {words.ranks(set(rest))}."
     whom = words.ranks(diagnosis.suspects) if len(diagnosis.suspects) == 1 else "them"
-    yield from _behind(snapshot, [ranks[number] for number in diagnosis.waiting], whom)
+    yield from _behind(snapshot, diagnosis.waiting, whom)
     if diagnosis.verdict != "progressing":
-        yield from collectives.age(snapshot.ranks, known=bool(diagnosis.seconds))
+        yield from collectives.age(ranks.examples, known=bool(diagnosis.seconds))
     yield from _how_long(snapshot, diagnosis, ranks)
     if woken := _waker(diagnosis, ranks):
         yield woken
     if diagnosis.doubt == "unseen":
-        yield from _unproven([ranks[n] for n in (*diagnosis.suspects, *ranks) if n in ranks])
+        yield from _unproven([like.first for like in _suspects_first(diagnosis, ranks)])
     elif diagnosis.doubt:
         yield _DOUBTS[diagnosis.doubt]
     elif diagnosis.verdict == "unknown":
         remedies = (_REMEDIES.get(key) for f in diagnosis.findings for key in _causes(f, ranks))
         yield from list(dict.fromkeys(filter(None, remedies)))[:2]
     if diagnosis.verdict in ("hung", "unknown"):
-        yield from collectives.setting(snapshot.ranks[:1])
+        yield from collectives.setting(ranks.examples[:1])
     yield from _surroundings(snapshot, diagnosis, ranks)
     if diagnosis.stragglers:
         yield profile.straggler_line(snapshot, diagnosis.stragglers)
+
+
+def _suspects_first(diagnosis: Diagnosis, ranks: RankTable) -> dict[LikeRanks, int]:
+    """Each state, with the first suspect that is in it, or else the first rank."""
+    suspects = ranks.split(filter(ranks.like_of.__contains__, diagnosis.suspects))
+    return {like: suspects.get(like, like.numbers)[0] for like in (*suspects, *ranks.like)}
 
 
 def _unproven(ranks: list[Rank]) -> Iterator[str]:
@@ -121,7 +128,7 @@ def _unproven(ranks: list[Rank]) -> Iterator[str]:
         )
 
 
-def _causes(finding: Finding, ranks: dict[int, Rank]) -> tuple[str, ...]:
+def _causes(finding: Finding, ranks: RankTable) -> tuple[str, ...]:
     """Its kind; or what its ranks do, and the detail of that."""
     if finding.kind not in ("activity", "missing") or finding.ranks[0] not in ranks:
         return (finding.kind,)
@@ -129,18 +136,18 @@ def _causes(finding: Finding, ranks: dict[int, Rank]) -> tuple[str, ...]:
     return (activity.doing, activity.detail or "") if activity else ("unknown",)
 
 
-def _how_long(snapshot: Snapshot, diagnosis: Diagnosis, ranks: dict[int, Rank]) -> Iterator[str]:
+def _how_long(snapshot: Snapshot, diagnosis: Diagnosis, ranks: RankTable) -> Iterator[str]:
     """What was watched for a hang, and when a wait on the outside world becomes one."""
     progress = snapshot.progress
     if not progress or diagnosis.verdict not in ("hung", "slow"):
         return
-    activities = [rank.activity for rank in snapshot.ranks if rank.activity]
+    activities = [rank.activity for rank in ranks.examples if rank.activity]
     at_work = any(activity.moved or activity.doing in _AT_WORK for activity in activities)
     if at_work and (diagnosis.active or diagnosis.verdict != "hung"):
         halted = any(_causes(first, ranks)[0] in _HALTED for first in diagnosis.findings[:1])
         yield from ["Other ranks still work."] if halted or diagnosis.verdict == "hung" else ()
     elif diagnosis.verdict == "hung":
-        whole = snapshot.launch and snapshot.launch.size == len(snapshot.ranks)
+        whole = snapshot.launch and snapshot.launch.size == len(ranks)
         seen = "" if whole else " that was seen"
         yield f"No rank{seen} made progress in {progress.seconds:.1f} s."
     else:
@@ -152,19 +159,19 @@ def _needs_only_time(activity: Activity) -> bool:
     return activity.ticking or (activity.listening and activity.seconds is not None)
 
 
-def _waker(diagnosis: Diagnosis, ranks: dict[int, Rank]) -> str | None:
+def _waker(diagnosis: Diagnosis, ranks: RankTable) -> str | None:
     """What keeps a hang from being certain, or from being permanent."""
     timed = diagnosis.doubt == "ticking"
     if not timed and (diagnosis.verdict != "hung" or diagnosis.permanent):
         return None
-    for number in (*diagnosis.suspects, *ranks):
-        activity = ranks[number].activity if number in ranks else None
+    for like, number in _suspects_first(diagnosis, ranks).items():
+        activity = like.first.activity
         if activity and (_needs_only_time(activity) if timed else activity.listening):
             return f"Rank {number}'s wait could still be ended by {activity.waker or 'a thread'}."
     return None
 
 
-def _behind(snapshot: Snapshot, ranks: list[Rank], whom: str) -> Iterator[str]:
+def _behind(snapshot: Snapshot, ranks: Sequence[int], whom: str) -> Iterator[str]:
     """Those that merely wait, by where they do."""
 
     @cache
@@ -173,13 +180,14 @@ def _behind(snapshot: Snapshot, ranks: list[Rank], whom: str) -> Iterator[str]:
         return evidence.site(thread) if thread else None
 
     alike: dict[str, list[int]] = defaultdict(list)
-    for rank in ranks:
+    for like, numbers in snapshot.table.split(ranks).items():
+        rank = like.first
         where = site(snapshot.group_of[rank.rank])
         for call in waits.calls_of(rank)[:1] if where is not None else ():
             known, number = operation(call.name), evidence.numbered(rank) or ""
             named = call.communicator and known.kind == "collective" and not known.starts
             on = f" on {call.communicator}" if named and not number else ""
-            alike[f"{call.name}{on}{where}{number}"].append(rank.rank)
+            alike[f"{call.name}{on}{where}{number}"] += numbers
     groups = sorted(alike.items(), key=lambda item: -len(item[1]))
     for place, numbers in groups[:_MOST_PLACES]:
         verb = "waits" if len(numbers) == 1 else "wait"
@@ -188,16 +196,13 @@ def _behind(snapshot: Snapshot, ranks: list[Rank], whom: str) -> Iterator[str]:
         yield f"{words.count(left, 'more rank')} {'waits' if left == 1 else 'wait'} elsewhere."
 
 
-def _surroundings(
-    snapshot: Snapshot, diagnosis: Diagnosis, ranks: dict[int, Rank]
-) -> Iterator[str]:
+def _surroundings(snapshot: Snapshot, diagnosis: Diagnosis, ranks: RankTable) -> Iterator[str]:
     """What the nodes show."""
-    absent = {n: missing.host for missing in snapshot.missing for n in missing.ranks or ()}
-    hosts = {ranks[n].host if n in ranks else absent.get(n) for n in diagnosis.suspects}
     of_a_node = all(_causes(finding, ranks)[0] in _OF_A_NODE for finding in diagnosis.findings)
-    if of_a_node and len(diagnosis.suspects) > 1 and len(hosts) == 1 and None not in hosts:
-        (host,) = hosts
-        if any(rank.host != host for rank in snapshot.ranks):
+    if of_a_node and len(diagnosis.suspects) > 1:
+        absent = {n: missing.host for missing in snapshot.missing for n in missing.ranks or ()}
+        hosts = (ranks.host(n) if n in ranks else absent.get(n) for n in diagnosis.suspects)
+        if (host := next(hosts)) and all(other == host for other in hosts) and ranks.hosts - {host}:
             yield f"All the suspects are on {host}: that node may be at fault."
     progress = snapshot.progress
     if progress and progress.oom_kills:

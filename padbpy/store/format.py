@@ -18,7 +18,8 @@ from padbpy.model.history import History
 from padbpy.model.probes import Fields, Output, Probed
 from padbpy.model.profile import Profile
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import LikeRanks, Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread, Wait
 from padbpy.model.sweep import Sweep
 from padbpy.model.text import Data, Label, Name
@@ -30,7 +31,7 @@ from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
-SCHEMA = 6
+SCHEMA = 7
 MOST_RANKS = 2_000_000
 MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects
@@ -42,6 +43,7 @@ COLUMNS = {
     kind.__name__: [column.name for column in fields(kind)]
     for kind in (*_ROWS, Probed, Fields, Output)
 }
+LIKE = [column.name for column in fields(LikeRanks)][1:]
 THREADS = COLUMNS["Rank"].index("threads")
 FRAMES = COLUMNS["Thread"].index("frames")  # which holds an index into the file's `stacks`
 
@@ -117,7 +119,7 @@ def save(saved: Saved, path: str) -> None:
 
 def chunks(saved: Saved) -> Iterator[str]:
     """In pieces, since the text of a large job should never be whole in memory."""
-    count = sum(len(snapshot.ranks) for snapshot in saved.snapshots())
+    count = sum(len(snapshot.table) for snapshot in saved.snapshots())
     # These come first, so that a reader can refuse the file from its first bytes.
     head = {"format": FORMAT, "schema": SCHEMA, "rank_count": count}
     head.update(encode(saved, omit=("reports",)), columns=COLUMNS)
@@ -139,10 +141,15 @@ def chunks(saved: Saved) -> Iterator[str]:
 
 
 def _snapshot(snapshot: Snapshot, numbers: dict[int, int]) -> Iterator[str]:
-    yield "\n" + json.dumps(encode(snapshot, omit=("ranks",)))[:-1] + ', "ranks": ['
-    for start in range(0, len(snapshot.ranks), _RANKS_A_CHUNK):
-        ranks = snapshot.ranks[start : start + _RANKS_A_CHUNK]
+    """A row for each distinct state, and then the ranks that are like those."""
+    yield "\n" + json.dumps(encode(snapshot, omit=("table",)))[:-1] + ', "ranks": ['
+    examples = snapshot.table.examples
+    for start in range(0, len(examples), _RANKS_A_CHUNK):
+        ranks = examples[start : start + _RANKS_A_CHUNK]
         yield "," * bool(start) + "\n" + ",\n".join(_text(_rank(rank, numbers)) for rank in ranks)
+    yield '],\n"like": ['
+    for index, like in enumerate(like for like in snapshot.table.like if like.pids):
+        yield "," * bool(index) + "\n" + _text({name: getattr(like, name) for name in LIKE})
     yield "]}"
 
 

@@ -13,7 +13,8 @@ from typing import Any, Callable
 from padbpy.model.job import Missing, Part
 from padbpy.model.probes import Fields
 from padbpy.model.profile import Profile, ProfileBuilder
-from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import LINES_AROUND, OF_THE_JOB, Excerpt, Snapshot
 from padbpy.model.stack import Thread
 from padbpy.protocol.probes import Describe
 
@@ -41,12 +42,12 @@ def only_parts(snapshot: Snapshot, parts: Collection[Part]) -> Snapshot:
     if not remaining:
         return Snapshot(snapshot.job, details=snapshot.details)
     missing = tuple(gap for gap in snapshot.missing if gap.part is None or gap.part in parts)
-    ranks = () if set(remaining) <= set(OF_THE_JOB) else snapshot.ranks
-    blanks = _blanks(Rank, OF_A_RANK, remaining)
-    if any(any(map(attrgetter(name), ranks)) for name in blanks):
-        ranks = tuple(replace(rank, **blanks) for rank in ranks)
+    table = RankTable() if set(remaining) <= set(OF_THE_JOB) else snapshot.table
+    if blanks := _blanks(Rank, OF_A_RANK, remaining):
+        filled = [attrgetter(name) for name in blanks]
+        table = table.changed(lambda r: replace(r, **blanks) if any(f(r) for f in filled) else r)
     blanks = _blanks(Snapshot, OF_A_SNAPSHOT, remaining)
-    snapshot = replace(snapshot, collected=remaining, ranks=ranks, missing=missing, **blanks)
+    snapshot = replace(snapshot, collected=remaining, table=table, missing=missing, **blanks)
     return snapshot if "variables" in remaining else only_variables(snapshot, ())
 
 
@@ -100,7 +101,7 @@ def only_fields(snapshot: Snapshot, request: Describe) -> Snapshot:
         totals = probed.totals and some(probed.totals)
         return replace(rank, probed=replace(probed, tasks=tasks, totals=totals))
 
-    return replace(snapshot, ranks=tuple(map(narrowed, snapshot.ranks)))
+    return replace(snapshot, table=snapshot.table.changed(narrowed))
 
 
 def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
@@ -111,7 +112,7 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
     for gap in snapshot.missing:
         numbers = gap.ranks and tuple(filter(is_wanted, gap.ranks))
         missing += [replace(gap, ranks=numbers)] if numbers or not gap.ranks else []
-    ranks = tuple(rank for rank in snapshot.ranks if is_wanted(rank.rank))
+    table = snapshot.table.only(is_wanted)
     if usage := snapshot.usage:
         launches = (
             replace(launch, ranks=tuple(rank for rank in launch.ranks if is_wanted(rank.rank)))
@@ -124,15 +125,15 @@ def only_ranks(snapshot: Snapshot, wanted: Sequence[range]) -> Snapshot:
         printed = replace(printed, values=tuple(value for value in values if value.ranks))
         snapshot = replace(snapshot, printed=printed)
     profile = snapshot.profile and _of_ranks(snapshot.profile, is_wanted)
-    snapshot = replace(snapshot, ranks=ranks, missing=tuple(missing), usage=usage, profile=profile)
+    snapshot = replace(snapshot, table=table, missing=tuple(missing), usage=usage, profile=profile)
     return _with_own_sources(snapshot)
 
 
 def _of_ranks(profile: Profile, is_wanted: Callable[[int], bool]) -> Profile:
     kept = ProfileBuilder()
     for rank in profile.ranks:
-        if is_wanted(rank.rank):
-            kept.add(rank, profile)
+        if own := tuple(filter(is_wanted, rank.numbers)):
+            kept.add(replace(rank, rank=own[0], like=own[1:]), profile)
     return kept.profile(profile.seconds)
 
 
@@ -149,7 +150,7 @@ def _with_threads(snapshot: Snapshot, change: Callable[[Rank, int, Thread], Thre
         same = all(new is old for new, old in zip(threads, rank.threads or ()))
         return rank if same else replace(rank, threads=tuple(threads))
 
-    return replace(snapshot, ranks=tuple(map(changed, snapshot.ranks)))
+    return replace(snapshot, table=snapshot.table.changed(changed))
 
 
 def _with_own_sources(snapshot: Snapshot) -> Snapshot:

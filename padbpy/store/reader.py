@@ -8,17 +8,21 @@ import logging
 import re
 import reprlib
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from itertools import chain
+from operator import lt
 from typing import Any, NoReturn
 
 from padbpy.errors import BadSnapshot, PadbError
 from padbpy.model.activity import Activity
+from padbpy.model.messaging import messages_of
 from padbpy.model.queues import Queues
 from padbpy.model.ranges import spans
+from padbpy.model.ranks import LikeRanks, Rank
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
-from padbpy.protocol.codec import Malformed, unpack
+from padbpy.protocol.codec import Malformed, pack, unpack
 from padbpy.store import files, format
 from padbpy.store.files import AGAIN, SMALLER
 from padbpy.store.format import Saved
@@ -40,6 +44,8 @@ def _check(saved: Saved) -> None:
         raise _TooMany
     if sum(count for snapshot in snapshots for count in _members(snapshot)) > format.MOST_MEMBERS:
         raise _TooMany(f"communicators with more than {format.MOST_MEMBERS:,} members in all")
+    if sum(_objects(like) for one in snapshots for like in one.table.like) > format.MOST_CONTAINERS:
+        raise _TooMany(f"more than {format.MOST_CONTAINERS:,} threads, messages and communicators")
     for snapshot in snapshots:
         _check_profile(snapshot)
     statuses = [outcome.status for outcome in (*saved.problems, saved.transcript) if outcome]
@@ -50,36 +56,39 @@ def _check(saved: Saved) -> None:
 def _check_profile(snapshot: Snapshot) -> None:
     if not (profile := snapshot.profile):
         return
-    known = {rank.rank for rank in snapshot.ranks}
+    known = snapshot.table.like_of
     stacks, frames = range(len(profile.stacks)), range(len(profile.frames))
     for rank in profile.ranks:
         shares = (rank.waiting, rank.asleep, rank.unread, rank.running, rank.queued, *rank.shares)
         fits = len(rank.stacks) == len(rank.shares) and all(n in stacks for n in rank.stacks)
-        if not (fits and rank.rank in known and min(shares) >= 0 and max(shares) <= 1):
+        fits &= all(map(known.__contains__, rank.numbers)) and not (rank.like and rank.stacks)
+        if not (fits and min(shares) >= 0 and max(shares) <= 1):
             raise Malformed(f"the profile of rank {rank.rank} does not fit the rest")
     if not all(number in frames for stack in profile.stacks for number in stack.frames):
         raise Malformed("its profile refers to frames that it does not have")
 
 
 def _size(snapshot: Snapshot) -> int:
-    last = -1
-    for rank in snapshot.ranks:
+    last, table = -1, snapshot.table
+    for rank in table.examples:
         if rank.rank <= last:
             raise Malformed(f"rank {rank.rank} is out of order")
         last = rank.rank
         meant = (rank.activity.thread, rank.activity.behind or 0) if rank.activity else (0,)
         if min(meant) < 0 or max(meant) >= max(1, len(rank.threads or ())):
             raise Malformed(f"the activity of rank {last} is of a thread that it does not have")
+    if len(table) != sum(len(like.numbers) for like in table.like):
+        raise Malformed("it lists a rank twice")
     absent = [number for missing in snapshot.missing for number in missing.ranks or ()]
     size = (snapshot.launch and snapshot.launch.size) or 0
     if min([size, *absent]) < 0:
         raise Malformed("it has a negative rank or size")
-    return max(size, last + 1, max(absent, default=-1) + 1)
+    return max(size, max(table, default=-1) + 1, max(absent, default=-1) + 1)
 
 
 def _members(snapshot: Snapshot) -> Iterator[int]:
     """The sizes of the distinct groups."""
-    known = (rank.queues.communicators for rank in snapshot.ranks if rank.queues)
+    known = (rank.queues.communicators for rank in snapshot.table.examples if rank.queues)
     every = [communicator for listed in known for communicator in listed or ()]
     texts = {text or "" for comm in every for text in (comm.members, comm.remote_members)}
     lone = set(filter(_ONE_RANK.fullmatch, texts))  # every rank has an MPI_COMM_SELF
@@ -222,9 +231,11 @@ def _saved(document: Any, name: str) -> Saved:
     if document.pop("columns", None) != format.COLUMNS:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
+    for snapshot in _snapshots(document):
+        snapshot["table"] = [_like_ranks(snapshot.pop("ranks"), snapshot.pop("like", []))]
     saved = unpack(Saved, document)
     _check(saved)
-    if (listed := sum(len(snapshot.ranks) for snapshot in saved.snapshots())) != count:
+    if (listed := sum(len(snapshot.table) for snapshot in saved.snapshots())) != count:
         raise Malformed(f"it should list {count:,} ranks, and has {listed:,}")
     return saved
 
@@ -241,7 +252,37 @@ def _add_columns(document: dict[str, Any], cell: int, kind: type, names: tuple[s
 
 def _rows(document: dict[str, Any]) -> Iterator[Any]:
     """The ranks of each snapshot."""
-    return (snapshot["ranks"] for report in document["reports"] for snapshot in report["snapshots"])
+    return (snapshot["ranks"] for snapshot in _snapshots(document))
+
+
+def _snapshots(document: dict[str, Any]) -> Iterator[Any]:
+    return (snapshot for report in document["reports"] for snapshot in report["snapshots"])
+
+
+def _like_ranks(rows: Any, others: Any) -> tuple[LikeRanks, ...]:
+    """A row that `others` does not name stands for one rank, as all did before version 7."""
+    if type(rows) is not list or type(others) is not list:
+        raise Malformed("its ranks are not a list")
+    found = [LikeRanks(rank, (rank.rank,)) for rank in map(partial(unpack, Rank), rows)]
+    places = {like.first.rank: place for place, like in enumerate(found)}
+    for entry in others:
+        nobody = {"first": pack(Rank(0, "", 0, None))}
+        like = unpack(LikeRanks, entry | nobody if type(entry) is dict else None)
+        if (place := places.pop(next(iter(like.numbers), -1), None)) is None:
+            raise Malformed("some of its like ranks have no row")
+        found[place] = like = replace(like, first=found[place].first)
+        count, threads = len(like.numbers) - 1, len(like.first.threads or ())
+        fits = len(like.hosts) == len(like.pids) == count and len(like.tids) == count * threads
+        if not (fits and all(map(lt, like.numbers, like.numbers[1:]))):
+            raise Malformed(f"the ranks that are like rank {like.first.rank} do not fit it")
+    return tuple(found)
+
+
+def _objects(like: LikeRanks) -> int:
+    """How many its other ranks would be made of, if each were asked for."""
+    first, queues = like.first, like.first.queues
+    held = (*(queues.communicators or ()), *messages_of(queues)) if queues and like.pids else ()
+    return len(like.pids) * (len(first.threads or ()) + len(held))
 
 
 def _check_head(schema: int, ranks: int, name: str) -> None:

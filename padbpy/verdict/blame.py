@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Callable
@@ -11,10 +11,11 @@ from typing import Callable
 from padbpy import graphs
 from padbpy.model.diagnosis import Finding, Kind
 from padbpy.model.queues import Message
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank
 from padbpy.runtimes import operation
 from padbpy.verdict import groups, waits
 from padbpy.verdict.graph import WaitGraph
+from padbpy.verdict.inboxes import Inbox, inboxes
 from padbpy.verdict.states import RankStates
 
 
@@ -24,7 +25,12 @@ class Blame:
     def __init__(self, graph: WaitGraph, waiters: set[int], among: set[int]) -> None:
         self._states, self._hubs = graph.states, graph.hubs
         self._edges = graph.edges(waiters, among)
-        self._components = list(graphs.components(self._edges))
+        # A rank that only waits for another says nothing, and a chain may have a million.
+        self._components = [
+            (nodes, closed)
+            for nodes, closed in graphs.components(self._edges)
+            if closed or len(nodes) > 1 or nodes[0] < 0
+        ]
 
     def awaited(self) -> set[int]:
         """The ranks that are waited for, and do not wait."""
@@ -71,14 +77,15 @@ class Blame:
     def _cycle(self, ranks: list[int]) -> Finding:
         """Ranks that all wait for each other, in collectives, for messages or both."""
         states = self._states
-        inside = {rank for rank in ranks if states.waits[rank].entered}
+        alike = states.by_wait(ranks)
+        inside = {rank for wait in alike if wait.entered for rank in alike[wait]}
         outside = [rank for rank in ranks if rank not in inside]
         if not outside:
             return _disagreement(states, self._in_same_collectives(inside))
         if inside:
             return self._collective_against_messages(inside, outside)
         # A few that would take a message from anyone, as a master does, hold up the many.
-        masters = [r for r in ranks if states.waits[r].anyone and not states.waits[r].blind]
+        masters = sorted(r for wait in alike if wait.anyone and not wait.blind for r in alike[wait])
         if 0 < 2 * len(masters) < len(ranks):
             return Finding("hub", tuple(masters), tuple(sorted(set(ranks).difference(masters))))
         return Finding("cycle", tuple(ranks))
@@ -88,7 +95,7 @@ class Blame:
         direct = [rank for rank in outside if not inside.isdisjoint(self._edges[rank])]
         awaited = sorted({peer for rank in direct for peer in self._edges[rank]} & inside)
         locking = any(
-            operation(c.name).locks for c in waits.calls_of(self._states.ranks[outside[0]])
+            operation(c.name).locks for c in waits.calls_of(self._states.ranks.example(outside[0]))
         )
         if not (direct or locking) and len(outside) > len(inside):  # any rank's message would do
             direct, awaited = outside, sorted(inside)
@@ -99,8 +106,7 @@ class Blame:
         return Finding(kind, tuple(awaited), tuple(direct))
 
     def _in_same_collectives(self, ranks: Iterable[int]) -> list[int]:
-        calls = (self._states.waits[rank].entered for rank in ranks)
-        groups = {entered.group for entered in calls if entered}
+        groups = {wait.entered.group for wait in self._states.by_wait(ranks) if wait.entered}
         return [rank for group in groups for rank in self._states.entered[group]]
 
     def _finished(self, finished: set[int]) -> list[Finding]:
@@ -119,25 +125,28 @@ class Blame:
 
 def _plain_errors(states: RankStates, ranks: list[int]) -> list[Finding]:
     """What some members of a cycle are seen to do wrong, which clears the rest."""
-    activities = ((rank, states.ranks[rank].activity) for rank in ranks)
-    holding = [rank for rank, one in activities if one and one.behind is not None]
+    odd = states.ranks.where(
+        lambda r: (one := r.activity) and (one.awaits or one.behind is not None)
+    )
+    activities = [
+        (rank, one) for rank in sorted(odd.intersection(ranks)) if (one := states.activity(rank))
+    ]
+    holding = [rank for rank, one in activities if one.behind is not None]
     if 0 < 2 * len(holding) <= len(ranks):  # what most of them do sets none apart
         return [Finding("holding", tuple(holding))]
-    needing = {
-        r: one.holding_rank for r in ranks if (one := states.ranks[r].activity) if one.awaits
-    }
+    needing = {rank: one.holding_rank for rank, one in activities if one.awaits}
     if holders := sorted({holder for holder in needing.values() if holder is not None}):
         return [Finding("locked", tuple(holders), tuple(needing))]
     if miscounted := groups.miscounted(states, ranks):
         return [miscounted]
-    if misled := [rank for rank in ranks if _takes_a_member_for_the_leader(states, rank)]:
+    leaders = (rank for rank in ranks if states.waits[rank].leads)
+    if misled := [rank for rank in leaders if _takes_a_member_for_the_leader(states, rank)]:
         return [Finding("misled", tuple(misled))]
     return _mismatches(states, ranks)
 
 
 def _takes_a_member_for_the_leader(states: RankStates, rank: int) -> bool:
-    wait = states.waits[rank]
-    other = states.waits.get(wait.peers[0]) if wait.leads else None
+    other = states.waits.get(states.waits[rank].peers_of(rank)[0])
     return bool(other and other.entered and operation(other.entered.call.name).bridges)
 
 
@@ -205,14 +214,14 @@ def _skippers(states: RankStates, behind: list[int], ahead: list[int]) -> list[i
 
     The few that are left in it are then not to blame, which the library's own messages show.
     """
-    call = states.ranks[behind[0]].mpi_call
+    call = states.ranks.example(behind[0]).mpi_call
     collective = operation(call.name if call else "")
-    awaited = {peer for rank in behind for peer in states.waits[rank].neighbours}
+    awaited = {peer for rank in behind for peer in states.waits[rank].neighbours_of(rank)}
     awaited.intersection_update(ahead)
-    tags = {m.tag for rank in behind for m in _own_messages(states.ranks[rank], "receives")}
+    tags = {m.tag for rank in states.examples(behind) for m in _own_messages(rank, "receives")}
 
     def holds_its_message(rank: int) -> bool:
-        return any(m.tag in tags for m in _own_messages(states.ranks[rank], "unexpected"))
+        return any(m.tag in tags for m in _own_messages(states.ranks.example(rank), "unexpected"))
 
     if collective.from_root:
         return sorted(filter(holds_its_message, awaited))
@@ -227,37 +236,48 @@ def _own_messages(rank: Rank, queue: str) -> tuple[Message, ...]:
 
 def _mismatches(states: RankStates, ranks: Collection[int]) -> list[Finding]:
     """Receives that a waiting message would satisfy, but for its tag or communicator."""
-    offered = _offered(states, ranks)
-    pairs: dict[bool, dict[int, tuple[Message, Message]]] = defaultdict(dict)
-    for number in sorted(offered.keys() & set(ranks)):
-        if pair := _near_miss(waits.wanted(states.ranks[number], "receive"), offered[number]):
-            pairs[pair[0].communicator_id == pair[1].communicator_id][number] = pair
+    found: dict[bool, list[tuple[Inbox, tuple[Message, Message]]]] = defaultdict(list)
+    for inbox in sorted(_offered(states, set(ranks)), key=lambda inbox: inbox.ranks[0]):
+        if pair := _near_miss(waits.wanted(states.ranks[inbox.ranks[0]], "receive"), inbox.sent):
+            found[pair[0].communicator_id == pair[1].communicator_id].append((inbox, pair))
     return [
         Finding(
             "mismatch",
-            tuple(alike),
-            tuple(sorted({sent.peer for _, sent in alike.values() if isinstance(sent.peer, int)})),
-            next(iter(alike.values())),
+            tuple(sorted(rank for inbox, _ in alike for rank in inbox.ranks)),
+            tuple(sorted({n for inbox, (_, sent) in alike for n in _senders(states, inbox, sent)})),
+            alike[0][1],
         )
-        for alike in pairs.values()
+        for alike in found.values()
     ]
 
 
-def _offered(states: RankStates, ranks: Collection[int]) -> dict[int, list[Message]]:
-    """Messages that have arrived or are being sent, by receiver, with the sender as their peer."""
-    offered: dict[int, list[Message]] = defaultdict(list)
-    for number in ranks:
-        rank = states.ranks[number]
-        if rank.queues and (arrived := rank.queues.seen("unexpected")):
-            offered[number] += arrived
-        if rank.queues and rank.queues.sends == ():
-            continue
-        for send in waits.wanted(rank, "send"):
-            if isinstance(send.peer, int):
-                offered[send.peer].append(
-                    Message(send.communicator, number, send.tag, send.bytes, send.communicator_id)
-                )
-    return offered
+def _senders(states: RankStates, inbox: Inbox, message: Message) -> Iterable[int]:
+    if not isinstance(message.peer, int):
+        return ()
+    return (
+        inbox.senders(message) if states.ranks.like_of[inbox.ranks[0]].relative else [message.peer]
+    )
+
+
+def _offered(states: RankStates, ranks: set[int]) -> Iterator[Inbox]:
+    """Messages that have arrived or are being sent, with the sender as their peer."""
+
+    def sends(rank: Rank) -> list[Message]:
+        return [] if rank.queues and rank.queues.sends == () else waits.wanted(rank, "send")
+
+    def with_arrived(inbox: Inbox) -> Inbox:
+        own = inbox.ranks[0]
+        queues, sent = states.ranks[own].queues, inbox.sent
+        earlier = sum(isinstance(one.peer, int) and one.peer < own for one in sent)
+        arrived = queues.seen("unexpected") if queues else ()
+        return Inbox(inbox.ranks, [*sent[:earlier], *arrived, *sent[earlier:]])
+
+    rest = ranks & states.ranks.where(lambda rank: rank.queues and rank.queues.seen("unexpected"))
+    for inbox in inboxes(states.ranks, ranks, sends):
+        rest.difference_update(inbox.ranks)
+        yield with_arrived(inbox)
+    for alike in states.ranks.split(sorted(rest)).values():
+        yield with_arrived(Inbox(alike, []))
 
 
 def _near_miss(wanted: list[Message], offered: list[Message]) -> tuple[Message, Message] | None:

@@ -6,14 +6,15 @@ With hubs, no pair of members needs an edge of its own.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from padbpy import graphs
 from padbpy.runtimes import operation
 from padbpy.verdict.states import RankStates
-from padbpy.verdict.waits import EVERYONE, Group
+from padbpy.verdict.waits import EVERYONE, Group, Waiting
 
 _MOST_EDGES = 8  # to a rank, on average, from hubs that need all of a collective's members
 
@@ -32,61 +33,109 @@ class Hub(NamedTuple):
         return not self.finalize and (self.collective is None or self.members == EVERYONE)
 
 
+class Edges(Mapping[int, list[int]]):
+    """Like ranks share one entry, from which each one's list is made when it is asked for."""
+
+    def __init__(self, among: Container[int] | None = None) -> None:
+        """With `among`, an edge to any other rank is left out."""
+        self._among = among
+        # For each node: how far away some of its edges end, and where the others do.
+        self._entries: dict[int, tuple[tuple[int, ...], list[int]]] = {}
+
+    def add(
+        self, ranks: Iterable[int], wait: Waiting, peers: Iterable[int], hubs: list[int]
+    ) -> None:
+        """`peers` are some of those in the ranks' `wait`."""
+        entry: tuple[tuple[int, ...], list[int]]
+        if wait.origin is not None:
+            entry = tuple([peer - wait.origin for peer in peers]), hubs
+        else:
+            entry = (), [p for p in peers if self._among is None or p in self._among] + hubs
+        for rank in ranks:
+            self._entries[rank] = entry
+
+    def __setitem__(self, node: int, ends: list[int]) -> None:
+        self._entries[node] = (), ends
+
+    def __getitem__(self, node: int) -> list[int]:
+        steps, ends = self._entries[node]
+        if not steps:
+            return ends
+        among = self._among
+        return [node + step for step in steps if among is None or node + step in among] + ends
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._entries
+
+    def __iter__(self) -> Iterator[int]:
+        """The ranks in order, then the hubs."""
+        nodes = sorted(self._entries)
+        hubs = bisect_left(nodes, 0)
+        return iter(nodes[hubs:] + nodes[:hubs])
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
 class WaitGraph:
     def __init__(self, states: RankStates) -> None:
         self.states = states
         self.hubs: dict[int, Hub] = {}  # by node
         self._nodes: dict[Hub, int] = {}
         # Ranks whose wait may end with no help from any rank.
-        self.free = {rank for rank, wait in states.waits.items() if wait.free}
+        alike = states.by_wait(states.waits)
+        self.free = {rank for wait, ranks in alike.items() if wait.free for rank in ranks}
         # Those in a collective that all have entered alike, as far as its arguments can be read.
         self.agreed: set[int] = set()
         # What would free a node: one of its `_needs`, or all of its `_needs_all`.
-        self._needs: dict[int, list[int]] = {}
+        self._needs = Edges()
         self._needs_all: dict[int, list[int]] = {}
         self._room = _MOST_EDGES * states.size
-        for rank, wait in states.waits.items():
-            self._needs[rank] = [*wait.peers, *map(self._any_of, wait.anyone)]
-            activity = states.ranks[rank].activity
-            if activity and activity.doing == "polling":  # its loop may test for more than was seen
-                self._needs[rank].append(self._any_of(EVERYONE))
+        for wait, ranks in alike.items():
+            self._need(ranks, wait)
         for group, ranks in states.entered.items():
-            by_number = defaultdict(list)
-            for rank in ranks:
-                entered = states.waits[rank].entered
-                by_number[entered and entered.number].append(rank)
+            by_number: dict[int | None, dict[Waiting, list[int]]] = defaultdict(dict)
+            for wait, inside in states.by_wait(ranks).items():
+                by_number[wait.entered.number if wait.entered else None][wait] = inside
             if unnumbered := by_number.pop(None, None):
                 self._add_collective(group, ranks, unnumbered)
-            for number, inside in by_number.items():
-                self._add_numbered(Hub(group.members, group, number=number), inside)
+            for number, parts in by_number.items():
+                self._add_numbered(Hub(group.members, group, number=number), parts)
 
     def stuck(self, able: Iterable[int]) -> set[int]:
         """The waiting ranks that nothing `able` can do would free. It errs only towards freeing."""
         free = graphs.freed(self._needs, self._needs_all, self.free.union(able))
         return self.states.of["waiting"] - free
 
-    def edges(
-        self, waiters: set[int], among: set[int], *, only_stuck: bool = False
-    ) -> dict[int, list[int]]:
+    def edges(self, waiters: set[int], among: set[int], *, only_stuck: bool = False) -> Edges:
         """The waits of `waiters` for `among`, as a programmer sees them.
 
         A collective waits for the members that are not in it, however the library passes it on.
         `only_stuck` leaves out a wait for just anyone, if it may also end by itself.
         """
-        edges: dict[int, list[int]] = {}
-        for rank in sorted(waiters):
-            wait = self.states.waits.get(rank)
-            edges[rank] = [peer for peer in wait.peers if peer in among] if wait else []
-            for hub in self._hubs_of(rank, only_stuck):
-                edges[rank].append(node := self._node(hub))
+        edges, waits = Edges(among), self.states.waits
+        alike = self.states.by_wait(sorted(waits.keys() & waiters))
+        parts = [(ranks, wait, self._hubs_of(wait, only_stuck)) for wait, ranks in alike.items()]
+        if finalizing := sorted(waiters.difference(waits)):
+            parts.append((finalizing, Waiting(), [Hub(EVERYONE, finalize=True)]))
+        for ranks, wait, hubs in parts:
+            edges.add(ranks, wait, wait.peers, nodes := [self._node(hub) for hub in hubs])
+            for node, hub in zip(nodes, hubs):
                 if node not in edges:
                     edges[node] = sorted(self._awaited(hub) & among)
         return edges
 
-    def _hubs_of(self, rank: int, only_stuck: bool) -> list[Hub]:
-        wait = self.states.waits.get(rank)
-        if wait is None:
-            return [Hub(EVERYONE, finalize=True)]
+    def _need(
+        self, ranks: list[int], wait: Waiting, peers: Iterable[int] = (), node: int | None = None
+    ) -> None:
+        """Any of the wait's own would free these ranks, and so would these `peers` or `node`."""
+        nodes = [self._any_of(members) for members in wait.anyone] + ([node] if node else [])
+        activity = self.states.activity(ranks[0])
+        if activity and activity.doing == "polling":  # its loop may test for more than was seen
+            nodes.append(self._any_of(EVERYONE))
+        self._needs.add(ranks, wait, [*wait.peers, *peers], nodes)
+
+    def _hubs_of(self, wait: Waiting, only_stuck: bool) -> list[Hub]:
         hubs = [] if only_stuck and wait.free else [Hub(members) for members in wait.anyone]
         if entered := wait.entered:
             hubs.append(Hub(entered.group.members, entered.group, number=entered.number))
@@ -111,12 +160,14 @@ class WaitGraph:
         that the library's requests wait for, or one within it that makes another call.
         """
         states, absent = self.states, members.difference(inside)
-        waits = [states.waits[rank] for rank in inside]
+        waits = states.by_wait(inside)
         if any(wait.entered and wait.entered.synchronizing for wait in waits):
             return absent
         finalizing = states.of["finalizing"]
         gone_on = states.waiters if all(wait.neighbours for wait in waits) else finalizing
-        needed = {peer for wait in waits for peer in wait.neighbours}
+        needed = {
+            peer for wait in waits for rank in waits[wait] for peer in wait.neighbours_of(rank)
+        }
         kept = {rank for rank in absent if rank in needed or rank not in gone_on}
         disagree = not kept and absent and len(states.parties(inside)) > 1
         return kept if disagree or not kept <= finalizing else absent
@@ -137,21 +188,25 @@ class WaitGraph:
             self._needs[node] = self.states.members(members)
         return node
 
-    def _add_numbered(self, hub: Hub, inside: list[int]) -> None:
+    def _add_numbered(self, hub: Hub, parts: dict[Waiting, list[int]]) -> None:
         """Once every member has issued it alike, it only takes time."""
         states = self.states
         if hub.collective and states.histories.is_doomed(hub.collective, hub.number):
             return
         if not (absent := self._awaited(hub)):
-            self.free.update(inside)
+            self.free.update(*parts.values())
             return
         node = self._node(hub)
-        needs_all = all((one := states.waits[r].entered) and one.synchronizing for r in inside)
-        (self._needs_all if needs_all else self._needs)[node] = list(absent)
-        for rank in inside:
-            self._needs[rank].append(node)
+        if all(wait.entered and wait.entered.synchronizing for wait in parts):
+            self._needs_all[node] = list(absent)
+        else:
+            self._needs[node] = list(absent)
+        for wait, ranks in parts.items():
+            self._need(ranks, wait, node=node)
 
-    def _add_collective(self, group: Group, ranks: list[int], unnumbered: list[int]) -> None:
+    def _add_collective(
+        self, group: Group, ranks: list[int], unnumbered: dict[Waiting, list[int]]
+    ) -> None:
         """`ranks` are all that are in some collective on the group."""
         states = self.states
         if len(ranks) == states.count(group.members) and len(states.parties(ranks)) == 1:
@@ -165,14 +220,17 @@ class WaitGraph:
             (self.free if only_slow else self.agreed).update(ranks)
             return
         by_name = defaultdict(list)
-        for rank in unnumbered:
-            entered = states.waits[rank].entered
-            by_name[entered.call.name if entered and entered.synchronizing else None].append(rank)
-        for name, inside in by_name.items():
+        for wait in unnumbered:
+            entered = wait.entered
+            by_name[entered.call.name if entered and entered.synchronizing else None].append(wait)
+        for name, waits in by_name.items():
+            inside = [rank for wait in waits for rank in unnumbered[wait]]
             node = self._all_of(group, name, inside) if name else None
-            for rank in inside:
-                near = states.waits[rank].neighbours
-                self._needs[rank] += [node] if node else near or [self._any_of(group.members)]
+            for wait in waits:
+                if wait.neighbours and not node:
+                    self._need(unnumbered[wait], wait, wait.neighbours)
+                else:
+                    self._need(unnumbered[wait], wait, node=node or self._any_of(group.members))
 
     def _all_of(self, group: Group, name: str, inside: list[int]) -> int | None:
         """A hub that needs every other member, if none of those can have been through already."""
@@ -191,7 +249,7 @@ class WaitGraph:
         states = self.states
         if number in states.of["dead"] or number in states.of["finalizing"]:
             return False
-        rank = states.ranks.get(number)
+        rank = states.ranks.example(number) if number in states.ranks else None
         if rank is None or number in states.of["unknown"] or number in states.of["moving"]:
             return True
         if number in states.waits:

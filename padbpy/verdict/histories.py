@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Callable, NamedTuple
 
 from padbpy.model.histories import Collective, GroupHistory
 from padbpy.model.queues import Communicator, MpiCall
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank, RankTable
 from padbpy.runtimes import operation
 from padbpy.runtimes.torch import ON_GPU
 from padbpy.verdict.waits import Group, Waiting, group_of
@@ -41,21 +41,23 @@ def uses_gpu(rank: Rank) -> bool:
 
 
 class Histories:
-    def __init__(self, ranks: Mapping[int, Rank], waits: Mapping[int, Waiting]) -> None:
+    def __init__(self, ranks: RankTable, waits: Mapping[int, Waiting]) -> None:
         self._ranks, self._waits = ranks, waits
         self._foreign: dict[Group, bool] = {}
         self.of: dict[Group, dict[int, GroupHistory]] = defaultdict(dict)
-        for number, rank in ranks.items():
-            for communicator, history in of_rank(rank):
-                if communicator.members:
-                    self.of[group_of(communicator)][number] = history
+        self._with_histories = sorted(ranks.where(lambda r: r.queues and r.queues.histories))
+        own = cache(lambda like: [(group_of(c), h) for c, h in of_rank(like.first) if c.members])
+        for number in self._with_histories:
+            for group, history in own(ranks.like_of[number]):
+                self.of[group][number] = history
         found = ((group, self._conflict(group)) for group in self.of)
         self.conflicts = {group: conflict for group, conflict in found if conflict}
 
     @cached_property
     def groups_made(self) -> dict[int, int]:
         """By rank."""
-        kept = ((n, rank.queues and rank.queues.histories) for n, rank in self._ranks.items())
+        queues = ((n, self._ranks.example(n).queues) for n in self._with_histories)
+        kept = ((number, own and own.histories) for number, own in queues)
         return {number: one.groups_made for number, one in kept if one and one.groups_made}
 
     @cached_property
@@ -63,7 +65,7 @@ class Histories:
         """By each counted name that ranks have given to different groups, those that agree."""
         claims: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for rank, count in self.groups_made.items():
-            queues = self._ranks[rank].queues
+            queues = self._ranks.example(rank).queues
             for one in (queues and queues.communicators) or ():
                 if one.id and one.id < count and one.members and one.size != 1:
                     claims[one.id][one.members].append(rank)
@@ -71,7 +73,7 @@ class Histories:
 
     def is_foreign(self, rank: int, call: MpiCall, size: int) -> bool:
         """Whether a rank's call is on a group that has members outside the launch."""
-        queues = self._ranks[rank].queues
+        queues = self._ranks.example(rank).queues
         if not (queues and queues.histories and call.communicator_id):
             return False
         own = next((c for c in queues.communicators or () if c.name == call.communicator), None)
@@ -128,7 +130,7 @@ class Histories:
         """For one whose numbers are unknown. Any but a waiting rank is a way out in any case."""
         if rank not in self._waits:
             return False
-        queues = self._ranks[rank].queues
+        queues = self._ranks.example(rank).queues
         return listed or not (queues and queues.histories and queues.communicators is not None)
 
     def _conflict(self, group: Group) -> Conflict | None:

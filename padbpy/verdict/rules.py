@@ -24,7 +24,7 @@ def diagnose(snapshot: Snapshot, graph: WaitGraph | None = None) -> Diagnosis:
     graph = graph or WaitGraph(RankStates(snapshot))
     found = _deadlock(graph) or _without_deadlock(graph)
     active = tuple(sorted(graph.states.active)) if found.verdict == "hung" else ()
-    on_gpu = any(map(histories.uses_gpu, snapshot.ranks))
+    on_gpu = any(map(histories.uses_gpu, snapshot.table.examples))
     found = replace(found, on_gpu=on_gpu, permanent=found.permanent and not on_gpu)
     behind = stragglers.beside_verdict(snapshot.profile, found.verdict)
     return replace(found, active=active, seconds=_age(graph.states, found), stragglers=behind)
@@ -33,12 +33,11 @@ def diagnose(snapshot: Snapshot, graph: WaitGraph | None = None) -> Diagnosis:
 def _age(states: RankStates, found: Diagnosis) -> int | None:
     """A rank that spins as it waits has no age, unless its runtime keeps one."""
     first = next((f.ranks for f in found.findings[:1] if f.kind == "activity"), ())
-    ranks = (states.ranks.get(rank) for rank in first)
-    ages = [(rank and rank.activity and rank.activity.seconds) or 0 for rank in ranks]
+    ages = [(activity and activity.seconds) or 0 for activity in map(states.activity, first)]
     if found.verdict == "hung" and not first:
         named = (rank for finding in found.findings[:1] for rank in finding.ranks + finding.others)
         waiting = [rank for rank in named if rank in states.waits] or list(states.waits)
-        ages = [waits.age(states.ranks[rank]) or 0 for rank in waiting]
+        ages = [waits.age(rank) or 0 for rank in states.examples(waiting)]
     return min(ages, default=0) or None
 
 
@@ -77,9 +76,10 @@ def _stuck_ranks(
 
 def _may_be_receiving(states: RankStates, stuck: set[int], awaited: set[int]) -> bool:
     """A finalizing rank still delivers what it sent, so a wait for it needs proof of silence."""
-    finalizing = awaited & states.of["finalizing"]
-    queues = (states.ranks[rank].queues for rank in finalizing)
-    activities = (states.ranks[rank].activity for rank in stuck)
+    if not (finalizing := awaited & states.of["finalizing"]):
+        return False
+    queues = (rank.queues for rank in states.examples(finalizing))
+    activities = (rank.activity for rank in states.examples(stuck))
     silent = all(one and (one.messages == "still" or one.stuck) for one in activities)
     silent &= stuck.isdisjoint(states.unsure)
     return not silent and any(not q or q.sends != () for q in queues)
@@ -95,7 +95,7 @@ def _without_deadlock(graph: WaitGraph) -> Diagnosis:
         return replace(found, permanent=states.halted <= states.of["crashed"] and not wakeable)
     if states.messages_move and not states.halted:
         # Traffic elsewhere says nothing of ranks that may be waiting for each other.
-        blind = tuple(rank for rank, wait in states.waits.items() if wait.blind and not wait.free)
+        blind = tuple(sorted(n for n, wait in states.waits.items() if wait.blind and not wait.free))
         if blind[1:]:
             return _diagnosis("unknown", (Finding("blind", blind),), ())
         return Diagnosis("progressing")
@@ -139,7 +139,7 @@ def _nobody_waits(states: RankStates) -> Diagnosis | None:
     working = states.of["working"]
     if not working or states.waiters:
         return None
-    activities = (states.ranks[rank].activity for rank in working)
+    activities = (rank.activity for rank in states.examples(working))
     if all(one and (one.doing == "sleeping" or one.awaits) for one in activities):
         return _caused_by(states, "slow", working | states.halted)
     return _caused_by(states, "slow", states.halted) if states.halted else Diagnosis("progressing")
@@ -157,7 +157,7 @@ def _halted_outside(graph: WaitGraph, blame: Blame, awaited: set[int]) -> Diagno
         return replace(found, verdict="unknown", doubt="unseen")
     if states.ticking & halted:
         return replace(found, verdict="unknown", doubt="ticking")
-    activities = (states.ranks[rank].activity for rank in halted)
+    activities = (rank.activity for rank in states.examples(halted))
     hopeless = all(activity and activity.hopeless for activity in activities)
     return replace(found, permanent=hopeless and not (states.ticking or states.listening))
 
@@ -173,7 +173,7 @@ def _unexplained(graph: WaitGraph, awaited: set[int]) -> Diagnosis:
 
 def _caused_by(states: RankStates, verdict: Verdict, ranks: set[int], *more: Finding) -> Diagnosis:
     """A rank that is blocked on a working rank's lock or pipe only waits for that one."""
-    activities = ((rank, states.ranks[rank].activity) for rank in sorted(ranks & states.halted))
+    activities = ((rank, states.activity(rank)) for rank in sorted(ranks & states.halted))
     holders = {rank: activity and activity.holding_rank for rank, activity in activities}
     queued = {rank: by for rank, by in holders.items() if by is not None and by in states.active}
     ranks = ranks.difference(queued).union(queued.values())
@@ -185,8 +185,7 @@ def _causes(states: RankStates, ranks: set[int]) -> tuple[Finding, ...]:
     """Ranks that wait for no other, by what they do: the halted first, then the fewest."""
     alike: dict[tuple[Kind, str | None, bool], list[int]] = defaultdict(list)
     for number in sorted(ranks):
-        rank = states.ranks.get(number)
-        if activity := rank and rank.activity:
+        if activity := states.activity(number):
             alike["activity", activity.doing, activity.messages == "undelivered"].append(number)
         elif number in states.unjoined:
             alike["unjoined", None, False].append(number)
@@ -200,7 +199,6 @@ def _causes(states: RankStates, ranks: set[int]) -> tuple[Finding, ...]:
 def _diagnosis(
     verdict: Verdict, findings: tuple[Finding, ...], waiters: Iterable[int]
 ) -> Diagnosis:
-    suspects = {rank for finding in findings for rank in finding.suspects}
-    named = {rank for finding in findings for rank in finding.others}
-    behind = set(waiters) - suspects - named
+    suspects = set[int]().union(*(finding.suspects for finding in findings))
+    behind = set(waiters).difference(suspects, *(finding.others for finding in findings))
     return Diagnosis(verdict, tuple(sorted(suspects)), False, findings, tuple(sorted(behind)))

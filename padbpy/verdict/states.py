@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
+from itertools import chain
 from typing import Callable, Literal
 
-from padbpy.model.activity import Doing
+from padbpy.model.activity import Activity, Doing
 from padbpy.model.queues import Message, MpiCall
-from padbpy.model.ranges import spans
-from padbpy.model.snapshot import Rank, RankGroup, Snapshot
+from padbpy.model.ranges import by_value, spans
+from padbpy.model.ranks import LikeRanks, Rank
+from padbpy.model.snapshot import RankGroup, Snapshot
 from padbpy.runtimes import operation
 from padbpy.stacks import own_frame
 from padbpy.verdict import waits
 from padbpy.verdict.histories import Histories
+from padbpy.verdict.inboxes import inboxes
 from padbpy.verdict.waits import EVERYONE, Entered, Group, Waiting
 
 State = Literal[
@@ -39,20 +43,22 @@ class RankStates:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.ranks = {rank.rank: rank for rank in snapshot.ranks}
+        self.ranks = table = snapshot.table
         self.size = _size(snapshot)
         self.of: dict[State, set[int]] = defaultdict(set)
         self.waits: dict[int, Waiting] = {}
         self.unsure: set[int] = set()  # in the same place each time, but with no proof of stillness
         self.entered: dict[Group, list[int]] = defaultdict(list)  # those in a collective on each
         # Those whose wait something other than a rank could end: see `Activity`.
-        self.ticking = {r.rank for r in snapshot.ranks if r.activity and r.activity.ticking}
-        self.listening = {r.rank for r in snapshot.ranks if r.activity and r.activity.listening}
+        self.ticking = table.where(lambda r: r.activity and r.activity.ticking)
+        self.listening = table.where(lambda r: r.activity and r.activity.listening)
         # A thread that has not waited long for the outside world is likely to get its answer.
-        self.ticking |= {rank for rank in self.listening if self._is_young(rank)}
-        self.messages_move = any(r.activity and r.activity.moved for r in snapshot.ranks)
-        for rank in snapshot.ranks:
-            self.of[self._state_of(rank)].add(rank.rank)
+        self.ticking |= self._passing(self.listening, self._is_young)
+        self.messages_move = any(r.activity and r.activity.moved for r in table.examples)
+        for like in table.like:
+            self.of[self._state_of(like)].update(like.numbers)
+        for ranks in self.entered.values():
+            ranks.sort()
         self.unjoined: set[int] = set()  # awaited at the runtime's start, and they do not exist
         self._add_absent()
         self.histories = Histories(self.ranks, self.waits)
@@ -60,16 +66,27 @@ class RankStates:
         self._add_doomed()
         self._add_lock_waiters()
         self._doubt_gpus()
-        self.transferring = {rank for pair in self._transfers() for rank in pair}
-        for number in self.transferring.intersection(self.waits):
-            self.waits[number].free = True
+        self.transferring = set(self._transferring())
+        for wait, ranks in self.by_wait(self.transferring.intersection(self.waits)).items():
+            self.waits.update(dict.fromkeys(ranks, replace(wait, free=True)))
         self.waiters = self.among("waiting", "finalizing")
         self.halted = self.among("blocked", "stopped", "crashed")  # outside the runtime
-        self.stalled = {rank for rank in self.halted if self._has_stalled(rank)}  # for too long
+        self.stalled = self._passing(self.halted, self._has_stalled)  # for too long
         self.active = self.among("moving", "working", "unknown")  # at work, or they may be
 
     def among(self, *states: State) -> set[int]:
         return set().union(*(self.of[state] for state in states))
+
+    def activity(self, rank: int) -> Activity | None:
+        like = self.ranks.like_of.get(rank)
+        return like.first.activity if like else None
+
+    def examples(self, ranks: Iterable[int]) -> list[Rank]:
+        """One in each of the states that these ranks are in."""
+        return [like.first for like in dict.fromkeys(map(self.ranks.like_of.__getitem__, ranks))]
+
+    def by_wait(self, ranks: Iterable[int]) -> dict[Waiting, list[int]]:
+        return by_value(self.waits, ranks)
 
     def members(self, text: str) -> list[int]:
         ranges = [range(self.size)] if text == EVERYONE else spans(text)
@@ -83,26 +100,29 @@ class RankStates:
 
         They are the operation, its root, its size and the line that called it.
         """
-        calls = {rank: entered for rank in sorted(ranks) if (entered := self.waits[rank].entered)}
+        like = self.by_wait(sorted(ranks))
+        calls = {wait: wait.entered for wait in like if wait.entered}
         site = cache(_call_site)
-        aspects: tuple[Callable[[int], object], ...] = (
-            lambda rank: (calls[rank].group, calls[rank].name, calls[rank].number),
-            lambda rank: calls[rank].call.root,
-            lambda rank: calls[rank].call.bytes,
-            lambda rank: site(self._snapshot.group_of[rank]),
+        aspects: tuple[Callable[[Waiting], object], ...] = (
+            lambda wait: (calls[wait].group, calls[wait].name, calls[wait].number),
+            lambda wait: calls[wait].call.root,
+            lambda wait: calls[wait].call.bytes,
+            lambda wait: site(self._snapshot.group_of[like[wait][0]]),
         )
         for aspect in aspects:
-            alike = defaultdict(list)
-            for rank in calls:
-                alike[aspect(rank)].append(rank)
-            unknown = alike.pop(None, [])
+            alike: dict[object, list[int]] = defaultdict(list)
+            for wait in calls:
+                alike[aspect(wait)] += like[wait]
+            unknown = sorted(alike.pop(None, []))
             if len(alike) > 1:
-                *few, most = sorted(alike.values(), key=len)
+                *few, most = sorted(map(sorted, alike.values()), key=len)
                 return [*few, most + unknown]
-        return [list(calls)]
+        return [sorted(rank for wait in calls for rank in like[wait])]
 
-    def _has_stalled(self, rank: int) -> bool:
-        activity = self.ranks[rank].activity
+    def _passing(self, ranks: set[int], test: Callable[[Activity | None], bool]) -> set[int]:
+        return ranks & self.ranks.where(lambda rank: test(rank.activity)) if ranks else set()
+
+    def _has_stalled(self, activity: Activity | None) -> bool:
         if not activity or activity.doing == "crashed" or activity.hopeless:
             return True
         if activity.awaits and (progress := self._snapshot.progress):  # it was not watched at rest
@@ -114,13 +134,12 @@ class RankStates:
         progress = self._snapshot.progress
         return not progress or max(seconds or 0, progress.seconds) >= progress.stall_timeout
 
-    def _is_young(self, rank: int) -> bool:
-        activity = self.ranks[rank].activity
-        return bool(activity and activity.seconds is not None) and not self._has_stalled(rank)
+    def _is_young(self, activity: Activity | None) -> bool:
+        return bool(activity and activity.seconds is not None) and not self._has_stalled(activity)
 
     def doing_likewise(self, ranks: list[int]) -> int:
         """How many other ranks are in the same function as one of these, from the same line."""
-        groups = {self._snapshot.group_of[rank] for rank in ranks}
+        groups = set(map(self._snapshot.group_of.__getitem__, ranks))
         return sum(self._places[place] for place in set(map(_place, groups))) - len(ranks)
 
     @cached_property
@@ -134,23 +153,24 @@ class RankStates:
         """A rank that is not there has died only if it is known to have run."""
         snapshot, launched = self._snapshot, self.size
         # torch's world may be larger than the launch.
-        queues = (rank.queues for rank in snapshot.ranks if rank.queues and rank.queues.histories)
+        examples = self.ranks.examples
+        queues = (rank.queues for rank in examples if rank.queues and rank.queues.histories)
         worlds = {c.members or "" for own in queues for c in own.communicators or () if c.id == 0}
         self.size = max([launched, *(span.stop for members in worlds for span in spans(members))])
         if len(self.ranks) == self.size:
             return
-        absent = set(range(self.size)).difference(self.ranks)
+        absent = set(range(self.size)).difference(self.ranks.like_of)
         searched = (missing.ranks or () for missing in snapshot.missing if missing.gone)
         gone = absent & set().union(*searched)
         # A runtime's start waits for every rank, so one that is past it shows that all did run.
-        calls = [rank.mpi_call for rank in snapshot.ranks if rank.mpi_call]
+        calls = [rank.mpi_call for rank in examples if rank.mpi_call]
         if any(not operation(call.name).starts for call in calls):
             self.of["dead"] = gone
         elif any(wait.entered for wait in self.waits.values()):
-            launch, hosts = snapshot.launch, {rank.host for rank in snapshot.ranks}
+            launch, hosts = snapshot.launch, self.ranks.hosts
             told = launch and launch.size and launch.launcher != "none"
             beyond = set(range(launched, self.size) if told else ())
-            if self.is_long(max(waits.age(rank) or 0 for rank in snapshot.ranks)):
+            if self.is_long(max(waits.age(rank) or 0 for rank in examples)):
                 self.unjoined = gone | beyond
             elif hosts.issuperset(snapshot.job.hosts):  # no other node is about to start them
                 self.unjoined = beyond
@@ -160,7 +180,7 @@ class RankStates:
     def _free_foreign(self) -> None:
         """A group that is shared with another launch has its own numbers for its members."""
         for number, wait in self.waits.items() if self.histories.of else ():
-            calls = waits.calls_of(self.ranks[number])
+            calls = waits.calls_of(self.ranks.example(number))
             if any(self.histories.is_foreign(number, call, self.size) for call in calls):
                 if wait.entered:
                     self.entered[wait.entered.group].remove(number)
@@ -171,12 +191,12 @@ class RankStates:
         """Nothing that a rank goes on to do can mend a collective on which the members differ."""
         for group, (number, _) in self.histories.conflicts.items():
             for rank, history in self.histories.of[group].items():
-                activity, wait = self.ranks[rank].activity, self.waits.get(rank)
+                activity, wait = self.activity(rank), self.waits.get(rank)
                 entered, own = wait.entered if wait else None, history.collective(number)
                 at_work = activity and not activity.moved and rank in self.of["working"]
                 if at_work and own and history.pending == number:
                     entered = Entered(group, MpiCall.named(own.name), False, number)
-                    self._move(rank, self._wait(self.ranks[rank], Waiting(entered=entered)))
+                    self._move(rank, self._wait((rank,), Waiting(entered=entered)))
                 if not entered or (entered.group, entered.number) != (group, number):
                     continue
                 if at_work or rank in self.ticking:
@@ -188,7 +208,7 @@ class RankStates:
     def _add_lock_waiters(self) -> None:
         """A rank that needs a waiting rank's lock waits for that rank."""
         for number in sorted(self.of["blocked"]):
-            activity = self.ranks[number].activity
+            activity = self.activity(number)
             holder = activity.holding_rank if activity and activity.awaits == "lock" else None
             if holder is not None and holder in self.waits:
                 self.waits[number] = Waiting(peers=[holder], visible=True)
@@ -196,7 +216,7 @@ class RankStates:
 
     def _doubt_gpus(self) -> None:
         """What a GPU has yet to finish may only be queued behind a long kernel."""
-        for wait in self.waits.values():
+        for wait in set(self.waits.values()) if self.histories.of else ():
             wait.free |= wait.gpu_seconds is not None and not self.is_long(wait.gpu_seconds)
 
     def _move(self, rank: int, state: State) -> None:
@@ -204,7 +224,8 @@ class RankStates:
             ranks.discard(rank)
         self.of[state].add(rank)
 
-    def _state_of(self, rank: Rank) -> State:
+    def _state_of(self, like: LikeRanks) -> State:
+        rank = like.first
         activity = rank.activity
         if activity is None:
             return "unknown"
@@ -219,15 +240,17 @@ class RankStates:
         if activity.messages == "undelivered":
             return "unknown"
         wait = waits.waiting(rank)
+        wait.origin = rank.rank if like.varies else None
         seen = wait.visible or (activity.stuck and self._awaits_little(rank))
         if activity.messages == "unseen" or (activity.messages == "apart" and not seen):
-            self.unsure.add(rank.rank)
-        return self._wait(rank, wait)
+            self.unsure.update(like.numbers)
+        return self._wait(like.numbers, wait)
 
-    def _wait(self, rank: Rank, wait: Waiting) -> State:
-        self.waits[rank.rank] = wait
+    def _wait(self, ranks: Sequence[int], wait: Waiting) -> State:
+        for rank in ranks:
+            self.waits[rank] = wait
         if wait.entered:
-            self.entered[wait.entered.group].append(rank.rank)
+            self.entered[wait.entered.group] += ranks
         return "waiting"
 
     def _awaits_little(self, rank: Rank) -> bool:
@@ -242,7 +265,7 @@ class RankStates:
     @cached_property
     def _all_receive_little(self) -> bool:
         """A long transfer needs a large receive. A rank at work is a way out in any case."""
-        activities = ((rank, rank.activity) for rank in self._snapshot.ranks)
+        activities = ((rank, rank.activity) for rank in self.ranks.examples)
         inside = (rank for rank, does in activities if does and does.doing in ("mpi", "polling"))
         return all(self._is_small(waits.bytes_to_receive(rank)) for rank in inside)
 
@@ -250,25 +273,21 @@ class RankStates:
         seconds = self._snapshot.progress.seconds if self._snapshot.progress else 0
         return size is not None and size <= _SLOWEST_TRANSFER * max(1, seconds)
 
-    def _transfers(self) -> Iterator[tuple[int, int]]:
+    def _transferring(self) -> Iterator[int]:
         """Waiting senders and receivers of matching messages, which only take time."""
         inside = self.of["waiting"] | self.of["finalizing"]
-        posted: dict[int, set[tuple[object, ...]]] = {}
-        for sender in inside:
-            for message in _pending(self.ranks[sender], "send"):
-                receiver = message.peer
-                if isinstance(receiver, int) and receiver in inside:
-                    if receiver not in posted:
-                        wanted = _pending(self.ranks[receiver], "receive")
-                        posted[receiver] = {(m.communicator_id, m.peer, m.tag) for m in wanted}
-                    if _matches(posted[receiver], sender, message):
-                        yield sender, receiver
+        for inbox in inboxes(self.ranks, inside, lambda rank: _pending(rank, "send")):
+            wanted = _pending(self.ranks[inbox.ranks[0]], "receive")
+            posted: set[tuple[object, ...]] = {(m.communicator_id, m.peer, m.tag) for m in wanted}
+            if matching := [message for message in inbox.sent if _matches(posted, message)]:
+                yield from inbox.ranks
+                yield from chain.from_iterable(map(inbox.senders, matching))
 
 
 def _size(snapshot: Snapshot) -> int:
     """The launch's, or more if higher ranks were seen or are missing."""
     absent = (max(missing.ranks) for missing in snapshot.missing if missing.ranks)
-    highest = max([*absent, *(rank.rank for rank in snapshot.ranks)], default=-1)
+    highest = max([*absent, *(like.numbers[-1] for like in snapshot.table.like)], default=-1)
     return max(highest + 1, (snapshot.launch and snapshot.launch.size) or 0)
 
 
@@ -294,13 +313,13 @@ def _pending(rank: Rank, direction: str) -> list[Message]:
     return [*waits.wanted(rank, direction, probes=False), *(own or ())]
 
 
-def _matches(posted: set[tuple[object, ...]], sender: int, message: Message) -> bool:
-    """What is unknown of a receive may match."""
+def _matches(posted: set[tuple[object, ...]], message: Message) -> bool:
+    """The message has its sender as its peer. What is unknown of a receive may match."""
     # A wildcard does not match the negative tags of the library's own messages.
     own = isinstance(message.tag, int) and message.tag < 0
     return any(
         (communicator, peer, tag) in posted
         for communicator in (message.communicator_id, None)
-        for peer in (sender, "any", None)
+        for peer in (message.peer, "any", None)
         for tag in ((message.tag,) if own else (message.tag, "any", None))
     )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from padbpy.model.diagnosis import Verdict
@@ -38,20 +39,20 @@ class Balance(NamedTuple):
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        return tuple(rank.rank for rank in self.stragglers)
+        return tuple(sorted(number for rank in self.stragglers for number in rank.numbers))
 
 
 def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
     """Among the ranks that were sampled well. None if too few were."""
     ranks = [rank for rank in profile.ranks if is_known(rank)]
-    if len(ranks) < min(2, len(profile.ranks) or 1):
+    if _count(ranks) < min(2, _count(profile.ranks) or 1):
         return None
-    median = (len(ranks) - 1) // 2  # of two, the one with less to do
-    typical = sorted(_most_load(rank, _OTHERS_DOUBT) for rank in ranks)[median]
-    waiting = sorted((rank.waiting for rank in ranks), reverse=True)[median]
+    median = (_count(ranks) - 1) // 2  # of two, the one with less to do
+    typical = sorted(_each(ranks, [_most_load(rank, _OTHERS_DOUBT) for rank in ranks]))[median]
+    waiting = sorted(_each(ranks, [rank.waiting for rank in ranks]), reverse=True)[median]
     loads = [_most_load(rank) for rank in ranks]
     # One that is only a little above the rest waits for the worst, as they do.
-    middle = (max(loads) + sorted(loads)[median]) / 2
+    middle = (max(loads) + sorted(_each(ranks, loads))[median]) / 2
     chosen = {
         rank.rank: rank
         for rank, load in zip(ranks, loads)
@@ -61,7 +62,7 @@ def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
     }
     others = tuple(rank for rank in ranks if rank.rank not in chosen)
     slowest = max((rank.working for rank in chosen.values()), default=0)
-    cost = slowest * (1 - sum(loads) / len(loads) / max(loads)) if chosen else 0
+    cost = slowest * (1 - sum(_each(ranks, loads)) / _count(ranks) / max(loads)) if chosen else 0
     return Balance(tuple(chosen.values()), others, cost)
 
 
@@ -85,7 +86,16 @@ def is_known(rank: RankProfile) -> bool:
 
 
 def mean_waiting(ranks: Sequence[RankProfile]) -> float:
-    return sum(rank.waiting for rank in ranks) / len(ranks)
+    return sum(_each(ranks, [rank.waiting for rank in ranks])) / _count(ranks)
+
+
+def _count(ranks: Sequence[RankProfile]) -> int:
+    return sum(1 + len(rank.like) for rank in ranks)
+
+
+def _each(ranks: Sequence[RankProfile], values: list[float]) -> list[float]:
+    """Each value as often as there are ranks that have it."""
+    return list(chain.from_iterable([v] * (1 + len(r.like)) for r, v in zip(ranks, values)))
 
 
 def _most_load(rank: RankProfile, doubt: float = 0) -> float:

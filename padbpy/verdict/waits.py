@@ -5,11 +5,12 @@ Where that is uncertain the answer is widened, since more ways out can only hide
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank
 from padbpy.runtimes import operation, runtime_of
 from padbpy.runtimes.kinds import Kind
 from padbpy.runtimes.mpi import ANY_POLL
@@ -43,9 +44,12 @@ class Entered(NamedTuple):
         return self.call.name if operation(self.call.name).kind == "collective" else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Waiting:
-    """Any one of `peers`, or of the members of `anyone`, may be able to end the wait."""
+    """Any one of `peers`, or of the members of `anyone`, may be able to end the wait.
+
+    Like ranks share one. If their peers differ, those here are the ones of rank `origin`.
+    """
 
     peers: list[int] = field(default_factory=list)
     anyone: tuple[str, ...] = ()
@@ -56,6 +60,17 @@ class Waiting:
     free: bool = False  # it may end with no help from any rank
     visible: bool = False  # the queues show the very requests that it waits for
     gpu_seconds: int | None = None  # if it waits for a GPU: at least for how long
+    origin: int | None = None
+
+    def peers_of(self, rank: int) -> list[int]:
+        return self.moved(self.peers, rank)
+
+    def neighbours_of(self, rank: int) -> list[int]:
+        return self.moved(self.neighbours, rank)
+
+    def moved(self, peers: Iterable[int], rank: int) -> list[int]:
+        step = 0 if self.origin is None else rank - self.origin
+        return [peer + step for peer in peers]
 
 
 def calls_of(rank: Rank) -> list[MpiCall]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
 from padbpy.config.settings import Settings
+from padbpy.model.ranks import RankTable
 from padbpy.page.document import render
 from padbpy_plugins.mpirun import Mpirun
 from tests.support import ROOT
@@ -25,7 +26,7 @@ def main():
     seen = replace(
         seen,
         job=replace(seen.job, hosts=(HOST,), owner="alice", name=None, elapsed_seconds=None),
-        ranks=tuple(replace(rank, host=HOST, exe=PROGRAM) for rank in seen.ranks),
+        table=RankTable.of(replace(rank, host=HOST, exe=PROGRAM) for rank in seen.ranks),
         progress=replace(seen.progress, output_age=None, output=()),
     )
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:

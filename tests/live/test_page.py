@@ -13,6 +13,7 @@ from padbpy.model.job import Missing
 from padbpy.model.profile import Profile
 from padbpy.model.queues import Queues
 from padbpy.model.ranges import fold, unfold
+from padbpy.model.ranks import RankTable
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.page.document import render
@@ -170,7 +171,7 @@ def test_unknown_is_not_empty_and_missing_is_not_unknown(show):
     unread = replace(seen.ranks[1], queues=Queues.unknown("no reader"), threads=None)
     silent = Missing("n9", None, "no route")
     ranks = (seen.ranks[0], unread, seen.ranks[2])
-    page = show(replace(seen, ranks=ranks, missing=(*seen.missing, silent)))
+    page = show(replace(seen, table=RankTable.of(ranks), missing=(*seen.missing, silent)))
     type_rank(page, "0")
     assert "Sends none Unexpected none" in detail(page)
     assert re.search(r"CPU \d+% CPU time \S+ Memory \d+ MB", detail(page))
@@ -226,7 +227,9 @@ def test_a_large_job(show):
 def test_several_launches_are_apart(show):
     seen = ring(4)
     ranks = tuple(replace(rank, queues=None, activity=None) for rank in seen.ranks)
-    page = show(seen, Snapshot(seen.job, seen.launch, ("stacks",), ranks), Snapshot(seen.job))
+    page = show(
+        seen, Snapshot(seen.job, seen.launch, ("stacks",), RankTable.of(ranks)), Snapshot(seen.job)
+    )
     assert page.locator("nav .word").all_inner_texts() == ["HUNG", "NO VERDICT", "NO VERDICT"]
     first, second, _ = page.locator("article").all()
     second.locator(".cells button").last.click()
@@ -260,7 +263,7 @@ def test_a_set_opens_in_full_wherever_it_stands(show):
     first = seen.ranks[0]
     rows = replace(first.queues.communicators[0], name="rows", members=fold(lost[::-1]))
     first = replace(first, queues=replace(first.queues, communicators=(rows,)))
-    page = show(replace(seen, ranks=(first, *seen.ranks[1:])))
+    page = show(replace(seen, table=RankTable.of((first, *seen.ranks[1:]))))
     type_rank(page, "0")
     for link, expected in (
         (page.locator("dd", has_text="rows:").locator(".set"), lost),

@@ -15,7 +15,7 @@ from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
 from padbpy.config.settings import Settings
 from padbpy.managers import Managers
-from padbpy.model.snapshot import Rank
+from padbpy.model.ranks import Rank
 from tests.support import runs_untraced, state, wait_for
 from tests.support.background import background
 from tests.support.command import padbpy, padbpy_argv, pids_of

@@ -7,7 +7,8 @@ from padbpy.model.activity import Activity, Progress
 from padbpy.model.job import Job, Launch, Missing, Note
 from padbpy.model.profile import Profile, RankProfile, SampledStack
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Excerpt, Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Excerpt, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.model.usage import LaunchUsage, NodeUsage, RankUsage, Usage
 
@@ -78,7 +79,7 @@ def launch(states, each=2):
         Job("4711", "slurm", "running", "alice", hosts, "solver", elapsed_seconds=11520),
         Launch("0", "srun", size),
         PARTS,
-        tuple(ranks),
+        RankTable.of(ranks),
         tuple(Missing(host, tuple(some), "ssh: timed out") for host, some in lost.items()),
         progress=Progress(1),
         usage=Usage(1, None, None, nodes, (LaunchUsage("0", "srun", size, True, tuple(used)),)),
@@ -119,7 +120,9 @@ def profiled(waiting, each=2, solver="solve"):
     )
     bare = tuple(Rank(rank.rank, rank.host, rank.pid, rank.exe) for rank in seen.ranks)
     profile = Profile(10, ranks, stacks, frames)
-    return Snapshot(seen.job, seen.launch, ("profile",), bare, seen.missing, profile=profile)
+    return Snapshot(
+        seen.job, seen.launch, ("profile",), RankTable.of(bare), seen.missing, profile=profile
+    )
 
 
 def with_frame(snapshot, numbers, **changes):
@@ -132,7 +135,7 @@ def with_frame(snapshot, numbers, **changes):
             frames = (*inner, replace(own, **changes), outer)
             main = replace(main, frames=stacks.setdefault(frames, frames))
         ranks.append(replace(rank, threads=(main, *others)))
-    return replace(snapshot, ranks=tuple(ranks))
+    return replace(snapshot, table=RankTable.of(ranks))
 
 
 def named(name):
@@ -155,7 +158,7 @@ def named(name):
         seen,
         job=Job(name, name, "running", name, (name,), name),
         launch=Launch(name, name, 3),
-        ranks=tuple(ranks),
+        table=RankTable.of(ranks),
         missing=(Missing(name, (2,), name, name),),
         notes=(Note(name, name, (name,)),),
         sources=(Excerpt(name, 1, (name,)),),

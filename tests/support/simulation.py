@@ -11,25 +11,29 @@ import json
 import os
 import sys
 from dataclasses import replace
+from functools import lru_cache
 from unittest import mock
 
 from padbpy.cli import modes
 from padbpy.cli.jobs import Reporter
 from padbpy.cli.parser import parse
-from padbpy.collect.rounds import Parts
 from padbpy.collect.session import collect
 from padbpy.config.settings import Settings
+from padbpy.features.hang import FOR_REPORT
+from padbpy.launch import link
 from padbpy.launch.fleet import Fleet
-from padbpy.launch.link import Link, Message
 from padbpy.launch.transports import TRANSPORTS
-from padbpy.model.queues import MpiCall
+from padbpy.model.messaging import Messaging
+from padbpy.model.queues import Message, MpiCall
+from padbpy.model.ranges import by_value
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack, unpack
 from padbpy.protocol.probes import Probes
-from padbpy.protocol.requests import Greeting, Inspect, RankQueues, StackGroup
+from padbpy.protocol.requests import Greeting, Inspect, MessagingGroup
 from padbpy.protocol.source import Variables
 from padbpy.rmgr import Job, Marks
 from padbpy_plugins.mpirun import Mpirun
+from tests.support import waits
 
 
 def record(pid):
@@ -43,75 +47,89 @@ def record(pid):
 
     manager = Mpirun(Settings())
     with mock.patch.object(Fleet, "ask", ask):
-        collect(
-            manager.job(str(pid)), manager, Settings(), Parts(True, True, "some", progress=True)
-        )
+        collect(manager.job(str(pid)), manager, Settings(), FOR_REPORT)
     return answers
 
 
-def enlarge(answers, nodes, each, path):
-    """Write what `nodes` agents would say, with `each` ranks apiece."""
+def enlarge(answers, nodes, each, path, shape="ring"):
+    """Write what `nodes` agents would say, with `each` ranks apiece. See `waits` for the shapes."""
+    state = _states(answers["Inspect"].messaging[0].state, nodes * each)
     with open(path, "wb") as file:
         for node in range(nodes):
-            for kind, body in _node(answers, node, nodes * each, each).items():
+            for kind, body in _node(answers, node, nodes * each, each, shape, state).items():
                 lines = b"".join(framing.lines(f"{node:012x}", {"body": pack(body)}))
                 file.write(f"{kind} n{node} {len(lines)}\n".encode() + lines)
 
 
-def _node(answers, node, size, each):
+def _states(sample, size):
+    """Gives the state of a rank that has these receives, with each peer as a distance."""
+    world, own = sample.queues.communicators
+    listed = (replace(world, size=size, members=f"0-{size - 1}"), own)
+    (call,) = sample.calls
+
+    @lru_cache(100)
+    def state(receives):
+        messages = tuple(Message(world.name, *one, world.id) for one in receives)
+        first = dict(zip(("peer", "tag", "bytes"), receives[0]))
+        made = MpiCall.named("MPI_Waitall") if receives[1:] else replace(call, **first)
+        queues = replace(sample.queues, communicators=listed, receives=messages)
+        return Messaging((made,), sample.callers, queues)
+
+    return state
+
+
+def _node(answers, node, size, each, shape, state):
     survey, inspection = answers["Find"], answers["Inspect"]
-    ranks = range(node * each, (node + 1) * each)
+    ranks = tuple(range(node * each, (node + 1) * each))
     pids = range(5000, 5000 + 4 * each, 4)
     (here,) = (one for one in survey.launches if one.in_job)
-    found = next(one for one in survey.found if one.launch == here.launch.id)
-    shapes = itertools.cycle([one.stacks for one in inspection.groups for _ in one.pids])
-    groups = {}
-    for pid, shape in zip(pids, shapes):
-        groups.setdefault(shape, []).append(pid)
-    alike = tuple(
-        StackGroup(shape, tuple(some), tuple(pid + n for pid in some for n in range(len(shape))))
-        for shape, some in groups.items()
+    launch = here.launch.id
+    found = next(one for one in survey.found if one.launch == launch)
+
+    def like_the_recorded(groups):
+        by_rank = {rank: index for index, group in enumerate(groups) for rank in group.ranks}
+        alike = by_value(
+            dict(zip(ranks, itertools.cycle(by_rank.values()))), ranks if groups else ()
+        )
+        return tuple(replace(groups[index], ranks=tuple(own)) for index, own in alike.items())
+
+    stacks = tuple(
+        replace(group, tids=tuple(range(len(group.stacks))) * len(group.ranks))
+        for group in like_the_recorded(inspection.groups)
     )
-    sample = inspection.queues[0].queues
-    queues = tuple(RankQueues(pid, _moved(sample, rank, size)) for pid, rank in zip(pids, ranks))
-    (call, *_) = inspection.calls
-    calls = tuple(replace(call, peer=(rank + 1) % size) for rank in ranks)
-    callers = tuple(number for index, pid in enumerate(pids) for number in (pid, pid, index))
-    inspection = replace(inspection, groups=alike, queues=queues, calls=calls, callers=callers)
-    named = tuple(number for pid in pids for number in (pid, pid, 0))
-    watched = answers["Revisit"]
+    receives = {
+        rank: tuple((peer - rank, *rest) for peer, *rest in waits.receives(shape, rank, size))
+        for rank in ranks
+    }
+    messaging = tuple(
+        MessagingGroup(launch, tuple(own), state(key))
+        for key, own in by_value(receives, ranks).items()
+    )
+    sample = messaging[0].state
+    named = Messaging((MpiCall.named(sample.calls[0].name),), sample.callers)
     deep = answers["ReadVariables"].ranks[0]
     threads = tuple(replace(one, tid=pids[0] + n) for n, one in enumerate(deep.threads))
     deep = replace(deep, pid=pids[0], threads=threads)
+    inspection = replace(inspection, groups=stacks, messaging=messaging)
     return {
         "Greeting": Greeting(f"machine {node}"),
         "Find": replace(
             survey,
             launches=(replace(here, launch=replace(here.launch, size=size), local_size=each),),
-            found=(replace(found, ranks=tuple(ranks), pids=tuple(pids)),),
+            found=(replace(found, ranks=ranks, pids=tuple(pids)),),
         ),
-        "Inspect": replace(inspection, queues=(), calls=(MpiCall.named(call.name),), callers=named),
+        "Inspect": replace(inspection, messaging=(MessagingGroup(launch, ranks, named),)),
         "Inspect+queues": inspection,
-        "Observe": answers["Observe"],
+        **{
+            kind: replace(answers[kind], groups=like_the_recorded(answers[kind].groups))
+            for kind in ("Observe", "Revisit")
+        },
         "Ping": Probes(),
-        "Revisit": replace(watched, groups=(replace(watched.groups[0], pids=tuple(pids)),)),
         "ReadVariables": Variables((deep,) if node == 0 else ()),
     }
 
 
-def _moved(queues, rank, size):
-    world, own = queues.communicators
-    return replace(
-        queues,
-        communicators=(
-            replace(world, size=size, rank=rank, members=f"0-{size - 1}"),
-            replace(own, members=str(rank)),
-        ),
-        receives=(replace(queues.receives[0], peer=(rank + 1) % size),),
-    )
-
-
-class Replay(Link):
+class Replay(link.Link):
     def __init__(self, hosts, inbox, said):
         super().__init__(hosts, inbox)
         self._said = said
@@ -126,7 +144,7 @@ class Replay(Link):
         for host in self.hosts:
             for line in self._said[kind, host].splitlines():
                 if content := self._assemble(framing.sender_of(line), line):
-                    self._inbox.put(Message(self, host, content))
+                    self._inbox.put(link.Message(self, host, content))
 
     def hang_up(self):
         pass

@@ -9,19 +9,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Callable, TypeVar, Union
 
 from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.deputy import Holder
-from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Image, Images
 from padbpy.agent.capture.passive import STARVED
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect import examine
+from padbpy.agent.inspect.answer import LONGER, Answer
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, Reading, read_running
-from padbpy.agent.linux import limits, permissions, procfs, timeout
+from padbpy.agent.linux import limits, procfs, timeout
 from padbpy.agent.mpi.calls import finder
 from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.agent.stacks import libdw, python
@@ -29,9 +28,8 @@ from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
 from padbpy.model.job import Note, Part
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.stack import Frame, Thread
-from padbpy.protocol import requests
-from padbpy.protocol.requests import Inspect, Inspection, Options, RankQueues, ThreadStack
+from padbpy.model.stack import Thread
+from padbpy.protocol.requests import Inspect, Inspection, Options
 from padbpy.runtimes.torch import has_imported_torch
 
 if TYPE_CHECKING:
@@ -42,7 +40,6 @@ if TYPE_CHECKING:
 _Outcome = Union[Examination, Queues, Exception, None]
 _Result = TypeVar("_Result")
 
-_LONGER = "allow longer with -Otimeout="
 _RANK_SHARE = 1 / 6  # of `timeout`, for which one rank may hold up the others
 _LEAST_RANK_SECONDS = 2.5
 _PROCESSOR_SHARE = 1 / 5  # of that, at each look; a starved rank gets four
@@ -51,7 +48,8 @@ _ROOM_FOR_DEBUG_FILES = 96 * limits.MB
 
 
 def inspect(node: Node, request: Inspect, deadline: float) -> Inspection:
-    ranks = node.among(request.ranks)
+    impostors = (request.impostors or {}).get(procfs.machine_id(), ())
+    ranks = [rank for rank in node.among(request.ranks) if rank.process.pid not in impostors]
     if not ranks:
         return Inspection()
     inspector = node.recall(Inspector) or node.remember(Inspector(node.options, deadline))
@@ -92,7 +90,7 @@ class Inspector:
         return QueueReaders(self._options.mpi_dll, self._options.mpi_layouts)
 
     def inspect(self, ranks: list[LocalRank], request: Inspect, deadline: float) -> Inspection:
-        answer = _Answer()
+        answer = Answer()
         if installation.SENT:
             answer.note(installation.sent_note())
         opened = self._open_all(ranks, deadline)
@@ -113,7 +111,7 @@ class Inspector:
             answer.note(Note(f"some Python ranks show the interpreter's C frames: {problem}"))
         targets = self.ranks.targets
         self.ranks.threads = {pid: own for pid, own in answer.reported.items() if pid in targets}
-        return answer.inspection()
+        return answer.inspection({one.process.pid: (one.launch, one.rank) for one in ranks})
 
     def _each(
         self, work: Callable[[int], _Result], pids: Iterable[int], deadline: float, linger: float
@@ -152,7 +150,7 @@ class Inspector:
         installation.load_everything()
         privilege.become_owner_of(users[0].status, self.ranks.targets)
 
-    def _read_queues(self, answer: _Answer, deadline: float) -> dict[int, Reading]:
+    def _read_queues(self, answer: Answer, deadline: float) -> dict[int, Reading]:
         """From the running ranks, to learn which pages a look must copy."""
         targets, readers = self.ranks.targets, self.readers
         end = _halfway(deadline)  # the rest is for the stacks
@@ -163,7 +161,7 @@ class Inspector:
         return {pid: outcome for pid, outcome in outcomes.items() if isinstance(outcome, Reading)}
 
     def _read_torch(
-        self, answer: _Answer, targets: Mapping[int, Target], queues: bool, deadline: float
+        self, answer: Answer, targets: Mapping[int, Target], queues: bool, deadline: float
     ) -> None:
         """Last, since its calls are known by the names of frames."""
 
@@ -222,7 +220,7 @@ class Inspector:
             return False
         return target.elf_machine() in (NATIVE.elf_machine, None)
 
-    def _report(self, answer: _Answer, outcomes: dict[int, _Outcome], part: Part) -> None:
+    def _report(self, answer: Answer, outcomes: dict[int, _Outcome], part: Part) -> None:
         """Each rank's queues and calls, or why it could not be read."""
         for pid, outcome in outcomes.items():
             queues = outcome.queues if isinstance(outcome, Examination) else outcome
@@ -233,7 +231,7 @@ class Inspector:
         for pid, seen in self.ranks.seen.items():
             answer.calls(pid, seen.calls)
 
-    def _name_frames(self, answer: _Answer, deadline: float) -> None:
+    def _name_frames(self, answer: Answer, deadline: float) -> None:
         """Look up each address once, a file at a time, so that a slow file costs only itself."""
         steps: dict[Image, dict[int, Step]] = defaultdict(dict)
         for step in self.ranks.steps():
@@ -248,7 +246,7 @@ class Inspector:
         )
         for image, outcome in zip(steps, outcomes):
             if outcome:
-                answer.note(Note(f"frames in {image.name} have no names: {outcome}", _LONGER))
+                answer.note(Note(f"frames in {image.name} have no names: {outcome}", LONGER))
             if image.replaced:
                 text = f"{image.name} was replaced or deleted after the job loaded it"
                 answer.note(Note(f"{text}, so only its exported names are known"))
@@ -258,7 +256,7 @@ class Inspector:
             )
 
     def _report_stacks(
-        self, answer: _Answer, outcomes: dict[int, _Outcome], deadline: float
+        self, answer: Answer, outcomes: dict[int, _Outcome], deadline: float
     ) -> None:
         for_gdb = []
         for pid, outcome in outcomes.items():
@@ -269,7 +267,7 @@ class Inspector:
         if for_gdb:
             self._report_by_gdb(answer, for_gdb, deadline)
 
-    def _report_by_gdb(self, answer: _Answer, pids: list[int], deadline: float) -> None:
+    def _report_by_gdb(self, answer: Answer, pids: list[int], deadline: float) -> None:
         from padbpy.agent.gdb import sessions
         from padbpy.agent.inspect import variables
 
@@ -296,7 +294,7 @@ class Inspector:
                 answer.threads(pid, self.ranks.python.splice(pid, outcome))
                 answer.calls(pid, finder.by_frames(outcome))
 
-    def _report_walks(self, answer: _Answer, pid: int, seen: Examination) -> None:
+    def _report_walks(self, answer: Answer, pid: int, seen: Examination) -> None:
         threads = []
         for copy, walk in zip(seen.capture.threads, seen.walks):
             frames = tuple(frame for step in walk.steps for frame in self.ranks.namer.frames(step))
@@ -308,7 +306,7 @@ class Inspector:
             answer.fail(pid, reason, remedy, "stacks")
         elif not threads[0].frames:
             advice = _NO_STOP if threads[0].state == "R" else None
-            advice = _LONGER if seen.capture.threads[0].spared == STARVED else advice
+            advice = LONGER if seen.capture.threads[0].spared == STARVED else advice
             answer.fail(pid, threads[0].incomplete or "", advice, "stacks")
 
 
@@ -319,78 +317,3 @@ def _early(deadline: float) -> float:
 
 def _halfway(deadline: float) -> float:
     return (time.monotonic() + deadline) / 2
-
-
-class _Answer:
-    """Builds an `Inspection`, in which each distinct frame, stack and failure stands once."""
-
-    def __init__(self) -> None:
-        self._frames: dict[Frame, int] = {}
-        self._stacks: dict[ThreadStack, int] = {}
-        self._groups: dict[tuple[int, ...], dict[int, list[int]]] = defaultdict(dict)
-        self.queues: dict[int, Queues] = {}  # by pid
-        self._failures: dict[tuple[str, str | None, Part | None], list[int]] = defaultdict(list)
-        self._notes: dict[Note, None] = {}
-        self._calls: dict[MpiCall, int] = {}
-        self._callers: list[int] = []
-        self.reported: dict[int, tuple[Thread, ...]] = {}  # by pid
-
-    def threads(self, pid: int, threads: Iterable[Thread]) -> None:
-        stacks, tids = [], []
-        self.reported[pid] = tuple(threads)
-        for thread in self.reported[pid]:
-            frames = tuple(
-                self._frames.setdefault(frame, len(self._frames)) for frame in thread.frames or ()
-            )
-            stack = ThreadStack(frames or None, thread.state, thread.wait, thread.incomplete)
-            stacks.append(self._stacks.setdefault(stack, len(self._stacks)))
-            tids.append(thread.tid)
-        self._groups[tuple(stacks)][pid] = tids
-
-    def calls(self, pid: int, by_tid: Mapping[int, MpiCall]) -> None:
-        for tid, call in by_tid.items():
-            self._callers += (pid, tid, self._calls.setdefault(call, len(self._calls)))
-
-    def fail(self, pid: int, reason: str, remedy: str | None, part: Part | None) -> None:
-        self._failures[reason, remedy, part].append(pid)
-
-    def note(self, note: Note) -> None:
-        self._notes[note] = None
-
-    def error(self, pid: int, error: Exception, part: Part) -> None:
-        """Report why a rank could not be read, with what /proc still gives."""
-        gone = isinstance(error, (ProcessLookupError, FileNotFoundError))
-        if gone or not self.threads_from_proc(pid):
-            self.fail(pid, "it exited while padbpy was looking", None, None)
-        elif isinstance(error, PermissionError) or "ptrace" in str(error):
-            self.fail(pid, *permissions.explain(pid), part)
-        elif isinstance(error, timeout.Overdue):
-            self.fail(pid, str(error), f"check the node's file systems, or {_LONGER}", part)
-        else:
-            self.fail(pid, str(error) or type(error).__name__, None, part)
-
-    def threads_from_proc(self, pid: int) -> bool:
-        """Report the threads of a rank that has no stacks. False if it has gone."""
-        try:
-            threads = [Thread(copy.tid, None, copy.state, copy.wait) for copy in observe(pid)]
-        except OSError:
-            return False
-        if threads:
-            self.threads(pid, threads)
-        return bool(threads)
-
-    def inspection(self) -> Inspection:
-        groups = (
-            requests.StackGroup(stacks, tuple(tids), tuple(chain.from_iterable(tids.values())))
-            for stacks, tids in self._groups.items()
-        )
-        return Inspection(
-            tuple(self._frames),
-            tuple(self._stacks),
-            tuple(groups),
-            tuple(RankQueues(*pair) for pair in self.queues.items()),
-            tuple(requests.Failure(tuple(pids), *why) for why, pids in self._failures.items()),
-            tuple(self._notes),
-            tuple(self._calls),
-            tuple(self._callers),
-        )

@@ -10,8 +10,7 @@ import logging
 import os
 import stat
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from padbpy.agent.capture.syscalls import Sleep
@@ -26,7 +25,6 @@ from padbpy.agent.progress.threads import runs_program
 from padbpy.agent.ranks.node import Node
 from padbpy.model.activity import Activity, Child
 from padbpy.model.stack import Thread, Wait
-from padbpy.protocol.progress import ActivityGroup
 
 _MOST_STACKS = 4  # the ranks of a node whose children's stacks are read
 _MOST_WORKERS = 3  # of one rank, to find one that has a task
@@ -43,11 +41,8 @@ _IN_FUNCTION = {
 }
 
 
-def named(
-    node: Node, groups: Sequence[ActivityGroup], deadline: float
-) -> tuple[ActivityGroup, ...]:
-    """The same ranks, with `detail` and `child` filled in for those that wait on the outside."""
-    found = {pid: group.activity for group in groups for pid in group.pids}
+def named(node: Node, found: Mapping[int, Activity], deadline: float) -> Mapping[int, Activity]:
+    """By pid, with `detail` and `child` filled in for the ranks that wait on the outside."""
     inspector = Inspector.current(node)
     waiting = [
         pid
@@ -56,18 +51,15 @@ def named(
         or (inspector and waiting_thread(one, inspector.ranks.threads[pid]) is not None)
     ]
     if not (waiting and inspector):
-        return tuple(groups)
+        return found
     now = time.monotonic()
     seconds = min(deadline - now, inspector.ranks.patience)  # for all the ranks together
     blockers = Blockers(inspector.ranks, now + seconds * 0.6)
     outcomes = timeout.by_key(lambda p: blockers.of(p, found[p]), waiting, now + seconds, seconds)
-    alike: dict[Activity, list[int]] = defaultdict(list)
-    for pid, activity in found.items():
-        outcome = outcomes.get(pid, activity)
+    for outcome in outcomes.values():
         if isinstance(outcome, Exception):
             logging.getLogger(__name__).debug("naming a wait", exc_info=outcome)
-        alike[outcome if isinstance(outcome, Activity) else activity].append(pid)
-    return tuple(ActivityGroup(activity, tuple(pids)) for activity, pids in alike.items())
+    return {**found, **{pid: one for pid, one in outcomes.items() if isinstance(one, Activity)}}
 
 
 class Blockers:

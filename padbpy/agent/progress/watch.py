@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,7 +31,14 @@ from padbpy.agent.ranks.node import Node
 from padbpy.model.activity import NO_UNWINDER, Activity, Motion
 from padbpy.model.job import Marks
 from padbpy.model.stack import Thread
-from padbpy.protocol.progress import Activities, ActivityGroup, Observe, Observed, Revisit
+from padbpy.protocol.progress import (
+    Activities,
+    ActivityGroup,
+    Observe,
+    Observed,
+    Revisit,
+    SharesGroup,
+)
 
 _Result = TypeVar("_Result")
 
@@ -50,7 +56,9 @@ def observe(node: Node, request: Observe, deadline: float) -> Observed:
         watch = node.remember(Watch(inspector.ranks, inspector.readers))
         watch.observe(request.seconds, deadline, profiler.run if profiler else _sleep_until)
         if profiler:
-            return Observed(profiler.finish(_halfway(deadline)))
+            found = profiler.finish(_halfway(deadline))
+            shares = {pid: one.rounded() for pid, one in zip(found.pids, found.profile.ranks)}
+            return Observed(tuple(SharesGroup(*alike) for alike in node.alike(shares)))
     return Observed()
 
 
@@ -60,7 +68,8 @@ def _sleep_until(end: float) -> None:
 
 def revisit(node: Node, request: Revisit, deadline: float) -> Activities:
     watch = node.forget(Watch)
-    groups = blockers.named(node, watch.revisit(deadline) if watch else (), deadline)
+    found = blockers.named(node, watch.revisit(deadline) if watch else {}, deadline)
+    groups = tuple(ActivityGroup(*alike) for alike in node.alike(found))
     kills = oom_kills(node.job_pids, node.marks)
     return Activities(groups, output.latest(node, deadline), kills, node.exited())
 
@@ -116,8 +125,8 @@ class Watch:
         patience = seconds + 2 * (_LONGEST_OVERTIME + self._ranks.patience)
         timeout.each(partial(self._observe, seconds), [rest], patience=patience, deadline=deadline)
 
-    def revisit(self, deadline: float) -> tuple[ActivityGroup, ...]:
-        """Sample the stacks, read the traffic once more, and judge each rank."""
+    def revisit(self, deadline: float) -> dict[int, Activity]:
+        """Sample the stacks, read the traffic once more, and judge each rank, by pid."""
         try:
             outcomes = self._judge_all(self._traffic, deadline) if self._traffic else {}
         finally:
@@ -127,12 +136,12 @@ class Watch:
         for pid in self._frozen | self._frozen_now():
             age = max(history.age or 0 for history in self._watched[pid].histories)
             outcomes[pid] = replace(_FROZEN, seconds=int(age) or None)
-        alike: dict[Activity, list[int]] = defaultdict(list)
-        for pid, outcome in outcomes.items():
-            if isinstance(outcome, Exception):
-                outcome = Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
-            alike[outcome].append(pid)
-        return tuple(ActivityGroup(activity, tuple(pids)) for activity, pids in alike.items())
+        return {
+            pid: Activity("unknown", "unseen", 0, f"watching it failed: {outcome}")
+            if isinstance(outcome, Exception)
+            else outcome
+            for pid, outcome in outcomes.items()
+        }
 
     def _frozen_now(self) -> set[int]:
         hierarchies = procfs.Hierarchies()

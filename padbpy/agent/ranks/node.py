@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from padbpy.agent.linux import procfs
@@ -47,6 +48,14 @@ class Node:
             for local in self.ranks
             if any(local.rank in span for span in wanted.get(local.launch, ()))
         ]
+
+    def alike(self, states: Mapping[int, T]) -> Iterator[tuple[str, tuple[int, ...], T]]:
+        """From a state by pid, to each launch, the ranks of it that are in one state, and that."""
+        found = defaultdict(list)
+        for local in self.ranks:
+            if local.process.pid in states:
+                found[local.launch, states[local.process.pid]].append(local.rank)
+        return ((launch, tuple(ranks), state) for (launch, state), ranks in found.items())
 
     def exited(self) -> tuple[int, ...]:
         """The pids of the ranks that have gone since they were found."""

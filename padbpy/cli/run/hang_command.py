@@ -55,7 +55,7 @@ def variables(snapshot: Snapshot, diagnosis: Diagnosis, *, ending: bool) -> dict
 
     Settings are read from variables that begin with PADB_, which these do not.
     """
-    seen = {rank.rank: rank for rank in snapshot.ranks}
+    seen = snapshot.table
     in_order = chain(*(finding.suspects for finding in diagnosis.findings), diagnosis.suspects)
     first = next((seen[number] for number in in_order if number in seen), None)
     told = {

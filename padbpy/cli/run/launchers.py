@@ -20,7 +20,8 @@ from padbpy.config.settings import Settings
 from padbpy.errors import NoRanks, PadbError, UnknownJob
 from padbpy.features import hang
 from padbpy.managers import Managers
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.rmgr import Job, ResourceManager
 
 

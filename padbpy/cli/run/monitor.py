@@ -184,7 +184,7 @@ class Monitor:
             # Its waits had lasted before hang-command woke it, and are not timed afresh.
             snapshot = replace(snapshot, progress=replace(snapshot.progress, stall_timeout=0))
             running = running._replace(snapshot=snapshot)
-            if any(rank.state == "t" for rank in snapshot.ranks):  # from the background
+            if any(rank.state == "t" for rank in snapshot.table.examples):  # from the background
                 self._disturb(clock)
         diagnosis = diagnose(snapshot) if snapshot.launch else Diagnosis("unknown")
         counters = _counters(running) if clock.would_end(diagnosis) else None

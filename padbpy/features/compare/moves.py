@@ -12,7 +12,8 @@ from typing import Callable, Literal, NamedTuple, Optional, Union
 
 from padbpy.model.activity import Activity, Doing
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.model.text import MASKED, REDACTED, Code, Label, Name
 from padbpy.runtimes.packages import shown_file

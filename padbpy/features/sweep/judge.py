@@ -104,7 +104,9 @@ def _beside(launch: Launch, every: Sequence[Launch]) -> Launch:
     plain = snapshot.launch and snapshot.launch.launcher == "none" and not found.permanent
     if not (launch.is_hung and plain):
         return launch
-    blocked = all(rank.activity and rank.activity.doing == "blocked" for rank in snapshot.ranks)
+    blocked = all(
+        rank.activity and rank.activity.doing == "blocked" for rank in snapshot.table.examples
+    )
     working = any(other.diagnosis.verdict in ("progressing", "slow") for other in every)
     slow = replace(found, verdict="slow")
     return launch._replace(diagnosis=slow) if blocked and working else launch
@@ -133,10 +135,11 @@ def _line(job: Job, launch: Launch, cost: _Cost | None) -> SweptJob:
     snapshot, found = replace(launch.snapshot, job=job), launch.diagnosis
     if snapshot.is_empty and snapshot.missing and not found.suspects:
         return failed(job, None, snapshot.missing[0])
-    ranks = {rank.rank: rank for rank in snapshot.ranks}
     first = next((rank for finding in found.findings for rank in finding.suspects), None)
-    thread = evidence.thread_of(ranks[first]) if first in ranks else None
-    crashed = first in ranks and (now := ranks[first].activity) and now.doing == "crashed"
+    ranks = snapshot.table
+    rank = None if first is None else ranks.get(first)
+    thread = rank and evidence.thread_of(rank)
+    crashed = rank and rank.activity and rank.activity.doing == "crashed"
     site = evidence.site(thread, interrupted=bool(crashed)) if thread else ""
     return SweptJob(
         job,

@@ -111,9 +111,9 @@ def _as_it_is_now(target: Target) -> Job:
 
 def _age(session: Session, snapshot: Snapshot) -> int | None:
     """The seconds since the launch started, which may be far fewer than the job's."""
-    if not (snapshot.launch and snapshot.ranks):
+    if not (snapshot.launch and snapshot.table):
         return None
-    rank = {snapshot.launch.id: str(snapshot.ranks[0].rank)}
+    rank = {snapshot.launch.id: str(min(snapshot.table))}
     request = Execute(rank, "ps -o etimes= -p %p", _AGE_SECONDS)
     answers = session.fleet.ask(request, Probes, 2 * _AGE_SECONDS).values()
     outputs = [probed.output for answer in answers for probed in answer.ranks]
@@ -147,13 +147,13 @@ def _marks_padbpy(marks: Marks) -> bool:
 
 def _is_around_padbpy(roster: Roster) -> bool:
     """A plain program that started padbpy or is in its pipeline, and so only waits for it."""
-    if roster.mpi or roster.world or not all(is_local(p.host) for p in roster.processes.values()):
+    if roster.mpi or roster.world or not all(is_local(p.host) for p in roster.placed):
         return False
     ancestors, pid = set(), os.getpid()
     with contextlib.suppress(OSError):
         while pid := procfs.stat(pid).parent:
             ancestors.add(pid)
     with contextlib.suppress(OSError):
-        pids = [process.pid for process in roster.processes.values()]
+        pids = roster.pids.values()
         return all(pid in ancestors or os.getpgid(pid) == os.getpgrp() for pid in pids)
     return False

@@ -79,7 +79,7 @@ def _missing(
 ) -> tuple[Missing, ...]:
     _, surveys, rosters = found
     # Processes that cannot be read matter only where they may be ranks.
-    with_ranks = {rank.host for roster in rosters for rank in roster.processes.values()}
+    with_ranks = {rank.host for roster in rosters for rank in roster.placed}
     rankless = {h: survey for h, survey in surveys.items() if h in answers and h not in with_ranks}
     failed = (replace(missing, part="usage") for missing in unreadable({}, fleet.failures))
     return (*failed, *unreadable(rankless, {}))
@@ -112,7 +112,7 @@ def _launch(
 ) -> LaunchUsage | None:
     ranks = []
     for rank in sorted(parts.found_in(roster)):
-        host, pid, _ = roster.processes[rank]
+        host, pid = roster.processes[rank].host, roster.pids[rank]
         if process := measured.get((host, pid)):
             cpu = process.cpus_busy, process.cpu_seconds
             memory = process.memory_bytes, process.peak_memory_bytes

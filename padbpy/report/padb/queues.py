@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from padbpy.model.queues import Communicator, Message, Queues
 from padbpy.model.ranges import spans, unfold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import groups, queues
 from padbpy.runtimes import is_runtime
 

@@ -11,6 +11,7 @@ from padbpy import stacks
 from padbpy.config.settings import Settings
 from padbpy.model.job import Missing
 from padbpy.model.ranges import fold
+from padbpy.model.ranks import RankTable
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.runtimes.packages import origin
@@ -123,7 +124,9 @@ def one_thread(snapshot: Snapshot, number: int) -> Snapshot:
         replace(rank, threads=rank.threads and rank.threads[number - 1 : number])
         for rank in snapshot.ranks
     )
-    return replace(snapshot, ranks=tuple(ranks), missing=snapshot.missing + (why,) * bool(lacking))
+    return replace(
+        snapshot, table=RankTable.of(ranks), missing=snapshot.missing + (why,) * bool(lacking)
+    )
 
 
 def brief(threads: Sequence[Thread] | None, settings: Settings) -> list[str]:

@@ -10,11 +10,8 @@ from padbpy.agent.capture.code import Code
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.mpi.calls.details import member
 from padbpy.agent.mpi.calls.finder import completed
-from padbpy.collect.assemble import facts_of
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank
-from padbpy.protocol.codec import Malformed
-from padbpy.protocol.requests import Inspection
+from padbpy.model.ranks import Rank, RankTable
 from padbpy.report import queues
 from padbpy.report.padb.queues import per_rank
 from padbpy.runtimes.mpi import function_of
@@ -153,9 +150,4 @@ def test_the_call_is_shown_though_the_queues_are_unknown():
     rank = Rank(0, "n", 1, None, queues=Queues.unknown("no reader"), mpi_call=call)
     lines = ["in MPI_Ssend on rows, to rank 3, tag 8, 4 bytes", "queues unknown: no reader"]
     assert per_rank(rank) == lines
-    assert [line[8:] for line in queues.summary([rank])] == lines
-
-
-def test_a_call_that_an_agent_did_not_send_is_refused():
-    with pytest.raises(Malformed):
-        facts_of(Inspection(callers=(1, 1, 0)), {}, None)
+    assert [line[8:] for line in queues.summary(RankTable.of([rank]))] == lines

@@ -57,7 +57,7 @@ def launches(*roots):
 
 def only(*roots):
     (roster,) = launches(*roots)
-    return roster.launch.size, [roster.processes[rank].pid for rank in sorted(roster.processes)]
+    return roster.launch.size, [roster.pids[rank] for rank in sorted(roster.processes)]
 
 
 def pids(*processes):
@@ -122,7 +122,7 @@ def test_each_task_may_have_a_world_of_its_own():
 def test_a_launch_may_hold_several_worlds():
     ranks = [python(world=(n % 2, 2) if n < 3 else None, **task(n, 4)) for n in range(4)]
     found = launches(stepd(*ranks))
-    assert [[p.pid for p in r.processes.values()] for r in found] == [
+    assert [list(r.pids.values()) for r in found] == [
         pids(*ranks[:2]),
         pids(*ranks[2:]),
     ]
@@ -150,7 +150,7 @@ def test_lightning_on_a_second_node_before_any_has_joined():
     child = python(LOCAL_RANK="1", NODE_RANK="1", WORLD_SIZE="4")
     parent = python(child, JOB="7")
     (roster,) = launches(parent)
-    assert {rank: p.pid for rank, p in roster.processes.items()} == {2: parent.pid, 3: child.pid}
+    assert roster.pids == {2: parent.pid, 3: child.pid}
 
 
 def test_a_parent_that_is_rank_0_of_its_childrens_world():

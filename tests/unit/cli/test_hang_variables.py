@@ -6,12 +6,13 @@ from dataclasses import replace
 from padbpy.cli.run.hang_command import variables
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import verdict
 from padbpy.rmgr import Job
 
 SNAPSHOT = Snapshot(
-    Job("7", "slurm", "running", "alice", ("v6",)), ranks=(Rank(2, "v6", 812, None),)
+    Job("7", "slurm", "running", "alice", ("v6",)), table=RankTable.of((Rank(2, "v6", 812, None),))
 )
 
 

@@ -13,7 +13,8 @@ from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
 from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Communicator, Message, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.report.padb import lay_out, stacks
 from padbpy.report.padb.queues import heading, per_rank
@@ -174,7 +175,7 @@ def rank(number, inner, value=None):
 
 def test_the_tree_counts_missing_ranks():
     ranks = (rank(0, "f"), rank(1, "g"), rank(2, "f"), rank(4, "f"))
-    snapshot = Snapshot(JOB, ranks=ranks, missing=(Missing("v6", (3, 5), "down"),))
+    snapshot = Snapshot(JOB, table=RankTable.of(ranks), missing=(Missing("v6", (3, 5), "down"),))
     shown = list(stacks.as_tree(snapshot, Settings(rankspec_length=2)))
     assert [line for line in shown if not line.endswith(f" {RULE}-")] == [
         "Stack trace(s) for thread: 1",
@@ -188,7 +189,7 @@ def test_the_tree_counts_missing_ranks():
 
 
 def test_distinct_values():
-    snapshot = Snapshot(JOB, ranks=tuple(rank(n, "f", str(n % 2)) for n in range(3)))
+    snapshot = Snapshot(JOB, table=RankTable.of(rank(n, "f", str(n % 2)) for n in range(3)))
 
     def shown(most):
         settings = Settings(stack_shows_locals=True, max_distinct_values=most)
@@ -199,7 +200,7 @@ def test_distinct_values():
 
 
 def test_the_ruler():
-    snapshot = Snapshot(JOB, ranks=tuple(rank(n, "f") for n in range(22)))
+    snapshot = Snapshot(JOB, table=RankTable.of(rank(n, "f") for n in range(22)))
     assert heading(snapshot)[-1] == "0....5....1....5....2."
 
 

@@ -12,7 +12,8 @@ from padbpy.features.compare.view import lines
 from padbpy.model.activity import Activity
 from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.protocol.codec import encode
 
@@ -37,7 +38,9 @@ def rank(frames=WAITING, number=0, call=None, others=(), incomplete=None, **more
 
 
 def between(old, new):
-    return compare(Snapshot(JOB, ranks=(old,)), Snapshot(JOB, ranks=(new,)))
+    return compare(
+        Snapshot(JOB, table=RankTable.of((old,))), Snapshot(JOB, table=RankTable.of((new,)))
+    )
 
 
 def change(old, new):
@@ -117,7 +120,9 @@ def test_ranks_that_are_neither():
     old = [rank(number=n) for n in (0, 2, 3, 4)]
     new = [rank(number=1), replace(old[1], pid=1), replace(old[2], threads=None), old[3]]
     lost = (Missing("v2", (5,), "down"),)
-    found = compare(Snapshot(JOB, ranks=tuple(old)), Snapshot(JOB, ranks=tuple(new), missing=lost))
+    found = compare(
+        Snapshot(JOB, table=RankTable.of(old)), Snapshot(JOB, table=RankTable.of(new), missing=lost)
+    )
     document = json.loads(json.dumps(encode(found)))
     assert (document["moved"], document["unmoved"]) == ([], [4])
     reasons = ["only_old", "only_new", "other_process", "no_stack", "in_neither"]
@@ -135,7 +140,7 @@ def test_the_same_place_is_not_called_a_hang():
 def test_one_screen():
     def job(shift):
         ranks = (rank((own(n + shift * (n % 2)),), n) for n in range(1, 2000))
-        return Snapshot(JOB, ranks=tuple(ranks))
+        return Snapshot(JOB, table=RankTable.of(ranks))
 
     assert len(list(lines(compare(job(0), job(1))))) <= 24
 

@@ -13,8 +13,8 @@ from padbpy.config import values
 from padbpy.launch import progress
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.transports import TRANSPORTS
+from padbpy.protocol import profile, requests, source, whole_job
 from padbpy.protocol import progress as watching
-from padbpy.protocol import requests, source, whole_job
 from padbpy.rmgr import Job, Settings
 from padbpy_plugins.local import Local
 
@@ -24,7 +24,7 @@ def test_the_setting_takes_every_transport():
 
 
 def test_the_progress_line_knows_answers_by_their_true_names():
-    modules = (requests, source, watching, whole_job)
+    modules = (profile, requests, source, watching, whole_job)
     assert all(any(hasattr(module, kind) for module in modules) for kind in progress._DOING)
 
 

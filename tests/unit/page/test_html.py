@@ -14,6 +14,7 @@ from padbpy.config.settings import Settings
 from padbpy.model.job import Missing
 from padbpy.model.queues import MpiCall
 from padbpy.model.ranges import fold
+from padbpy.model.ranks import RankTable
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.page import graph, markup
@@ -109,7 +110,7 @@ def test_the_verdict_and_what_is_missing_are_the_text_reports_and_come_first():
 def test_a_part_that_was_not_collected_is_said_to_be():
     seen = ring(2)
     ranks = tuple(replace(rank, threads=None, activity=None) for rank in seen.ranks)
-    text = prose(page(Snapshot(seen.job, seen.launch, ("queues",), ranks)))
+    text = prose(page(Snapshot(seen.job, seen.launch, ("queues",), RankTable.of(ranks))))
     assert "NO VERDICT" in text and "UNKNOWN" not in text
     assert "Not collected: stacks, variables, usage." in text
     assert "No stacks were collected." in text
@@ -167,7 +168,9 @@ def test_a_name_cannot_end_the_data_or_open_an_element():
 def test_deep_recursion_is_one_row():
     seen = launch([1])
     frames = (Frame("descend", "a.c", 3, "a"),) * 5000 + (Frame("main", "a.c", 9, "a"),)
-    deep = replace(seen, ranks=(replace(seen.ranks[0], threads=(Thread(1, frames),)),))
+    deep = replace(
+        seen, table=RankTable.of((replace(seen.ranks[0], threads=(Thread(1, frames),)),))
+    )
     assert [row[4] for row in tables(page(deep))["tree"]] == ["", "5,000 times"]
 
 
@@ -198,7 +201,7 @@ LACKING = st.sets(st.sampled_from(["threads", "queues", "mpi_call", "activity", 
 def test_any_job_is_drawn_in_a_few_boxes_that_hold_every_suspect(states, lacking):
     seen = launch(states)
     ranks = (replace(one, **dict.fromkeys(lacking.get(one.rank, ()))) for one in seen.ranks)
-    snapshot = replace(seen, ranks=tuple(ranks))
+    snapshot = replace(seen, table=RankTable.of(ranks))
     drawn, diagnosis = merged(snapshot), diagnose(snapshot)
     held = [rank for box in drawn.boxes for rank in box.ranks]
     assert len(drawn.boxes) <= 8 and len(held) == len(set(held))

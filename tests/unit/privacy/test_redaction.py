@@ -21,7 +21,9 @@ from padbpy.features.core_file import Core
 from padbpy.features.jobs.ids import ManagerJobs
 from padbpy.features.mode import JobMode, Question
 from padbpy.model.probes import Fields
-from padbpy.model.snapshot import Excerpt, Rank, Snapshot
+from padbpy.model.profile import RankProfile
+from padbpy.model.ranks import LikeRanks, Rank, RankTable
+from padbpy.model.snapshot import Excerpt, Snapshot
 from padbpy.model.stack import Variable
 from padbpy.model.text import MARKS
 from padbpy.privacy.masking import NOTE, released, rewritten
@@ -137,7 +139,7 @@ def planted(kind, labels):
     one = kind(*(make(field.type, field.name) for field in dataclasses.fields(kind)))
     if kind is Fields:
         return Fields((*one.names, "cmdline"), (*one.values, PLANTED["CommandLine"]))
-    return one
+    return replace(one, **{LikeRanks: {"numbers": (1, 2)}, RankProfile: {"like": ()}}.get(kind, {}))
 
 
 def planted_file(mode, labels, path):
@@ -265,7 +267,7 @@ def test_ranks_go_on_sharing_their_stacks():
     frame = replace(ring.ranks[0].threads[0].frames[1], locals=(Variable("n", "int", "1"),))
     stack = (frame,)
     ranks = (replace(r, threads=(replace(r.threads[0], frames=stack),)) for r in ring.ranks)
-    public = released(replace(ring, ranks=tuple(ranks)), redact=True)
+    public = released(replace(ring, table=RankTable.of(ranks)), redact=True)
     assert len({id(rank.threads[0].frames) for rank in public.ranks}) == 1
     assert public.ranks[7].threads[0].frames[0].locals[0].value == "<redacted>"
     assert public.ranks[7].queues is ring.ranks[7].queues
@@ -308,7 +310,7 @@ def test_each_field_belongs_to_a_part_or_to_every_mode():
         "chosen_because",
     }
     assert others(Snapshot, narrow.OF_A_SNAPSHOT) == {
-        *("job", "launch", "collected", "ranks", "missing", "notes", "entered"),
+        *("job", "launch", "collected", "table", "missing", "notes", "entered"),
         *("account", "details"),  # of the modes that ask only the scheduler
     }
 

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from padbpy.model.messaging import Messaging
 from padbpy.model.queues import Message, Queues
 from padbpy.model.ranges import fold, spans, unfold
 from padbpy.model.stack import Frame, Wait
 from padbpy.protocol import framing
 from padbpy.protocol.codec import Malformed, encode, pack, unpack
-from padbpy.protocol.requests import Inspection, RankQueues, Survey, ThreadStack
+from padbpy.protocol.requests import Inspection, MessagingGroup, Survey, ThreadStack
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(),
@@ -21,10 +22,11 @@ JSON = st.recursive(
 )
 SENDER = "0123456789ab"
 MESSAGES = (Message("world", "any", 7, None), Message(None, 3, "any", 8, 1))
+QUEUES = Queues(None, MESSAGES, (), None, totals={"sends": 9})
 INSPECTION = Inspection(
     frames=(Frame("main", "a.c", 3, "a.out", inlined=True),),
     stacks=(ThreadStack((0,), "S", Wait("read")), ThreadStack(None)),
-    queues=(RankQueues(5, Queues(None, MESSAGES, (), None, totals={"sends": 9})),),
+    messaging=(MessagingGroup("1", (5,), Messaging(queues=QUEUES)),),
 )
 
 

@@ -7,7 +7,8 @@ import pytest
 from padbpy.config.settings import Settings
 from padbpy.model.job import Job
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.report import full, queues
 from padbpy.report.padb.queues import per_rank
@@ -26,7 +27,8 @@ def rank(number, *stacks, host="a", exe="/home/ann/sim"):
 
 def body(*ranks):
     snapshot = Snapshot(
-        Job(id="1", rmgr="local", state="running", owner="ann", hosts=("a",)), ranks=ranks
+        Job(id="1", rmgr="local", state="running", owner="ann", hosts=("a",)),
+        table=RankTable.of(ranks),
     )
     lines = list(full.full_report(snapshot, Settings(), several=False))
     return [
@@ -141,7 +143,7 @@ def holding(number, communicators, receives=(), totals=None):
 def test_idle_communicators_are_left_out():
     call = MpiCall("MPI_Barrier", "c9", None, None, None, communicator_id=9)
     one = replace(holding(0, 30, [Message("c4", 1, 7, None, 4)] * 20), mpi_call=call)
-    assert list(queues.summary([one])) == [
+    assert list(queues.summary(RankTable.of([one]))) == [
         "Communicator c4: size 2, world ranks [0-1]",
         "Communicator c9: size 2, world ranks [0-1]",
         "Rank 0: in MPI_Barrier on c9",
@@ -152,7 +154,9 @@ def test_idle_communicators_are_left_out():
 def test_a_call_is_not_repeated_by_its_own_message():
     call = MpiCall("MPI_Recv", "c0", 1, 7, None, 4, 0, "receive")
     receives = [Message("c0", 1, 7, 4, 0), Message("c0", 1, 8, 4, 0)]
-    assert list(queues.summary([replace(holding(0, 1, receives), mpi_call=call)]))[1:] == [
+    assert list(queues.summary(RankTable.of([replace(holding(0, 1, receives), mpi_call=call)])))[
+        1:
+    ] == [
         "Rank 0: in MPI_Recv on c0, from rank 1, tag 7, 4 bytes",
         "        receive from rank 1, tag 8, 4 bytes, on c0",
     ]
@@ -162,13 +166,13 @@ def test_nothing_claims_that_a_cut_list_of_communicators_is_whole():
     receives = [Message(f"c{n}", 1, 7, 4, n) for n in range(25)]
     one = holding(0, 1000, receives, {"communicators": 1200})
     more = "and 5 more seen in use; -Q lists each rank's first 1,000 communicators"
-    assert more in queues.summary([one])
+    assert more in queues.summary(RankTable.of([one]))
     assert per_rank(one)[-1] == "and 200 more communicators"
 
 
 def test_the_suspects_messages_are_shown_in_a_large_job():
     ranks = [holding(n, 1, [Message("c0", n + 1, 7, 4, 0)]) for n in range(100)]
-    lines = list(queues.summary(ranks, [70]))
+    lines = list(queues.summary(RankTable.of(ranks), [70]))
     assert (
         lines[1].startswith("Rank 70: ") and lines[-1] == "and 84 more ranks; -Q lists every rank"
     )

@@ -8,7 +8,8 @@ from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.histories import Collective, GroupHistory, Histories, Site
 from padbpy.model.job import Job
 from padbpy.model.queues import NO_RUNTIME, Communicator, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread
 from padbpy.page.ranks import _queues
 from padbpy.report import queues
@@ -32,7 +33,7 @@ def rank(number, *histories, size=3, more=(), call=None, setting=None):
 
 
 def section(*ranks, verdict="hung", suspects=()):
-    return list(queues.section(ranks, Diagnosis(verdict, suspects=suspects)))
+    return list(queues.section(RankTable.of(ranks), Diagnosis(verdict, suspects=suspects)))
 
 
 def test_who_is_behind_and_what_each_issued():
@@ -96,7 +97,7 @@ def test_a_job_that_has_made_no_group_hears_nothing_of_mpi():
     ranks = (Rank(0, "a", 1, "python", queues=Queues.unknown(NO_GROUP)),)
     assert (queues.title(ranks), section(*ranks)) == ("Process groups", [f"Rank 0: {NO_GROUP}"])
     assert per_rank(ranks[0]) == [NO_GROUP]
-    assert "MPI" not in "".join(heading(Snapshot(JOB, ranks=ranks)))
+    assert "MPI" not in "".join(heading(Snapshot(JOB, table=RankTable.of(ranks))))
 
 
 def test_q_lists_each_collective_and_no_queue():
@@ -109,14 +110,14 @@ def test_the_one_line_view_knows_torchs_calls():
     ranks = tuple(
         rank(n, LATE, call=MpiCall.named(c)) for n, c in enumerate(("barrier", "all_reduce"))
     )
-    snapshot = Snapshot(JOB, ranks=ranks)
+    snapshot = Snapshot(JOB, table=RankTable.of(ranks))
     assert characters(snapshot) == "bR" and "MPI" not in "".join(heading(snapshot))
 
 
 def test_a_rank_that_has_issued_more_has_moved():
     def snapshot(history):
         own = replace(rank(0, history), threads=(Thread(1, stack("<module> py /s/train.py:1")),))
-        return Snapshot(JOB, ranks=(own,))
+        return Snapshot(JOB, table=RankTable.of((own,)))
 
     lines = list(view.lines(compare(snapshot(LATE), snapshot(WAITING))))
     assert lines[-1].strip() == "but its count of collectives went from 11 to 12"

@@ -4,7 +4,8 @@ import pytest
 
 from padbpy.model.job import Job, Missing
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report.padb.queues import LEGEND, character, characters
 
@@ -61,4 +62,4 @@ def test_a_missing_rank_keeps_its_place():
     job = Job("1", "slurm", "running", None, ())
     missing = (Missing("v6", (1, 2), "no answer"), Missing("v5", (3,), "no gdb", part="stacks"))
     ranks = (rank(), rank(call="Barrier", number=3))
-    assert characters(Snapshot(job, ranks=ranks, missing=missing)) == ".**b"
+    assert characters(Snapshot(job, table=RankTable.of(ranks), missing=missing)) == ".**b"

@@ -8,7 +8,8 @@ from padbpy.collect.output import with_output
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.job import Job, Launch, Missing
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.protocol.progress import NodeOutput, Raised
 from padbpy.report import outside
@@ -39,7 +40,9 @@ def job(states):
     )
     gone = [Missing("n0", (n,), "exited", gone=True) for n, s in enumerate(states) if s == "G"]
     about, launch = Job("1", "slurm", "running", "alice", ("n0",)), Launch("1", "srun", len(states))
-    return Snapshot(about, launch, ("stacks", "progress"), ranks, tuple(gone), (), Progress(1))
+    return Snapshot(
+        about, launch, ("stacks", "progress"), RankTable.of(ranks), tuple(gone), (), Progress(1)
+    )
 
 
 def raised(rank=None, file=None, ended_script=True):

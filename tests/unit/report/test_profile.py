@@ -7,7 +7,8 @@ import pytest
 from padbpy import api, calltree
 from padbpy.model.job import Job, Launch, Missing
 from padbpy.model.profile import ProfileBuilder, RankProfile
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import profile
 from tests.support import SAMPLES
 from tests.support.command import padbpy
@@ -32,7 +33,7 @@ def job(*ranks, hosts="aabb", missing=()):
         Job("7", "slurm", "running", "u", tuple(dict.fromkeys(hosts))),
         Launch("0", "srun", len(hosts)),
         ("stacks", "profile"),
-        tuple(Rank(number, host, 1, None) for number, host in zip(range(len(ranks)), hosts)),
+        RankTable.of(Rank(number, host, 1, None) for number, host in zip(range(len(ranks)), hosts)),
         missing,
         profile=built.profile(10),
     )

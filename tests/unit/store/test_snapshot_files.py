@@ -14,6 +14,7 @@ from padbpy import api
 from padbpy.errors import BadSnapshot
 from padbpy.model.activity import Activity
 from padbpy.model.queues import Queues
+from padbpy.model.ranks import RankTable
 from padbpy.model.text import MARKS
 from padbpy.protocol import codec
 from padbpy.store import files, format, reader
@@ -56,6 +57,7 @@ LATER_VERSIONS = {
     "v4-unproven": "through UDP sockets",
     "v5-pytorch": "collective 12 of the default group",
     "v6-profile": "STRAGGLER: rank 2",
+    "v7-like-ranks": "likewise ranks [1-22]",
 }
 SAVED = {**{f"v1-{name}": text for name, text in VERSION_1.items()}, **LATER_VERSIONS}
 
@@ -66,6 +68,7 @@ def test_each_version_opens_whole(name):
     assert SAVED[name].lower() in padbpy("-i", path).out.lower()
     expected = {**json.loads(path.read_text()), "schema": format.SCHEMA, "columns": format.COLUMNS}
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
+        one.setdefault("like", [])
         for name, kind in (("activity", Activity), ("queues", Queues)):
             for cells in (row[format.COLUMNS["Rank"].index(name)] for row in one["ranks"]):
                 for field in dataclasses.fields(kind)[len(cells) :] if cells else ():
@@ -234,7 +237,10 @@ def test_a_million_ranks_are_within_the_limits():
     (snapshot,) = api.load(REPORT)
     saved = reader.load(str(REPORT))
     bare = replace(
-        saved, reports=(replace(saved.reports[0], snapshots=(replace(snapshot, ranks=()),)),)
+        saved,
+        reports=(
+            replace(saved.reports[0], snapshots=(replace(snapshot, table=RankTable.of(())),)),
+        ),
     )
     each = (len("".join(format.chunks(saved))) - len("".join(format.chunks(bare)))) / 8
     stacks = len(json.dumps(sample()[0]["stacks"])) / 8

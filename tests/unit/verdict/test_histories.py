@@ -10,7 +10,8 @@ from padbpy.model.histories import Collective, GroupHistory, Histories, Site
 from padbpy.model.job import Job, Launch, Missing
 from padbpy.model.queues import Communicator, MpiCall, Queues
 from padbpy.model.ranges import unfold
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report import verdict
 from padbpy.verdict.rules import diagnose
@@ -54,7 +55,7 @@ def job(*ranks, size=None, missing=()):
     ranks = tuple(replace(one, rank=number) for number, one in enumerate(ranks))
     about, parts = Job("1", "slurm", "running", "ann", ("n0",)), ("stacks", "queues", "progress")
     launch, progress = Launch("1", "torchrun", size or len(ranks)), Progress(1, stall_timeout=30)
-    return Snapshot(about, launch, parts, ranks, missing, (), progress)
+    return Snapshot(about, launch, parts, RankTable.of(ranks), missing, (), progress)
 
 
 def judged(*ranks, **more):

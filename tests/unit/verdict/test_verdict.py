@@ -10,7 +10,8 @@ from padbpy import graphs
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.job import Job, Launch, Missing
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.snapshot import Rank, Snapshot
+from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.report import full
 from padbpy.report.queues import summary
@@ -54,7 +55,9 @@ def job(*states, missing=(), size=None, activity=STILL, inner=Traffic((), (), ()
             ranks.append(Rank(number, host, 1, "a", "R", None, threads, queues, call, doing))
     about = Job("1", "slurm", "running", "alice", ("n0",))
     parts = ("stacks", "queues", "progress")
-    return Snapshot(about, Launch("1", "srun", size), parts, tuple(ranks), missing, (), Progress(1))
+    return Snapshot(
+        about, Launch("1", "srun", size), parts, RankTable.of(ranks), missing, (), Progress(1)
+    )
 
 
 def verdict(snapshot):
@@ -78,7 +81,7 @@ WAITALL = MpiCall.named("MPI_Waitall")
 
 def with_queues(snapshot, **changes):
     ranks = (replace(rank, queues=replace(rank.queues, **changes)) for rank in snapshot.ranks)
-    return replace(snapshot, ranks=tuple(ranks))
+    return replace(snapshot, table=RankTable.of(ranks))
 
 
 @pytest.mark.parametrize(
@@ -111,8 +114,8 @@ def test_the_known_part_of_a_queue_shows_a_wrong_tag():
     snapshot = job(receive(1, tag=8), BARRIER)
     first = replace(snapshot.ranks[0].queues, unexpected=None, partial=part)
     ranks = (replace(snapshot.ranks[0], queues=first), snapshot.ranks[1])
-    assert "check the tags" in text(replace(snapshot, ranks=ranks))
-    lines = list(summary(ranks))
+    assert "check the tags" in text(replace(snapshot, table=RankTable.of(ranks)))
+    lines = list(summary(RankTable.of(ranks)))
     assert "unexpected message from rank 1, tag 7" in lines[2]
     assert lines[3].strip() == "other unexpected messages unknown"
 
@@ -149,7 +152,7 @@ def test_waiting_for_a_finalized_rank_needs_no_signal():
 def test_a_finalized_rank_may_still_be_sending_unseen():
     snapshot = job(FINALIZE, receive(0), activity=Activity("mpi", "unseen"))
     ranks = tuple(replace(rank, queues=None) for rank in snapshot.ranks)
-    assert diagnose(replace(snapshot, ranks=ranks)).verdict == "unknown"
+    assert diagnose(replace(snapshot, table=RankTable.of(ranks))).verdict == "unknown"
 
 
 def test_an_unseen_exchange_beside_a_finalized_rank_may_be_healthy():
@@ -320,14 +323,20 @@ def test_one_that_the_many_await_any_message_from_is_blamed():
 def test_a_probe_is_no_transfer():
     snapshot = job(replace(receive(1), name="MPI_Mprobe"), send(0))
     probing = replace(snapshot.ranks[0], queues=replace(snapshot.ranks[0].queues, receives=()))
-    assert verdict(replace(snapshot, ranks=(probing, snapshot.ranks[1]))) == ("hung", [0, 1])
+    assert verdict(replace(snapshot, table=RankTable.of((probing, snapshot.ranks[1])))) == (
+        "hung",
+        [0, 1],
+    )
 
 
 @pytest.mark.parametrize("messages", ["moved", "apart"])
 def test_a_finalizing_rank_may_be_delivering_a_buffered_send(messages):
     snapshot = job(FINALIZE, receive(0), activity=Activity("mpi", messages))
     finalizing = replace(snapshot.ranks[0], queues=Queues.unknown("it is shutting down"))
-    assert diagnose(replace(snapshot, ranks=(finalizing, snapshot.ranks[1]))).verdict != "hung"
+    assert (
+        diagnose(replace(snapshot, table=RankTable.of((finalizing, snapshot.ranks[1])))).verdict
+        != "hung"
+    )
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0, "unknown"), (29, "unknown"), (30, "hung")])
@@ -374,7 +383,7 @@ def test_python_has_left_its_script_only_if_no_script_is_running(functions, left
     snapshot = job(FINALIZE, BARRIER, BARRIER)
     frames = tuple(Frame(name, None, None, "python3") for name in functions)
     first = replace(snapshot.ranks[0], threads=(Thread(1, frames, mpi_call=FINALIZE),))
-    shown = text(replace(snapshot, ranks=(first, *snapshot.ranks[1:])))
+    shown = text(replace(snapshot, table=RankTable.of((first, *snapshot.ranks[1:]))))
     assert ("left its script" in shown) == left
 
 

@@ -1,0 +1,17 @@
+"""Whom each rank of a simulated job waits for. It imports nothing, so any release can use it."""
+
+SHAPES = ("ring", "halo", "distinct")
+_SIDE = 100  # of the halo's grid, in two of its three dimensions
+
+
+def receives(shape, rank, size):
+    """Each as (peer, tag, bytes). All three shapes are deadlocks."""
+    if shape == "ring":
+        return [((rank + 1) % size, 7, 4)]
+    if shape == "distinct":  # one cycle through all, for a size that has only the factors 2 and 5
+        return [((21 * rank + 7) % size, rank, 4 * rank)]
+    found, sides = [], (_SIDE, min(_SIDE, size // _SIDE), max(1, size // _SIDE**2))
+    for axis, (stride, side) in enumerate(zip((1, _SIDE, _SIDE**2), sides)):
+        place = rank // stride % side
+        found += [(rank + ((place + way) % side - place) * stride, axis, 8000) for way in (-1, 1)]
+    return found
