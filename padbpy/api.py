@@ -9,7 +9,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from padbpy.collect import exits, session
@@ -17,6 +17,7 @@ from padbpy.config.load import load_settings
 from padbpy.config.settings import Settings
 from padbpy.errors import UsageError
 from padbpy.features import hang
+from padbpy.lazy import dataclass
 from padbpy.managers import Managers
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.snapshot import Snapshot

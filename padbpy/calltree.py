@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from padbpy import stacks
+from padbpy.lazy import dataclass
 from padbpy.model.profile import IN_KERNEL, Profile, RankProfile, SampledStack
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame

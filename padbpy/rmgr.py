@@ -6,12 +6,12 @@ import os
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from padbpy.agent.ranks.daemons import daemon_hosts
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, SchedulerError
+from padbpy.lazy import dataclass
 from padbpy.model.job import Job, Marks, State
 
 if TYPE_CHECKING:

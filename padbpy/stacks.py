@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import groupby, repeat, takewhile
 from typing import Callable, NamedTuple
 
 from padbpy import runtimes
+from padbpy.lazy import dataclass
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import entry_name, is_runtime

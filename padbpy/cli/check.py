@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from padbpy import hostlist
@@ -27,6 +27,7 @@ from padbpy.features.request import Request
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.identity import Wrapper, wrapper_for
 from padbpy.launch.transports import is_local
+from padbpy.lazy import dataclass
 from padbpy.managers import Managers, own_name
 from padbpy.model.queues import Queues
 from padbpy.model.snapshot import Snapshot

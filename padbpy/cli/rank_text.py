@@ -6,11 +6,11 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from padbpy.config.settings import Settings
 from padbpy.features.mode import layout_of
 from padbpy.features.request import Request
+from padbpy.lazy import dataclass
 from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Data, Name
 from padbpy.report.document import SCHEMA

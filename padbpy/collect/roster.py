@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.launch import bootstrap
+from padbpy.lazy import dataclass
 from padbpy.model.job import Launch, Missing, Note, Sighting
 from padbpy.protocol.requests import FoundRanks, LocalLaunch, Survey
 from padbpy.text import words

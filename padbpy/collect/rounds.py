@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
@@ -15,6 +15,7 @@ from padbpy.collect.profile import with_profile, with_shares
 from padbpy.collect.roster import Roster, missing, unreadable
 from padbpy.errors import UsageError
 from padbpy.launch.fleet import Fleet
+from padbpy.lazy import dataclass
 from padbpy.model.activity import Progress
 from padbpy.model.job import Missing, Note, Part
 from padbpy.model.ranges import fold

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import TypeVar
 
 from padbpy.config import values
+from padbpy.lazy import dataclass
 
 T = TypeVar("T")
 

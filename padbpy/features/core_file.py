@@ -12,7 +12,7 @@ import stat
 import struct
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from pygdbmi.gdbmiparser import parse_response
@@ -27,6 +27,7 @@ from padbpy.config.settings import Settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.features.mode import COMPLETE, JOB_FLAGS, PARTIAL, Flags, JobMode, TextMode
 from padbpy.features.request import Request
+from padbpy.lazy import dataclass
 from padbpy.model.stack import Thread
 from padbpy.model.text import CommandLine, Label, Name
 from padbpy.privacy.masking import masked

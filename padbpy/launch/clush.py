@@ -17,7 +17,7 @@ import shlex
 import signal
 import sys
 import threading
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from string import Template
 from typing import Any, NoReturn
 
@@ -30,6 +30,7 @@ from padbpy.config.settings import Settings
 from padbpy.launch import bootstrap
 from padbpy.launch.link import Event, Inbox, Link, Lost, Message, close_all
 from padbpy.launch.ssh import Shell, SshLink, remote_shell
+from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
 _PASSED_ON = ("ssh_path", "ssh_options", "ssh_user", "rsh_path", "rsh_options")

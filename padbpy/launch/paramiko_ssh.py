@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import paramiko  # type: ignore[import-untyped]
@@ -20,6 +20,7 @@ from padbpy.config.settings import Settings
 from padbpy.launch import progress, ssh_config
 from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
 from padbpy.launch.ssh_config import Config, Target
+from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks

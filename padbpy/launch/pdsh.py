@@ -17,7 +17,7 @@ import shutil
 import subprocess
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Callable, NamedTuple
 
@@ -25,6 +25,7 @@ import psutil
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Inbox, Link, ending, last_words
+from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
 _PIECE = 45_000  # in base64 it stays well under the kernel's 128 kB for one argument

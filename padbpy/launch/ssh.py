@@ -8,7 +8,7 @@ import queue
 import shlex
 import shutil
 import threading
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ClusterShell.Event import EventHandler
@@ -16,6 +16,7 @@ from ClusterShell.Task import task_self, task_terminate
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
+from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
 _log = logging.getLogger(__name__)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note
 from padbpy.model.text import Label, Name, Title
 

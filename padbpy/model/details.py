@@ -5,9 +5,9 @@ Times are ISO 8601, with the offset from UTC of the place where they were collec
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note, State
 from padbpy.model.text import CommandLine, Label, Name, Title
 

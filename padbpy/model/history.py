@@ -5,9 +5,10 @@ Times are ISO 8601. Those from logs have no offset, as the logs do not give thei
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note, State
 from padbpy.model.text import Label, Name, Title
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
+from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.ranges import spans

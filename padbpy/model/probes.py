@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Callable
 
+from padbpy.lazy import dataclass
 from padbpy.model.text import Data, Label, Name
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
 from padbpy.model.stack import Frame
 from padbpy.model.text import Label

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress
 from operator import attrgetter
 from typing import Callable
 
+from padbpy.lazy import dataclass
 from padbpy.model.activity import Activity
 from padbpy.model.compact import compact
 from padbpy.model.messaging import Messaging

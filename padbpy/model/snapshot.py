@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from padbpy.lazy import dataclass
 from padbpy.model.activity import Progress
 from padbpy.model.job import Job, Launch, Missing, Note, Part
 from padbpy.model.ranks import Rank, RankTable

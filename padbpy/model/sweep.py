@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.job import Job, Missing, Note
 from padbpy.model.text import Data, Label, Name

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
 from padbpy.model.text import Label, Name
 

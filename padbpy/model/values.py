@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from padbpy.lazy import dataclass
 from padbpy.model.text import Code, Label, Name
 
 

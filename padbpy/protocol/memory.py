@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from padbpy.lazy import dataclass
 from padbpy.model.text import Label
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from padbpy.lazy import dataclass
 from padbpy.model.probes import Probed
 from padbpy.model.text import Label, Name
 from padbpy.protocol.requests import Options

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note
 from padbpy.model.profile import Profile
 from padbpy.protocol.requests import Failure

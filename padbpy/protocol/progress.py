@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from padbpy.lazy import dataclass
 from padbpy.model.activity import Activity
 from padbpy.model.profile import RankProfile
 from padbpy.model.text import Data, ErrorLine, Label, Name

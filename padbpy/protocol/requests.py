@@ -12,8 +12,7 @@ others are in modules of their own.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
 from padbpy.model.job import Launch, Marks, Note, Part, Sighting
 from padbpy.model.messaging import Messaging

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note
 from padbpy.model.snapshot import Excerpt
 from padbpy.model.stack import Thread

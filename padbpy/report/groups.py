@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from padbpy.lazy import dataclass
 from padbpy.model.histories import Collective, GroupHistory
 from padbpy.model.queues import Communicator, Queues
 from padbpy.model.ranges import unfold

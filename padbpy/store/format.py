@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from datetime import datetime, timezone
 from typing import Any
 
 from padbpy import __version__
+from padbpy.lazy import dataclass
 from padbpy.model.accounting import Account
 from padbpy.model.activity import Activity
 from padbpy.model.cluster import Cluster

@@ -6,9 +6,10 @@ Where that is uncertain the answer is widened, since more ways out can only hide
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from padbpy.lazy import dataclass
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues
 from padbpy.model.ranks import Rank
 from padbpy.runtimes import operation, runtime_of

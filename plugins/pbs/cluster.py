@@ -7,9 +7,10 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from padbpy.errors import SchedulerError
+from padbpy.lazy import dataclass
 from padbpy.model.cluster import (
     Cluster,
     Limits,

@@ -7,11 +7,12 @@ tells them apart is that the server sends a job's attributes in a fixed order.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError
+from padbpy.lazy import dataclass
 from padbpy.rmgr import Job, Output, State
 
 from ..common import BaseClient, failed, reading_hosts

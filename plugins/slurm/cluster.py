@@ -6,11 +6,12 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
+from padbpy.lazy import dataclass
 from padbpy.model.cluster import (
     Cluster,
     Limits,

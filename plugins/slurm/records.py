@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from padbpy.errors import UsageError
+from padbpy.lazy import dataclass
 from padbpy.model.job import Note
 from padbpy.model.ranges import fold
 from padbpy.rmgr import State

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture.memory import PAGE, Memory
 from padbpy.agent.capture.target import Target
+from padbpy.lazy import dataclass
 from padbpy.model.stack import Wait
 
 STACK_BYTES = 256 << 10  # copied from each thread without being asked for

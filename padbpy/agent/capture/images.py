@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Callable
 
@@ -18,6 +17,7 @@ from padbpy.agent.capture.elf import PT_NOTE, BadElf, ElfFile, Header, build_id
 from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.linux import procfs
 from padbpy.agent.linux.procfs import Mapping
+from padbpy.lazy import dataclass
 from padbpy.runtimes.mpi import INITS
 
 _LARGEST_REBUILT = 64 << 20

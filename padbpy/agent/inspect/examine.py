@@ -7,7 +7,7 @@ by another look, which copies those pages too.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import TYPE_CHECKING, Callable, NamedTuple, Optional
 
@@ -24,6 +24,7 @@ from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.python import PythonStacks
 from padbpy.agent.stacks.unwind import Step, Unwinder, Walk
+from padbpy.lazy import dataclass
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
 

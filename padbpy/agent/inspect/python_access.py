@@ -6,13 +6,14 @@ import contextlib
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Union
 
 from padbpy.agent.gdb.lookup import NoValue
 from padbpy.agent.inspect.python_values import ENVIRONMENT, FORMATS, Values
 from padbpy.agent.torch import cxx
 from padbpy.agent.torch.tensors import TENSOR_CLASS, tensor_at
+from padbpy.lazy import dataclass
 from padbpy.protocol.expressions import NO_CALLS
 from padbpy.protocol.source import Outcome
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,6 +12,7 @@ from padbpy.agent.capture.memory import Memory
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import procfs
 from padbpy.agent.stacks.unwind import Walk
+from padbpy.lazy import dataclass
 from padbpy.model.queues import MpiCall
 
 LARGEST_FRAMES = 1 << 16  # bytes of a call's stack that are searched for its request

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -15,6 +14,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.calls import Within, within
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Unwinder
+from padbpy.lazy import dataclass
 from padbpy.runtimes import is_c_library, is_interpreter
 
 _RUN_BYTES = 4 << 10

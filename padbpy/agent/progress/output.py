@@ -9,7 +9,7 @@ import stat
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import groupby, takewhile
 
 from padbpy.agent.inspect.inspector import Inspector
@@ -19,6 +19,7 @@ from padbpy.agent.progress.descriptors import is_open_for
 from padbpy.agent.ranks.node import SECRETS, Node
 from padbpy.agent.ranks.processes import Process, Roles
 from padbpy.agent.stacks.scripts import read_script
+from padbpy.lazy import dataclass
 from padbpy.privacy.masking import masked
 from padbpy.protocol.progress import NodeOutput, Raised
 

@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import combinations
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from padbpy.agent.linux import procfs
 from padbpy.agent.mpi.calls import called
 from padbpy.agent.stacks.naming import Namer
 from padbpy.agent.stacks.unwind import Step, Walk
+from padbpy.lazy import dataclass
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import (
     copies_data,

@@ -6,7 +6,7 @@ import contextlib
 import re
 import time
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Callable, TypeVar
 
@@ -28,6 +28,7 @@ from padbpy.agent.progress.threads import ProcCounters, ThreadHistory, ThreadSam
 from padbpy.agent.progress.traffic import TrafficMonitor
 from padbpy.agent.progress.wakers import Wakers
 from padbpy.agent.ranks.node import Node
+from padbpy.lazy import dataclass
 from padbpy.model.activity import NO_UNWINDER, Activity, Motion
 from padbpy.model.job import Marks
 from padbpy.model.stack import Thread

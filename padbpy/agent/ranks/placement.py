@@ -16,12 +16,12 @@ import os
 import re
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.daemons import daemon_hosts, option
 from padbpy.agent.ranks.processes import Process, Roles, is_flux_broker
+from padbpy.lazy import dataclass
 from padbpy.model.job import Launch
 
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from padbpy.agent.capture.images import Images
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks import environment, python_commands
+from padbpy.lazy import dataclass
 from padbpy.model.job import Marks, Sighting
 from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import dataclass
 from datetime import datetime
 
 from padbpy.errors import PadbError
@@ -12,6 +11,7 @@ from padbpy.features.compare.moves import Comparison, compare
 from padbpy.features.compare.view import lines
 from padbpy.features.mode import COMPLETE, JOB_FLAGS, PARTIAL, Flags, JobMode, Question, TextMode
 from padbpy.features.request import Request
+from padbpy.lazy import dataclass
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Name
 from padbpy.privacy.masking import released

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
 from typing import Callable, Literal, NamedTuple, Optional, Union
 
+from padbpy.lazy import dataclass
 from padbpy.model.activity import Activity, Doing
 from padbpy.model.queues import Message, MpiCall, Queues
 from padbpy.model.ranks import Rank

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import dataclass
 
 from padbpy.errors import PadbError
 from padbpy.features.mode import COMPLETE, TextMode
 from padbpy.features.request import Request
+from padbpy.lazy import dataclass
 from padbpy.managers import Managers, own_name
 from padbpy.model.text import Label, Name
 from padbpy.privacy.masking import released

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import ne
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ from padbpy.features.learn_mpi.probe import (
     Operation,
     Probe,
 )
+from padbpy.lazy import dataclass
 
 AROUND_PROCESS = range(-256, 8192)  # what is copied of MPIR_Process, from its pointer to the world
 _MOST_SLOTS, _POINTED_TO, _LARGEST_ENTRY, _LONGEST_HEAD = 512, 512, 1 << 16, 64

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import NamedTuple
 
 from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.features.request import Request
 from padbpy.features.sweep.workers import Task, side_by_side
+from padbpy.lazy import dataclass
 from padbpy.managers import Managers, own_name
 from padbpy.model.job import Missing, Note
 from padbpy.rmgr import Job, QueuedJob, ResourceManager, Settings, State

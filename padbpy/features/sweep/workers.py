@@ -16,13 +16,14 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Callable, Generic, NoReturn, TypeVar
 
 from padbpy.agent.linux import limits
 from padbpy.config.settings import Settings
 from padbpy.errors import PadbError
 from padbpy.launch import progress
+from padbpy.lazy import dataclass
 from padbpy.model.job import Missing
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Callable, NamedTuple
 
+from padbpy.lazy import dataclass
 from padbpy.model.accounting import Account, Step
 from padbpy.text import words
 

@@ -102,4 +102,4 @@ def test_the_agent_imports_only_the_layers_below_it():
     code += ", padbpy.agent.inspect.variables, padbpy.agent.mpi.readers; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     ours = {name.split(".")[1] for name in loaded.split() if name.startswith("padbpy.")}
-    assert ours == {"agent", "model", "privacy", "protocol", "runtimes"}
+    assert ours == {"agent", "lazy", "model", "privacy", "protocol", "runtimes"}

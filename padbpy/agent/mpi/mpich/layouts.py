@@ -9,12 +9,12 @@ import json
 import os
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from padbpy.agent.installation import read_data
 from padbpy.agent.mpi.mpich.vendors import Build
+from padbpy.lazy import dataclass
 from padbpy.protocol import codec
 
 TABLE = os.path.join(os.path.dirname(__file__), "layouts.json")

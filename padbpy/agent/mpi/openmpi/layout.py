@@ -6,11 +6,11 @@ import json
 import os
 import struct
 from collections import namedtuple
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from padbpy.agent import installation
+from padbpy.lazy import dataclass
 
 TABLE = os.path.join(os.path.dirname(__file__), "layouts.json")
 
