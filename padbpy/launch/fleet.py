@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import queue
@@ -16,10 +15,10 @@ from padbpy.agent.linux import limits
 from padbpy.errors import PadbError
 from padbpy.launch import bootstrap
 from padbpy.launch.identity import wrapper_for
-from padbpy.launch.link import Event, Inbox, Link, Lost, Message, body_of, close_all
+from padbpy.launch.link import Bundle, Event, Inbox, Link, Lost, Message, body_of, close_all
 from padbpy.launch.progress import Progress
+from padbpy.launch.request import Request, split
 from padbpy.launch.transports import TRANSPORTS, Route, is_charged, is_local, modes_for
-from padbpy.protocol.codec import pack
 from padbpy.protocol.memory import MemoryRules, PolledLimits
 from padbpy.protocol.requests import Greeting
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -81,11 +80,13 @@ class Fleet:
     def ask(self, request: Any, kind: type[T], seconds: float | None = None) -> dict[str, T]:
         """Each agent's answer. One that fails to give it goes into `failures`, and is dropped."""
         seconds = seconds or self._settings.timeout
-        message = {"op": type(request).__name__, "seconds": seconds, "body": pack(request)}
-        message["log"] = _agents_log.isEnabledFor(logging.DEBUG)
-        line = json.dumps(message).encode() + b"\n"
+        machines = {host: self.machines[host] for host in self._agents}
+        log = _agents_log.isEnabledFor(logging.DEBUG)
+        # What a gateway holds in wait for a silent node must have ample time to arrive.
+        hold = seconds - min(seconds, self._settings.timeout) / 4
+        sent = Request(kind.__name__, hold, *split(request, machines, seconds=seconds, log=log))
         for link in set(self._agents.values()):
-            link.send(line)
+            link.send(sent)
         answers = {}
         late = f"its agent did not answer within {seconds:g} s"
         patience = seconds + _TRANSIT_SECONDS
@@ -200,7 +201,8 @@ class Fleet:
                 else:
                     machines[host] = answer.machine
             for link in set(asking.values()):
-                link.send(bootstrap.code_line())
+                code = bootstrap.code_line().decode()
+                link.send(Request(Greeting.__name__, seconds / 2, code, only=set(asking)))
             waiting = asking
         return machines
 
@@ -211,35 +213,48 @@ class Fleet:
         deadline = time.monotonic() + seconds
         progress = Progress(kind.__name__, waiting, self._settings)
         for host in [host for link, host in self._ended if waiting.get(host) is link]:
+            progress.hear(host, answered=False)
             yield host, self._ended.pop((waiting.pop(host), host))
         with closing(progress):
-            while waiting and (event := self._next(deadline, progress)):
+            for event in self._events(waiting, deadline, progress):
                 if waiting.get(event.host) is event.link:
                     del waiting[event.host]
-                    progress.answered += not isinstance(event, Lost)
+                    progress.hear(event.host, answered=not isinstance(event, Lost))
                     _log_records(event)
                     said = event.reason if isinstance(event, Lost) else body_of(kind, event.content)
                     yield event.host, said
                 elif isinstance(event, Lost) and self._agents.get(event.host) is event.link:
                     self.failures[event.host] = event.reason
-                    del self._agents[event.host]
+                    self._agents.pop(event.host).drop(event.host)
                 elif isinstance(event, Lost):
                     self._ended.setdefault((event.link, event.host), event.reason)
         for host, link in waiting.items():
             yield host, link.explain(host, late)
+
+    def _events(
+        self, waiting: dict[str, Link], deadline: float, progress: Progress
+    ) -> Iterator[Message | Lost]:
+        """A bundle is taken whole, since one of its answers has the ranks of the others."""
+        while waiting and (event := self._next(deadline, progress)):
+            if isinstance(event, Bundle):
+                for host in event.heard:
+                    progress.hear(host, answered=True)
+                yield from map(_as_heard, event.messages(waiting))
+            else:
+                yield _as_heard(event)
 
     def _next(self, deadline: float, progress: Progress) -> Event | None:
         while True:
             now = time.monotonic()
             until = min(deadline, progress.update(now))
             try:
-                return _as_heard(self._inbox.get(timeout=max(0, until - now)))
+                return self._inbox.get(timeout=max(0, until - now))
             except queue.Empty:
                 if until == deadline:
                     return None
 
 
-def _log_records(event: Event) -> None:
+def _log_records(event: Message | Lost) -> None:
     """Pass on what an agent logged while it worked on its answer."""
     content = event.content if isinstance(event, Message) else None
     records = content.get("log") if isinstance(content, dict) else None
@@ -256,7 +271,7 @@ def _turns(
     return early + [(m, [h for h in hosts if m in charged or h not in tight]) for m in modes]
 
 
-def _as_heard(event: Event) -> Event:
+def _as_heard(event: Message | Lost) -> Message | Lost:
     """An agent that says `full`, at any time, has left."""
     if isinstance(event, Message) and isinstance(event.content, dict) and "full" in event.content:
         return Lost(event.link, event.host, bootstrap.LEFT_ALONE)

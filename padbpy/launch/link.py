@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import queue
 import resource
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, Union
 
+from padbpy.launch.request import Request
 from padbpy.protocol import framing
 from padbpy.protocol.codec import Malformed, unpack
 
@@ -28,7 +30,37 @@ class Lost(NamedTuple):
     reason: str
 
 
-Event = Union[Message, Lost]
+class Bundle(NamedTuple):
+    """What a gateway has gathered. Each text is JSON, and comes with all the hosts that said it."""
+
+    link: Link
+    keyed: str  # the merged fields of some answers, each with its place
+    rests: Mapping[str, Collection[str]]  # those answers, without these fields
+    whole: Mapping[str, Collection[str]]  # other messages
+    heard: Collection[str]  # hosts whose answers the gateway has, and is yet to send
+
+    def messages(self, awaited: Container[str]) -> Iterator[Message]:
+        """The merged fields go with a host that is awaited, so that they are not lost with it."""
+        keyed = json.loads(self.keyed)
+        for text, hosts in self.rests.items():
+            for host in hosts:
+                content = _parsed(text)
+                while keyed and host in awaited and "body" in content:
+                    place, value = keyed.pop()
+                    content["body"][place] = value
+                yield Message(self.link, host, content)
+        for text, hosts in self.whole.items():
+            yield from (Message(self.link, host, _parsed(text)) for host in hosts)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError as error:
+        return {"error": framing.damaged(error)}
+
+
+Event = Union[Message, Lost, Bundle]
 Inbox = queue.SimpleQueue[Event]
 
 
@@ -46,8 +78,8 @@ class Link(ABC):
         self._reassemblers: dict[str, framing.Reassembler] = {}
 
     @abstractmethod
-    def send(self, line: bytes) -> None:
-        """Give a line to every agent. Never blocks."""
+    def send(self, request: Request) -> None:
+        """Write to each stream the request's line for the hosts that read it. Never blocks."""
 
     @abstractmethod
     def hang_up(self) -> None:

@@ -19,6 +19,7 @@ import paramiko  # type: ignore[import-untyped]
 from padbpy.config.settings import Settings
 from padbpy.launch import progress, ssh_config
 from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
+from padbpy.launch.request import Request
 from padbpy.launch.ssh_config import Config, Target
 from padbpy.lazy import dataclass
 from padbpy.protocol import framing
@@ -231,10 +232,10 @@ class ParamikoLink(Link):
             except RuntimeError as error:
                 self._end(node, str(error))
 
-    def send(self, line: bytes) -> None:
+    def send(self, request: Request) -> None:
         for node in self._nodes.values():
             if not node.over.is_set():
-                node.outbox.put(line)
+                node.outbox.put(request.line_for((node.host,)))
 
     def drop(self, host: str) -> None:
         self._end(self._nodes[host], None)

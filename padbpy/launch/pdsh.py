@@ -25,6 +25,7 @@ import psutil
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Inbox, Link, ending, last_words
+from padbpy.launch.request import Request
 from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
@@ -200,9 +201,9 @@ class PdshLink(Link):
         self._batches = [_Batch(hosts[at : at + width]) for at in range(0, len(hosts), width)]
         threading.Thread(target=self._start, daemon=True).start()
 
-    def send(self, line: bytes) -> None:
-        for batch in self._batches:
-            batch.outbox.put(line)
+    def send(self, request: Request) -> None:
+        for batch in self._batches:  # pdsh gives all its hosts the same command
+            batch.outbox.put(request.line_for(batch.hosts))
 
     def drop(self, host: str) -> None:
         with self._change:

@@ -48,6 +48,10 @@ def show_on(display: Display | None) -> None:
     _display = display
 
 
+def is_shown() -> bool:
+    return _display is not None
+
+
 def warn_on(write: Callable[[str], None]) -> None:
     global _write
     _write = write
@@ -65,15 +69,22 @@ def show(text: str) -> None:
 
 
 class Progress:
-    """One round of answers. `waiting` is the caller's own collection, which shrinks."""
+    """One round of answers."""
 
     def __init__(self, kind: str, waiting: Collection[str], settings: Settings) -> None:
         self.answered = 0
-        self._doing, self._waiting, self._total = _DOING.get(kind, "Asking"), waiting, len(waiting)
+        self._doing, self._total = _DOING.get(kind, "Asking"), len(waiting)
+        self._waiting = dict.fromkeys(waiting)
         self._window = getattr(settings, _WINDOWS[kind]) if kind in _WINDOWS else 0
         self._start = time.monotonic()
         quiet = _NOTICEABLE_SECONDS + min(1, self._window)
         self._due = self._start + quiet if _display else math.inf
+
+    def hear(self, host: str, *, answered: bool) -> None:
+        """That a host is awaited no longer. Only the first word of it counts."""
+        if host in self._waiting:
+            del self._waiting[host]
+            self.answered += answered
 
     def update(self, now: float) -> float:
         """When to call again, if no answer comes first."""

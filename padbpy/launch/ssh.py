@@ -16,6 +16,7 @@ from ClusterShell.Task import task_self, task_terminate
 
 from padbpy.config.settings import Settings
 from padbpy.launch.link import Inbox, Link, allow_many_descriptors, ending, last_words
+from padbpy.launch.request import Request
 from padbpy.lazy import dataclass
 from padbpy.protocol import framing
 
@@ -76,6 +77,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         self._shell = shell
         self._unstarted = list(reversed(hosts))
         self._logins: dict[Any, _Login] = {}  # by worker
+        self._workers: dict[str, Any] = {}  # by host
         self._connecting: dict[Any, Any] = {}  # worker: its timer
         self._orders: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         ready = threading.Event()
@@ -83,8 +85,8 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
         self._thread.start()
         ready.wait()
 
-    def send(self, line: bytes) -> None:
-        self._tell("send", line)
+    def send(self, request: Request) -> None:
+        self._tell("send", request)
 
     def drop(self, host: str) -> None:
         self._tell("drop", host)
@@ -139,7 +141,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             host = self._unstarted.pop()
             command = self._shell.command_for(host, self._command)
             worker = self._task.shell(command, nodes=host, handler=self, stderr=True, tree=False)
-            self._logins[worker] = _Login(host)
+            self._logins[worker], self._workers[host] = _Login(host), worker
             timer = self._task.timer(self._shell.connect_timeout, handler=self, autoclose=True)
             timer.worker = worker
             self._connecting[worker] = timer
@@ -180,12 +182,18 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
     def ev_msg(self, port: Any, msg: None) -> None:
         while not self._orders.empty():
             order, argument = self._orders.get()
-            if order in ("hang up", "abort"):
-                self._unstarted.clear()
-            for worker, login in list(self._logins.items()):
-                if order == "send":
-                    worker.write(argument)
-                elif order == "hang up" and worker not in self._connecting:
-                    worker.set_write_eof()
-                elif order != "drop" or login.host == argument:
-                    worker.abort()
+            if order == "send":
+                for worker, login in list(self._logins.items()):
+                    worker.write(argument.line_for((login.host,)))
+            elif order != "drop":
+                self._end(gently=order == "hang up")
+            elif self._workers.get(argument) in self._logins:
+                self._workers[argument].abort()
+
+    def _end(self, *, gently: bool) -> None:
+        self._unstarted.clear()
+        for worker in list(self._logins):
+            if gently and worker not in self._connecting:
+                worker.set_write_eof()
+            else:
+                worker.abort()

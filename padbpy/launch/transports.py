@@ -19,6 +19,7 @@ from padbpy.agent.linux import attach
 from padbpy.launch import bootstrap
 from padbpy.launch.identity import Wrapper, as_owner, is_needed_here
 from padbpy.launch.link import Inbox, Link, Message, last_words
+from padbpy.launch.request import Request
 from padbpy.protocol import framing
 from padbpy.protocol.memory import MemoryRules
 from padbpy.rmgr import Job, ResourceManager, Settings
@@ -171,8 +172,8 @@ class _CommandLink(Link):
             thread.daemon = True
             thread.start()
 
-    def send(self, line: bytes) -> None:
-        self._outbox.put(line)
+    def send(self, request: Request) -> None:
+        self._outbox.put(request.line_for(self.hosts))
 
     def hang_up(self) -> None:
         self._timer.cancel()

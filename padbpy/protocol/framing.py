@@ -63,4 +63,8 @@ class Reassembler:
                 raise ValueError("it is cut short or too large")
             return json.loads(text)
         except (ValueError, zlib.error, RecursionError) as error:
-            raise Malformed(f"a damaged message ({error})") from None
+            raise Malformed(damaged(error)) from None
+
+
+def damaged(error: Exception) -> str:
+    return f"a damaged message ({error})"

@@ -19,7 +19,9 @@ class PolledLimit:
 class PolledLimits:
     """A request to keep within these. The answer has the one that counts the agent, if any does."""
 
-    limits: dict[Label, PolledLimit]  # by machine
+    BY_MACHINE = "limits"
+
+    limits: dict[Label, PolledLimit]
 
 
 class MemoryRules(NamedTuple):

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Callable, TypeVar
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from padbpy.model.stack import Frame
+from padbpy.protocol.codec import pack
 from padbpy.protocol.requests import Inspection, MessagingGroup, StackGroup, ThreadStack
 
 if TYPE_CHECKING:
@@ -45,12 +47,32 @@ def inspections(answers: Mapping[str, Inspection]) -> tuple[Inspection, dict[str
     sound = (answer for host, answer in answers.items() if host not in unsound)
     # The codec has made equal states one object, and not all have a hash.
     messaging = groups((group for answer in sound for group in answer.messaging), id)
-    threads = tuple(ThreadStack(*fields) for fields in stacks.stacks)  # type: ignore[arg-type]
+    threads = tuple(ThreadStack(*values) for values in stacks.stacks)  # type: ignore[arg-type]
     alike = tuple(
         StackGroup(launch, tuple(ranks), own, tuple(tids))
         for (launch, own), (ranks, tids) in stacks.groups.items()
     )
     return Inspection(tuple(stacks.frames), threads, alike, messaging), unsound
+
+
+def keyed_part(answers: Mapping[str, Any]) -> tuple[list[tuple[int, Any]], set[str]]:
+    """The `KEYED` fields of answers of one class, merged and packed, each with its place.
+
+    Also the hosts whose answers are in them.
+    """
+    kind = type(next(iter(answers.values())))
+    if kind is Inspection:
+        merged, unsound = inspections(answers)
+    else:
+        merged, unsound = kind(groups(g for one in answers.values() for g in one.groups)), {}
+    places = (place for place, field in enumerate(fields(kind)) if field.name in kind.KEYED)
+    packed = pack(merged)
+    return [(place, packed[place]) for place in places], answers.keys() - unsound
+
+
+def rest_of(answer: Any) -> Any:
+    """What must stay with its own host."""
+    return replace(answer, **dict.fromkeys(answer.KEYED, ()))
 
 
 class _Stacks:

@@ -14,7 +14,9 @@ from padbpy.protocol.requests import Options
 class Signal:
     """Signal ranks that the latest `Find` chose, and no others. Answered by `Signalled`."""
 
-    pids: dict[str, tuple[int, ...]]  # by machine
+    BY_MACHINE = "pids"
+
+    pids: dict[str, tuple[int, ...]]
     number: int  # 0 sends nothing
 
 

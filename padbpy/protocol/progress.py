@@ -29,6 +29,8 @@ class SharesGroup:
 
 @dataclass(frozen=True)
 class Observed:
+    KEYED = ("groups",)
+
     groups: tuple[SharesGroup, ...] = ()
 
 
@@ -69,6 +71,8 @@ class NodeOutput:
 
 @dataclass(frozen=True)
 class Activities:
+    KEYED = ("groups",)
+
     groups: tuple[ActivityGroup, ...] = ()
     output: NodeOutput | None = None
     oom_kills: int = 0

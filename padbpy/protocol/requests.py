@@ -1,7 +1,7 @@
 """What padbpy asks its agents, and what they answer.
 
 An agent first sends `{"host": <the scheduler's name for the node>, "body": <Greeting>}`.
-Each line of its input is then a request, which every agent gets:
+Each line of its input is then a request, less other machines' entries in `BY_MACHINE`:
 `{"op": <class name>, "seconds": <deadline>, "body": ...}`. It answers each with
 `{"body": ...}` or `{"error": <text>}`, and exits at the end of its input. If a request has
 `"log": true`, its answer may also have `"log": [<record>, ...]`.
@@ -126,10 +126,12 @@ class Survey:
 class Inspect:
     """Look at each rank and read it. Answered by `Inspection`."""
 
+    BY_MACHINE = "impostors"
+
     ranks: dict[str, str]  # rank ranges by launch id
     stacks: bool
     queues: bool
-    # By machine, the pids that have the number of one of those ranks, but are not it.
+    # The pids that have the number of one of those ranks, but are not it.
     impostors: dict[str, tuple[int, ...]] | None = None
 
 
@@ -175,8 +177,9 @@ class Failure:
 
 @dataclass(frozen=True)
 class Inspection:
-    """All but `failures` and `notes` is keyed by rank, so that nodes' answers merge: see `pool`."""
+    """`KEYED` is what is keyed by rank, so that nodes' answers merge: see `pool`."""
 
+    KEYED = ("frames", "stacks", "groups", "messaging")
     SHARED = ("frames",)
 
     frames: tuple[Frame, ...] = ()

@@ -30,7 +30,9 @@ class SourceFile:
 class ReadSource:
     """Read source files as ranks of the latest `Inspect` see them. Answered by `SourceLines`."""
 
-    files: dict[str, tuple[SourceFile, ...]]  # by machine, the most wanted first
+    BY_MACHINE = "files"
+
+    files: dict[str, tuple[SourceFile, ...]]  # the most wanted first
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class SourceLines:
 class ReadVariables:
     """Add parameters and locals to the latest `Inspect`. Answered by `Variables`."""
 
-    pids: dict[str, tuple[int, ...]]  # by machine, the most wanted first
+    BY_MACHINE = "pids"
+
+    pids: dict[str, tuple[int, ...]]  # the most wanted first
     budget: float  # seconds
 
 

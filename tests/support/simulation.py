@@ -135,8 +135,8 @@ class Replay(link.Link):
         self._said = said
         self._say("Greeting")
 
-    def send(self, line):
-        request = json.loads(line)
+    def send(self, sent):
+        request = json.loads(sent.line_for(self.hosts))
         queues = request["op"] == "Inspect" and unpack(Inspect, request["body"]).queues
         self._say(request["op"] + ("+queues" if queues else ""))
 
