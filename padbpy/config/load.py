@@ -159,7 +159,10 @@ def _lines(path: str, warnings: list[str], *, required: bool) -> Iterator[tuple[
 
 
 def _without_comment(line: str) -> str:
-    # A # is kept only inside a value that is quoted as a whole.
+    if key_of(re.split("[=:]", line)[0]) == "hang-command":
+        # As in the shell, a comment begins with a word. Part of a command may do something else.
+        return re.sub(r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)#.*""", r"\1", line)
+    # Otherwise a # is kept only inside a value that is quoted as a whole.
     quoted = re.match(rf"[^#=]*=\s*[{QUOTES}][^{QUOTES}]*[{QUOTES}](?=\s*(#|$))", line)
     return quoted[0] if quoted else line.partition("#")[0]
 

@@ -155,6 +155,12 @@ def test_its_failure_changes_nothing(command, said, supervise, tmp_path):
 
 
 @wide
+def test_bad_syntax_is_told_before_any_hang(supervise):
+    with supervise('echo "open', job=["sleep", "300"]) as run:
+        wait_for(lambda: "hang-command will fail" in run.err, "the warning")
+
+
+@wide
 def test_what_it_leaves_in_the_background_holds_nothing_up(supervise, tmp_path):
     command = "yes & sleep 300 & echo $! >pids"
     with supervise(command, stdout=subprocess.PIPE) as run:

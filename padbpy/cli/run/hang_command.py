@@ -83,6 +83,16 @@ def _mark() -> str:
     return hang_command_mark(supervisor, procfs.stat(supervisor))
 
 
+def rehearse(command: str) -> None:
+    """Say now if the shell cannot read it, and not only at a hang, when nobody is watching."""
+    with contextlib.suppress(OSError):
+        argv = [b"/bin/sh", b"-n", b"-c", command.encode()]
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode > 0:
+            why = released(done.stderr.decode(errors="backslashreplace")).partition("\n")[0]
+            warn(f"hang-command will fail, as the shell cannot read it: {cut(why, _LONGEST_LINE)}")
+
+
 def run(
     settings: Settings,
     environ: Mapping[bytes, bytes],

@@ -112,6 +112,8 @@ class Monitor:
                 files.rehearse(path)
             except PadbError as error:
                 warn(f"{error.message}, so a hang would only be printed")
+        if settings.hang_command:
+            hang_command.rehearse(settings.hang_command)
         rest(seconds, lambda: None)
         self._launchers = Launchers(self._command, settings)
         while not (doomed := self._check()):

@@ -174,6 +174,19 @@ def test_what_padb_would_pass_over_only_warns(read):
     assert "local, rmgr, ssh" in warnings[0] and "mpi-dll = auto has no effect" in warnings[1]
 
 
+@pytest.mark.parametrize(
+    ("written", "command"),
+    [
+        ('mail -s "Job #$PADBPY_JOB" me # or you', 'mail -s "Job #$PADBPY_JOB" me'),
+        ("rm -r $TMP/#old; echo ${#x} \\# '#'", "rm -r $TMP/#old; echo ${#x} \\# '#'"),
+        ("""'mail -s "#1" me' # it's quoted""", 'mail -s "#1" me'),
+        ("# mail me", ""),
+    ],
+)
+def test_a_comment_in_hang_command_is_the_shells(read, written, command):
+    assert read(f"hang-command = {written}\n")[0].hang_command == command
+
+
 def test_a_misspelt_variable_warns():
     assert load_settings([], norc=True, environ={"PADB_RMRG": "pbs"}) == (
         Settings(),
