@@ -9,6 +9,7 @@ import sys
 import time
 import urllib.parse
 import urllib.request
+from dataclasses import replace
 
 import pytest
 
@@ -148,14 +149,16 @@ def test_every_series_is_scraped_as_it_was_printed(programs, tmp_path):
         ("phxxxxxx", (), range(24, 40)),
         ("phhxhhhp", range(20, 35), ()),
         ("xxpppppp", (), range(5, 10)),
+        ("pfffffff", (), ()),  # it could not be looked at
     ],
 )
 def test_the_alerts_fire_in_just_these_minutes(sweeps, hung, stale, programs, tmp_path):
-    verdicts = {"h": "hung", "p": "progressing", "u": "unknown"}
+    verdicts = {"h": "hung", "p": "progressing", "u": "unknown", "f": "unknown"}
     files, latest = [], {}
     for turn, letter in enumerate(sweeps):
         if letter != "x":
             jobs = (swept(verdicts[letter], name=f"name {turn}"),) if letter in verdicts else ()
+            jobs = (replace(jobs[0], unjudged="failed"),) if letter == "f" else jobs
             lines = (line for line in of_sweep(Sweep(jobs)) if not line.startswith("#"))
             latest = dict(line.rsplit(" ", 1) for line in lines)
             latest["padbpy_sweep_timestamp_seconds"] = str(turn * 300)
@@ -166,6 +169,7 @@ def test_the_alerts_fire_in_just_these_minutes(sweeps, hung, stale, programs, tm
     ]
     alerts = {
         'JobHung",job_id="7",user="ada",verdict="hung': hung,
+        'JobUnjudged",job_id="7",user="ada",cause="failed': range(35, 40) if "f" in sweeps else (),
         "SweepStale": stale,
     }
     checks = [
