@@ -251,7 +251,9 @@ def parse(argv: list[str]) -> Request:
         raise UsageError("-c, -C and -t cannot be used together", remedy="choose one layout")
     for name, mode in _ONLY_FOR.items():
         if getattr(arguments, name) not in (None, False) and not getattr(arguments, mode):
-            raise UsageError(f"--{name} is for {flag_of(mode)}", remedy=f"add {flag_of(mode)}")
+            raise UsageError(
+                f"{flag_of(name)} is for {flag_of(mode)}", remedy=f"add {flag_of(mode)}"
+            )
     return _request(vars(arguments))
 
 

@@ -96,6 +96,8 @@ def show(saved: Saved, name: str, request: Request) -> int:
     asked += [mode.name for mode in modes.named(request) if isinstance(mode, Question)]
     if not saved.reports and (request.rank or set(asked) - {saved.shown.mode}):
         raise _lacks(saved, name, flag_of(asked[0]) if asked else "-r")
+    if saved.sweep:  # all of it is shown, which must not pass for one user's part
+        modes.refuse(INPUT_FILE._replace(flags=Flags(refuses=("user",))), request)
     if saved.transcript:
         return _show_transcript(saved, saved.transcript, name, request)
     mode = _mode_called(asked[0] if asked else saved.shown.mode, name)

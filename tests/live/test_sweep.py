@@ -10,7 +10,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support import runs_untraced, wait_for
+from tests.support import runs_untraced, state, wait_for
 from tests.support.cases import SHORT_STALL, SHORT_WINDOW
 from tests.support.command import padbpy, padbpy_argv
 from tests.support.jobs import OPEN_MPI, build, mpi_job, require_root, running
@@ -35,6 +35,17 @@ def test_a_deadlock_beside_a_healthy_job(tmp_path):
     assert first["wasted_core_hours"] == pytest.approx(2 * first["hung_seconds"] / 3600, abs=1e-5)
     assert second["diagnosis"]["verdict"] == "progressing" and second["wasted_core_hours"] is None
     assert padbpy("-i", saved, status=4).documents == [first, second]
+
+
+@pytest.mark.wide
+def test_a_job_that_its_user_has_paused_is_not_hung():
+    with mpi_job(OPEN_MPI, 2, build("verdict_healthy.c", OPEN_MPI), "ping_pong") as job:
+        found = []
+        for pid in job.pids.values():
+            os.kill(pid, signal.SIGSTOP)
+            wait_for(lambda pid=pid: state(pid) == "T", "the rank to stop")
+            found.append(padbpy(*QUICK, "--json", job.id, status=0 if found else 4).document)
+    assert [one["unjudged"] for one in found] == [None, "suspended"]
 
 
 def blocked(**environ):
@@ -93,6 +104,26 @@ def test_a_job_that_fails_crashes_or_stalls_costs_only_its_line(site):
     assert "KeyError" in said["raises"] and "no processes" in said["idle"]
     assert result.err.count("MISSING") == 4 and "has no user no-one" in said["alien"]
     assert "cannot list everyone's" in padbpy("--sweep", "--all-users", status=1, **options).err
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(
+    ("beside", "verdict"),
+    [
+        ("gzip </dev/urandom >/dev/null", "slow"),
+        ("while :; do :; done", "slow"),
+        ("while :; do head -c 9999999 /dev/urandom >/dev/null; done", "slow"),
+        ("while sleep 60; do date; done", "hung"),
+    ],
+)
+def test_a_blocked_program_beside_the_scripts_own_work(beside, verdict, site):
+    script = ["bash", "-c", f'"$@" & {beside}', "bash", sys.executable, "-c", SERIAL, "read"]
+    options = {"rmgr": "site", "environ": {**site, "SITE_JOBS": "7"}}
+    with running(script, environ={"SITE_JOB": "7"}):
+        status = 4 if verdict == "hung" else 0
+        result = padbpy(*QUICK, "--json", "-Ohang-command=true", status=status, **options)
+    assert result.document["diagnosis"]["verdict"] == verdict
+    assert ("hang-command was not run" in result.err) == (verdict == "hung")
 
 
 @pytest.mark.wide

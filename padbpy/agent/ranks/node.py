@@ -35,6 +35,8 @@ class Node:
     marks: Marks
     ranks: list[LocalRank]
     job_pids: list[int]  # of all the job's processes
+    members: list[Process]  # those, and any padbpy in the job, as they were at `found_at`
+    found_at: float
     inspected = False  # since the latest `Find`
 
     def __init__(self) -> None:

@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import re
+import time
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
@@ -81,6 +82,7 @@ def survey(
 ) -> Survey:
     """Sets the node's ranks and pids. `processes` has parents before their children."""
     job = _Job(request, processes)
+    node.members, node.found_at = job.members, time.monotonic()
     learn_secrets(job.members)
     if request.marks.single:
         answer, node.ranks = job.one_process()

@@ -19,12 +19,14 @@ _WORST_FIRST = (
     *("no ranks", "progressing", "own", "suspended", "ended"),
 )
 _LOOK_SECONDS = 2  # that a look adds to the window
+_EXCUSE = " Another program of the job is at work, and may yet end that wait."
 
 
 class Launch(NamedTuple):
     snapshot: Snapshot
     diagnosis: Diagnosis
     age: int | None = None  # the seconds since it started
+    excused: bool = False  # a job's programs may serve each other, so one at work may release it
 
     @staticmethod
     def of(snapshot: Snapshot) -> Launch:
@@ -36,7 +38,16 @@ class Launch(NamedTuple):
 
     @property
     def is_hung(self) -> bool:
-        return self.diagnosis.verdict == "hung"
+        return self.diagnosis.verdict == "hung" and not self.excused
+
+    @property
+    def is_only_blocked(self) -> bool:
+        """Hung, but with every rank in a wait on the outside world that could end."""
+        return self.is_hung and self._doings == {"blocked"} and not self.diagnosis.permanent
+
+    @property
+    def is_paused(self) -> bool:
+        return self._doings == {"stopped"} and not self.snapshot.missing
 
     @property
     def lacks_age(self) -> bool:
@@ -44,9 +55,12 @@ class Launch(NamedTuple):
 
     @property
     def is_troubled(self) -> bool:
-        activities = (group.first.activity for group in self.snapshot.groups)
-        stopped = any(activity and activity.doing == "stopped" for activity in activities)
-        return self.is_hung or stopped or bool(self.snapshot.missing)
+        return self.is_hung or "stopped" in self._doings or bool(self.snapshot.missing)
+
+    @property
+    def _doings(self) -> set[str | None]:
+        ranks = self.snapshot.table.examples
+        return {rank.activity.doing if rank.activity else None for rank in ranks}
 
 
 class _Cost(NamedTuple):
@@ -71,14 +85,20 @@ def not_running(job: Job, cpus: int | None) -> SweptJob:
     return unjudged(job, cpus, "ended", text)
 
 
-def judged(job: Job, cpus: int | None, launches: Sequence[Launch], ranks: int) -> SweptJob:
-    """`ranks` are all that the job runs, with any that were not watched."""
-    launches = [_beside(launch, launches) for launch in launches]
+def judged(
+    job: Job, cpus: int | None, launches: Sequence[Launch], ranks: int, *, busy: bool = False
+) -> SweptJob:
+    """`ranks` are all that the job runs, with any that were not watched.
+
+    With `busy`, it has a process at work that is no rank of `launches`.
+    """
+    working = busy or any(one.diagnosis.verdict in ("progressing", "slow") for one in launches)
+    launches = [one._replace(excused=working and one.is_only_blocked) for one in launches]
     stuck = [one.size - len(one.diagnosis.active) if one.is_hung else 0 for one in launches]
     # If nothing else runs, all that the job holds is wasted. Otherwise whose CPUs they are is not
     # known, so a rank counts for no more than one.
     each = cpus / max(ranks, sum(stuck), 1) if cpus else 1
-    each = each if sum(stuck) >= ranks else min(each, 1)
+    each = each if sum(stuck) >= ranks and not busy else min(each, 1)
     costs = [_cost(job, one, each * count) for one, count in zip(launches, stuck)]
     lines = sorted(map(_line, [job] * len(launches), launches, costs), key=order)
     missing = dict.fromkeys(gap for one in launches for gap in one.snapshot.missing)
@@ -98,20 +118,6 @@ def order(line: SweptJob) -> tuple[float, ...]:
     return _WORST_FIRST.index(kind), -(line.wasted_core_hours or 0), -(line.cpus or 0)
 
 
-def _beside(launch: Launch, every: Sequence[Launch]) -> Launch:
-    """A script's programs may serve each other, so one that works may release a blocked one."""
-    snapshot, found = launch.snapshot, launch.diagnosis
-    plain = snapshot.launch and snapshot.launch.launcher == "none" and not found.permanent
-    if not (launch.is_hung and plain):
-        return launch
-    blocked = all(
-        rank.activity and rank.activity.doing == "blocked" for rank in snapshot.table.examples
-    )
-    working = any(other.diagnosis.verdict in ("progressing", "slow") for other in every)
-    slow = replace(found, verdict="slow")
-    return launch._replace(diagnosis=slow) if blocked and working else launch
-
-
 def _cost(job: Job, launch: Launch, cpus: float) -> _Cost | None:
     if not (launch.is_hung and (lasted := _lasted(job, launch))):
         return None
@@ -122,7 +128,9 @@ def _lasted(job: Job, launch: Launch) -> tuple[int, Bound] | None:
     """The most that can be said of how long a launch has been hung."""
     if seconds := launch.diagnosis.seconds:
         return seconds, "at least"
-    most, progress = launch.age or job.elapsed_seconds, launch.snapshot.progress
+    # A launch also ages while its job is suspended, and holds no CPUs.
+    most = min(filter(None, (launch.age, job.elapsed_seconds)), default=None)
+    progress = launch.snapshot.progress
     silence = progress.output_age if progress else None
     # Output from during the look is not the stuck ranks', and nor is any from before they started.
     telling = progress and silence and silence > progress.seconds + _LOOK_SECONDS
@@ -143,8 +151,8 @@ def _line(job: Job, launch: Launch, cost: _Cost | None) -> SweptJob:
     site = evidence.site(thread, interrupted=bool(crashed)) if thread else ""
     return SweptJob(
         job,
-        found.verdict,
-        verdict.summary(snapshot, found),
+        "slow" if launch.excused else found.verdict,
+        verdict.summary(snapshot, found) + _EXCUSE * launch.excused,
         found.suspects,
         found.permanent,
         found.seconds,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import pwd
 import re
 from collections import Counter
 from dataclasses import field, replace
@@ -58,7 +60,7 @@ def list_jobs(managers: Managers, request: Request) -> Listing:
         )
     if request.jobs:
         return _named(managers, request)
-    listing = Listing(None if request.all_users else request.user or own_name())
+    listing = Listing(None if request.all_users else _login_name(request.user) or own_name())
     in_use = [manager for manager in managers.in_use() if not manager.last_resort]
     if not in_use:
         raise UsageError(
@@ -78,6 +80,22 @@ def list_jobs(managers: Managers, request: Request) -> Listing:
     if not (schedulers or listing.targets or request.settings.rmgr):
         listing.notes.append(_NO_SCHEDULER)
     return listing
+
+
+def _login_name(user: str | None) -> str | None:
+    """Most schedulers list no jobs for a misspelt name, which would pass for good news."""
+    if user and user.isdecimal():
+        with contextlib.suppress(KeyError, OverflowError):
+            return pwd.getpwuid(int(user)).pw_name
+    elif user and not has_account(user):
+        raise UsageError(f"this host has no user {user}", remedy="give -u one login name")
+    return user
+
+
+def has_account(user: str) -> bool:
+    with contextlib.suppress(KeyError):
+        return user.isdecimal() or bool(pwd.getpwnam(user))
+    return False
 
 
 def _ask(managers: list[ResourceManager], listing: Listing, settings: Settings) -> list[PadbError]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pwd
 import re
 from dataclasses import replace
 from functools import partial
@@ -18,12 +17,14 @@ from padbpy.collect.session import Session
 from padbpy.errors import NoRanks, PadbError, UnknownJob
 from padbpy.features.hang import FOR_VERDICT
 from padbpy.features.sweep import judge
-from padbpy.features.sweep.listing import Target
+from padbpy.features.sweep.listing import Target, has_account
 from padbpy.features.sweep.workers import Task
 from padbpy.launch.transports import is_local
+from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.sweep import SweptJob
 from padbpy.protocol.probes import Execute, Probes
+from padbpy.protocol.whole_job import Beside, LookBeside
 from padbpy.rmgr import Job, Marks
 
 # So many jobs of any size may be logging in at once, so that a silent node holds up no other job.
@@ -71,6 +72,7 @@ def _look(target: Target, connected: Callable[[], object]) -> SweptJob:
             for launch in launches
         ]
         ranks = sum(roster.size for roster in session.found.launches if roster.processes)
+        busy = any(launch.is_hung for launch in launches) and _works_beside(session, launches)
     job = snapshots[0].job
     # A job that has been suspended since it was listed looks hung, and one that has ended, broken.
     if job.state == "running" and any(launch.is_troubled for launch in launches):
@@ -81,17 +83,24 @@ def _look(target: Target, connected: Callable[[], object]) -> SweptJob:
         return judge.not_running(job, target.cpus)
     if not launches:
         return judge.unjudged(job, target.cpus, "no ranks", "its program has just ended")
-    return judge.judged(job, target.cpus, launches, ranks)
+    # Only a scheduler keeps CPUs for a job that has been paused, or can say that it is suspended.
+    if not session.is_scheduled and all(launch.is_paused for launch in launches):
+        return judge.unjudged(job, None, "suspended", "all its ranks are stopped, as by Ctrl-Z")
+    return judge.judged(job, target.cpus, launches, ranks, busy=busy)
+
+
+def _works_beside(session: Session, launches: list[judge.Launch]) -> bool:
+    """A script's tools, short programs and those beside an MPI launch are no launch's ranks."""
+    seen = (launch.snapshot for launch in launches)
+    request = LookBeside({s.launch.id: fold(sorted(s.table)) for s in seen if s.launch})
+    return any(answer.working for answer in session.fleet.ask(request, Beside).values())
 
 
 def _require_account(owner: str | None) -> None:
     """Agents look among the owner's processes, so with no uid it means nothing to find none."""
-    try:
-        if owner and not owner.isdecimal():
-            pwd.getpwnam(owner)
-    except KeyError:
+    if owner and not has_account(owner):
         remedy = "run padbpy on a host that knows the cluster's users"
-        raise PadbError(f"this host has no user {owner}", remedy=remedy) from None
+        raise PadbError(f"this host has no user {owner}", remedy=remedy)
 
 
 def _without_ranks(found: discover.Discovery) -> str:

@@ -13,24 +13,29 @@ from padbpy.features.sweep.listing import Target, list_jobs
 from padbpy.features.sweep.workers import side_by_side
 from padbpy.launch import transports
 from padbpy.managers import Managers
-from padbpy.model.job import Missing
+from padbpy.model.job import Missing, Note
 from padbpy.model.sweep import Sweep, SweptJob
 from padbpy.rmgr import Settings
 
 HUNG = 4  # the exit status
+_UNTOLD = Note(
+    "hang-command was not run, as it is only for --run", f"act on a sweep's exit status, {HUNG}"
+)
 
 
 def ask(managers: Managers, request: Request) -> Sweep:
     listing = list_jobs(managers, request)
     targets, refused = access.split(listing.targets, request.settings)
+    lines = tuple(sorted(_lines(targets, request.settings), key=judge.order))
     others = listing.others
+    untold = request.settings.hang_command and any(line.verdict == "hung" for line in lines)
     return Sweep(
-        tuple(sorted(_lines(targets, request.settings), key=judge.order)),
+        lines,
         (*refused, *listing.missing),
         listing.user,
         None if others is None else others["pending"],
         None if others is None else others["suspended"],
-        tuple(listing.notes),
+        (*listing.notes, _UNTOLD) if untold else tuple(listing.notes),
     )
 
 

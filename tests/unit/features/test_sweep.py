@@ -1,6 +1,7 @@
 """A sweep's lines from snapshots, its view, and its workers."""
 
 import os
+import pwd
 import time
 from dataclasses import replace
 
@@ -28,10 +29,10 @@ HEALTHY = snapshot(COMPUTING, COMPUTING)
 BLOCKED = Activity("blocked", "still", seconds=1800)
 
 
-def line(*snapshots, cpus=8, silence=None, age=None, job=JOB):
+def line(*snapshots, cpus=8, silence=None, age=None, job=JOB, busy=False):
     progress = Progress(1, silence, stall_timeout=30)
     launches = [judge.Launch.of(replace(s, progress=progress))._replace(age=age) for s in snapshots]
-    return judge.judged(job, cpus, launches, sum(launch.size for launch in launches))
+    return judge.judged(job, cpus, launches, sum(launch.size for launch in launches), busy=busy)
 
 
 def cost(found):
@@ -57,6 +58,7 @@ def test_a_halted_rank_gives_a_lower_bound():
         (1, 7200, ("at most", 7200, 16)),  # something else writes there
         (None, 7200, ("at most", 7200, 16)),
         (None, None, ("at most", 36000, 80)),
+        (50000, 72000, ("at most", 36000, 80)),  # it was suspended for the rest
     ],
 )
 def test_a_deadlock_that_spins_gets_what_the_evidence_supports(silence, age, expected):
@@ -78,13 +80,17 @@ def test_only_the_stuck_ranks_waste_while_others_work():
     within = line(snapshot(receive(1), receive(0), COMPUTING), cpus=64, age=3600)
     assert within.wasted_core_hours == 2
     assert line(RING, RING, cpus=64, age=3600).wasted_core_hours == 64
+    assert line(RING, cpus=64, age=3600, busy=True).wasted_core_hours == 2
     assert line(RING, cpus=None, age=3600).wasted_core_hours == 2
 
 
-def test_an_idle_helper_beside_a_working_program_is_no_hang():
-    helper = replace(snapshot(BLOCKED), launch=Launch("n0/1", "none", 1))
+@pytest.mark.parametrize("launcher", ["none", "srun"])
+def test_an_idle_helper_beside_a_working_program_is_no_hang(launcher):
+    helper = replace(snapshot(BLOCKED), launch=Launch("n0/1", launcher, 1))
     assert line(helper).verdict == "hung"
-    assert (line(helper, HEALTHY).verdict, cost(line(helper, HEALTHY))[2]) == ("slow", None)
+    for found in (line(helper, HEALTHY), line(helper, busy=True)):
+        assert (found.verdict, found.wasted_core_hours) == ("slow", None)
+        assert found.summary.endswith("may yet end that wait.") and "a hang" not in found.summary
 
 
 def test_the_worst_come_first():
@@ -145,6 +151,8 @@ def test_the_sample_shows_what_the_manual_does():
         ("-u bob --all-users", "mpirun", "only one of them"),
         ("-x", "mpirun", "cannot be used with"),
         ("", "local", "needs pids"),
+        ("-u no-one --prometheus", "mpirun", "has no user no-one"),
+        (f"-u bob -i {SAMPLE}", "mpirun", "-i cannot be used with --user"),
     ],
 )
 def test_flags_that_do_not_fit(flags, rmgr, said):
@@ -152,8 +160,13 @@ def test_flags_that_do_not_fit(flags, rmgr, said):
 
 
 def test_no_jobs_is_no_error():
-    assert padbpy("--sweep", "-u", "no-one").out == "No running jobs of no-one.\n"
-    assert "padbpy_sweep_jobs" in padbpy("--sweep", "-u", "no-one", "--prometheus").out
+    uid = str(pwd.getpwnam("daemon").pw_uid)
+    assert padbpy("--sweep", "-u", uid).out == "No running jobs of daemon.\n"
+    assert "padbpy_sweep_jobs" in padbpy("--sweep", "-u", "daemon", "--prometheus").out
+
+
+def test_all_users_needs_a_sweep():
+    assert "--all-users is for --sweep" in padbpy("--all-users", status=2).err
 
 
 def test_a_task_costs_only_its_own_result():
