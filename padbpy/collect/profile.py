@@ -42,9 +42,11 @@ def with_profile(
             lacking[Missing(rank.host, None, _UNREAD, _PERF, "profile")].append(rank.rank)
     missing = (replace(gap, ranks=tuple(numbers)) for gap, numbers in lacking.items())
     notes = notes_of(item for item in answers.items() if item[0] in snapshot.table.hosts)
+    # A node stops sampling once all its ranks have gone.
+    spans = (node.profile.seconds for node in answers.values() if node.pids)
     return replace(
         snapshot,
-        profile=joined.profile(seconds),
+        profile=joined.profile(max(spans, default=seconds)),
         missing=(*snapshot.missing, *missing),
         notes=(*snapshot.notes, *notes),
     )

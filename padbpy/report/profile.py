@@ -34,11 +34,14 @@ class Findings:
     """What a snapshot's profile says."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
         self.profile = snapshot.profile or Profile(0, ())
         self.tree = CallTree(self.profile)
         self.balance = stragglers.balance(self.profile)
         self._hosts = {rank.rank: rank.host for rank in snapshot.ranks}
+        compared = len(self.balance.stragglers + self.balance.others) if self.balance else 0
+        size = snapshot.launch.size if snapshot.launch else None
+        # Any other rank, whether it is missing or was left out with -r, may be the one awaited.
+        self._is_whole = compared >= (size or len(snapshot.numbers()))
 
     @property
     def heading(self) -> tuple[str, str]:
@@ -48,18 +51,28 @@ class Findings:
         if numbers := found.numbers:
             word, verb = ("STRAGGLERS:", "hold") if numbers[1:] else ("STRAGGLER:", "holds")
             return word, f"{words.ranks(numbers)} {verb} up the rest"
-        if len(found.others) < len(self._snapshot.numbers()):
-            return "NO STRAGGLER", f"among the {words.count(len(found.others), 'rank')} sampled"
+        if self.likely:
+            return "NO CLEAR STRAGGLER:", f"{words.ranks(self.likely.numbers)} may hold up the rest"
         if not found.others[1:]:
             return "ONE RANK:", "there is none to compare it with"
+        if not self._is_whole:
+            return "NO STRAGGLER", f"among the {words.count(len(found.others), 'rank')} sampled"
         return "NO STRAGGLER:", "no rank has clearly more to do than most"
+
+    @cached_property
+    def likely(self) -> stragglers.Balance | None:
+        """Where none is proved."""
+        return None if self.balance and self.balance.stragglers else stragglers.likely(self.profile)
 
     def sentences(self) -> Iterator[str]:
         if not (found := self.balance):
             if any(0 < rank.samples < _FEW_SAMPLES for rank in self.profile.ranks):
                 yield "A longer -Oprofile-time would give more samples."
             return
-        yield from self._stragglers(found) if found.stragglers else self._waiting(found.others)
+        if self.likely:
+            yield self._contrast(self.likely)
+        else:
+            yield from self._stragglers(found) if found.stragglers else self._waiting(found.others)
         ranks = (*found.stragglers, *found.others)
         # One that only waits may be queued because it yields.
         if queued := [rank for rank in ranks if min(rank.queued, rank.working) >= QUEUED]:
@@ -69,7 +82,8 @@ class Findings:
                 f"{_subject(queued)}, on {hosts}, spent {percent(share, len(queued))} "
                 "of the time in the queue for a processor: there are too few, or ranks share them."
             )
-        if (samples := sum(rank.samples for rank in ranks) // len(ranks)) < _FEW_SAMPLES:
+        samples = sum(rank.samples for rank in ranks) // len(ranks)
+        if samples < _FEW_SAMPLES or self.likely:
             yield f"The shares are rough, at {samples} samples a rank. Raise -Oprofile-time."
 
     @property
@@ -94,26 +108,30 @@ class Findings:
         several = self.balance and self.balance.stragglers[1:]
         return min(hosts) if several and len(hosts) == 1 < len(set(self._hosts.values())) else None
 
-    def _stragglers(self, found: stragglers.Balance) -> Iterator[str]:
-        who = "They" if found.stragglers[1:] else "It"
-        hosts = list(dict.fromkeys(self._hosts[number] for number in found.numbers))
-        yield (
-            f"{_subject(found.stragglers)}, on {words.hosts(hosts)}, waited "
+    def _hosts_of(self, found: stragglers.Balance) -> list[str]:
+        return list(dict.fromkeys(self._hosts[number] for number in found.numbers))
+
+    def _contrast(self, found: stragglers.Balance) -> str:
+        return (
+            f"{_subject(found.stragglers)}, on {words.hosts(self._hosts_of(found))}, waited "
             f"{percent(mean_waiting(found.stragglers))} of the time, and "
             f"{words.ranks([rank.rank for rank in found.others])} waited "
             f"{percent(mean_waiting(found.others))}."
         )
+
+    def _stragglers(self, found: stragglers.Balance) -> Iterator[str]:
+        who = "They" if found.stragglers[1:] else "It"
+        yield self._contrast(found)
         for spot, share in self.differences:
             rest = f"against {percent(share)} on the others" if share else "where no other was seen"
             yield f"{who} spent {percent(spot.share)} in {_place(spot)}, {rest}."
         if host := self.shared_host:
             spared = any(self._hosts[rank.rank] == host for rank in found.others)
+            which = "all its ranks" if self._is_whole else "all that were sampled there"
             yield f"They share {host}, " + (
-                "with ranks that keep up."
-                if spared
-                else "and are all its ranks: it may be at fault."
+                "with ranks that keep up." if spared else f"and are {which}: it may be at fault."
             )
-        elif hosts[1:]:
+        elif self._hosts_of(found)[1:]:
             yield "They are on several nodes, so no one node is the cause."
         count = len(found.stragglers) + len(found.others)
         yield (
@@ -128,14 +146,18 @@ class Findings:
             return
         least, most = (pick(ranks, key=lambda rank: rank.waiting) for pick in (min, max))
         if least.waiting >= _ALWAYS:
-            yield f"Every rank waited all the time. {_IF_HUNG}"
+            who = "Every rank" if self._is_whole else "Each of them"
+            yield f"{who} waited all the time. {_IF_HUNG}"
             return
         yield (
-            f"The ranks waited for each other {percent(mean_waiting(ranks))} of the time: from "
+            f"{'The ranks waited for each other' if self._is_whole else 'They waited'} "
+            f"{percent(mean_waiting(ranks))} of the time: from "
             f"{percent(least.waiting)} on rank {least.rank} "
             f"to {percent(most.waiting)} on rank {most.rank}."
         )
-        if least.waiting >= _MUCH and all(rank.queued < QUEUED for rank in ranks):
+        if least.waiting >= _MUCH and not self._is_whole:
+            yield "They may be waiting for a rank that was not sampled."
+        elif least.waiting >= _MUCH and all(rank.queued < QUEUED for rank in ranks):
             yield "That is the cost of communication, or of a load that moves from rank to rank."
 
 
@@ -154,7 +176,9 @@ def straggler_line(snapshot: Snapshot, numbers: Collection[int]) -> str:
 def lines(snapshot: Snapshot, *, several: bool) -> Iterator[str]:
     found = Findings(snapshot)
     word, rest = found.heading
-    colour = "magenta" if not found.balance else "yellow" if found.balance.stragglers else "green"
+    colour = "magenta"
+    if found.balance and not found.likely:
+        colour = "yellow" if found.balance.stragglers else "green"
     yield from (overview.headline(snapshot, several=several), "")
     yield Prose((word, f"bold {colour}"), " ", (rest, "bold"))
     yield from (Prose(f"  {sentence}") for sentence in found.sentences())

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from padbpy.model.diagnosis import Verdict
 from padbpy.model.profile import Profile, RankProfile
@@ -27,9 +27,10 @@ class Bar(NamedTuple):
 
     ratio: float  # of its load to a typical rank's
     lead: float  # of a typical rank's share of waiting over its own
+    doubted: bool = True  # whether the loads must do so whatever the errors of sampling
 
 
-_NOTICEABLE, _CLEAR = Bar(1.1, 0.1), Bar(1.6, 0.3)
+_NOTICEABLE, _CLEAR, _LIKELY = Bar(1.1, 0.1), Bar(1.6, 0.3), Bar(1.5, 0.3, doubted=False)
 
 
 class Balance(NamedTuple):
@@ -48,22 +49,35 @@ def balance(profile: Profile, bar: Bar = _NOTICEABLE) -> Balance | None:
     if _count(ranks) < min(2, _count(profile.ranks) or 1):
         return None
     median = (_count(ranks) - 1) // 2  # of two, the one with less to do
-    typical = sorted(_each(ranks, [_most_load(rank, _OTHERS_DOUBT) for rank in ranks]))[median]
-    waiting = sorted(_each(ranks, [rank.waiting for rank in ranks]), reverse=True)[median]
+
+    def typical(measure: Callable[[RankProfile], float]) -> float:
+        return sorted(_each(ranks, list(map(measure, ranks))))[median]
+
+    usual_load = typical(lambda rank: _most_load(rank, _OTHERS_DOUBT * bar.doubted))
+    unwaited = typical(lambda rank: 1 - rank.waiting)
+    most_unwaited = typical(lambda rank: _bound(1 - rank.waiting, rank.samples, _OTHERS_DOUBT))
     loads = [_most_load(rank) for rank in ranks]
     # One that is only a little above the rest waits for the worst, as they do.
-    middle = (max(loads) + sorted(_each(ranks, loads))[median]) / 2
+    middle = (max(loads) + typical(_most_load)) / 2
     chosen = {
         rank.rank: rank
         for rank, load in zip(ranks, loads)
         if load >= middle
-        and _least_load(rank) > bar.ratio * typical
-        and waiting - rank.waiting - rank.unread >= bar.lead
+        and _least_load(rank, _DOUBT * bar.doubted) > bar.ratio * usual_load
+        and rank.working - unwaited >= bar.lead
+        # One that is given more of a processor may get more done, and still keep nobody waiting.
+        and _bound(rank.working, rank.samples, -_DOUBT) > _NOTICEABLE.ratio * most_unwaited
     }
     others = tuple(rank for rank in ranks if rank.rank not in chosen)
     slowest = max((rank.working for rank in chosen.values()), default=0)
     cost = slowest * (1 - sum(_each(ranks, loads)) / _count(ranks) / max(loads)) if chosen else 0
     return Balance(tuple(chosen.values()), others, cost)
+
+
+def likely(profile: Profile) -> Balance | None:
+    """Those that wait far less than the rest, if only more samples could prove their loads."""
+    found = balance(profile, _LIKELY)
+    return found if found and found.stragglers else None
 
 
 def beside_verdict(profile: Profile | None, verdict: Verdict) -> tuple[int, ...] | None:
@@ -104,11 +118,11 @@ def _most_load(rank: RankProfile, doubt: float = 0) -> float:
     return min(unwaited, _bound(rank.asleep, rank.samples, doubt) + rank.running)
 
 
-def _least_load(rank: RankProfile) -> float:
+def _least_load(rank: RankProfile, doubt: float) -> float:
     """One that spins is queued as much in its work as in its waits."""
     served = rank.running / (rank.running + rank.queued or 1)
     load = rank.asleep + (rank.working - rank.asleep) * served
-    return load * _bound(rank.working, rank.samples, -_DOUBT) / (rank.working or 1)
+    return load * _bound(rank.working, rank.samples, -doubt) / (rank.working or 1)
 
 
 def _bound(share: float, samples: int, errors: float) -> float:

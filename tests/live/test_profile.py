@@ -152,6 +152,7 @@ def test_a_rank_that_exits_keeps_what_it_gave():
     assert run.returncode == 3
     assert [gap["reason"] for gap in document["missing"]] == ["it exited meanwhile"]
     assert document["profile"]["ranks"][0]["samples"] > 8
+    assert document["profile"]["seconds"] < 600
 
 
 @wide

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Callable
 
@@ -35,8 +37,11 @@ def sample_ranks(node: Node, request: SampleRanks, deadline: float) -> NodeProfi
     if not (inspector := Inspector.current(node)):
         return NodeProfile(Profile(request.seconds, ()))
     profiler = Profiler(inspector, request.seconds, thorough=True)
-    profiler.run(min(time.monotonic() + request.seconds, deadline))
-    return profiler.finish(deadline)
+    start = time.monotonic()
+    profiler.run(min(start + request.seconds, deadline))
+    seconds = min(request.seconds, math.ceil(10 * (time.monotonic() - start)) / 10)
+    found = profiler.finish(deadline)
+    return replace(found, profile=replace(found.profile, seconds=seconds))
 
 
 class Profiler:

@@ -1,6 +1,7 @@
 """The report of a profile, from made-up samples and from a saved one."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -68,6 +69,25 @@ def test_no_straggler_is_said_only_of_the_ranks_that_were_seen():
     text = "\n".join(profile.lines(job(LIGHT, LIGHT, missing=lost), several=False))
     assert "NO STRAGGLER among the 2 ranks sampled" in text
     assert "MISSING: ranks [2-3] on b" in text
+
+
+def test_waiting_is_not_put_down_to_communication_while_some_ranks_are_left_out():
+    out = padbpy("-i", SAVED, "-r", "0-1").out
+    assert "NO STRAGGLER among the 2 ranks sampled" in out
+    assert "may be waiting for a rank that was not sampled" in out and "communication" not in out
+
+
+def test_an_imbalance_that_the_samples_cannot_prove_is_not_denied():
+    """As measured on a node with ten times too much to run, where two had six times the work."""
+    snapshot = job({WORK: 0.14}, {WORK: 0.61}, {WORK: 0.07}, {WORK: 0.81})
+    ranks = (
+        replace(rank, samples=43, running=running, queued=1 - running)
+        for rank, running in zip(snapshot.profile.ranks, (0.043, 0.108, 0.037, 0.108))
+    )
+    found = profile.keys(replace(snapshot, profile=replace(snapshot.profile, ranks=tuple(ranks))))
+    assert found["stragglers"] == ()
+    assert found["summary"].startswith("Ranks [1,3] may hold up the rest.")
+    assert found["summary"].endswith("Raise -Oprofile-time.")
 
 
 def test_a_large_job_and_a_deep_recursion_fit_a_page():

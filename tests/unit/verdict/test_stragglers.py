@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from padbpy.model.profile import Profile, RankProfile
-from padbpy.verdict.stragglers import balance, beside_verdict
+from padbpy.verdict.stragglers import balance, beside_verdict, likely
 
 
 def rank(waiting, *, running=1.0, asleep=0.0, unread=0.0, samples=300, spells=20):
@@ -30,6 +30,14 @@ CASES = {
     "even": ((BUSY, BUSY, BUSY), ()),
     "all wait": ((IDLE, IDLE, IDLE), ()),
     "a master that waits for its workers": ((IDLE, BUSY, BUSY, BUSY), ()),
+    "a worker that is given more of a processor": (
+        (
+            rank(1, running=0.003, samples=60),
+            rank(0.17, running=0.08, samples=60),
+            rank(0.07, running=0.16, samples=60),
+        ),
+        (),
+    ),
     "two that share a core": ((rank(0.5), rank(0.5), *[rank(0, running=0.5)] * 2), ()),
     "others that yield": ((*[rank(0.7, running=0.25)] * 3, rank(0.1, running=0.25)), ()),
     "few samples": ((*[rank(0.4, samples=10)] * 3, rank(0.1, samples=10)), ()),
@@ -42,6 +50,7 @@ CASES = {
 def test_who_is_a_straggler(name):
     ranks, expected = CASES[name]
     assert balance(profile(*ranks)).numbers == expected
+    assert expected or not likely(profile(*ranks))
 
 
 def test_the_cost_is_what_an_even_load_would_save():
