@@ -27,9 +27,14 @@ from padbpy.text.terminal import Prose
 
 _EXAMPLES = "write what only reads, such as 'n*2', 'grid.nx', 'p->next->id', '*a@4' or 'u(2,3)'"
 _SOME_ADDRESS = "0x..."
+_STRING = "|".join(rf"{mark}(?:\\.|[^{mark}\\])*{mark}" for mark in "\"'")
 # A string, or a pointer to memory that the rank has, with the symbol that it points to.
-_POINTER = re.compile(
-    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\b0x[0-9a-f]{5,}\b(?! <unmapped>)"""
+_POINTER = re.compile(rf"({_STRING})|\b0x[0-9a-f]{{5,}}\b(?! <unmapped>)")
+# What stands for a part that is not shown. The unnamed forms only look as if they did.
+_GAP = re.compile(
+    rf"""(?P<secret>["']<masked>)|{_STRING}|0x[\w.]+( <[^<>]*>)?|\w<\w+>|<\w+> ="""
+    r"|(?P<gap>\.\.\.|<(\w+|\w+ of [\w, ]+|[\d,]+ bytes|elements not read|optimized out|\?)>"
+    r"|\b(ndarray|Tensor|Parameter) \w+\[[\d, ]*\](?! \[))"
 )
 _MOST_SCOPES = 6
 
@@ -159,9 +164,16 @@ def _notes(snapshot: Snapshot) -> Iterator[str]:
         more = [f"and in {len(places) - _MOST_SCOPES:,} more"] * (len(places) > _MOST_SCOPES)
         yield Prose(("Note:", "bold"), f" it was found {'; '.join(places[:_MOST_SCOPES] + more)}.")
     texts = {value.text for value in values}
-    if any(text not in texts for _, text in _merged(snapshot)):
+    merged = _merged(snapshot)
+    if any(ranks[1:] and _is_partial(text) for ranks, text in merged):
+        yield Prose(("Note:", "bold"), " ranks on one line may differ in what is not shown.")
+    if any(text not in texts for _, text in merged):
         text = f" {_SOME_ADDRESS} is an address that differs between ranks; --json has each."
         yield Prose(("Note:", "bold"), text)
+
+
+def _is_partial(text: str) -> bool:
+    return any(match["secret"] or match["gap"] for match in _GAP.finditer(text))
 
 
 def _json_keys(snapshot: Snapshot, _: object) -> dict[str, object]:

@@ -120,6 +120,11 @@ C = {
     "grid.nx": "64",
     "p->next->id": "1",
     "a[i + 1]": "30",
+    "a[6]": "!no such element",
+    "a[-1]": "!no such element",
+    "(a + 2)[-1]": "10",
+    "plane[1][400]": "!no such element",
+    "plane": "{{0 <repeats 400 times>}, ...}",
     "*a@4": "{0, 10, 20, 30}",
     "(double) n / 32": "7.5",
     "rank + n": "241",
@@ -231,6 +236,12 @@ def test_each_python(version):
         "helper": "5",
         "point": "Point(x=1, y=2)",
         "(options.kind, options.inner.depth, point.y)": "('sgd', 4, 2)",
+        "options": (
+            "Options(rate=0.5, inner=<Slotted>, password='<masked>', "
+            "betas=(0.9, 0.99), resume=None)"
+        ),
+        "options.__seen": "6",
+        "phase": "Phase.SOLVE",
         "options.inner.unset": "!has not been set",
         "options.touched": "!is a property",
         "options.lazy": "!is a property",

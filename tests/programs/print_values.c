@@ -11,7 +11,7 @@ enum phase { SETUP, SOLVE };
 
 int total = 7, shadowed = 1;
 static int hidden = 11;
-double field[100000];
+double field[100000], plane[400][400];
 enum phase phase = SOLVE;
 __thread int own = 3;
 

@@ -3,6 +3,7 @@
 # ruff: noqa: F841
 
 import collections
+import enum
 import functools
 import os
 import threading
@@ -11,6 +12,7 @@ import time
 EPOCHS = 3
 shadowed = late = "global"
 Point = collections.namedtuple("Point", "x y")
+phase = enum.Enum("Phase", "SETUP SOLVE").SOLVE
 
 
 class Slotted:
@@ -25,6 +27,7 @@ class Options:
 
     def __init__(self):
         self.rate, self.inner, self.password = 0.5, Slotted(), "correct-horse"
+        self.betas, self.resume, self.__seen = (0.9, 0.99), None, 6
 
     @property
     def touched(self):

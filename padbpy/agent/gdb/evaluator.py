@@ -33,6 +33,7 @@ _RESERVED = re.compile(
     r"|modulo|precision|rank|shape|single|size|sizeof|(complex|integer|logical|real)(_\d+)?"
 )
 _MOST_ANCESTORS = 8
+_ARRAY = re.compile(r"[^(\[]*\[(?P<length>\d+)\](?P<inner>(\[\d+\])*)")  # a type in C
 _NOT_KNOWN = ("<optimized out>", "<unavailable>", "<synthetic pointer>", "<error")
 _UNOPTIMISED = "a build with -O0 keeps every variable in memory"
 # gdb's errors that do not mean a mistake in the expression, with the reason and the remedy.
@@ -120,8 +121,10 @@ class Evaluator:
 
     def _start(self, array: str) -> str:
         if not self._is_fortran:
-            if not re.fullmatch(r"[^(\[]*\[\d+\]", self._type(array)):
+            if not (shape := _ARRAY.fullmatch(self._type(array))):
                 raise _Error("max-value-size")
+            if shape["inner"]:
+                return f"{{{self._whole(f'({array})[0]')}}}"
             return self._ask(f"({array})[0] @ {_ELEMENTS}")
         try:
             low, high = (
@@ -160,12 +163,16 @@ class Evaluator:
         )
 
     def _require_within(self, container: str, index: str) -> None:
-        """gdb reads on past the end of a std::vector."""
-        beyond = "false"
-        if not self._type(container).endswith(("*", "]")):
+        """gdb reads on past the end of an array or a std::vector."""
+        kind, beyond = self._type(container), "0"
+        length = None if kind.endswith(("*", "]")) else f"({container}).size()"
+        # A structure may end in an array of one that has room for more.
+        if (shape := _ARRAY.fullmatch(kind)) and int(shape["length"]) > 1:
+            length = shape["length"]
+        if length:
             with contextlib.suppress(_Error):
-                beyond = self._ask(f"(unsigned long) ({index}) >= ({container}).size()")
-        if beyond == "true":
+                beyond = self._ask(f"(int) ((unsigned long) ({index}) >= {length})")
+        if beyond == "1":
             self._ask(f"&({container})[0]")  # a map fails here, and for the true reason
             raise _Error("out of range")
 

@@ -73,7 +73,7 @@ def unknown(reason: str) -> NoValue:
 class Access(Values):
     """Each method raises `NoValue`, or what `Objects` does if an object changes under it."""
 
-    most_items, room = 100, 400
+    most_items, room, every_field = 100, 400, True
     trail: list[int] | None = (
         None  # if it is a list, it gets the address of each object that is met
     )
@@ -139,11 +139,23 @@ class Access(Values):
             return known[name]
         if isinstance(array, Array) and (array.kind, name) == ("ndarray", "size"):
             return math.prod(array.shape)
+        if isinstance(value, Remote):
+            name = self._mangled(value.address, name)
         if isinstance(value, Remote) and (found := self._member(value.address, name)):
             return Remote(found)
         if isinstance(value, Remote) and self._overrides(value.address, "__getattr__"):
             raise invalid(f"{self.kind(value)} computes .{name}, and {NO_CALLS}")
         raise invalid(f"{self.kind(value)} has no attribute {name}")
+
+    def _mangled(self, value: int, name: str) -> str:
+        """Python keeps `self.__x` under its class's name. That of a base may have another."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        spellings = [f"_{kind.lstrip('_')}{name}" for kind in self._lineage(value)]
+        found = [one for one in dict.fromkeys((name, *spellings)) if self._member(value, one)]
+        if found[1:]:
+            raise invalid(f".{name} may be .{' and .'.join(found)}")
+        return found[0] if found else name
 
     def _member(self, value: int, name: str) -> int | None:
         """In the order of `object.__getattribute__`."""

@@ -41,6 +41,7 @@ class Values(Objects):
 
     most_items = 12  # of a container
     room = 60  # for its items; the one that fills it is still whole
+    every_field = False  # of an instance, or else only its numbers and strings
 
     def __init__(self, target: Target, environment: Collection[tuple[str, str]]) -> None:
         super().__init__(target)
@@ -66,6 +67,9 @@ class Values(Objects):
                 break
             if kind in ("list", "tuple", "dict"):
                 return self._container(value, kind, name, grade, depth)
+        member = "Enum" in lineage and self.attribute(value, "_name_")
+        if member and (label := self.text(member, _LONGEST_TEXT)):
+            return f"{name}.{label}"
         fields = [] if depth else self._fields(value, grade)
         return f"{name}({self._joined(fields, len(fields))})" if fields else f"<{name}>"
 
@@ -201,7 +205,7 @@ class Values(Objects):
         return []
 
     def _fields(self, value: int, grade: Grade) -> list[str]:
-        """The public numbers and strings of an instance, such as a program's arguments."""
+        """The public attributes of an instance, such as a program's arguments."""
         with contextlib.suppress(Unreadable, ValueError):
             is_code = not {"type", "module", "function"}.isdisjoint(self._lineage(value))
             if is_code or self._is_librarys(self.type_of(value)):
@@ -210,9 +214,10 @@ class Values(Objects):
             entries = self._entries(table) if table and table.length <= _MOST_FIELDS else []
             named = ((self.text(key, _LONGEST_TEXT), item) for key, item in entries if key and item)
             return [
-                f"{name}={self._shown(item, max(grade, grade_of(name)), _DEEPEST)}"
+                f"{name}={self._shown(item, max(grade, grade_of(name)), 1)}"
                 for name, item in named
-                if name[:1].isalpha() and self.type_name(item) in ("int", "float", "bool", "str")
+                if name[:1].isalpha()
+                and (self.every_field or self.type_name(item) in ("int", "float", "bool", "str"))
             ]
         return []
 

@@ -49,6 +49,18 @@ def test_only_addresses_are_overlooked(texts, lines):
     assert len(shown) == len(lines) and all(line in (None, own) for line, own in zip(lines, shown))
 
 
+PARTIAL = ["<deque>", "{1, 2...}", "'<masked>'", "[<list of 5>]", "[ndarray int64[3]]", "{a = <?>}"]
+WHOLE = ['"so..."', "0x55d040 <main>", "{<Base> = {id = 1}}", "std::optional<int> = {1}"]
+WHOLE += ["ndarray int64[1] [7]", "{0 <repeats 20 times>}", "<not allocated>"]
+
+
+@pytest.mark.parametrize("text", PARTIAL + WHOLE)
+def test_ranks_are_not_called_alike_in_what_is_not_shown(text):
+    (snapshot,) = reader.parse(SAMPLE.read_bytes(), "sample").snapshots()
+    notes = PRINT.stderr(replace(snapshot, printed=Printed("p", (Value((0, 1), text),))))
+    assert any("may differ" in note for note in notes) == (text in PARTIAL)
+
+
 @pytest.mark.parametrize(
     "expression, value, shown",
     [
