@@ -6,6 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from statistics import median_low
 from typing import Any, Callable, NamedTuple, TypeVar
 
@@ -55,13 +57,13 @@ def credible(usage: Usage) -> Usage:
             rank_count=_in_range(node.rank_count) or 0,
             runnable_threads=_in_range(node.runnable_threads) or 0,
             threads_per_core=_in_range(node.threads_per_core) or 1,
-            processes=tuple(map(_row_in_range, node.processes)),
+            processes=_rows_in_range(node.processes),
             cpus_busy_history=tuple(_in_range(past) or 0 for past in node.cpus_busy_history),
             memory_bytes_history=tuple(_in_range(past) or 0 for past in node.memory_bytes_history),
         )
         for node in usage.nodes
     )
-    launches = (replace(run, ranks=tuple(map(_row_in_range, run.ranks))) for run in usage.launches)
+    launches = (replace(run, ranks=_rows_in_range(run.ranks)) for run in usage.launches)
     return replace(
         usage,
         window_seconds=_in_range(usage.window_seconds),
@@ -70,6 +72,12 @@ def credible(usage: Usage) -> Usage:
         nodes=tuple(nodes),
         launches=tuple(launches),
     )
+
+
+def _rows_in_range(rows: tuple[Figures, ...]) -> tuple[Figures, ...]:
+    figures = [0, *filter(None, chain.from_iterable(map(attrgetter(*_USED), rows)))]
+    sound = min(figures) >= 0 and max(figures) < _ABSURD and not math.isnan(sum(figures))
+    return rows if sound else tuple(map(_row_in_range, rows))
 
 
 def _row_in_range(row: Figures) -> Figures:
