@@ -45,8 +45,9 @@ function unpackRuns(runs) {
   return numbers;
 }
 
-// One rank's lines in a column, each as a list of fields.
-function readColumn(column, index) {
+// One row's lines in a column, each as a list of fields. `own` fills the gaps that like.py left.
+function readColumn(column, index, own) {
+  if (index < 0) return [];
   const rows = column.unpacked || (column.unpacked = unpackRuns(column.rows));
   const form = column.changes[rows[index]][0];
   const parts = column.forms[form];
@@ -56,14 +57,30 @@ function readColumn(column, index) {
     if (change[0] !== form) continue;
     for (let at = 1; at < change.length; at++) numbers[at - 1] += change[at];
   }
-  const text = parts.map((part, at) => (at ? numbers[at - 1] + part : part)).join("");
+  const text = parts.map((part, at) => (at ? numbers[at - 1] + part : part)).join("")
+    .replace(/\x1e(\d+)([+-]\d+)\x1e/g, (_, which, more) => own[which] + Number(more));
   return text ? text.split("\n").map((line) => line.split("\x1f")) : [];
+}
+
+function readCoded({ width, texts, rows }, index) {
+  return texts[rows.slice(index * width, (index + 1) * width)];
+}
+
+// A rank's number, pid and threads' ids, if it shares its texts with like ranks.
+function ownNumbers(data, index) {
+  const state = data.stateOf[index];
+  if (!data.ids[state]) return [];
+  const place = data.stateOf.subarray(0, index).filter((other) => other === state).length;
+  const [pid, ...distances] = data.ids[state].map((runs) => unpackRuns(runs)[place]);
+  return [data.numbers[index], pid, ...distances.map((distance) => pid + distance)];
 }
 
 // A launch's tables. Ranks are known by their index in `numbers`.
 function readLaunch(article) {
   const data = JSON.parse(article.querySelector("script").textContent);
-  for (const name of ["numbers", "hostOf", "keyOf", "groupOf"]) data[name] = unpackRuns(data[name]);
+  for (const name of ["numbers", "hostOf", "keyOf", "stateOf"]) data[name] = unpackRuns(data[name]);
+  const groups = unpackRuns(data.groupOf);
+  data.groupOf = data.stateOf.map((state) => (state < 0 ? -1 : groups[state]));
   if (data.waiting) data.waiting = unpackRuns(data.waiting);
   data.keys = data.keys.map(([letter, colour, label]) => ({ letter, colour, label }));
   data.frames = data.frames.map(([name, where, kind, source, values]) => {

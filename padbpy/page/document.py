@@ -90,7 +90,7 @@ class _LaunchPage:
         job = snapshot.job
         self.title = f"Job {job.id}" + (f' "{job.name}"' if job.name else "")
         self.headline = f"{self.title} ({job.rmgr}), {job.state}"
-        if snapshot.ranks or snapshot.launch:
+        if snapshot.table or snapshot.launch:
             self.headline = overview.headline(snapshot, several=several)
 
     def html(self, date: str) -> Iterator[str]:
@@ -177,7 +177,7 @@ class _LaunchPage:
 
     def _stacks(self, every: ranks.Stacks) -> Iterator[str]:
         snapshot = self._snapshot
-        if any(thread.frames for rank in snapshot.ranks for thread in rank.threads or ()):
+        if any(snapshot.stacks):
             body = '<p class="status" role="status"></p><div class="rows" role="tree"'
             body += ' aria-label="Merged stacks"></div>'
             advice = (
@@ -222,12 +222,12 @@ class _LaunchPage:
     def _sections(self) -> Iterator[str]:
         """The rest of the full report, as it is printed."""
         snapshot = self._snapshot
-        if self._diagnosis and snapshot.ranks:
+        if self._diagnosis and snapshot.table:
             children = outside.children(snapshot, self._settings.stack_strip_below)
             if (root := stacks.merge(children, fold=True)).children:
                 yield from _quoted("Children that ranks wait for", tree.lines(root, self._settings))
             lines = queues.section(snapshot.table, self._diagnosis)
-            yield from _quoted(queues.title(snapshot.ranks), lines, "wrapped")
+            yield from _quoted(queues.title(snapshot.table.examples), lines, "wrapped")
 
     def _texts(self) -> Iterator[str]:
         """What other modes print, as they print it."""
@@ -246,11 +246,11 @@ def _about(snapshot: Snapshot, date: str) -> Iterator[str]:
     yield f"Seen {date}."
     if snapshot.job.owner:
         yield f"Owner: {snapshot.job.owner}."
-    named = {rank.queues.library for rank in snapshot.ranks if rank.queues} - {None}
+    named = {rank.queues.library for rank in snapshot.table.examples if rank.queues} - {None}
     # Only the queues' readers know a library's name and version. A stack has its file.
     frames = (frame for stack in snapshot.stacks for frame in stack or ())
     files = {frame.library for frame in frames if runtimes.entry_name(frame.function)}
-    if snapshot.ranks:
+    if snapshot.table:
         known = sorted(filter(None, named or filter(runtimes.is_parallel, files)))
         yield f"Library: {', '.join(known) or 'unknown'}."
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain, count, repeat
+from operator import not_
+from typing import Any, NamedTuple
 
 from padbpy.graphs import components
 from padbpy.model.diagnosis import Diagnosis
@@ -72,16 +74,18 @@ def merged(graph: WaitGraph, diagnosis: Diagnosis, places: Places) -> Graph:
     order = _cycle_order(edges, diagnosis, cycles)
     leading = {rank for finding in diagnosis.findings for rank in finding.ranks}
     involved = suspects.union(*edges.values())
-    involved.update(r for r, to in edges.items() if any(n >= 0 or edges[n] for n in to))
+    nobody = {node for node in involved if node < 0 and not edges[node]}
+    involved.update(rank for rank, to in edges.items() if not nobody.issuperset(to))
 
+    shown = sorted(rank for rank in involved if rank >= 0)
+    outside = (map(not_, map(some.__contains__, shown)) for some in (suspects, leading, cycles))
+    roles: Iterator[Any] = zip(map(order.get, shown, repeat(_LONGEST_CYCLE)), *outside)
     alike: dict[tuple[Role, Place], list[int]] = defaultdict(list)
-    for rank in sorted(rank for rank in involved if rank >= 0):
-        position = order.get(rank, _LONGEST_CYCLE)
-        role = (position, rank not in suspects, rank not in leading, rank not in cycles)
-        alike[role, places.of.get(rank, _UNASKED)].append(rank)
+    for key, rank in zip(zip(roles, map(places.of.get, shown, repeat(_UNASKED))), shown):
+        alike[key].append(rank)
     boxes = []
     for group in _few(alike, max(_MOST_BOXES, len(set(order.values())) + 2)):
-        ranks = sorted(rank for key in group for rank in alike[key])
+        ranks = sorted(chain.from_iterable(map(alike.__getitem__, group)))
         place = _common({place for _, place in group})
         boxes.append(Box(ranks, place, len(suspects.intersection(ranks))))
     vague = {node for node, hub in graph.hubs.items() if hub.is_vague}
@@ -124,17 +128,22 @@ def _cycle_order(
 ) -> dict[int, int]:
     """A position for each rank of the first cycle. The middle of a long one shares a position."""
     first = next((finding for finding in diagnosis.findings if finding.kind == "cycle"), None)
-    rank = first.ranks[0] if first else None
-    path: dict[int, int] = {}
-    while rank in cycles and rank is not None and rank not in path:
-        path[rank] = len(path)
-        rank = next((n for n in edges[rank] if n >= 0 and cycles.get(n) == cycles[rank]), None)
-    if rank is None or rank not in path:
+    if not first or (rank := first.ranks[0]) not in cycles:
         return {}
+    circle = cycles[rank]
+    path: dict[int, int] = {}
+    while rank not in path:
+        path[rank] = len(path)
+        for node in edges[rank]:
+            if node >= 0 and cycles.get(node) == circle:
+                rank = node
+                break
+        else:
+            return {}
     ring = list(path)[path[rank] :]
     if len(ring) <= _LONGEST_CYCLE:
         return {rank: position for position, rank in enumerate(ring)}
-    return {**{rank: min(position, 2) for position, rank in enumerate(ring)}, ring[-1]: 3}
+    return {**dict.fromkeys(ring, 2), ring[0]: 0, ring[1]: 1, ring[-1]: 3}
 
 
 def _arrows(
@@ -148,13 +157,16 @@ def _arrows(
         if node < 0
     }
     kinds: dict[tuple[int, int], set[tuple[bool, bool]]] = defaultdict(set)
-    for rank, source in box_of.items():
-        circle = cycles.get(rank)
-        for node in edges.get(rank, ()):
-            circular = circle is not None and cycles.get(node) == circle
-            for target, onward in reached[node] if node < 0 else [(box_of[node], True)]:
-                if node >= 0 or target != source or len(boxes[source].ranks) > 1:
-                    kinds[source, target].add((circular and onward, node not in vague))
+    # Each from a box, to a box or a hub, with whether it is within a circle.
+    waits = {
+        (source, box_of.get(node, node), rank in cycles and cycles.get(node) == cycles[rank])
+        for rank, source in box_of.items()
+        for node in edges.get(rank, ())
+    }
+    for source, end, circular in waits:
+        for target, onward in reached[end] if end < 0 else [(end, True)]:
+            if end >= 0 or target != source or len(boxes[source].ranks) > 1:
+                kinds[source, target].add((circular and onward, end not in vague))
     return [
         Arrow(source, target, max(found)[1], max(found)[0])
         for (source, target), found in sorted(kinds.items())

@@ -6,8 +6,9 @@ import html
 import json
 import re
 from collections.abc import Iterable
-from itertools import chain, groupby
+from itertools import chain, count, groupby, product
 from operator import sub
+from string import ascii_letters
 
 from padbpy.text.terminal import printable
 
@@ -34,6 +35,16 @@ def runs(numbers: list[int]) -> list[int]:
     return [figure for step, same in groupby(steps) for figure in (step, len(list(same)))]
 
 
+def coded(texts: Iterable[str]) -> dict[str, object]:
+    """For many texts in no order, of which few are distinct: a short code for each."""
+    every = list(texts)
+    distinct = dict.fromkeys(every)
+    width = next(width for width in count() if len(ascii_letters) ** width >= len(distinct))
+    codes = dict(zip(distinct, map("".join, product(ascii_letters, repeat=width))))
+    rows = "".join(map(codes.__getitem__, every))
+    return {"width": width, "texts": dict(zip(codes.values(), codes)), "rows": rows}
+
+
 def column(texts: Iterable[str]) -> dict[str, object]:
     """Ranks' texts differ mostly in their numbers, and those by the same steps.
 
@@ -44,13 +55,12 @@ def column(texts: Iterable[str]) -> dict[str, object]:
     changes: dict[tuple[int, ...], int] = {}
     last: dict[int, list[int]] = {}
     rows: list[int] = []
-    numbers: list[int] = []
-    previous = None
+    previous = repeated = None
     for text in texts:
-        if text == previous and not numbers:
+        if text == previous == repeated:  # so the last change added nothing
             rows.append(rows[-1])
             continue
-        previous, parts = text, _NUMBER.split(text)
+        repeated, previous, parts = previous, text, _NUMBER.split(text)
         form = forms.setdefault(tuple(parts[::2]), len(forms))
         numbers = list(map(int, parts[1::2]))
         steps = map(sub, numbers, last[form]) if form in last else numbers

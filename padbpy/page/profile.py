@@ -43,9 +43,9 @@ class Bands(Places):
             looks[Place(f"waiting {least}-{most}%")] = "", f"place-waiting-{band}"
         bands = list(looks)
         looks[_FEW] = "?", "place-unknown"
-        for rank in snapshot.ranks:
-            share = waiting.get(rank.rank)
-            self.of[rank.rank] = _FEW if share is None else bands[min(share // step, _BANDS - 1)]
+        for number in snapshot.table:
+            share = waiting.get(number)
+            self.of[number] = _FEW if share is None else bands[min(share // step, _BANDS - 1)]
         looks.update((place, self.keys[index][:2]) for place, index in self.index.items())
         self.keys, self.index = [], {}
         for place, look in looks.items():

@@ -81,7 +81,9 @@ function rankPanel(panel, data, page) {
     if (shown === `${index} ${page.wanted}`) return;
     shown = `${index} ${page.wanted}`;
     if (index < 0) return panel.querySelector(".detail").replaceChildren();
-    const read = (name) => readColumn(data[name], index);
+    const own = ownNumbers(data, index);
+    const read = (name) => readColumn(data[name], data.stateOf[index], own);
+    const usage = data.usage.map(([label, column]) => [label, readCoded(column, index)]);
     const [key, host] = [data.keys[data.keyOf[index]], data.hosts[data.hostOf[index]]];
     const [process, threads] = [read("process"), read("threads")];
     input.value = data.numbers[index];
@@ -89,17 +91,17 @@ function rankPanel(panel, data, page) {
       make("span", `chip ${key.colour}`, key.letter),
       make("b", "", `Rank ${data.numbers[index]}`), host !== null && ` on ${host} `,
       marksOf(data, index).map((mark) => make("span", `flag ${mark.name}`, mark.word))));
-    const parts = [facts([...read("missing"), ...(data.time ? [] : read("doing")), ...process])];
+    const parts = [facts([...readColumn(data.missing, index), ...(data.time ? [] : read("doing")), ...process])];
     const section = (title, part, body) => {
       // A profile's page does not list what it never has.
       if (body || !data.time) parts.push(make("h3", "", title), body || lacking(part));
     };
     if (process.length) {
-      if (data.time) section("Its time", "profile", facts(read("time")) || quiet("It was not sampled."));
+      if (data.time) section("Its time", "profile", facts(readColumn(data.time, index)) || quiet("It was not sampled."));
       section(data.queuesTitle, "queues", facts(read("queues")));
       section(data.time ? "Stack, at one moment" : "Stack and variables", "stacks",
         threads.length && make("div", "", threads.map(thread), !data.time && variablesRemark(threads)));
-      section("Usage", "usage", facts(read("usage")));
+      section("Usage", "usage", facts(usage.filter(([, value]) => value)));
     }
     panel.querySelector(".detail").replaceChildren(...parts.filter(Boolean));
   };

@@ -1,7 +1,7 @@
 """Where each rank is and what is known of it and its stacks, as tables for the page's scripts.
 
-A rank has a text in each of a few columns: lines of fields, which control characters separate.
-`printable` leaves none of those in a field.
+Like ranks share a text in each of a few columns: lines of fields, which control characters
+separate. `printable` leaves none of those in a field.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Callable, NamedTuple
+from itertools import count, repeat
+from typing import Any, Callable, NamedTuple
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
@@ -20,8 +21,7 @@ from padbpy.model.queues import Message, Queues
 from padbpy.model.ranks import Rank
 from padbpy.model.snapshot import RankGroup, Snapshot
 from padbpy.model.stack import Frame
-from padbpy.model.usage import RankUsage
-from padbpy.page import markup
+from padbpy.page import like, markup
 from padbpy.report import evidence, groups, queues, symbols, tree
 from padbpy.report.padb.stacks import for_python, library_frames
 from padbpy.report.variables import variable_lines
@@ -41,6 +41,13 @@ _MANY_BRANCHES = 20
 _CONTEXT = 2  # lines of source on each side of a frame's
 _LETTERS = "ABCDEFGHIJ"  # page.css has a colour for each
 _SUSPECTS = {"hung": "suspect", "slow": "slow suspect", "unknown": "possible suspect"}
+_USAGE: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "CPU": ("cpus_busy", words.percent),
+    "CPU time": ("cpu_seconds", words.cpu_time),
+    "Memory": ("memory_bytes", words.size),
+    "Peak": ("peak_memory_bytes", words.size),
+    "On CPUs": ("cpu_ids", lambda ids: printable(ids) or "unknown"),
+}
 _DOING: dict[Doing, str] = {
     "busy": "at work",
     "computing": "computing",
@@ -254,42 +261,42 @@ def _values(frame: Frame) -> Iterator[str]:
 
 
 def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, object]:
-    seen, numbers = {rank.rank: rank for rank in snapshot.ranks}, list(places.of)
+    table, numbers = snapshot.table, list(places.of)
     lacking, (hosts, nodes) = _missing(snapshot), _hosts(snapshot, numbers)
-    usage = credible(snapshot.usage).by_rank() if snapshot.usage else {}
-    launch = snapshot.launch.id if snapshot.launch else ""
+    states, group_of = like.States(table), snapshot.group_of
+    groups = dict(zip(snapshot.groups, count()))
 
     def column(facts: Callable[[Rank], Facts]) -> dict[str, object]:
-        return markup.column(facts_text(facts(seen[n])) if n in seen else "" for n in numbers)
+        return states.column(lambda rank, _: facts_text(facts(rank)))
 
-    group_of = {n: index for index, group in enumerate(snapshot.groups) for n in group.numbers}
     return {
         "numbers": markup.runs(numbers),
         "hosts": [None if name is None else printable(name) for name in nodes],
         "hostOf": markup.runs([nodes[hosts[number]] for number in numbers]),
         "keys": [(key.letter, key.colour, printable(key.label)) for key in places.keys],
         "keyOf": markup.runs([places.index[place] for place in places.of.values()]),
-        "groupOf": markup.runs([group_of.get(number, -1) for number in numbers]),
         "collected": snapshot.collected,
-        "missing": markup.column(facts_text(lacking.get(number, ())) for number in numbers),
+        "missing": markup.column(map(lacking.get, numbers, repeat(""))),
+        "usage": _usage(snapshot, numbers),
+        **states.tables(numbers),
+        # These are by state.
+        "groupOf": markup.runs([groups[group_of[rank.rank]] for rank in table.examples]),
         "process": column(_process),
         "doing": column(_doing),
         "queues": column(lambda rank: _queues(rank.queues) if rank.queues else ()),
-        "queuesTitle": queues.heading(snapshot.ranks),
-        "usage": column(lambda rank: _usage(usage.get((launch, rank.rank)))),
-        "threads": markup.column(
-            _threads(seen[n], snapshot.group_of[n], stacks) if n in seen else "" for n in numbers
-        ),
+        "queuesTitle": queues.heading(table.examples),
+        "threads": states.column(lambda rank, first: _threads(rank, group_of[first], stacks)),
     }
 
 
-def _missing(snapshot: Snapshot) -> dict[int, list[tuple[str, str]]]:
-    lacking = defaultdict(list)
+def _missing(snapshot: Snapshot) -> dict[int, str]:
+    lacking: dict[int, str] = {}
     for missing in snapshot.missing:
         why = (f"{missing.part}: " if missing.part else "") + missing.reason
         why += f". {words.sentence(missing.remedy)}." if missing.remedy else ""
+        line = facts_text([("Missing", why)])
         for number in missing.ranks or ():
-            lacking[number].append(("Missing", why))
+            lacking[number] = f"{lacking[number]}\n{line}" if number in lacking else line
     return lacking
 
 
@@ -300,11 +307,14 @@ def _hosts(
     hosts: dict[int, str | None] = {}
     for missing in snapshot.missing:
         hosts.update((number, hosts.get(number) or missing.host) for number in missing.ranks or ())
-    hosts.update((rank.rank, rank.host) for rank in snapshot.ranks)
+    for ranks in snapshot.table.like:
+        hosts.update(zip(ranks.numbers, (ranks.first.host, *ranks.hosts)))
     silent = {m.host for m in snapshot.missing if m.ranks is None and not m.part} - {None}
     used = silent.union(hosts.values())
     names = [*snapshot.job.hosts, *map(hosts.get, numbers), *sorted(map(str, silent))]
-    return hosts, {name: i for i, name in enumerate(dict.fromkeys(n for n in names if n in used))}
+    return hosts, {
+        name: i for i, name in enumerate(filter(used.__contains__, dict.fromkeys(names)))
+    }
 
 
 def facts_text(facts: Facts) -> str:
@@ -332,7 +342,7 @@ def _threads(rank: Rank, group: RankGroup, stacks: Stacks) -> str:
         fields = (
             str(stacks.numbers[stack]),
             str(thread.tid),
-            stacks.owners[stack] if index else "",
+            printable(stacks.owners[stack]) if index else "",
             printable(words.thread_state(thread)),
             printable(thread.incomplete or ""),
         )
@@ -345,8 +355,8 @@ def _process_groups(held: Queues) -> Facts:
     listed = sorted(
         groups.of_rank(held), key=lambda one: (one[0].id not in pending, not one[1][1:])
     )
-    for communicator, (count, *history) in listed[:_MOST_GROUPS]:
-        yield "Member of", f"{groups.describe(communicator)}, {count}"
+    for communicator, (issued, *history) in listed[:_MOST_GROUPS]:
+        yield "Member of", f"{groups.describe(communicator)}, {issued}"
         yield from (("Latest", line.strip()) for line in history)
     if (left := len(listed) - _MOST_GROUPS) > 0:
         yield "Member of", f"and {left:,} more"
@@ -398,11 +408,16 @@ def _messages(label: str, kind: str, messages: tuple[Message, ...], total: int) 
         yield label, f"and {left:,} more"
 
 
-def _usage(usage: RankUsage | None) -> Facts:
-    if usage is None:
-        return
-    yield "CPU", "unknown" if usage.cpus_busy is None else words.percent(usage.cpus_busy)
-    yield "CPU time", "unknown" if usage.cpu_seconds is None else words.cpu_time(usage.cpu_seconds)
-    for label, size in (("Memory", usage.memory_bytes), ("Peak", usage.peak_memory_bytes)):
-        yield label, "unknown" if size is None else words.size(size)
-    yield "On CPUs", usage.cpu_ids or "unknown"
+def _usage(snapshot: Snapshot, numbers: list[int]) -> list[tuple[str, dict[str, object]]]:
+    """For each label, every rank's value. Like ranks seldom share these."""
+    launches = credible(snapshot.usage).launches if snapshot.usage else ()
+    launch = snapshot.launch.id if snapshot.launch else ""
+    measured = {one.rank: one for own in launches if own.id == launch for one in own.ranks}
+    rows = list(map(measured.get, numbers))
+
+    def values(name: str, worded: Callable[[Any], str]) -> Iterator[str]:
+        for row in rows:
+            value = row and getattr(row, name)
+            yield "" if row is None else "unknown" if value is None else worded(value)
+
+    return [(label, markup.coded(values(*how))) for label, how in _USAGE.items() if measured]

@@ -93,20 +93,17 @@ def sent(answer):
 
 def answers_of(every):
     """By host: its survey, its inspection and its activities, as they arrive."""
-    found = {}
-    for host, numbers in by_value(
-        {rank.rank: rank.host for rank in every}, range(len(every))
-    ).items():
-        own, answer = [every[number] for number in numbers], Answer()
+    found, seen = {}, {rank.rank: rank for rank in every}
+    for host, numbers in by_value({rank.rank: rank.host for rank in every}, seen).items():
+        own, answer = [seen[number] for number in numbers], Answer()
         for rank in own:
             answer.threads(rank.pid, rank.threads)
             answer.calls(rank.pid, {t.tid: t.mpi_call for t in rank.threads if t.mpi_call})
             answer.queues[rank.pid] = rank.queues
         pids = tuple(rank.pid for rank in own)
-        local = LocalLaunch(Launch("1", "srun", len(every)), True, (), None, None, ())
-        survey = Survey(
-            (local,), (FoundRanks("1", tuple(numbers), pids, "/a", "/a", "R", "why", True),)
-        )
+        local = LocalLaunch(Launch("1", "srun", every[-1].rank + 1), True, (), None, None, ())
+        process = (own[0].exe, own[0].exe, own[0].state, own[0].chosen_because)
+        survey = Survey((local,), (FoundRanks("1", tuple(numbers), pids, *process, True),))
         doing = by_value({rank.rank: rank.activity for rank in own}, numbers)
         watched = Activities(tuple(ActivityGroup("1", tuple(n), one) for one, n in doing.items()))
         inspection = answer.inspection({rank.pid: ("1", rank.rank) for rank in own})
@@ -119,7 +116,7 @@ def collected(every):
     said = answers_of(every)
     surveys, inspected, watched = ({h: own[i] for h, own in said.items()} for i in range(3))
     (roster,) = rosters(surveys)
-    table, missing = Answers(inspected, watched, {}).table(roster, range(len(every)))
+    table, missing = Answers(inspected, watched, {}).table(roster, [rank.rank for rank in every])
     assert not missing
     return table
 

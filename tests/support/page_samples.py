@@ -11,6 +11,7 @@ from padbpy.model.ranks import Rank, RankTable
 from padbpy.model.snapshot import Excerpt, Snapshot
 from padbpy.model.stack import Frame, Thread, Variable, Wait
 from padbpy.model.usage import LaunchUsage, NodeUsage, RankUsage, Usage
+from tests.support.made_up_jobs import collected
 
 WORLD = "MPI_COMM_WORLD"
 STILL, COMPUTING = Activity("mpi", "still"), Activity("computing", "still")
@@ -101,6 +102,11 @@ def scattered(size, each=2):
     states = [chance.randrange(2000) if chance.random() < 0.3 else ALLREDUCE for _ in range(size)]
     states[3 * each : 4 * each] = [None] * each
     return launch(states, each)
+
+
+def grouped(snapshot):
+    """With like ranks together, as they come from agents."""
+    return replace(snapshot, table=collected(snapshot.ranks))
 
 
 def profiled(waiting, each=2, solver="solve"):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from padbpy.config.settings import Settings
+from padbpy.model import ranks as model
 from padbpy.model.job import Missing
 from padbpy.model.queues import MpiCall
 from padbpy.model.ranges import fold
@@ -24,8 +25,10 @@ from padbpy.report import overview, profile, verdict
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.rules import diagnose
 from padbpy.verdict.states import RankStates
+from tests.support.made_up_jobs import both
 from tests.support.page_samples import (
     ALLREDUCE,
+    grouped,
     hub,
     launch,
     named,
@@ -178,7 +181,20 @@ def test_a_rank_adds_little_to_the_page():
     assert len(page(ring(3000, 128))) - len(page(ring(1000, 128))) < 2000 * 80
 
 
-@given(st.lists(st.text("0019 x\u0663", max_size=30)))
+def test_no_rank_is_made_for_the_page_but_a_few(monkeypatch):
+    snapshot, made, make = grouped(ring(1000, 128)), [], model.Rank
+    monkeypatch.setattr(model, "Rank", lambda *fields: made.append(fields) or make(*fields))
+    assert len(tables(page(snapshot))["queues"]["changes"]) == 2
+    assert 0 < len(made) < 30
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_like_ranks_are_drawn_as_they_would_be_apart(seed):
+    together, apart = both(seed)
+    assert merged(together) == merged(apart)
+
+
+@given(st.lists(st.text("0019 x\u0663", max_size=30) | st.sampled_from(["", "x 1"])))
 def test_a_column_reads_back(texts):
     column, last, read = markup.column(texts), {}, []
     pairs = zip(column["rows"][::2], column["rows"][1::2])

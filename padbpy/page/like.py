@@ -1,0 +1,72 @@
+"""One text for all like ranks, with gaps that rank.js fills from a rank's own numbers.
+
+A rank's own numbers are its rank, its pid, and each of its threads' ids. To find where a text has
+them, it is also made for a stand-in, in which the first of them is one more, the second two more,
+and so on. A number that differs between the two texts tells by how much it differs which it
+follows. All else is the same in both, be it a tag that equals a peer or a name from the job.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
+from typing import Callable
+
+from padbpy.model.ranks import LikeRanks, Rank, RankTable
+from padbpy.page import markup
+
+_NUMBER = re.compile(r"(-?[0-9]+)")
+_GAP = "\x1e{}{:+}\x1e"  # which of a rank's own numbers, and what to add to it
+
+
+class States:
+    def __init__(self, table: RankTable) -> None:
+        self._table = table
+        self._stand_ins = {like: _stand_in(like) for like in table.like if like.pids}
+
+    def tables(self, numbers: Iterable[int]) -> dict[str, object]:
+        """The state of each of these ranks or -1, and the ids of those that share one."""
+        places = dict(zip(self._table.like, count()))
+        states = map(self._table.like_of.get, numbers)
+        return {
+            "stateOf": markup.runs([-1 if like is None else places[like] for like in states]),
+            "ids": {places[like]: list(map(markup.runs, _ids(like))) for like in self._stand_ins},
+        }
+
+    def column(self, text_of: Callable[[Rank, int], str]) -> dict[str, object]:
+        """A row for each state. `text_of` also gets the number of the state's first rank."""
+
+        def text(like: LikeRanks) -> str:
+            first, other = like.first, self._stand_ins.get(like)
+            own = text_of(first, first.rank)
+            return _with_gaps(own, text_of(other, first.rank), first) if other else own
+
+        return markup.column(map(text, self._table.like))
+
+
+def _ids(like: LikeRanks) -> list[list[int]]:
+    """All the ranks' pids; and for each thread, how far its id is from the pid in each."""
+    pid, threads = like.first.pid, like.first.threads or ()
+    tids = ([one.tid - pid, *like.tids[at :: len(threads)]] for at, one in enumerate(threads))
+    return [[pid, *like.pids], *tids]
+
+
+def _stand_in(like: LikeRanks) -> Rank:
+    first = like.first
+    tids = tuple(one.tid - first.pid + step for step, one in enumerate(first.threads or (), 1))
+    pair = replace(like, numbers=(first.rank, first.rank + 1), pids=(first.pid + 2,), tids=tids)
+    return next(pair.ranks([1]))
+
+
+def _with_gaps(text: str, other: str, first: Rank) -> str:
+    """`text` is that of `first`, and `other` that of its stand-in."""
+    own = (first.rank, first.pid, *(thread.tid for thread in first.threads or ()))
+    parts = _NUMBER.split(text)
+    for place, moved in enumerate(_NUMBER.split(other)):
+        if moved != parts[place]:
+            number = int(parts[place])
+            which = int(moved) - number - 1
+            parts[place] = _GAP.format(which, number - own[which])
+    return "".join(parts)
