@@ -1,19 +1,19 @@
-"""Writing the page for 100,000 made-up ranks, and opening it in Chromium."""
+"""Writing the page for 100,000 made-up ranks beside the release, and opening it in Chromium."""
 
-import gc
-import os
 import statistics
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-from padbpy.config.settings import Settings
-from padbpy.page.document import render
-from tests.support import page_samples
+from tests.bench.side_by_side import EACH, RANKS, REPEATS, compare, interpreters
 from tests.support.browser import chromium, opened
 
-RANKS, EACH = 100_000, 128
-REPEATS = int(os.environ.get("BENCH_REPEATS", 3))
+# Each job, and the most that it may take of the release's time.
+JOBS = {
+    "A ring": ("ring({size}, {each})", 0.25),
+    "2,000 distinct stacks": ("scattered({size}, {each})", 0.25),
+    "Every rank differs": ("launch([receive(n ^ 1, tag=n) for n in range({size})], {each})", 1),
+}
 # Milliseconds since the navigation began, once a frame has been drawn.
 DRAWN = """new Promise(done =>
     requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"""
@@ -25,15 +25,9 @@ CHOOSE_LAST = f"""async () => {{
 }}"""
 
 
-def written(shape, size, path):
-    """The CPU time that it took."""
-    snapshot = shape(size, EACH)
-    gc.freeze()  # or the collector would walk the snapshot again and again
-    start = time.process_time()
-    path.write_text(render([snapshot], Settings()))
-    seconds = time.process_time() - start
-    gc.unfreeze()
-    return seconds
+def writing(run, path):
+    run("gc.freeze()")  # or the collector would walk the snapshot again and again
+    return run(f"Path({str(path)!r}).write_text(render([fresh(job)], Settings()))")
 
 
 def visit(browser, path):
@@ -42,15 +36,20 @@ def visit(browser, path):
 
 
 def measure(show):
-    print(f"The page for {RANKS:,} made-up ranks, {EACH} a node; medians of {REPEATS} openings")
+    print(f"The page for {RANKS:,} made-up ranks, {EACH} a node; medians of {REPEATS}")
     with tempfile.TemporaryDirectory(prefix="padbpy-page-") as folder, chromium() as browser:
-        path = Path(folder) / "page.html"
-        for shape in (page_samples.ring, page_samples.scattered):
-            tenth, whole = (written(shape, size, path) for size in (RANKS // 10, RANKS))
-            visits = [visit(browser, path) for _ in range(REPEATS)]
+        paths = [Path(folder) / f"{whose}.html" for whose in ("ours", "theirs")]
+        for name, (job, most) in JOBS.items():
+            print(f"  {name}")
+            with interpreters(job.format(size=RANKS, each=EACH)) as runs:
+                works = (partial(writing, *pair) for pair in zip(runs, paths))
+                whole = compare(show, "to write", *works, most=most)
+                runs[0](f"job = collected({job.format(size=RANKS // 10, each=EACH)})")
+                tenth = writing(runs[0], Path(folder) / "tenth.html")
+            show("    against a tenth of the ranks", whole.cpu / tenth.cpu, "times", most=20)
+            ours, theirs = (path.stat().st_size / 1e6 for path in paths)
+            show("  size", ours, "MB", most=theirs)
+            visits = [visit(browser, paths[0]) for _ in range(REPEATS)]
             opening, choosing = map(statistics.median, zip(*visits))
-            show(f"{shape.__name__}: CPU time to write", whole, "s")
-            show("  against a tenth of the ranks", whole / tenth, "times", most=20)
-            show("  size", path.stat().st_size / 1e6, "MB")
             show("  to open and draw", opening, "s", most=2)
             show("  to show the last rank", choosing, "s")
