@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from padbpy import lazy
 from padbpy.errors import UsageError
 
 __all__ = [
@@ -26,7 +27,7 @@ __all__ = [
 
 MAX_HOSTS = 1_000_000
 _LONGEST_NAME = 255
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_NAME = lazy.pattern(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _NUMBER = r"[0-9]{1,18}"
 # What Slurm's commands print for a job that has no nodes.
 _NO_HOSTS = ("(null)", "None assigned")

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Callable, Optional
 
 from padbpy import ulimit
+from padbpy.config import entry_points
 from padbpy.errors import PadbError, UnknownJob, UsageError
 from padbpy.rmgr import Job, ResourceManager, Settings
 
@@ -33,12 +34,8 @@ class Managers:
         self.warnings: list[str] = []
 
     @cached_property
-    def _points(self) -> dict[str, Any]:
-        from importlib import metadata
-
-        found = metadata.entry_points()
-        points = found.select(group=_GROUP) if hasattr(found, "select") else found.get(_GROUP, ())
-        return {point.name: point for point in points}
+    def _points(self) -> dict[str, str]:
+        return entry_points.declared(_GROUP)
 
     def all(self) -> list[ResourceManager]:
         managers = []
@@ -116,7 +113,7 @@ class Managers:
 
     def load(self, name: str) -> ResourceManager:
         try:
-            manager: ResourceManager = self._points[name].load()(self._settings)
+            manager: ResourceManager = entry_points.load(self._points[name])(self._settings)
         except Exception as error:
             if ulimit.is_shortage(error):  # or its jobs would seem not to exist
                 raise

@@ -10,7 +10,7 @@ from itertools import groupby, repeat, takewhile
 from typing import Callable, NamedTuple
 
 from padbpy import runtimes
-from padbpy.lazy import dataclass
+from padbpy.lazy import dataclass, pattern
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
 from padbpy.runtimes import entry_name, is_runtime
@@ -34,7 +34,7 @@ _POOLS = {
     "BLAS's": r"lib(\w*blas|blis|mkl)",
     "the GPU libraries'": r"lib(cuda|nccl|rccl|amdhip|hsa-runtime)",
 }
-_START_UP = re.compile(
+_START_UP = pattern(
     r"_start$|__libc_start_|_*clone3?$|start_thread|thread_start|execute_native_thread_routine"
     r"|std::(thread::|_*invoke)|gomp_thread_start|_*kmp_(launch|invoke)"
     r"|(_bootstrap(_inner)?|run|_run_module_as_main|_run_code)$"

@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Sequence
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.errors import PadbError, SchedulerError, UnknownJob
 from padbpy.rmgr import Job, Marks, QueuedJob, RemoteCommand, ResourceManager, Settings, State
 
@@ -22,7 +22,7 @@ _STATES: dict[str, State] = {
 }
 # The name is last, as it alone is a user's text.
 _FORMAT = "{id.dec}|{state}|{username}|{nnodes}|{nodelist}|{runtime}|{name}"
-_ROW = re.compile(r"^([0-9]{1,20})" + r"\|([^|\n]*)" * 5 + r"\|(.*)", re.MULTILINE)
+_ROW = lazy.pattern(r"^([0-9]{1,20})" + r"\|([^|\n]*)" * 5 + r"\|(.*)", re.MULTILINE)
 _HOST_VARIABLE = "PADBPY_FLUX_HOST"
 
 

@@ -12,11 +12,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable
 
+from padbpy.agent import AGENT_VARIABLE
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks.node import LocalRank, Node
 from padbpy.model.probes import Fields, Output, Probed
 from padbpy.protocol.probes import Describe, Execute, Ping, Probes, Signal, Signalled
-from padbpy.protocol.requests import AGENT_VARIABLE
 
 _Pair = tuple[str, str]
 

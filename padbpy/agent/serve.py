@@ -43,8 +43,9 @@ REQUESTS = {
     "ListCommands": ("whole_job", "commands.listing.list_commands"),
     "Measure": ("whole_job", "usage.meter.measure"),
     "LookBeside": ("whole_job", "usage.beside.look_beside"),
-    "PolledLimits": ("memory", "linux.limits.answer"),
+    "PolledLimits": ("memory", "linux.polled.answer"),
 }
+_USUAL_REQUESTS = ("Find", "Inspect")
 
 # A dead network closes no pipe, so an agent that hears nothing for this long gives up.
 _IDLE_SECONDS = 600
@@ -68,6 +69,8 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
     limits.leave_when_short(lambda: _leave(framing.full_line(sender, host)))
     _send(sender, {"host": host, "body": pack(Greeting(procfs.machine_id()))})
     node, log, seconds = Node(), _Log(), 0.0
+    signal.alarm(_IDLE_SECONDS)
+    _load_ahead(requests)
     while True:
         # SIGALRM is left to kill: that works even while a library call holds the interpreter.
         signal.alarm(_IDLE_SECONDS + int(seconds))
@@ -97,6 +100,16 @@ def load(name: str) -> tuple[type, Any]:
         getattr(importlib.import_module(f"padbpy.protocol.{protocol}"), name),
         getattr(importlib.import_module(f"padbpy.agent.{module}"), function),
     )
+
+
+def _load_ahead(requests: queue.SimpleQueue[bytes]) -> None:
+    """Use the wait for the first request. A failure shows when the handler is asked for."""
+    try:
+        for name in _USUAL_REQUESTS:
+            if requests.empty():
+                load(name)
+    except Exception:
+        logging.getLogger(__name__).debug("loading ahead", exc_info=True)
 
 
 class _Log(logging.Handler):

@@ -34,7 +34,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Label, Name
 from padbpy.protocol.codec import encode
 from padbpy.protocol.probes import Capabilities, CheckNode
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA
 from padbpy.report.groups import all_counted, has_groups
 from padbpy.rmgr import Job, ResourceManager, Settings
 from padbpy.text import terminal, words

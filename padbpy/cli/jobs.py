@@ -25,7 +25,7 @@ from padbpy.features.request import Request
 from padbpy.managers import Listed, Managers, own_name
 from padbpy.model.job import Note
 from padbpy.model.snapshot import Snapshot
-from padbpy.report import document, overview
+from padbpy.report import overview
 from padbpy.rmgr import Job, ResourceManager
 from padbpy.text import terminal
 
@@ -155,6 +155,8 @@ class Reporter:
 
     def _document(self, snapshot: Snapshot) -> Iterator[str]:
         """The snapshot's JSON, with the mode's own keys before its closing brace."""
+        from padbpy.report import document
+
         last = ""
         for chunk in document.chunks(snapshot):
             yield last

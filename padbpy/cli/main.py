@@ -24,6 +24,7 @@ from padbpy.config.settings import describe_settings
 from padbpy.errors import PadbError, UsageError
 from padbpy.features.mode import COMPLETE, Command, JobMode, Mode, Question
 from padbpy.features.request import Request
+from padbpy.launch import local
 from padbpy.managers import Managers
 from padbpy.privacy.masking import released
 from padbpy.text import terminal
@@ -191,6 +192,8 @@ def _run(request: Request, stack: ExitStack) -> int:
 
 
 def _run_mode(mode: Mode, request: Request) -> int:
+    if not (isinstance(mode, JobMode) and mode.collects and request.jobs):
+        local.end_early()
     if isinstance(mode, Command):
         return mode.run(request)
     managers = Managers(request.settings)

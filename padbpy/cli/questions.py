@@ -13,7 +13,7 @@ from padbpy.errors import PadbError, SchedulerError, UnknownJob
 from padbpy.features.mode import COMPLETE, Question, TextMode
 from padbpy.features.request import Request
 from padbpy.managers import Managers
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA
 from padbpy.text import terminal
 
 

@@ -13,7 +13,7 @@ from padbpy.features.request import Request
 from padbpy.lazy import dataclass
 from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Data, Name
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA
 from padbpy.report.padb import JOB_HEADING, lay_out, stacks
 from padbpy.stacks import Branch, LikeThreads, merge
 

@@ -15,7 +15,7 @@ from padbpy.cli.output import print_error
 from padbpy.errors import SchedulerError
 from padbpy.features.request import Request
 from padbpy.text import terminal, words
-from padbpy.text.layout import line_spans
+from padbpy.text.layout import cells, line_spans
 
 _CLEAR = "\033[H\033[2J"
 _KEEP_ALIVE_SECONDS = 120  # well within the time for which an agent waits for a request
@@ -83,11 +83,9 @@ def fitted(lines: Iterable[str], request: Request, *, shares: int) -> Iterable[s
 
 def _rows(line: str, columns: int) -> int:
     """How many a line takes, once padbpy and then the terminal have wrapped it."""
-    from rich.cells import cell_len
-
     text = terminal.printable(line)
     spans = line_spans(text, columns) if isinstance(line, terminal.Prose) else [(0, 0, len(text))]
-    widths = (indent + cell_len(text[start:end].expandtabs()) for indent, start, end in spans)
+    widths = (indent + cells(text[start:end].expandtabs()) for indent, start, end in spans)
     return sum(max(1, math.ceil(width / columns)) for width in widths)
 
 

@@ -14,6 +14,7 @@ from padbpy import hostlist, ulimit
 from padbpy.collect import assemble, discover, exits
 from padbpy.collect.rounds import Parts, look
 from padbpy.errors import NoRanks, PadbError, UnknownJob
+from padbpy.launch import local
 from padbpy.launch.fleet import Fleet
 from padbpy.model.job import Note
 from padbpy.model.ranks import Rank
@@ -182,6 +183,7 @@ class Session:
         self.found = discover.find(
             self.fleet, job or self.job, self._marks, self._uid, self.settings, follow=follow
         )
+        local.end_early()
         for host in self.fleet.tried if _signon_log.isEnabledFor(logging.DEBUG) else ():
             _signon_log.debug(f"{host}: {self.fleet.failures.get(host, 'its agent answered')}")
         return self.found

@@ -8,6 +8,8 @@ import shlex
 import signal
 from collections.abc import Callable, Iterable
 
+from padbpy import lazy
+
 # Word processors and wikis curl quotes, and not always the right way round.
 QUOTES = "\"'\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 
@@ -20,7 +22,7 @@ _UNITS = {
     **dict.fromkeys(("h", "hour", "hours"), 3600.0),
     **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
-_TERM = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]*)\s*")
+_TERM = lazy.pattern(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]*)\s*")
 # poll() takes milliseconds as a C int, which overflows after 24 days.
 _LONGEST = 7 * 24 * 3600
 

@@ -33,7 +33,7 @@ from padbpy.model.text import CommandLine, Label, Name
 from padbpy.privacy.masking import masked
 from padbpy.privacy.secrets import Secrets
 from padbpy.protocol.codec import encode
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA
 from padbpy.report.padb import stacks
 from padbpy.text import terminal
 

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import binascii
-import io
-import os
-import re
 import shlex
 import sys
-import zipfile
-from collections.abc import Iterator, Sequence
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Sequence
 
-import padbpy
-from padbpy import ulimit
 from padbpy.agent.linux import limits
+from padbpy.launch import local
 from padbpy.launch.identity import SG, Wrapper, is_needed_here
-from padbpy.protocol.requests import AGENT_VARIABLE
 
 LEFT_ALONE = "left alone: memory is too near its limit for an agent to run without risk to the job"
 REMEDY = (
@@ -56,9 +46,6 @@ def _gate(host_variable: str | None) -> str:
     )
 
 
-_PACKAGE = os.path.dirname(os.path.abspath(padbpy.__file__))
-_SCRIPT = os.path.join(_PACKAGE, "agent", "__main__.py")
-_IMPORT = r"^ *(?:(?:from|import) padbpy\.(\w+)|from padbpy import (\([^)]*|.*))"
 _PYTHONS = " ".join(["python3", *(f"python3.{minor}" for minor in range(15, 8, -1))])
 _NEW_ENOUGH = "import sys; sys.exit(sys.version_info < (3, 9))"
 _ABSENT = "it cannot see the installation of padbpy, and has no Python 3.9 or later on PATH"
@@ -81,21 +68,15 @@ serve(sys.argv[1] if sys.argv[1:] else None, sender)
 """
 
 
-def agent_variables() -> dict[str, str]:
-    """What the agent needs in its environment. A Python from a module may need its libraries."""
-    passed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if os.environ.get(name)}
-    return {AGENT_VARIABLE: "1", **passed, **ulimit.economical_environ()}
-
-
 def local_command(wrapper: Wrapper | None) -> list[str]:
-    return _here(wrapper, _installed())
+    return _here(wrapper, local.command())
 
 
 def launcher_command(launcher: Sequence[str], variable: str, wrapper: Wrapper | None) -> list[str]:
     """A scheduler's launcher is itself wrapped, and its tasks take its user and group."""
     # A site's wrapper may join its arguments with spaces, which only plain words survive.
     plain = wrapper and wrapper.template != SG
-    task = _installed() if plain else ["/bin/sh", "-c", _choice(None, variable), "padbpy"]
+    task = local.command() if plain else ["/bin/sh", "-c", _choice(None, variable), "padbpy"]
     return _here(wrapper, [*launcher, *task, variable])
 
 
@@ -108,45 +89,16 @@ def for_login_shell(script: str) -> str:
     return "exec /bin/sh -c " + shlex.quote(script).replace("!", "'\\!'")
 
 
-@cache
 def code_line() -> bytes:
     """The agent, as a zip archive on one line, for a node that has asked for it."""
-    spec = find_spec("pygdbmi")  # the one dependency that is small
-    assert spec and spec.origin
-    gdbmi = Path(spec.origin).parent
-    files = {path: Path("padbpy", path.relative_to(_PACKAGE)) for path in _agent_files()}
-    files.update({path: path.relative_to(gdbmi.parent) for path in _files_of(gdbmi)})
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for path, name in files.items():
-            archive.write(path, name)
-    return b"code " + binascii.b2a_base64(buffer.getvalue())
+    from padbpy.launch.archive import archive
 
-
-def _agent_files() -> Iterator[Path]:
-    """The agent's package, and each of padbpy's packages or modules that it comes to import."""
-    names = ["__init__", "agent"]
-    for name in names:  # which grows
-        for path in _files_of(Path(_PACKAGE, name)):
-            yield path
-            for imported in re.findall(_IMPORT, path.read_text("utf-8"), re.MULTILINE):
-                names += sorted(set(re.findall(r"\w+", "".join(imported))) - set(names))
-
-
-def _files_of(module: Path) -> list[Path]:
-    """The code and data of a package or a module, given its path with no suffix."""
-    paths = sorted(module.rglob("*")) if module.is_dir() else [module.with_suffix(".py")]
-    return [path for path in paths if path.suffix in (".py", ".json") and path.is_file()]
-
-
-def _installed() -> list[str]:
-    """Absolute paths, which hold on every node that shares this installation's file system."""
-    return [sys.executable, "-I", "-S", _SCRIPT]
+    return b"code " + archive()
 
 
 def marked(argv: Sequence[str]) -> list[str]:
     """With the agent's variables: a setuid wrapper drops LD_LIBRARY_PATH, and sudo drops all."""
-    return ["env", *(f"{name}={value}" for name, value in agent_variables().items()), *argv]
+    return ["env", *(f"{name}={value}" for name, value in local.agent_variables().items()), *argv]
 
 
 def _here(wrapper: Wrapper | None, argv: list[str]) -> list[str]:
@@ -166,7 +118,7 @@ def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
         group = shlex.quote(f" {wrapper.group} ")  # the node may know less than this host
         return f'case " `id -Gn` " in *{group}*) {wrapped};; esac; {plain}'
 
-    found = f"test -r {shlex.quote(_SCRIPT)} && test -x {shlex.quote(sys.executable)}"
+    found = f"test -r {shlex.quote(local.SCRIPT)} && test -x {shlex.quote(sys.executable)}"
     loader = f"exec(bytes.fromhex('{_LOADER.encode().hex()}'))"
     # A wrapper need not pass on variables, so the choice of Python is made again within it.
     search = (
@@ -174,4 +126,4 @@ def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
         f' && exec "$p" -I -S -c {shlex.quote(loader)} "$@"; done; echo {shlex.quote(_ABSENT)} >&2'
     )
     sent = start(["sh", "-c", search, "padbpy"])
-    return f"{_gate(host_variable)}; if {found}; then {start(_installed())}; fi; {sent}"
+    return f"{_gate(host_variable)}; if {found}; then {start(local.command())}; fi; {sent}"

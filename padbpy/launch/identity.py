@@ -5,16 +5,16 @@ from __future__ import annotations
 import grp
 import os
 import pwd
-import re
 import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from padbpy import lazy
 from padbpy.rmgr import Job, Settings
 
 SG = ("sg", "{group}", "-c", "{command}")
-_FIELD = re.compile(r"\{(group|user|command)\}")
-_TAKES_A_STRING = re.compile(r"-[a-z]*c|--command")
+_FIELD = lazy.pattern(r"\{(group|user|command)\}")
+_TAKES_A_STRING = lazy.pattern(r"-[a-z]*c|--command")
 
 
 class Wrapper(NamedTuple):

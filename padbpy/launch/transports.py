@@ -7,7 +7,6 @@ import logging
 import os
 import queue
 import shutil
-import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from importlib import import_module
 from typing import Any, Callable, NamedTuple
 
 from padbpy.agent.linux import attach
-from padbpy.launch import bootstrap
+from padbpy.launch import bootstrap, local
 from padbpy.launch.identity import Wrapper, as_owner, is_needed_here
 from padbpy.launch.link import Inbox, Link, Message, last_words
 from padbpy.launch.request import Request
@@ -63,7 +62,7 @@ def is_charged(mode: str, route: Route, rules: MemoryRules) -> bool:
 
 
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
-    environ = {**os.environ, **bootstrap.agent_variables()}
+    environ = {**os.environ, **local.agent_variables()}
     argv, door, options = bootstrap.local_command(route.wrapper), attach.door(), {}
     # A deputy has this process's user and group, so it is only for an agent that has them too.
     if door is not None and not (route.wrapper and is_needed_here(route.wrapper)):
@@ -82,7 +81,7 @@ def _rmgr(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
         environ = dict(command.environ)
         if identity:  # the owner could read it, so it must hold none of root's secrets
             environ = {name: environ[name] for name in _HARMLESS if name in environ}
-        environ.update(bootstrap.agent_variables())
+        environ.update(local.agent_variables())
         yield _CommandLink(route, command.hosts, argv, environ, identity)
 
 
@@ -153,16 +152,7 @@ class _CommandLink(Link):
         self._senders: dict[str, str] = {}
         self._stderr: list[bytes] = []
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        # Its own session keeps Ctrl-C from it: srun would answer by killing the step outright.
-        self._process = subprocess.Popen(
-            argv,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environ,
-            start_new_session=True,
-            **(options or {}),
-        )
+        self._process = local.start(argv, environ, options or {})
         self.patience = seconds = route.settings.connect_timeout
         self._timer = threading.Timer(seconds, self._time_out, [seconds])
         self._errors = threading.Thread(target=self._read_errors)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress, count, islice
 from operator import sub
 from typing import TypeVar
 
+from padbpy import lazy
+
 T = TypeVar("T")
 
-_TERM = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+_TERM = lazy.pattern(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
 
 def fold(numbers: Iterable[int]) -> str:

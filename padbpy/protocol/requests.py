@@ -19,9 +19,6 @@ from padbpy.model.messaging import Messaging
 from padbpy.model.stack import Frame, Wait
 from padbpy.model.text import Label, Name
 
-# Set for every agent, so that neither it nor its gdb is ever taken for a rank.
-AGENT_VARIABLE = "PADBPY_AGENT"
-
 
 @dataclass(frozen=True)
 class Greeting:

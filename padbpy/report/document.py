@@ -12,10 +12,9 @@ from padbpy.model.queues import Queues
 from padbpy.model.ranks import Rank
 from padbpy.model.snapshot import OF_THE_JOB, Snapshot
 from padbpy.protocol.codec import encode
-from padbpy.report import verdict
+from padbpy.report import SCHEMA, verdict
 from padbpy.verdict.rules import diagnose
 
-SCHEMA = 1
 _RANK_KEYS = ("rank", "host", "pid", "exe", "state", "chosen_because")
 _Keys = dict[str, Optional[str]]
 _NO_VALUE: _Keys = {"value": None, "scope": None, "reason": None}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from padbpy import lazy
 from padbpy.config.settings import Settings
 from padbpy.model.stack import Variable
 from padbpy.report.padb.stacks import Values, values_by_variable
@@ -18,19 +19,20 @@ from padbpy.text.names import short
 _WIDTH = 110
 _SHORTEST_VALUE = 40  # that a long declaration leaves room for
 # Names that are reserved for compilers, or that no source could hold.
-_GENERATED = re.compile(r"__|.*[.#<]")
+_GENERATED = lazy.pattern(r"__|.*[.#<]")
 # A Python object with nothing to show.
-_OPAQUE = re.compile(r"<[A-Z_]\w*>|<(function|method|module|type|generator)>")
+_OPAQUE = lazy.pattern(r"<[A-Z_]\w*>|<(function|method|module|type|generator)>")
 # What gdb says before a container's elements, and before what a reference refers to.
-_CONTAINER = re.compile(
+_CONTAINER = lazy.pattern(
     r"std::[\w:<>]+ (?:of length (\d{1,20}), capacity \d+|with (\d{1,20}) elements?)"
 )
-_PREAMBLE = re.compile(r"^(@0x[0-9a-f]+: |std::(__cxx11::)?(forward_)?list = )")
+_PREAMBLE = lazy.pattern(r"^(@0x[0-9a-f]+: |std::(__cxx11::)?(forward_)?list = )")
 # What follows a string in its buffer: in C whatever was there before, and in Fortran blanks.
-_PADDING = re.compile(
+_PADDING = lazy.pattern(
     r"""^("[^"\\]+"), '\\000' <repeats .*|^('[^']+'), ' ' <repeats \d+ times>.*"""
 )
-_ADDRESS = re.compile(r"\b0x([0-9a-f]{9,}(\.\.\.$)?|[0-9a-f]*\.\.\.$)")  # the last may be cut short
+# The last may be cut short.
+_ADDRESS = lazy.pattern(r"\b0x([0-9a-f]{9,}(\.\.\.$)?|[0-9a-f]*\.\.\.$)")
 
 
 def variable_lines(branch: Branch, settings: Settings, most: int | None = None) -> Iterator[str]:

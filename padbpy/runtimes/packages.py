@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import chain, takewhile
 from typing import Literal
 
+from padbpy import lazy
 from padbpy.model.stack import Frame
 from padbpy.runtimes import entry_name, is_gpu, is_own_code, is_runtime
 
@@ -19,7 +20,7 @@ Origin = Literal[
     "local",  # nothing says that it is not the user's
 ]
 
-_SYSTEM = re.compile(r"/include/c\+\+/|/lib(64)?/python3[\d.]*t?/(?!site-|dist-)|^<frozen ")
+_SYSTEM = lazy.pattern(r"/include/c\+\+/|/lib(64)?/python3[\d.]*t?/(?!site-|dist-)|^<frozen ")
 # These are often built at home and with -g, where nothing else tells them from the user's code.
 _NAMES = (
     r"petsc|slepc|hdf5|p?netcdf|adios2?|cgns|boost|scalapack|blacs|lapack|(open)?blas|mkl|elpa"
@@ -37,17 +38,17 @@ _PACKAGES = (
     r"|requests|urllib3|httpx|httpcore|boto(3|core)|tqdm|rich|wandb|mlflow|tensorboardX?|submitit"
     r"|hydra|omegaconf|click|typer|fire|absl|jsonargparse|_?pytest|pluggy|wrapt|typing_extensions"
 )
-_LIBRARY_FILE = re.compile(
+_LIBRARY_FILE = lazy.pattern(
     rf"(lib)?({_NAMES})([a-z]?|core)[-_.].*\bso\b|(lib)?({_NAMES})\.so", re.I
 )
-_LIBRARY_SOURCE = re.compile(
+_LIBRARY_SOURCE = lazy.pattern(
     rf"/({_NAMES})([-_]v?\d[\w.-]*)?/(src|include)/|(/include|-packages)/({_NAMES})/"
     rf"|^(\./)?({_NAMES})/.*\.(pyx|pxi)$|^/usr/include/"
     rf"|-packages/({_PACKAGES})(/|\.py$)|/(?:py)?(?:torch-)?(?P<clone>{_TRAINERS})/(src/)?(?P=clone)/"
     r"|/torchinductor_[^/]+/|^<eval_with_key>",  # what torch.compile writes
     re.I,
 )
-_INSTALLED = re.compile(
+_INSTALLED = lazy.pattern(
     r"/(site|dist)-packages/|^/usr/(local/)?(include|lib|lib64|share)/|^/usr/src/debug/"
     r"|/(spack-stage|opt/spack|easybuild|conda-bld|src/conda|pip-(install|req-build)-\w+|_deps)/"
     r"|/bin/[^/.]+$"  # the script that pip writes for a command
@@ -56,8 +57,10 @@ _INSTALLED = re.compile(
 _PACKAGES_FOLDER = r".*(?:-packages|/lib(?:64)?/python3[\d.]*t?)/"
 _MOST_FOLDERS = 3  # of the user's own, in a file's shown name
 # What lies between a call and the function that was called.
-_NATIVE_GLUE = re.compile(r"ffi_call|__Pyx_|__pyx_(?!p[wf]_)|pybind11::|_?(wrapper|inner|wrapped)$")
-_PYTHON_GLUE = re.compile(
+_NATIVE_GLUE = lazy.pattern(
+    r"ffi_call|__Pyx_|__pyx_(?!p[wf]_)|pybind11::|_?(wrapper|inner|wrapped)$"
+)
+_PYTHON_GLUE = lazy.pattern(
     r"_(?!_)|__(call|get|getattr|torch_\w+)__$|<(?!module)|decorat|handle_torch_function"
     r"|(\w+_)?(wrapper|wrapped|inner)(_\w+)?$"
 )

@@ -78,18 +78,25 @@ def wrap(
     return [line.replace("\0", " ") for line in lines] if whole else lines
 
 
+def cells(text: str) -> int:
+    """How many a terminal gives it."""
+    if text.isascii() and text.isprintable():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def line_spans(text: str, columns: int) -> Iterator[tuple[int, int, int]]:
     """Where a terminal breaks coloured prose: each line's indent, start and end.
 
     Unlike `wrap`, this gives offsets, for the colours to follow, and counts wide characters as
     two. A word or command too long for a line stays whole.
     """
-    from rich.cells import cell_len
-
     hanging = max(4, len(text) - len(text.lstrip(" ")) + 2)
     indent = start = end = 0
     for word in re.finditer(rf"{QUOTED}[^ ]*|{_COMMAND}|[^ ]+", text):
-        if end and indent + cell_len(text[start : word.end()]) > columns:
+        if end and indent + cells(text[start : word.end()]) > columns:
             yield indent, start, end
             indent, start = hanging, word.start()
         end = word.end()

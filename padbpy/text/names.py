@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from padbpy import lazy
 from padbpy.text.layout import cut
 
 _LONGEST, _LONGEST_WHOLE = 60, 160
-_UNWRITTEN = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(cxx11|1)::")
-_OPERATOR = re.compile(r"operator(<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))")
-_DEFAULT = re.compile(r", std::(allocator|char_traits|less|hash|equal_to|default_delete)<")
-_OPENMP = re.compile(r"(?:.*::)?(?:__\w+?_MOD_)?(\w+?)_?\._omp_fn\.\d+")
-_CYTHON = re.compile(r"__pyx_(?:pw|pf|f)_(\d\w+)")
+_UNWRITTEN = lazy.pattern(r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(cxx11|1)::")
+_OPERATOR = lazy.pattern(r"operator(<=>|<<=?|>>=?|->\*?|[<>]=?|\(\))")
+_DEFAULT = lazy.pattern(r", std::(allocator|char_traits|less|hash|equal_to|default_delete)<")
+_OPENMP = lazy.pattern(r"(?:.*::)?(?:__\w+?_MOD_)?(\w+?)_?\._omp_fn\.\d+")
+_CYTHON = lazy.pattern(r"__pyx_(?:pw|pf|f)_(\d\w+)")
 
 
 @lru_cache(maxsize=4096)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import locale
 import os
-import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,11 +12,12 @@ from functools import cache
 from itertools import islice
 from typing import Callable, TextIO
 
+from padbpy import lazy
 from padbpy.text.layout import line_spans
 
 _ASCII = str.maketrans("├└│─▁▂▃▄▅▆▇█", "+`|-_.-:=+*#")
 _USUAL_WIDTH = 100
-_RANK_PREFIX = re.compile(r"(?:[0-9]+:)?")
+_RANK_PREFIX = lazy.pattern(r"(?:[0-9]+:)?")
 
 Part = tuple[str, str]  # a text and its style
 
@@ -182,11 +182,10 @@ def _locale_is_utf8() -> bool:
 
 
 @cache
-def _painter(style: str) -> Callable[[str], str]:
-    from rich.color import ColorSystem
-    from rich.style import Style
+def _painter(words: str) -> Callable[[str], str]:
+    from rich import color, style
 
     many_colours = "256" in os.environ.get("TERM", "") or os.environ.get("COLORTERM")
-    system = ColorSystem.EIGHT_BIT if many_colours else ColorSystem.STANDARD
-    parsed = Style.parse(style)
+    system = color.ColorSystem.EIGHT_BIT if many_colours else color.ColorSystem.STANDARD
+    parsed = style.Style.parse(words)
     return lambda text: parsed.render(text, color_system=system)

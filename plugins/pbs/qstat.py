@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError
-from padbpy.lazy import dataclass
+from padbpy.lazy import dataclass, pattern
 from padbpy.rmgr import Job, Output, State
 
 from ..common import BaseClient, failed, reading_hosts
@@ -32,11 +32,11 @@ _SERVER = r"(\w[\w.-]*)(?::[0-9]+)?"
 _ELEMENT = r"(\[[0-9]*\]|-[0-9]+)?"
 _SERVERS = rf"(?:\.{_SERVER})?(?:@{_SERVER})?"
 _ID = rf"(?a)0*([0-9]{{1,20}}){_ELEMENT}{_SERVERS}"
-JOB_ID = re.compile(rf"(?a)(?P<number>[0-9]+{_ELEMENT}){_SERVERS}")
+JOB_ID = pattern(rf"(?a)(?P<number>[0-9]+{_ELEMENT}){_SERVERS}")
 _DURATION = r"(?a)(?:\d{1,12}:){0,3}\d{1,12}(?:\.\d*)?"
 _SIZE = r"(?a)(\d{1,20}(?:\.\d{1,9})?)([kmgtp]?)([bw]?)"
 _WORD_BYTES = 8
-_HEADER = re.compile(r"Job Id:[ \t]*(\S+)\s*", re.IGNORECASE)
+_HEADER = pattern(r"Job Id:[ \t]*(\S+)\s*", re.IGNORECASE)
 
 # Attributes that hold a user's text, in the groups in which they come.
 _BEFORE_HOSTS = frozenset({"account_name", "error_path"})

@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.errors import UsageError
 from padbpy.model.ranges import spans
 from padbpy.model.usage import Allotment, Share
@@ -17,7 +17,7 @@ from .client import Client
 from .records import SlurmJob, seconds, size
 
 _MB = 1 << 20
-_DETAIL = re.compile(r"\sNodes=(\S+) CPU_IDs=([0-9,-]+) Mem=([0-9]{1,12})(?!\S)")
+_DETAIL = lazy.pattern(r"\sNodes=(\S+) CPU_IDs=([0-9,-]+) Mem=([0-9]{1,12})(?!\S)")
 
 
 def allotment(client: Client, job: Job, records: Sequence[SlurmJob]) -> Allotment:

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
+from padbpy import lazy
 from padbpy.errors import SchedulerError, UnknownJob, UsageError
 from padbpy.rmgr import Output
 
@@ -29,12 +30,12 @@ SIGNS = (
 _PACKAGED = ("/usr/bin", "/bin")
 # Of the commands that padbpy runs, these take --clusters but ignore SLURM_CLUSTERS.
 _NEED_THE_FLAG = ("sacct", "sshare")
-_OFF = re.compile(r"accounting storage is disabled|not running a supported accounting", re.I)
-_DOWN = re.compile(r"talking to the database|persist(ent)?[ _]conn|slurmdbd|PersistInit", re.I)
+_OFF = lazy.pattern(r"accounting storage is disabled|not running a supported accounting", re.I)
+_DOWN = lazy.pattern(r"talking to the database|persist(ent)?[ _]conn|slurmdbd|PersistInit", re.I)
 # The same seven columns from either command. None of them is text that a user chooses.
 _SQUEUE_FORMAT = "%i|%A|%T|%u|%g|%N|%M"
 _SACCT_FORMAT = "JobID,JobIDRaw,State,User,Group,NodeList,Elapsed"
-_ROW = re.compile(
+_ROW = lazy.pattern(
     r"(?P<parent>\d+)(?:_(?P<task>[^|]+)|\+(?P<offset>\d+))?\|(?P<raw>\d+)\|"
     r"(?P<state>[A-Z_]+)(?: by \d+)?\|(?P<owner>[^|]*)\|(?P<group>[^|]*)\|"
     r"(?P<nodes>[^|]*)\|(?P<time>[^|]*)"

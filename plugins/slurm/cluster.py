@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from padbpy import hostlist
 from padbpy.errors import SchedulerError, UsageError
-from padbpy.lazy import dataclass
+from padbpy.lazy import dataclass, pattern
 from padbpy.model.cluster import (
     Cluster,
     Limits,
@@ -29,13 +29,13 @@ from .client import EXACT, Client
 from .records import STATES, seconds
 
 _MB = 1 << 20
-_FIELD = re.compile(
+_FIELD = pattern(
     r" (CPUAlloc|CPUEfctv|CPUTot|CPULoad|RealMemory|AllocMem|FreeMem|State|Partitions)=(\S*)"
 )
 # An administrator's text comes last. A reason's later lines are indented further.
-_TEXT = re.compile(r"\n {3}(?:Reason|Comment|Extra)=")
-_REASON = re.compile(r"\n {3}Reason=(.*)((?:\n {10}.*)*)")
-_SIGNED = re.compile(r" \[([^\[\]]*)@([^\[\]@]*)\] *$")
+_TEXT = pattern(r"\n {3}(?:Reason|Comment|Extra)=")
+_REASON = pattern(r"\n {3}Reason=(.*)((?:\n {10}.*)*)")
+_SIGNED = pattern(r" \[([^\[\]]*)@([^\[\]@]*)\] *$")
 # Before 21.08 some flags are marks after a word, and POWERED_DOWN is POWER.
 _MARKS = {"*": "NOT_RESPONDING", "~": "POWER", "%": "POWER", "#": "POWERING_UP", "$": "MAINT"}
 _MARKS["^"] = "REBOOT_ISSUED"

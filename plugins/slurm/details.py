@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.errors import SchedulerError, UsageError
 from padbpy.model.details import Details, Placement
 from padbpy.model.ranges import spans
@@ -33,7 +33,7 @@ _NOTHING = ("", "(null)", "N/A", "None", "Unknown")
 # These hold a user's text, and come after all that Slurm itself has decided.
 _LATE = r"Command|SubmitLine|WorkDir|\w*Comment|Extra|Std(?:Err|In|Out)"
 _LAST = rf"{_LATE}|Power|Switches|BurstBuffer|MailUser|\w*(?:Tres|TRES)\w*"
-_PLACED = re.compile(r"\sNodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\d{1,15}))?(?: GRES(?:_IDX)?=(\S*))?")
+_PLACED = lazy.pattern(r"\sNodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\d{1,15}))?(?: GRES(?:_IDX)?=(\S*))?")
 
 
 class Fields:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.efficiency import seen_memory
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.model.history import UNKNOWN_RESOURCES, Event, History, Kind, Resources, TracedJob
@@ -46,7 +46,7 @@ FIELDS = (
     *("AllocCPUS", "AllocTRES", "ReqMem", *STEP_FIELDS),
 )
 # Never 0, for which sacct shows every job.
-_JOB_ID = re.compile(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
+_JOB_ID = lazy.pattern(r"0*([1-9][0-9]{0,9})(?:([_+])0*([0-9]{1,10}))?(?:\.[\w+]+)?", re.ASCII)
 _CONTINUED = ("REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING")
 _DAY = 86400
 _AT_ONCE_SECONDS = 5

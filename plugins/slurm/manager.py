@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.errors import PadbError, SchedulerError, UnknownJob
 from padbpy.managers import own_name
 from padbpy.protocol.memory import MemoryRules
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 # Never 0, for which scontrol shows every job.
-_JOB_ID = re.compile(
+_JOB_ID = lazy.pattern(
     r"0*(?P<number>[1-9][0-9]{0,9})(?:(?P<joint>[_+])0*(?P<part>[0-9]{1,10}))?"
     r"(?:\.(?:[0-9]+(?:\+[0-9]+)?|batch|extern|interactive))?"
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from padbpy import lazy
 from padbpy.errors import SchedulerError
 from padbpy.model.details import Algorithm, FairShare, Priority, Waiting
 from padbpy.model.job import Note
@@ -17,7 +18,7 @@ from .client import Client, Config
 from .records import seconds
 
 _SEE_BOTH = "see the limits with `sacctmgr show assoc` and `sacctmgr show qos`"
-_CODE = re.compile(
+_CODE = lazy.pattern(
     r"(?P<owner>Association|Assoc|QOS)?(?P<kind>Grp|Max|Min)?"
     r"(?P<what>(?i:cpu)|Memory|Mem|Node|Energy|GRES|License|BB|Billing|Unknown|SubmitJobs?|Jobs?"
     r"|WallDuration|Wall|Time|Resource)(?P<time>RunMinutes|RunMins|Minutes)?"

@@ -9,7 +9,7 @@ from dataclasses import field
 from datetime import datetime
 
 from padbpy.errors import UsageError
-from padbpy.lazy import dataclass
+from padbpy.lazy import dataclass, pattern
 from padbpy.model.job import Note
 from padbpy.model.ranges import fold
 from padbpy.rmgr import State
@@ -29,7 +29,7 @@ STATES = {word: state for state, words in _STATES.items() for word in words.spli
 
 
 # Slurm before 20.02 says Pack for Het, and before 14.11 Name for JobName.
-_HEADER = re.compile(
+_HEADER = pattern(
     r"^JobId=(?P<raw>\d+)(?: ArrayJobId=(?P<array>\d+) ArrayTaskId=(?P<task>\S+)"
     r"(?: ArrayTaskThrottle=\d+)?| (?:Het|Pack)JobId=(?P<het>\d+) (?:Het|Pack)JobOffset="
     r"(?P<offset>\d+))?(?P<named> (?:Job)?Name=)?",
@@ -41,11 +41,11 @@ _USER = (
     r"(?: GroupId=(?P<group>[^\n(=]+)\(\d+\))?"
 )
 # The fields after the node list that hold a user's text.
-_LATE_TEXT = re.compile(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
+_LATE_TEXT = pattern(r"\s(Command|WorkDir|\w*Comment|Std(In|Out|Err)|SubmitLine|Extra)=")
 _LINE_START = r"\n +"
 _WORD_START = r"\s"
-_DURATION = re.compile(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)", re.ASCII)
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
+_DURATION = pattern(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d\d(?:\.\d{1,9})?)", re.ASCII)
+_SIZE = pattern(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.ASCII)
 _OUT_OF_MEMORY = 125  # what Slurm puts in place of a signal
 _LONGEST = 60  # characters of an array's indices, for each state
 

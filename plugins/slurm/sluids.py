@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 
+from padbpy import lazy
 from padbpy.errors import UnknownJob
 
 from .client import Client, NoAccounting, no_record
 from .records import Row, epoch, read_scontrol
 
 # Crockford's base 32, in either case, and perhaps a step. All zeros would mean every job.
-_SLUID = re.compile(r"s(?![0o]{13})([0-9a-tv-z]{13})(\..+)?", re.ASCII | re.IGNORECASE)
+_SLUID = lazy.pattern(r"s(?![0o]{13})([0-9a-tv-z]{13})(\..+)?", re.ASCII | re.IGNORECASE)
 _LOOKALIKES = str.maketrans("OIL", "011")
 # A job that is resized gets a new SLUID, and keeps the first as its original one.
 _FIELDS = ("SLUID", "OriginalSLUID", "Submit")

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Callable
 
-from padbpy import hostlist
+from padbpy import hostlist, lazy
 from padbpy.errors import PadbError
 from padbpy.protocol.memory import MemoryRules, PolledLimit
 from padbpy.rmgr import RemoteCommand, Settings
@@ -28,7 +28,9 @@ _ROOM_FOR_AN_AGENT = 64 * _MB
 _ROOM_FOR_GDB = 256 * _MB
 _COLUMNS = "NTasks,Nodelist,MaxRSS,MaxRSSNode,TRESUsageInTot"
 _SIZE = r"(\d+(?:\.\d+)?[KMGTP]?)"
-_ROW = re.compile(rf"^([1-9]\d*)\|([^|]+)\|{_SIZE}\|([^|]*)\|(?:[^|]*,)?mem={_SIZE}", re.MULTILINE)
+_ROW = lazy.pattern(
+    rf"^([1-9]\d*)\|([^|]+)\|{_SIZE}\|([^|]*)\|(?:[^|]*,)?mem={_SIZE}", re.MULTILINE
+)
 
 
 def srun_commands(

@@ -7,12 +7,14 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
+from padbpy import lazy
+
 from ..common import failed
 from .client import EXACT, Client
 from .records import SlurmJob, count, indices, seconds
 
 _FIELDS = ("%i", "%A", "%T", "%u", "%g", "%N", "%M", "%C", "%j")
-_ID = re.compile(r"(\d+)(?:_(\S+)|\+(\d+))?")
+_ID = lazy.pattern(r"(\d+)(?:_(\S+)|\+(\d+))?")
 
 
 class Queued(NamedTuple):

@@ -20,8 +20,8 @@ from tests.support.subjects import NOBODY
 RUN = "import runpy; runpy.run_module('padbpy', run_name='__main__')"
 SEND_THE_AGENT = """
 import sys
-from padbpy.launch import bootstrap
-bootstrap._installed = lambda: [sys.executable, "-I", "-S", "-c", bootstrap._LOADER]
+from padbpy.launch import bootstrap, local
+local.command = lambda: [sys.executable, "-I", "-S", "-c", bootstrap._LOADER]
 """
 SCRIPT = """
 import os

@@ -18,6 +18,7 @@ from fcntl import ioctl
 from termios import TIOCSWINSZ
 
 from padbpy.__main__ import run
+from padbpy.launch import local
 
 ACTS = ("subprocess.Popen", "os.fork", "os.exec", "os.posix_spawn", "os.kill", "socket.connect")
 START_AFRESH = 75  # the status of a child that a command has spoilt
@@ -92,6 +93,7 @@ def serve(requests):
 
 def main():
     time.sleep = sleep
+    local.start_early = lambda _: None  # a recorded job's id may be a pid here
     pwd.getpwuid = lambda uid: pwd.struct_passwd(("alice", "x", uid, uid, "", "/", "/bin/sh"))
     requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -11,11 +11,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 from padbpy.agent.linux import procfs
-from padbpy.agent.linux.procfs import Hierarchies, machine_id
-from padbpy.protocol.memory import PolledLimit, PolledLimits
+from padbpy.agent.linux.procfs import Hierarchies
+
+if TYPE_CHECKING:
+    from padbpy.protocol.memory import PolledLimit
 
 MB = 1 << 20
 RESERVE = 32 * MB  # padbpy gives way to a job that has less room than this
@@ -66,11 +68,6 @@ def leave_when_short(leave: Callable[[], object]) -> None:
     global _leave
     _leave = leave
     _guard(partial(_least, _gauges("/proc")))
-
-
-def answer(node: object, request: PolledLimits, deadline: float) -> PolledLimits:
-    limit = request.limits.get(machine_id())
-    return PolledLimits({machine_id(): limit} if limit and heed(limit) else {})
 
 
 def heed(limit: PolledLimit) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 
+from padbpy import lazy
+
 _DEEPSPEED = r"deepspeed\.launcher\.launch"
-_DAEMON = re.compile(
+_DAEMON = lazy.pattern(
     rf"\b(orted|prted|hydra_pmi_proxy|hydra_bstrap_proxy|pmi_proxy|mpispawn|{_DEEPSPEED})\b"
 )
-_MASTER = re.compile(rf"{_DEEPSPEED} .*?--master_addr=(\S+) .*?--master_port=(\d+)")
+_MASTER = lazy.pattern(rf"{_DEEPSPEED} .*?--master_addr=(\S+) .*?--master_port=(\d+)")
 _SSH_OPTIONS_WITH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"
 
 

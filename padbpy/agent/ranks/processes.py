@@ -11,36 +11,39 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
+from padbpy import lazy
+from padbpy.agent import AGENT_VARIABLE
 from padbpy.agent.capture.images import Images
 from padbpy.agent.linux import procfs, timeout
 from padbpy.agent.ranks import environment, python_commands
 from padbpy.lazy import dataclass
 from padbpy.model.job import Marks, Sighting
-from padbpy.protocol.requests import AGENT_VARIABLE
 from padbpy.runtimes.mpi import MAPPED_BY_INIT, MPI
 from padbpy.runtimes.torch import has_imported_torch
 
 # Set for the hang-command of `--run`, to the `hang_command_mark` of that padbpy.
 HANG_COMMAND_VARIABLE = "PADBPY_UNDER"
-_MPI_LIBRARY = re.compile(f"/{MPI.libraries}".encode())
-_MPI_STARTED = re.compile(f"/(?:{MAPPED_BY_INIT})".encode())
-_INTERPRETER = re.compile(rf"{python_commands.PYTHON}|(perl|ruby|julia|R|Rscript|node|java)[\d.]*")
-_LAUNCHERS = re.compile(
+_MPI_LIBRARY = lazy.pattern(f"/{MPI.libraries}".encode())
+_MPI_STARTED = lazy.pattern(f"/(?:{MAPPED_BY_INIT})".encode())
+_INTERPRETER = lazy.pattern(
+    rf"{python_commands.PYTHON}|(perl|ruby|julia|R|Rscript|node|java)[\d.]*"
+)
+_LAUNCHERS = lazy.pattern(
     r"(mpirun|mpiexec)(\..*|_rsh)?|orterun|prterun|prun|prte|srun|aprun|jsrun|pbsdsh|blaunch"
     r"|orted|prted|(hydra_)?pmi_proxy|hydra_bstrap_proxy|mpispawn|slurmstepd|palsd|flux-shell"
     r"|jsmd|apinit|apshepherd|qrsh|qrsh_starter|flux-job"
 )
-_FLUX_BROKER = re.compile(r"flux-broker(-\d*)?")
+_FLUX_BROKER = lazy.pattern(r"flux-broker(-\d*)?")
 # Programs that start another and wait for it.
-_WRAPPERS = re.compile(
+_WRAPPERS = lazy.pattern(
     r"time|timeout|strace|ltrace|perf|gdb|gdbserver|nsys|ncu|flock|xargs|script|unshare|sg|sudo"
     r"|bwrap|starter(-suid)?|(z|k|c|tc|fi)sh|sshd(-session)?|slurm_script"
 )
 # The titles of what Apptainer and Singularity put above a container's program, and beside it.
-_CONTAINER_RUNTIME = re.compile(r"(Apptainer|Singularity) runtime parent.*|(app|s)init *")
-_MOUNTERS = re.compile(r"squashfuse(_ll)?|fuse-overlayfs|fuse2fs|gocryptfs")
+_CONTAINER_RUNTIME = lazy.pattern(r"(Apptainer|Singularity) runtime parent.*|(app|s)init *")
+_MOUNTERS = lazy.pattern(r"squashfuse(_ll)?|fuse-overlayfs|fuse2fs|gocryptfs")
 # Programs that scripts run on the side.
-_HELPERS = re.compile(
+_HELPERS = lazy.pattern(
     r"sleep|tee|cat|tail|head|[ef]?grep|sed|[gm]?awk|cut|sort|tr|ts|date|logger|gzip|xz|zstd|watch"
     r"|ps|top|vmstat|iostat|sar|nvidia-smi|ssh|rsh|ssh-agent|pbs_demux|squeue|sstat|qstat"
 )

@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from padbpy import lazy
+
 PYTHON = r"(python|pypy)[\d.]*[dmt]*"
 # torchrun's agent takes this name, also within another program such as `accelerate launch`.
 ELASTIC_AGENT = "pt_elastic"
@@ -24,8 +26,8 @@ _FRONT_ENDS = {
 }
 _WITH_SUBCOMMANDS = {"accelerate", "accelerate.commands.accelerate_cli"}
 _HELPER_NAMES = {"pt_data_worker", "torch_shm_manag", "torch_shm_manager"}
-_HELPER_ARGUMENT = re.compile(r"from \S+\.resource_tracker import|/_inductor/compile_worker/")
-_OPTION = re.compile(r"-[^-cmWX]*([cmWX])(.*)", re.DOTALL)  # one that takes a value
+_HELPER_ARGUMENT = lazy.pattern(r"from \S+\.resource_tracker import|/_inductor/compile_worker/")
+_OPTION = lazy.pattern(r"-[^-cmWX]*([cmWX])(.*)", re.DOTALL)  # one that takes a value
 
 
 def is_python(path: str) -> bool:

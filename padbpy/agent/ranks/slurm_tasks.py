@@ -19,12 +19,11 @@ _TASK = re.compile(r"^(\d+) +\S+ +\S+ +\d+ +(\d+) *$", re.MULTILINE)  # its pid 
 
 
 def restore_variables(processes: Iterable[Process], path: str) -> None:
-    """Give such tasks the variables that place them. scontrol asks the node's own slurmstepd."""
+    """Give tasks the variables that place them. scontrol asks the node's own slurmstepd."""
     bare = defaultdict(list)
     for process in processes:
-        step, environ = process.slurm_step, process.environ
-        if step and step[1].isdecimal() and environ is not None and "SLURM_PROCID" not in environ:
-            bare[step].append((process.pid, environ))
+        if (step := process.slurm_step) and process.environ is not None:
+            bare[step].append((process.pid, process.environ))
     for (job, step_id), tasks in bare.items():
         numbers = dict(_TASK.findall(_listpids(f"{job}.{step_id}", path)))
         for pid, environ in tasks:

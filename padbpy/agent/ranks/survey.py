@@ -6,15 +6,14 @@ import contextlib
 import gc
 import math
 import os
-import re
 import time
 from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
+from padbpy import lazy
 from padbpy.agent import installation
 from padbpy.agent.linux import permissions, procfs
-from padbpy.agent.ranks import slurm_tasks, torch_state
 from padbpy.agent.ranks.daemons import deepspeed_master
 from padbpy.agent.ranks.node import LocalRank, Node, learn_secrets
 from padbpy.agent.ranks.placement import (
@@ -49,7 +48,7 @@ from padbpy.protocol.requests import (
 
 _MOST_PROGRAMS = 8
 # A socket's and a disk's channels have "wait" in their names too. An init waits for SIGCHLD.
-_WAITS_FOR_CHILD = re.compile(rb"do_wait\b|kernel_wait|do_sigtimedwait")
+_WAITS_FOR_CHILD = lazy.pattern(rb"do_wait\b|kernel_wait|do_sigtimedwait")
 _OVERWRITTEN = (
     "it has written a title over its environment, so its rank is not known",
     "have it keep the environment, as SPT_NOENV=1 does for Python's setproctitle",
@@ -106,7 +105,10 @@ class _Job:
         self.in_job = job_membership(processes, request.marks, self._root)
         self.members = [process for process in processes if self.in_job.get(process)]
         self._masters = sorted({m for p in self.members if (m := deepspeed_master(p.argv))})
-        slurm_tasks.restore_variables(self.members, request.options.path)
+        if bare := list(filter(_is_bare_task, self.members)):
+            from padbpy.agent.ranks import slurm_tasks
+
+            slurm_tasks.restore_variables(bare, request.options.path)
 
     def one_process(self) -> tuple[Survey, list[LocalRank]]:
         named = [p for p in self.members if p.pid == self._root and not p.dead]
@@ -160,6 +162,8 @@ class _Job:
         readable = [p for p in concerned if p.has_torch and not p.stalled]
         idle = {p for p in readable if p.torch_launcher and not p.children}
         if asked := [p for p in readable if p in idle or may_be_rank(p, roles)]:
+            from padbpy.agent.ranks import torch_state
+
             torch_state.read(asked, deadline)
             placed = place(self._owned, roles)
         workers = Workers(concerned, placed, roles)
@@ -275,6 +279,12 @@ class _Job:
         is_launcher, found = self._roles.launcher, {rank.process for rank in ranks}
         launched = [p for p in unmarked if p.parent and p.parent.owned and is_launcher(p.parent)]
         return [p for p in self.members + launched if not (p in found or is_launcher(p))]
+
+
+def _is_bare_task(process: Process) -> bool:
+    """A task of Slurm's that has lost its variables."""
+    step, environ = process.slurm_step, process.environ
+    return bool(step and step[1].isdecimal()) and not (environ is None or "SLURM_PROCID" in environ)
 
 
 def _unread_note(

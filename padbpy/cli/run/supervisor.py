@@ -27,6 +27,7 @@ import time
 from dataclasses import replace
 from typing import NoReturn
 
+from padbpy.agent import AGENT_VARIABLE
 from padbpy.agent.capture.deputy import Deputy
 from padbpy.agent.linux import attach, limits
 from padbpy.cli.output import warn
@@ -34,7 +35,6 @@ from padbpy.cli.run import news
 from padbpy.errors import PadbError
 from padbpy.features.mode import EVERY_FLAG, OUTPUT_FLAGS, SETTINGS_FLAGS, Command, Flags
 from padbpy.features.request import Request
-from padbpy.protocol.requests import AGENT_VARIABLE
 
 _NAMES = "HUP INT QUIT ABRT USR1 USR2 ALRM TERM CONT TSTP URG XCPU VTALRM PROF WINCH PWR"
 _PASSED_ON = frozenset(signal.Signals[f"SIG{name}"] for name in _NAMES.split())

@@ -16,8 +16,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.text import Name
 from padbpy.privacy.masking import released
 from padbpy.protocol.codec import encode
-from padbpy.report import overview
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA, overview
 from padbpy.store import reader
 from padbpy.store.format import Saved
 from padbpy.store.narrow import only_ranks

@@ -12,7 +12,7 @@ from padbpy.lazy import dataclass
 from padbpy.managers import Managers, own_name
 from padbpy.model.text import Label, Name
 from padbpy.privacy.masking import released
-from padbpy.report.document import SCHEMA
+from padbpy.report import SCHEMA
 from padbpy.rmgr import ResourceManager
 from padbpy.text import terminal
 

@@ -4,13 +4,14 @@ import itertools
 
 import pytest
 
+from padbpy.agent import AGENT_VARIABLE
 from padbpy.agent.linux import procfs
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.placement import place
 from padbpy.agent.ranks.processes import HANG_COMMAND_VARIABLE, Process, Roles, hang_command_mark
 from padbpy.agent.ranks.survey import survey
 from padbpy.model.job import Marks
-from padbpy.protocol.requests import AGENT_VARIABLE, Find, Options
+from padbpy.protocol.requests import Find, Options
 from tests.support.standin import StandIns
 
 PIDS = itertools.count(1 << 23)  # above any real pid

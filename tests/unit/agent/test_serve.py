@@ -73,8 +73,8 @@ def test_the_log_is_sent_masked_and_only_on_request():
 def test_the_log_reaches_the_terminal_only_with_debug():
     code = f"""
 import runpy, sys
-from padbpy.launch import bootstrap
-bootstrap._installed = lambda: [sys.executable, "-c", {LOGGING_AGENT!r}]
+from padbpy.launch import local
+local.command = lambda: [sys.executable, "-c", {LOGGING_AGENT!r}]
 runpy.run_module("padbpy", run_name="__main__")
 """
     with running(["sh", "-c", "echo ready 0 $$; exec sleep 300"]) as job:
