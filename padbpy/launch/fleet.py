@@ -83,7 +83,7 @@ class Fleet:
         machines = {host: self.machines[host] for host in self._agents}
         log = _agents_log.isEnabledFor(logging.DEBUG)
         # What a gateway holds in wait for a silent node must have ample time to arrive.
-        hold = seconds - min(seconds, self._settings.timeout) / 4
+        hold = seconds - min(seconds, self._settings.timeout) / 2
         sent = Request(kind.__name__, hold, *split(request, machines, seconds=seconds, log=log))
         for link in set(self._agents.values()):
             link.send(sent)
