@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import subprocess
 import psutil
 import pytest
 
+from padbpy.protocol import framing
 from tests.support import require_command, wait_for
 from tests.support.cluster import LAUNCHES, NODES, VENV, places
 
@@ -243,6 +245,60 @@ def test_gateways_behind_gateways(site):
     assert site.clients("v16")[-1] == "v6"
     site.on_login("v6", "exit 1")
     assert "gateway v6" in site.look("clush", without=["v6", "v15", "v16"])["v16"]
+
+
+# The figures in which any two looks at a hung job differ.
+PASSING = re.compile(
+    r"(elapsed|window|cpu)_seconds|output_age|cpus_busy.*|(peak_)?memory_bytes.*|runnable.*|crowds"
+)
+
+
+def untimed(text):
+    return re.sub(r"(running for|output) \d[\dhms]*", r"\1 some time", text)
+
+
+def steady(value):
+    """Without those figures, or where within MPI_Recv a rank was caught spinning."""
+    if isinstance(value, list):
+        names = [one.get("function") if isinstance(one, dict) else None for one in value]
+        return [*map(steady, value[names.index("PMPI_Recv") if "PMPI_Recv" in names else 0 :])]
+    if isinstance(value, dict):
+        return {key: steady(one) for key, one in value.items() if not PASSING.fullmatch(key)}
+    return untimed(value) if isinstance(value, str) else value
+
+
+def test_two_gateways_give_the_same_report_as_none_in_one_message_a_round(site):
+    site.write("/home/alice/.ssh/config", "Host gw1\n HostName v5\nHost gw2\n HostName v6\n")
+    tap = f'#!/bin/sh\nf={OWN}/$(uname -n)-$1\ntee $f.sent | ssh "$@" | tee $f.heard\n'
+    flags = ["--full-report", "-Olaunch-mode=clush", "-Ogdb-budget=2m", "-Otimeout=2m"]
+    flags += [f"-Oremote-shell={site.write('rsh', tap, 0o755)}", "-Oconnect-timeout=1m"]
+    folder = site.cluster.outside(OWN)
+
+    def report():
+        for tapped in folder.glob("*-*.*"):
+            tapped.unlink()
+        saved = f"{OWN}/saved.json"
+        text = site.cluster.padbpy(*flags, "--save", saved, site.job.id, environ=site.environ).out
+        return text, site.cluster.padbpy("-i", saved, "--json").document
+
+    flat_text, flat = report()
+    site.write("topology.conf", "[routes]\nlogin: gw[1-2]\ngw1: v[5,15]\ngw2: v[6,16]\n")
+    text, document = report()
+    site.check(document, ())
+    assert "HUNG: ranks [0-7] wait for each other" in text and "int argc = 1" in text
+    assert untimed(text) == untimed(flat_text)
+    assert steady(document) == steady(flat)
+
+    assert site.left_nothing()
+    ways = {"login-gw1", "login-gw2", "v5-v5", "v5-v15", "v6-v6", "v6-v16"}
+    assert {tapped.stem for tapped in folder.glob("*.heard")} == ways
+    sent = [json.loads(line) for line in (folder / "v6-v16.sent").read_text().splitlines()]
+    assert {"Find", "Inspect", "ReadVariables"} <= {request["op"] for request in sent}
+    assert [one["body"][0] for one in sent if one["op"] == "ReadVariables"] == [{}]
+    for gateway in ("gw1", "gw2"):
+        lines = (folder / f"login-{gateway}.heard").read_bytes().splitlines()
+        _ready, _greetings, *rounds = filter(None, map(framing.Reassembler().feed, lines))
+        assert len(rounds) == len(sent)
 
 
 @wide
