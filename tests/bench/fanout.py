@@ -3,14 +3,16 @@
 import contextlib
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
 
-from tests.bench.timing import in_turns, machine_cpu
+from tests.bench.timing import machine_cpu, median, timed
 from tests.support import ROOT, wait_for
 from tests.support.cluster import VENV, Cluster
 
@@ -62,8 +64,15 @@ def named(cluster, name):
     return found
 
 
+def await_exits(cluster):
+    wait_for(lambda: not named(cluster, "padbpy/agent"), "the agents to exit")
+
+
 def agents_cpu(cluster, padbpy):
-    """What all the agents have used by the end of one look. --watch keeps them alive after it."""
+    """What an agent has used by the end of one look: in the threads that are left, and in all.
+
+    --watch keeps the agents alive after it.
+    """
     command = (*padbpy, "--json", "--watch", "-Ointerval=300")
     with cluster.popen(*command, stdout=subprocess.PIPE) as run:
         try:
@@ -71,7 +80,10 @@ def agents_cpu(cluster, padbpy):
             agents = named(cluster, "padbpy/agent")
             assert len(agents) == HOSTS
             tasks = [task for one in agents for task in Path(f"/proc/{one.pid}/task").iterdir()]
-            return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+            left = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+            # The clock that clock_getcpuclockid(3) gives.
+            whole = sum(time.clock_gettime(~one.pid << 3 | 2) for one in agents)
+            return left / HOSTS, whole / HOSTS
         finally:
             for process in psutil.Process(run.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
@@ -100,20 +112,26 @@ def measure(show):
             assert f"{HOSTS} processes" in out, out
 
         works = (clush, lambda: ours("ssh"), lambda: ours("clush"))
-        bare, by_ssh, by_clush = in_turns(works, REPEATS, machine_cpu)
+        timings, used = [], []
+        for _ in range(REPEATS):  # the limit's two terms take their turns too
+            timings.append([timed(work, machine_cpu) for work in works])
+            await_exits(cluster)
+            used.append(agents_cpu(cluster, padbpy))
+            await_exits(cluster)
+        bare, by_ssh, by_clush = map(median, zip(*timings))
+        each, whole = map(statistics.median, zip(*used))
 
-        wait_for(lambda: not named(cluster, "padbpy/agent"), "the agents to exit")
         (agent,) = cluster.outside(VENV).glob("lib/*/site-packages/padbpy/agent/__main__.py")
         script = f"/{agent.relative_to(cluster.folder)}"
         empty, start = (
             float(cluster.run(python, "-c", CPU_TIME, *command).expect().out)
             for command in (("python3", "-c", "pass"), (python, "-I", "-S", script))
         )
-        each = agents_cpu(cluster, padbpy) / HOSTS
     # On real hosts this is done in parallel. Here it queues for the same cores.
     work = (each - empty) * HOSTS / min(CORES, HOSTS)
     show("clush, python3 -c pass", bare, "s")
-    show("CPU time of one agent", 1000 * each, "ms")
+    show("CPU time of one agent", 1000 * whole, "ms")
+    show("  of which the limit counts: threads that last", 1000 * each, "ms")
     show("  of which to start and greet", 1000 * start, "ms")
     show("CPU time of python3 -c pass", 1000 * empty, "ms")
     show("the agents' own work: the difference, on these cores", work, "s")
