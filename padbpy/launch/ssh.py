@@ -7,6 +7,7 @@ import os
 import queue
 import shlex
 import shutil
+import subprocess
 import threading
 from dataclasses import field
 from typing import Any
@@ -58,6 +59,41 @@ def remote_shell(settings: Settings) -> Shell:
 
 def connect(hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings) -> SshLink:
     return SshLink(hosts, inbox, command, remote_shell(settings))
+
+
+class _Spawning:
+    """For ClusterShell's clients. Their own way forks padbpy, which takes three times as long."""
+
+    streams: Any
+
+    def _exec_nonblock(
+        self, commandlist: Any, shell: bool = False, env: dict[str, str] | None = None
+    ) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            commandlist,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            shell=shell,
+            env={**os.environ, **env} if env else None,
+            close_fds=False,
+        )
+        self.streams.set_reader("stderr", _taken(process.stderr))
+        self.streams.set_reader("stdout", _taken(process.stdout))
+        self.streams.set_writer("stdin", _taken(process.stdin), retain=False)
+        return process
+
+
+def _taken(pipe: Any) -> int:
+    """As a bare descriptor, which ClusterShell will close."""
+    with pipe:
+        os.set_blocking(pipe.fileno(), False)
+        return os.dup(pipe.fileno())
+
+
+def _spawning(worker: Any) -> type:
+    client = type(worker.SHELL_CLASS.__name__, (_Spawning, worker.SHELL_CLASS), {})
+    return type(worker.__name__, (worker,), {"SHELL_CLASS": client})
 
 
 @dataclass
@@ -116,6 +152,7 @@ class SshLink(Link, EventHandler):  # type: ignore[misc]
             task.set_default("stderr_msgtree", False)
             task.set_default("stdin", True)
             task.set_default("distant_workername", self._shell.worker)
+            task.set_default("distant_worker", _spawning(task.default("distant_worker")))
             # An agent stays connected, so the task's own limit would never let the next one start.
             task.set_info("fanout", len(self.hosts))
             task.set_info("connect_timeout", max(1, int(self._shell.connect_timeout)))
