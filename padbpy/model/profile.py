@@ -39,6 +39,7 @@ class RankProfile:
     stacks: tuple[int, ...] = ()  # indexes into `Profile.stacks`
     shares: tuple[float, ...] = ()  # at each of them
     like: tuple[int, ...] = ()  # beside a verdict: the other ranks that have these figures
+    spins: bool = False  # it is known to keep its processor as it waits
 
     @property
     def numbers(self) -> tuple[int, ...]:

@@ -115,14 +115,19 @@ def _each(ranks: Sequence[RankProfile], values: list[float]) -> list[float]:
 def _most_load(rank: RankProfile, doubt: float = 0) -> float:
     """A rank that yields as it waits has all its time on a processor for its work."""
     unwaited = _bound(1 - rank.waiting, rank.samples, doubt)
-    return min(unwaited, _bound(rank.asleep, rank.samples, doubt) + rank.running)
+    served = (unwaited - rank.asleep) * _served(rank) if rank.spins else rank.running
+    return min(unwaited, _bound(rank.asleep, rank.samples, doubt) + min(served, rank.running))
 
 
 def _least_load(rank: RankProfile, doubt: float) -> float:
     """One that spins is queued as much in its work as in its waits."""
-    served = rank.running / (rank.running + rank.queued or 1)
-    load = rank.asleep + (rank.working - rank.asleep) * served
+    load = rank.asleep + (rank.working - rank.asleep) * _served(rank)
     return load * _bound(rank.working, rank.samples, -doubt) / (rank.working or 1)
+
+
+def _served(rank: RankProfile) -> float:
+    """The share of its time awake for which it had a processor."""
+    return rank.running / (rank.running + rank.queued or 1)
 
 
 def _bound(share: float, samples: int, errors: float) -> float:

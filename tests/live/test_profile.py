@@ -79,6 +79,15 @@ def test_ranks_that_share_a_processor_are_no_stragglers(mpi):
 
 
 @wide
+@BOTH
+def test_twice_the_work_is_found_where_all_share_one_processor(mpi):
+    with profiles.timed(mpi, 4, 20_000, 40_000, 20_000, 20_000) as job:
+        for pid in job.pids.values():
+            os.sched_setaffinity(pid, [max(os.sched_getaffinity(0))])
+        assert profile_of(job)["stragglers"] == [1]
+
+
+@wide
 @pytest.mark.parametrize(("script", "stragglers"), [("unbalanced.in", [0]), ("balanced.in", [])])
 def test_lammps(script, stragglers):
     with profiles.lammps(script) as job:

@@ -84,6 +84,10 @@ class RankSampler:
         """Its share of the time on a processor."""
         return min(1, (self._last[0] - self._first[0]) / (self._last[1] - self._first[1] or 1))
 
+    @property
+    def never_yields(self) -> bool:
+        return bool(self._perf and self._perf.never_yields)
+
     def read_clocks(self) -> None:
         self._last = self._clocks()
 

@@ -50,6 +50,7 @@ class Summary:
             running=round(sampler.running, _DIGITS),
             queued=round(queued, _DIGITS),
             spells=sampler.spells,
+            spins=sampler.never_yields and resting == asleep,
             stacks=tuple(shares),
             shares=tuple(round(share, _DIGITS) for share in shares.values()),
         )

@@ -50,10 +50,17 @@ class Trigger:
         # One that has yielded may leave its wait as soon as it runs again, and so before the
         # clock's sample. A breakpoint takes one as it comes back.
         self._resumed: SamplingBreakpoint | None = None
+        self._watched = self._yielded = False
         with suppress(OSError, Unreadable):
             if yields and (address := _after_yield(target)):
                 self._resumed = SamplingBreakpoint(tid, address, size, NATIVE, self._clock)
                 self._resumed.switch(on=True)
+                self._watched = True
+
+    @property
+    def never_yields(self) -> bool:
+        """False where that cannot be told."""
+        return self._watched and not self._yielded
 
     def arm(self) -> None:
         self._clock.arm()
@@ -61,6 +68,7 @@ class Trigger:
     def sample(self) -> Sample | None:
         """The first since it was armed."""
         found = self._clock.sample(), self._resumed.sample() if self._resumed else None
+        self._yielded |= bool(found[1])
         if first := min(filter(None, found), key=lambda sample: sample.time, default=None):
             self._ran = None
         return first
@@ -86,7 +94,8 @@ class Trigger:
         delayed = queued + hidden < _SELDOM * seconds
         self._clock.set_period(_DELAY if delayed or self._slowed else _AT_ONCE)
         if self._resumed:
-            self._resumed.switch(on=queued >= _SELDOM * seconds)
+            self._watched = queued >= _SELDOM * seconds
+            self._resumed.switch(on=self._watched)
 
     def close(self) -> None:
         if self._resumed:

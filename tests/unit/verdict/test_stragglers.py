@@ -14,6 +14,10 @@ def rank(waiting, *, running=1.0, asleep=0.0, unread=0.0, samples=300, spells=20
     return RankProfile(0, samples, waiting, asleep, unread, running, queued, spells)
 
 
+def spinning(waiting, running):
+    return replace(rank(waiting, running=running, samples=140), spins=True)
+
+
 def profile(*ranks):
     return Profile(10, tuple(replace(one, rank=number) for number, one in enumerate(ranks)))
 
@@ -27,6 +31,14 @@ CASES = {
     "a ramp, of which only the top holds anyone up": ((IDLE, rank(0.8), rank(0.5), BUSY), (3,)),
     "asleep on a file": ((IDLE, rank(0, running=0.05, asleep=0.95), IDLE), (1,)),
     "on an overloaded node": ((*[rank(0.96, running=0.25)] * 3, rank(0.5, running=0.25)), (3,)),
+    "twice the work, among ranks that spin on an overloaded node": (
+        (spinning(0.45, 0.31), spinning(0, 0.32), spinning(0.48, 0.31), spinning(0.58, 0.32)),
+        (1,),
+    ),
+    "ranks that spin, with unlike shares of a processor": (
+        (spinning(0.5, 0.5), spinning(0, 0.25), spinning(0.5, 0.5), spinning(0.25, 0.33)),
+        (),
+    ),
     "even": ((BUSY, BUSY, BUSY), ()),
     "all wait": ((IDLE, IDLE, IDLE), ()),
     "a master that waits for its workers": ((IDLE, BUSY, BUSY, BUSY), ()),
