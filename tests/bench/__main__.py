@@ -10,17 +10,26 @@ import signal
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from tests.bench import fanout, loops, page, profile, pytorch, reports, snapshot, sweep, trace
+from tests.bench import (
+    fanout,
+    loops,
+    page,
+    profile,
+    pytorch,
+    reports,
+    scale,
+    snapshot,
+    sweep,
+    trace,
+)
 from tests.bench.timing import Timing, in_turns
-from tests.support import ROOT, SAMPLES, simulation, wait_for
+from tests.support import ROOT, SAMPLES, wait_for
 from tests.support.command import PADBPY, Result, padbpy_argv
 from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, running
 from tests.support.subjects import subject
@@ -159,27 +168,6 @@ def pause(options):
         os.sched_setaffinity(0, CORES)
 
 
-def scale():
-    print("Recorded agent output, 100 ranks a node")
-    with mpi_job(OPEN_MPI, 8, build("receive_ring.c", OPEN_MPI)) as job:
-        answers = simulation.record(job.id)
-    limits = {"-xt": (5, 500), "-j": (5, 500), "--full-report": (5, 500)}
-    for nodes in (1_000, 10_000):
-        with tempfile.NamedTemporaryFile() as file:
-            simulation.enlarge(answers, nodes, 100, file.name)
-            for mode, (most_seconds, most_memory) in limits.items():
-                command = [sys.executable, "-m", "tests.support.simulation", file.name, mode]
-                start = time.perf_counter()
-                run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-                _, status, usage = os.wait4(run.pid, 0)
-                seconds, memory = time.perf_counter() - start, usage.ru_maxrss / 1024
-                assert status == 0
-                taken = Timing(seconds, usage.ru_utime + usage.ru_stime)
-                show(f"{100 * nodes:,} ranks, {mode}", taken, "s", most=most_seconds)
-                show("  peak memory", memory, "MB", most=most_memory)
-                limits[mode] = (12 * seconds, 12 * memory)  # about ten times as much
-
-
 def unattended(seconds=60, pairs=3):
     print(f"A healthy job on every core for {seconds} s, under --run; medians of {pairs} pairs")
     compileall.compile_dir(ROOT / "padbpy", quiet=1)
@@ -217,7 +205,7 @@ SECTIONS = {
     "startup": startup,
     "speed": speed,
     "pause": pause,
-    "scale": lambda _: scale(),
+    "scale": lambda _: scale.measure(show),
     "unattended": lambda _: unattended(),
     "pytorch": lambda options: programs(options) and pytorch.measure_report(show),
     "training": lambda options: programs(options) and pytorch.measure_training(show),
