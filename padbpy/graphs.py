@@ -5,7 +5,8 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from itertools import filterfalse, repeat
+from typing import Callable, TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
 Edges = Mapping[int, Sequence[int]]
@@ -35,29 +36,42 @@ def freed(needs: Edges, needs_all: Edges, able: Iterable[int]) -> set[int]:
 def components(edges: Mapping[Node, Iterable[Node]]) -> Iterator[tuple[list[Node], bool]]:
     """The strongly connected components, by Gabow's method, each with whether no edge leaves it."""
     places: dict[Node, int] = {}  # on the stack; -1 once a node's component is complete
+    for root in filterfalse(places.__contains__, edges):
+        yield from _components_from(root, edges.get, places)
+
+
+def _components_from(
+    root: Node, ends_of: Callable[[Node, tuple[()]], Iterable[Node]], places: dict[Node, int]
+) -> Iterator[tuple[list[Node], bool]]:
     stack: list[Node] = []
     starts: list[int] = []  # the places at which the components in the making begin
     exits = [-1]  # places of theirs from which an edge goes to one that is complete
     path: list[int] = []  # places
-    rests: list[list[Node] | None] = []  # of the edges, of each node before one on the path
-    others: list[Node] | None = list(edges)[::-1]
-    while others or path:
-        if not others:
-            place, others = path.pop(), rests.pop()
-            if starts[-1] == place:
-                members, closed = stack[starts.pop() :], exits[-1] < place
-                del stack[place:], exits[bisect_left(exits, place) :]
-                places.update(dict.fromkeys(members, -1))
-                exits.append(place - 1)
-                yield members, closed
-        elif (place := places.setdefault(other := others.pop(), len(stack))) == len(stack):
-            stack.append(other)
-            starts.append(place)
-            path.append(place)
-            rests.append(others or None)
-            others = list(edges.get(other, ()))[::-1]
-        elif place < 0:
-            exits.append(len(stack) - 1)
-        else:
-            while starts[-1] > place:
-                starts.pop()
+    rests: list[list[Node] | None] = []  # for each of those, its caller's edges yet to follow
+    others: list[Node] | None = [root]
+    size = 0  # of the stack
+    while True:
+        while others:
+            place = places.setdefault(other := others.pop(), size)
+            if place == size:
+                size += 1
+                stack.append(other)
+                starts.append(place)
+                path.append(place)
+                rests.append(others or None)
+                others = [*ends_of(other, ())]
+                others.reverse()
+            elif place < 0:
+                exits.append(size - 1)
+            else:
+                while starts[-1] > place:
+                    starts.pop()
+        if not path:
+            return
+        place, others = path.pop(), rests.pop()
+        if starts[-1] == place:
+            members, closed, size = stack[starts.pop() :], exits[-1] < place, place
+            del stack[place:], exits[bisect_left(exits, place) :]
+            places.update(zip(members, repeat(-1)))
+            exits.append(place - 1)
+            yield members, closed

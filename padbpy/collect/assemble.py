@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, filterfalse, repeat
 from operator import attrgetter
-from typing import Protocol
+from typing import Optional, Protocol
 
 from padbpy.collect import exits
 from padbpy.collect.roster import Roster
@@ -20,11 +20,14 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread
 from padbpy.protocol import pool
 from padbpy.protocol.probes import Signalled
-from padbpy.protocol.progress import Activities, ActivityGroup
+from padbpy.protocol.progress import Activities
 from padbpy.protocol.requests import Inspection, MessagingGroup, StackGroup
 from padbpy.protocol.source import Variables
 
+_Program = tuple[Optional[str], str, str]  # a rank's `exe`, `state` and `chosen_because`
+_Said = tuple[int, tuple[int, ...]]  # the id of a `Messaging`, and any figures for it
 _SILENT = Messaging()
+_NO_CALLS = repeat(-1)
 
 
 class _Noted(Protocol):
@@ -53,54 +56,49 @@ class Answers:
         """`wanted` are in order, and each has a process."""
         missing, left_out, dead = self._troubles(roster, wanted)
         wanted = [rank for rank in wanted if rank not in left_out] if left_out else wanted
-        launch, every = roster.launch.id, self._all
-        tids: dict[int, tuple[int, ...]] = {}
-        for group in every.groups:
-            if group.launch == launch:
-                tids.update(zip(group.ranks, zip(*[iter(group.tids)] * len(group.stacks))))
-        of_process = attrgetter("found.exe", "found.state", "found.because")
-        states = zip(
-            map(of_process, map(roster.processes.__getitem__, wanted)),
-            map(dead.__contains__, wanted),
-            *(
-                map(_places(groups, launch).get, wanted, repeat(-1))
-                for groups in (every.groups, every.messaging, self._activities)
-            ),
+        launch, size = roster.launch.id, wanted[-1] + 1 if wanted else 0
+        stacks = [group for group in self._all.groups if group.launch == launch]
+        does = [group for group in self._activities if group.launch == launch]
+        programs, said = _programs(roster, dead), _messaging(self._all.messaging, launch)
+        aspects = (
+            programs.values(),
+            said.values(),
+            *([g.ranks for g in own] for own in (stacks, does)),
         )
+        columns = [_column(aspect, size) for aspect in aspects]
         alike = defaultdict(list)
-        for state, rank in zip(states, wanted):
-            alike[state].append(rank)
+        for rank, places in zip(wanted, zip(*(map(c.__getitem__, wanted) for c in columns))):
+            alike[places].append(rank)
+        # Each ends in what a rank has if no group names it.
+        program_at, said_at = list(programs), [*said, (0, ())]
+        stacks_at: list[StackGroup | None] = [*stacks, None]
+        activity_at = [*(group.state for group in does), None]
+        states = {id(group.state): group.state for group in self._all.messaging}
+        others = _Others(roster, stacks, size)
         found = []
-        for (process, is_dead, stacks, said, does), numbers in alike.items():
-            number, (exe, state, because) = numbers[0], process
-            messaging = every.messaging[said].state if said >= 0 else _SILENT
-            calls, queues = messaging.at(number)
-            pid = roster.pids[number]
-            threads = self._threads(stacks, pid, tids.get(number, ()), messaging, calls)
-            first = Rank(
-                number,
-                roster.processes[number].host,
-                pid,
-                exe,
-                exits.DEAD if is_dead else state,
-                because,
-                threads,
-                queues,
-                calls[0] if calls else None,
-                self._activities[does].state if does >= 0 else None,
-            )
-            others = _others(roster, tids, numbers[1:]) if len(numbers) > 1 else ((), (), ())
-            found.append(LikeRanks(first, tuple(numbers), messaging.relative, *others))
+        for (program, messages, stack, activity), numbers in alike.items():
+            number, (key, figures) = numbers[0], said_at[messages]
+            messaging = states.get(key, _SILENT)
+            calls, queues = messaging.at(number, figures)
+            pid, group = roster.pids[number], stacks_at[stack]
+            threads = group and self._threads(group, pid, others.tids[number], messaging, calls)
+            seen = (threads, queues, calls[0] if calls else None, activity_at[activity])
+            exe, state, because = program_at[program]
+            first = Rank(number, roster.processes[number].host, pid, exe, state, because, *seen)
+            rest = others.of(numbers[1:]) if len(numbers) > 1 else ((), (), ())
+            found.append(LikeRanks(first, tuple(numbers), messaging.relative, *rest))
         return RankTable(tuple(found)), missing
 
     def _threads(
-        self, group: int, pid: int, tids: Iterable[int], said: Messaging, calls: list[MpiCall]
-    ) -> tuple[Thread, ...] | None:
-        if group < 0:
-            return None
+        self,
+        group: StackGroup,
+        pid: int,
+        tids: Iterable[int],
+        said: Messaging,
+        calls: list[MpiCall],
+    ) -> tuple[Thread, ...]:
         threads = []
-        callers = chain(said.callers, repeat(-1))
-        for index, tid, caller in zip(self._all.groups[group].stacks, tids, callers):
+        for index, tid, caller in zip(group.stacks, tids, chain(said.callers, _NO_CALLS)):
             frames, stack = self._stacks[index]
             call = calls[caller] if 0 <= caller < len(calls) else None
             threads.append(
@@ -138,23 +136,59 @@ class Answers:
         return [replace(why, ranks=tuple(own)) for why, own in lacking.items()], left_out, dead
 
 
-def _places(
-    groups: Sequence[StackGroup | MessagingGroup | ActivityGroup], launch: str
-) -> dict[int, int]:
-    """By rank, which of the groups has it."""
-    own = ((place, group) for place, group in enumerate(groups) if group.launch == launch)
-    return {rank: place for place, group in own for rank in group.ranks}
+def _programs(roster: Roster, dead: set[int]) -> dict[_Program, list[int]]:
+    found: dict[_Program, list[int]] = defaultdict(list)
+    for placed in roster.placed:
+        own = placed.found
+        ranks = (
+            [n for n in own.ranks if roster.processes[n] is placed] if roster.clashes else own.ranks
+        )
+        found[own.exe, own.state, own.because] += filterfalse(dead.__contains__, ranks)
+        if not dead.isdisjoint(ranks):
+            found[own.exe, exits.DEAD, own.because] += dead.intersection(ranks)
+    return found
 
 
-def _others(
-    roster: Roster, tids: Mapping[int, tuple[int, ...]], ranks: list[int]
-) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]:
-    """Their hosts, pids and threads' ids."""
-    return (
-        tuple(map(attrgetter("host"), map(roster.processes.__getitem__, ranks))),
-        tuple(map(roster.pids.__getitem__, ranks)),
-        tuple(chain.from_iterable(map(tids.get, ranks, repeat(())))),
-    )
+def _messaging(groups: Iterable[MessagingGroup], launch: str) -> dict[_Said, list[int]]:
+    found: dict[_Said, list[int]] = defaultdict(list)
+    for group in (group for group in groups if group.launch == launch and group.ranks):
+        if each := len(group.figures) // len(group.ranks):
+            for rank, figures in zip(group.ranks, zip(*[iter(group.figures)] * each)):
+                found[id(group.state), figures].append(rank)
+        else:
+            found[id(group.state), ()] += group.ranks
+    return found
+
+
+def _column(groups: Iterable[Iterable[int]], size: int) -> list[int]:
+    """For each rank below `size`, which of the groups has it, or -1."""
+    column = [-1] * size
+    for place, ranks in enumerate(groups):
+        for rank in ranks:
+            if 0 <= rank < size:
+                column[rank] = place
+    return column
+
+
+class _Others:
+    """Who each rank is."""
+
+    def __init__(self, roster: Roster, groups: Iterable[StackGroup], size: int) -> None:
+        self._roster = roster
+        self.tids: list[tuple[int, ...]] = [()] * size  # by rank
+        shared: dict[tuple[int, ...], tuple[int, ...]] = {}
+        for group in groups:
+            for rank, tids in zip(group.ranks, zip(*[iter(group.tids)] * len(group.stacks))):
+                if 0 <= rank < size:
+                    self.tids[rank] = shared.setdefault(tids, tids)
+
+    def of(self, ranks: list[int]) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]:
+        """Their hosts, pids and threads' ids."""
+        return (
+            tuple(map(attrgetter("host"), map(self._roster.processes.__getitem__, ranks))),
+            tuple(map(self._roster.pids.__getitem__, ranks)),
+            tuple(chain.from_iterable(map(self.tids.__getitem__, ranks))),
+        )
 
 
 def notes_of(answers: Iterable[tuple[str, _Noted]]) -> list[Note]:

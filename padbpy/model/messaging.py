@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Callable
 
 from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
@@ -12,6 +13,8 @@ from padbpy.model.ranges import spans
 
 _OWN_PLACE = -1  # as `Communicator.rank`: where its members have the rank
 _ITSELF = ""  # as `Communicator.members`
+
+_Figure = Callable[[int], int]  # gives what takes the place of each peer, tag and size in turn
 
 
 @compact
@@ -35,7 +38,7 @@ class Messaging:
     ) -> Messaging:
         calls = list(dict.fromkeys(filter(None, (call, *by_thread))))
         callers = tuple(calls.index(own) if own else -1 for own in by_thread)
-        step = -rank if relative else 0
+        step, listed = -rank if relative else 0, None
         if queues:
             # What a rank waits for is worked out once for like ranks, so must not name one of them.
             busy = {one.communicator for one in messages_of(queues)}
@@ -44,17 +47,27 @@ class Messaging:
                 _without(rank, one, idle=one.name not in busy and not queues.histories)
                 for one in queues.communicators
             )
-            queues = _moved_queues(queues, listed, step)
-        return Messaging(tuple(_moved_call(one, step) for one in calls), callers, queues, relative)
+        moved, queues = _moved(calls, queues, listed, step, int)
+        return Messaging(tuple(moved), callers, queues, relative)
 
-    def at(self, rank: int) -> tuple[list[MpiCall], Queues | None]:
-        """`calls` and `queues` as that rank has them."""
-        step, queues = rank if self.relative else 0, self.queues
-        if queues:
-            listed = queues.communicators
-            listed = listed and tuple([_with(rank, one) for one in listed])
-            queues = _moved_queues(queues, listed, step)
-        return [_moved_call(call, step) for call in self.calls], queues
+    def at(self, rank: int, figures: Iterable[int] = ()) -> tuple[list[MpiCall], Queues | None]:
+        """`calls` and `queues` as that rank has them. `figures` are as `apart` gives them."""
+        listed = self.queues.communicators if self.queues else None
+        listed = listed and tuple([_with(rank, one) for one in listed])
+        figure = partial(next, iter(figures))
+        return _moved(self.calls, self.queues, listed, rank if self.relative else 0, figure)
+
+    def apart(self) -> tuple[Messaging, list[int]]:
+        """The same with 0 for each peer, tag and size; and those."""
+        figures: list[int] = []
+
+        def take(figure: int) -> int:
+            figures.append(figure)
+            return 0
+
+        listed = self.queues.communicators if self.queues else None
+        calls, queues = _moved(self.calls, self.queues, listed, 0, take)
+        return Messaging(tuple(calls), self.callers, queues, self.relative), figures
 
 
 def messages_of(queues: Queues) -> Iterator[Message]:
@@ -101,58 +114,61 @@ def _spans(members: str) -> list[range]:
         return []
 
 
-# These name each field, since `replace` takes four times as long. A test checks that none is lost.
-def _moved_call(call: MpiCall, step: int) -> MpiCall:
-    peer, other = call.peer, call.send_peer
-    if not step or (type(peer) is not int and other is None):
-        return call
-    return MpiCall(
-        call.name,
-        call.communicator,
-        peer + step if type(peer) is int else peer,
-        call.tag,
-        call.root,
-        call.bytes,
-        call.communicator_id,
-        call.direction,
-        None if other is None else other + step,
-        call.send_tag,
-    )
-
-
-def _moved(messages: tuple[Message, ...] | None, step: int) -> tuple[Message, ...] | None:
-    if not (messages and step):
-        return messages
-    return tuple(
-        [
-            Message(one.communicator, one.peer + step, one.tag, one.bytes, one.communicator_id)
-            if type(one.peer) is int
-            else one
-            for one in messages
-        ]
-    )
-
-
-def _moved_traffic(traffic: Traffic | None, step: int) -> Traffic | None:
-    if not (traffic and (traffic.receives or traffic.sends or traffic.unexpected)):
-        return traffic
-    queues = (traffic.receives, traffic.sends, traffic.unexpected)
-    return Traffic(*[_moved(messages, step) for messages in queues])
-
-
-def _moved_queues(
-    queues: Queues, communicators: tuple[Communicator, ...] | None, step: int
-) -> Queues:
-    return Queues(
+def _moved(
+    calls: Iterable[MpiCall],
+    queues: Queues | None,
+    communicators: tuple[Communicator, ...] | None,
+    step: int,
+    figure: _Figure,
+) -> tuple[list[MpiCall], Queues | None]:
+    """With `step` added to each peer. `replace` would take four times as long as naming fields."""
+    made = [
+        MpiCall(
+            call.name,
+            call.communicator,
+            figure(call.peer) + step if type(call.peer) is int else call.peer,
+            figure(call.tag) if type(call.tag) is int else call.tag,
+            call.root,
+            None if call.bytes is None else figure(call.bytes),
+            call.communicator_id,
+            call.direction,
+            None if call.send_peer is None else figure(call.send_peer) + step,
+            None if call.send_tag is None else figure(call.send_tag),
+        )
+        for call in calls
+    ]
+    return made, queues and Queues(
         communicators,
-        _moved(queues.receives, step),
-        _moved(queues.sends, step),
-        _moved(queues.unexpected, step),
-        _moved_traffic(queues.collective, step),
+        queues.receives and _messages(queues.receives, step, figure),
+        queues.sends and _messages(queues.sends, step, figure),
+        queues.unexpected and _messages(queues.unexpected, step, figure),
+        queues.collective and _traffic(queues.collective, step, figure),
         queues.totals,
         queues.library,
         queues.reason,
-        _moved(queues.probes, step),
-        _moved_traffic(queues.partial, step),
+        queues.probes and _messages(queues.probes, step, figure),
+        queues.partial and _traffic(queues.partial, step, figure),
         queues.histories,
+    )
+
+
+def _traffic(traffic: Traffic, step: int, figure: _Figure) -> Traffic:
+    queues = (traffic.receives, traffic.sends, traffic.unexpected)
+    if not any(queues):
+        return traffic
+    return Traffic(*[messages and _messages(messages, step, figure) for messages in queues])
+
+
+def _messages(messages: tuple[Message, ...], step: int, figure: _Figure) -> tuple[Message, ...]:
+    return tuple(
+        [
+            Message(
+                one.communicator,
+                figure(one.peer) + step if type(one.peer) is int else one.peer,
+                figure(one.tag) if type(one.tag) is int else one.tag,
+                None if one.bytes is None else figure(one.bytes),
+                one.communicator_id,
+            )
+            for one in messages
+        ]
     )

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress, count, islice
-from operator import sub
+from operator import eq, sub
 from typing import TypeVar
 
 from padbpy import lazy
@@ -18,6 +18,12 @@ _TERM = lazy.pattern(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 def fold(numbers: Iterable[int]) -> str:
     """Write rising runs as ranges. The order is kept, so sort a set first."""
     every = list(numbers)
+    if (
+        every[1:]
+        and every[-1] - every[0] == len(every) - 1
+        and all(map(eq, every, count(every[0])))
+    ):
+        return f"{every[0]}-{every[-1]}"
     steps = map(sub, islice(every, 1, None), every)
     starts = [0, *compress(count(1), map((1).__ne__, steps))] if every else []
     runs = ((every[start], every[end - 1]) for start, end in zip(starts, [*starts[1:], 0]))
@@ -41,18 +47,6 @@ def spans(text: str) -> list[range]:
 def unfold(text: str) -> Iterator[int]:
     for span in spans(text):
         yield from span
-
-
-def by_number(shared: Iterable[tuple[Sequence[int], T]]) -> dict[int, T]:
-    """From some ranks and what they share, to what each has, in rank order."""
-    found: dict[int, T] = {}
-    for numbers, value in shared:
-        for number in numbers:
-            found[number] = value
-    ordered = sorted(found)
-    if ordered == list(found):
-        return found
-    return dict(zip(ordered, map(found.__getitem__, ordered)))
 
 
 def by_value(values: Mapping[int, T], numbers: Iterable[int]) -> dict[T, list[int]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress
 from operator import attrgetter
-from typing import Callable
+from typing import Any, Callable
 
 from padbpy.lazy import dataclass
 from padbpy.model.activity import Activity
@@ -16,9 +16,11 @@ from padbpy.model.compact import compact
 from padbpy.model.messaging import Messaging
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
-from padbpy.model.ranges import by_number, by_value
+from padbpy.model.ranges import by_value
 from padbpy.model.stack import Thread
 from padbpy.model.text import Label, Name
+
+_NUMBERS = attrgetter("numbers")
 
 
 @compact
@@ -118,7 +120,11 @@ class RankTable(Mapping[int, Rank]):
     @cached_property
     def like_of(self) -> dict[int, LikeRanks]:
         """In rank order."""
-        return by_number((like.numbers, like) for like in self.like)
+        found: dict[int, Any] = dict.fromkeys(sorted(chain.from_iterable(map(_NUMBERS, self.like))))
+        for like in self.like:
+            for number in like.numbers:
+                found[number] = like
+        return found
 
     @cached_property
     def examples(self) -> list[Rank]:
@@ -158,6 +164,10 @@ class RankTable(Mapping[int, Rank]):
         like = self.like_of[number]
         place = bisect_left(like.numbers, number)
         return like.hosts[place - 1] if place else like.first.host
+
+    def examples_of(self, numbers: Iterable[int]) -> list[Rank]:
+        """One for each of the states that these ranks are in."""
+        return [like.first for like in dict.fromkeys(map(self.like_of.__getitem__, numbers))]
 
     def split(self, numbers: Iterable[int]) -> dict[LikeRanks, list[int]]:
         return by_value(self.like_of, numbers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -47,6 +48,14 @@ class RankGroup:
         self.stacks = stacks  # for each thread, an index into `Snapshot.stacks`
 
 
+class _GroupOf(dict[int, RankGroup]):
+    def __init__(self, table: RankTable) -> None:
+        self._table = table
+
+    def __missing__(self, number: int) -> RankGroup:
+        return self[self._table.example(number).rank]
+
+
 @dataclass(frozen=True)
 class Snapshot:
     job: Job
@@ -90,15 +99,17 @@ class Snapshot:
         """Each distinct value of `Thread.frames`, in the order in which the ranks have them."""
         return self._grouped[1]
 
-    @cached_property
-    def group_of(self) -> dict[int, RankGroup]:
-        return {number: group for group in self.groups for number in group.numbers}
+    @property
+    def group_of(self) -> Mapping[int, RankGroup]:
+        """To look a rank up in. It lists only the first of each state."""
+        return self._grouped[2]
 
     @cached_property
-    def _grouped(self) -> tuple[list[RankGroup], list[tuple[Frame, ...] | None]]:
+    def _grouped(self) -> tuple[list[RankGroup], list[tuple[Frame, ...] | None], _GroupOf]:
         # Collecting and loading make equal stacks one object, which is far quicker to compare.
         groups: dict[tuple[object, ...], RankGroup] = {}
         stacks: dict[int, tuple[int, tuple[Frame, ...] | None]] = {}
+        group_of = _GroupOf(self.table)
         for like in self.table.like:
             rank = like.first
             threads, activity = rank.threads or (), rank.activity
@@ -111,6 +122,7 @@ class Snapshot:
                 own = [stacks.setdefault(id(t.frames), (len(stacks), t.frames))[0] for t in threads]
                 group = groups[key] = RankGroup(rank, own)
             group.numbers += like.numbers
+            group_of[rank.rank] = group
         for group in groups.values():
             group.numbers.sort()
-        return list(groups.values()), [frames for _, frames in stacks.values()]
+        return list(groups.values()), [frames for _, frames in stacks.values()], group_of

@@ -46,7 +46,9 @@ def inspections(answers: Mapping[str, Inspection]) -> tuple[Inspection, dict[str
             unsound[host] = _UNSOUND
     sound = (answer for host, answer in answers.items() if host not in unsound)
     # The codec has made equal states one object, and not all have a hash.
-    messaging = groups((group for answer in sound for group in answer.messaging), id)
+    every = [group for answer in sound for group in answer.messaging]
+    messaging = groups((group for group in every if not group.figures), id)
+    messaging += tuple(group for group in every if group.figures)
     threads = tuple(ThreadStack(*values) for values in stacks.stacks)  # type: ignore[arg-type]
     alike = tuple(
         StackGroup(launch, tuple(ranks), own, tuple(tids))

@@ -162,6 +162,8 @@ class MessagingGroup:
     launch: Label
     ranks: tuple[int, ...]
     state: Messaging
+    # If the ranks differ, but only in their peers, tags and sizes: those of each in turn.
+    figures: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

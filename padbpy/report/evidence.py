@@ -143,7 +143,7 @@ class Evidence:
         who = f"Rank {first.rank}" + (f" ({first.host}, pid {first.pid})" if located else "")
         if len(numbers) == 1:
             return f"{who} is {own}."
-        groups = set(map(self._snapshot.group_of.__getitem__, numbers))
+        groups = {self._snapshot.group_of[rank.rank] for rank in self.ranks.examples_of(numbers)}
         alike = len({_place(group.first) for group in groups}) == 1
         if alike and all(doing(rank) == own for rank in self._distinct(numbers)):
             return f"Ranks {words.rank_set(numbers)} are {own}."

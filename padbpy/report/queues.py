@@ -214,12 +214,14 @@ def _communicators(ranks: Sequence[Rank], alike: Iterable[list[Rank]]) -> Iterat
     """Only those that a call or a message is on. Libraries make many that lie idle."""
     distinct: dict[tuple[object, ...], Communicator] = {}
     for group in alike:
-        used = _in_use(group[0])
+        used = None
         held = (rank.queues.communicators or () for rank in group if rank.queues)
         for comm in chain.from_iterable(held):
             shared = comm.size != 1 or comm.remote_members or comm.name == WORLD
-            if shared and ((comm.name, comm.id) in used or (comm.name, None) in used):
-                distinct.setdefault((comm.name, comm.id, comm.members), comm)
+            if shared and (key := (comm.name, comm.id, comm.members)) not in distinct:
+                used = used or _in_use(group[0])
+                if (comm.name, comm.id) in used or (comm.name, None) in used:
+                    distinct[key] = comm
     for comm in list(distinct.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {describe_communicator(comm)}"
     if (left := len(distinct) - _MOST_COMMUNICATORS) > 0:

@@ -82,12 +82,12 @@ def _most(details: Iterable[_Detail]) -> _Detail:
 
 def _detail_by_host(snapshot: Snapshot) -> dict[str, _Detail]:
     details = [_most({f.library: _detail(f)} for f in frames or ()) for frames in snapshot.stacks]
-    own = {g: _most(details[index] for index in g.stacks).items() for g in snapshot.groups}
+    own = {g: frozenset(_most(details[i] for i in g.stacks).items()) for g in snapshot.groups}
+    if len(set(own.values())) < 2:  # so that no host knows more than another
+        return {}
     hosts: dict[frozenset[tuple[object, int]], set[str]] = defaultdict(set)
     for like in snapshot.table.like:
-        hosts[frozenset(own[snapshot.group_of[like.first.rank]])].update(
-            (like.first.host,), like.hosts
-        )
+        hosts[own[snapshot.group_of[like.first.rank]]].update((like.first.host,), like.hosts)
     found: dict[str, list[_Detail]] = defaultdict(list)
     for detail, names in hosts.items():
         for name in names:

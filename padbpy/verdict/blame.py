@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Callable
 
 from padbpy import graphs
@@ -53,7 +54,7 @@ class Blame:
                 miscounted = groups.miscounted(self._states, entered)
                 found.append(miscounted or _disagreement(self._states, entered))
             elif closed and nodes[0] in self._edges and max(nodes) >= 0:
-                ranks = sorted(node for node in nodes if node >= 0)
+                ranks = sorted(filter((0).__le__, nodes))
                 found += _plain_errors(self._states, ranks) or [self._cycle(ranks)]
         finished = self.awaited() & self._states.of["finalizing"]
         return (*dict.fromkeys(found), *(self._finished(finished) if finished else ()))
@@ -77,15 +78,14 @@ class Blame:
     def _cycle(self, ranks: list[int]) -> Finding:
         """Ranks that all wait for each other, in collectives, for messages or both."""
         states = self._states
-        alike = states.by_wait(ranks)
-        inside = {rank for wait in alike if wait.entered for rank in alike[wait]}
-        outside = [rank for rank in ranks if rank not in inside]
+        inside = set(states.waiting(ranks, attrgetter("entered")))
+        outside = [rank for rank in ranks if rank not in inside] if inside else ranks
         if not outside:
             return _disagreement(states, self._in_same_collectives(inside))
         if inside:
             return self._collective_against_messages(inside, outside)
         # A few that would take a message from anyone, as a master does, hold up the many.
-        masters = sorted(r for wait in alike if wait.anyone and not wait.blind for r in alike[wait])
+        masters = states.waiting(ranks, lambda wait: wait.anyone and not wait.blind)
         if 0 < 2 * len(masters) < len(ranks):
             return Finding("hub", tuple(masters), tuple(sorted(set(ranks).difference(masters))))
         return Finding("cycle", tuple(ranks))
@@ -106,7 +106,7 @@ class Blame:
         return Finding(kind, tuple(awaited), tuple(direct))
 
     def _in_same_collectives(self, ranks: Iterable[int]) -> list[int]:
-        groups = {wait.entered.group for wait in self._states.by_wait(ranks) if wait.entered}
+        groups = {wait.entered.group for wait in self._states.distinct_waits(ranks) if wait.entered}
         return [rank for group in groups for rank in self._states.entered[group]]
 
     def _finished(self, finished: set[int]) -> list[Finding]:
@@ -139,7 +139,7 @@ def _plain_errors(states: RankStates, ranks: list[int]) -> list[Finding]:
         return [Finding("locked", tuple(holders), tuple(needing))]
     if miscounted := groups.miscounted(states, ranks):
         return [miscounted]
-    leaders = (rank for rank in ranks if states.waits[rank].leads)
+    leaders = states.waiting(ranks, attrgetter("leads"))
     if misled := [rank for rank in leaders if _takes_a_member_for_the_leader(states, rank)]:
         return [Finding("misled", tuple(misled))]
     return _mismatches(states, ranks)
@@ -218,7 +218,9 @@ def _skippers(states: RankStates, behind: list[int], ahead: list[int]) -> list[i
     collective = operation(call.name if call else "")
     awaited = {peer for rank in behind for peer in states.waits[rank].neighbours_of(rank)}
     awaited.intersection_update(ahead)
-    tags = {m.tag for rank in states.examples(behind) for m in _own_messages(rank, "receives")}
+    tags = {
+        m.tag for rank in states.ranks.examples_of(behind) for m in _own_messages(rank, "receives")
+    }
 
     def holds_its_message(rank: int) -> bool:
         return any(m.tag in tags for m in _own_messages(states.ranks.example(rank), "unexpected"))

@@ -6,10 +6,11 @@ With hubs, no pair of members needs an edge of its own.
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
 
 from padbpy import graphs
 from padbpy.runtimes import operation
@@ -36,45 +37,46 @@ class Hub(NamedTuple):
 class Edges(Mapping[int, list[int]]):
     """Like ranks share one entry, from which each one's list is made when it is asked for."""
 
-    def __init__(self, among: Container[int] | None = None) -> None:
-        """With `among`, an edge to any other rank is left out."""
-        self._among = among
-        # For each node: how far away some of its edges end, and where the others do.
-        self._entries: dict[int, tuple[tuple[int, ...], list[int]]] = {}
-
-    def add(
-        self, ranks: Iterable[int], wait: Waiting, peers: Iterable[int], hubs: list[int]
+    def __init__(
+        self, waits: Mapping[int, Waiting], ranks: Collection[int], among: Container[int] | None
     ) -> None:
-        """`peers` are some of those in the ranks' `wait`."""
-        entry: tuple[tuple[int, ...], list[int]]
-        if wait.origin is not None:
-            entry = tuple([peer - wait.origin for peer in peers]), hubs
-        else:
-            entry = (), [p for p in peers if self._among is None or p in self._among] + hubs
-        for rank in ranks:
-            self._entries[rank] = entry
+        """They are the edges of `ranks`. With `among`, those to any other rank are left out."""
+        self._wait_of, self._ranks, self._among = waits.get, ranks, among
+        # By wait: how far away some of its edges end, and where the others do.
+        self._entries: dict[Waiting | None, tuple[Sequence[int], list[int]]] = {}
+        self.of_hubs: dict[int, list[int]] = {}
 
-    def __setitem__(self, node: int, ends: list[int]) -> None:
-        self._entries[node] = (), ends
+    def add(self, wait: Waiting | None, peers: list[int], hubs: list[int]) -> None:
+        """For the ranks with that wait, or with none. `peers` are some of those that it has."""
+        if wait and (origin := wait.origin) is not None:
+            self._entries[wait] = [peer - origin for peer in peers], hubs
+        else:
+            among = self._among
+            self._entries[wait] = (), [p for p in peers if among is None or p in among] + hubs
+
+    def get(self, node: int, default: Any = None) -> Any:
+        if node not in self._ranks:
+            return self.of_hubs.get(node, default)
+        steps, ends = self._entries[self._wait_of(node)]
+        found, among = [], self._among
+        for step in steps:
+            if among is None or node + step in among:
+                found.append(node + step)
+        return found + ends
 
     def __getitem__(self, node: int) -> list[int]:
-        steps, ends = self._entries[node]
-        if not steps:
-            return ends
-        among = self._among
-        return [node + step for step in steps if among is None or node + step in among] + ends
+        if node not in self:
+            raise KeyError(node)
+        return cast("list[int]", self.get(node))
 
     def __contains__(self, node: object) -> bool:
-        return node in self._entries
+        return node in self._ranks or node in self.of_hubs
 
     def __iter__(self) -> Iterator[int]:
-        """The ranks in order, then the hubs."""
-        nodes = sorted(self._entries)
-        hubs = bisect_left(nodes, 0)
-        return iter(nodes[hubs:] + nodes[:hubs])
+        return chain(sorted(self._ranks), self.of_hubs)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._ranks) + len(self.of_hubs)
 
 
 class WaitGraph:
@@ -83,16 +85,15 @@ class WaitGraph:
         self.hubs: dict[int, Hub] = {}  # by node
         self._nodes: dict[Hub, int] = {}
         # Ranks whose wait may end with no help from any rank.
-        alike = states.by_wait(states.waits)
-        self.free = {rank for wait, ranks in alike.items() if wait.free for rank in ranks}
+        self.free = set(states.waiting(states.waits, attrgetter("free")))
         # Those in a collective that all have entered alike, as far as its arguments can be read.
         self.agreed: set[int] = set()
         # What would free a node: one of its `_needs`, or all of its `_needs_all`.
-        self._needs = Edges()
+        self._needs = Edges(states.waits, states.waits, None)
         self._needs_all: dict[int, list[int]] = {}
         self._room = _MOST_EDGES * states.size
-        for wait, ranks in alike.items():
-            self._need(ranks, wait)
+        for wait in states.every_wait:
+            self._need(wait)
         for group, ranks in states.entered.items():
             by_number: dict[int | None, dict[Waiting, list[int]]] = defaultdict(dict)
             for wait, inside in states.by_wait(ranks).items():
@@ -105,7 +106,8 @@ class WaitGraph:
     def stuck(self, able: Iterable[int]) -> set[int]:
         """The waiting ranks that nothing `able` can do would free. It errs only towards freeing."""
         free = graphs.freed(self._needs, self._needs_all, self.free.union(able))
-        return self.states.of["waiting"] - free
+        waiting = self.states.of["waiting"]
+        return waiting - free if free else waiting
 
     def edges(self, waiters: set[int], among: set[int], *, only_stuck: bool = False) -> Edges:
         """The waits of `waiters` for `among`, as a programmer sees them.
@@ -113,27 +115,20 @@ class WaitGraph:
         A collective waits for the members that are not in it, however the library passes it on.
         `only_stuck` leaves out a wait for just anyone, if it may also end by itself.
         """
-        edges, waits = Edges(among), self.states.waits
-        alike = self.states.by_wait(sorted(waits.keys() & waiters))
-        parts = [(ranks, wait, self._hubs_of(wait, only_stuck)) for wait, ranks in alike.items()]
-        if finalizing := sorted(waiters.difference(waits)):
-            parts.append((finalizing, Waiting(), [Hub(EVERYONE, finalize=True)]))
-        for ranks, wait, hubs in parts:
-            edges.add(ranks, wait, wait.peers, nodes := [self._node(hub) for hub in hubs])
+        edges = Edges(self.states.waits, waiters, among)
+        for wait in dict.fromkeys(map(self.states.waits.get, sorted(waiters))):
+            hubs = self._hubs_of(wait, only_stuck) if wait else [Hub(EVERYONE, finalize=True)]
+            edges.add(wait, wait.peers if wait else [], nodes := list(map(self._node, hubs)))
             for node, hub in zip(nodes, hubs):
                 if node not in edges:
-                    edges[node] = sorted(self._awaited(hub) & among)
+                    edges.of_hubs[node] = sorted(self._awaited(hub) & among)
         return edges
 
-    def _need(
-        self, ranks: list[int], wait: Waiting, peers: Iterable[int] = (), node: int | None = None
-    ) -> None:
-        """Any of the wait's own would free these ranks, and so would these `peers` or `node`."""
-        nodes = [self._any_of(members) for members in wait.anyone] + ([node] if node else [])
-        activity = self.states.activity(ranks[0])
-        if activity and activity.doing == "polling":  # its loop may test for more than was seen
-            nodes.append(self._any_of(EVERYONE))
-        self._needs.add(ranks, wait, [*wait.peers, *peers], nodes)
+    def _need(self, wait: Waiting, peers: Iterable[int] = (), node: int | None = None) -> None:
+        """Any of the wait's own would end it, and so would these `peers` or `node`."""
+        anyone = (*wait.anyone, EVERYONE) if wait.polls else wait.anyone
+        nodes = [*map(self._any_of, anyone), *([node] if node else ())]
+        self._needs.add(wait, [*wait.peers, *peers], nodes)
 
     def _hubs_of(self, wait: Waiting, only_stuck: bool) -> list[Hub]:
         hubs = [] if only_stuck and wait.free else [Hub(members) for members in wait.anyone]
@@ -185,7 +180,7 @@ class WaitGraph:
     def _any_of(self, members: str) -> int:
         node = self._node(Hub(members))
         if node not in self._needs:
-            self._needs[node] = self.states.members(members)
+            self._needs.of_hubs[node] = self.states.members(members)
         return node
 
     def _add_numbered(self, hub: Hub, parts: dict[Waiting, list[int]]) -> None:
@@ -200,9 +195,9 @@ class WaitGraph:
         if all(wait.entered and wait.entered.synchronizing for wait in parts):
             self._needs_all[node] = list(absent)
         else:
-            self._needs[node] = list(absent)
-        for wait, ranks in parts.items():
-            self._need(ranks, wait, node=node)
+            self._needs.of_hubs[node] = list(absent)
+        for wait in parts:
+            self._need(wait, node=node)
 
     def _add_collective(
         self, group: Group, ranks: list[int], unnumbered: dict[Waiting, list[int]]
@@ -228,9 +223,9 @@ class WaitGraph:
             node = self._all_of(group, name, inside) if name else None
             for wait in waits:
                 if wait.neighbours and not node:
-                    self._need(unnumbered[wait], wait, wait.neighbours)
+                    self._need(wait, wait.neighbours)
                 else:
-                    self._need(unnumbered[wait], wait, node=node or self._any_of(group.members))
+                    self._need(wait, node=node or self._any_of(group.members))
 
     def _all_of(self, group: Group, name: str, inside: list[int]) -> int | None:
         """A hub that needs every other member, if none of those can have been through already."""

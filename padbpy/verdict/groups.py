@@ -15,7 +15,7 @@ from padbpy.verdict.states import RankStates
 
 def miscounted(states: RankStates, ranks: Iterable[int]) -> Finding | None:
     """If one of these deadlocked ranks is making a group, those that are out of step."""
-    calls = (wait.entered for wait in set(map(states.waits.__getitem__, ranks)))
+    calls = (wait.entered for wait in states.distinct_waits(ranks if states.entered else ()))
     making = [one.group.id for one in calls if one and operation(one.call.name).makes_group]
     if not (first := min(filter(None, making), default=None)):  # the default group is 0
         return None

@@ -36,10 +36,6 @@ def of_rank(rank: Rank) -> Iterator[tuple[Communicator, GroupHistory]]:
                 yield communicator, history
 
 
-def uses_gpu(rank: Rank) -> bool:
-    return any(history.backend in ON_GPU for _, history in of_rank(rank))
-
-
 class Histories:
     def __init__(self, ranks: RankTable, waits: Mapping[int, Waiting]) -> None:
         self._ranks, self._waits = ranks, waits
@@ -52,6 +48,11 @@ class Histories:
                 self.of[group][number] = history
         found = ((group, self._conflict(group)) for group in self.of)
         self.conflicts = {group: conflict for group, conflict in found if conflict}
+
+    @property
+    def on_gpu(self) -> bool:
+        ranks = self._ranks.examples_of(self._with_histories)
+        return any(history.backend in ON_GPU for rank in ranks for _, history in of_rank(rank))
 
     @cached_property
     def groups_made(self) -> dict[int, int]:

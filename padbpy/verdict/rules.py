@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from padbpy.model.diagnosis import Diagnosis, Finding, Kind, Verdict
 from padbpy.model.snapshot import Snapshot
-from padbpy.verdict import histories, stragglers, waits
+from padbpy.verdict import stragglers, waits
 from padbpy.verdict.blame import Blame
 from padbpy.verdict.graph import WaitGraph
 from padbpy.verdict.states import RankStates
@@ -24,7 +24,7 @@ def diagnose(snapshot: Snapshot, graph: WaitGraph | None = None) -> Diagnosis:
     graph = graph or WaitGraph(RankStates(snapshot))
     found = _deadlock(graph) or _without_deadlock(graph)
     active = tuple(sorted(graph.states.active)) if found.verdict == "hung" else ()
-    on_gpu = any(map(histories.uses_gpu, snapshot.table.examples))
+    on_gpu = graph.states.histories.on_gpu
     found = replace(found, on_gpu=on_gpu, permanent=found.permanent and not on_gpu)
     behind = stragglers.beside_verdict(snapshot.profile, found.verdict)
     return replace(found, active=active, seconds=_age(graph.states, found), stragglers=behind)
@@ -34,10 +34,10 @@ def _age(states: RankStates, found: Diagnosis) -> int | None:
     """A rank that spins as it waits has no age, unless its runtime keeps one."""
     first = next((f.ranks for f in found.findings[:1] if f.kind == "activity"), ())
     ages = [(activity and activity.seconds) or 0 for activity in map(states.activity, first)]
-    if found.verdict == "hung" and not first:
+    if found.verdict == "hung" and not first and any(map(waits.age, states.ranks.examples)):
         named = (rank for finding in found.findings[:1] for rank in finding.ranks + finding.others)
         waiting = [rank for rank in named if rank in states.waits] or list(states.waits)
-        ages = [waits.age(rank) or 0 for rank in states.examples(waiting)]
+        ages = [waits.age(rank) or 0 for rank in states.ranks.examples_of(waiting)]
     return min(ages, default=0) or None
 
 
@@ -65,7 +65,7 @@ def _stuck_ranks(
     graph: WaitGraph, stuck: set[int], gone: set[int], *, permanent: bool = False
 ) -> Diagnosis:
     """`stuck` wait for each other or for `gone`. That is a hang if their silence is proven."""
-    states, blame = graph.states, Blame(graph, stuck, stuck | gone)
+    states, blame = graph.states, Blame(graph, stuck, stuck | gone if gone else stuck)
     awaited = blame.awaited()
     findings = _causes(states, awaited - states.of["finalizing"]) + blame.findings()
     found = _diagnosis("hung", findings, stuck)
@@ -78,8 +78,8 @@ def _may_be_receiving(states: RankStates, stuck: set[int], awaited: set[int]) ->
     """A finalizing rank still delivers what it sent, so a wait for it needs proof of silence."""
     if not (finalizing := awaited & states.of["finalizing"]):
         return False
-    queues = (rank.queues for rank in states.examples(finalizing))
-    activities = (rank.activity for rank in states.examples(stuck))
+    queues = (rank.queues for rank in states.ranks.examples_of(finalizing))
+    activities = (rank.activity for rank in states.ranks.examples_of(stuck))
     silent = all(one and (one.messages == "still" or one.stuck) for one in activities)
     silent &= stuck.isdisjoint(states.unsure)
     return not silent and any(not q or q.sends != () for q in queues)
@@ -95,7 +95,9 @@ def _without_deadlock(graph: WaitGraph) -> Diagnosis:
         return replace(found, permanent=states.halted <= states.of["crashed"] and not wakeable)
     if states.messages_move and not states.halted:
         # Traffic elsewhere says nothing of ranks that may be waiting for each other.
-        blind = tuple(sorted(n for n, wait in states.waits.items() if wait.blind and not wait.free))
+        blind = tuple(
+            sorted(states.waiting(states.waits, lambda wait: wait.blind and not wait.free))
+        )
         if blind[1:]:
             return _diagnosis("unknown", (Finding("blind", blind),), ())
         return Diagnosis("progressing")
@@ -139,7 +141,7 @@ def _nobody_waits(states: RankStates) -> Diagnosis | None:
     working = states.of["working"]
     if not working or states.waiters:
         return None
-    activities = (rank.activity for rank in states.examples(working))
+    activities = (rank.activity for rank in states.ranks.examples_of(working))
     if all(one and (one.doing == "sleeping" or one.awaits) for one in activities):
         return _caused_by(states, "slow", working | states.halted)
     return _caused_by(states, "slow", states.halted) if states.halted else Diagnosis("progressing")
@@ -157,7 +159,7 @@ def _halted_outside(graph: WaitGraph, blame: Blame, awaited: set[int]) -> Diagno
         return replace(found, verdict="unknown", doubt="unseen")
     if states.ticking & halted:
         return replace(found, verdict="unknown", doubt="ticking")
-    activities = (rank.activity for rank in states.examples(halted))
+    activities = (rank.activity for rank in states.ranks.examples_of(halted))
     hopeless = all(activity and activity.hopeless for activity in activities)
     return replace(found, permanent=hopeless and not (states.ticking or states.listening))
 

@@ -69,6 +69,7 @@ class RankStates:
         self.transferring = set(self._transferring())
         for wait, ranks in self.by_wait(self.transferring.intersection(self.waits)).items():
             self.waits.update(dict.fromkeys(ranks, replace(wait, free=True)))
+        self.every_wait = list(dict.fromkeys(self.waits.values()))
         self.waiters = self.among("waiting", "finalizing")
         self.halted = self.among("blocked", "stopped", "crashed")  # outside the runtime
         self.stalled = self._passing(self.halted, self._has_stalled)  # for too long
@@ -81,9 +82,13 @@ class RankStates:
         like = self.ranks.like_of.get(rank)
         return like.first.activity if like else None
 
-    def examples(self, ranks: Iterable[int]) -> list[Rank]:
-        """One in each of the states that these ranks are in."""
-        return [like.first for like in dict.fromkeys(map(self.ranks.like_of.__getitem__, ranks))]
+    def distinct_waits(self, ranks: Iterable[int]) -> list[Waiting]:
+        return list(dict.fromkeys(map(self.waits.__getitem__, ranks)))
+
+    def waiting(self, ranks: Iterable[int], test: Callable[[Waiting], object]) -> list[int]:
+        """Those of some waiting ranks whose wait passes."""
+        passed = set(filter(test, self.every_wait))
+        return [rank for rank in ranks if self.waits[rank] in passed] if passed else []
 
     def by_wait(self, ranks: Iterable[int]) -> dict[Waiting, list[int]]:
         return by_value(self.waits, ranks)
@@ -139,7 +144,7 @@ class RankStates:
 
     def doing_likewise(self, ranks: list[int]) -> int:
         """How many other ranks are in the same function as one of these, from the same line."""
-        groups = set(map(self._snapshot.group_of.__getitem__, ranks))
+        groups = {self._snapshot.group_of[rank.rank] for rank in self.ranks.examples_of(ranks)}
         return sum(self._places[place] for place in set(map(_place, groups))) - len(ranks)
 
     @cached_property
@@ -203,7 +208,8 @@ class RankStates:
                     self.listening.add(rank)
                 self.ticking.discard(rank)
                 self.unsure.discard(rank)
-                self.waits[rank] = Waiting(entered=entered, visible=True)
+                polls = bool(activity and activity.doing == "polling")
+                self.waits[rank] = Waiting(entered=entered, visible=True, polls=polls)
 
     def _add_lock_waiters(self) -> None:
         """A rank that needs a waiting rank's lock waits for that rank."""
@@ -275,7 +281,8 @@ class RankStates:
 
     def _transferring(self) -> Iterator[int]:
         """Waiting senders and receivers of matching messages, which only take time."""
-        inside = self.of["waiting"] | self.of["finalizing"]
+        waiting, finalizing = self.of["waiting"], self.of["finalizing"]
+        inside = waiting | finalizing if finalizing else waiting
         for inbox in inboxes(self.ranks, inside, lambda rank: _pending(rank, "send")):
             wanted = _pending(self.ranks[inbox.ranks[0]], "receive")
             posted: set[tuple[object, ...]] = {(m.communicator_id, m.peer, m.tag) for m in wanted}

@@ -61,6 +61,7 @@ class Waiting:
     free: bool = False  # it may end with no help from any rank
     visible: bool = False  # the queues show the very requests that it waits for
     gpu_seconds: int | None = None  # if it waits for a GPU: at least for how long
+    polls: bool = False  # in a loop, which may test for more than was seen
     origin: int | None = None
 
     def peers_of(self, rank: int) -> list[int]:
@@ -102,7 +103,7 @@ def waiting(rank: Rank) -> Waiting:
     found, queues = Waiting(), rank.queues or _UNKNOWN
     calls = calls_of(rank)
     # A loop may poll more communicators than the one at which it was caught.
-    polling = bool(rank.activity and rank.activity.doing == "polling")
+    polling = found.polls = bool(rank.activity and rank.activity.doing == "polling")
     found.free = not calls or (polling and _reaches_out(None, queues))
     found.anyone = () if calls else (EVERYONE,)
     for call in calls:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import lru_cache
 from unittest import mock
 
+from padbpy.agent.inspect.answer import compacted
 from padbpy.cli import modes
 from padbpy.cli.jobs import Reporter
 from padbpy.cli.parser import parse
@@ -101,15 +102,14 @@ def _node(answers, node, size, each, shape, state):
         rank: tuple((peer - rank, *rest) for peer, *rest in waits.receives(shape, rank, size))
         for rank in ranks
     }
-    messaging = tuple(
-        MessagingGroup(launch, tuple(own), state(key))
-        for key, own in by_value(receives, ranks).items()
-    )
+    alike = by_value(receives, ranks).items()
+    messaging = tuple(compacted([MessagingGroup(launch, tuple(n), state(key)) for key, n in alike]))
     sample = messaging[0].state
     named = Messaging((MpiCall.named(sample.calls[0].name),), sample.callers)
     deep = answers["ReadVariables"].ranks[0]
     threads = tuple(replace(one, tid=pids[0] + n) for n, one in enumerate(deep.threads))
     deep = replace(deep, pid=pids[0], threads=threads)
+    alone = replace(answers["Revisit"], exited=())  # of any other job on this machine
     inspection = replace(inspection, groups=stacks, messaging=messaging)
     return {
         "Greeting": Greeting(f"machine {node}"),
@@ -121,8 +121,8 @@ def _node(answers, node, size, each, shape, state):
         "Inspect": replace(inspection, messaging=(MessagingGroup(launch, ranks, named),)),
         "Inspect+queues": inspection,
         **{
-            kind: replace(answers[kind], groups=like_the_recorded(answers[kind].groups))
-            for kind in ("Observe", "Revisit")
+            kind: replace(said, groups=like_the_recorded(said.groups))
+            for kind, said in (("Observe", answers["Observe"]), ("Revisit", alone))
         },
         "Ping": Probes(),
         "ReadVariables": Variables((deep,) if node == 0 else ()),

@@ -14,6 +14,7 @@ from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.requests import Failure, Inspection, MessagingGroup, StackGroup, ThreadStack
 
+_FEW_ODD_RANKS = 8  # such as those at a halo's edge, which have their like on other nodes
 LONGER = "allow longer with -Otimeout="
 
 Who = Mapping[int, tuple[str, int]]  # by pid, the launch and the rank
@@ -105,7 +106,7 @@ class Answer:
             key = max(both, key=counts.__getitem__)
             alike[key].append(who[pid][1])
             states[key] = both[key]
-        return (MessagingGroup(key[0], tuple(ranks), states[key]) for key, ranks in alike.items())
+        return compacted([MessagingGroup(k[0], tuple(own), states[k]) for k, own in alike.items()])
 
     def _forms(self, pid: int, launch: str, rank: int) -> dict[tuple[str, str], Messaging]:
         """With relative peers, then with fixed ones. Not all have a hash, so each has a key."""
@@ -115,3 +116,22 @@ class Answer:
         seen = (rank, self._first_calls.get(pid), calls, self.queues.get(pid))
         both = (Messaging.of(*seen, relative=relative) for relative in (True, False))
         return {(launch, repr(form)): form for form in both}
+
+
+def compacted(groups: list[MessagingGroup]) -> Iterator[MessagingGroup]:
+    """Where many ranks have a state of their own, what those have in common is said once."""
+    odd = defaultdict(list)
+    for group in groups:
+        if group.ranks[1:]:
+            yield group
+        else:
+            blank, figures = group.state.apart()
+            odd[group.launch, repr(blank)].append((group, blank, figures))
+    for (launch, _), same in odd.items():
+        if same[_FEW_ODD_RANKS:]:
+            ranks = tuple(group.ranks[0] for group, _, _ in same)
+            yield MessagingGroup(
+                launch, ranks, same[0][1], tuple(n for *_, own in same for n in own)
+            )
+        else:
+            yield from (group for group, _, _ in same)

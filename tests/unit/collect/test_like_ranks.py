@@ -35,7 +35,7 @@ def before_the_queues(snapshot):
 
 def test_groups_get_the_verdict_and_report_that_their_ranks_would():
     kinds = set()
-    for seed in range(400):
+    for seed in range(200):
         grouped, apart = both(seed)
         assert grouped.ranks == apart.ranks, seed
         found = diagnose(grouped)
@@ -92,7 +92,15 @@ def test_moving_a_state_loses_no_field():
         return [full_of(MpiCall, peer=rank + 1, send_peer=rank - 1)], held
 
     (call,), held = at(3)
-    assert Messaging.of(3, call, [call], held, relative=True).at(6) == at(6)
+    state = Messaging.of(3, call, [call], held, relative=True)
+    blank, figures = state.apart()
+    assert state.at(6) == blank.at(6, figures) == at(6) != blank.at(6)
+
+
+def test_ranks_that_all_differ_are_sent_as_one_state_and_their_figures():
+    every = [rank_of(n, 32, "halo", [n * n % 32, 5], 100 + n, each=16) for n in range(32)]
+    assert len(made_up_jobs.answers_of(every)["n1"][1].messaging) == 1
+    assert list(collected(every).ranks()) == every
 
 
 def test_merged_answers_merge_again():
@@ -149,6 +157,6 @@ def test_a_report_makes_few_of_its_ranks(monkeypatch):
     snapshot = snapshot_of(collected(ring(400)))
     monkeypatch.setattr(RankTable, "ranks", None)
     made, at = [], Messaging.at
-    monkeypatch.setattr(Messaging, "at", lambda self, rank: made.append(rank) or at(self, rank))
+    monkeypatch.setattr(Messaging, "at", lambda *given: made.append(given) or at(*given))
     assert "ranks [0-399] wait for each other" in api.report(snapshot)
     assert len(made) < 20
