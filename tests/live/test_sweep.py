@@ -127,6 +127,17 @@ def test_a_blocked_program_beside_the_scripts_own_work(beside, verdict, site):
 
 
 @pytest.mark.wide
+def test_a_pipelines_reader_does_not_wait_for_itself(site):
+    pipeline = '"$0" -c "while True: pass" | "$0" -c "$1" read'
+    reader = SERIAL.replace("os.pipe()[0]", "0")
+    options = {"rmgr": "site", "environ": {**site, "SITE_JOBS": "7"}}
+    with running(["bash", "-c", pipeline, sys.executable, reader], environ={"SITE_JOB": "7"}):
+        found = padbpy(*QUICK, "--json", **options).document
+    assert found["launches"] == ["slow", "progressing"]
+    assert "standard input from python" in found["diagnosis"]["summary"]
+
+
+@pytest.mark.wide
 @pytest.mark.parametrize("how", ["ctrl-c", "term", "kill"])
 def test_nothing_is_left_behind(site, how):
     environ = {**os.environ, **site, "SITE_JOBS": "7 8"}

@@ -173,7 +173,8 @@ class NodeProcesses:
         return None if first is None else "itself" if first == waiter else self.name(first)
 
     def name(self, pid: int) -> str:
-        if pid in self._ranks:
+        # Each program of a script's pipeline is rank 0 of a launch of its own.
+        if pid in self._ranks and list(self._ranks.values()).count(self._ranks[pid]) == 1:
             return f"rank {self._ranks[pid]}"
         return f"{self._stats[pid].name} (pid {pid})" if pid in self._stats else f"pid {pid}"
 
