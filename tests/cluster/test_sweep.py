@@ -82,6 +82,8 @@ def test_jobs_of_every_shape(cluster):
         found = sweep(cluster, status=4)
         text = cluster.padbpy("--sweep", *FLAGS, status=4).out
         named = sweep(cluster, array.id, suspended.id, f"{het.id}+1", status=4)
+        of_array = cluster.padbpy("--sweep", *FLAGS, array.id, status=4).out
+        no_step = cluster.padbpy("--sweep", f"{two.id}.77", status=3).out
     finally:
         cluster.shell(f"scontrol resume {suspended.id}", user="root")
     (idle,) = (key for key, document in found.items() if document["job"]["name"] == name)
@@ -93,7 +95,18 @@ def test_jobs_of_every_shape(cluster):
     half = 2 * found[two.id]["hung_seconds"] / 3600
     assert found[two.id]["wasted_core_hours"] == pytest.approx(half, abs=1e-5)
     assert "(1 of 2 launches)" in text and "3 pending and 1 suspended" in text
+    assert "2 hung. In the queue: 3 pending." in of_array
+    assert "has no ranks in step 77" in no_step and f"only step 77 of {two.id}" in no_step
+    held = cluster.submit("true", "--array=1-4 --hold")
+    assert cluster.padbpy("--sweep", held.id).out == "No running jobs. In the queue: 4 pending.\n"
     assert "x\\n99|1|RUNNING" in text and "\x1b" not in text
+
+
+def test_a_deadlock_beside_a_busy_tool_wastes_only_its_ranks(cluster):
+    launch = f"{OPEN_MPI_RUN} -n 2 {LAUNCHES['openmpi'][1]}"
+    job = cluster.sbatch(f"{launch} & gzip </dev/urandom >/dev/null", "-N1 -n8", ranks=2)
+    found = sweep(cluster, status=4)[job.id]
+    assert found["wasted_core_hours"] == pytest.approx(2 * found["hung_seconds"] / 3600, abs=1e-5)
 
 
 def healthy(cluster):

@@ -33,6 +33,12 @@ class Target(NamedTuple):
     cpus: int | None = None
     # A worker described it, so the manager has none of what it may remember of a job.
     forgotten: bool = False
+    elements: int = 1  # of an array, for which it stands as they have not started
+
+    @property
+    def step(self) -> str | None:
+        """The only one that is to be looked at."""
+        return self.settings.slurm_job_step if self.manager.has_steps else None
 
 
 @dataclass
@@ -171,7 +177,7 @@ def _named(managers: Managers, request: Request) -> Listing:
         raise errors[0]
     for target in targets.values():
         if target.job.state == "pending":
-            listing.count("pending")
+            listing.count("pending", target.elements)
         else:
             listing.targets.append(target)
     return listing
@@ -194,17 +200,24 @@ class _Named:
         if "[]" in job.id and (elements := self._elements(job.id)):
             return elements
         job = manager.whole(job) or job  # a launch may span its components
-        listed = self._queue(manager, job.owner) if job.state == "running" else ()
-        cpus = next((target.cpus for target in listed if target.job.id == job.id), None)
-        return [Target(manager, job, settings, cpus)]
+        queue = self._queue(manager, job.owner) if job.state in ("running", "pending") else ()
+        listed = next((target for target in queue if target.job.id == job.id), None)
+        target = Target(manager, job, settings)
+        return [listed._replace(job=job, settings=settings) if listed else target]
 
     def _elements(self, array: str) -> list[Target]:
-        """The running ones of 12, such as 12_3, 12.3 or 12[3]; or of PBS's 12[].head."""
+        """Those of 12, such as 12_3, 12.3 or 12[3]; or of PBS's 12[].head."""
         if not (number := re.fullmatch(r"([0-9]+)(?:\[\].*)?", array)):
             return []
         element = re.compile(rf"{number[1]}(?:[_.][0-9]+|\[[0-9]+\].*)")
         every = (t for manager in self._managers.in_use() for t in self._queue(manager, None))
-        return [t for t in every if t.job.state == "running" and element.fullmatch(t.job.id)]
+        unstarted = (number[1], "pending")  # one entry stands for them all
+        return [
+            t
+            for t in every
+            if (t.job.id, t.job.state) == unstarted
+            or (t.job.state != "finished" and element.fullmatch(t.job.id))
+        ]
 
     def _queue(self, manager: ResourceManager, user: str | None) -> list[Target]:
         key = (manager.name, user)
@@ -214,7 +227,7 @@ class _Named:
             except PadbError:
                 entries = None
             self._queues[key] = [
-                Target(manager, entry.job, self._settings, entry.cpus)
+                Target(manager, entry.job, self._settings, entry.cpus, elements=entry.count)
                 for entry in entries or ()
                 if isinstance(entry, QueuedJob)
             ]

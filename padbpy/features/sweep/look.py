@@ -62,6 +62,8 @@ def _look(target: Target, connected: Callable[[], object]) -> SweptJob:
         except exits.JobEnded:
             return judge.not_running(_as_it_is_now(target), target.cpus)
         except NoRanks:
+            if target.step:  # the error names those that it has
+                raise
             if session.holds_padbpy:
                 return judge.unjudged(job, target.cpus, "own", "padbpy itself runs in it")
             _require_account(job.owner)

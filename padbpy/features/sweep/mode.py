@@ -28,15 +28,24 @@ def ask(managers: Managers, request: Request) -> Sweep:
     targets, refused = access.split(listing.targets, request.settings)
     lines = tuple(sorted(_lines(targets, request.settings), key=judge.order))
     others = listing.others
-    untold = request.settings.hang_command and any(line.verdict == "hung" for line in lines)
+    notes = [*listing.notes, *_notes_on_steps(targets)]
+    if request.settings.hang_command and any(line.verdict == "hung" for line in lines):
+        notes.append(_UNTOLD)
     return Sweep(
         lines,
         (*refused, *listing.missing),
         listing.user,
         None if others is None else others["pending"],
         None if others is None else others["suspended"],
-        (*listing.notes, _UNTOLD) if untold else tuple(listing.notes),
+        tuple(notes),
     )
+
+
+def _notes_on_steps(targets: Sequence[Target]) -> Iterator[Note]:
+    """A line has its job's id, and would pass for a verdict on all of it."""
+    for step in dict.fromkeys(target.step for target in targets if target.step):
+        ids = ", ".join(target.job.id for target in targets if target.step == step)
+        yield Note(f"only step {step} of {ids} was looked at")
 
 
 def _lines(targets: Sequence[Target], settings: Settings) -> Iterator[SweptJob]:
