@@ -22,9 +22,9 @@ MPI = Runtime(
     name="MPI",
     # Vendors, bindings and wheels add to the name, as in libmpi_cray.so and libmpi-1a2b3c.so. But
     # libmpi_tools.so is a program's own, and libmpir.so is for big numbers.
-    libraries=r"lib(?:open_mpi|mpich|mvapich|mpifort|mpichfort|mpicxx)(?:[-_.][\w.+-]*)?\.so\b"
-    r"|libp?mpi(?:(?:\.|-(?:\d|[0-9a-f]{6})|_(?:mpifh|usempi|cxx|java|f77|f90|abi|gtl|i?lp64|cray"
-    r"|(?:gnu|intel|nvidia|pgi|aocc|amd|ibm|mt|dbg)(?![a-z])))[\w.+-]*)?\.so\b",
+    libraries=r"lib(?:(?:open_mpi|mpich|mvapich|mpifort|mpichfort|mpicxx)(?:[-_.][\w.+-]*)?"
+    r"|p?mpi(?:(?:\.|-(?:\d|[0-9a-f]{6})|_(?:mpifh|usempi|cxx|java|f77|f90|abi|gtl|i?lp64|cray"
+    r"|(?:gnu|intel|nvidia|pgi|aocc|amd|ibm|mt|dbg)(?![a-z])))[\w.+-]*)?)\.so\b",
     components=r"libopen-(?:pal|rte)\b|mca_",
     transports=r"lib(?:pmix|event|ucs|fabric|psm)",
     entry=r"P?(MPIX?_[A-Z][a-z_0-9]*)",

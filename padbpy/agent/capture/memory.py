@@ -74,10 +74,13 @@ class Memory:
     def read(self, address: int, size: int) -> bytes:
         offset = address % PAGE
         start = address - offset
+        if offset + size <= PAGE:
+            data = self.page(start)[offset : offset + size]
+            if start in self._earlier and self._earlier[start][offset : offset + size] != data:
+                self.changed.add(address)
+            return data
         if self._earlier and not self.is_steady(address, size):
             self.changed.add(address)
-        if offset + size <= PAGE:
-            return self.page(start)[offset : offset + size]
         pages = b"".join(self.page(at) for at in range(start, address + size, PAGE))
         return pages[offset : offset + size]
 

@@ -122,9 +122,9 @@ class PassiveReader:
         """The shortest sleeps last 50 microseconds, so little is opened or parsed within one."""
         folder, end = f"/proc/{self.target.pid}/task/{tid}", time.monotonic() + seconds
         with contextlib.ExitStack() as files:
-            status = files.enter_context(open(f"{folder}/status", "rb", 0)).fileno()
+            files.callback(os.close, status := os.open(f"{folder}/status", os.O_RDONLY))
             try:
-                call = files.enter_context(open(f"{folder}/syscall", "rb", 0)).fileno()
+                files.callback(os.close, call := os.open(f"{folder}/syscall", os.O_RDONLY))
                 os.pread(call, PAGE, 0)
             except OSError:
                 return _Asleep(procfs.switches(self.target.pid, tid).state)

@@ -87,7 +87,8 @@ class Target:
 
     def elf_machine(self) -> int | None:
         """What the process's code is for; 0 if it is not 64-bit and little-endian."""
-        for mapping in self.maps.matching(r" r.[-x]p 00000000 .* /"):
+        files = (m for m in self.maps if m.path.startswith("/") and not m.offset)
+        for mapping in (m for m in files if m.permissions[::3] == "rp"):
             with contextlib.suppress(Unreadable):
                 header = read_now(self.memory_fd, mapping.start, 20)
                 if header.startswith(b"\x7fELF"):

@@ -104,7 +104,7 @@ def examine(
         pages |= finder.pages
         # A stack that seems corrupt may only have entered a library that was loaded just now.
         short = {copy.tid for copy, walk in zip(capture.threads, walks) if walk.incomplete}
-        stale = (again or short) and target.refresh()
+        stale = (wanted or short) and target.refresh()
         if not (again or stale):
             break
         if len(walks) > _FEW_THREADS:

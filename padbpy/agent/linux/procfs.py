@@ -6,7 +6,9 @@ import contextlib
 import mmap
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 _PF_FORKNOEXEC = 0x40
@@ -186,19 +188,21 @@ class Maps:
 
     def __init__(self, text: bytes) -> None:
         self.text = text
-        self._lines = text.splitlines()
+        self._lines = text.split(b"\n")
+        if not self._lines[-1]:
+            self._lines.pop()
         self._parsed: dict[int, Mapping] = {}  # by line
+        self._matching: dict[str, list[Mapping]] = {}  # by pattern
+        self._shorter: dict[int, int] = {}  # how many addresses have fewer than so many digits
 
     def __iter__(self) -> Iterator[Mapping]:
-        return map(_parse, self._lines)
+        return map(self._line, range(len(self._lines)))
 
     def at(self, address: int) -> Mapping | None:
         index = self._index(address)
         if index < 0:
             return None
-        if index not in self._parsed:
-            self._parsed[index] = _parse(self._lines[index])
-        mapping = self._parsed[index]
+        mapping = self._line(index)
         return mapping if address < mapping.end else None
 
     def permissions(self, address: int) -> str:
@@ -213,7 +217,7 @@ class Maps:
         """
         first = None
         for index in range(self._index(mapping.start), -1, -1):
-            candidate = _parse(self._lines[index])
+            candidate = self._line(index)
             if first and first.start - candidate.start > _LARGEST_PAGE:
                 break
             fits = not first or candidate.end - candidate.start == mmap.PAGESIZE
@@ -223,30 +227,51 @@ class Maps:
 
     def matching(self, pattern: str) -> Iterator[Mapping]:
         """The mappings in whose line a regular expression is found, lowest first."""
-        for match in re.finditer(f"(?:{pattern}).*".encode(), self.text, re.MULTILINE):
-            yield _parse(self.text[self.text.rfind(b"\n", 0, match.start()) + 1 : match.end()])
+        if pattern not in self._matching:
+            text = self.text
+            self._matching[pattern] = [
+                _parse(text[text.rfind(b"\n", 0, match.start()) + 1 : match.end()])
+                for match in re.finditer(f"(?:{pattern}).*".encode(), text, re.MULTILINE)
+            ]
+        return iter(self._matching[pattern])
+
+    def _line(self, index: int) -> Mapping:
+        if index not in self._parsed:
+            self._parsed[index] = _parse(self._lines[index])
+        return self._parsed[index]
 
     def _index(self, address: int) -> int:
-        low, high = 0, len(self._lines)
-        while low < high:
-            middle = (low + high) // 2
-            line = self._lines[middle]
-            if int(line[: line.index(b"-")], 16) <= address:
-                low = middle + 1
-            else:
-                high = middle
-        return low - 1
+        """Lines whose addresses have as many digits are in order as text, and `.` follows `-`."""
+        digits = b"%08x" % address
+        low, high = self._first_with(len(digits)), self._first_with(len(digits) + 1)
+        return bisect_right(self._lines, digits + b".", low, high) - 1
+
+    def _first_with(self, digits: int) -> int:
+        if digits not in self._shorter:
+            low, high = 0, len(self._lines)
+            while low < high:
+                middle = (low + high) // 2
+                if self._lines[middle].index(b"-") < digits:
+                    low = middle + 1
+                else:
+                    high = middle
+            self._shorter[digits] = low
+        return self._shorter[digits]
 
 
 def _parse(line: bytes) -> Mapping:
-    span, permissions, offset, device, inode, *rest = os.fsdecode(line).split(None, 5)
-    start, _, end = span.partition("-")
+    span, _, rest = line.partition(b" ")
+    start, _, end = span.partition(b"-")
+    return Mapping._make((int(start, 16), int(end, 16), *_mapped(rest)))
+
+
+@lru_cache(4096)
+def _mapped(text: bytes) -> tuple[str, int, tuple[str, int], str, bool]:
+    """All but the addresses, which is the same in the ranks of a job."""
+    permissions, offset, device, inode, *rest = os.fsdecode(text).split(None, 4)
     label = rest[0] if rest else ""
     path = label.removesuffix(" (deleted)")
-    file = (device, int(inode))
-    return Mapping(
-        int(start, 16), int(end, 16), permissions, int(offset, 16), file, path, path != label
-    )
+    return permissions, int(offset, 16), (device, int(inode)), path, path != label
 
 
 def lives(pid: int, started: int) -> bool:

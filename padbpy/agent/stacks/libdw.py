@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
 from typing import Any
@@ -94,7 +94,9 @@ class Handle:
         self.lock = threading.Lock()  # a rank that was left behind may still be read
         self.base = image.bias
         # A build id or a CRC ties a debug file to its image, so a stale one is never used.
-        folders = f":.debug:/usr/lib/debug:{image.root}/usr/lib/debug" if debug_files else ""
+        self._image, self._sought = image, False
+        self._roots = ("/usr/lib/debug", f"{image.root}/usr/lib/debug") if debug_files else ()
+        folders = ":".join(("", ".debug", *self._roots)) if debug_files else ""
         self._folders = c_char_p(os.fsencode(folders))
         self._callbacks = _Callbacks(
             None,
@@ -127,6 +129,19 @@ class Handle:
             for section, header in zip(sections, reversed(headers)):
                 lib.gelf_update_shdr(section, header)
 
+    def seek_debug_file(self) -> None:
+        """Where libdw's usual search fails it loads debuginfod's thirty libraries, even unasked.
+
+        So if that search would be in vain, it is given one that does not.
+        """
+        if not self._sought:
+            self._sought = True
+            # Its own debug information may lead on to a file that dwz made.
+            wanted = os.environ.get("DEBUGINFOD_URLS") or self._image.elf.section(".debug_info")
+            if not (wanted or any(map(os.path.exists, _debug_files(self._image, self._roots)))):
+                brief = ctypes.cast(self.lib.dwfl_build_id_find_debuginfo, c_void_p)
+                self._callbacks.find_debuginfo = brief
+
     def symbol(self, address: int) -> str | None:
         """The name of the symbol that spans an address of the image."""
         offset, entry = c_uint64(), (c_uint64 * 3)()
@@ -137,6 +152,23 @@ class Handle:
         if not name or offset.value >= max(entry[2], 1):
             return None
         return (text(name) or "").partition("@")[0]
+
+
+def _debug_files(image: Image, roots: Sequence[str]) -> Iterator[str]:
+    """Every place where libdw looks. Under a root, that is by each tail of the image's folder."""
+    if image.build_id:
+        stem = f"{image.build_id[:2]}/{image.build_id[2:]}"
+        yield from (f"{root}/.build-id/{stem}.debug" for root in roots)
+    link = image.elf.section(".gnu_debuglink")
+    named = link and os.fsdecode(image.elf.read(link.offset, link.size).partition(b"\0")[0])
+    for path in dict.fromkeys((image.path, os.path.realpath(image.path))):
+        folder, name = os.path.split(path)
+        parts = folder.removeprefix(image.root).split("/")
+        tails = ("/".join(parts[start:]) for start in range(1, len(parts) + 1))
+        below = [f"{root}/{tail}" for tail in tails for root in roots]
+        for place in (folder, f"{folder}/.debug", *below):
+            files = (f"{place}/{one}" for one in ([named] if named else [f"{name}.debug", name]))
+            yield from (file for file in files if file != path)
 
 
 class Handles:

@@ -61,6 +61,7 @@ def _describe(handle: Handle, image: Image, step: Step) -> tuple[Frame, ...]:
     if step.signal:
         return (Frame(SIGNAL_FRAME, None, None, library, signal=True),)
     lib, bias = handle.lib, c_uint64()
+    handle.seek_debug_file()
     # Inflating the C library's debug information takes as long as unwinding 64 ranks.
     unit = None if is_c_library(library) else _unit(handle, step.address + handle.base, bias)
     pc = step.address + handle.base - bias.value

@@ -82,7 +82,10 @@ def _decode(lib: ctypes.CDLL, frame: c_void_p, architecture: Architecture) -> _R
 
 
 def _expression(ops: Any, count: int) -> Expression:
-    return tuple((op.atom, op.first, op.second) for op in ops[:count])
+    """Nearly every register is saved at a distance from the CFA, which is made one operation."""
+    if count == 2 and (ops[0].atom, ops[1].atom) == (_CFA, _PLUS_UCONST):
+        return ((_CFA, ops[1].first, 0),)
+    return tuple((op.atom, op.first * (op.atom != _CFA), op.second) for op in ops[:count])
 
 
 def _caller_registers(
@@ -123,7 +126,7 @@ def _evaluate(
     try:
         for atom, first, second in expression:
             if atom == _CFA:
-                stack.append(cfa)
+                stack.append(cfa + first)
             elif atom in (_BREGX, _REGX):
                 stack.append(registers[names[first]] + (second if atom == _BREGX else 0))
             elif _BREG0 <= atom < _BREG0 + 32:

@@ -26,3 +26,14 @@ def test_with_large_pages_several_segments_begin_in_the_first(monkeypatch, addre
     monkeypatch.setattr(mmap, "PAGESIZE", 64 << 10)
     maps = Maps((SMALL_FILE + ALSO_MAPPED_AS_DATA).encode())
     assert maps.file_start(maps.at(address)).start == start
+
+
+def test_an_address_is_found_however_many_digits_it_has():
+    starts = [0x400000, 0xF0000000, 0x100000000, 0x55D000000000, 0x7F0000000000, 0xFFFFFFFFFF600000]
+    lines = (f"{at:08x}-{at + 0x1000:08x} r-xp 00000000 08:01 7 /a\rb\n" for at in starts)
+    maps = Maps("".join(lines).encode())
+    for start in starts:
+        assert maps.at(start).start == maps.at(start + 0xFFF).start == start
+        assert maps.at(start - 1) is maps.at(start + 0x1000) is None
+    assert not any(map(maps.at, (-1, 0, 1 << 36, 1 << 56, 1 << 64)))
+    assert {mapping.path for mapping in maps} == {"/a\rb"}

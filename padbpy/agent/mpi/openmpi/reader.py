@@ -145,8 +145,9 @@ class OpenMpiReader:
     def open(self, target: Target, modules: Sequence[Module], memory: Memory) -> _Rank | None:
         for module in modules:
             if module.symbol("ompi_mpi_communicators"):
-                library = self._libraries.setdefault(module.image, Library(module.image))
-                return _Rank(target, module, library, memory)
+                if module.image not in self._libraries:
+                    self._libraries[module.image] = Library(module.image)
+                return _Rank(target, module, self._libraries[module.image], memory)
         return None
 
 
@@ -179,10 +180,10 @@ class _Rank:
         return self._communicators().described(handle)
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
-        objects, communicators = self._objects, self._communicators()
         is_ob1 = self._started[1] == "ob1"
         if isinstance(handles, Frames):
-            return None if is_ob1 else self._traffic(communicators).within(handles)
+            return None if is_ob1 else self._traffic(self._communicators()).within(handles)
+        objects, communicators = self._objects, self._communicators()
 
         def describe(address: int) -> Awaited | None:
             if is_ob1:
