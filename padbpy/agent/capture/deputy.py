@@ -19,6 +19,7 @@ from typing import Any, Callable
 from padbpy.agent.capture.copies import Capture, ThreadCopy
 from padbpy.agent.capture.hold import hold
 from padbpy.agent.capture.images import Images
+from padbpy.agent.capture.passive import HeadStart
 from padbpy.agent.capture.safety import History
 from padbpy.agent.capture.target import Target
 from padbpy.agent.linux import attach, procfs
@@ -38,13 +39,15 @@ class Holder:
         pages: Iterable[int] = (),
         insist: Collection[int] = (),
         only: Collection[int] | None = None,
+        begun: HeadStart | None = None,
     ) -> Capture:
         pages, chosen = list(pages), None if only is None else list(only)
         what = (target.pid, target.started, pages, list(insist), chosen)
         if reply := attach.ask("hold", *what, list(self._pids()), self._seconds):
             threads, *rest = reply
             return Capture(tuple(unpack(ThreadCopy, thread) for thread in threads), *rest)
-        return hold(target, pages, insist, only, history=self._history, seconds=self._seconds)
+        history, seconds = self._history, self._seconds
+        return hold(target, pages, insist, only, begun, history=history, seconds=seconds)
 
 
 class Deputy:

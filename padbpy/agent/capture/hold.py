@@ -26,9 +26,9 @@ from padbpy.agent.arch import NATIVE
 from padbpy.agent.arch.interface import Architecture
 from padbpy.agent.capture import safety, syscalls
 from padbpy.agent.capture.copies import Capture, Copier, ThreadCopy
-from padbpy.agent.capture.passive import OTHER_TRACER_SECONDS, STARVED, PassiveReader
+from padbpy.agent.capture.passive import OTHER_TRACER_SECONDS, STARVED, HeadStart, PassiveReader
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import permissions, procfs
+from padbpy.agent.linux import attach, permissions, procfs
 
 _POKEUSER, _DETACH, _GETREGSET, _SEIZE, _INTERRUPT = 6, 17, 0x4204, 0x4206, 0x4207
 _NT_PRSTATUS = 1
@@ -272,11 +272,27 @@ def observe(pid: int, memory_fd: int | None = None) -> list[ThreadCopy]:
     return threads
 
 
+def head_start(
+    target: Target, pages: Iterable[int], only: Collection[int] | None
+) -> HeadStart | None:
+    """For `hold`, if it would wait for a sample of the main thread."""
+    assert NATIVE
+    if attach.has_deputy() or not (only is None or target.pid in only):
+        return None
+    with contextlib.suppress(OSError):
+        now = procfs.stat(target.pid)
+        if (now.state, now.started) == ("R", target.started):
+            threads = now.threads if only is None else len(only)
+            return HeadStart(target, Copier(target, pages, threads, NATIVE), NATIVE)
+    return None
+
+
 def hold(
     target: Target,
     pages: Iterable[int] = (),
     insist: Collection[int] = (),
     only: Collection[int] | None = None,
+    begun: HeadStart | None = None,
     *,
     history: safety.History | None = None,
     seconds: float = 1.0,
@@ -291,8 +307,13 @@ def hold(
     tids = procfs.threads(pid) if only is None else procfs.threads_among(pid, only)
     if procfs.stat(pid).started != target.started:
         raise ProcessLookupError(pid)
-    reader = PassiveReader(target, Copier(target, pages, len(tids), NATIVE), NATIVE, seconds)
-    running = reader.sample([tid for tid in tids if not reader.read_asleep(tid)])
+    early = begun.close() if begun else None
+    copier = begun.copier if begun and early else Copier(target, pages, len(tids), NATIVE)
+    reader = PassiveReader(target, copier, NATIVE, seconds)
+    if early:
+        reader.keep(pid, early)
+    left = [tid for tid in tids if tid not in reader.threads]
+    running = reader.sample([tid for tid in left if not reader.read_asleep(tid)])
     resting = [tid for tid, thread in reader.threads.items() if thread.may_stop and tid in insist]
     refusal = None
     if running or resting:

@@ -33,6 +33,7 @@ _TEXT_BYTES = 64 << 10  # status lists the groups, of which there may be thousan
 _DEVICE = r" /dev/(?!shm/|zero)"
 
 _SLOWEST = 128  # times the shortest period
+_UNATTENDED_PERIOD = 10 * SHORTEST_PERIOD
 
 
 def has_device(target: Target) -> bool:
@@ -45,6 +46,29 @@ def _await_any(samplers: Iterable[Sampler], seconds: float) -> None:
     for sampler in samplers:
         poller.register(sampler.fd, select.POLLIN)
     poller.poll(1000 * seconds)
+
+
+class HeadStart:
+    """The start of a look at a rank that must wait for a processor, while others are read.
+
+    The first copy of its pages is made, and then its main thread is asked for a sample.
+    """
+
+    def __init__(self, target: Target, copier: Copier, architecture: Architecture) -> None:
+        """Raises OSError where perf is refused."""
+        self.copier = copier
+        self._sampler: Sampler | None = Sampler(target.pid, _STACK_BYTES, architecture)
+        if not self._sampler.sees_kernel:  # so it may try many times, and nobody slows it meanwhile
+            self._sampler.set_period(_UNATTENDED_PERIOD)
+        self._sampler.arm()
+
+    def close(self) -> Sample | None:
+        """Gives the sample, if it has come."""
+        sampler, self._sampler = self._sampler, None
+        if not sampler:
+            return None
+        with contextlib.closing(sampler):
+            return sampler.sample()
 
 
 class _Asleep(NamedTuple):
@@ -154,9 +178,12 @@ class PassiveReader:
         else:
             sizes, refused = dict.fromkeys(tids, _STACK_BYTES), []
         for tid, found in self._samples(sizes, refused):
-            self.copier.keep_sampled(found.registers[self.arch.sp], found.stack)
-            self.threads[tid] = ThreadCopy(tid, "R", None, found.registers)
+            self.keep(tid, found)
         return refused
+
+    def keep(self, tid: int, found: Sample) -> None:
+        self.copier.keep_sampled(found.registers[self.arch.sp], found.stack)
+        self.threads[tid] = ThreadCopy(tid, "R", None, found.registers)
 
     def _samples(self, sizes: dict[int, int], refused: list[int]) -> Iterator[tuple[int, Sample]]:
         waiting, end = list(sizes)[::-1], time.monotonic() + self.seconds

@@ -6,18 +6,21 @@ by another look, which copies those pages too.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import field
 from functools import partial
-from typing import TYPE_CHECKING, Callable, NamedTuple, Optional
+from typing import TYPE_CHECKING, Callable, NamedTuple, Optional, TypeVar
 
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.copies import STACK_BYTES, Capture
+from padbpy.agent.capture.hold import head_start
 from padbpy.agent.capture.memory import PAGE
-from padbpy.agent.capture.passive import STARVED
+from padbpy.agent.capture.passive import STARVED, HeadStart
 from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.pytorch import TorchRanks
-from padbpy.agent.linux import ages
+from padbpy.agent.linux import ages, timeout
+from padbpy.agent.linux.timeout import Turns
 from padbpy.agent.mpi.calls.finder import CallFinder
 from padbpy.agent.mpi.waits import walked
 from padbpy.agent.stacks.libdw import Handles
@@ -31,9 +34,15 @@ from padbpy.model.stack import Thread
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
 
-Holder = Callable[[Target, Iterable[int], Collection[int], Optional[Collection[int]]], Capture]
+Holder = Callable[
+    [Target, Iterable[int], Collection[int], Optional[Collection[int]], Optional[HeadStart]],
+    Capture,
+]
+_Result = TypeVar("_Result")
 
 _MOST_LOOKS = 4
+_EARLY_LOOKS = 2  # that may give way to other ranks, which parts the two copies of their pages
+_MOST_AHEAD, _AHEAD_A_PROCESSOR = 16, 4  # ranks; perf may lock seven samples for each processor
 _FEW_THREADS = 16  # a further look at a rank with more is only at those that need it
 _MOST_QUEUE_PAGES = 2048  # 8 MB, a few milliseconds of copying
 
@@ -82,13 +91,29 @@ def examine(
 
     With `only`, the other threads are not read, and the answer leaves them out.
     """
+    return timeout.at_once(examining(target, holder, unwinder, readers, reading, insist, only))
+
+
+def examining(
+    target: Target,
+    holder: Holder,
+    unwinder: Unwinder | None,
+    readers: QueueReaders | None,
+    reading: Reading | None,
+    insist: Collection[int] = (),
+    only: Collection[int] | None = None,
+    *,
+    give_way: bool = False,
+) -> Turns[Examination]:
+    """As `examine`. With `give_way` it yields as it awaits a sample, if the rank seems still."""
     copy_queues = reading is not None and 0 < len(reading.pages) <= _MOST_QUEUE_PAGES
     pages = set(reading.pages) if reading and copy_queues else set()
     insist = set(insist)
     finder = CallFinder(target, readers if reading else None, reading.queues if reading else None)
     look: _Look | None = None
-    for _ in range(_MOST_LOOKS):
-        capture = _hold(holder, target, pages, insist, only)
+    for count in range(_MOST_LOOKS):
+        early = give_way and count < _EARLY_LOOKS
+        capture = yield from _hold(holder, target, pages, insist, only, give_way=early)
         queues, again = None, False
         walks, wanted = _walk_all(target, capture, unwinder, pages, insist)
         latest = _Look(capture, walks, only)
@@ -107,6 +132,7 @@ def examine(
         stale = (wanted or short) and target.refresh()
         if not (again or stale):
             break
+        give_way &= not wanted and bool(reading and queues == reading.queues)
         if len(walks) > _FEW_THREADS:
             only = {*wanted, *finder.calls, *(short if stale else ())}
     if readers and reading and queues is None:
@@ -116,11 +142,24 @@ def examine(
 
 
 def _hold(
-    holder: Holder, target: Target, pages: set[int], insist: set[int], only: Collection[int] | None
-) -> Capture:
+    holder: Holder,
+    target: Target,
+    pages: set[int],
+    insist: set[int],
+    only: Collection[int] | None,
+    *,
+    give_way: bool,
+) -> Turns[Capture]:
     """A thread that is stopped for its registers keeps its age, as far as this agent goes."""
-    rests = {tid: ages.rest_of(target.pid, tid) for tid in insist}
-    capture = holder(target, pages, insist, only)
+    begun = head_start(target, pages, only) if give_way else None
+    try:
+        if begun:
+            yield
+        rests = {tid: ages.rest_of(target.pid, tid) for tid in insist}
+        capture = holder(target, pages, insist, only, begun)
+    finally:
+        if begun:
+            begun.close()
     for copy in capture.threads:
         if (rest := rests.get(copy.tid)) and copy.state != "R" and not copy.spared:
             ages.excuse_stop(copy.tid, rest)
@@ -205,6 +244,34 @@ class InspectedRanks:
     targets: dict[int, Target] = field(default_factory=dict)
     seen: dict[int, Examination] = field(default_factory=dict)
     threads: dict[int, tuple[Thread, ...]] = field(default_factory=dict)  # as they were reported
+
+    @property
+    def ahead(self) -> int:
+        """How many ranks may await their samples together. None need, if each has a processor."""
+        processors = os.cpu_count() or 1
+        sharing = (len(self.targets) - 1) // processors
+        return min(2 * sharing, _AHEAD_A_PROCESSOR * processors, _MOST_AHEAD)
+
+    def in_turns(
+        self,
+        work: Callable[[int], Turns[_Result]],
+        pids: Iterable[int],
+        deadline: float,
+        linger: float = 0.0,
+    ) -> dict[int, _Result | Exception]:
+        """By pid, what came of work that looks at each rank by `examining`."""
+        return timeout.in_turns(work, pids, deadline, self.patience, self.ahead, linger)
+
+    def examining(
+        self,
+        pid: int,
+        readers: QueueReaders | None = None,
+        reading: Reading | None = None,
+        insist: Collection[int] = (),
+        only: Collection[int] | None = None,
+    ) -> Turns[Examination]:
+        means = (self.targets[pid], self.holder, self.unwinder, readers, reading)
+        return examining(*means, insist, only, give_way=self.ahead > 0)
 
     def steps(self) -> Iterator[Step]:
         """Every frame of every stack."""

@@ -189,7 +189,7 @@ class Inspector:
         if stacks and self._memory_to_spare:
             ranks.python = python.PythonStacks(self._in_python(deadline))
         ranks.python.sample(_early(deadline), ranks.patience)
-        looks = self._each(
+        looks = ranks.in_turns(
             lambda pid: self._look(ranks.targets[pid], stacks, readings.get(pid)),
             ranks.targets,
             deadline,
@@ -205,15 +205,16 @@ class Inspector:
         found = self._each(lambda pid: python.is_python(targets[pid]), targets, deadline, end)
         return [targets[pid] for pid, is_python in found.items() if is_python is True]
 
-    def _look(self, target: Target, stacks: bool, reading: Reading | None) -> _Outcome:
+    def _look(
+        self, target: Target, stacks: bool, reading: Reading | None
+    ) -> timeout.Turns[_Outcome]:
         worth_a_pause = stacks or (reading and (reading.pages or reading.queues.library))
         if not (worth_a_pause and self._can_pause(target)):
             return examine.confirm(target, self.readers, reading) if reading else None
-        unwinder = self.ranks.unwinder  # with the queues alone, for the MPI call
         # gdb often cannot make do with a sleeping thread's sp and pc.
-        insist = procfs.threads(target.pid) if stacks and not unwinder else ()
+        insist = procfs.threads(target.pid) if stacks and not self.ranks.unwinder else ()
         readers = self.readers if reading else None
-        return examine.examine(target, self.ranks.holder, unwinder, readers, reading, insist)
+        return (yield from self.ranks.examining(target.pid, readers, reading, insist))
 
     def _can_pause(self, target: Target) -> bool:
         if not NATIVE or self._options.unwinder == "gdb-attach":

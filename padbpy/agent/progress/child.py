@@ -10,7 +10,7 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from padbpy.agent.arch import NATIVE
@@ -104,7 +104,7 @@ def _is_pools(frame: Frame) -> bool:
     return any(pool in (frame.path or "") for pool in _POOLS)
 
 
-def _copy_main_thread(target: Target, pages: Iterable[int], *_: Collection[int] | None) -> Capture:
+def _copy_main_thread(target: Target, pages: Iterable[int], *_: object) -> Capture:
     assert NATIVE
     reader = PassiveReader(target, Copier(target, pages, 1, NATIVE), NATIVE, _PROCESSOR_SECONDS)
     if not reader.read_asleep(target.pid) and reader.sample([target.pid]):

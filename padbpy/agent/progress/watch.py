@@ -13,10 +13,11 @@ from typing import Callable, TypeVar
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.checksums import MemoryChecksums
 from padbpy.agent.capture.target import Target
-from padbpy.agent.inspect.examine import InspectedRanks, examine
+from padbpy.agent.inspect.examine import InspectedRanks
 from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import limits, procfs, timeout
 from padbpy.agent.linux.ages import asleep_for
+from padbpy.agent.linux.timeout import Turns
 from padbpy.agent.mpi.calls.finder import by_frames
 from padbpy.agent.mpi.readers import QueueReaders
 from padbpy.agent.profile.profiler import Profiler
@@ -122,7 +123,7 @@ class Watch:
 
         If reading the ranks blocks, what they are doing stays unknown.
         """
-        self._each(self._begin, self._watched, _halfway(deadline - seconds))
+        self._ranks.in_turns(self._begin, self._watched, _halfway(deadline - seconds))
         patience = seconds + 2 * (_LONGEST_OVERTIME + self._ranks.patience)
         timeout.each(partial(self._observe, seconds), [rest], patience=patience, deadline=deadline)
 
@@ -160,7 +161,7 @@ class Watch:
         calls = by_frames(reported)  # gdb's stacks do not come with their calls
         return [replace(thread, mpi_call=calls.get(thread.tid)) for thread in reported]
 
-    def _begin(self, pid: int) -> None:
+    def _begin(self, pid: int) -> Turns[None]:
         """Take the look before the window as the first sample, and set the breakpoints."""
         ranks, watched = self._ranks, self._watched[pid]
         if pid not in ranks.seen or not ranks.unwinder:
@@ -169,7 +170,7 @@ class Watch:
         watched.add(samples, {thread.tid for thread in ranks.threads[pid]})
         returns = Returns(samples)
         if armed := returns.tids:
-            returns.confirm(self._look(pid, armed))
+            returns.confirm((yield from self._look(pid, armed)))
         watched.returns = returns
 
     def _observe(self, seconds: float, rest: Callable[[float], None]) -> None:
@@ -271,8 +272,8 @@ class Watch:
         """Look at each rank again and again, for as long as that would tell more."""
         wanted = {pid: self._watched[pid].restless() for pid in pids if pid in self._ranks.seen}
 
-        def look(pid: int) -> list[int]:
-            self._look(pid, wanted[pid])
+        def look(pid: int) -> Turns[list[int]]:
+            yield from self._look(pid, wanted[pid])
             watched, silent = self._watched[pid], traffic.motion(pid) == "still"
             watched.read_breakpoints()
             if traffic.moved(pid) and not any(h.is_programs for h in watched.histories[1:]):
@@ -283,13 +284,13 @@ class Watch:
             return [history.thread.tid for history in watched.histories if wants(history)]
 
         while wanted and self._ranks.unwinder:
-            outcomes = self._each(look, wanted, deadline)
+            outcomes = self._ranks.in_turns(look, wanted, deadline)
             wanted = {pid: t for pid, t in outcomes.items() if t and not isinstance(t, Exception)}
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(_BETWEEN_LOOKS if wanted else 0)
 
-    def _look(self, pid: int, only: Collection[int]) -> dict[int, ThreadSample]:
+    def _look(self, pid: int, only: Collection[int]) -> Turns[dict[int, ThreadSample]]:
         ranks, watched = self._ranks, self._watched[pid]
-        look = examine(watched.target, ranks.holder, ranks.unwinder, None, None, only=only)
+        look = yield from ranks.examining(pid, only=only)
         samples = threads.sample_threads(watched.target, look, ranks.namer)
         watched.add(samples, only)
         return samples
