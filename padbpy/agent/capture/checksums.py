@@ -9,6 +9,7 @@ import contextlib
 import mmap
 import zlib
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.capture.target import Target
@@ -28,18 +29,24 @@ class MemoryChecksums:
         self._runs = list(_runs(target, stacks, most_bytes // _RUN))
         self._first = self._read()
 
-    def changed_pages(self) -> int:
-        """Since the checksums were made. They are of 4 kB, though the machine's be larger."""
-        return len({page for page, _ in self._first.items() ^ self._read().items()})
+    def changed_pages(self, latest: MemoryChecksums | None = None) -> int:
+        """Since the checksums were made. They are of 4 kB, though the machine's be larger.
+
+        `latest` were made just now, and spare a reading if they are of the same pages.
+        """
+        now = latest._first if latest and latest._runs == self._runs else self._read()
+        return len({page for page, _ in self._first.items() ^ now.items()})
 
     def _read(self) -> dict[int, int]:
-        sums = {}
+        sums, fd = {}, self._target.memory_fd
         with contextlib.closing(Pagemap(self._target.pid)) as pagemap:
-            for present in (present for run in self._runs for present in pagemap.present(run)):
-                with contextlib.suppress(Unreadable):  # it has just been unmapped
-                    data = memoryview(read_now(self._target.memory_fd, present.start, len(present)))
-                    for at in range(0, len(present), PAGE):
-                        sums[present.start + at] = zlib.crc32(data[at : at + PAGE])
+            for present in chain.from_iterable(map(pagemap.present, self._runs)):
+                try:
+                    data = memoryview(read_now(fd, present.start, len(present)))
+                except Unreadable:  # it has just been unmapped
+                    continue
+                for at in range(0, len(data), PAGE):
+                    sums[present.start + at] = zlib.crc32(data[at : at + PAGE])
         return sums
 
 

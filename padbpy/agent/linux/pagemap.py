@@ -8,6 +8,7 @@ import re
 
 _ENTRY = 8  # bytes for a page. The last has the bits for "present" and "swapped"
 _PRESENT, _PRESENT_OR_SWAPPED = re.compile(rb"[\x80-\xff]+"), re.compile(rb"[\x40-\xff]+")
+_AS_DIGIT = b"0" * 0x80 + b"1" * 0x80
 
 
 class Pagemap:
@@ -22,6 +23,14 @@ class Pagemap:
     def present(self, span: range, *, or_swapped: bool = False) -> list[range]:
         """The runs of such pages, in a span of addresses that begins and ends with a page."""
         size, pattern = mmap.PAGESIZE, _PRESENT_OR_SWAPPED if or_swapped else _PRESENT
-        table = os.pread(self._fd, len(span) // size * _ENTRY, span.start // size * _ENTRY)
-        runs = pattern.finditer(table[_ENTRY - 1 :: _ENTRY])
+        runs = pattern.finditer(self._flags(span))
         return [span[run.start() * size : run.end() * size] for run in runs]
+
+    def bits(self, span: range) -> int:
+        """One for each page that is present, the first page's lowest."""
+        return int(self._flags(span).translate(_AS_DIGIT)[::-1] or b"0", 2)
+
+    def _flags(self, span: range) -> bytes:
+        size = mmap.PAGESIZE
+        table = os.pread(self._fd, len(span) // size * _ENTRY, span.start // size * _ENTRY)
+        return table[_ENTRY - 1 :: _ENTRY]

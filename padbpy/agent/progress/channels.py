@@ -10,7 +10,8 @@ import contextlib
 import os
 import re
 from collections.abc import Container, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 from padbpy.agent.capture.target import Target
@@ -57,8 +58,8 @@ class Survey:
         files = {number: file for number, file in procfs.descriptors(pid).items() if number > 2}
         sockets = {n: int(file[8:-1]) for n, file in files.items() if file.startswith("socket:[")}
         others = [file for number, file in files.items() if number not in sockets]
-        others += [mapping.path for mapping in target.maps.matching(r" rw-s \S+ \S+ \S+ +/dev/")]
-        unknown = {file for file in others if not _HARMLESS.fullmatch(file)}
+        others += [m.path for m in target.maps.matching(" rw-s ") if m.path.startswith("/dev/")]
+        unknown = set(filterfalse(_is_harmless, others))
         cards = {file: card for file in unknown if (card := card_of(file))}
         return Channels(
             frozenset(sockets.values()),
@@ -102,6 +103,11 @@ class Survey:
             for row in rows
             if len(row) > 7 and row[6].isdigit() and row[3] != _UNIX_LISTENS
         }
+
+
+@lru_cache(4096)
+def _is_harmless(file: str) -> bool:
+    return bool(_HARMLESS.fullmatch(file))
 
 
 def card_of(device: str, root: str = _VERBS) -> str | None:

@@ -90,7 +90,9 @@ class Stays:
         """
         target, stay, self._wanted = ranks.targets[pid], self._stays.pop(pid, None), True
         if stay and stay.returns.unreached(calls):
-            name, returns = stay.name + (stay.memory.changed_pages() > QUIET_PAGES), stay.returns
+            memory = memory_checksums(target, ranks.seen[pid], len(ranks.seen))
+            name = stay.name + (stay.memory.changed_pages(memory) > QUIET_PAGES)
+            returns = stay.returns
         else:
             if stay:
                 stay.returns.close()
@@ -101,7 +103,7 @@ class Stays:
             if len(returns.tids) != len(calls):
                 returns.close()
                 return None
-        memory = memory_checksums(target, ranks.seen[pid], len(ranks.seen))
+            memory = memory_checksums(target, ranks.seen[pid], len(ranks.seen))
         self._stays[pid] = _Stay(name, returns, memory)
         return name
 

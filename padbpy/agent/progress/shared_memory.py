@@ -8,7 +8,8 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable, read_now
 from padbpy.agent.capture.target import Target
@@ -68,10 +69,11 @@ class SharedMemory:
         return sums
 
     def _plan(self, target: Target) -> None:
-        every = [m for m in target.maps.matching(" rw-s ") if not _NOT_MESSAGES.search(m.path)]
-        mappings = [m for m in every if _IN_MEMORY.match(m.path) or _LIBRARY_FILE.match(m.path)]
-        for mapping in set(every).difference(mappings):
-            if not mapping.path.startswith("/dev/"):  # a device is a channel of its own
+        mappings = []
+        for mapping in target.maps.matching(" rw-s "):
+            if (use := _use_of(mapping.path)) == "read":
+                mappings.append(mapping)
+            elif use == "unread":
                 self._users[(*mapping.file, mapping.path)].add(target.pid)
         self.segments[target.pid] = {(*mapping.file, mapping.path) for mapping in mappings}
         try:
@@ -87,15 +89,22 @@ class SharedMemory:
         if mapping.offset + mapping.end - mapping.start > _LARGEST_MAPPING:
             self._unread.add(segment)
             return
-        pages = bytearray(b"0" * ((mapping.end - mapping.start) // _PAGE))
-        for run in pagemap.present(range(mapping.start, mapping.end)):
-            at, count = (run.start - mapping.start) // _PAGE, len(run) // _PAGE
-            pages[at : at + count] = b"1" * count
-        present = int(pages[::-1] or b"0", 2)
-        fresh = present & ~(self._planned[segment] >> first)
+        present = pagemap.bits(range(mapping.start, mapping.end))
+        if not (fresh := present & ~(self._planned[segment] >> first)):
+            return
         self._planned[segment] |= fresh << first
         for ones in re.finditer("1+", f"{fresh:b}"[::-1]):  # each run of fresh pages
             runs.append(_Run(target, mapping.start + ones.start() * _PAGE, len(ones[0]) * _PAGE))
+
+
+@lru_cache(4096)
+def _use_of(path: str) -> Literal["read", "unread"] | None:
+    """None for a shared file that carries no messages, and for a device, which is a channel."""
+    if _NOT_MESSAGES.search(path):
+        return None
+    if _IN_MEMORY.match(path) or _LIBRARY_FILE.match(path):
+        return "read"
+    return None if path.startswith("/dev/") else "unread"
 
 
 def _checksum(runs: list[_Run]) -> int:

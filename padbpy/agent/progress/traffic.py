@@ -63,6 +63,7 @@ class TrafficMonitor:
         self._sequence = sequence
         self._shared = SharedMemory(targets.values())
         self._readings: list[_Reading] = []
+        self._segments: dict[Segment, Motion] = {}  # over all the readings so far
 
     def read(self) -> None:
         connections = sockets.tcp_connections()
@@ -82,6 +83,10 @@ class TrafficMonitor:
                 {pid: self._sequence(target) for pid, target in self._targets.items()},
             )
         )
+        self._segments = {
+            segment: _compare([reading.segments.get(segment) for reading in self._readings])
+            for segment in set().union(*self._shared.segments.values())
+        }
 
     def moved(self, pid: int) -> bool:
         """Whether something that counts for this rank alone did."""
@@ -98,10 +103,7 @@ class TrafficMonitor:
         if by_numbers := self._by_numbers(pid):
             return by_numbers
         counted, tcp = self._counted(pid), self._tcp(pid)
-        segments = {
-            _compare([reading.segments.get(segment) for reading in self._readings])
-            for segment in self._shared.segments[pid]
-        }
+        segments = {self._segments.get(segment, "unseen") for segment in self._shared.segments[pid]}
         if stuck and counted != "moved" and not self._in_bulk(pid):
             # A device moves data by itself, and one large message can leave memory as it was.
             motions: set[Motion] = {"apart" if self._unseen_devices(pid) else "still"}

@@ -57,6 +57,35 @@ def test_a_slow_item_gives_up_its_turn_and_its_answer_still_counts():
     assert results == [True, None]
 
 
+def test_work_that_yields_lets_only_so_many_others_begin():
+    order = []
+
+    def work(key):
+        for turn in range(2):
+            order.append(f"{key}{turn}")
+            yield
+        return 1 // "abcd".index(key)
+
+    results = timeout.in_turns(work, "abcd", time.monotonic() + 60, 60, ahead=1)
+    assert " ".join(order) == "a0 b0 a1 b1 c0 c1 d0 d1"
+    assert isinstance(results.pop("a"), ZeroDivisionError)
+    assert results == {"b": 1, "c": 0, "d": 0}
+
+
+def test_work_that_blocks_in_a_later_turn_holds_up_no_other_and_still_finishes():
+    other_is_done, later = threading.Event(), time.monotonic() + 60
+
+    def work(action):
+        yield
+        answer = action()
+        yield
+        return answer
+
+    actions = [other_is_done.wait, other_is_done.set]
+    results = timeout.in_turns(work, actions, later, 0.05, ahead=4, linger=later)
+    assert list(results.values()) == [True, None]
+
+
 @pytest.mark.parametrize(
     ("mount", "membership", "files"),
     [
