@@ -191,7 +191,7 @@ class _Rounds(NamedTuple):
                 SampleRanks(seconds), NodeProfile, seconds + self.settings.timeout
             )
         if self.parts.progress:
-            observe = Observe(seconds, self.parts.shares)
+            observe = Observe(seconds, self.parts.shares, self._gdb_budget())
             observed = self.fleet.ask(observe, Observed, seconds + self.settings.timeout)
             activities = self.fleet.ask(Revisit(), Activities)
             notes = (*base.notes, *self._lost_since(lost, "progress is unknown"))
@@ -237,10 +237,13 @@ class _Rounds(NamedTuple):
             )
         return snapshots
 
+    def _gdb_budget(self) -> float:
+        budget = self.settings.gdb_budget
+        by_whose = {"none": 0, "some": budget, "all": max(budget, self.settings.timeout)}
+        return by_whose[self.parts.variables]
+
     def _read_variables(self, snapshots: list[Snapshot]) -> list[Snapshot]:
-        everyone, budget = self.parts.variables == "all", self.settings.gdb_budget
-        if everyone:
-            budget = max(budget, self.settings.timeout)
+        everyone, budget = self.parts.variables == "all", self._gdb_budget()
         pids = defaultdict(list)
         chosen = [_representatives(snapshot, everyone=everyone) for snapshot in snapshots]
         for rank in chain.from_iterable(chosen):

@@ -14,6 +14,7 @@ class Observe:
 
     seconds: float
     shares: bool = False  # sample them meanwhile, for each one's share of time spent waiting
+    gdb_seconds: float = 0  # the budget of the `ReadVariables` that will follow, if one will
 
 
 @dataclass(frozen=True)

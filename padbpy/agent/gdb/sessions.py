@@ -14,7 +14,7 @@ import shutil
 import subprocess
 import threading
 import tty
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from padbpy.agent.arch import NATIVE
@@ -27,6 +27,7 @@ from padbpy.agent.capture.memory import PAGE, Unreadable, read_now
 from padbpy.agent.capture.target import Target
 from padbpy.agent.gdb.mi import Gdb, GdbFailed, console
 from padbpy.agent.linux import limits, procfs
+from padbpy.agent.stacks.unwind import Walk
 from padbpy.model.job import Note
 from padbpy.protocol.requests import Options
 from padbpy.runtimes import is_runtime
@@ -81,11 +82,8 @@ def gdb_limits(options: Options) -> GdbLimits | Note:
 
 
 @contextlib.contextmanager
-def served(
-    allowed: GdbLimits, deadline: float, target: Target, capture: Capture, modules: set[Module]
-) -> Iterator[Gdb]:
-    """gdb on a capture, knowing only `modules`: loading libraries is where its time goes."""
-    server = Server(allowed, deadline, modules)
+def served(server: Server, target: Target, capture: Capture, modules: set[Module]) -> Iterator[Gdb]:
+    """gdb on one capture, knowing only `modules`: loading libraries is where its time goes."""
     with contextlib.closing(server), server.serving(target, capture, modules):
         yield server.gdb
 
@@ -119,10 +117,8 @@ class Server:
         same = self._program is (program and program.image)
         return same and self._images.issuperset(module.image for module in modules)
 
-    @contextlib.contextmanager
-    def serving(
-        self, target: Target, capture: Capture, modules: Collection[Module]
-    ) -> Iterator[Stub]:
+    def prepare(self, target: Target, modules: Collection[Module]) -> Module | None:
+        """Load the files, which reads nothing of the rank. Gives the program among them."""
         assert NATIVE
         gdb, program = self.gdb, next((m for m in modules if m.image is self._program), None)
         if self._is_new:
@@ -133,6 +129,14 @@ class Server:
             if program:
                 self._open(program.image, f"symbol-file {_file_for_gdb(program.image)}")
         self._load({module for module in modules if module != program}, target.executable())
+        return program
+
+    @contextlib.contextmanager
+    def serving(
+        self, target: Target, capture: Capture, modules: Collection[Module]
+    ) -> Iterator[Stub]:
+        assert NATIVE
+        gdb, program = self.gdb, self.prepare(target, modules)
         with contextlib.closing(Stub(target, capture, NATIVE, program)) as stub:
             gdb.ask(f"-target-select remote {stub.device}")
             yield stub
@@ -159,6 +163,10 @@ class Server:
         # The C library's debug information is large, and its variables interest nobody.
         search = f"set debug-file-directory {'/dev/null' if is_runtime(image.name) else folders}"
         self.gdb.ask_all([console(search), console(command, "--language c")])
+
+
+def modules_on(walks: Iterable[Walk]) -> set[Module]:
+    return {Module(step.image, step.bias) for walk in walks for step in walk.steps if step.image}
 
 
 def _file_for_gdb(image: Image) -> str:

@@ -30,6 +30,7 @@ from padbpy.agent.stacks.unwind import Step, Unwinder, Walk
 from padbpy.lazy import dataclass
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.stack import Thread
+from padbpy.runtimes.packages import needs_gdb
 
 if TYPE_CHECKING:
     from padbpy.agent.mpi.readers import QueueReaders
@@ -272,6 +273,10 @@ class InspectedRanks:
     ) -> Turns[Examination]:
         means = (self.targets[pid], self.holder, self.unwinder, readers, reading)
         return examining(*means, insist, only, give_way=self.ahead > 0)
+
+    def needs_gdb(self, pid: int) -> bool:
+        """Whether a rank has compiled frames whose variables could be shown."""
+        return any(needs_gdb(thread.frames or ()) for thread in self.threads.get(pid, ()))
 
     def steps(self) -> Iterator[Step]:
         """Every frame of every stack."""

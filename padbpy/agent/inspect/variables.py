@@ -15,8 +15,9 @@ from padbpy.agent.capture.hold import observe
 from padbpy.agent.capture.images import Module
 from padbpy.agent.gdb.environment import environment_of
 from padbpy.agent.gdb.mi import GdbFailed, GdbFrame
-from padbpy.agent.gdb.sessions import GdbLimits, attached, gdb_limits, served
+from padbpy.agent.gdb.sessions import GdbLimits, Server, attached, gdb_limits, modules_on, served
 from padbpy.agent.gdb.values import ValueReader, within_reach
+from padbpy.agent.inspect.early_gdb import EarlyGdb
 from padbpy.agent.inspect.examine import Examination, InspectedRanks, examine
 from padbpy.agent.inspect.python_variables import MOST_ALIKE, with_variables
 from padbpy.agent.linux import procfs, timeout
@@ -26,7 +27,7 @@ from padbpy.model.job import Note
 from padbpy.model.stack import Frame, Thread
 from padbpy.protocol.source import RankThreads, ReadVariables, Variables
 from padbpy.runtimes import is_c_library, is_own_code
-from padbpy.runtimes.packages import needs_gdb, script_indexes
+from padbpy.runtimes.packages import script_indexes
 
 _Found = tuple[dict[int, tuple[Thread, ...]], set[Note]]  # threads by pid
 _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start", "main"}
@@ -34,13 +35,18 @@ _OUTERMOST = {"_start", "clone", "clone3", "__clone", "__clone3", "thread_start"
 
 def read_variables(node: Node, request: ReadVariables, deadline: float) -> Variables:
     pids, ranks = request.pids.get(procfs.machine_id()), node.recall(InspectedRanks)
-    if not (pids and ranks):
-        return Variables()
-    deadline = min(deadline, time.monotonic() + request.budget)
+    early, deadline = node.forget(EarlyGdb), min(deadline, time.monotonic() + request.budget)
+    with contextlib.closing(early) if early else contextlib.nullcontext():
+        return _read(node, ranks, pids, deadline, early) if pids and ranks else Variables()
+
+
+def _read(
+    node: Node, ranks: InspectedRanks, pids: Sequence[int], deadline: float, early: EarlyGdb | None
+) -> Variables:
     found, notes = _of_python(ranks, pids, deadline)  # first, since they take no time
-    compiled = [p for p in pids if any(needs_gdb(t.frames or ()) for t in ranks.threads.get(p, ()))]
+    compiled = list(filter(ranks.needs_gdb, pids))
     if compiled:
-        by_gdb, more = _by_gdb(ranks, compiled, gdb_limits(node.options), deadline)
+        by_gdb, more = _by_gdb(ranks, compiled, gdb_limits(node.options), deadline, early)
         found.update({pid: _joined(own, found.get(pid, ())) for pid, own in by_gdb.items()})
         notes |= more
     return Variables(tuple(starmap(RankThreads, found.items())), tuple(sorted(notes, key=str)))
@@ -60,11 +66,15 @@ def _of_python(ranks: InspectedRanks, pids: Sequence[int], deadline: float) -> _
 
 
 def _by_gdb(
-    ranks: InspectedRanks, pids: Sequence[int], allowed: GdbLimits | Note, deadline: float
+    ranks: InspectedRanks,
+    pids: Sequence[int],
+    allowed: GdbLimits | Note,
+    deadline: float,
+    early: EarlyGdb | None,
 ) -> _Found:
     if isinstance(allowed, Note):
         return {}, {Note(f"no parameters or locals: {allowed.text}", allowed.remedy)}
-    reader = GdbReader(ranks, allowed, deadline)
+    reader = GdbReader(ranks, allowed, deadline, early)
     # The margin lets each gdb meet the deadline itself, and so be cleaned up.
     patience = deadline + 1 - time.monotonic()
     outcomes = timeout.by_key(reader.variables, pids, deadline + 1, patience, allowed.width)
@@ -108,7 +118,14 @@ def _problem(text: str, error: Exception, deadline: float) -> Note:
 class GdbReader:
     """Reads the threads of inspected ranks, each rank with a gdb of its own."""
 
-    def __init__(self, ranks: InspectedRanks, allowed: GdbLimits, deadline: float) -> None:
+    def __init__(
+        self,
+        ranks: InspectedRanks,
+        allowed: GdbLimits,
+        deadline: float,
+        early: EarlyGdb | None = None,
+    ) -> None:
+        self._early = early
         self._ranks, self._allowed, self._deadline = ranks, allowed, deadline
         self.cut_short: list[GdbFailed] = []  # why some ranks have only part of their values
         self.unmatched: set[str | None] = set()  # files with frames for which gdb had none
@@ -144,15 +161,14 @@ class GdbReader:
             for walk in seen.walks
         ]
         chosen = [(seen.capture.threads[i], seen.walks[i]) for i in _worth_reading(ours)]
-        steps = [step for _, walk in chosen for step in walk.steps]
-        modules = {Module(step.image, step.bias) for step in steps if step.image}
+        modules = modules_on(walk for _, walk in chosen)
         recovered = tuple(
             replace(copy, registers=walk.steps[0].registers) if walk.steps else copy
             for copy, walk in chosen
         )
         capture, hidden = replace(seen.capture, threads=recovered), environment_of(target)
         threads = []
-        with served(self._allowed, self._deadline, target, capture, modules) as gdb:
+        with served(self._server(pid, modules), target, capture, modules) as gdb:
             stacks, reader = gdb.backtraces(lambda _: None), ValueReader(gdb)
             gdb.hide(hidden)
             for copy, walk, own in zip(seen.capture.threads, seen.walks, ours):
@@ -167,6 +183,14 @@ class GdbReader:
         )
         return tuple(threads)
 
+    def _server(self, pid: int, modules: set[Module]) -> Server:
+        early = self._early if self._early and self._early.pid == pid else None
+        if server := early and early.take(self._deadline):
+            if server.can_serve(modules, None):
+                return server
+            server.close()
+        return Server(self._allowed, self._deadline, modules)
+
     def _unwound(self, pid: int, *, variables: bool) -> tuple[Thread, ...]:
         """Stacks by gdb alone: from a capture, or else by attaching if that is safe or forced."""
         target, seen = self._ranks.targets[pid], self._ranks.seen.get(pid)
@@ -178,7 +202,7 @@ class GdbReader:
         hidden = environment_of(target) if variables else []
         if seen:
             modules, copies = set(target.modules(" r-xp ")), list(seen.capture.threads)
-            session = served(self._allowed, self._deadline, target, seen.capture, modules)
+            session = served(self._server(pid, modules), target, seen.capture, modules)
         else:
             copies = observe(pid, target.memory_fd)
             session = attached(self._allowed, self._deadline, pid)

@@ -13,6 +13,7 @@ from typing import Callable, TypeVar
 from padbpy.agent.arch import NATIVE
 from padbpy.agent.capture.checksums import MemoryChecksums
 from padbpy.agent.capture.target import Target
+from padbpy.agent.inspect import early_gdb
 from padbpy.agent.inspect.examine import InspectedRanks
 from padbpy.agent.inspect.inspector import Inspector
 from padbpy.agent.linux import limits, procfs, timeout
@@ -56,7 +57,9 @@ def observe(node: Node, request: Observe, deadline: float) -> Observed:
     if inspector := Inspector.current(node):
         profiler = Profiler(inspector, request.seconds, thorough=False) if request.shares else None
         watch = node.remember(Watch(inspector.ranks, inspector.readers))
-        watch.observe(request.seconds, deadline, profiler.run if profiler else _sleep_until)
+        rest = profiler.run if profiler else _sleep_until
+        start_gdb = partial(early_gdb.start, node, inspector.ranks, request.gdb_seconds)
+        watch.observe(request.seconds, deadline, rest, start_gdb)
         if profiler:
             found = profiler.finish(_halfway(deadline))
             shares = {pid: one.rounded() for pid, one in zip(found.pids, found.profile.ranks)}
@@ -99,6 +102,13 @@ class _Watched:
         stirred = [h for h in others if h.in_call or not (h.usage and h.usage.slept_through)]
         return [history.thread.tid for history in (main, *stirred)]
 
+    def may_work(self) -> bool:
+        """Whether a thread was running outside any call, or has since left its call."""
+        return any(
+            (h.thread.state == "R" and not h.in_call) or self.returns.returned(h.thread.tid)
+            for h in self.histories
+        )
+
     def read_breakpoints(self) -> None:
         for history in self.histories:
             history.returned = self.returns.returned(history.thread.tid)
@@ -118,14 +128,22 @@ class Watch:
         self._traffic: TrafficMonitor | None = None  # once the window has passed
         self._frozen = self._frozen_now()
 
-    def observe(self, seconds: float, deadline: float, rest: Callable[[float], None]) -> None:
+    def observe(
+        self,
+        seconds: float,
+        deadline: float,
+        rest: Callable[[float], None],
+        when_idle: Callable[[], None],
+    ) -> None:
         """Let the window pass, by `rest` until given times.
 
+        `when_idle` is called early in it if no rank works, so that a processor can be spared.
         If reading the ranks blocks, what they are doing stays unknown.
         """
         self._ranks.in_turns(self._begin, self._watched, _halfway(deadline - seconds))
         patience = seconds + 2 * (_LONGEST_OVERTIME + self._ranks.patience)
-        timeout.each(partial(self._observe, seconds), [rest], patience=patience, deadline=deadline)
+        work = partial(self._observe, seconds, rest)
+        timeout.each(work, [when_idle], patience=patience, deadline=deadline)
 
     def revisit(self, deadline: float) -> dict[int, Activity]:
         """Sample the stacks, read the traffic once more, and judge each rank, by pid."""
@@ -173,7 +191,9 @@ class Watch:
             returns.confirm((yield from self._look(pid, armed)))
         watched.returns = returns
 
-    def _observe(self, seconds: float, rest: Callable[[float], None]) -> None:
+    def _observe(
+        self, seconds: float, rest: Callable[[float], None], when_idle: Callable[[], None]
+    ) -> None:
         targets = {pid: watched.target for pid, watched in self._watched.items()}
         traffic = numbered.monitor(self._ranks, self._readers, targets)
         traffic.read()
@@ -184,6 +204,8 @@ class Watch:
         # An uneven split, so that no rhythm of the job's gives equal readings.
         rest(start + seconds * 0.37)
         traffic.read()
+        if not any(traffic.moved(pid) or one.may_work() for pid, one in self._watched.items()):
+            when_idle()
         rest(max(time.monotonic() + seconds * 0.37, start + seconds))
         usages = {pid: self._usage_since(pid, first[pid]) for pid in first}
         # A rank that has had no processor could not have moved, so it gets longer.
