@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Callable, TypeVar, Union
 
 from padbpy.agent import installation
 from padbpy.agent.arch import NATIVE
+from padbpy.agent.capture import privilege
 from padbpy.agent.capture.deputy import Holder
 from padbpy.agent.capture.images import Image, Images
 from padbpy.agent.capture.passive import STARVED
@@ -145,8 +146,6 @@ class Inspector:
         users = [t for t in self.ranks.targets.values() if t.status["Uid"].split()[0] != "0"]
         if os.geteuid() != 0 or not users:
             return
-        from padbpy.agent.capture import privilege
-
         installation.load_everything()
         privilege.become_owner_of(users[0].status, self.ranks.targets)
 

@@ -153,7 +153,7 @@ class RankSampler:
         """Where perf is refused, the thread is stopped if that is known to be safe."""
         assert NATIVE
         self.lacked_perf = True
-        capture = self._holder(self.target, (), (), [self._tid]) if self._holder else None
+        capture = self._holder(self.target, (), (), [self._tid], None) if self._holder else None
         if not (capture and capture.threads and (thread := capture.threads[0]).registers):
             self._add(tick, None)
             return

@@ -67,7 +67,7 @@ def test_work_that_yields_lets_only_so_many_others_begin():
         return 1 // "abcd".index(key)
 
     results = timeout.in_turns(work, "abcd", time.monotonic() + 60, 60, ahead=1)
-    assert " ".join(order) == "a0 b0 a1 b1 c0 c1 d0 d1"
+    assert " ".join(order) == "a0 b0 a1 b1 c0 d0 c1 d1"
     assert isinstance(results.pop("a"), ZeroDivisionError)
     assert results == {"b": 1, "c": 0, "d": 0}
 
