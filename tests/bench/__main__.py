@@ -10,9 +10,7 @@ import signal
 import statistics
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import psutil
 
@@ -21,6 +19,7 @@ from tests.bench import (
     loops,
     page,
     profile,
+    python,
     pytorch,
     reports,
     scale,
@@ -28,6 +27,7 @@ from tests.bench import (
     sweep,
     trace,
 )
+from tests.bench.peers import CORES, on_every_core, show_peer
 from tests.bench.timing import Timing, in_turns
 from tests.support import ROOT, SAMPLES, wait_for
 from tests.support.command import PADBPY, Result, padbpy_argv
@@ -35,7 +35,6 @@ from tests.support.jobs import OPEN_MPI, OPEN_MPI_ENVIRON, build, mpi_job, runni
 from tests.support.subjects import subject
 
 RANKS = 64
-CORES = sorted(os.sched_getaffinity(0))
 AGENT_PEAK = """
 import resource, sys
 from padbpy.__main__ import run
@@ -64,25 +63,6 @@ def programs(options):
 
 def run_padbpy(program, *arguments, expected=""):
     assert expected in Result.of([program, *padbpy_argv(*arguments)[1:]]).expect().out
-
-
-def give_up_the_cores(job):
-    """The kernel shares the cores equally among sessions, however idle their processes are.
-
-    Only for the peers, which need every core. On a busy machine the ranks starve after this.
-    """
-    with contextlib.suppress(FileNotFoundError):  # unless it was built without autogroups
-        Path(f"/proc/{job.id}/autogroup").write_text("19")
-
-
-def on_every_core(command, pids):
-    def one(pid):
-        environ = {**os.environ, "DEBUGINFOD_URLS": ""}
-        output = subprocess.run([*command, str(pid)], capture_output=True, env=environ).stdout
-        assert b"receive_ring.c" in output, output
-
-    with ThreadPoolExecutor(len(CORES)) as pool:
-        list(pool.map(one, pids))
 
 
 def startup(options):
@@ -119,10 +99,8 @@ def speed(options):
             return own.wall
 
         def peer(command, repeats):
-            (one,) = in_turns([partial(on_every_core, command, job.pids.values())], repeats)
-            show(" ".join(command[:3]), one, "s")
-            # Any fewer, and the comparison flatters padbpy.
-            show("  cores that it had", one.cpu / one.wall, "", least=0.8 * min(len(CORES), RANKS))
+            (one,) = in_turns([partial(on_every_core, command, job, "receive_ring.c")], repeats)
+            show_peer(show, " ".join(command[:3]), one, RANKS)
             return one.wall
 
         tree = ours("-x -t", f"{RANKS} processes, 100%", 9)
@@ -132,7 +110,6 @@ def speed(options):
             peak = int(subprocess.run(command, capture_output=True).stderr.split()[-1])
             show(f"peak memory of {label}, {mode}", peak / 1024, "MB", most=150)
         if not options.no_peers:
-            give_up_the_cores(job)
             eu_stack = peer(["eu-stack", "-s", "-i", "-p"], 3)
             gdb = peer(["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"], 1)
             show("-x -t against gdb", gdb / tree, "x", least=25)
@@ -204,6 +181,7 @@ def unattended(seconds=60, pairs=3):
 SECTIONS = {
     "startup": startup,
     "speed": speed,
+    "python": lambda options: programs(options) and python.measure(show),
     "pause": pause,
     "scale": lambda _: scale.measure(show),
     "unattended": lambda _: unattended(),
