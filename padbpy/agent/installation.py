@@ -22,7 +22,6 @@ SENT = FOLDER.startswith("/proc/self/fd/")
 LIBRARIES = {
     "pygdbmi": "variables",
     "capstone": "the arguments of MPI calls, polling loops",
-    "pystack.engine": "Python frames",
     "elftools": "the queues of unusual Open MPI builds",
 }
 # The standard library imports these itself, late: for a temporary folder, to parse a name, and to

@@ -17,7 +17,7 @@ from padbpy.agent.capture.target import Target
 from padbpy.agent.inspect.examine import examine
 from padbpy.agent.mpi.calls import entries
 from padbpy.agent.mpi.polling.loops import Loop, native_loop, python_loop
-from padbpy.agent.stacks import python
+from padbpy.agent.progress.scripts import Script
 from padbpy.agent.stacks.libdw import Handles
 from padbpy.agent.stacks.unwind import Unwinder
 from padbpy.model.stack import Frame
@@ -121,13 +121,7 @@ def test_every_build(source, mpi, flags):
 
 def test_python_loops():
     def look(target):
-        threads = python.load().get_process_threads(target.pid, stop_process=True)
-        codes = [frame.code for thread in threads for frame in thread.frames]
-        frames = [
-            Frame(code.scope, None, code.location.lineno, None, code.filename, language="python")
-            for code in reversed(codes)
-        ]
-        return python_loop(target, frames)
+        return python_loop(target, Script(target).stacks.get(target.pid, ()))
 
     found = answers([sys.executable, PROGRAMS / "polling_loops.py"], look)
     assert not wrong(found)

@@ -257,6 +257,8 @@ def test_each_python(version):
         "9**9**9": "!too large",
         "options->rate": "!not a Python expression",
     }
+    if version in ("python=3.6", "python=3.7"):  # where a named tuple's fields are properties
+        table["(options.kind, options.inner.depth, point.y)"] = "!is a property"
     python = sys.executable if version == "ours" else from_conda_forge(version) / "bin" / "python"
     with asleep(python, PROGRAMS / "print_values.py") as job:
         check(job.id, table)

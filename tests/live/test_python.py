@@ -1,6 +1,11 @@
 """Python's frames in place of the interpreter's."""
 
 import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
 import sys
 
 import pytest
@@ -8,14 +13,17 @@ import pytest
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.stacks.cpython_frames import frames_of
+from padbpy.agent.stacks.cpython_objects import Objects
 from padbpy.agent.stacks.exceptions import handled
-from padbpy.agent.stacks.python import load
-from tests.support import PROGRAMS, runs_untraced
+from tests.live.test_python_objects import BUILDS
+from tests.support import PROGRAMS, require, runs_untraced, wait_for
 from tests.support.cases import SHORT_WINDOW
 from tests.support.command import functions, only_rank, padbpy
-from tests.support.installs import from_conda_forge
+from tests.support.installs import from_conda_forge, from_debian
 from tests.support.jobs import OPEN_MPI_WHEEL, mpi_job, running
 from tests.support.subjects import await_sleep
+
+WAIT = "import os\ndef wait(): print('ready 0', os.getpid(), flush=True); os.read(0, 1)\nwait()"
 
 
 def python_frames(thread):
@@ -53,8 +61,7 @@ def test_a_computing_rank_and_its_other_thread(job):
 
 
 def test_a_python_program_with_no_mpi():
-    code = "import os\ndef wait(): print('ready 0', os.getpid(), flush=True); os.read(0, 1)\nwait()"
-    with running([sys.executable, "-c", code]) as job:
+    with running([sys.executable, "-c", WAIT]) as job:
         await_sleep(job.id)
         names = functions(only_rank(job.id, "-x"))
     assert "read" in names[0] and names[-2:] == ["wait", "<module>"]
@@ -83,35 +90,93 @@ def test_an_exception_that_is_being_handled(how, error):
     assert "Zx81" not in result.out
 
 
-@pytest.mark.wide
-@pytest.mark.parametrize("version", ["3.13", "3.14"])
-def test_an_exception_in_a_build_with_no_gil(version):
-    python = from_conda_forge(f"python-freethreading={version}") / "bin" / "python"
-    with (
-        running([python, PROGRAMS / "handling.py", "in_except"]) as job,
-        contextlib.closing(Target(job.process.pid, Images())) as target,
-    ):
-        assert handled(target) == ("BadMeshError", "Δx is 0")
+def interpreter(build):
+    if build == "debug":
+        name = "python{}.{}".format(*sys.version_info)
+        require(os.path.exists(f"/usr/bin/{name}"), "Debian's own Python")
+        return from_debian(f"{name}-dbg", f"lib{name}-dbg") / "usr" / "bin" / f"{name}d"
+    return sys.executable if build == "ours" else from_conda_forge(build) / "bin" / "python"
 
 
-@pytest.mark.wide
-@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
-def test_frames_from_memory_alone_agree_with_pystacks(version):
-    python = from_conda_forge(f"python={version}") / "bin" / "python"
-    with running([python, PROGRAMS / "python_places.py"]) as job:
+def started(build, *arguments):
+    environ = {"PYTHONHOME": "/usr"} if build == "debug" else {}
+    return running([interpreter(build), *arguments], environ={"LC_ALL": "C.UTF-8", **environ})
+
+
+def opened(job):
+    return contextlib.closing(Target(job.process.pid, Images()))
+
+
+every_build = pytest.mark.parametrize(
+    "build", ["ours", *(pytest.param(one, marks=pytest.mark.wide) for one in ("debug", *BUILDS))]
+)
+
+
+@every_build
+def test_an_exception_in_each_build(build):
+    with started(build, PROGRAMS / "handling.py", "in_except") as job, opened(job) as target:
+        assert handled(Objects(target)) == ("BadMeshError", "Δx is 0")
+
+
+@every_build
+def test_frames_are_as_the_interpreter_gives_them(build):
+    with started(build, PROGRAMS / "python_witness.py", PROGRAMS / "python_places.py") as job:
         await_sleep(job.id)
-        with contextlib.closing(Target(job.process.pid, Images())) as target:
-            ours = frames_of(target)
-        theirs = list(load().get_process_threads(job.process.pid, stop_process=False))
-    # Before 3.10, pystack loses count in so long a table.
-    (far,) = (tid for tid, frames in ours.items() if frames[-1][:3] == ("far", "far.py", 5002))
-    assert len(ours) == 3 and ours.pop(far)
-    assert ours == {
-        thread.tid: [
-            (f.code.scope, f.code.filename, f.code.location.lineno, f.is_entry)
-            for f in thread.frames
-            if f.code.filename != "__init__"
-        ]
-        for thread in theirs
-        if thread.tid != far
-    }
+        rank = only_rank(job.id, "-x", "--nostrip-above-wait", "--nostrip-below-main")
+        with opened(job) as target:
+            main = frames_of(Objects(target), target.thread_ids())[target.pid]
+            is_old = Objects(target).version < (3, 11)
+        job.process.stdin.write(b"\n")
+        job.process.stdin.flush()
+        wait_for(lambda: job.output().endswith("]\n"), "the interpreter's own account")
+        theirs = json.loads(job.output().partition("stacks ")[2])
+    ours = [python_frames(thread)[::-1] for thread in rank["threads"]]
+    assert sorted(stack for stack in ours if stack[-1][0] != "tell") == sorted(
+        [(function, os.path.basename(path), line) for function, path, line in stack]
+        for stack in theirs
+    )
+    assert ("far", "far.py", 5002) in (stack[-1] for stack in ours)
+    called_by_c = {frame.function: frame.entry for frame in main}
+    assert called_by_c["<lambda>"] and called_by_c["recurse"] == is_old
+
+
+@every_build
+@pytest.mark.parametrize("how", ["alternate", "recurse", "generate"])
+def test_a_running_thread_has_no_caller_that_did_not_call(build, how):
+    program = PROGRAMS / "python_busy.py"
+    lines = program.read_text().splitlines()
+    with started(build, program, how) as job, opened(job) as target:
+
+        def stack():
+            return frames_of(Objects(target), target.thread_ids())[target.pid]
+
+        wait_for(lambda: len(stack()) > 1, "the loop to begin")
+        for frames in (stack() for _ in range(100)):
+            assert [frame.function for frame in frames[:2]] == ["<module>", how]
+            for caller, called in zip(frames, frames[1:]):
+                assert re.search(rf"\b{called.function}\b", lines[caller.line - 1]), frames
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("build", ["python=3.6", "python=3.7", "python=3.12"])
+def test_a_stripped_interpreter(build, tmp_path):
+    python = shutil.copy(interpreter(build), tmp_path)
+    subprocess.run(["strip", python], check=True)
+    home = interpreter(build).parents[1]
+    environ = {"PYTHONHOME": str(home), "LD_LIBRARY_PATH": str(home / "lib")}
+    with running([python, "-c", WAIT], environ=environ) as job:
+        await_sleep(job.id)
+        assert functions(only_rank(job.id, "-x"))[-2:] == ["wait", "<module>"]
+
+
+@pytest.mark.wide
+def test_a_thread_of_another_interpreter():
+    start = f"from threading import Thread; Thread(target=exec, args=({WAIT!r}, {{}})).start()"
+    code = f"""from concurrent import interpreters
+own = interpreters.create()
+own.exec({start!r})
+import os; os.read(0, 1)"""
+    with started("python=3.14", "-c", code) as job:
+        await_sleep(job.id)
+        main, other = map(python_frames, only_rank(job.id, "-x")["threads"])
+    assert main == [("<module>", "<string>", 4)] and other[0] == ("wait", "<string>", 2)

@@ -18,7 +18,7 @@ from tests.support.jobs import running
 pytestmark = pytest.mark.wide
 
 
-BUILDS = [f"python=3.{minor}" for minor in range(8, 16)]
+BUILDS = [f"python=3.{minor}" for minor in range(6, 16)]
 BUILDS += [f"python-freethreading=3.{minor}" for minor in (13, 14)]
 
 

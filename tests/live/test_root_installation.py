@@ -39,7 +39,7 @@ installation.load_everything()
 become_owner_of({"Uid": "65534", "Gid": "65534", "Groups": ""})
 assert os.geteuid() == 65534 and not os.access(os.__file__, os.R_OK)
 assert all(serve.load(name) for name in serve.REQUESTS)
-import ast, capstone, pystack.engine, tempfile
+import ast, capstone, tempfile
 from padbpy.agent.mpi.openmpi import dwarf, layout
 capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
 assert layout.known_builds() and ast.parse("\\u00e9t\\u00e9")

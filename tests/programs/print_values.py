@@ -13,6 +13,7 @@ EPOCHS = 3
 shadowed = late = "global"
 Point = collections.namedtuple("Point", "x y")
 phase = enum.Enum("Phase", "SETUP SOLVE").SOLVE
+cached_property = getattr(functools, "cached_property", property)  # which is new in 3.8
 
 
 class Slotted:
@@ -33,7 +34,7 @@ class Options:
     def touched(self):
         os._exit(1)
 
-    @functools.cached_property
+    @cached_property
     def lazy(self):
         os._exit(1)
 

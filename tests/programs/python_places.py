@@ -1,4 +1,4 @@
-"""Three threads that rest for good, in frames of many kinds. It runs on Python 3.8 and later."""
+"""Three threads that rest for good, in frames of many kinds. It runs on Python 3.6 and later."""
 
 import os
 import threading

@@ -9,9 +9,8 @@ from tests.support import ROOT
 from tests.unit.test_source import TREES, within
 
 # Each use, with its library. The standard library cannot be bounded, so it may have no row.
-PRIVATE = {"_kex_info": "paramiko", "pystack.engine": "pystack"}
+PRIVATE = {"_kex_info": "paramiko"}
 DOCUMENTED = {"_exit", "_replace", "_asdict", "_fields", "_make", "_field_defaults"}
-UNDOCUMENTED_MODULES = ("pystack.",)  # it documents only its command
 
 
 def is_private(name):
@@ -63,7 +62,6 @@ def private_parts():
     nodes = [node for tree in TREES.values() for node in ast.walk(tree)]
     used = {name for node in nodes for name in named(node)} - set(own_names(nodes))
     private = {name for name in used if any(map(is_private, name.split(".")))}
-    private |= {name for name in used if name.startswith(UNDOCUMENTED_MODULES)}
     return private.union(*(inherited(path, tree) for path, tree in TREES.items()))
 
 

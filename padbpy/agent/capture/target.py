@@ -60,7 +60,8 @@ class Target:
     def thread_ids(self) -> dict[int, int]:
         """Each thread's id on the host, by the id that the process has for it in its memory."""
         tids = procfs.threads(self.pid)
-        return {procfs.ids(tid)[-1]: tid for tid in tids}
+        nested = len(self.status.get("NSpid", "").split()) > 1
+        return {procfs.ids(tid)[-1] if nested else tid: tid for tid in tids}
 
     def memory(self) -> Memory:
         """A fresh view of the running process."""

@@ -83,9 +83,8 @@ class _Reader(Frames):
                     yield name, text
 
     def _parameters(self, live: LiveFrame) -> set[str]:
-        python, version = self._values, self._values.version
-        counts = 16 if version < (3, 11) else 56 if version == (3, 11) else 52  # co_argcount
-        positional, keywords = (python.integer(live.code + counts + at) for at in (0, 8))
+        python, counts = self._values, self._variables.counts
+        positional, keywords = (python.integer(live.code + at) for at in counts)
         starred = bin(python.integer(live.code + self._variables.flags) & _STARRED).count("1")
         return {name for name, _ in self._names(live.code)[: positional + keywords + starred]}
 

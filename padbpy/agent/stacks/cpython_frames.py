@@ -1,9 +1,7 @@
 """Python's frames from a process's memory alone, and their variables as objects.
 
-pystack gives variables only as text, and there are ranks that it cannot read at all.
-It opens the interpreter by its name on the host, and expects the host's thread ids. Only a
-process inside a container's namespaces would find the right ones, and under a setuid runtime a
-user may not enter those. It also reads by pid, which Yama may refuse where a descriptor serves.
+A thread runs on while its frames are read, one at a time, so one reading may join a function to a
+caller that never called it. `Frames.stack` gives only what several readings agree on.
 """
 
 from __future__ import annotations
@@ -12,7 +10,10 @@ import contextlib
 import functools
 import re
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Callable, NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
@@ -27,6 +28,7 @@ class PythonFrame(NamedTuple):
     path: str
     line: int  # 0 if it has none
     entry: bool  # C called it, so it starts a new call of the evaluator
+    cut: bool = False  # it makes calls that are too brief to be read, and those are left out
 
 
 class Place(NamedTuple):
@@ -46,6 +48,10 @@ class LiveFrame(NamedTuple):
     code: int
 
 
+# Each frame's address and its bytes, innermost first.
+_Reading = dict[int, bytes]
+# A frame's address, its code, its offset in that, and whether C called it.
+_Call = tuple[int, int, int, bool]
 # For each run of a function's code: the bytes that it takes, and how far its line is from the
 # last. The line of a run that has none is None.
 _Runs = Iterator[tuple[int, "int | None"]]
@@ -76,6 +82,18 @@ def _location_table(table: bytes) -> _Runs:
             yield size, None if form == 15 else max(0, form - 10)
 
 
+@functools.lru_cache(maxsize=256)
+def _lines(runs: Callable[[bytes], _Runs], table: bytes, line: int) -> tuple[Sequence[int], ...]:
+    """Where each run ends, and its line. A job's ranks have the same tables."""
+    ends, lines, end = array("q"), array("q"), 0
+    for size, step in runs(table):
+        line, end = line + (step or 0), end + size
+        ends.append(end)
+        lines.append(0 if step is None else line)
+    lines.append(0)  # past the end
+    return ends, lines
+
+
 class _Layout(NamedTuple):
     innermost: tuple[int, ...]  # the pointers to follow from PyThreadState
     thread: int  # PyThreadState.native_thread_id, or thread_id before 3.11
@@ -97,6 +115,8 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = {
+    (3, 6): _Layout((24,), 152, 32, 24, 120, 36, 1, _lnotab, (96, 104, 112)),
+    (3, 7): _Layout((24,), 176, 32, 24, 104, 36, 1, _lnotab, (96, 104, 112)),
     (3, 8): _Layout((24,), 176, 32, 24, 104, 40, 1, _lnotab, (104, 112, 120)),
     (3, 9): _Layout((24,), 176, 32, 24, 104, 40, 1, _lnotab, (104, 112, 120)),
     (3, 10): _Layout((24,), 176, 32, 24, 96, 40, 2, _line_table, (104, 112, 120)),
@@ -113,19 +133,22 @@ class _Variables(NamedTuple):
     values: int  # a frame's localsplus
     namespace: int  # its f_locals
     flags: int  # in PyCodeObject
+    counts: tuple[int, int]  # its co_argcount and co_kwonlyargcount
     names: tuple[int, ...]  # its tuples of names, in the order of the values
     kinds: int | None = None  # its co_localspluskinds; without, all but the first tuple are cells
 
 
 _VARIABLES = {
-    (3, 8): _Variables(360, 56, 36, (72, 88, 80)),
-    (3, 9): _Variables(360, 56, 36, (72, 88, 80)),
-    (3, 10): _Variables(352, 56, 36, (72, 88, 80)),
-    (3, 11): _Variables(72, 24, 48, (96,), 104),
-    (3, 12): _Variables(72, 40, 48, (96,), 104),
-    (3, 13): _Variables(72, 40, 48, (96,), 104),
-    (3, 14): _Variables(80, 40, 48, (96,), 104),
-    (3, 15): _Variables(80, 40, 48, (96,), 104),
+    (3, 6): _Variables(376, 56, 32, (16, 20), (64, 80, 72)),
+    (3, 7): _Variables(360, 56, 32, (16, 20), (64, 80, 72)),
+    (3, 8): _Variables(360, 56, 36, (16, 24), (72, 88, 80)),
+    (3, 9): _Variables(360, 56, 36, (16, 24), (72, 88, 80)),
+    (3, 10): _Variables(352, 56, 36, (16, 24), (72, 88, 80)),
+    (3, 11): _Variables(72, 24, 48, (56, 64), (96,), 104),
+    (3, 12): _Variables(72, 40, 48, (52, 60), (96,), 104),
+    (3, 13): _Variables(72, 40, 48, (52, 60), (96,), 104),
+    (3, 14): _Variables(80, 40, 48, (52, 60), (96,), 104),
+    (3, 15): _Variables(80, 40, 48, (52, 60), (96,), 104),
 }
 _IS_FUNCTION = 1  # CO_OPTIMIZED
 _IN_CELL = 0xC0  # CO_FAST_CELL and CO_FAST_FREE
@@ -137,12 +160,17 @@ _TID_IN_PTHREAD = (720, 208, 48)  # glibc's two, by processor, and musl's
 _LONGEST_NAME = 4096
 _LARGEST_TABLE = 16 << 20
 _TRIES = 16  # a thread that runs may leave a frame while it is read
+_AT_REST = 6  # readings that are the same, byte for byte
+_AGREEING, _MOST_READINGS = 12, 48  # of a thread that is not at rest
 
 
-def frames_of(target: Target) -> dict[int, list[PythonFrame]]:
-    """By the host's thread id, outermost first. Raises `Unreadable` or ValueError."""
-    threads = Frames(Objects(target)).threads(target.thread_ids())
-    return {tid: [PythonFrame(*frame[:4]) for frame in frames] for tid, frames in threads.items()}
+def frames_of(python: Objects, tids: Mapping[int, int]) -> dict[int, list[PythonFrame]]:
+    """As `Frames.threads`. Raises `Unreadable` or ValueError."""
+    reader = Frames(python)
+    return {
+        tid: [PythonFrame(*frame[:4], cut=frame.address in reader.cut) for frame in frames]
+        for tid, frames in reader.threads(tids).items()
+    }
 
 
 class Frames:
@@ -154,6 +182,7 @@ class Frames:
             self._layout = self._layout._replace(instructions=216, owner=78, copies=208)
         self._variables = _VARIABLES[python.version]
         self._old = python.version < (3, 11)
+        self.cut: set[int] = set()  # the frames at which a stack ends early
         self._place = functools.cache(self._read_place)
         self._names = functools.cache(self._read_names)
 
@@ -199,41 +228,71 @@ class Frames:
         owned = {python.word(state + self._layout.thread): state for state in states}
         if not self._old:
             return {tids[own]: state for own, state in owned.items() if own in tids}
-        for offset in _TID_IN_PTHREAD:
-            found = {python.integer(pthread + offset): state for pthread, state in owned.items()}
-            if len(found) == len(owned) and found.keys() <= tids.keys():
-                return {tids[own]: state for own, state in found.items()}
-        raise ValueError("its threads' ids were not found")
+        found: dict[int, dict[int, int]] = {offset: {} for offset in _TID_IN_PTHREAD}
+        for (pthread, state), offset in product(owned.items(), found):
+            with contextlib.suppress(Unreadable, KeyError):  # the thread may have ended
+                found[offset][tids[python.integer(pthread + offset)]] = state
+        return max(found.values(), key=len)
 
     def stack(self, state: int) -> list[LiveFrame]:
+        """Outermost first. It lacks calls that come and go faster than they can be read."""
+        return self._named(self._steady, state)
+
+    def glimpse(self, state: int) -> list[LiveFrame]:
+        """From one reading, for a profile, which must not favour the longer calls."""
+        return self._named(lambda state: self._calls(self._reading(state)), state)
+
+    def _named(self, read: Callable[[int], list[_Call]], state: int) -> list[LiveFrame]:
         """Empty if it never holds still for long enough."""
         for _ in range(_TRIES):
             with contextlib.suppress(Unreadable, ValueError):
-                calls = self._calls(state)  # at once, since naming them takes longer
                 frames = [
                     LiveFrame(*self._place(code, at), entry, address, code)
-                    for address, code, at, entry in calls
+                    for address, code, at, entry in read(state)
                 ]
                 # The interpreter has a frame of its own below each call of __init__.
-                return [frame for frame in reversed(frames) if frame.path != "__init__"]
+                return [frame for frame in frames if frame.path != "__init__"]
         return []
 
-    def _calls(self, state: int) -> list[tuple[int, int, int, bool]]:
-        """Each frame, its code, its offset in that, and whether C called it. Innermost first."""
+    def _steady(self, state: int) -> list[_Call]:
+        with contextlib.suppress(Unreadable, ValueError):
+            first = self._reading(state)
+            if all(self._reading(state) == first for _ in range(_AT_REST - 1)):
+                return self._calls(first)
+        stacks: list[list[_Call]] = []
+        for _ in range(_MOST_READINGS):
+            with contextlib.suppress(Unreadable, ValueError):
+                stacks.append(self._calls(self._reading(state)))
+                if len(whole := _whole(stacks)) >= _AGREEING:
+                    calls = _in_common(whole)
+                    if calls and any(len(stack) > len(calls) for stack in whole):
+                        self.cut.add(calls[-1][0])
+                    return calls
+        raise ValueError("its frames do not hold still")
+
+    def _reading(self, state: int) -> _Reading:
         python, layout, frame = self._python, self._layout, state
         for offset in layout.innermost:
             frame = frame and python.word(frame + offset)
-        calls: list[tuple[int, int, int, bool]] = []
-        for _ in range(2 * MOST_FRAMES):
-            if not frame or len(calls) == MOST_FRAMES:
-                break
-            data = python.read(frame, layout.frame_size)
-            if layout.owner and data[layout.owner] >= _FIRST_OWNER_IN_C:
+        reading: _Reading = {}
+        size, back = layout.frame_size, slice(layout.back, layout.back + 8)
+        while frame and len(reading) < 2 * MOST_FRAMES:
+            if frame in reading:
+                raise ValueError("its frames changed while they were read")
+            reading[frame] = data = python.read(frame, size)
+            frame = int.from_bytes(data[back], "little")
+        return reading
+
+    def _calls(self, reading: _Reading) -> list[_Call]:
+        """Outermost first."""
+        owner = self._layout.owner
+        calls: list[_Call] = []
+        for frame, data in reading.items():
+            if owner and data[owner] >= _FIRST_OWNER_IN_C:
                 calls[-1:] = [(*call[:3], True) for call in calls[-1:]]
             else:
                 calls.append((frame, *self._call(data)))
-            (frame,) = struct.unpack_from("Q", data, layout.back)
-        return calls
+        return calls[:MOST_FRAMES][::-1]
 
     def _call(self, frame: bytes) -> tuple[int, int, bool]:
         python, layout = self._python, self._layout
@@ -249,12 +308,16 @@ class Frames:
 
     def _read_place(self, code: int, offset: int) -> Place:
         python, layout = self._python, self._layout
-        path, name, table = (python.object_at(code + field) for field in layout.names)
-        size = python.word(table + SIZE)
+        fields = python.read(code, layout.names[-1] + 8)
+        pointers = (struct.unpack_from("Q", fields, at)[0] for at in layout.names)
+        path, name, table = map(python.object, pointers)
         if (python.type_name(code), python.type_name(table)) != ("code", "bytes"):
             raise ValueError("its frames are not laid out as in that version of Python")
-        runs = layout.runs(python.read(table + _BYTES, min(size, _LARGEST_TABLE)))
-        line = _line_at(runs, python.integer(code + layout.first_line), offset)
+        (line,) = struct.unpack_from("i", fields, layout.first_line)
+        if offset >= 0:  # the function has begun
+            size = min(python.word(table + SIZE), _LARGEST_TABLE)
+            ends, lines = _lines(layout.runs, python.read(table + _BYTES, size), line)
+            line = lines[bisect_right(ends, offset)]
         return Place(python.text(name, _LONGEST_NAME), python.text(path, _LONGEST_NAME), line)
 
     def _read_names(self, code: int) -> list[tuple[str, bool]]:
@@ -284,21 +347,28 @@ class CallReader:
 
     def frames(self) -> tuple[PythonFrame, ...]:
         """Outermost first."""
-        stack = self._frames.stack(self._state)
+        stack = self._frames.glimpse(self._state)
         # A module's code is freed once it has been imported, and other code takes its address.
         for frame in stack[1:]:
             if frame.function == "<module>" and not self._frames.is_as_known(frame):
                 self._frames.forget()
-                stack = self._frames.stack(self._state)
+                stack = self._frames.glimpse(self._state)
         return tuple([PythonFrame(*frame[:4]) for frame in stack])
 
 
-def _line_at(runs: _Runs, line: int, offset: int) -> int:
-    if offset < 0:  # the function has not begun
-        return line
-    for size, step in runs:
-        line += step or 0
-        offset -= size
-        if offset < 0:
-            return 0 if step is None else line
-    return 0
+def _whole(stacks: Sequence[list[_Call]]) -> list[list[_Call]]:
+    """Those that begin as the deepest does. A frame that has returned may lose its caller."""
+    root = [call[:2] for call in max(stacks, key=len)[:1]]
+    return [stack for stack in stacks if [call[:2] for call in stack[:1]] == root]
+
+
+def _in_common(stacks: Sequence[list[_Call]]) -> list[_Call]:
+    """The calls that all have, as far as the first function that moved."""
+    common = []
+    for calls in zip(*stacks):
+        if len({call[:2] for call in calls}) > 1:
+            break
+        common.append(calls[-1])
+        if len(set(calls)) > 1:
+            break
+    return common

@@ -1,4 +1,4 @@
-"""The exception that Python's main thread is handling, which pystack does not give.
+"""The exception that Python's main thread is handling.
 
 Python prints no traceback until every `finally`, `except` and `__exit__` on the way has run, and
 one of those may never return. This reads what `sys.exception()` would, from the running process.
@@ -7,7 +7,6 @@ one of those may never return. This reads what `sys.exception()` would, from the
 from __future__ import annotations
 
 from padbpy.agent.capture.memory import Unreadable
-from padbpy.agent.capture.target import Target
 from padbpy.agent.stacks.cpython import SIZE, CPython
 
 _ARGS = 24  # in an exception
@@ -16,10 +15,10 @@ _MOST_ARGUMENTS = 4
 _LONGEST_TEXT = 1000  # a longer one is left out, since a secret that is cut cannot be masked
 
 
-def handled(target: Target) -> tuple[str, str] | None:
+def handled(python: CPython) -> tuple[str, str] | None:
     """Its type and message. None if there is none, or that cannot be told."""
     try:
-        return _handled(CPython(target))
+        return _handled(python)
     except (Unreadable, ValueError):
         return None
 
@@ -27,8 +26,9 @@ def handled(target: Target) -> tuple[str, str] | None:
 def _handled(python: CPython) -> tuple[str, str] | None:
     layout, main = python.layout, python.thread_states()[-1]
     # Each running generator has an item. The last lies within the thread's state.
-    items = python.chain(main + layout.handled, layout.previous)
-    if not 0 < items[-1] - main < 512:
+    first = main + layout.handled
+    items = python.chain(first, layout.previous) if layout.previous else [first]
+    if not (items and 0 < items[-1] - main < 512):
         return None
     for item in items:
         error = python.object_at(item + layout.value)

@@ -7,25 +7,23 @@ place both times was waiting there, and keeps the capture's native frames within
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from padbpy.agent.capture.memory import Unreadable
 from padbpy.agent.capture.target import Target
-from padbpy.agent.linux import children, timeout
+from padbpy.agent.linux import timeout
 from padbpy.agent.stacks import cpython, exceptions
 from padbpy.agent.stacks.cpython import EVALUATOR
 from padbpy.agent.stacks.cpython_frames import PythonFrame, frames_of
-from padbpy.agent.stacks.unwind import MOST_FRAMES
+from padbpy.agent.stacks.cpython_objects import Objects
 from padbpy.model.stack import Frame, Thread, Variable
 from padbpy.runtimes import is_binding, is_interpreter, is_runtime
 
-_MOST_AT_ONCE = 8
+_TRIES = 4  # a thread may end while the list of them is read
 _UNREAD = "their threads' Python frames were not found"
 _HANDLED = "sys.exception()"  # collect/output.py looks for a local of this name
 
@@ -46,15 +44,14 @@ class PythonStacks:
     def sample(self, deadline: float, patience: float) -> None:
         if not self._targets:
             return
-        width = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
 
         def read(pid: int) -> _Sample:
-            return _sample(deadline, self._targets[pid])
+            return _sample(self._targets[pid])
 
-        results = timeout.by_key(read, self._targets, deadline, patience, width, linger=deadline)
+        results = timeout.by_key(read, self._targets, deadline, patience, linger=deadline)
         for pid, result in results.items():
             if isinstance(result, Exception):
-                self._problems[pid] = str(result)[:200]
+                self._problems[pid] = _UNREAD if type(result) is Unreadable else str(result)[:200]
         self._samples.append({p: r for p, r in results.items() if isinstance(r, _Sample)})
 
     def problems(self, threads: Mapping[int, Iterable[Thread]]) -> set[str]:
@@ -77,42 +74,22 @@ class PythonStacks:
         return tuple(_handling(t, handled) if handled and t.tid == pid else t for t in spliced)
 
 
-def load() -> Any:
-    """Raises ImportError where pystack has no wheel."""
-    return importlib.import_module("pystack.engine")
-
-
 def is_python(target: Target) -> bool:
     return cpython.module_of(target) is not None
 
 
-def _sample(deadline: float, target: Target) -> _Sample:
-    frames: dict[int, list[PythonFrame]] = {}
-    with contextlib.suppress(Unreadable, ValueError):
-        frames = frames_of(target)
-    handled = exceptions.handled(target)
+def _sample(target: Target) -> _Sample:
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(Unreadable, ValueError):
+            return _read(target)
+    return _read(target)
+
+
+def _read(target: Target) -> _Sample:
+    python = Objects(target)
+    frames, handled = frames_of(python, target.thread_ids()), exceptions.handled(python)
     # Quoted as gdb would, since a value is masked as code.
-    exception = Variable(_HANDLED, handled[0], f'"{handled[1]}"') if handled else None
-    return _Sample(frames or _by_pystack(target, deadline), exception)
-
-
-def _by_pystack(target: Target, deadline: float) -> dict[int, list[PythonFrame]]:
-    """It knows more builds, but takes ten times as long, and may crash: so a child runs it."""
-
-    def read() -> list[tuple[int, list[PythonFrame]]]:
-        threads = engine.get_process_threads(target.pid, stop_process=False)
-        return [(thread.tid, list(map(_row, thread.frames))[-MOST_FRAMES:]) for thread in threads]
-
-    try:
-        engine = load()
-        stacks = children.call(read, round(max(0, deadline - time.monotonic()), 1))
-    except ImportError:
-        raise children.Failed("pystack is not installed") from None
-    except children.Failed as error:
-        raise children.Failed(f"pystack failed: {error}") from None
-    tids = target.thread_ids()
-    known = ((tids[own], rows) for own, rows in stacks if rows and own in tids)
-    return {tid: [PythonFrame(*row) for row in rows] for tid, rows in known}
+    return _Sample(frames, Variable(_HANDLED, handled[0], f'"{handled[1]}"') if handled else None)
 
 
 def _handling(thread: Thread, exception: Variable) -> Thread:
@@ -125,17 +102,12 @@ def _handling(thread: Thread, exception: Variable) -> Thread:
     return thread
 
 
-def _row(frame: Any) -> PythonFrame:
-    code = frame.code
-    return PythonFrame(code.scope, code.filename, code.location.lineno, frame.is_entry)
-
-
 def _splice(
     thread: Thread, before: list[PythonFrame] | None, after: list[PythonFrame] | None
 ) -> Thread:
     if not after:
         return thread
-    if before != after:  # it is running, so the look caught it somewhere else
+    if before != after or after[-1].cut:  # it is running, so the look caught it somewhere else
         frames = tuple(map(_frame, reversed(after)))
         return replace(thread, frames=frames, incomplete=None)
     native = thread.frames or ()

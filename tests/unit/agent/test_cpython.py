@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from padbpy.agent.capture.images import Images
 from padbpy.agent.capture.target import Target
 from padbpy.agent.stacks.cpython_frames import frames_of
+from padbpy.agent.stacks.cpython_objects import Objects
 
 IMAGES = Images()
 
@@ -40,6 +41,6 @@ def test_a_frames_line(statements, gap):
         thread = threading.Thread(target=scope["made"], args=(rest,))
         thread.start()
         theirs = arrived.get()
-        ours = frames_of(target)[thread.native_id]
+        ours = frames_of(Objects(target), target.thread_ids())[thread.native_id]
     thread.join()
     assert [frame[:3] for frame in ours[:-1]] == theirs[::-1]
