@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import field, fields
 from datetime import datetime, timezone
+from operator import attrgetter
 from typing import Any
 
 from padbpy import __version__
@@ -24,7 +25,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread, Wait
 from padbpy.model.sweep import Sweep
 from padbpy.model.text import Data, Label, Name
-from padbpy.model.usage import Usage
+from padbpy.model.usage import RankUsage, Usage
 from padbpy.model.values import Printed
 from padbpy.protocol import codec
 from padbpy.protocol.codec import encode, pack
@@ -38,11 +39,11 @@ MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects
 MOST_MEMBERS = 32 * MOST_RANKS  # of all distinct communicators together
 
-# A rank, and all within it, is a row of values: as objects a million ranks would not fit.
+# A rank, all within it, and its usage are rows of values: as objects a million would not fit.
 _ROWS = (Rank, Thread, Wait, MpiCall, Activity, Queues, Traffic, Communicator, Message)
 COLUMNS = {
     kind.__name__: [column.name for column in fields(kind)]
-    for kind in (*_ROWS, Probed, Fields, Output)
+    for kind in (*_ROWS, Probed, Fields, Output, RankUsage)
 }
 LIKE = [column.name for column in fields(LikeRanks)][1:]
 THREADS = COLUMNS["Rank"].index("threads")
@@ -143,7 +144,10 @@ def chunks(saved: Saved) -> Iterator[str]:
 
 def _snapshot(snapshot: Snapshot, numbers: dict[int, int]) -> Iterator[str]:
     """A row for each distinct state, and then the ranks that are like those."""
-    yield "\n" + json.dumps(encode(snapshot, omit=("table",)))[:-1] + ', "ranks": ['
+    head = encode(snapshot, omit=("table", "usage"))
+    if snapshot.usage:
+        head["usage"] = _usage(snapshot.usage)
+    yield "\n" + json.dumps(head)[:-1] + ', "ranks": ['
     examples = snapshot.table.examples
     for start in range(0, len(examples), _RANKS_A_CHUNK):
         ranks = examples[start : start + _RANKS_A_CHUNK]
@@ -152,6 +156,15 @@ def _snapshot(snapshot: Snapshot, numbers: dict[int, int]) -> Iterator[str]:
     for index, like in enumerate(like for like in snapshot.table.like if like.pids):
         yield "," * bool(index) + "\n" + _text({name: getattr(like, name) for name in LIKE})
     yield "]}"
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    row = attrgetter(*COLUMNS["RankUsage"])
+    launches = [
+        {**encode(launch, omit=("ranks",)), "ranks": list(map(row, launch.ranks))}
+        for launch in usage.launches
+    ]
+    return {**encode(usage, omit=("launches",)), "launches": launches}
 
 
 def _rank(rank: Rank, numbers: dict[int, int]) -> list[Any]:

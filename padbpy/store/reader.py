@@ -228,7 +228,10 @@ def _saved(document: Any, name: str) -> Saved:
     for since, cell, kind, names in _NEW_COLUMNS:
         if schema < since:
             _add_columns(document, format.COLUMNS["Rank"].index(cell), kind, names)
-    if document.pop("columns", None) != format.COLUMNS:
+    columns = document.pop("columns", None)
+    # An earlier file has each rank's usage as an object, which is read as a row is.
+    earlier = {"RankUsage": format.COLUMNS["RankUsage"]}
+    if type(columns) is not dict or earlier | columns != format.COLUMNS:
         raise Malformed(f"its columns are not those of version {schema}")
     _share_stacks(document)
     for snapshot in _snapshots(document):

@@ -69,6 +69,8 @@ def test_each_version_opens_whole(name):
     expected = {**json.loads(path.read_text()), "schema": format.SCHEMA, "columns": format.COLUMNS}
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
         one.setdefault("like", [])
+        for launch in one.get("usage", {}).get("launches", ()):
+            launch["ranks"] = [[*r.values()] if type(r) is dict else r for r in launch["ranks"]]
         for name, kind in (("activity", Activity), ("queues", Queues)):
             for cells in (row[format.COLUMNS["Rank"].index(name)] for row in one["ranks"]):
                 for field in dataclasses.fields(kind)[len(cells) :] if cells else ():
