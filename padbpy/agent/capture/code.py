@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from padbpy.agent.arch import decoder_for
 from padbpy.agent.arch.interface import Flow, Value
@@ -19,6 +19,7 @@ _PT_GNU_EH_FRAME = 0x6474E550
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"  # version 1, with 32-bit offsets: what every linker writes
 _PF_X = 1
 _MOST_STUBS = 3
+_MOST_PLACES = 4096  # that are remembered
 
 
 class Code:
@@ -94,14 +95,25 @@ def code_of(image: Image) -> Code:
     return Code(image.elf)
 
 
+@lru_cache(_MOST_PLACES)
+def _call_before(code: Code, return_address: int) -> tuple[int, bool] | None:
+    linkage = code.decoder.linkage
+    return linkage.call_before(code, return_address) if linkage else None
+
+
+@lru_cache(_MOST_PLACES)
+def _stub_slot(code: Code, address: int) -> int | None:
+    """A function that only passes its arguments on looks like a stub."""
+    slot = code.decoder.linkage.stub_slot(code, address) if code.decoder.linkage else None
+    return None if slot is None or code.mpi_function(address) else slot
+
+
 # From here on, addresses are the process's.
 
 
 def callee_before(target: Target, module: Module, return_address: int) -> int | None:
     """The function called just before an address, unless through a register."""
-    code = code_of(module.image)
-    linkage = code.decoder.linkage
-    if not (linkage and (call := linkage.call_before(code, return_address - module.bias))):
+    if not (call := _call_before(code_of(module.image), return_address - module.bias)):
         return None
     named, is_slot = call[0] + module.bias, call[1]
     return past_stubs(target, read_pointer(target, named) if is_slot else named)
@@ -113,10 +125,7 @@ def past_stubs(target: Target, address: int | None) -> int | None:
         module = target.module_at(address) if address else None
         if not (address and module):
             return None
-        code, within = code_of(module.image), address - module.bias
-        slot = code.decoder.linkage.stub_slot(code, within) if code.decoder.linkage else None
-        # A function that only passes its arguments on looks like a stub.
-        if slot is None or code.mpi_function(within):
+        if (slot := _stub_slot(code_of(module.image), address - module.bias)) is None:
             return address
         address = read_pointer(target, slot + module.bias)
     return None

@@ -85,8 +85,10 @@ class Copier:
 
     def finish(self) -> tuple[dict[int, bytes], dict[int, bytes]]:
         """A capture's `pages` and `earlier`."""
-        pages, earlier = self._paged(self._last or self._read_runs()), self._paged(self._first)
-        pages = {at: page for at, page in pages.items() if at in earlier}
+        last = self._last or self._read_runs()
+        earlier = self._paged(self._first)
+        later = earlier if last == self._first else self._paged(last)
+        pages = {at: page for at, page in later.items() if at in earlier}
         for start, data in self._stacks:
             end = start + len(data)
             for at in range(start - start % PAGE, end, PAGE):

@@ -11,6 +11,9 @@ _Result = TypeVar("_Result")
 
 PAGE = 4096  # the unit of copying, whatever the machine's page size
 _MOST_PAGES = 16384  # that one Memory keeps: 64 MB
+_MOST_PRINTS = 256
+
+Prints = dict[int, int]  # the hash of each page, by its address
 
 
 class Unreadable(Exception):
@@ -50,6 +53,24 @@ class Memory:
             before = Memory(self._fd, {**self._copied, **self._earlier})
             return found if read(before) == found and not before.live else None
         return None if self.live else found
+
+    def traced(self, read: Callable[[], _Result]) -> tuple[_Result, Prints | None]:
+        """What `read` finds, with a print of each page that it took here, unless they are many."""
+        before, self.used = self.used, set()
+        try:
+            found, own = read(), self.used
+        finally:
+            self.used = before | self.used
+        return found, {at: hash(self.page(at)) for at in own} if len(own) <= _MOST_PRINTS else None
+
+    def holds(self, prints: Prints) -> bool:
+        """Whether both copies have just those pages, which then count as read."""
+        copied = self._copied
+        if not (prints.keys() <= copied.keys() and prints.keys().isdisjoint(self._earlier)):
+            return False
+        if same := all(hash(copied[at]) == known for at, known in prints.items()):
+            self.used.update(prints)
+        return same
 
     def is_steady(self, address: int, size: int) -> bool:
         """Whether these bytes are the same in both copies."""

@@ -28,7 +28,7 @@ class Pagemap:
 
     def bits(self, span: range) -> int:
         """One for each page that is present, the first page's lowest."""
-        return int(self._flags(span).translate(_AS_DIGIT)[::-1] or b"0", 2)
+        return int(self._flags(span).translate(_AS_DIGIT).rstrip(b"0")[::-1] or b"0", 2)
 
     def _flags(self, span: range) -> bytes:
         size = mmap.PAGESIZE

@@ -46,12 +46,15 @@ class Objects:
         self.records = types.records
         self._class_at = self.layout.offset("opal_object_t.cls")
         self._classes: dict[int, Class] = {}
+        self.strayed = False  # something was read from the running process, past `memory`
 
     def running(self) -> Objects:
         """The same objects in the running process, for reads too many to be copied."""
+        self.strayed = True
         return Objects(Memory(self.memory_fd), self.memory_fd, self._types)
 
     def words_now(self, address: int, count: int) -> tuple[int, ...]:
+        self.strayed = True
         return struct.unpack(f"<{count}Q", read_now(self.memory_fd, address, 8 * count))
 
     def fields(self, struct: str, address: int) -> Any:

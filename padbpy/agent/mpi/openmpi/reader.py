@@ -7,10 +7,12 @@ import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any, Callable, TypeVar
+from weakref import WeakKeyDictionary
 
 from padbpy.agent.capture.elf import ElfFile
 from padbpy.agent.capture.images import Image, Module
-from padbpy.agent.capture.memory import Memory, Unreadable
+from padbpy.agent.capture.memory import Memory, Prints, Unreadable
 from padbpy.agent.capture.target import Target
 from padbpy.agent.mpi.common import Findings, Untrusted
 from padbpy.agent.mpi.openmpi import ob1, pml_cm, pml_ucx, requests
@@ -21,6 +23,8 @@ from padbpy.agent.mpi.openmpi.stacks import Stacks, in_calls, search
 from padbpy.agent.mpi.ucx import Ucx, WorkerFinder
 from padbpy.agent.mpi.waits import WAITS, Frames, Wait
 from padbpy.model.queues import Awaited, Communicator, Queues
+
+_Result = TypeVar("_Result")
 
 _MAJORS = ("4", "5")  # whose flags, tags and messaging layer are known
 # ompi_mpi_state. MPI_Finalize waits for the other ranks in states 3 and 4, with all intact.
@@ -104,6 +108,9 @@ class Library:
     def __init__(self, image: Image) -> None:
         self._image = image
         self.ucx = WorkerFinder()
+        # For each rank, by question: the latest answer, and the pages from which it follows.
+        self.answers: WeakKeyDictionary[Target, dict[Hashable, tuple[Any, Prints]]]
+        self.answers = WeakKeyDictionary()
         self._types: dict[tuple[str, tuple[int, ...]], Types | str] = {}
 
     def types(self, module: Module, memory: Memory, version: str) -> Types:
@@ -160,6 +167,23 @@ class _Rank:
         self._findings = Findings("Open MPI")
 
     def queues(self) -> Queues:
+        return self._unless_known("queues", self._queues)
+
+    def _unless_known(self, question: Hashable, read: Callable[[], _Result]) -> _Result:
+        """A waiting rank is read again at each look, and nearly always from the very same pages."""
+        answers = self._library.answers.setdefault(self._target, {})
+        found: _Result
+        if (known := answers.get(question)) and self._memory.holds(known[1]):
+            found = known[0]
+            return found
+        found, prints = self._memory.traced(read)
+        with suppress(Untrusted, Unreadable):
+            # The other layers are read by way of stacks and of the running process too.
+            if prints and self._started[1] == "ob1" and not self._objects.strayed:
+                answers[question] = found, prints
+        return found
+
+    def _queues(self) -> Queues:
         findings = self._findings
         try:
             findings.library = label(self._module, self._memory)
@@ -177,7 +201,7 @@ class _Rank:
         return findings.queues()
 
     def communicator(self, handle: int) -> Communicator | None:
-        return self._communicators().described(handle)
+        return self._unless_known(handle, lambda: self._communicators().described(handle))
 
     def awaited(self, handles: Sequence[int]) -> Awaited | None:
         is_ob1 = self._started[1] == "ob1"
