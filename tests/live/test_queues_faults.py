@@ -41,6 +41,21 @@ def lost(rank, *changes):
     return unknown
 
 
+def test_an_earlier_answer_stands_only_for_the_very_same_pages(rank):
+    target, running = rank.target, rank.target.memory()
+    truth = rank.readers.read(target, running)
+    pages = {at: running.page(at) for at in running.used}
+    same = Memory(target.memory_fd, pages)
+    assert rank.readers.read(target, same) == truth and same.used == running.used
+
+    length = rank.peer(WORLD, 1).unexpected + rank.offset("opal_list_t.length")
+    at, within = length - length % PAGE, length % PAGE
+    other = {at: pages[at][:within] + b"\xff" + pages[at][within + 1 :]}
+    unsteady = Memory(target.memory_fd, pages, earlier=other)
+    assert unsteady.steadily(lambda memory: rank.readers.read(target, memory)) is None
+    assert rank.readers.read(target, Memory(target.memory_fd, pages | other)).unexpected is None
+
+
 @pytest.mark.parametrize("goes_to", ["itself", "nowhere", "null", "another object"])
 def test_a_broken_list(rank, goes_to):
     peer = rank.peer(WORLD, 1)
