@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import binascii
 import json
-import re
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from padbpy.lazy import pattern
 from padbpy.protocol.codec import Malformed
 
 LARGEST_MESSAGE = 256 << 20
 _CHUNK = 720  # 960 in base64: a whole line stays under srun's 1,024 bytes
-_LINE = re.compile(rb"@padbpy ([0-9a-f]{12}) (?:([+.]) ([A-Za-z0-9+/=]*)|full ([!-~]*)) @")
+_LINE = pattern(rb"@padbpy ([0-9a-f]{12}) (?:([+.]) ([A-Za-z0-9+/=]*)|full ([!-~]*)) @")
 
 
 def lines(sender: str, message: Any) -> Iterator[bytes]:
