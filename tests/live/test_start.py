@@ -40,7 +40,7 @@ NOT_IN_PADBPY = """
     padbpy.verdict.rules padbpy.cli.help padbpy.cli.run padbpy.agent.capture padbpy.agent.inspect
 """
 NOT_IN_THE_AGENT = """
-    site subprocess shutil pathlib urllib tempfile psutil pystack capstone elftools pygdbmi
+    site subprocess shutil pathlib urllib tempfile psutil capstone elftools pygdbmi
     padbpy.agent.gdb padbpy.agent.torch padbpy.agent.progress padbpy.agent.profile
     padbpy.agent.mpi.readers padbpy.agent.mpi.polling padbpy.config padbpy.launch
 """
