@@ -6,6 +6,7 @@ import contextlib
 import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Callable, TypeVar, cast
 
 from padbpy.agent.capture.images import Images
@@ -36,8 +37,8 @@ def recovered(pid: int, images: Images) -> dict[str, str]:
     entries = block.removesuffix("\0").split("\0") if block else []
     if len(entries) == 1 and entries[0].endswith("  "):  # a title, padded to the end as Perl's is
         entries = [""]
-    if all("=" in entry for entry in entries):
-        return _variables(entries)
+    with contextlib.suppress(ValueError):  # unless one is no assignment
+        return dict(map(str.split, entries, repeat("="), repeat(1)))
     with contextlib.closing(Target(pid, images)) as target:
         try:
             moved = as_owner(lambda: _entries(target), [target], _SECONDS)

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from padbpy.runtimes.torch import has_imported_torch
 
 # Set for the hang-command of `--run`, to the `hang_command_mark` of that padbpy.
 HANG_COMMAND_VARIABLE = "PADBPY_UNDER"
-_MPI_LIBRARY = lazy.pattern(f"/{MPI.libraries}".encode())
+_MPI_LIBRARY = lazy.pattern(f"/(?:{MPI.libraries})".encode())
 _MPI_STARTED = lazy.pattern(f"/(?:{MAPPED_BY_INIT})".encode())
 _INTERPRETER = lazy.pattern(
     rf"{python_commands.PYTHON}|(perl|ruby|julia|R|Rscript|node|java)[\d.]*"
@@ -81,16 +81,12 @@ class Process:
 
     @property
     def name(self) -> str:
-        short = self.stat.name
-        if len(short) < 15:
-            return short
-        whole = (os.path.basename(path) for path in (self.exe, *self.argv[:2]) if path)
-        return next((name for name in whole if name.startswith(short)), short)
+        return _names(self.stat.name, self.exe, *self.argv[:2])[0]
 
     @property
-    def names(self) -> set[str]:
+    def names(self) -> frozenset[str]:
         """A script's name is in `name` and its interpreter's in `exe`; symlinks differ too."""
-        return {self.name, *(os.path.basename(path) for path in (self.exe, *self.argv[:1]) if path)}
+        return _names(self.stat.name, self.exe, *self.argv[:2])[1]
 
     @property
     def mpi(self) -> bool:
@@ -163,6 +159,14 @@ class Process:
             pending += process.children[::-1]
 
 
+@lru_cache(maxsize=1024)  # a node's ranks are alike, and each is asked many times
+def _names(short: str, *paths: str | None) -> tuple[str, frozenset[str]]:
+    """Its name, and all that it goes by. `paths` are its executable and first two arguments."""
+    whole = [os.path.basename(path or "") for path in paths]
+    name = short if len(short) < 15 else next((n for n in whole if n.startswith(short)), short)
+    return name, frozenset((name, *filter(None, whole[:2])))
+
+
 def scan(uid: int, deadline: float) -> list[Process]:
     """Every process, each after its parent."""
     table = {pid: Process(pid, stat) for pid, stat in procfs.every_stat().items()}
@@ -208,7 +212,7 @@ def _read(process: Process, uid: int, images: Images) -> None:
         process.cgroups = [path for _, path in procfs.cgroups(process.pid)]
     if process.dead:
         return
-    tid = procfs.living_thread(process.pid)
+    tid = procfs.living_thread(process.pid) if process.stat.state == "Z" else process.pid
     folder = f"/proc/{tid}"
     process.argv = procfs.words(f"{folder}/cmdline")
     with contextlib.suppress(PermissionError):
@@ -288,7 +292,7 @@ def is_hang_command(process: Process, root: int | None = None) -> bool:
 
 
 def _named(process: Process, pattern: re.Pattern[str]) -> bool:
-    return any(pattern.fullmatch(name) for name in process.names)
+    return any(map(pattern.fullmatch, process.names))
 
 
 def job_membership(processes: list[Process], marks: Marks, root: int | None) -> dict[Process, bool]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from padbpy import lazy
 
@@ -30,6 +31,7 @@ _HELPER_ARGUMENT = lazy.pattern(r"from \S+\.resource_tracker import|/_inductor/c
 _OPTION = lazy.pattern(r"-[^-cmWX]*([cmWX])(.*)", re.DOTALL)  # one that takes a value
 
 
+@lru_cache(maxsize=1024)
 def is_python(path: str) -> bool:
     return bool(re.fullmatch(PYTHON, os.path.basename(path)))
 
