@@ -10,13 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Callable, Literal, TypeVar
+from typing import Any, Callable, Literal, TypeVar
 
 from padbpy.errors import PadbError, SchedulerError, UsageError
 from padbpy.rmgr import Output, QueuedJob, ResourceManager
 
-if TYPE_CHECKING:
-    from .processes import Processes
+from .processes import Processes
 
 T = TypeVar("T")
 C = TypeVar("C", bound="BaseClient")
@@ -53,8 +52,6 @@ class PidManager(ResourceManager):
 
 
 def processes(manager: ResourceManager) -> Processes:
-    from .processes import Processes
-
     return Processes(manager.name, manager.settings.mpirun)
 
 

@@ -19,7 +19,7 @@ class Local(PidManager):
         return processes(self).job(job_id, (os.uname().nodename,))
 
     def running_jobs(self, user: str) -> list[str]:
-        return processes(self).of_user(user)
+        return processes(self).table.of_user(user)
 
     def marks(self, job: Job) -> Marks:
         if int(job.id) == os.getpid():

@@ -30,11 +30,11 @@ class Mpirun(PidManager):
         return job
 
     def running_jobs(self, user: str) -> list[str]:
-        return processes(self).launchers_of(user)
+        return processes(self).table.launchers_of(user)
 
     def jobs_to_sweep(self, user: str | None) -> list[QueuedJob | PadbError] | None:
         found: list[QueuedJob | PadbError] = []
-        for pid in processes(self).launchers_of(user):
+        for pid in processes(self).table.launchers_of(user):
             with contextlib.suppress(UnknownJob):  # it has just ended
                 found.append(QueuedJob(processes(self).launched(pid)))
         return found

@@ -1,22 +1,23 @@
-"""This host's processes, as jobs. Apart from the managers, because psutil is slow to import."""
+"""This host's processes, as jobs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from itertools import islice
-
-import psutil
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from padbpy import hostlist
-from padbpy.collect import torch_launchers
+from padbpy.agent.linux import procfs
 from padbpy.errors import UnknownJob, UsageError
 from padbpy.rmgr import Job, daemon_hosts
 
-_DEEPEST = 64
+if TYPE_CHECKING:
+    from .process_table import ProcessTable
 
 
 class Processes:
@@ -26,105 +27,110 @@ class Processes:
         self._rmgr = rmgr
         self._launchers = set(launchers) - {"srun"}  # whose ranks are not its descendants
 
-    def job(self, pid: str, hosts: tuple[str, ...]) -> Job:
-        process = _process(pid)
-        try:
-            ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-            return Job(
-                id=str(process.pid),
-                rmgr=self._rmgr,
-                state="finished" if ended else "running",
-                owner=process.username(),
-                hosts=hosts,
-                name=process.name(),
-                elapsed_seconds=max(0, int(time.time() - process.create_time())),
-            )
-        except psutil.Error:
-            raise _no_process(str(process.pid)) from None
+    @cached_property
+    def table(self) -> ProcessTable:
+        from .process_table import ProcessTable
 
-    def launched(self, pid: str) -> Job:
-        """The job of a launcher. PyTorch's go by the name of the script that they run."""
-        job, process = self.job(pid, self.hosts_of(pid)), _process(pid)
-        if self._is_named(process):
-            return job
-        return replace(
-            job, rmgr=torch_launchers.NAME, name=torch_launchers.script_of(process) or job.name
+        return ProcessTable(self._is_named)
+
+    def job(self, pid: str, hosts: tuple[str, ...]) -> Job:
+        number = _pid(pid)
+        try:
+            stat, uid = procfs.stat(number), int(procfs.status(number)["Uid"].split()[0])
+        except OSError:
+            raise _no_process(pid) from None
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started / os.sysconf("SC_CLK_TCK")
+        return Job(
+            id=str(number),
+            rmgr=self._rmgr,
+            state="finished" if stat.dead else "running",
+            owner=_user(uid),
+            hosts=hosts,
+            name=_name(stat, _argv(number)),
+            elapsed_seconds=max(0, int(age)),
         )
 
-    def of_user(self, user: str) -> list[str]:
-        """Less padbpy, its ancestors, and those with no command line."""
-        own = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
-        return [
-            str(process.pid)
-            for process in psutil.process_iter(["username", "cmdline"])
-            if process.info["username"] == user and process.info["cmdline"]
-            if process.pid not in own
-        ]
-
-    def launchers_of(self, user: str | None) -> list[str]:
-        """None means every user."""
-        every = list(psutil.process_iter(["username", "ppid"]))
-        children = torch_launchers.by_parent(every)
-        own = (process for process in every if user in (None, process.info["username"]))
-        named = {p.pid: self._is_named(p) for p in own if self._is_launcher(p, children)}
-        parents = {process.pid: process.info["ppid"] for process in every}
-        # mpirun may be a script that runs the real launcher, and it may start one of PyTorch's.
-        return [
-            str(pid)
-            for pid, is_named in named.items()
-            if named.keys().isdisjoint(islice(_above(pid, parents), 1 if is_named else _DEEPEST))
-        ]
+    def launched(self, pid: str) -> Job:
+        """The job of a launcher."""
+        job = self.job(pid, self._hosts_of(_pid(pid)))
+        return job if self._is_named(int(pid)) else self.table.as_torch_job(job)
 
     def is_launcher(self, pid: str) -> bool:
-        return self._is_launcher(_process(pid))
+        return self._is_named(_pid(pid)) or self.table.starts_torch_ranks(int(pid))
 
     def command_of(self, pid: int, name: str) -> tuple[str, dict[str, str], int] | None:
         """The command line, environment and session of a process, if it has that name."""
-        with contextlib.suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).name() == name:
-                return " ".join(process.cmdline()), process.environ(), os.getsid(pid)
+        with contextlib.suppress(OSError):
+            if procfs.stat(pid).name == name:
+                return " ".join(_argv(pid)), _environ(pid), os.getsid(pid)
         return None
 
-    def hosts_of(self, launcher: str) -> tuple[str, ...]:
+    def _hosts_of(self, launcher: int) -> tuple[str, ...]:
         """The hosts that can be told from here. Agents find any that daemons started in turn."""
         remote: list[str] = []
         local = False
-        with contextlib.suppress(psutil.Error):
-            for child in _process(launcher).children(recursive=True):
-                with contextlib.suppress(psutil.Error, UsageError):
-                    name = child.name()
-                    environ = child.environ() if name == "srun" else {}
-                    listed = daemon_hosts(child.cmdline(), environ)
+        for pid, stat in _descendants(launcher):
+            with contextlib.suppress(OSError, UsageError):
+                if argv := _argv(pid):  # or else it has exited
+                    listed = daemon_hosts(argv, _environ(pid) if stat.name == "srun" else {})
                     remote += hostlist.expand(listed or "")
-                    local = local or (not listed and not name.startswith(("mpiexec", "ssh")))
+                    local = local or (not listed and not stat.name.startswith(("mpiexec", "ssh")))
         here = [os.uname().nodename] if local or not remote else []
         return tuple(dict.fromkeys(here + remote))
 
-    def _is_launcher(
-        self, process: psutil.Process, children: torch_launchers.Children = psutil.Process.children
-    ) -> bool:
-        return self._is_named(process) or torch_launchers.starts_ranks(process, children)
-
-    def _is_named(self, process: psutil.Process) -> bool:
+    def _is_named(self, pid: int) -> bool:
+        argv = _argv(pid)
         try:
-            names = {process.name(), *map(os.path.basename, process.cmdline()[:1])}
-        except psutil.Error:
+            names = {_name(procfs.stat(pid), argv), *map(os.path.basename, argv[:1])}
+        except OSError:
             return False
         # Distributions add a suffix: mpirun.openmpi.
         names |= {name.partition(".")[0] for name in names}
-        return not names.isdisjoint(self._launchers)
+        return bool(argv) and not names.isdisjoint(self._launchers)
 
 
-def _above(pid: int, parents: Mapping[int, int]) -> Iterator[int]:
-    while pid := parents.get(pid, 0):
-        yield pid
+def _descendants(top: int) -> Iterator[tuple[int, procfs.Stat]]:
+    stats, children = procfs.every_stat(), defaultdict(list)
+    for pid, stat in stats.items():
+        children[stat.parent].append(pid)
+    found = children.pop(top, [])
+    for pid in found:  # which grows
+        yield pid, stats[pid]
+        found += children.pop(pid, ())
 
 
-def _process(pid: str) -> psutil.Process:
-    if pid.isascii() and pid.isdigit() and len(pid) < 10 and psutil.pid_exists(int(pid)):
-        with contextlib.suppress(psutil.Error):
-            return psutil.Process(int(pid))
-    raise _no_process(pid)
+def _argv(pid: int) -> list[str]:
+    """Empty if it has exited. A title that a process has written is split at its spaces."""
+    try:
+        words = procfs.words(f"/proc/{pid}/cmdline")
+    except OSError:
+        return []
+    return words[0].split() if len(words) == 1 else words
+
+
+def _environ(pid: int) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in procfs.words(f"/proc/{pid}/environ"))
+
+
+def _name(stat: procfs.Stat, argv: list[str]) -> str:
+    whole = os.path.basename("".join(argv[:1]))
+    return whole if len(stat.name) >= 15 and whole.startswith(stat.name) else stat.name
+
+
+def _user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _pid(text: str) -> int:
+    """/proc has a folder for each thread too."""
+    if text.isascii() and text.isdigit() and len(text) < 10:
+        with contextlib.suppress(OSError):
+            if procfs.status(int(text))["Tgid"] == str(int(text)):
+                return int(text)
+    raise _no_process(text)
 
 
 def _no_process(pid: str) -> UnknownJob:

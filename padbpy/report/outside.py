@@ -15,7 +15,7 @@ from padbpy.model.text import REDACTED
 from padbpy.report import tree
 from padbpy.runtimes.packages import shown_file
 from padbpy.text import terminal, words
-from padbpy.text.layout import cut
+from padbpy.text.layout import cells, cut
 
 _LONGEST_COMMAND = 60
 _LONGEST_ERROR = 160
@@ -151,10 +151,13 @@ def last_lines(snapshot: Snapshot, diagnosis: Diagnosis) -> list[str]:
 def quoted_output(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     """Each line takes one row, and has a margin so that it cannot pass for padbpy's own."""
     if lines := last_lines(snapshot, diagnosis):
-        from rich.cells import chop_cells
-
         yield from ("", terminal.Styled(("Last lines of output", "bold")))
         for line in lines:
             text, room = f"  | {terminal.printable(line.expandtabs())}", terminal.width()
-            fits = len(chop_cells(text, room)) == 1
-            yield text if fits else f"{chop_cells(text, room - 3)[0]}..."
+            yield text if cells(text) <= room else _chopped(text, room)
+
+
+def _chopped(text: str, room: int) -> str:
+    from rich.cells import chop_cells
+
+    return f"{chop_cells(text, room - 3)[0]}..."

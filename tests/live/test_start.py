@@ -35,7 +35,7 @@ print("loaded:", *sys.modules, file=sys.stderr)
 sys.exit(status)
 """
 NOT_IN_PADBPY = """
-    ClusterShell paramiko rich importlib.metadata zipfile email difflib ctypes padbpy.page
+    ClusterShell paramiko psutil rich importlib.metadata zipfile email difflib ctypes padbpy.page
     padbpy.store.format padbpy.store.reader padbpy.report.document padbpy.report.full
     padbpy.verdict.rules padbpy.cli.help padbpy.cli.run padbpy.agent.capture padbpy.agent.inspect
 """

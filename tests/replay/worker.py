@@ -10,6 +10,7 @@ import json
 import os
 import pty
 import pwd
+import re
 import struct
 import sys
 import time
@@ -70,7 +71,8 @@ def answer(found):
 
 
 def guard(event, arguments):
-    if event in ACTS or (event in ("os.listdir", "os.scandir") and "/proc" in repr(arguments)):
+    lists = event in ("os.listdir", "os.scandir") and "/proc" in repr(arguments)
+    if event in ACTS or lists or (event == "open" and re.match(r"/proc/\d", str(arguments[0]))):
         answer({"out": "", "err": "", "status": "acts"})
         os._exit(START_AFRESH)
 
