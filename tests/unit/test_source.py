@@ -48,3 +48,14 @@ def test_every_package_is_installed():
     packages = {".".join(path.parent.parts) for path in TREES}
     listed = config["options"]["packages"].replace("padbpy_plugins", "plugins").split()
     assert packages == set(listed)
+
+
+def test_dataclasses_are_compiled_on_first_use():
+    eager = [
+        str(path)
+        for path, tree in TREES.items()
+        for statement in within(tree, ast.ImportFrom)
+        if statement.module == "dataclasses" and "dataclass" in (n.name for n in statement.names)
+    ]
+    assert eager == ["padbpy/lazy.py"], "import dataclass from padbpy.lazy"
+    assert not [path for path in FILES if "def __post_init__" in path.read_text()]
