@@ -1,4 +1,4 @@
-"""Two walks over a directed graph, neither recursive: a ring may have a million ranks."""
+"""Walks over a directed graph, none recursive: a ring may have a million ranks."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Callable, TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
 Edges = Mapping[int, Sequence[int]]
+_MOST_TURNS = 32
 
 
 def freed(needs: Edges, needs_all: Edges, able: Iterable[int]) -> set[int]:
@@ -33,10 +34,42 @@ def freed(needs: Edges, needs_all: Edges, able: Iterable[int]) -> set[int]:
     return free
 
 
-def components(edges: Mapping[Node, Iterable[Node]]) -> Iterator[tuple[list[Node], bool]]:
-    """The strongly connected components, by Gabow's method, each with whether no edge leaves it."""
-    places: dict[Node, int] = {}  # on the stack; -1 once a node's component is complete
-    for root in filterfalse(places.__contains__, edges):
+def shifted(nodes: int, step: int) -> int:
+    """Of a bit set."""
+    return nodes << step if step >= 0 else nodes >> -step
+
+
+def reached(start: int, shifts: Mapping[int, int], jumps: Sequence[tuple[int, int]]) -> int:
+    """The nodes to which those of `start` lead, as bit sets. 0 if the way has too many turns.
+
+    `shifts` has, for each step, the nodes with an edge to the node that is so far on. A jump is an
+    edge from each of some nodes to each of others.
+    """
+    found = start
+    for _ in range(_MOST_TURNS):
+        before = found
+        for step, sources in shifts.items():
+            while step and found & sources:  # twice as far each time, for those that can go on
+                found |= shifted(found & sources, step)
+                sources, step = sources & shifted(sources, -step), 2 * step
+        for sources, targets in jumps:
+            found |= targets if found & sources else 0
+        if found == before:
+            return found
+    return 0
+
+
+def components(
+    edges: Mapping[Node, Iterable[Node]],
+    roots: Iterable[Node] | None = None,
+    known: Iterable[Node] = (),
+) -> Iterator[tuple[list[Node], bool]]:
+    """The strongly connected components, by Gabow's method, each with whether no edge leaves it.
+
+    They are those to which `roots` lead, or else all, less any with `known` nodes.
+    """
+    places = dict.fromkeys(known, -1)  # on the stack; -1 once a node's component is complete
+    for root in filterfalse(places.__contains__, edges if roots is None else roots):
         yield from _components_from(root, edges.get, places)
 
 

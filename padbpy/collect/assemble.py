@@ -139,10 +139,7 @@ class Answers:
 def _programs(roster: Roster, dead: set[int]) -> dict[_Program, list[int]]:
     found: dict[_Program, list[int]] = defaultdict(list)
     for placed in roster.placed:
-        own = placed.found
-        ranks = (
-            [n for n in own.ranks if roster.processes[n] is placed] if roster.clashes else own.ranks
-        )
+        own, ranks = placed.found, roster.ranks_of(placed)
         found[own.exe, own.state, own.because] += filterfalse(dead.__contains__, ranks)
         if not dead.isdisjoint(ranks):
             found[own.exe, exits.DEAD, own.because] += dead.intersection(ranks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import filterfalse
 
 from padbpy.collect.assemble import notes_of
 from padbpy.model.job import Missing
@@ -54,9 +55,12 @@ def with_profile(
 
 def with_shares(snapshot: Snapshot, seconds: float, answers: Iterable[Observed]) -> Snapshot:
     """Those of a verdict's window. A verdict lacks nothing for want of them."""
-    launch, seen, ranks = snapshot.launch and snapshot.launch.id, snapshot.table.like_of, []
+    launch, ranks = snapshot.launch and snapshot.launch.id, []
+    absent = {rank for gap in snapshot.missing if not gap.part for rank in gap.ranks or ()}
     for group in pool.groups(group for answer in answers for group in answer.groups):
-        if group.launch == launch and (own := sorted(filter(seen.__contains__, group.ranks))):
+        if group.launch == launch and (
+            own := sorted(filterfalse(absent.__contains__, group.ranks))
+        ):
             ranks.append(replace(group.state, rank=own[0], like=tuple(own[1:])))
     ranks.sort(key=lambda rank: rank.rank)
     return replace(snapshot, profile=Profile(seconds, tuple(ranks)))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from operator import attrgetter
+from itertools import filterfalse
 from typing import NamedTuple
 
 from padbpy import hostlist
@@ -54,6 +54,13 @@ class Roster:
     @property
     def size(self) -> int:
         return self.launch.size or max([*self.processes, *self.absent], default=-1) + 1
+
+    def ranks_of(self, placed: Placed) -> Sequence[int]:
+        """Less those that another process claimed first."""
+        claimed = placed.found.ranks
+        if not self.clashes:
+            return claimed
+        return [rank for rank in dict.fromkeys(claimed) if self.processes[rank] is placed]
 
     @property
     def is_whole(self) -> bool:
@@ -166,15 +173,15 @@ def _add_ranks(roster: Roster, surveys: Mapping[str, Survey]) -> None:
 
 def _place(roster: Roster, placed: Placed) -> None:
     """The first process that claims a rank has it."""
-    before = len(roster.pids)
+    before, pids, processes = len(roster.pids), roster.pids, roster.processes
     for rank, pid in zip(placed.found.ranks, placed.found.pids):
-        if rank in roster.pids:
+        if rank in pids:
             reason = f"pid {pid} also claims rank {rank}, and is left out"
             roster.clashes.append(Missing(placed.host, None, reason))
             roster.impostors[placed.host].append(pid)
         else:
-            roster.processes[rank], roster.pids[rank] = placed, pid
-    roster.placed += [placed] * (len(roster.pids) > before)
+            processes[rank], pids[rank] = placed, pid
+    roster.placed += [placed] * (len(pids) > before)
 
 
 def _dead(host: str, rank: int, processes: tuple[Sighting, ...]) -> Missing:
@@ -231,7 +238,8 @@ def missing(
 def _shortfalls(roster: Roster, dead: list[Missing]) -> dict[str | None, int]:
     """How many ranks each host lacks, where the launcher says how many it started but not which."""
     seen = Counter(why.host for why in dead)
-    seen.update(map(attrgetter("host"), roster.processes.values()))
+    for placed in roster.placed:
+        seen[placed.host] += len(roster.ranks_of(placed))
     return {
         host: local.local_size - seen[host]
         for host, local in roster.nodes.items()
@@ -243,7 +251,9 @@ def _place_unseen(
     roster: Roster, unread: set[str | None], shortfalls: dict[str | None, int], exited: int
 ) -> tuple[dict[str | None, set[int]], set[int]]:
     """The ranks of which there is no trace: by host where that is certain, and the rest."""
-    unseen = set(range(roster.size)).difference(roster.processes, roster.absent)
+    unseen = set(filterfalse(roster.processes.__contains__, range(roster.size))).difference(
+        roster.absent
+    )
     placed: dict[str | None, set[int]] = {}
     for host, local in roster.nodes.items():
         if local.local_ranks is not None:

@@ -134,8 +134,12 @@ class RankTable(Mapping[int, Rank]):
     def hosts(self) -> set[str]:
         return {rank.host for rank in self.examples}.union(*(like.hosts for like in self.like))
 
+    @cached_property
+    def _size(self) -> int:
+        return sum(map(len, map(_NUMBERS, self.like)))
+
     def __len__(self) -> int:
-        return len(self.like_of)
+        return self._size
 
     def __bool__(self) -> bool:
         return bool(self.like)

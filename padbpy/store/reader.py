@@ -77,7 +77,7 @@ def _size(snapshot: Snapshot) -> int:
         meant = (rank.activity.thread, rank.activity.behind or 0) if rank.activity else (0,)
         if min(meant) < 0 or max(meant) >= max(1, len(rank.threads or ())):
             raise Malformed(f"the activity of rank {last} is of a thread that it does not have")
-    if len(table) != sum(len(like.numbers) for like in table.like):
+    if len(table) != len(table.like_of):
         raise Malformed("it lists a rank twice")
     absent = [number for missing in snapshot.missing for number in missing.ranks or ()]
     size = (snapshot.launch and snapshot.launch.size) or 0

@@ -9,7 +9,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Callable
 
-from padbpy import graphs
 from padbpy.model.diagnosis import Finding, Kind
 from padbpy.model.queues import Message
 from padbpy.model.ranks import Rank
@@ -29,7 +28,7 @@ class Blame:
         # A rank that only waits for another says nothing, and a chain may have a million.
         self._components = [
             (nodes, closed)
-            for nodes, closed in graphs.components(self._edges)
+            for nodes, closed in self._edges.components(graph.states.size)
             if closed or len(nodes) > 1 or nodes[0] < 0
         ]
 

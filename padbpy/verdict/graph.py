@@ -7,13 +7,13 @@ With hubs, no pair of members needs an edge of its own.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from padbpy import graphs
 from padbpy.runtimes import operation
+from padbpy.verdict.edges import Edges
 from padbpy.verdict.states import RankStates
 from padbpy.verdict.waits import EVERYONE, Group, Waiting
 
@@ -32,51 +32,6 @@ class Hub(NamedTuple):
     def is_vague(self) -> bool:
         """Whether any one rank would do, or which ranks are meant is not known."""
         return not self.finalize and (self.collective is None or self.members == EVERYONE)
-
-
-class Edges(Mapping[int, list[int]]):
-    """Like ranks share one entry, from which each one's list is made when it is asked for."""
-
-    def __init__(
-        self, waits: Mapping[int, Waiting], ranks: Collection[int], among: Container[int] | None
-    ) -> None:
-        """They are the edges of `ranks`. With `among`, those to any other rank are left out."""
-        self._wait_of, self._ranks, self._among = waits.get, ranks, among
-        # By wait: how far away some of its edges end, and where the others do.
-        self._entries: dict[Waiting | None, tuple[Sequence[int], list[int]]] = {}
-        self.of_hubs: dict[int, list[int]] = {}
-
-    def add(self, wait: Waiting | None, peers: list[int], hubs: list[int]) -> None:
-        """For the ranks with that wait, or with none. `peers` are some of those that it has."""
-        if wait and (origin := wait.origin) is not None:
-            self._entries[wait] = [peer - origin for peer in peers], hubs
-        else:
-            among = self._among
-            self._entries[wait] = (), [p for p in peers if among is None or p in among] + hubs
-
-    def get(self, node: int, default: Any = None) -> Any:
-        if node not in self._ranks:
-            return self.of_hubs.get(node, default)
-        steps, ends = self._entries[self._wait_of(node)]
-        found, among = [], self._among
-        for step in steps:
-            if among is None or node + step in among:
-                found.append(node + step)
-        return found + ends
-
-    def __getitem__(self, node: int) -> list[int]:
-        if node not in self:
-            raise KeyError(node)
-        return cast("list[int]", self.get(node))
-
-    def __contains__(self, node: object) -> bool:
-        return node in self._ranks or node in self.of_hubs
-
-    def __iter__(self) -> Iterator[int]:
-        return chain(sorted(self._ranks), self.of_hubs)
-
-    def __len__(self) -> int:
-        return len(self._ranks) + len(self.of_hubs)
 
 
 class WaitGraph:
