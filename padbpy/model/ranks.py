@@ -131,6 +131,12 @@ class RankTable(Mapping[int, Rank]):
         return [like.first for like in self.like]
 
     @cached_property
+    def of_each_library(self) -> list[Rank]:
+        """An example for each library, each reason for lacking queues, and having histories."""
+        found = ((rank.queues, rank) for rank in self.examples)
+        return list({q and (q.library, q.reason, not q.histories): r for q, r in found}.values())
+
+    @cached_property
     def hosts(self) -> set[str]:
         return {rank.host for rank in self.examples}.union(*(like.hosts for like in self.like))
 

@@ -104,7 +104,8 @@ def _what(own: Issued, root: int | None) -> str:
 
 def age(waiters: Iterable[Rank], *, known: bool) -> Iterator[str]:
     """Of the oldest collective that these ranks wait for. `known`: only its timeout is news."""
-    timed = (one for one in map(issued, waiters) if one and one.history.seconds)
+    numbered = (rank for rank in waiters if rank.queues and rank.queues.histories)
+    timed = (one for one in map(issued, numbered) if one and one.history.seconds)
     if not (oldest := max(timed, key=lambda one: one.history.seconds or 0, default=None)):
         return
     seconds, limit = oldest.history.seconds or 0, oldest.history.timeout_seconds

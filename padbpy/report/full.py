@@ -62,7 +62,7 @@ def full_report(snapshot: Snapshot, settings: Settings, *, several: bool) -> Ite
     children = outside.children(snapshot, settings.stack_strip_below)
     yield from _tree("Children that ranks wait for", children, settings)
     if snapshot.table:
-        yield from ("", _title(queues.title(snapshot.table.examples)))
+        yield from ("", _title(queues.title(snapshot.table.of_each_library)))
         yield from (Prose(f"  {line}") for line in queues.section(snapshot.table, diagnosis))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -99,13 +99,13 @@ def title(ranks: Sequence[Rank]) -> str:
 
 def section(table: RankTable, diagnosis: Diagnosis) -> Iterator[str]:
     """The lines under `title`."""
-    ranks = table.examples
+    ranks = table.of_each_library
     moving = diagnosis.verdict == "progressing" and bool(_libraries(ranks))
     if _has_groups(ranks):
         yield from process_groups.summary(table, diagnosis.suspects, moving=moving)
     if not moving:
         yield from summary(table, diagnosis.suspects)
-        yield from process_groups.advice(ranks)
+        yield from process_groups.advice(table.examples if _has_groups(ranks) else ())
     elif _has_groups(ranks):
         yield "Their collectives change as the job runs; -Q lists the latest."
     else:
@@ -123,7 +123,7 @@ def _libraries(ranks: Sequence[Rank]) -> list[str]:
 def summary(table: RankTable, suspects: Collection[int] = ()) -> Iterator[str]:
     """The communicators in use, and ranks with the same calls and messages together."""
     ranks = table.examples
-    grouped, groups = _has_groups(ranks), _alike(table)
+    grouped, groups = _has_groups(table.of_each_library), _alike(table)
     yield from () if grouped else _communicators(ranks, (group.examples for group in groups))
     suspected = set(suspects)
     groups.sort(key=lambda group: len(group.numbers))
@@ -185,11 +185,20 @@ def _alike(table: RankTable) -> list[_Alike]:
         else:
             plain += ((table[number], (number,)) for number in numbers)
     alike: dict[object, _Alike] = {}
+    calls = Counter(_gist(rank) for rank, _ in plain)
     for rank, own in sorted(plain, key=lambda pair: pair[0].rank):
-        group = alike.setdefault(_shown(rank), _Alike([], [], False))
-        group.examples.append(rank)
-        group.numbers.extend(own)
+        # Most that differ do so in their call, which is far quicker to compare.
+        key = rank.rank if calls[_gist(rank)] == 1 else _shown(rank)
+        new = _Alike([rank], list(own), False)
+        if (group := alike.setdefault(key, new)) is not new:
+            group.examples.append(rank)
+            group.numbers.extend(own)
     return sorted((*found, *alike.values()), key=lambda group: group.numbers[0])
+
+
+def _gist(rank: Rank) -> object:
+    call = rank.mpi_call
+    return call and (call.peer, call.tag)
 
 
 def _pattern(rank: Rank) -> object:

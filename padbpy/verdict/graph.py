@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -43,12 +44,11 @@ class WaitGraph:
         self.free = set(states.waiting(states.waits, attrgetter("free")))
         # Those in a collective that all have entered alike, as far as its arguments can be read.
         self.agreed: set[int] = set()
-        # What would free a node: one of its `_needs`, or all of its `_needs_all`.
-        self._needs = Edges(states.waits, states.waits, None)
+        # What would free a hub: one of its `_needs_any`, or all of its `_needs_all`.
+        self._needs_any: dict[int, list[int]] = {}
         self._needs_all: dict[int, list[int]] = {}
         self._room = _MOST_EDGES * states.size
-        for wait in states.every_wait:
-            self._need(wait)
+        self._also: dict[Waiting, tuple[Iterable[int], int | None]] = {}  # more peers, and a hub
         for group, ranks in states.entered.items():
             by_number: dict[int | None, dict[Waiting, list[int]]] = defaultdict(dict)
             for wait, inside in states.by_wait(ranks).items():
@@ -60,9 +60,8 @@ class WaitGraph:
 
     def stuck(self, able: Iterable[int]) -> set[int]:
         """The waiting ranks that nothing `able` can do would free. It errs only towards freeing."""
-        free = graphs.freed(self._needs, self._needs_all, self.free.union(able))
-        waiting = self.states.of["waiting"]
-        return waiting - free if free else waiting
+        waiting, free = self.states.of["waiting"], self.free.union(able)
+        return waiting - graphs.freed(self._needs, self._needs_all, free) if free else waiting
 
     def edges(self, waiters: set[int], among: set[int], *, only_stuck: bool = False) -> Edges:
         """The waits of `waiters` for `among`, as a programmer sees them.
@@ -79,11 +78,17 @@ class WaitGraph:
                     edges.of_hubs[node] = sorted(self._awaited(hub) & among)
         return edges
 
-    def _need(self, wait: Waiting, peers: Iterable[int] = (), node: int | None = None) -> None:
-        """Any of the wait's own would end it, and so would these `peers` or `node`."""
-        anyone = (*wait.anyone, EVERYONE) if wait.polls else wait.anyone
-        nodes = [*map(self._any_of, anyone), *([node] if node else ())]
-        self._needs.add(wait, [*wait.peers, *peers], nodes)
+    @cached_property
+    def _needs(self) -> Edges:
+        """Any one of its edges would free a node."""
+        needs = Edges(self.states.waits, self.states.waits, None)
+        for wait in self.states.every_wait:
+            peers, node = self._also.get(wait, ((), None))
+            anyone = (*wait.anyone, EVERYONE) if wait.polls else wait.anyone
+            hubs = [*map(self._any_of, anyone), *([node] if node else ())]
+            needs.add(wait, [*wait.peers, *peers], hubs)
+        needs.of_hubs = self._needs_any
+        return needs
 
     def _hubs_of(self, wait: Waiting, only_stuck: bool) -> list[Hub]:
         hubs = [] if only_stuck and wait.free else [Hub(members) for members in wait.anyone]
@@ -134,8 +139,8 @@ class WaitGraph:
 
     def _any_of(self, members: str) -> int:
         node = self._node(Hub(members))
-        if node not in self._needs:
-            self._needs.of_hubs[node] = self.states.members(members)
+        if node not in self._needs_any:
+            self._needs_any[node] = self.states.members(members)
         return node
 
     def _add_numbered(self, hub: Hub, parts: dict[Waiting, list[int]]) -> None:
@@ -150,9 +155,9 @@ class WaitGraph:
         if all(wait.entered and wait.entered.synchronizing for wait in parts):
             self._needs_all[node] = list(absent)
         else:
-            self._needs.of_hubs[node] = list(absent)
+            self._needs_any[node] = list(absent)
         for wait in parts:
-            self._need(wait, node=node)
+            self._also[wait] = (), node
 
     def _add_collective(
         self, group: Group, ranks: list[int], unnumbered: dict[Waiting, list[int]]
@@ -178,9 +183,9 @@ class WaitGraph:
             node = self._all_of(group, name, inside) if name else None
             for wait in waits:
                 if wait.neighbours and not node:
-                    self._need(wait, wait.neighbours)
+                    self._also[wait] = wait.neighbours, None
                 else:
-                    self._need(wait, node=node or self._any_of(group.members))
+                    self._also[wait] = (), node or self._any_of(group.members)
 
     def _all_of(self, group: Group, name: str, inside: list[int]) -> int | None:
         """A hub that needs every other member, if none of those can have been through already."""
