@@ -81,6 +81,14 @@ class Activity:
         return int(number) if number.isascii() and number.isdigit() else None
 
     @property
+    def naps(self) -> bool:
+        """Whether it sleeps for a set time, or waits for a child that does."""
+        wait = self.child.wait if self.child and self.doing == "helper" else None
+        return self.doing == "sleeping" or bool(
+            wait and "nanosleep" in f"{wait.syscall} {wait.channel}"
+        )
+
+    @property
     def moved(self) -> bool:
         return self.messages == "moved" or (
             self.doing == "busy" and self.messages in ("unseen", "apart")

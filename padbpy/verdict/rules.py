@@ -142,7 +142,7 @@ def _nobody_waits(states: RankStates) -> Diagnosis | None:
     if not working or states.waiters:
         return None
     activities = (rank.activity for rank in states.ranks.examples_of(working))
-    if all(one and (one.doing == "sleeping" or one.awaits) for one in activities):
+    if all(one and (one.naps or one.awaits) for one in activities):
         return _caused_by(states, "slow", working | states.halted)
     return _caused_by(states, "slow", states.halted) if states.halted else Diagnosis("progressing")
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from padbpy import graphs
-from padbpy.model.activity import Activity, Progress
+from padbpy.model.activity import Activity, Child, Progress
 from padbpy.model.job import Job, Launch, Missing
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.ranks import Rank, RankTable
 from padbpy.model.snapshot import Snapshot
-from padbpy.model.stack import Frame, Thread
+from padbpy.model.stack import Frame, Thread, Wait
 from padbpy.report import full
 from padbpy.report.queues import summary
 from padbpy.verdict.rules import diagnose
@@ -73,6 +73,14 @@ def test_silence_is_no_evidence_where_the_transport_gives_no_signal():
     snapshot = job(receive(1), receive(0), activity=Activity("mpi", "unseen"))
     assert verdict(snapshot) == ("unknown", [0, 1])
     assert not diagnose(snapshot).permanent and "cannot see" in text(snapshot)
+
+
+@pytest.mark.parametrize(
+    ("wait", "expected"), [(Wait("clock_nanosleep"), "slow"), (None, "progressing")]
+)
+def test_waiting_for_a_child_is_work_only_if_the_child_works(wait, expected):
+    helped = Activity("helper", "still", child=Child(9, "sleep 500", wait))
+    assert diagnose(job(helped, helped)).verdict == expected
 
 
 BUSY_CARD = Activity("mpi", "apart", stuck=True, uncounted="the busy card mlx5_0")
