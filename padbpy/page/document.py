@@ -86,6 +86,7 @@ class _LaunchPage:
             if balance := self._profile.balance:
                 stragglers = balance.numbers
                 self.verdict = "slow" if stragglers else "progressing"
+                self.verdict = "unknown" if self._profile.likely else self.verdict
         self._marks = ranks.marks(self._diagnosis, stragglers or ())
         job = snapshot.job
         self.title = f"Job {job.id}" + (f' "{job.name}"' if job.name else "")
