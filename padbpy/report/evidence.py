@@ -157,7 +157,8 @@ class Evidence:
         """Those that `doing` may describe differently: two show whether like ranks' peers do."""
         counts: Counter[LikeRanks] = Counter()
         for number in numbers:
-            counts[like := self.ranks.like_of[number]] += 1
+            like = self.ranks.like_of[number]
+            counts[like] += 1
             if counts[like] <= 1 + like.varies:
                 yield self.ranks[number]
 
