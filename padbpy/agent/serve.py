@@ -71,6 +71,7 @@ def serve(host_variable: str | None, sender: str | None = None) -> NoReturn:
     node, log, seconds = Node(), _Log(), 0.0
     signal.alarm(_IDLE_SECONDS)
     _load_ahead(requests)
+    gc.freeze()  # or the first collection spends 20 ms on the modules
     while True:
         # SIGALRM is left to kill: that works even while a library call holds the interpreter.
         signal.alarm(_IDLE_SECONDS + int(seconds))

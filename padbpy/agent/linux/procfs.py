@@ -217,6 +217,8 @@ class Maps:
         """
         first = None
         for index in range(self._index(mapping.start), -1, -1):
+            if b" 00000000 " not in self._lines[index]:  # its offset, which is quicker unparsed
+                continue
             candidate = self._line(index)
             if first and first.start - candidate.start > _LARGEST_PAGE:
                 break
