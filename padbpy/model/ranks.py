@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, compress
@@ -185,6 +185,12 @@ class RankTable(Mapping[int, Rank]):
     def where(self, test: Callable[[Rank], object]) -> set[int]:
         """The ranks whose example passes."""
         return set(chain.from_iterable(like.numbers for like in self.like if test(like.first)))
+
+    def among(self, numbers: Collection[int], test: Callable[[Rank], object]) -> set[int]:
+        """Those of `numbers` whose example passes, in a time that does not grow with the rest."""
+        if len(numbers) > len(self.like):
+            return self.where(test).intersection(numbers)
+        return {number for number in numbers if number in self and test(self.example(number))}
 
     def changed(self, change: Callable[[Rank], Rank]) -> RankTable:
         """With the same change to each. It may drop all of a rank's threads, but not just some."""

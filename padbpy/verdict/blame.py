@@ -124,12 +124,10 @@ class Blame:
 
 def _plain_errors(states: RankStates, ranks: list[int]) -> list[Finding]:
     """What some members of a cycle are seen to do wrong, which clears the rest."""
-    odd = states.ranks.where(
-        lambda r: (one := r.activity) and (one.awaits or one.behind is not None)
+    odd = states.ranks.among(
+        ranks, lambda r: (one := r.activity) and (one.awaits or one.behind is not None)
     )
-    activities = [
-        (rank, one) for rank in sorted(odd.intersection(ranks)) if (one := states.activity(rank))
-    ]
+    activities = [(rank, one) for rank in sorted(odd) if (one := states.activity(rank))]
     holding = [rank for rank, one in activities if one.behind is not None]
     if 0 < 2 * len(holding) <= len(ranks):  # what most of them do sets none apart
         return [Finding("holding", tuple(holding))]
@@ -273,7 +271,7 @@ def _offered(states: RankStates, ranks: set[int]) -> Iterator[Inbox]:
         arrived = queues.seen("unexpected") if queues else ()
         return Inbox(inbox.ranks, [*sent[:earlier], *arrived, *sent[earlier:]])
 
-    rest = ranks & states.ranks.where(lambda rank: rank.queues and rank.queues.seen("unexpected"))
+    rest = states.ranks.among(ranks, lambda rank: rank.queues and rank.queues.seen("unexpected"))
     for inbox in inboxes(states.ranks, ranks, sends):
         rest.difference_update(inbox.ranks)
         yield with_arrived(inbox)

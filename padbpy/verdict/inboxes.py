@@ -37,9 +37,8 @@ def inboxes(
 ) -> Iterator[Inbox]:
     """For those of `among` to which any of `among` sends."""
     latest: dict[int, _Sent] = {}
-    for like in table.like:
+    for like, senders in table.split(sorted(filter(table.like_of.__contains__, among))).items():
         messages = [(m, m.peer) for m in sends(like.first) if isinstance(m.peer, int)]
-        senders = [rank for rank in like.numbers if rank in among] if messages else []
         for message, peer in messages:
             if like.relative:
                 _add(latest, message, senders, peer - like.first.rank)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
@@ -85,9 +85,10 @@ class RankStates:
     def distinct_waits(self, ranks: Iterable[int]) -> list[Waiting]:
         return list(dict.fromkeys(map(self.waits.__getitem__, ranks)))
 
-    def waiting(self, ranks: Iterable[int], test: Callable[[Waiting], object]) -> list[int]:
+    def waiting(self, ranks: Collection[int], test: Callable[[Waiting], object]) -> list[int]:
         """Those of some waiting ranks whose wait passes."""
-        passed = set(filter(test, self.every_wait))
+        few = len(ranks) < len(self.every_wait)  # as in each of many small cycles
+        passed = set(filter(test, self.distinct_waits(ranks) if few else self.every_wait))
         return [rank for rank in ranks if self.waits[rank] in passed] if passed else []
 
     def by_wait(self, ranks: Iterable[int]) -> dict[Waiting, list[int]]:
