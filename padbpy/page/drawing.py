@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from padbpy.model.queues import MpiCall
 from padbpy.model.ranks import Rank
-from padbpy.page.graph import Arrow, Box, Graph
+from padbpy.page.graph import Arrow, Graph
 from padbpy.page.markup import text
 from padbpy.page.ranks import Places
 from padbpy.report import queues
@@ -127,12 +127,14 @@ class Figure(NamedTuple):
     def html(self, name: str) -> Iterator[str]:
         """`name` is unique in the page."""
         yield '<div class="drawing">'
+        names = [words.ranks(box.ranks) for box in self.graph.boxes]
+        boxes = [list(self._box(index, names)) for index in range(len(names))]
         for layout in (_in_rows(self.graph), _in_a_column(self.graph)):
-            yield from self._svg(layout, f"{name}-{layout.kind}")
+            yield from self._svg(layout, f"{name}-{layout.kind}", boxes)
         yield "</div>"
         yield from _caption(self.graph)
 
-    def _svg(self, layout: Layout, name: str) -> Iterator[str]:
+    def _svg(self, layout: Layout, name: str, boxes: list[list[str]]) -> Iterator[str]:
         yield (
             f'<svg class="{layout.kind}" width="{layout.width}" role="group" '
             f'viewBox="0 0 {layout.width} {layout.height}" aria-label="Who waits for whom"><defs>'
@@ -153,16 +155,18 @@ class Figure(NamedTuple):
         loops = {arrow.source for arrow in self.graph.arrows if arrow.source == arrow.target}
         for index, (box, (x, y)) in enumerate(zip(self.graph.boxes, layout.corners)):
             yield f'<g transform="translate({x} {y})">'
-            yield from self._box(box, _spoken(self.graph, index))
+            yield from boxes[index]
             yield "</g>"
             if len(box.ranks) > 1 and index in loops and index in layout.asides:
                 x, y = layout.asides[index]
                 yield f'<text class="aside" x="{x}" y="{y}">within the group</text>'
         yield "</svg>"
 
-    def _box(self, box: Box, spoken: str) -> Iterator[str]:
+    def _box(self, index: int, names: list[str]) -> Iterator[str]:
+        """`names` say which ranks each box has."""
+        box, spoken = self.graph.boxes[index], _spoken(self.graph, index, names)
         first, size, which = box.ranks[0], len(box.ranks), words.rank_set(box.ranks)
-        title, detail = words.sentence(words.ranks(box.ranks)), words.count(size, "rank")
+        title, detail = words.sentence(names[index]), words.count(size, "rank")
         if len(title) > _COLUMNS - 7:
             title, detail = detail, cut(which, _COLUMNS, mark=_ELLIPSIS, fit=True, at=",")
         if size == 1:
@@ -206,17 +210,17 @@ def _awaited(call: MpiCall | None) -> str:
     return queues.describe_call(bare).partition(", ")[2]
 
 
-def _spoken(graph: Graph, index: int) -> str:
+def _spoken(graph: Graph, index: int, names: list[str]) -> str:
     """The box and its arrows, for a tooltip or a screen reader."""
     box = graph.boxes[index]
     awaited = [
         ("" if arrow.certain else "any of ")
-        + words.ranks(graph.boxes[arrow.target].ranks)
+        + names[arrow.target]
         + (" (cycle)" if arrow.cycle else "")
         for arrow in graph.arrows
         if arrow.source == index
     ]
-    who = words.sentence(words.ranks(box.ranks))
+    who = words.sentence(names[index])
     suspect = " (suspect)" if box.suspects == len(box.ranks) else ""
     waiting = f"; waiting for {', '.join(awaited)}" if awaited else ""
     return f"{who}{suspect}: {box.place}{waiting}"

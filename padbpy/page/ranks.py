@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import count, repeat
+from operator import attrgetter
 from typing import Any, Callable, NamedTuple
 
 from padbpy import stacks
@@ -415,9 +416,11 @@ def _usage(snapshot: Snapshot, numbers: list[int]) -> list[tuple[str, dict[str, 
     measured = {one.rank: one for own in launches if own.id == launch for one in own.ranks}
     rows = list(map(measured.get, numbers))
 
-    def values(name: str, worded: Callable[[Any], str]) -> Iterator[str]:
-        for row in rows:
-            value = row and getattr(row, name)
-            yield "" if row is None else "unknown" if value is None else worded(value)
+    def values(name: str, worded: Callable[[Any], str]) -> list[str]:
+        of = attrgetter(name)
+        return [
+            "" if row is None else "unknown" if (value := of(row)) is None else worded(value)
+            for row in rows
+        ]
 
     return [(label, markup.coded(values(*how))) for label, how in _USAGE.items() if measured]
