@@ -14,5 +14,5 @@ def test_stragglers_that_share_a_node(cluster, user):
     document = cluster.padbpy("--profile", "--json", job.id, user=user).document
     cluster.unharmed(job)
     found = document["profile"]
-    assert (found["stragglers"], found["shared_host"]) == ([2, 3], places(document)[2][0])
+    assert (found["stragglers"], found["shared_host"]) == ([2, 3], places(document)[2][2])
     assert found["differences"][0]["function"] == "relax_cells"
