@@ -147,6 +147,10 @@ class RankTable(Mapping[int, Rank]):
     def __len__(self) -> int:
         return self._size
 
+    def __hash__(self) -> int:
+        """Equal tables may group their ranks differently."""
+        return hash(tuple(self))
+
     def __bool__(self) -> bool:
         return bool(self.like)
 

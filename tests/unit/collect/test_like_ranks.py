@@ -1,7 +1,9 @@
 """Ranks that are kept as groups must read as they would one by one."""
 
+import copy
 import dataclasses
 import json
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -59,6 +61,13 @@ def test_groups_are_saved_narrowed_and_changed_whole(seed, tmp_path):
     assert tuple(grouped.table.only(lambda n: n % 3 == 2).ranks()) == apart.ranks[2::3]
     odd = [replace(rank, exe="other") for rank in apart.ranks[::4]]
     assert grouped.table.with_ranks(odd) == apart.table.with_ranks(odd)
+
+
+def test_a_snapshot_is_a_value_however_its_ranks_are_grouped():
+    grouped, apart = (snapshot_of(table) for table in (collected(ring(9)), RankTable.of(ring(9))))
+    api.report(grouped)  # which fills what it keeps for later
+    copies = (apart, copy.deepcopy(grouped), pickle.loads(pickle.dumps(grouped)))
+    assert {grouped, *copies} == {grouped} != {snapshot_of(collected(ring(8)))}
 
 
 def test_a_ring_a_halo_and_a_masters_workers_are_a_few_states_on_any_number_of_nodes():
