@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, repeat
 from operator import not_
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from padbpy.graphs import components
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.page.ranks import Place, Places
+from padbpy.verdict.edges import Edges
 from padbpy.verdict.graph import WaitGraph
 
 _MOST_BOXES = 6
@@ -53,10 +54,9 @@ class Graph(NamedTuple):
     arrows: list[Arrow]
 
 
-def _edges(graph: WaitGraph, diagnosis: Diagnosis) -> dict[int, list[int]]:
+def _edges(graph: WaitGraph, every: Edges, diagnosis: Diagnosis) -> dict[int, list[int]]:
     """The graph's, and those between ranks that are all in a collective, but not in the same."""
-    every = graph.edges(graph.states.waiters, set(range(graph.states.size)), only_stuck=True)
-    edges = dict(every)
+    edges = dict(zip(every, map(every.get, every)))
     hubs = count(-1 - len(graph.hubs), -1)
     for finding in diagnosis.findings:
         sides = [(finding.others, finding.ranks)] if finding.kind in _DISAGREEING else []
@@ -69,8 +69,11 @@ def _edges(graph: WaitGraph, diagnosis: Diagnosis) -> dict[int, list[int]]:
 
 
 def merged(graph: WaitGraph, diagnosis: Diagnosis, places: Places) -> Graph:
-    edges, suspects = _edges(graph, diagnosis), set(diagnosis.suspects)
-    cycles = _cycles(edges, diagnosis)
+    size = graph.states.size
+    every = graph.edges(graph.states.waiters, set(range(size)), only_stuck=True)
+    edges, suspects = _edges(graph, every, diagnosis), set(diagnosis.suspects)
+    circles = every.components(size) if len(edges) == len(every) else components(edges)
+    cycles = _cycles(edges, circles, diagnosis)
     order = _cycle_order(edges, diagnosis, cycles)
     leading = {rank for finding in diagnosis.findings for rank in finding.ranks}
     involved = suspects.union(*edges.values())
@@ -112,11 +115,13 @@ def _common(places: set[Place]) -> Place:
     return Place(doings.pop(), where) if len(doings) == 1 else Place(where)
 
 
-def _cycles(edges: dict[int, list[int]], diagnosis: Diagnosis) -> dict[int, int]:
+def _cycles(
+    edges: dict[int, list[int]], circles: Iterable[tuple[list[int], bool]], diagnosis: Diagnosis
+) -> dict[int, int]:
     """For each node in a circle of waits that the verdict blames, which circle."""
     blamed = {rank for f in diagnosis.findings if f.kind in _CIRCULAR for rank in f.ranks}
     found: dict[int, int] = {}
-    for index, (members, _) in enumerate(components(edges) if blamed else ()):
+    for index, (members, _) in enumerate(circles if blamed else ()):
         round_trip = len(members) > 1 or members[0] in edges.get(members[0], ())
         if round_trip and not blamed.isdisjoint(members):
             found.update(dict.fromkeys(members, index))

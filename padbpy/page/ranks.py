@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count, repeat
 from operator import attrgetter
 from typing import Any, Callable, NamedTuple
@@ -47,7 +48,7 @@ _USAGE: dict[str, tuple[str, Callable[[Any], str]]] = {
     "CPU time": ("cpu_seconds", words.cpu_time),
     "Memory": ("memory_bytes", words.size),
     "Peak": ("peak_memory_bytes", words.size),
-    "On CPUs": ("cpu_ids", lambda ids: printable(ids) or "unknown"),
+    "On CPUs": ("cpu_ids", lru_cache(1024)(lambda ids: printable(ids) or "unknown")),
 }
 _DOING: dict[Doing, str] = {
     "busy": "at work",

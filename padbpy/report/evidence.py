@@ -294,6 +294,8 @@ def _arguments(rank: Rank, call: MpiCall) -> str:
         pending = [(call.direction, waits.message_of(call))]
     else:
         pending = [(way, m) for way in ("receive", "send") for m in waits.wanted(rank, way)]
+        own = (call.direction, call.communicator_id, call.peer, call.tag)
+        pending.sort(key=lambda p: (p[0], p[1].communicator_id, p[1].peer, p[1].tag) != own)
     if not pending:
         what = "" if call.direction else ", for a non-blocking collective"
         return f"{what} on {call.communicator}" if call.communicator else ""

@@ -21,6 +21,7 @@ from tests.bench import (
     profile,
     python,
     pytorch,
+    release,
     reports,
     scale,
     snapshot,
@@ -56,9 +57,9 @@ def show(label, value, unit, *, least=None, most=None):
 
 def programs(options):
     """The padbpy commands to time, by the names to show them under."""
-    compileall.compile_dir(ROOT / "padbpy", quiet=1)  # as installing does
-    compileall.compile_dir(ROOT / "plugins", quiet=1)
-    return {"padbpy": PADBPY, **({"the other padbpy": options.against} if options.against else {})}
+    if options.against:
+        return {"padbpy": PADBPY, "the other padbpy": options.against}
+    return {"padbpy": PADBPY, release.COMMIT: release.command()}
 
 
 def run_padbpy(program, *arguments, expected=""):
@@ -112,9 +113,9 @@ def speed(options):
         if not options.no_peers:
             eu_stack = peer(["eu-stack", "-s", "-i", "-p"], 3)
             gdb = peer(["gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p"], 1)
-            show("-x -t against gdb", gdb / tree, "x", least=25)
-            show("-x -t against eu-stack", eu_stack / tree, "x", least=4)
-            show("--full-report against gdb", gdb / report, "x", least=6)
+            show("-x -t against gdb", gdb / tree, "x", least=60)
+            show("-x -t against eu-stack", eu_stack / tree, "x", least=10)
+            show("--full-report against gdb", gdb / report, "x", least=12)
 
 
 def pause(options):
@@ -147,7 +148,6 @@ def pause(options):
 
 def unattended(seconds=60, pairs=3):
     print(f"A healthy job on every core for {seconds} s, under --run; medians of {pairs} pairs")
-    compileall.compile_dir(ROOT / "padbpy", quiet=1)
     program = build("fixed_work.c", OPEN_MPI, ("-g", "-O2"))
     launcher = [OPEN_MPI.tool("mpirun"), *OPEN_MPI.flags, "-n", str(len(CORES)), program]
 
@@ -181,14 +181,14 @@ def unattended(seconds=60, pairs=3):
 SECTIONS = {
     "startup": startup,
     "speed": speed,
-    "python": lambda options: programs(options) and python.measure(show),
+    "python": lambda _: python.measure(show),
     "pause": pause,
     "scale": lambda _: scale.measure(show),
     "unattended": lambda _: unattended(),
-    "pytorch": lambda options: programs(options) and pytorch.measure_report(show),
-    "training": lambda options: programs(options) and pytorch.measure_training(show),
-    "profile": lambda options: programs(options) and profile.measure(show),
-    "stragglers": lambda options: programs(options) and profile.count_right(show),
+    "pytorch": lambda _: pytorch.measure_report(show),
+    "training": lambda _: pytorch.measure_training(show),
+    "profile": lambda _: profile.measure(show),
+    "stragglers": lambda _: profile.count_right(show),
     "fanout": lambda _: fanout.measure(show),
     "sweep": lambda _: sweep.measure(show),
     "trace": lambda _: trace.measure(show),
@@ -203,7 +203,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument(
-        "--against", metavar="PADBPY", help="another padbpy, for startup, speed and pause"
+        "--against", metavar="PADBPY", help="in place of the release, for startup, speed and pause"
     )
     parser.add_argument("--no-peers", action="store_true", help="leave gdb and eu-stack out")
     options = parser.parse_args()
@@ -211,6 +211,8 @@ def main():
         parser.error(f"there is no section {min(unknown)}")
     if options.against and not shutil.which(options.against):
         parser.error(f"{options.against} is not a command; give the full path of a padbpy")
+    for package in ("padbpy", "plugins"):
+        compileall.compile_dir(ROOT / package, quiet=1)  # as installing does
     for name in options.sections or SECTIONS:
         SECTIONS[name](options)
     return bool(missed)

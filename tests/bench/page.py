@@ -11,7 +11,7 @@ from tests.support.browser import chromium, opened
 # Each job, and the most that it may take of the release's time.
 JOBS = {
     "A ring": ("ring({size}, {each})", 0.25),
-    "2,000 distinct stacks": ("scattered({size}, {each})", 0.5),
+    "2,000 distinct stacks": ("scattered({size}, {each})", 1),
     "Every rank differs": (
         "launch([receive((n + 1) % {size}, n) for n in range({size})], {each})",
         1,

@@ -83,6 +83,16 @@ def test_waiting_for_a_child_is_work_only_if_the_child_works(wait, expected):
     assert diagnose(job(helped, helped)).verdict == expected
 
 
+def test_an_exchange_is_described_by_its_own_receive_first():
+    exchange = replace(receive(1), name="MPI_Sendrecv", tag=2, send_peer=1, send_tag=3)
+    snapshot = job(exchange, receive(0))
+    first, second = snapshot.ranks
+    pending = (Message(WORLD, 1, 4, 8, 0), *first.queues.receives)
+    first = replace(first, queues=replace(first.queues, receives=pending))
+    shown = text(replace(snapshot, table=RankTable.of((first, second))))
+    assert "receiving tag 2 from rank 1 and 1 more" in " ".join(shown.split())
+
+
 BUSY_CARD = Activity("mpi", "apart", stuck=True, uncounted="the busy card mlx5_0")
 WAITALL = MpiCall.named("MPI_Waitall")
 
