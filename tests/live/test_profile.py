@@ -24,14 +24,14 @@ BOTH = pytest.mark.parametrize("mpi", [OPEN_MPI, MPICH], ids=lambda mpi: mpi.nam
 def test_the_loaded_rank_is_named_saved_and_folded(tmp_path):
     saved, folded = tmp_path / "saved.json", tmp_path / "stacks.txt"
     with loaded(OPEN_MPI, 4, build("uneven_load.c", OPEN_MPI)) as job:
-        out = padbpy("--profile", "-Oprofile-time=2s", "--save", saved, job.id).out
+        out = padbpy("--profile", "-Oprofile-time=8s", "--save", saved, job.id).out
         assert all(map(runs_untraced, job.pids.values()))
     assert "STRAGGLER: rank 2 holds up the rest" in out
     assert "in relax_cells at uneven_load.c:" in out
     assert padbpy("-i", saved, "--folded", folded).out == out
     counts = {stack: int(count) for stack, count in map(str.split, folded.read_text().splitlines())}
     assert {"main;relax_cells", "main;MPI_Allreduce"} <= counts.keys()
-    assert sum(counts.values()) == pytest.approx(4 * 2000, abs=20)
+    assert sum(counts.values()) == pytest.approx(4 * 8000, abs=20)
 
 
 @wide

@@ -32,12 +32,12 @@ class Pace:
 
     def __init__(self, seconds: float, *, brief: bool) -> None:
         self._seconds = seconds
-        self._duty = _BRIEF_DUTY if brief else _DUTY
+        self._load = None if brief else _load()
+        self._duty = _duty(crowded=self._load.crowded) if self._load else _BRIEF_DUTY
         self._end = self._due = 0.0
         self._round = _SHORTEST_ROUND
         self._used = 0.0  # the seconds whose allowance has been spent
         self._costs: deque[float] = deque(maxlen=_RECENT)
-        self._load = None if brief else _load()
 
     def turns(self, until: float, ranks: int) -> Iterator[float]:
         """Wait for each sample of one of the ranks, and give the seconds for which it stands."""
@@ -68,10 +68,13 @@ class Pace:
             now = self._load = _load()
             if 2 * (now.idle - before.idle) > now.time - before.time:
                 self._duty = _MOST_DUTY
-            elif now.crowded and before.crowded:
-                self._duty = min(_MOST_DUTY, _SHARED_DUTY * len(os.sched_getaffinity(0)))
             else:
-                self._duty = _DUTY
+                self._duty = _duty(crowded=now.crowded and before.crowded)
+
+
+def _duty(*, crowded: bool) -> float:
+    """Where no processor is idle."""
+    return min(_MOST_DUTY, _SHARED_DUTY * len(os.sched_getaffinity(0))) if crowded else _DUTY
 
 
 def _load() -> _Load:
