@@ -52,7 +52,7 @@ _ABSENT = "it cannot see the installation of padbpy, and has no Python 3.9 or la
 # It greets as an agent would, asking for the code, which it keeps in memory. Nothing follows the
 # code until the agent has greeted in turn, so no request is lost in its buffer.
 _LOADER = """
-import base64, json, os, sys, zlib
+import base64, ctypes, json, os, sys, zlib
 host = os.environ.get(sys.argv[1]) if sys.argv[1:] else None
 sender = os.urandom(6).hex()
 data = zlib.compress(json.dumps({"host": host, "body": [None]}).encode())
@@ -60,7 +60,7 @@ os.write(1, b"\\n@padbpy %s . %s @\\n" % (sender.encode(), base64.b64encode(data
 stream = open(0, "rb", closefd=False)
 code = stream.readline()
 code.startswith(b"code ") or sys.exit()
-archive = os.memfd_create("padbpy")
+archive = ctypes.CDLL(None).memfd_create(b"padbpy", 1)
 os.write(archive, base64.b64decode(code[5:]))
 sys.path.insert(0, "/proc/self/fd/%d" % archive)
 from padbpy.agent.serve import serve

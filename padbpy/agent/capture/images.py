@@ -7,6 +7,7 @@ rebuilt from the process's memory, which keeps the unwind tables and exported na
 
 from __future__ import annotations
 
+import ctypes
 import os
 import stat
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from padbpy.agent.linux.procfs import Mapping
 from padbpy.lazy import dataclass
 from padbpy.runtimes.mpi import INITS
 
+_CLOSE_ON_EXEC = 1
 _LARGEST_REBUILT = 64 << 20
 
 
@@ -129,7 +131,10 @@ def _candidates(pid: int, first: Mapping) -> Iterator[tuple[int, int]]:
 def _rebuild(memory_fd: int, header: Header, bias: int, *, whole: bool) -> ElfFile:
     if sum(segment.file_size for segment in header.loads) > _LARGEST_REBUILT:
         raise BadElf("too large to rebuild from memory")
-    with open(os.memfd_create("padbpy-image"), "wb") as copy:
+    # conda's builds of Python have no os.memfd_create.
+    if (descriptor := ctypes.CDLL(None).memfd_create(b"padbpy-image", _CLOSE_ON_EXEC)) < 0:
+        raise OSError("no file could be made in memory")
+    with open(descriptor, "wb") as copy:
         for segment in header.loads:
             size = segment.file_size
             if whole:  # the vDSO's section headers follow its one segment
