@@ -19,7 +19,7 @@ from padbpy.launch.link import Bundle, Lost, Message, body_of, close_all
 from padbpy.launch.request import Request
 from padbpy.launch.tree import Plan, Report, TreeLink
 from padbpy.protocol import framing, pool
-from padbpy.protocol.codec import pack
+from padbpy.protocol.codec import json_text, pack
 from padbpy.protocol.progress import Activities, Observed
 from padbpy.protocol.requests import Inspection
 
@@ -29,7 +29,6 @@ _MOST_HELD = framing.LARGEST_MESSAGE // 8  # in bytes of answers, which bounds t
 _OVERDUE_SECONDS = 0.1  # between reports, once answers may be held no longer
 _NOTICE_SECONDS = 0.25  # between words on who has answered
 _SENDER = os.urandom(6).hex()
-_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def relay() -> NoReturn:
@@ -154,7 +153,7 @@ class Merger:
         rests = _by_text((h, rest) for h, rest in self._rests.items() if h in merged)
         whole = _by_text((h, text) for h, text in self._held.items() if h not in merged)
         lost = _by_text(self._lost.items())
-        self._say(Report(keyed=_text(keyed), rests=rests, whole=whole, lost=lost))
+        self._say(Report(keyed=json_text(keyed), rests=rests, whole=whole, lost=lost))
         self._held, self._answers, self._rests, self._lost, self._heard = {}, {}, {}, {}, []
         self._size = 0
 
@@ -167,9 +166,9 @@ class Merger:
 
 def _as_text(content: Any) -> str:
     try:
-        return _text(content)
+        return json_text(content)
     except RecursionError as error:
-        return _text({"error": framing.damaged(error)})
+        return json_text({"error": framing.damaged(error)})
 
 
 def _by_text(said: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:

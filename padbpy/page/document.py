@@ -228,7 +228,7 @@ class _LaunchPage:
             if (root := stacks.merge(children, fold=True)).children:
                 yield from _quoted("Children that ranks wait for", tree.lines(root, self._settings))
             lines = queues.section(snapshot.table, self._diagnosis)
-            yield from _quoted(queues.title(snapshot.table.examples), lines, "wrapped")
+            yield from _quoted(queues.title(snapshot.table.of_each_library), lines, "wrapped")
 
     def _texts(self) -> Iterator[str]:
         """What other modes print, as they print it."""

@@ -286,7 +286,7 @@ def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, obje
         "process": column(_process),
         "doing": column(_doing),
         "queues": column(lambda rank: _queues(rank.queues) if rank.queues else ()),
-        "queuesTitle": queues.heading(table.examples),
+        "queuesTitle": queues.heading(table.of_each_library),
         "threads": states.column(lambda rank, first: _threads(rank, group_of[first], stacks)),
     }
 

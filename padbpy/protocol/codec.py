@@ -35,7 +35,7 @@ _PLAIN = frozenset({int, str, bool, float, type(None)})
 # The classes that some module imports only for type checking.
 LATE_NAMES: dict[str, type] = {}
 _MOST_SHARED = 4096  # texts of one class
-_text = json.JSONEncoder(separators=(",", ":")).encode
+json_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Malformed(ValueError):
@@ -69,7 +69,7 @@ def pack(value: Any) -> Any:
     data = [item if type(item) in _PLAIN else pack(item) for item in items]
     for index in () if kind is tuple else _shared(kind):
         several = type(items[index]) is tuple
-        data[index] = list(map(_text, data[index])) if several else _text(data[index])
+        data[index] = list(map(json_text, data[index])) if several else json_text(data[index])
     return data
 
 

@@ -28,7 +28,7 @@ from padbpy.model.text import Data, Label, Name
 from padbpy.model.usage import RankUsage, Usage
 from padbpy.model.values import Printed
 from padbpy.protocol import codec
-from padbpy.protocol.codec import encode, pack
+from padbpy.protocol.codec import encode, json_text, pack
 from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
@@ -107,7 +107,6 @@ class Saved:
 
 
 _RANKS_A_CHUNK = 500
-_text = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def begin(shown: Shown) -> Saved:
@@ -131,7 +130,7 @@ def chunks(saved: Saved) -> Iterator[str]:
     stacks.pop(id(None), None)
     numbers = {key: number for number, key in enumerate(stacks)}
     for index, report in enumerate(saved.reports):
-        yield f'{"," * bool(index)}\n{{"several": {_text(report.several)}, "snapshots": ['
+        yield f'{"," * bool(index)}\n{{"several": {json_text(report.several)}, "snapshots": ['
         for place, snapshot in enumerate(report.snapshots):
             yield "," * bool(place)
             yield from _snapshot(snapshot, numbers)
@@ -150,11 +149,11 @@ def _snapshot(snapshot: Snapshot, numbers: dict[int, int]) -> Iterator[str]:
     yield "\n" + json.dumps(head)[:-1] + ', "ranks": ['
     examples = snapshot.table.examples
     for start in range(0, len(examples), _RANKS_A_CHUNK):
-        ranks = examples[start : start + _RANKS_A_CHUNK]
-        yield "," * bool(start) + "\n" + ",\n".join(_text(_rank(rank, numbers)) for rank in ranks)
+        rows = (_rank(rank, numbers) for rank in examples[start : start + _RANKS_A_CHUNK])
+        yield "," * bool(start) + "\n" + ",\n".join(map(json_text, rows))
     yield '],\n"like": ['
     for index, like in enumerate(like for like in snapshot.table.like if like.pids):
-        yield "," * bool(index) + "\n" + _text({name: getattr(like, name) for name in LIKE})
+        yield "," * bool(index) + "\n" + json_text({name: getattr(like, name) for name in LIKE})
     yield "]}"
 
 

@@ -53,7 +53,7 @@ class RankStates:
         self.ticking = table.where(lambda r: r.activity and r.activity.ticking)
         self.listening = table.where(lambda r: r.activity and r.activity.listening)
         # A thread that has not waited long for the outside world is likely to get its answer.
-        self.ticking |= self._passing(self.listening, self._is_young)
+        self.ticking |= table.among(self.listening, self._is_young)
         self.messages_move = any(r.activity and r.activity.moved for r in table.examples)
         for like in table.like:
             self.of[self._state_of(like)].update(like.numbers)
@@ -72,7 +72,7 @@ class RankStates:
         self.every_wait = list(dict.fromkeys(self.waits.values()))
         self.waiters = self.among("waiting", "finalizing")
         self.halted = self.among("blocked", "stopped", "crashed")  # outside the runtime
-        self.stalled = self._passing(self.halted, self._has_stalled)  # for too long
+        self.stalled = table.among(self.halted, self._has_stalled)  # for too long
         self.active = self.among("moving", "working", "unknown")  # at work, or they may be
 
     def among(self, *states: State) -> set[int]:
@@ -125,10 +125,8 @@ class RankStates:
                 return [*few, most + unknown]
         return [sorted(rank for wait in calls for rank in like[wait])]
 
-    def _passing(self, ranks: set[int], test: Callable[[Activity | None], bool]) -> set[int]:
-        return ranks & self.ranks.where(lambda rank: test(rank.activity)) if ranks else set()
-
-    def _has_stalled(self, activity: Activity | None) -> bool:
+    def _has_stalled(self, rank: Rank) -> bool:
+        activity = rank.activity
         if not activity or activity.doing == "crashed" or activity.hopeless:
             return True
         if activity.awaits and (progress := self._snapshot.progress):  # it was not watched at rest
@@ -140,8 +138,9 @@ class RankStates:
         progress = self._snapshot.progress
         return not progress or max(seconds or 0, progress.seconds) >= progress.stall_timeout
 
-    def _is_young(self, activity: Activity | None) -> bool:
-        return bool(activity and activity.seconds is not None) and not self._has_stalled(activity)
+    def _is_young(self, rank: Rank) -> bool:
+        activity = rank.activity
+        return bool(activity and activity.seconds is not None) and not self._has_stalled(rank)
 
     def doing_likewise(self, ranks: list[int]) -> int:
         """How many other ranks are in the same function as one of these, from the same line."""

@@ -18,7 +18,7 @@ from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Variable
 from padbpy.page.document import render
 from tests.support import ROOT
-from tests.support.browser import chromium, opened
+from tests.support.browser import opened
 from tests.support.cases import SHORT_WINDOW
 from tests.support.command import padbpy
 from tests.support.jobs import OPEN_MPI, build, mpi_job
@@ -35,12 +35,6 @@ PIXELS = """(canvas, name) => {
 }"""
 SMALLEST_TEXT = """texts => Math.min(...texts.map(
     text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

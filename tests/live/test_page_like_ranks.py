@@ -10,7 +10,7 @@ from padbpy.model.job import Missing
 from padbpy.model.queues import Communicator, MpiCall
 from padbpy.model.ranks import RankTable
 from padbpy.page.document import render
-from tests.support.browser import chromium, opened
+from tests.support.browser import opened
 from tests.support.made_up_jobs import WORLD, both, collected, rank_of, snapshot_of
 from tests.support.page_samples import grouped, ring, scattered
 
@@ -23,12 +23,6 @@ PANELS = """articles => articles.map(article => {
         return [panel.innerHTML, panel.querySelector(".detail").textContent];
     });
 })"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture

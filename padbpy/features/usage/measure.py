@@ -111,7 +111,7 @@ def _launch(
     roster: Roster, parts: Parts, measured: Mapping[tuple[str, int], ProcessUsage]
 ) -> LaunchUsage | None:
     ranks = []
-    for rank in sorted(parts.found_in(roster)):
+    for rank in parts.found_in(roster):
         host, pid = roster.processes[rank].host, roster.pids[rank]
         if process := measured.get((host, pid)):
             cpu = process.cpus_busy, process.cpu_seconds
