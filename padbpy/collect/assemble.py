@@ -25,7 +25,8 @@ from padbpy.protocol.requests import Inspection, MessagingGroup, StackGroup
 from padbpy.protocol.source import Variables
 
 _Program = tuple[Optional[str], str, str]  # a rank's `exe`, `state` and `chosen_because`
-_Said = tuple[int, tuple[int, ...]]  # the id of a `Messaging`, and any figures for it
+_Said = tuple[int, int]  # the id of a `Messaging`, and how many figures each rank has for it
+_Numbers = tuple[int, ...]
 _SILENT = Messaging()
 _NO_CALLS = repeat(-1)
 
@@ -59,7 +60,8 @@ class Answers:
         launch, size = roster.launch.id, wanted[-1] + 1 if wanted else 0
         stacks = [group for group in self._all.groups if group.launch == launch]
         does = [group for group in self._activities if group.launch == launch]
-        programs, said = _programs(roster, dead), _messaging(self._all.messaging, launch)
+        messaging_groups = [g for g in self._all.messaging if g.launch == launch and g.ranks]
+        programs, said = _programs(roster, dead), _messaging(messaging_groups)
         aspects = (
             programs.values(),
             said.values(),
@@ -70,23 +72,26 @@ class Answers:
         for rank, places in zip(wanted, zip(*(map(c.__getitem__, wanted) for c in columns))):
             alike[places].append(rank)
         # Each ends in what a rank has if no group names it.
-        program_at, said_at = list(programs), [*said, (0, ())]
+        program_at, said_at = list(programs), [*said, (0, 0)]
         stacks_at: list[StackGroup | None] = [*stacks, None]
         activity_at = [*(group.state for group in does), None]
         states = {id(group.state): group.state for group in self._all.messaging}
         others = _Others(roster, stacks, size)
+        figures = _by_rank(((group.ranks, group.figures) for group in messaging_groups), size)
         found = []
         for (program, messages, stack, activity), numbers in alike.items():
-            number, (key, figures) = numbers[0], said_at[messages]
+            number, (key, width) = numbers[0], said_at[messages]
             messaging = states.get(key, _SILENT)
-            calls, queues = messaging.at(number, figures)
+            calls, queues = messaging.at(number, figures[number])
             pid, group = roster.pids[number], stacks_at[stack]
             threads = group and self._threads(group, pid, others.tids[number], messaging, calls)
             seen = (threads, queues, calls[0] if calls else None, activity_at[activity])
             exe, state, because = program_at[program]
             first = Rank(number, roster.processes[number].host, pid, exe, state, because, *seen)
             rest = others.of(numbers[1:]) if len(numbers) > 1 else ((), (), ())
-            found.append(LikeRanks(first, tuple(numbers), messaging.relative, *rest))
+            rows = map(figures.__getitem__, numbers if width and len(numbers) > 1 else ())
+            own = tuple(chain.from_iterable(rows))
+            found.append(LikeRanks(first, tuple(numbers), messaging.relative, *rest, own))
         return RankTable(tuple(found)), missing
 
     def _threads(
@@ -146,15 +151,23 @@ def _programs(roster: Roster, dead: set[int]) -> dict[_Program, list[int]]:
     return found
 
 
-def _messaging(groups: Iterable[MessagingGroup], launch: str) -> dict[_Said, list[int]]:
+def _messaging(groups: Iterable[MessagingGroup]) -> dict[_Said, list[int]]:
     found: dict[_Said, list[int]] = defaultdict(list)
-    for group in (group for group in groups if group.launch == launch and group.ranks):
-        if each := len(group.figures) // len(group.ranks):
-            for rank, figures in zip(group.ranks, zip(*[iter(group.figures)] * each)):
-                found[id(group.state), figures].append(rank)
-        else:
-            found[id(group.state), ()] += group.ranks
+    for group in groups:
+        found[id(group.state), len(group.figures) // len(group.ranks)] += group.ranks
     return found
+
+
+def _by_rank(groups: Iterable[tuple[_Numbers, _Numbers]], size: int) -> list[_Numbers]:
+    """For each rank below `size`, its numbers. A group is some ranks, and theirs in turn."""
+    column: list[_Numbers] = [()] * size
+    for ranks, cells in (group for group in groups if all(group)):
+        first = cells[: len(cells) // len(ranks)]
+        rows = repeat(first) if first * len(ranks) == cells else zip(*[iter(cells)] * len(first))
+        for rank, row in zip(ranks, rows):
+            if 0 <= rank < size:
+                column[rank] = row
+    return column
 
 
 def _column(groups: Iterable[Iterable[int]], size: int) -> list[int]:
@@ -172,12 +185,7 @@ class _Others:
 
     def __init__(self, roster: Roster, groups: Iterable[StackGroup], size: int) -> None:
         self._roster = roster
-        self.tids: list[tuple[int, ...]] = [()] * size  # by rank
-        shared: dict[tuple[int, ...], tuple[int, ...]] = {}
-        for group in groups:
-            for rank, tids in zip(group.ranks, zip(*[iter(group.tids)] * len(group.stacks))):
-                if 0 <= rank < size:
-                    self.tids[rank] = shared.setdefault(tids, tids)
+        self.tids = _by_rank(((group.ranks, group.tids) for group in groups), size)
 
     def of(self, ranks: list[int]) -> tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]:
         """Their hosts, pids and threads' ids."""

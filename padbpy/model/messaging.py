@@ -69,6 +69,11 @@ class Messaging:
         calls, queues = _moved(self.calls, self.queues, listed, 0, take)
         return Messaging(tuple(calls), self.callers, queues, self.relative), figures
 
+    def distances(self) -> list[int]:
+        """For each figure, 1 if it is a distance from the rank, and otherwise 0."""
+        calls, queues = self.apart()[0].at(1)
+        return Messaging(tuple(calls), queues=queues).apart()[1]
+
 
 def messages_of(queues: Queues) -> Iterator[Message]:
     """Of every queue."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, compress
-from operator import attrgetter
+from itertools import chain, compress, count
+from operator import add, attrgetter
 from typing import Any, Callable
 
 from padbpy.lazy import dataclass
 from padbpy.model.activity import Activity
 from padbpy.model.compact import compact
-from padbpy.model.messaging import Messaging
+from padbpy.model.messaging import Messaging, messages_of
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.ranges import by_value
@@ -42,33 +43,43 @@ class Rank:
 @compact
 @dataclass(frozen=True, eq=False)
 class LikeRanks:
-    """Ranks that differ only in who they are and, if `relative`, in their peers."""
+    """Ranks that differ only in who they are, and perhaps in their peers, tags and sizes."""
 
     first: Rank
     numbers: tuple[int, ...]  # rising
-    relative: bool = False  # each has its peers at the same distances as the first has
+    relative: bool = False  # peers are kept as distances from the rank
     # Of all but the first:
     hosts: tuple[Label, ...] = ()
     pids: tuple[int, ...] = ()
     tids: tuple[int, ...] = ()  # for each in turn, how far each thread's id is from its pid
+    # If they differ in those, the figures of all in turn, as `Messaging.apart` gives them.
+    figures: tuple[int, ...] = ()
 
     @property
     def varies(self) -> bool:
-        """Whether its ranks' peers, if they have any, differ."""
+        """Whether its ranks' peers, if they have any, follow their numbers."""
         return self.relative and len(self.numbers) > 1
+
+    @property
+    def width(self) -> int:
+        """How many of `figures` each has."""
+        return len(self.figures) // len(self.numbers)
+
+    def place(self, number: int) -> int:
+        return bisect_left(self.numbers, number)
 
     def ranks(self, places: Iterable[int] | None = None) -> Iterator[Rank]:
         """Those at some places in `numbers`, or all."""
         first, threads, messaging = self.first, self.first.threads, None
-        count = len(threads or ())
+        each, width = len(threads or ()), self.width
         for place in range(len(self.numbers)) if places is None else places:
             if not place:
                 yield first
                 continue
             messaging = messaging or messaging_of(first, relative=self.relative)
             number, pid = self.numbers[place], self.pids[place - 1]
-            calls, queues = messaging.at(number)
-            tids = self.tids[(place - 1) * count : place * count]
+            calls, queues = messaging.at(number, self.figures[place * width : (place + 1) * width])
+            tids = self.tids[(place - 1) * each : place * each]
             own = threads and tuple(
                 [
                     Thread(
@@ -80,21 +91,90 @@ class LikeRanks:
             who = (number, self.hosts[place - 1], pid, first.exe, first.state, first.chosen_because)
             yield Rank(*who, own, queues, first.mpi_call and calls[0], first.activity, first.probed)
 
+    def numbered(self) -> Rank:
+        """The first, with an index into `columns` in place of each peer, tag and size."""
+        return with_figures(self.first, count())
+
+    def columns(self) -> list[Sequence[int]]:
+        """For each figure, every rank's. Peers are world ranks."""
+        distances = messaging_of(self.first, relative=self.relative).distances()
+        kept = (self.figures[index :: self.width] for index in range(self.width))
+        return [list(map(add, one, self.numbers)) if d else one for one, d in zip(kept, distances)]
+
+    def exact(self) -> Iterator[LikeRanks]:
+        """Split into parts that need no `figures`."""
+        if not self.figures:
+            yield self
+            return
+        alike, each = defaultdict(list), len(self.first.threads or ())
+        for place, figures in enumerate(zip(*[iter(self.figures)] * self.width)):
+            alike[figures].append(place)
+        for first, (_, *rest) in zip(self.ranks(own[0] for own in alike.values()), alike.values()):
+            if not rest:
+                yield LikeRanks(first, (first.rank,), self.relative)
+                continue
+            yield LikeRanks(
+                first,
+                (first.rank, *[self.numbers[place] for place in rest]),
+                self.relative,
+                tuple([self.hosts[place - 1] for place in rest]),
+                tuple([self.pids[place - 1] for place in rest]),
+                tuple([n for place in rest for n in self.tids[(place - 1) * each : place * each]]),
+            )
+
+    def sizeless(self) -> LikeRanks:
+        """With 0 for each size in `figures`."""
+        if not self.figures:
+            return self
+        numbered = messaging_of(self.numbered(), relative=False)
+        held = messages_of(numbered.queues) if numbered.queues else ()
+        own, figures = figures_of(self.first), list(self.figures)
+        for index in {one.bytes for one in (*numbered.calls, *held)}:
+            if index is not None:
+                own[index], figures[index :: self.width] = 0, [0] * len(self.numbers)
+        return replace(self, first=with_figures(self.first, own), figures=tuple(figures))
+
     def only(self, kept: Sequence[bool]) -> LikeRanks | None:
         """`kept` says of each of `numbers` whether it stays."""
         if all(kept) or not any(kept):
             return self if kept[0] else None
-        start, count = kept.index(True), len(self.first.threads or ())
+        start, each = kept.index(True), len(self.first.threads or ())
         rest = kept[start + 1 :]
-        of_threads = chain.from_iterable(zip(*[rest] * count))
         return LikeRanks(
             next(self.ranks([start])),
             tuple(compress(self.numbers, kept)),
             self.relative,
             tuple(compress(self.hosts[start:], rest)),
             tuple(compress(self.pids[start:], rest)),
-            tuple(compress(self.tids[start * count :], of_threads)),
+            _rows(self.tids[start * each :], each, rest),
+            _rows(self.figures, self.width, kept) if any(rest) else (),
         )
+
+    def changed(self, change: Callable[[Rank], Rank]) -> list[LikeRanks]:
+        if (first := change(self.first)) is self.first:
+            return [self]
+        if self.figures and len(figures_of(first)) != self.width:
+            return [one for part in self.exact() for one in part.changed(change)]
+        return [replace(self, first=first, tids=self.tids if first.threads else ())]
+
+
+def _rows(cells: Sequence[int], width: int, kept: Sequence[bool]) -> tuple[int, ...]:
+    return tuple(compress(cells, chain.from_iterable(zip(*[kept] * width))))
+
+
+def figures_of(rank: Rank) -> list[int]:
+    return messaging_of(rank, relative=False).apart()[1]
+
+
+def with_figures(rank: Rank, figures: Iterable[int]) -> Rank:
+    """With these as its peers, tags and sizes."""
+    messaging = messaging_of(rank, relative=False)
+    calls, queues = messaging.at(rank.rank, figures)
+    threads = rank.threads and tuple(
+        replace(thread, mpi_call=thread.mpi_call and calls[index])
+        for thread, index in zip(rank.threads, messaging.callers)
+    )
+    return replace(rank, threads=threads, queues=queues, mpi_call=rank.mpi_call and calls[0])
 
 
 def messaging_of(rank: Rank, *, relative: bool) -> Messaging:
@@ -116,6 +196,20 @@ class RankTable(Mapping[int, Rank]):
     @staticmethod
     def joined(parts: Iterable[LikeRanks | None]) -> RankTable:
         return RankTable(tuple(sorted(filter(None, parts), key=attrgetter("first.rank"))))
+
+    def exact_where(self, test: Callable[[Rank], object]) -> RankTable:
+        """The same ranks, with no `figures` in a state whose example passes."""
+        if not (split := {like for like in self.like if like.figures and test(like.first)}):
+            return self
+        parts = (like.exact() if like in split else (like,) for like in self.like)
+        return RankTable.joined(chain.from_iterable(parts))
+
+    @cached_property
+    def envelopes(self) -> RankTable:
+        """For matching messages: no state has `figures`, and sizes are not to be trusted."""
+        if not any(like.figures for like in self.like):
+            return self
+        return RankTable.joined(part for like in self.like for part in like.sizeless().exact())
 
     @cached_property
     def like_of(self) -> dict[int, LikeRanks]:
@@ -162,7 +256,7 @@ class RankTable(Mapping[int, Rank]):
 
     def __getitem__(self, number: int) -> Rank:
         like = self.like_of[number]
-        place = bisect_left(like.numbers, number)
+        place = like.place(number)
         return next(like.ranks([place])) if place else like.first
 
     def ranks(self) -> Iterator[Rank]:
@@ -171,12 +265,12 @@ class RankTable(Mapping[int, Rank]):
         return (next(made[like]) if like.pids else like.first for like in self.like_of.values())
 
     def example(self, number: int) -> Rank:
-        """One that is in the same state, for what does not depend on its peers or who it is."""
+        """One that is in the same state, though its peers, tags and sizes may be others."""
         return self.like_of[number].first
 
     def host(self, number: int) -> str:
         like = self.like_of[number]
-        place = bisect_left(like.numbers, number)
+        place = like.place(number)
         return like.hosts[place - 1] if place else like.first.host
 
     def examples_of(self, numbers: Iterable[int]) -> list[Rank]:
@@ -198,15 +292,7 @@ class RankTable(Mapping[int, Rank]):
 
     def changed(self, change: Callable[[Rank], Rank]) -> RankTable:
         """With the same change to each. It may drop all of a rank's threads, but not just some."""
-        made = ((like, change(like.first)) for like in self.like)
-        return RankTable(
-            tuple(
-                like
-                if first is like.first
-                else replace(like, first=first, tids=like.tids if first.threads else ())
-                for like, first in made
-            )
-        )
+        return RankTable.joined(part for like in self.like for part in like.changed(change))
 
     def only(self, is_wanted: Callable[[int], bool]) -> RankTable:
         return RankTable.joined(like.only(list(map(is_wanted, like.numbers))) for like in self.like)

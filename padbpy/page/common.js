@@ -58,7 +58,10 @@ function readColumn(column, index, own) {
     for (let at = 1; at < change.length; at++) numbers[at - 1] += change[at];
   }
   const text = parts.map((part, at) => (at ? numbers[at - 1] + part : part)).join("")
-    .replace(/\x1e(\d+)([+-]\d+)\x1e/g, (_, which, more) => own[which] + Number(more));
+    .replace(/\x1e(\d+)([+-]\d+)(b?)\x1e/g, (_, which, more, bytes) => {
+      const number = own[which] + Number(more);
+      return bytes ? count(number, "byte") : number;
+    });
   return text ? text.split("\n").map((line) => line.split("\x1f")) : [];
 }
 
@@ -66,13 +69,15 @@ function readCoded({ width, texts, rows }, index) {
   return texts[rows.slice(index * width, (index + 1) * width)];
 }
 
-// A rank's number, pid and threads' ids, if it shares its texts with like ranks.
+// A rank's number, pid, threads' ids and figures, if it shares its texts with like ranks.
 function ownNumbers(data, index) {
   const state = data.stateOf[index];
   if (!data.ids[state]) return [];
   const place = data.stateOf.subarray(0, index).filter((other) => other === state).length;
-  const [pid, ...distances] = data.ids[state].map((runs) => unpackRuns(runs)[place]);
-  return [data.numbers[index], pid, ...distances.map((distance) => pid + distance)];
+  const own = (columns = []) => columns.map((runs) => unpackRuns(runs)[place]);
+  const [pid, ...distances] = own(data.ids[state]);
+  const tids = distances.map((distance) => pid + distance);
+  return [data.numbers[index], pid, ...tids, ...own(data.figures[state])];
 }
 
 // A launch's tables. Ranks are known by their index in `numbers`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, count, groupby, product
 from operator import sub
 from string import ascii_letters
@@ -29,7 +29,7 @@ def data(value: object) -> str:
 _NUMBER = re.compile(r"([0-9](?:(?<!0)[0-9]{0,8})?)")
 
 
-def runs(numbers: list[int]) -> list[int]:
+def runs(numbers: Sequence[int]) -> list[int]:
     """Pairs of a step from one number to the next, and how many times it is taken."""
     steps = map(sub, numbers, chain([0], numbers))
     return [figure for step, same in groupby(steps) for figure in (step, len(list(same)))]

@@ -263,7 +263,8 @@ def _values(frame: Frame) -> Iterator[str]:
 
 
 def tables(snapshot: Snapshot, places: Places, stacks: Stacks) -> dict[str, object]:
-    table, numbers = snapshot.table, list(places.of)
+    # Which message such a sentence names may depend on their figures.
+    table, numbers = snapshot.table.exact_where(_needs_a_sentence), list(places.of)
     lacking, (hosts, nodes) = _missing(snapshot), _hosts(snapshot, numbers)
     states, group_of = like.States(table), snapshot.group_of
     groups = dict(zip(snapshot.groups, count()))
@@ -329,9 +330,13 @@ def _process(rank: Rank) -> Facts:
     yield "Program", rank.exe or "unknown"
 
 
-def _doing(rank: Rank) -> Facts:
+def _needs_a_sentence(rank: Rank) -> bool:
     activity = rank.activity
-    if activity and (activity.doing != "mpi" or activity.messages == "undelivered"):
+    return bool(activity and (activity.doing != "mpi" or activity.messages == "undelivered"))
+
+
+def _doing(rank: Rank) -> Facts:
+    if _needs_a_sentence(rank):
         yield "Doing", evidence.doing(rank)
     for line in queues.of_rank(rank):
         yield "Call", line

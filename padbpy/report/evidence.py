@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from padbpy.collect.output import has_left_script
 from padbpy.model.diagnosis import Finding
 from padbpy.model.queues import Message, MpiCall, Queues
-from padbpy.model.ranks import LikeRanks, Rank
+from padbpy.model.ranks import Rank
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Thread
 from padbpy.report import causes, collectives, outside
@@ -155,12 +154,8 @@ class Evidence:
 
     def _distinct(self, numbers: Sequence[int]) -> Iterator[Rank]:
         """Those that `doing` may describe differently: two show whether like ranks' peers do."""
-        counts: Counter[LikeRanks] = Counter()
-        for number in numbers:
-            like = self.ranks.like_of[number]
-            counts[like] += 1
-            if counts[like] <= 1 + like.varies:
-                yield self.ranks[number]
+        for like, own in self.ranks.split(numbers).items():
+            yield from like.ranks(map(like.place, own if like.figures else own[: 1 + like.varies]))
 
     def _cycle(self, numbers: Sequence[int]) -> str:
         members, path = set(numbers), [numbers[0]]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby, repeat
+from operator import sub
 from typing import NamedTuple
 
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import NO_RUNTIME, Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.ranks import LikeRanks, Rank, RankTable, messaging_of
+from padbpy.model.ranks import Rank, RankTable
 from padbpy.report import groups as process_groups
 from padbpy.runtimes import operation
 from padbpy.runtimes.mpi import WORLD
@@ -122,17 +123,18 @@ def _libraries(ranks: Sequence[Rank]) -> list[str]:
 
 def summary(table: RankTable, suspects: Collection[int] = ()) -> Iterator[str]:
     """The communicators in use, and ranks with the same calls and messages together."""
-    ranks = table.examples
-    grouped, groups = _has_groups(table.of_each_library), _alike(table)
-    yield from () if grouped else _communicators(ranks, (group.examples for group in groups))
-    suspected = set(suspects)
-    groups.sort(key=lambda group: len(group.numbers))
+    grouped, suspected = _has_groups(table.of_each_library), set(suspects)
+    yield from () if grouped else _communicators(table.examples)
+    patterns, same = _alike(table)
+    groups = sorted((*patterns, *same), key=min)
+    groups.sort(key=len)
     if groups[_MOST_GROUPS:]:  # the suspects must not be left out, nor what most ranks do
         commonest = groups.pop()
-        groups.sort(key=lambda group: suspected.isdisjoint(group.numbers))
+        groups.sort(key=suspected.isdisjoint)
         groups.insert(_MOST_GROUPS - 1, commonest)
     reasons: dict[str, list[int]] = {}
-    for _, numbers, relative in groups[:_MOST_GROUPS]:
+    for numbers in groups[:_MOST_GROUPS]:
+        relative = numbers in patterns
         first = table[min(suspected.intersection(numbers) or numbers)]
         queues = first.queues
         told = process_groups.pending_on(queues)  # the groups' own lines say more of those
@@ -151,84 +153,76 @@ def summary(table: RankTable, suspects: Collection[int] = ()) -> Iterator[str]:
             lines.append(f"likewise {others}, each with its peers at the same distances")
         yield from (f"{label} {line}" for line in lines[:1])
         yield from (f"{' ' * min(len(label), 16)} {line}" for line in lines[1:])
-    if left := sum(len(group.numbers) for group in groups[_MOST_GROUPS:]):
+    if left := sum(map(len, groups[_MOST_GROUPS:])):
         yield f"and {words.count(left, 'more rank')}; -Q lists every rank"
     for reason, numbers in reasons.items():
         everyone = len(numbers) == len(table) - left
         yield f"({reason})" if everyone else f"({words.ranks(numbers)}: {reason})"
 
 
-class _Alike(NamedTuple):
-    examples: list[Rank]
-    numbers: list[int]
-    relative: bool  # their peers are at the same distances, and not the same
-
-
-def _alike(table: RankTable) -> list[_Alike]:
-    """Ranks whose peers differ are listed one by one, unless there is no room for all of a kind."""
-    patterns: dict[object, list[LikeRanks]] = defaultdict(list)
-    rest: list[LikeRanks] = []
+def _alike(table: RankTable) -> tuple[list[list[int]], Iterable[list[int]]]:
+    """Ranks whose peers are at the same distances, if there is no room for all; and the rest."""
+    forms: dict[_Form, int] = {}
+    # By form and figures, of which the peers come last: as distances, and as they are.
+    moved: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    same: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for like in table.like:
-        varies = like.varies and _shown(like.first) != _shown(table[like.numbers[1]])
-        (patterns[_pattern(like.first)] if varies else rest).append(like)
-    plain: list[tuple[Rank, Sequence[int]]] = []
-    for like in rest:
-        if patterns and not like.pids and (key := _pattern(like.first)) in patterns:
-            patterns[key].append(like)
+        form, figures, peers = _said(like.numbered() if like.figures else like.first)
+        kind = forms.setdefault(form, len(forms))
+        if like.figures:
+            column = like.columns().__getitem__
+            steps = (map(sub, column(index), like.numbers) for index in peers)
+            for key, number in zip(zip(repeat(kind), *map(column, figures), *steps), like.numbers):
+                moved[key].append(number)
+        elif peers and (like.relative or not like.pids):
+            moved[(kind, *figures, *[peer - like.first.rank for peer in peers])] += like.numbers
         else:
-            plain.append((like.first, like.numbers))
-    found = []
-    for kind in patterns.values():
-        numbers = sorted(chain.from_iterable(like.numbers for like in kind))
-        if numbers[_MOST_GROUPS:]:
-            found.append(_Alike([like.first for like in kind], numbers, True))
-        else:
-            plain += ((table[number], (number,)) for number in numbers)
-    alike: dict[object, _Alike] = {}
-    calls = Counter(_gist(rank) for rank, _ in plain)
-    for rank, own in sorted(plain, key=lambda pair: pair[0].rank):
-        # Most that differ do so in their call, which is far quicker to compare.
-        key = rank.rank if calls[_gist(rank)] == 1 else _shown(rank)
-        new = _Alike([rank], list(own), False)
-        if (group := alike.setdefault(key, new)) is not new:
-            group.examples.append(rank)
-            group.numbers.extend(own)
-    return sorted((*found, *alike.values()), key=lambda group: group.numbers[0])
+            same[(kind, *figures, *peers)] += like.numbers
+    patterns, starts = [], [1 + form.figures for form in forms]
+    while moved:
+        key, numbers = moved.popitem()
+        head, distances = key[: starts[key[0]]], key[starts[key[0]] :]
+        if distances and len(numbers) > _MOST_GROUPS:
+            patterns.append(numbers)
+            continue
+        for number in numbers:
+            same[(*head, *map(number.__add__, distances))].append(number)
+    return patterns, same.values()
 
 
-def _gist(rank: Rank) -> object:
-    call = rank.mpi_call
-    return call and (call.peer, call.tag)
+class _Form(NamedTuple):
+    figures: int  # how many tags and sizes it has
+    rest: object
 
 
-def _pattern(rank: Rank) -> object:
-    messaging = messaging_of(rank, relative=True)
-    return _said(messaging.calls, messaging.queues)
+def _said(rank: Rank) -> tuple[_Form, list[int], list[int]]:
+    """All that a rank's lines depend on: their form, its tags and sizes, and its peers."""
+    calls, queues = _calls(rank), rank.queues
+    rest: list[object] = [(call.name, call.root, call.direction) for call in calls]
+    every: list[MpiCall | Message] = [*calls]
+    if queues:
+        rest += (queues.reason, queues.totals and str(queues.totals), _collectives(queues))
+        for traffic in (queues, queues.partial) if queues.partial else (queues,):
+            for kind in _KINDS:
+                rest.append((messages := getattr(traffic, kind, None)) and len(messages))
+                every += messages or ()
+    peers = [one.peer for one in every] + [call.send_peer for call in calls]
+    others = [n for one in every for n in (one.tag, one.bytes)] + [call.send_tag for call in calls]
+    rest += [(one.communicator, one.communicator_id) for one in every]
+    rest += [0 if type(figure) is int else figure for figure in peers + others]
+    figures = [figure for figure in others if type(figure) is int]
+    return _Form(len(figures), tuple(rest)), figures, [n for n in peers if type(n) is int]
 
 
-def _shown(rank: Rank) -> object:
-    return _said(_calls(rank), rank.queues)
-
-
-def _said(calls: Sequence[MpiCall], queues: Queues | None) -> object:
-    """All that a rank's lines depend on."""
-    if not queues:
-        return (*calls,)
-    messages = (queues.receives, queues.sends, queues.unexpected, queues.probes)
-    caveats = (queues.reason, queues.partial, queues.totals and str(queues.totals))
-    return (*messages, *caveats, _collectives(queues), *calls)
-
-
-def _communicators(ranks: Sequence[Rank], alike: Iterable[list[Rank]]) -> Iterator[str]:
+def _communicators(ranks: Sequence[Rank]) -> Iterator[str]:
     """Only those that a call or a message is on. Libraries make many that lie idle."""
     distinct: dict[tuple[object, ...], Communicator] = {}
-    for group in alike:
+    for rank in ranks:
         used = None
-        held = (rank.queues.communicators or () for rank in group if rank.queues)
-        for comm in chain.from_iterable(held):
+        for comm in (rank.queues and rank.queues.communicators) or ():
             shared = comm.size != 1 or comm.remote_members or comm.name == WORLD
             if shared and (key := (comm.name, comm.id, comm.members)) not in distinct:
-                used = used or _in_use(group[0])
+                used = used or _in_use(rank)
                 if (comm.name, comm.id) in used or (comm.name, None) in used:
                     distinct[key] = comm
     for comm in list(distinct.values())[:_MOST_COMMUNICATORS]:

@@ -33,7 +33,7 @@ from padbpy.store import files
 
 FORMAT = "padbpy snapshot"
 # Raise it with any change to a class that `Saved` holds. See docs/development.md.
-SCHEMA = 7
+SCHEMA = 8
 MOST_RANKS = 2_000_000
 MOST_NESTING = 32
 MOST_CONTAINERS = 64_000_000  # lists and objects

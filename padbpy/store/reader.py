@@ -19,7 +19,7 @@ from padbpy.model.activity import Activity
 from padbpy.model.messaging import messages_of
 from padbpy.model.queues import Queues
 from padbpy.model.ranges import spans
-from padbpy.model.ranks import LikeRanks, Rank
+from padbpy.model.ranks import LikeRanks, Rank, figures_of
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
 from padbpy.protocol.codec import Malformed, pack, unpack
@@ -276,6 +276,8 @@ def _like_ranks(rows: Any, others: Any) -> tuple[LikeRanks, ...]:
         found[place] = like = replace(like, first=found[place].first)
         count, threads = len(like.numbers) - 1, len(like.first.threads or ())
         fits = len(like.hosts) == len(like.pids) == count and len(like.tids) == count * threads
+        if like.figures:
+            fits &= len(like.figures) == len(like.numbers) * len(figures_of(like.first))
         if not (fits and all(map(lt, like.numbers, like.numbers[1:]))):
             raise Malformed(f"the ranks that are like rank {like.first.rank} do not fit it")
     return tuple(found)

@@ -215,12 +215,11 @@ def _skippers(states: RankStates, behind: list[int], ahead: list[int]) -> list[i
     collective = operation(call.name if call else "")
     awaited = {peer for rank in behind for peer in states.waits[rank].neighbours_of(rank)}
     awaited.intersection_update(ahead)
-    tags = {
-        m.tag for rank in states.ranks.examples_of(behind) for m in _own_messages(rank, "receives")
-    }
+    table = states.ranks.envelopes
+    tags = {m.tag for rank in table.examples_of(behind) for m in _own_messages(rank, "receives")}
 
     def holds_its_message(rank: int) -> bool:
-        return any(m.tag in tags for m in _own_messages(states.ranks.example(rank), "unexpected"))
+        return any(m.tag in tags for m in _own_messages(table.example(rank), "unexpected"))
 
     if collective.from_root:
         return sorted(filter(holds_its_message, awaited))
@@ -237,7 +236,8 @@ def _mismatches(states: RankStates, ranks: Collection[int]) -> list[Finding]:
     """Receives that a waiting message would satisfy, but for its tag or communicator."""
     found: dict[bool, list[tuple[Inbox, tuple[Message, Message]]]] = defaultdict(list)
     for inbox in sorted(_offered(states, set(ranks)), key=lambda inbox: inbox.ranks[0]):
-        if pair := _near_miss(waits.wanted(states.ranks[inbox.ranks[0]], "receive"), inbox.sent):
+        receiver = states.ranks.envelopes[inbox.ranks[0]]
+        if pair := _near_miss(waits.wanted(receiver, "receive"), inbox.sent):
             found[pair[0].communicator_id == pair[1].communicator_id].append((inbox, pair))
     return [
         Finding(
@@ -253,9 +253,8 @@ def _mismatches(states: RankStates, ranks: Collection[int]) -> list[Finding]:
 def _senders(states: RankStates, inbox: Inbox, message: Message) -> Iterable[int]:
     if not isinstance(message.peer, int):
         return ()
-    return (
-        inbox.senders(message) if states.ranks.like_of[inbox.ranks[0]].relative else [message.peer]
-    )
+    relative = states.ranks.like_of[inbox.ranks[0]].relative
+    return inbox.senders(message) if relative else [message.peer]
 
 
 def _offered(states: RankStates, ranks: set[int]) -> Iterator[Inbox]:
@@ -266,7 +265,7 @@ def _offered(states: RankStates, ranks: set[int]) -> Iterator[Inbox]:
 
     def with_arrived(inbox: Inbox) -> Inbox:
         own = inbox.ranks[0]
-        queues, sent = states.ranks[own].queues, inbox.sent
+        queues, sent = states.ranks.envelopes[own].queues, inbox.sent
         earlier = sum(isinstance(one.peer, int) and one.peer < own for one in sent)
         arrived = queues.seen("unexpected") if queues else ()
         return Inbox(inbox.ranks, [*sent[:earlier], *arrived, *sent[earlier:]])
@@ -275,7 +274,7 @@ def _offered(states: RankStates, ranks: set[int]) -> Iterator[Inbox]:
     for inbox in inboxes(states.ranks, ranks, sends):
         rest.difference_update(inbox.ranks)
         yield with_arrived(inbox)
-    for alike in states.ranks.split(sorted(rest)).values():
+    for alike in states.ranks.envelopes.split(sorted(rest)).values() if rest else ():
         yield with_arrived(Inbox(alike, []))
 
 
@@ -290,5 +289,5 @@ def _near_miss(wanted: list[Message], offered: list[Message]) -> tuple[Message, 
                 continue
             same_tag = receive.tag in (sent.tag, "any")
             if same_tag != (receive.communicator_id == sent.communicator_id):
-                return receive, sent
+                return replace(receive, bytes=None), replace(sent, bytes=None)
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Callable, NamedTuple
 
@@ -33,22 +33,24 @@ class _Sent:
 
 
 def inboxes(
-    table: RankTable, among: Collection[int], sends: Callable[[Rank], Iterable[Message]]
+    table: RankTable, among: Collection[int], sends: Callable[[Rank], list[Message]]
 ) -> Iterator[Inbox]:
     """For those of `among` to which any of `among` sends."""
+    senders = table.among(among, sends)
+    table = table.envelopes if senders else table
     latest: dict[int, _Sent] = {}
-    for like, senders in table.split(sorted(filter(table.like_of.__contains__, among))).items():
+    for like, alike in table.split(sorted(senders)).items():
         messages = [(m, m.peer) for m in sends(like.first) if isinstance(m.peer, int)]
         for message, peer in messages:
             if like.relative:
-                _add(latest, message, senders, peer - like.first.rank)
-            for sender in () if like.relative else senders:
+                _add(latest, message, alike, peer - like.first.rank)
+            for sender in () if like.relative else alike:
                 latest[peer] = _Sent(latest.get(peer), message, sender - peer)
-    alike = defaultdict(list)
+    receivers = defaultdict(list)
     for rank in sorted(filter(among.__contains__, latest)):
         like = table.like_of[rank]
-        alike[like if like.relative else rank, latest[rank]].append(rank)
-    return (Inbox(ranks, _listed(sent, ranks[0])) for (_, sent), ranks in alike.items())
+        receivers[like if like.relative else rank, latest[rank]].append(rank)
+    return (Inbox(ranks, _listed(sent, ranks[0])) for (_, sent), ranks in receivers.items())
 
 
 def _add(latest: dict[int, _Sent], message: Message, senders: list[int], step: int) -> None:

@@ -245,12 +245,25 @@ class RankStates:
             return "finalizing"
         if activity.messages == "undelivered":
             return "unknown"
+        self._add_waits(like, activity)
+        return "waiting"
+
+    def _add_waits(self, like: LikeRanks, activity: Activity) -> None:
+        rank = like.numbered() if like.figures else like.first
         wait = waits.waiting(rank)
-        wait.origin = rank.rank if like.varies else None
-        seen = wait.visible or (activity.stuck and self._awaits_little(rank))
-        if activity.messages == "unseen" or (activity.messages == "apart" and not seen):
+        doubtful = activity.messages == "apart" and not wait.visible
+        if like.figures and (doubtful or wait.entered):  # then their sizes count too
+            for part in like.exact():
+                self._add_waits(part, activity)
+            return
+        seen = not doubtful or (activity.stuck and self._awaits_little(rank))
+        if activity.messages == "unseen" or not seen:
             self.unsure.update(like.numbers)
-        return self._wait(like.numbers, wait)
+        if like.figures:
+            self.waits.update(waits.by_peers(like, wait))
+        else:
+            wait.origin = rank.rank if like.varies else None
+            self._wait(like.numbers, wait)
 
     def _wait(self, ranks: Sequence[int], wait: Waiting) -> State:
         for rank in ranks:
@@ -271,7 +284,7 @@ class RankStates:
     @cached_property
     def _all_receive_little(self) -> bool:
         """A long transfer needs a large receive. A rank at work is a way out in any case."""
-        activities = ((rank, rank.activity) for rank in self.ranks.examples)
+        activities = ((rank, rank.activity) for rank in self.ranks.exact_where(bool).examples)
         inside = (rank for rank, does in activities if does and does.doing in ("mpi", "polling"))
         return all(self._is_small(waits.bytes_to_receive(rank)) for rank in inside)
 
@@ -284,7 +297,7 @@ class RankStates:
         waiting, finalizing = self.of["waiting"], self.of["finalizing"]
         inside = waiting | finalizing if finalizing else waiting
         for inbox in inboxes(self.ranks, inside, lambda rank: _pending(rank, "send")):
-            wanted = _pending(self.ranks[inbox.ranks[0]], "receive")
+            wanted = _pending(self.ranks.envelopes[inbox.ranks[0]], "receive")
             posted: set[tuple[object, ...]] = {(m.communicator_id, m.peer, m.tag) for m in wanted}
             if matching := [message for message in inbox.sent if _matches(posted, message)]:
                 yield from inbox.ranks

@@ -5,13 +5,15 @@ Where that is uncertain the answer is widened, since more ways out can only hide
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import field
+from itertools import repeat
+from operator import sub
 from typing import NamedTuple
 
 from padbpy.lazy import dataclass
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues
-from padbpy.model.ranks import Rank
+from padbpy.model.ranks import LikeRanks, Rank
 from padbpy.runtimes import operation, runtime_of
 from padbpy.runtimes.kinds import Kind
 from padbpy.runtimes.mpi import ANY_POLL
@@ -124,6 +126,21 @@ def waiting(rank: Rank) -> Waiting:
     if calls and (runtime := runtime_of(calls[0].name)) and runtime.numbers_collectives:
         _by_histories(found, calls[0], queues)
     return found
+
+
+def by_peers(like: LikeRanks, numbered: Waiting) -> Iterator[tuple[int, Waiting]]:
+    """Each rank's wait, from that of `like.numbered()`, which must be in no collective.
+
+    Those whose peers are at the same distances share one.
+    """
+    columns, same = like.columns(), vars(numbered)
+    peers = [columns[index] for index in numbered.peers]
+    steps = zip(repeat(0), *(map(sub, column, like.numbers) for column in peers))
+    shared: dict[tuple[int, ...], Waiting] = {}
+    for key, (rank, *own) in zip(steps, zip(like.numbers, *peers)):
+        if not (wait := shared.get(key)):
+            wait = shared[key] = Waiting(**{**same, "peers": own, "origin": rank})
+        yield rank, wait
 
 
 def _by_histories(found: Waiting, call: MpiCall, queues: Queues) -> None:

@@ -74,6 +74,13 @@ def test_only_a_ranks_own_numbers_are_its_own(alike):
     assert "pid 720," in text and re.findall(r"[Tt]hread (\d+)", text) == ["720", "722"]
 
 
+def test_ranks_that_share_a_text_have_their_own_peers_tags_and_sizes(alike):
+    ranks = [rank_of(n, 12, "receive", [n * n % 12], 5 - n, 12, 1 + 999 * n) for n in range(12)]
+    texts = alike(pair(ranks))
+    assert "from rank 0, tag 5, 1 byte," in texts[0]
+    assert "from rank 1, tag -6, 10,990 bytes" in texts[11]
+
+
 @pytest.mark.wide
 def test_seeded_jobs(alike):
     alike(*map(both, range(24)))

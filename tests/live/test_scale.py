@@ -2,6 +2,7 @@
 
 import json
 
+from padbpy import api
 from tests.support import simulation
 from tests.support.jobs import OPEN_MPI, build, mpi_job
 
@@ -22,3 +23,12 @@ def test_five_thousand_ranks_merge_into_a_short_report(tmp_path, capsys):
     assert simulation.replay(tmp_path / "said", ["-Q", "--json"]) == 0
     last = json.loads(capsys.readouterr().out)["ranks"][-1]
     assert (last["rank"], last["host"], last["queues"]["receives"][0]["peer"]) == (4999, "n49", 0)
+
+
+def test_ranks_with_their_own_tags_and_sizes_are_a_few_states_and_keep_them():
+    with mpi_job(OPEN_MPI, 12, build("uneven_ring.c", OPEN_MPI)) as job:
+        (snapshot,) = api.collect(str(job.id))
+    assert any(like.figures for like in snapshot.table.like)
+    said = [(call.peer, call.tag, call.bytes) for call in (r.mpi_call for r in snapshot.ranks)]
+    assert said == [((n + 1) % 12, n, 100 * n + 1) for n in range(12)]
+    assert api.diagnose(snapshot).suspects == tuple(range(12))

@@ -34,7 +34,7 @@ def test_a_saved_report_reads_back_identically(report):
     path, live = report
     assert "HUNG" in live.out and padbpy("-i", path) == live
     assert path.stat().st_mode & 0o777 == 0o600
-    assert json.loads(path.read_text())["schema"] == 7
+    assert json.loads(path.read_text())["schema"] == 8
     assert sorted(one.name for one in path.parent.iterdir()) == ["report.html", "report.json"]
 
 

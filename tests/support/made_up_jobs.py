@@ -23,21 +23,21 @@ KINDS = ("receive", "send", "halo", "collective", "alone", "finalize", "computin
 HELPER = (Frame("epoll_wait", None, None, "libc.so.6"),)
 
 
-def rank_of(number, size, kind, peers, tag, each=8):
+def rank_of(number, size, kind, peers, tag, each=8, room=4):
     """`peers` are world ranks."""
 
     def messages(tag):
-        return tuple(Message(WORLD, peer, tag, 4, 0) for peer in peers)
+        return tuple(Message(WORLD, peer, tag, room, 0) for peer in peers)
 
     own = Communicator(SELF, 1, 1, 0, str(number))
     listed = (Communicator(WORLD, 0, size, number, f"0-{size - 1}"), own)
     queues = Queues(listed, (), (), (), Traffic((), (), ()), library="Open MPI 4")
     call, activity = None, Activity("mpi", "still")
     if kind == "receive":
-        call = MpiCall("MPI_Recv", WORLD, peers[0], tag, None, 4, 0, "receive")
+        call = MpiCall("MPI_Recv", WORLD, peers[0], tag, None, room, 0, "receive")
         queues = replace(queues, receives=messages(tag)[:1], unexpected=messages(2)[1:])
     elif kind == "send":
-        call = MpiCall("MPI_Ssend", WORLD, peers[0], tag, None, 4, 0, "send")
+        call = MpiCall("MPI_Ssend", WORLD, peers[0], tag, None, room, 0, "send")
         queues = replace(queues, sends=messages(tag)[:1])
     elif kind == "halo":
         call = MpiCall.named("MPI_Waitall")
@@ -78,6 +78,29 @@ def ranks(seed):
 
     usual, split = [state(KINDS[:4]), state(KINDS[:6])], chance.choice((1, 1, 2, 4))
     odd = {chance.randrange(size): state(KINDS) for _ in range(chance.choice((0, 1, 1, 3)))}
+    return [odd.get(n, usual[n % split == 1])(n) for n in range(size)]
+
+
+def uneven_ranks(seed):
+    """The same on large nodes, where most ranks have their own peers, tags or sizes."""
+    chance = random.Random(seed)
+    size, each = chance.choice(((32, 32), (64, 32), (96, 24)))
+    watched = Activity("mpi", chance.choice(("still", "still", "apart")), stuck=True)
+
+    def state(kinds):
+        kind, steps = chance.choice(kinds), chance.sample((1, -1, 2, 8), chance.choice((1, 2)))
+        stride, tags = chance.choice((1, 1, 5, 0)), chance.choice((1, 2, each, size))
+        rooms = chance.choice(([4], range(each), range(size), range(0, 1 << 21, 50_000)))
+
+        def make(n):
+            peers = [(stride * n + step) % size for step in steps]
+            rank = rank_of(n, size, kind, peers, n % tags, each, rooms[n % len(rooms)])
+            return replace(rank, activity=watched) if kind in KINDS[:5] else rank
+
+        return make
+
+    usual, split = [state(KINDS[:4]), state(KINDS[:6])], chance.choice((1, 1, 2))
+    odd = {chance.randrange(size): state(KINDS) for _ in range(chance.choice((0, 1, 3)))}
     return [odd.get(n, usual[n % split == 1])(n) for n in range(size)]
 
 
@@ -123,5 +146,5 @@ def collected(every):
 
 def both(seed):
     """The same job with its ranks grouped, and with each by itself."""
-    every = ranks(seed)
+    every = (uneven_ranks if seed % 2 else ranks)(seed)
     return snapshot_of(collected(every)), snapshot_of(RankTable.of(every))

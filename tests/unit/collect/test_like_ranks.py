@@ -31,27 +31,23 @@ def ring(size):
     return job(size, "receive", lambda n: [(n + 1) % size])
 
 
-def before_the_queues(snapshot):
-    return api.report(snapshot).partition("Message queues")[0]
-
-
 def test_groups_get_the_verdict_and_report_that_their_ranks_would():
-    kinds = set()
-    for seed in range(200):
+    kinds, uneven = set(), 0
+    for seed in range(300):
         grouped, apart = both(seed)
         assert grouped.ranks == apart.ranks, seed
         found = diagnose(grouped)
         assert found == diagnose(apart), seed
-        assert before_the_queues(grouped) == before_the_queues(apart), seed
+        assert api.report(grouped) == api.report(apart), seed
         reports = [list(full.deadlock_report(one, several=False)) for one in (grouped, apart)]
         assert reports[0] == reports[1], seed
-        if len(apart.ranks) <= 16:
-            assert api.report(grouped) == api.report(apart), seed
+        uneven += any(like.figures for like in grouped.table.like)
         kinds.update(finding.kind for finding in found.findings)
+    assert uneven > 60
     assert kinds >= {"cycle", "mismatch", "transfer", "activity", "absent", "collective"}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_groups_are_saved_narrowed_and_changed_whole(seed, tmp_path):
     grouped, apart = both(seed)
     api.save(grouped, tmp_path / "saved")
@@ -61,6 +57,8 @@ def test_groups_are_saved_narrowed_and_changed_whole(seed, tmp_path):
     assert tuple(grouped.table.only(lambda n: n % 3 == 2).ranks()) == apart.ranks[2::3]
     odd = [replace(rank, exe="other") for rank in apart.ranks[::4]]
     assert grouped.table.with_ranks(odd) == apart.table.with_ranks(odd)
+    for change in (lambda r: replace(r, queues=None), lambda r: replace(r, activity=None)):
+        assert grouped.table.changed(change) == apart.table.changed(change)
 
 
 def test_a_snapshot_is_a_value_however_its_ranks_are_grouped():
@@ -109,7 +107,8 @@ def test_moving_a_state_loses_no_field():
 def test_ranks_that_all_differ_are_sent_as_one_state_and_their_figures():
     every = [rank_of(n, 32, "halo", [n * n % 32, 5], 100 + n, each=16) for n in range(32)]
     assert len(made_up_jobs.answers_of(every)["n1"][1].messaging) == 1
-    assert list(collected(every).ranks()) == every
+    table = collected(every)
+    assert len(table.like) == 1 and list(table.ranks()) == every
 
 
 def test_merged_answers_merge_again():
@@ -150,6 +149,7 @@ def test_a_process_that_only_bears_a_ranks_number_is_not_asked_about():
         ({"numbers": [0, 2, 1, 3, 4, 5, 6]}, "do not fit"),
         ({"numbers": [0, 1, 2, 3, 4, 5, 7]}, "a rank twice"),
         ({"numbers": [0, 1, 2, 3, 4, 5, 10**9]}, "2,000,000 ranks"),
+        ({"figures": [1, 2, 3]}, "do not fit"),
         ({"relative": "yes"}, "damaged"),
     ],
 )
@@ -162,10 +162,12 @@ def test_a_saved_group_that_makes_no_sense_is_refused(change, cause, tmp_path):
         api.load(path)
 
 
-def test_a_report_makes_few_of_its_ranks(monkeypatch):
-    snapshot = snapshot_of(collected(ring(400)))
+@pytest.mark.parametrize("stride", [1, 21])
+def test_a_report_makes_few_of_its_ranks(stride, monkeypatch):
+    every = [rank_of(n, 400, "receive", [(stride * n + 7) % 400], 1, 100) for n in range(400)]
+    snapshot = snapshot_of(collected(every))
     monkeypatch.setattr(RankTable, "ranks", None)
     made, at = [], Messaging.at
     monkeypatch.setattr(Messaging, "at", lambda *given: made.append(given) or at(*given))
     assert "ranks [0-399] wait for each other" in api.report(snapshot)
-    assert len(made) < 20
+    assert len(made) < 50

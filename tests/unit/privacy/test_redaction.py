@@ -139,7 +139,8 @@ def planted(kind, labels):
     one = kind(*(make(field.type, field.name) for field in dataclasses.fields(kind)))
     if kind is Fields:
         return Fields((*one.names, "cmdline"), (*one.values, PLANTED["CommandLine"]))
-    return replace(one, **{LikeRanks: {"numbers": (1, 2)}, RankProfile: {"like": ()}}.get(kind, {}))
+    fitting = {LikeRanks: {"numbers": (1, 2), "figures": ()}, RankProfile: {"like": ()}}
+    return replace(one, **fitting.get(kind, {}))
 
 
 def planted_file(mode, labels, path):

@@ -171,7 +171,7 @@ def test_nothing_claims_that_a_cut_list_of_communicators_is_whole():
 
 
 def test_the_suspects_messages_are_shown_in_a_large_job():
-    ranks = [holding(n, 1, [Message("c0", n + 1, 7, 4, 0)]) for n in range(100)]
+    ranks = [holding(n, 1, [Message("c0", n + 1, n, 4, 0)]) for n in range(100)]
     lines = list(queues.summary(RankTable.of(ranks), [70]))
     assert (
         lines[1].startswith("Rank 70: ") and lines[-1] == "and 84 more ranks; -Q lists every rank"

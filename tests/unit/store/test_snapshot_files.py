@@ -58,6 +58,7 @@ LATER_VERSIONS = {
     "v5-pytorch": "collective 12 of the default group",
     "v6-profile": "STRAGGLER: rank 2",
     "v7-like-ranks": "likewise ranks [1-22]",
+    "v8-figures": "from rank 12, tag 11, 1,101 bytes",
 }
 SAVED = {**{f"v1-{name}": text for name, text in VERSION_1.items()}, **LATER_VERSIONS}
 
@@ -68,7 +69,7 @@ def test_each_version_opens_whole(name):
     assert SAVED[name].lower() in padbpy("-i", path).out.lower()
     expected = {**json.loads(path.read_text()), "schema": format.SCHEMA, "columns": format.COLUMNS}
     for one in (one for report in expected["reports"] for one in report["snapshots"]):
-        one.setdefault("like", [])
+        one["like"] = [{"figures": [], **like} for like in one.get("like", ())]
         for launch in one.get("usage", {}).get("launches", ()):
             launch["ranks"] = [[*r.values()] if type(r) is dict else r for r in launch["ranks"]]
         for name, kind in (("activity", Activity), ("queues", Queues)):
@@ -119,7 +120,7 @@ def test_a_truncated_file_is_called_so():
         ({"schema": 1, "job": {}}, "output of --json"),
         (b'{"schema": 1}\n{"schema": 1}\n', "output of --json"),
         ({"format": format.FORMAT, "schema": format.SCHEMA + 1}, "newer padbpy"),
-        (b'{"format": "padbpy snapshot", "schema": 9, "rank_count": 1, ?', "newer padbpy"),
+        (b'{"format": "padbpy snapshot", "schema": 99, "rank_count": 1, ?', "newer padbpy"),
         (b'{"format": "padbpy snapshot", "schema": 1, "rank_count": 2000001, ?', "2,000,000 ranks"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"a":' * 40 + b"1" + b"}" * 40, "nested too deeply"),
