@@ -16,7 +16,7 @@ from typing import Any, Callable, NamedTuple
 
 from padbpy import stacks
 from padbpy.config.settings import Settings
-from padbpy.features.usage.running_advice import credible
+from padbpy.features.usage.running_advice import rows_in_range
 from padbpy.model.activity import Doing
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Message, Queues
@@ -417,16 +417,15 @@ def _messages(label: str, kind: str, messages: tuple[Message, ...], total: int) 
 
 def _usage(snapshot: Snapshot, numbers: list[int]) -> list[tuple[str, dict[str, object]]]:
     """For each label, every rank's value. Like ranks seldom share these."""
-    launches = credible(snapshot.usage).launches if snapshot.usage else ()
     launch = snapshot.launch.id if snapshot.launch else ""
-    measured = {one.rank: one for own in launches if own.id == launch for one in own.ranks}
-    rows = list(map(measured.get, numbers))
-
-    def values(name: str, worded: Callable[[Any], str]) -> list[str]:
-        of = attrgetter(name)
-        return [
-            "" if row is None else "unknown" if (value := of(row)) is None else worded(value)
-            for row in rows
-        ]
-
-    return [(label, markup.coded(values(*how))) for label, how in _USAGE.items() if measured]
+    own = (one for one in (snapshot.usage.launches if snapshot.usage else ()) if one.id == launch)
+    if not (rows := [row for one in own for row in rows_in_range(one.ranks)]):
+        return []
+    places = dict(zip(map(attrgetter("rank"), rows), count()))
+    order = list(map(places.get, numbers, repeat(-1)))
+    columns = zip(*map(attrgetter(*(name for name, _ in _USAGE.values())), rows))
+    found = []
+    for (label, (_, worded)), values in zip(_USAGE.items(), columns):
+        texts = ["unknown" if value is None else worded(value) for value in values] + [""]
+        found.append((label, markup.coded(map(texts.__getitem__, order))))
+    return found

@@ -78,7 +78,7 @@ def size(number: float) -> str:
         if number < 1000 or unit == "TB":
             break
         number /= 1024
-    return f"{number:.{0 if unit == 'B' or number >= 99.95 else 1}f} {unit}"
+    return f"{number:.0f} {unit}" if unit == "B" or number >= 99.95 else f"{number:.1f} {unit}"
 
 
 def job_title(job: Job) -> str:

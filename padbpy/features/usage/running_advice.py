@@ -57,13 +57,13 @@ def credible(usage: Usage) -> Usage:
             rank_count=_in_range(node.rank_count) or 0,
             runnable_threads=_in_range(node.runnable_threads) or 0,
             threads_per_core=_in_range(node.threads_per_core) or 1,
-            processes=_rows_in_range(node.processes),
+            processes=rows_in_range(node.processes),
             cpus_busy_history=tuple(_in_range(past) or 0 for past in node.cpus_busy_history),
             memory_bytes_history=tuple(_in_range(past) or 0 for past in node.memory_bytes_history),
         )
         for node in usage.nodes
     )
-    launches = (replace(run, ranks=_rows_in_range(run.ranks)) for run in usage.launches)
+    launches = (replace(run, ranks=rows_in_range(run.ranks)) for run in usage.launches)
     return replace(
         usage,
         window_seconds=_in_range(usage.window_seconds),
@@ -74,7 +74,7 @@ def credible(usage: Usage) -> Usage:
     )
 
 
-def _rows_in_range(rows: tuple[Figures, ...]) -> tuple[Figures, ...]:
+def rows_in_range(rows: tuple[Figures, ...]) -> tuple[Figures, ...]:
     figures = [0, *filter(None, chain.from_iterable(map(attrgetter(*_USED), rows)))]
     sound = min(figures) >= 0 and max(figures) < _ABSURD and not math.isnan(sum(figures))
     return rows if sound else tuple(map(_row_in_range, rows))
@@ -150,7 +150,8 @@ def _kills(usage: Usage) -> Iterator[Advice]:
 
 
 def _memory(job: Job, usage: Usage) -> Iterator[Advice]:
-    total, own = totals(job, usage), _own_peaks(usage)
+    peaked = _nearest_limit(usage, lambda node: node.peak_memory_bytes or 0)
+    total, own = totals(job, usage), _own_peaks(usage) if peaked else Counter()
     now = _nearest_limit(usage, lambda node: node.memory_bytes or 0)
     once = _nearest_limit(usage, lambda node: min(node.peak_memory_bytes or 0, own[node.host]))
     perhaps = _nearest_limit(usage, lambda n: 0 if peak_has_cache(n) else n.peak_memory_bytes or 0)
@@ -177,7 +178,7 @@ def _memory(job: Job, usage: Usage) -> Iterator[Advice]:
         )
 
 
-def _own_peaks(usage: Usage) -> dict[str, int]:
+def _own_peaks(usage: Usage) -> Counter[str]:
     """By host, the sum of its processes' peaks, which no file that was written can raise."""
     peaks = {(n.host, p.pid): p.peak_memory_bytes for n in usage.nodes for p in n.processes}
     for launch in usage.launches:
