@@ -9,10 +9,11 @@ from typing import Callable
 from padbpy.lazy import dataclass
 from padbpy.model.compact import compact
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.ranges import spans
+from padbpy.model.ranges import fold, spans
 
 _OWN_PLACE = -1  # as `Communicator.rank`: where its members have the rank
-_ITSELF = ""  # as `Communicator.members`
+_LINE = "/"  # and a stride, as `Communicator.members`: the line of a grid that the rank is on
+_MOST_LINES = 4096
 
 _Figure = Callable[[int], int]  # gives what takes the place of each peer, tag and size in turn
 
@@ -87,19 +88,53 @@ def messages_of(queues: Queues) -> Iterator[Message]:
 def _without(rank: int, one: Communicator, *, idle: bool) -> Communicator:
     if not one.members or one.rank is None or one.rank != _place(one.members, rank):
         return one
-    members = _ITSELF if idle and one.members == str(rank) else one.members
+    members = one.members
+    if idle and one.size and (line := _as_line(members)) and len(line) == one.size:
+        members = f"{_LINE}{line.step}" if line == line_through(rank, line) else members
     return Communicator(
         one.name, one.id, one.size, _OWN_PLACE, members, one.remote_members, one.foreign
     )
 
 
 def _with(rank: int, one: Communicator) -> Communicator:
-    if one.rank != _OWN_PLACE or one.members is None:
+    if one.rank != _OWN_PLACE or not (members := one.members):
         return one
-    place = _place(one.members, rank) if one.members else 0
-    return Communicator(
-        one.name, one.id, one.size, place, one.members or str(rank), one.remote_members, one.foreign
-    )
+    if shape := shape_of(one):
+        line = line_through(rank, shape)
+        place: int | None = line.index(rank)
+        members = members_of(line)
+    else:
+        place = _place(members, rank)
+    return Communicator(one.name, one.id, one.size, place, members, one.remote_members, one.foreign)
+
+
+def shape_of(one: Communicator) -> range | None:
+    """For one of a `Messaging` whose members follow from the rank: those that rank 0 would have."""
+    _, is_line, stride = (one.members or "").partition(_LINE)
+    if not (is_line and one.size and stride.isdecimal() and int(stride)):
+        return None
+    return range(0, one.size * int(stride), int(stride))
+
+
+def line_through(rank: int, like: range) -> range:
+    """Along one axis of a grid, as a row or a column is. `like` has its stride and length."""
+    start = rank - rank // like.step % len(like) * like.step
+    return range(start, start + len(like) * like.step, like.step)
+
+
+@lru_cache(maxsize=_MOST_LINES)
+def members_of(line: range) -> str:
+    return f"{line[0]}-{line[-1]}" if line.step == 1 and line[1:] else fold(line)
+
+
+@lru_cache(maxsize=_MOST_LINES)
+def _as_line(members: str) -> range | None:
+    """If they rise in even steps."""
+    first, *rest = _spans(members)
+    step = rest[0].start - first.start if rest else 1
+    line = range(first.start, (rest or [first])[-1].stop, step) if step > 0 else None
+    fits = line and len(line) == (len(rest) + 1 if rest else len(first))
+    return line if line and fits and members_of(line) == members else None
 
 
 def _place(members: str, rank: int) -> int | None:

@@ -46,7 +46,7 @@ function unpackRuns(runs) {
 }
 
 // One row's lines in a column, each as a list of fields. `own` fills the gaps that like.py left.
-function readColumn(column, index, own) {
+function readColumn(column, index, own, members) {
   if (index < 0) return [];
   const rows = column.unpacked || (column.unpacked = unpackRuns(column.rows));
   const form = column.changes[rows[index]][0];
@@ -58,9 +58,9 @@ function readColumn(column, index, own) {
     for (let at = 1; at < change.length; at++) numbers[at - 1] += change[at];
   }
   const text = parts.map((part, at) => (at ? numbers[at - 1] + part : part)).join("")
-    .replace(/\x1e(\d+)([+-]\d+)(b?)\x1e/g, (_, which, more, bytes) => {
+    .replace(/\x1e(\d+)([+-]\d+)([bm]?)\x1e/g, (_, which, more, kind) => {
       const number = own[which] + Number(more);
-      return bytes ? count(number, "byte") : number;
+      return kind === "m" ? members[number] : kind ? count(number, "byte") : number;
     });
   return text ? text.split("\n").map((line) => line.split("\x1f")) : [];
 }

@@ -82,7 +82,7 @@ function rankPanel(panel, data, page) {
     shown = `${index} ${page.wanted}`;
     if (index < 0) return panel.querySelector(".detail").replaceChildren();
     const own = ownNumbers(data, index);
-    const read = (name) => readColumn(data[name], data.stateOf[index], own);
+    const read = (name) => readColumn(data[name], data.stateOf[index], own, data.members);
     const usage = data.usage.map(([label, column]) => [label, readCoded(column, index)]);
     const [key, host] = [data.keys[data.keyOf[index]], data.hosts[data.hostOf[index]]];
     const [process, threads] = [read("process"), read("threads")];

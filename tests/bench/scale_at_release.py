@@ -11,7 +11,8 @@ sys.path.insert(0, ".")
 from tests import simulation
 
 waits, pid, folder, *jobs = sys.argv[1:]
-receives, ring_node = runpy.run_path(waits)["receives"], simulation._node
+shapes, ring_node = runpy.run_path(waits), simulation._node
+receives, communicators = shapes["receives"], shapes["communicators"]
 
 
 def node_of(shape, answers, node, size, each):
@@ -20,7 +21,10 @@ def node_of(shape, answers, node, size, each):
     for rank, one, call in zip(range(node * each, size), inspection.queues, inspection.calls):
         own = [dict(zip(("peer", "tag", "bytes"), m)) for m in receives(shape, rank, size)]
         messages = tuple(replace(one.queues.receives[0], **fields) for fields in own)
-        queues.append(replace(one, queues=replace(one.queues, receives=messages)))
+        listed = one.queues.communicators
+        listed += tuple(type(listed[0])(*fields) for fields in communicators(shape, rank))
+        held = replace(one.queues, receives=messages, communicators=listed)
+        queues.append(replace(one, queues=held))
         calls.append(call.named("MPI_Waitall") if own[1:] else replace(call, **own[0]))
     places = {call: place for place, call in enumerate(dict.fromkeys(calls))}
     callers = [n for one, call in zip(queues, calls) for n in (one.pid, one.pid, places[call])]

@@ -11,7 +11,7 @@ from padbpy.model.queues import Communicator, MpiCall
 from padbpy.model.ranks import RankTable
 from padbpy.page.document import render
 from tests.support.browser import opened
-from tests.support.made_up_jobs import WORLD, both, collected, rank_of, snapshot_of
+from tests.support.made_up_jobs import WORLD, both, collected, on_a_grid, rank_of, snapshot_of
 from tests.support.page_samples import grouped, ring, scattered
 
 PANELS = """articles => articles.map(article => {
@@ -79,6 +79,13 @@ def test_ranks_that_share_a_text_have_their_own_peers_tags_and_sizes(alike):
     texts = alike(pair(ranks))
     assert "from rank 0, tag 5, 1 byte," in texts[0]
     assert "from rank 1, tag -6, 10,990 bytes" in texts[11]
+
+
+def test_ranks_that_share_a_text_have_their_own_rows_and_columns(alike):
+    ranks = [rank_of(n, 120, "receive", [0], n, 60) for n in range(120)]
+    text = alike(pair(on_a_grid(ranks, 3)))[118]
+    assert "row: size 3, world ranks [117-119]" in text
+    assert "column: size 40, world ranks [1,4,7," in text
 
 
 @pytest.mark.wide

@@ -40,8 +40,9 @@ def test_the_verdict(case, mpi, request):
     with started(case, mpi) as job:
         judge(case, ask(job))
         if request.node.get_closest_marker("wide"):
-            verdicts = case.verdicts + ("unknown",) * case.needs_perf
-            judge(dataclasses.replace(case, verdicts=verdicts), ask(job, perf=False))
+            if case.needs_perf:
+                case = dataclasses.replace(case, verdicts=(*case.verdicts, "unknown"), words=())
+            judge(case, ask(job, perf=False))
 
 
 @pytest.mark.parametrize(

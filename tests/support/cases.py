@@ -12,6 +12,7 @@ from typing import Optional
 import psutil
 import pytest
 
+from padbpy.agent.linux.ages import asleep_for
 from tests.support import PROGRAMS, wait_for
 from tests.support.jobs import MPICH, OPEN_MPI, Mpi, build, make_idle, running
 from tests.support.settling import await_turns
@@ -52,6 +53,7 @@ class Case:
     ranks: int = RANKS
     needs_perf: bool = False  # or else the verdict may be unknown, since no stop is safe
     prepares: bool = False  # it calls say_prepared()
+    reads_pipe: bool = False  # at a prompt, which has an age only in whole seconds
 
     @property
     def name(self):
@@ -177,7 +179,9 @@ FURTHER = [
     hung("verdict_polling.c iprobe_napping", [1], may_name=(2,), permanent=None, needs_perf=True),
     slow("verdict_polling.c test_computing", [1]),
     unproven("verdict_polling.c window_by_sync", [1], words=("polling",), prepares=True),
-    unproven("verdict_polling.c window_by_get", [1], words=("a loop",), prepares=True),
+    unproven(
+        "verdict_polling.c window_by_get", [1], words=("a loop",), prepares=True, needs_perf=True
+    ),
     hung("verdict_outside.c dead", [1], wrapper=LIVES_ON, status=3, prepares=True),
     hung("verdict_outside.c stopped", [1], permanent=False, words=("stopped",)),
     hung("verdict_outside.c crashed", [1], permanent=None),
@@ -204,7 +208,7 @@ FURTHER = [
     hung("verdict_threads.c held_mutex", [1], words=("holds a mutex",)),
     unproven("verdict_threads.c background_traffic", [], may_name=ALL, prepares=True),
     hung("held_interpreter.py", [1], words=("holds the GIL",)),
-    hung("debugger_before_init.py", [0], permanent=False),
+    hung("debugger_before_init.py", [0], permanent=False, reads_pipe=True),
     hung("forked_with_lock.py", [2], permanent=False, words=("forked_with_lock.py:14",)),
     unproven("pool_collective.py", [1], words=("pool_collective.py:13",), prepares=True),
     slow("verdict_python.py endless_task", [1], prepares=True),
@@ -313,6 +317,14 @@ def settle(case, output, pids):
     if case.prepares:
         wait_for(lambda: "prepared" in output(), "the program to be prepared")
     await_turns(pids)
+    if case.reads_pipe:
+        wait_for(lambda: any(map(_has_read_for_a_second, pids())), "the wait to last")
+
+
+def _has_read_for_a_second(pid):
+    with contextlib.suppress(OSError):
+        reads = "pipe_read" in Path(f"/proc/{pid}/wchan").read_text()
+        return reads and (asleep_for(pid, pid) or 0) > 1
 
 
 def launched(job):

@@ -10,7 +10,7 @@ from padbpy.collect.roster import rosters
 from padbpy.model.activity import Activity, Progress
 from padbpy.model.job import Job, Launch
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
-from padbpy.model.ranges import by_value
+from padbpy.model.ranges import by_value, fold
 from padbpy.model.ranks import Rank, RankTable
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame, Thread
@@ -104,6 +104,26 @@ def uneven_ranks(seed):
     return [odd.get(n, usual[n % split == 1])(n) for n in range(size)]
 
 
+def on_a_grid(every, across, busy=False):
+    """With a communicator for each row and column. If `busy`, collectives are on the rows."""
+
+    def placed(rank):
+        (row, column), size = divmod(rank.rank, across), len(every)
+        lines = range(row * across, row * across + across), range(column, size, across)
+        listed = rank.queues.communicators + tuple(
+            Communicator(name, key, len(line), line.index(rank.rank), fold(line))
+            for name, key, line in zip(("row", "column"), (3, 4), lines)
+        )
+        call = rank.mpi_call
+        if busy and call and call.communicator and not call.direction:
+            call = replace(call, communicator="row", communicator_id=3)
+        threads = (replace(rank.threads[0], mpi_call=call), *rank.threads[1:])
+        queues = replace(rank.queues, communicators=listed)
+        return replace(rank, mpi_call=call, threads=threads, queues=queues)
+
+    return list(map(placed, every))
+
+
 def snapshot_of(table):
     job = Job("1", "slurm", "running", "ann", tuple(sorted(table.hosts)))
     parts = ("stacks", "queues", "progress")
@@ -147,4 +167,6 @@ def collected(every):
 def both(seed):
     """The same job with its ranks grouped, and with each by itself."""
     every = (uneven_ranks if seed % 2 else ranks)(seed)
+    if seed % 3 == 0 and len(every) % 4 == 0:
+        every = on_a_grid(every, 4, busy=seed % 4 < 2)
     return snapshot_of(collected(every)), snapshot_of(RankTable.of(every))

@@ -25,7 +25,7 @@ from padbpy.launch import link
 from padbpy.launch.fleet import Fleet
 from padbpy.launch.transports import TRANSPORTS
 from padbpy.model.messaging import Messaging
-from padbpy.model.queues import Message, MpiCall
+from padbpy.model.queues import Communicator, Message, MpiCall, Queues
 from padbpy.model.ranges import by_value
 from padbpy.protocol import framing
 from padbpy.protocol.codec import pack, unpack
@@ -63,20 +63,27 @@ def enlarge(answers, nodes, each, path, shape="ring"):
 
 
 def _states(sample, size):
-    """Gives the state of a rank that has these receives, with each peer as a distance."""
+    """Gives the state of a rank with these receives, whose peers are distances, and groups."""
     world, own = sample.queues.communicators
     listed = (replace(world, size=size, members=f"0-{size - 1}"), own)
     (call,) = sample.calls
 
     @lru_cache(100)
-    def state(receives):
+    def state(receives, groups):
         messages = tuple(Message(world.name, *one, world.id) for one in receives)
         first = dict(zip(("peer", "tag", "bytes"), receives[0]))
         made = MpiCall.named("MPI_Waitall") if receives[1:] else replace(call, **first)
-        queues = replace(sample.queues, communicators=listed, receives=messages)
+        queues = replace(sample.queues, communicators=(*listed, *groups), receives=messages)
         return Messaging((made,), sample.callers, queues)
 
     return state
+
+
+def _groups(shape, rank):
+    """As the agent gives them."""
+    listed = tuple(Communicator(*one) for one in waits.communicators(shape, rank))
+    queues = listed and Queues(listed, (), (), ())
+    return listed and Messaging.of(rank, None, (), queues, relative=True).queues.communicators
 
 
 def _node(answers, node, size, each, shape, state):
@@ -98,12 +105,15 @@ def _node(answers, node, size, each, shape, state):
         replace(group, tids=tuple(range(len(group.stacks))) * len(group.ranks))
         for group in like_the_recorded(inspection.groups)
     )
-    receives = {
-        rank: tuple((peer - rank, *rest) for peer, *rest in waits.receives(shape, rank, size))
+    keys = {
+        rank: (
+            tuple((peer - rank, *rest) for peer, *rest in waits.receives(shape, rank, size)),
+            _groups(shape, rank),
+        )
         for rank in ranks
     }
-    alike = by_value(receives, ranks).items()
-    messaging = tuple(compacted([MessagingGroup(launch, tuple(n), state(key)) for key, n in alike]))
+    alike = by_value(keys, ranks).items()
+    messaging = tuple(compacted([MessagingGroup(launch, tuple(n), state(*k)) for k, n in alike]))
     sample = messaging[0].state
     named = Messaging((MpiCall.named(sample.calls[0].name),), sample.callers)
     deep = answers["ReadVariables"].ranks[0]

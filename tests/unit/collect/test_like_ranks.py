@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import pickle
+import random
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from padbpy.errors import BadSnapshot
 from padbpy.model.histories import Histories
 from padbpy.model.messaging import Messaging
 from padbpy.model.queues import Communicator, Message, MpiCall, Queues, Traffic
+from padbpy.model.ranges import fold
 from padbpy.model.ranks import RankTable
 from padbpy.protocol import pool
 from padbpy.protocol.requests import Inspection, StackGroup, ThreadStack
@@ -75,6 +77,29 @@ def test_a_ring_a_halo_and_a_masters_workers_are_a_few_states_on_any_number_of_n
     assert [len(like.numbers) for like in collected(ring(200)).like] == [199, 1]
     assert len(collected(job(400, "halo", halo)).like) == 9  # its grid is one rank deep
     assert len(collected(job(200, "send", lambda _: [0])).like) == 1
+
+
+def test_the_rows_and_columns_of_a_grid_part_its_ranks_only_where_they_wait():
+    every = made_up_jobs.on_a_grid(ring(240), 12)
+    table = collected(every)
+    assert len(table.like) == 2 and list(table.ranks()) == every
+    every = made_up_jobs.on_a_grid(job(240, "collective", lambda _: []), 12, busy=True)
+    table = collected(every)
+    assert len(table.like) == 20 and list(table.ranks()) == every
+
+
+def test_a_communicator_of_any_shape_keeps_its_members():
+    chance = random.Random(1)
+    for _ in range(2000):
+        start, step = chance.randrange(12), chance.choice((1, 1, 2, 3, 4))
+        members = list(range(start, start + step * chance.randint(1, 4), step))
+        members = chance.choice((members, members, members[::-1], [*members, 40], [50, *members]))
+        rank, size = chance.choice(members), len(members) + (chance.random() < 0.1)
+        held = Queues((Communicator("c", 3, size, members.index(rank), fold(members)),), (), (), ())
+        state = Messaging.of(rank, None, (), held, relative=True)
+        for place, other in enumerate(members):
+            (one,) = state.at(other)[1].communicators
+            assert one == replace(held.communicators[0], rank=place)
 
 
 def test_a_long_ring_is_listed_by_one_example():
