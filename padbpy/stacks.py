@@ -287,7 +287,8 @@ def merge(
         branch = root
         for depth, (frame, repeats) in enumerate(_once(frames) if fold else zip(frames, repeat(1))):
             parts[id(branch)].append(ranks)
-            branch = branch.children.setdefault(_site(frame), Branch(frame))
+            children, site = branch.children, _site(frame)
+            branch = children.get(site) or children.setdefault(site, Branch(frame))
             branch.threads += len(ranks)
             branch.repeats.add(repeats)
             branch.hidden.add(hidden_by(frame))
@@ -322,6 +323,9 @@ def main_stack(snapshot: Snapshot, rank: int) -> Stack:
 
 def _once(frames: Stack) -> Iterator[tuple[Frame, int]]:
     """Recursion, mutual or not, as the innermost call from each place, and how many there are."""
+    if len(set(map(_site, frames))) == len(frames):
+        yield from zip(frames, repeat(1))
+        return
     everywhere = Counter(map(_site, frames))
     for _, group in groupby(frames, lambda frame: everywhere[_site(frame)] > 1):
         run = list(group)

@@ -99,10 +99,12 @@ def _without(rank: int, one: Communicator, *, idle: bool) -> Communicator:
 def _with(rank: int, one: Communicator) -> Communicator:
     if one.rank != _OWN_PLACE or not (members := one.members):
         return one
-    if shape := shape_of(one):
+    place: int | None
+    if members[0] == _LINE and one.size == 1:  # which every rank has
+        place, members = 0, str(rank)
+    elif members[0] == _LINE and (shape := shape_of(one)):
         line = line_through(rank, shape)
-        place: int | None = line.index(rank)
-        members = members_of(line)
+        place, members = line.index(rank), members_of(line)
     else:
         place = _place(members, rank)
     return Communicator(one.name, one.id, one.size, place, members, one.remote_members, one.foreign)

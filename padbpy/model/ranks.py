@@ -18,7 +18,7 @@ from padbpy.model.messaging import Messaging, messages_of
 from padbpy.model.probes import Probed
 from padbpy.model.queues import MpiCall, Queues
 from padbpy.model.ranges import by_value
-from padbpy.model.stack import Thread
+from padbpy.model.stack import Frame, Thread
 from padbpy.model.text import Label, Name
 
 _NUMBERS = attrgetter("numbers")
@@ -221,6 +221,10 @@ class RankTable(Mapping[int, Rank]):
         return found
 
     @cached_property
+    def grouped(self) -> Grouping:
+        return Grouping(self)
+
+    @cached_property
     def examples(self) -> list[Rank]:
         return [like.first for like in self.like]
 
@@ -307,3 +311,41 @@ class RankTable(Mapping[int, Rank]):
             for like in self.like
         )
         return RankTable.joined((*kept, *RankTable.of(ranks).like))
+
+
+class RankGroup:
+    """Ranks whose threads have the same stacks, are in the same functions and do the same.
+
+    Their pids, queues and calls' arguments may differ. A group can be a dictionary's key.
+    """
+
+    __slots__ = ("first", "numbers", "stacks")
+
+    def __init__(self, first: Rank, stacks: list[int]) -> None:
+        self.first = first  # the example
+        self.numbers: list[int] = []
+        self.stacks = stacks  # for each thread, an index into `Snapshot.stacks`
+
+
+class Grouping:
+    def __init__(self, table: RankTable) -> None:
+        self.of_example: dict[int, RankGroup] = {}
+        # Collecting and loading make equal stacks one object, which is far quicker to compare.
+        groups: dict[tuple[object, ...], RankGroup] = {}
+        stacks: dict[int, tuple[int, tuple[Frame, ...] | None]] = {}
+        for like in table.like:
+            rank = like.first
+            threads, activity = rank.threads or (), rank.activity
+            key = (
+                rank.mpi_call and rank.mpi_call.name,
+                activity and (activity.doing, activity.detail, activity.thread),
+                *[(id(t.frames), t.incomplete, t.mpi_call and t.mpi_call.name) for t in threads],
+            )
+            if (group := groups.get(key)) is None:
+                own = [stacks.setdefault(id(t.frames), (len(stacks), t.frames))[0] for t in threads]
+                group = groups[key] = RankGroup(rank, own)
+            group.numbers += like.numbers
+            self.of_example[rank.rank] = group
+        for group in groups.values():
+            group.numbers.sort()
+        self.groups, self.stacks = list(groups.values()), [frames for _, frames in stacks.values()]

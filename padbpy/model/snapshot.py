@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from padbpy.lazy import dataclass
 from padbpy.model.activity import Progress
 from padbpy.model.job import Job, Launch, Missing, Note, Part
-from padbpy.model.ranks import Rank, RankTable
+from padbpy.model.ranks import Rank, RankGroup, RankTable
 from padbpy.model.stack import Frame
 from padbpy.model.text import Code, Label, Name
 
@@ -34,26 +33,13 @@ class Excerpt:
     lines: tuple[Code, ...]
 
 
-class RankGroup:
-    """Ranks whose threads have the same stacks, are in the same functions and do the same.
-
-    Their pids, queues and calls' arguments may differ. A group can be a dictionary's key.
-    """
-
-    __slots__ = ("first", "numbers", "stacks")
-
-    def __init__(self, first: Rank, stacks: list[int]) -> None:
-        self.first = first  # the example
-        self.numbers: list[int] = []
-        self.stacks = stacks  # for each thread, an index into `Snapshot.stacks`
-
-
-class _GroupOf(dict[int, RankGroup]):
+class _GroupOf:
     def __init__(self, table: RankTable) -> None:
         self._table = table
 
-    def __missing__(self, number: int) -> RankGroup:
-        return self[self._table.example(number).rank]
+    def __getitem__(self, number: int) -> RankGroup:
+        known = self._table.grouped.of_example
+        return known.get(number) or known[self._table.example(number).rank]
 
 
 @dataclass(frozen=True)
@@ -92,37 +78,14 @@ class Snapshot:
     @property
     def groups(self) -> list[RankGroup]:
         """In the order of their first. They are few even where every rank's messages differ."""
-        return self._grouped[0]
+        return self.table.grouped.groups
 
     @property
     def stacks(self) -> list[tuple[Frame, ...] | None]:
         """Each distinct value of `Thread.frames`, in the order in which the ranks have them."""
-        return self._grouped[1]
-
-    @property
-    def group_of(self) -> Mapping[int, RankGroup]:
-        """To look a rank up in. It lists only the first of each state."""
-        return self._grouped[2]
+        return self.table.grouped.stacks
 
     @cached_property
-    def _grouped(self) -> tuple[list[RankGroup], list[tuple[Frame, ...] | None], _GroupOf]:
-        # Collecting and loading make equal stacks one object, which is far quicker to compare.
-        groups: dict[tuple[object, ...], RankGroup] = {}
-        stacks: dict[int, tuple[int, tuple[Frame, ...] | None]] = {}
-        group_of = _GroupOf(self.table)
-        for like in self.table.like:
-            rank = like.first
-            threads, activity = rank.threads or (), rank.activity
-            key = (
-                rank.mpi_call and rank.mpi_call.name,
-                activity and (activity.doing, activity.detail, activity.thread),
-                *[(id(t.frames), t.incomplete, t.mpi_call and t.mpi_call.name) for t in threads],
-            )
-            if (group := groups.get(key)) is None:
-                own = [stacks.setdefault(id(t.frames), (len(stacks), t.frames))[0] for t in threads]
-                group = groups[key] = RankGroup(rank, own)
-            group.numbers += like.numbers
-            group_of[rank.rank] = group
-        for group in groups.values():
-            group.numbers.sort()
-        return list(groups.values()), [frames for _, frames in stacks.values()], group_of
+    def group_of(self) -> _GroupOf:
+        """To look a rank up in."""
+        return _GroupOf(self.table)

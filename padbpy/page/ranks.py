@@ -20,8 +20,8 @@ from padbpy.features.usage.running_advice import rows_in_range
 from padbpy.model.activity import Doing
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Message, Queues
-from padbpy.model.ranks import Rank
-from padbpy.model.snapshot import RankGroup, Snapshot
+from padbpy.model.ranks import Rank, RankGroup
+from padbpy.model.snapshot import Snapshot
 from padbpy.model.stack import Frame
 from padbpy.page import like, markup
 from padbpy.report import evidence, groups, queues, symbols, tree

@@ -143,7 +143,8 @@ class Evidence:
         if len(numbers) == 1:
             return f"{who} is {own}."
         groups = {self._snapshot.group_of[rank.rank] for rank in self.ranks.examples_of(numbers)}
-        alike = len({_place(group.first) for group in groups}) == 1
+        place = _place(first)
+        alike = all(_place(group.first) == place for group in groups)
         if alike and all(doing(rank) == own for rank in self._distinct(numbers)):
             return f"Ranks {words.rank_set(numbers)} are {own}."
         if not alike and len(numbers) == 2:

@@ -14,8 +14,8 @@ from padbpy.config.settings import Settings
 from padbpy.model.diagnosis import Diagnosis
 from padbpy.model.queues import Communicator
 from padbpy.model.ranges import unfold
-from padbpy.model.ranks import Rank, RankTable
-from padbpy.model.snapshot import RankGroup, Snapshot
+from padbpy.model.ranks import Rank, RankGroup, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import ended, evidence, outside, overview, queues, symbols, tree, verdict
 from padbpy.text import words
 from padbpy.text.terminal import Prose, Styled

@@ -110,8 +110,9 @@ def advice(snapshot: Snapshot, threads: Iterable[LikeThreads]) -> Iterator[str]:
     lacking: dict[str, int] = {}
     for thread, ranks, _ in threads:
         frames = thread.frames or ()
-        frame = stacks.own_frame(frames)
-        if frame and not frame.line:
+        if all(frame.line or origin(frame) == "system" for frame in frames):
+            continue
+        if (frame := stacks.own_frame(frames)) and not frame.line:
             # Under a well-known library, it is the caller's lines that are wanted.
             own = (f for f in frames[frames.index(frame) :] if origin(f) == "local")
             if (library := next(own, frame).library) and library not in with_lines:

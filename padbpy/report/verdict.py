@@ -11,8 +11,8 @@ from itertools import islice
 
 from padbpy.model.activity import HIDDEN_RUNTIME, NO_UNWINDER, Activity
 from padbpy.model.diagnosis import Diagnosis, Finding
-from padbpy.model.ranks import LikeRanks, Rank, RankTable
-from padbpy.model.snapshot import RankGroup, Snapshot
+from padbpy.model.ranks import LikeRanks, Rank, RankGroup, RankTable
+from padbpy.model.snapshot import Snapshot
 from padbpy.report import collectives, evidence, headings, outside, profile
 from padbpy.runtimes import operation
 from padbpy.text import words

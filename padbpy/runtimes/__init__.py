@@ -50,6 +50,7 @@ def operation(name: str) -> Operation:
     return Operation(next(kinds, "local"), **traits)
 
 
+@cache
 def runtime_of(name: str) -> Runtime | None:
     """Of an operation."""
     return next((runtime for runtime in RUNTIMES if re.match(runtime.prefix, name)), None)

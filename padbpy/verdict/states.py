@@ -12,8 +12,8 @@ from typing import Callable, Literal
 from padbpy.model.activity import Activity, Doing
 from padbpy.model.queues import Message, MpiCall
 from padbpy.model.ranges import by_value, spans
-from padbpy.model.ranks import LikeRanks, Rank
-from padbpy.model.snapshot import RankGroup, Snapshot
+from padbpy.model.ranks import LikeRanks, Rank, RankGroup
+from padbpy.model.snapshot import Snapshot
 from padbpy.runtimes import operation
 from padbpy.stacks import own_frame
 from padbpy.verdict import waits

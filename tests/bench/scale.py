@@ -63,7 +63,7 @@ def compare(folder, shape, show):
 
     before = run(f"{shape}, {EACH * NODES:,} ranks, {release.COMMIT}", f"release-{shape}-{NODES}")
     now = run(f"{shape}, {EACH * NODES:,} ranks", f"own-{shape}-{NODES}")
-    ratios("the release's", now, before, 0.25 if shape in LIKE else 1)
+    ratios("the release's", now, before, 0.25 if shape in (*LIKE, "grid") else 1)
     if shape in LIKE:
         tenth = run(f"{shape}, {EACH * NODES // 10:,} ranks", f"own-{shape}-{NODES // 10}")
         ratios("a million's", tenth, now, 0.15)  # Python itself takes 0.2 s and 30 MB
