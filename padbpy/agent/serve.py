@@ -42,7 +42,7 @@ REQUESTS = {
     "CheckNode": ("probes", "inspect.capabilities.check_node"),
     "ListCommands": ("whole_job", "commands.listing.list_commands"),
     "Measure": ("whole_job", "usage.meter.measure"),
-    "LookBeside": ("whole_job", "usage.beside.look_beside"),
+    "LookBeside": ("progress", "usage.beside.look_beside"),
     "PolledLimits": ("memory", "linux.polled.answer"),
 }
 _USUAL_REQUESTS = ("Find", "Inspect")

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Literal, NamedTuple, Optional
 
 from padbpy.collect import assemble, discover
+from padbpy.collect.beside import with_other_work
 from padbpy.collect.output import with_output
 from padbpy.collect.profile import with_profile, with_shares
 from padbpy.collect.roster import Roster, missing, unreadable
@@ -203,7 +204,7 @@ class _Rounds(NamedTuple):
             snapshots = [with_profile(one, seconds, profiles, failures) for one in snapshots]
         elif self.parts.shares and observed:
             snapshots = [with_shares(one, seconds, observed.values()) for one in snapshots]
-        return [with_output(snapshot, outputs) for snapshot in snapshots]
+        return [with_output(one, outputs) for one in with_other_work(self.fleet, snapshots)]
 
     def _snapshots(
         self,

@@ -89,6 +89,10 @@ class Activity:
         )
 
     @property
+    def works(self) -> bool:
+        return self.moved or self.doing in ("busy", "computing", "io", "sleeping", "helper")
+
+    @property
     def moved(self) -> bool:
         return self.messages == "moved" or (
             self.doing == "busy" and self.messages in ("unseen", "apart")
@@ -106,3 +110,4 @@ class Progress:
     stall_timeout: float = 0  # the seconds after which a wait on the outside world is a hang
     raised_by: int | None = None  # the rank whose exception that was
     output: tuple[Data, ...] = ()  # the file's last lines
+    others_work: bool = False  # all its ranks are blocked, and another program of the job works

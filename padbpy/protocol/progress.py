@@ -81,6 +81,18 @@ class Activities:
 
 
 @dataclass(frozen=True)
+class LookBeside:
+    """What the job's other processes have done since the latest `Find`. Answered by `Beside`."""
+
+    ranks: dict[str, str]  # rank ranges by launch id: these and their children are left out
+
+
+@dataclass(frozen=True)
+class Beside:
+    working: bool
+
+
+@dataclass(frozen=True)
 class ReadCounters:
     """Read the counters of the ranks of the latest `Inspect`. Answered by `NodeCounters`."""
 

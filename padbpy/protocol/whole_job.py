@@ -50,15 +50,3 @@ class Measured:
     node: NodeUsage  # less what only padbpy knows: its name, the request and the history
     ranks: tuple[ProcessUsage, ...]
     outside_cgroup: bool = False  # the job has a cgroup here, but much of it runs elsewhere
-
-
-@dataclass(frozen=True)
-class LookBeside:
-    """What the job's other processes have done since the latest `Find`. Answered by `Beside`."""
-
-    ranks: dict[str, str]  # rank ranges by launch id: these and their children are left out
-
-
-@dataclass(frozen=True)
-class Beside:
-    working: bool

@@ -21,7 +21,6 @@ from padbpy.verdict import waits
 
 _MOST_FINDINGS = 3
 _MOST_PLACES = 2
-_AT_WORK = ("busy", "computing", "io", "sleeping", "helper")
 _HALTED = ("blocked", "uninterruptible", "stopped")
 _COLOURS = {"hung": "red", "slow": "yellow", "progressing": "green", "unknown": "magenta"}
 _DOUBTS = {
@@ -141,9 +140,10 @@ def _how_long(snapshot: Snapshot, diagnosis: Diagnosis, ranks: RankTable) -> Ite
     progress = snapshot.progress
     if not progress or diagnosis.verdict not in ("hung", "slow"):
         return
-    activities = [rank.activity for rank in ranks.examples if rank.activity]
-    at_work = any(activity.moved or activity.doing in _AT_WORK for activity in activities)
-    if at_work and (diagnosis.active or diagnosis.verdict != "hung"):
+    at_work = any(rank.activity and rank.activity.works for rank in ranks.examples)
+    if progress.others_work and diagnosis.verdict == "slow":
+        yield "Another program of the job is at work, and may yet end that wait."
+    elif at_work and (diagnosis.active or diagnosis.verdict != "hung"):
         halted = any(_causes(first, ranks)[0] in _HALTED for first in diagnosis.findings[:1])
         yield from ["Other ranks still work."] if halted or diagnosis.verdict == "hung" else ()
     elif diagnosis.verdict == "hung":

@@ -161,7 +161,10 @@ def _halted_outside(graph: WaitGraph, blame: Blame, awaited: set[int]) -> Diagno
         return replace(found, verdict="unknown", doubt="ticking")
     activities = (rank.activity for rank in states.ranks.examples_of(halted))
     hopeless = all(activity and activity.hopeless for activity in activities)
-    return replace(found, permanent=hopeless and not (states.ticking or states.listening))
+    permanent = hopeless and not (states.ticking or states.listening)
+    if states.others_work and not permanent:
+        return replace(found, verdict="slow")
+    return replace(found, permanent=permanent)
 
 
 def _unexplained(graph: WaitGraph, awaited: set[int]) -> Diagnosis:

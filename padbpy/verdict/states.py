@@ -59,6 +59,7 @@ class RankStates:
             self.of[self._state_of(like)].update(like.numbers)
         for ranks in self.entered.values():
             ranks.sort()
+        self.others_work = bool(snapshot.progress and snapshot.progress.others_work)
         self.unjoined: set[int] = set()  # awaited at the runtime's start, and they do not exist
         self._add_absent()
         self.histories = Histories(self.ranks, self.waits)

@@ -1,5 +1,6 @@
 """--sweep of jobs on this machine: with no scheduler, and under stand-ins for each of them."""
 
+import contextlib
 import getpass
 import json
 import os
@@ -10,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from padbpy.agent.linux.ages import asleep_for
 from tests.support import runs_untraced, state, wait_for
 from tests.support.cases import SHORT_STALL, SHORT_WINDOW
 from tests.support.command import padbpy, padbpy_argv
@@ -48,8 +50,12 @@ def test_a_job_that_its_user_has_paused_is_not_hung():
     assert [one["unjudged"] for one in found] == [None, "suspended"]
 
 
+@contextlib.contextmanager
 def blocked(**environ):
-    return running([sys.executable, "-c", SERIAL, "read"], environ=environ)
+    with running([sys.executable, "-c", SERIAL, "read"], environ=environ) as job:
+        pid = job.process.pid
+        wait_for(lambda: (asleep_for(pid, pid) or 0) > 1, "the wait to have an age")
+        yield job
 
 
 SITE = """
@@ -122,7 +128,8 @@ def test_a_blocked_program_beside_the_scripts_own_work(beside, verdict, site):
     with running(script, environ={"SITE_JOB": "7"}):
         status = 4 if verdict == "hung" else 0
         result = padbpy(*QUICK, "--json", "-Ohang-command=true", status=status, **options)
-    assert result.document["diagnosis"]["verdict"] == verdict
+        alone = padbpy("--full-report", "--json", *QUICK[1:], "7", **options)
+    assert {one.document["diagnosis"]["verdict"] for one in (result, alone)} == {verdict}
     assert ("hang-command was not run" in result.err) == (verdict == "hung")
 
 

@@ -152,7 +152,7 @@ class Inspector:
     def _read_queues(self, answer: Answer, deadline: float) -> dict[int, Reading]:
         """From the running ranks, to learn which pages a look must copy."""
         targets, readers = self.ranks.targets, self.readers
-        end = _halfway(deadline)  # the rest is for the stacks
+        end = timeout.halfway(deadline)  # the rest is for the stacks
         outcomes = self._each(lambda pid: read_running(targets[pid], readers), targets, end, end)
         for pid, outcome in outcomes.items():
             if isinstance(outcome, Exception):
@@ -168,7 +168,7 @@ class Inspector:
             threads = answer.reported.get(pid, ())
             return self.ranks.torch.read(targets[pid], threads, answer.queues.get(pid))
 
-        for pid, outcome in self._each(read, targets, deadline, _halfway(deadline)).items():
+        for pid, outcome in self._each(read, targets, deadline, timeout.halfway(deadline)).items():
             if isinstance(outcome, Exception):
                 logging.getLogger(__name__).debug("reading torch", exc_info=outcome)
                 outcome = Queues.unknown(f"reading torch.distributed failed: {outcome}"), {}
@@ -192,7 +192,7 @@ class Inspector:
             lambda pid: self._look(ranks.targets[pid], stacks, readings.get(pid)),
             ranks.targets,
             deadline,
-            _halfway(deadline),
+            timeout.halfway(deadline),
         )
         ranks.python.sample(_early(deadline), ranks.patience)
         ranks.seen = {pid: look for pid, look in looks.items() if isinstance(look, Examination)}
@@ -242,7 +242,7 @@ class Inspector:
             steps,
             patience=self.ranks.patience,
             deadline=deadline,
-            linger=_halfway(deadline),
+            linger=timeout.halfway(deadline),
         )
         for image, outcome in zip(steps, outcomes):
             if outcome:
@@ -313,7 +313,3 @@ class Inspector:
 def _early(deadline: float) -> float:
     """The deadline for a step that must leave most of the time to those after it."""
     return deadline - (deadline - time.monotonic()) * 2 / 3
-
-
-def _halfway(deadline: float) -> float:
-    return (time.monotonic() + deadline) / 2

@@ -19,6 +19,10 @@ class Overdue(Exception):
     """The work blocked, or its turn did not come before the deadline."""
 
 
+def halfway(deadline: float) -> float:
+    return (time.monotonic() + deadline) / 2
+
+
 def each(
     work: Callable[[Item], Result],
     items: Iterable[Item],

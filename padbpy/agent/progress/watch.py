@@ -61,7 +61,7 @@ def observe(node: Node, request: Observe, deadline: float) -> Observed:
         start_gdb = partial(early_gdb.start, node, inspector.ranks, request.gdb_seconds)
         watch.observe(request.seconds, deadline, rest, start_gdb)
         if profiler:
-            found = profiler.finish(_halfway(deadline))
+            found = profiler.finish(timeout.halfway(deadline))
             shares = {pid: one.rounded() for pid, one in zip(found.pids, found.profile.ranks)}
             return Observed(tuple(SharesGroup(*alike) for alike in node.alike(shares)))
     return Observed()
@@ -140,7 +140,7 @@ class Watch:
         `when_idle` is called early in it if no rank works, so that a processor can be spared.
         If reading the ranks blocks, what they are doing stays unknown.
         """
-        self._ranks.in_turns(self._begin, self._watched, _halfway(deadline - seconds))
+        self._ranks.in_turns(self._begin, self._watched, timeout.halfway(deadline - seconds))
         patience = seconds + 2 * (_LONGEST_OVERTIME + self._ranks.patience)
         work = partial(self._observe, seconds, rest)
         timeout.each(work, [when_idle], patience=patience, deadline=deadline)
@@ -263,7 +263,7 @@ class Watch:
         self, traffic: TrafficMonitor, deadline: float
     ) -> dict[int, Activity | Exception]:
         present = [p for p, w in self._watched.items() if any(h.usage for h in w.histories)]
-        self._sample(traffic, present, _halfway(deadline))
+        self._sample(traffic, present, timeout.halfway(deadline))
         patience = self._ranks.patience
         if any(timeout.each(TrafficMonitor.read, [traffic], patience=patience, deadline=deadline)):
             return {}
@@ -344,10 +344,6 @@ class Watch:
         if activity.detail in UNREAD_STACK and not self._ranks.unwinder:
             return replace(activity, detail=NO_UNWINDER)
         return activity
-
-
-def _halfway(deadline: float) -> float:
-    return (time.monotonic() + deadline) / 2
 
 
 def _is_starved(usages: Mapping[int, Usage], traffic: TrafficMonitor, pid: int) -> bool:

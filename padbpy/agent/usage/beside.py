@@ -5,7 +5,7 @@ from __future__ import annotations
 from padbpy.agent.ranks.node import Node
 from padbpy.agent.ranks.processes import Roles
 from padbpy.agent.usage.processes import TICKS, Sample, padbpy_pids
-from padbpy.protocol.whole_job import Beside, LookBeside
+from padbpy.protocol.progress import Beside, LookBeside
 
 # A script that only keeps time, starting `sleep` again and again, uses less of a core than this.
 _IDLE_SHARE = 0.05

@@ -19,14 +19,12 @@ _WORST_FIRST = (
     *("no ranks", "progressing", "own", "suspended", "ended"),
 )
 _LOOK_SECONDS = 2  # that a look adds to the window
-_EXCUSE = " Another program of the job is at work, and may yet end that wait."
 
 
 class Launch(NamedTuple):
     snapshot: Snapshot
     diagnosis: Diagnosis
     age: int | None = None  # the seconds since it started
-    excused: bool = False  # a job's programs may serve each other, so one at work may release it
 
     @staticmethod
     def of(snapshot: Snapshot) -> Launch:
@@ -38,12 +36,7 @@ class Launch(NamedTuple):
 
     @property
     def is_hung(self) -> bool:
-        return self.diagnosis.verdict == "hung" and not self.excused
-
-    @property
-    def is_only_blocked(self) -> bool:
-        """Hung, but with every rank in a wait on the outside world that could end."""
-        return self.is_hung and self._doings == {"blocked"} and not self.diagnosis.permanent
+        return self.diagnosis.verdict == "hung"
 
     @property
     def is_paused(self) -> bool:
@@ -92,8 +85,6 @@ def judged(
 
     With `busy`, it has a process at work that is no rank of `launches`.
     """
-    working = busy or any(one.diagnosis.verdict in ("progressing", "slow") for one in launches)
-    launches = [one._replace(excused=working and one.is_only_blocked) for one in launches]
     stuck = [one.size - len(one.diagnosis.active) if one.is_hung else 0 for one in launches]
     # If nothing else runs, all that the job holds is wasted. Otherwise whose CPUs they are is not
     # known, so a rank counts for no more than one.
@@ -151,8 +142,8 @@ def _line(job: Job, launch: Launch, cost: _Cost | None) -> SweptJob:
     site = evidence.site(thread, interrupted=bool(crashed)) if thread else ""
     return SweptJob(
         job,
-        "slow" if launch.excused else found.verdict,
-        verdict.summary(snapshot, found) + _EXCUSE * launch.excused,
+        found.verdict,
+        verdict.summary(snapshot, found),
         found.suspects,
         found.permanent,
         found.seconds,

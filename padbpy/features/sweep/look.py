@@ -11,6 +11,7 @@ from typing import Callable
 
 from padbpy.agent.linux import procfs
 from padbpy.collect import discover, exits
+from padbpy.collect.beside import works_beside
 from padbpy.collect.roster import Roster, at_rendezvous
 from padbpy.collect.rounds import Parts
 from padbpy.collect.session import Session
@@ -20,11 +21,9 @@ from padbpy.features.sweep import judge
 from padbpy.features.sweep.listing import Target, has_account
 from padbpy.features.sweep.workers import Task
 from padbpy.launch.transports import is_local
-from padbpy.model.ranges import fold
 from padbpy.model.snapshot import Snapshot
 from padbpy.model.sweep import SweptJob
 from padbpy.protocol.probes import Execute, Probes
-from padbpy.protocol.whole_job import Beside, LookBeside
 from padbpy.rmgr import Job, Marks
 
 # So many jobs of any size may be logging in at once, so that a silent node holds up no other job.
@@ -74,7 +73,8 @@ def _look(target: Target, connected: Callable[[], object]) -> SweptJob:
             for launch in launches
         ]
         ranks = sum(roster.size for roster in session.found.launches if roster.processes)
-        busy = any(launch.is_hung for launch in launches) and _works_beside(session, launches)
+        hung = any(launch.is_hung for launch in launches)
+        busy = hung and works_beside(session.fleet, (launch.snapshot for launch in launches))
     job = snapshots[0].job
     # A job that has been suspended since it was listed looks hung, and one that has ended, broken.
     if job.state == "running" and any(launch.is_troubled for launch in launches):
@@ -89,13 +89,6 @@ def _look(target: Target, connected: Callable[[], object]) -> SweptJob:
     if not session.is_scheduled and all(launch.is_paused for launch in launches):
         return judge.unjudged(job, None, "suspended", "all its ranks are stopped, as by Ctrl-Z")
     return judge.judged(job, target.cpus, launches, ranks, busy=busy)
-
-
-def _works_beside(session: Session, launches: list[judge.Launch]) -> bool:
-    """A script's tools, short programs and those beside an MPI launch are no launch's ranks."""
-    seen = (launch.snapshot for launch in launches)
-    request = LookBeside({s.launch.id: fold(sorted(s.table)) for s in seen if s.launch})
-    return any(answer.working for answer in session.fleet.ask(request, Beside).values())
 
 
 def _require_account(owner: str | None) -> None:

@@ -4,19 +4,22 @@ import os
 import pwd
 import time
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from padbpy import api
+from padbpy.collect.beside import with_other_work
 from padbpy.config.settings import Settings
 from padbpy.features.sweep import judge, mode, view
 from padbpy.features.sweep.listing import Target
 from padbpy.features.sweep.look import task_for
 from padbpy.features.sweep.workers import MOST_ON_A_HOST, Task, _Pool, side_by_side
 from padbpy.model.activity import Activity, Progress
-from padbpy.model.job import Job, Launch, Missing
+from padbpy.model.job import Job, Missing
 from padbpy.model.sweep import Sweep
 from padbpy.privacy.masking import released
+from padbpy.protocol.progress import Beside
 from tests.support import ROOT, SAMPLES
 from tests.support.command import padbpy
 from tests.unit.verdict.test_verdict import BARRIER, COMPUTING, receive
@@ -84,13 +87,26 @@ def test_only_the_stuck_ranks_waste_while_others_work():
     assert line(RING, cpus=None, age=3600).wasted_core_hours == 2
 
 
-@pytest.mark.parametrize("launcher", ["none", "srun"])
-def test_an_idle_helper_beside_a_working_program_is_no_hang(launcher):
-    helper = replace(snapshot(BLOCKED), launch=Launch("n0/1", launcher, 1))
-    assert line(helper).verdict == "hung"
-    for found in (line(helper, HEALTHY), line(helper, busy=True)):
-        assert (found.verdict, found.wasted_core_hours) == ("slow", None)
-        assert found.summary.endswith("may yet end that wait.") and "a hang" not in found.summary
+@pytest.mark.parametrize(
+    ("others", "busy", "verdict"),
+    [
+        ((), False, "hung"),
+        ((), True, "slow"),
+        ((HEALTHY,), False, "slow"),
+        ((RING,), False, "hung"),
+        ((snapshot(BLOCKED),), False, "hung"),
+        ((snapshot(replace(BLOCKED, seconds=5)),), False, "slow"),
+    ],
+)
+def test_an_idle_helper_beside_a_working_program_is_no_hang(others, busy, verdict):
+    fleet = mock.Mock(ask=lambda *_: {"n0": Beside(busy)})
+    seen = [
+        replace(s, progress=Progress(1, stall_timeout=30)) for s in (snapshot(BLOCKED), *others)
+    ]
+    found = judge.judged(JOB, 8, [judge.Launch.of(with_other_work(fleet, seen)[0])], 1)
+    assert (found.verdict, found.wasted_core_hours is None) == (verdict, verdict == "slow")
+    assert found.summary.endswith("may yet end that wait.") == (verdict == "slow")
+    assert "a hang" not in found.summary
 
 
 def test_the_worst_come_first():
