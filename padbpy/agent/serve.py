@@ -9,7 +9,6 @@ import json
 import logging
 import os
 import queue
-import select
 import signal
 import threading
 import time
@@ -154,9 +153,8 @@ def _send(sender: str, message: Any) -> None:
 
 
 def _leave(farewell: bytes = b"") -> NoReturn:
-    with contextlib.suppress(OSError):
-        if farewell and select.select([], [1], [], 0)[1]:  # memory cannot wait for a slow reader
-            os.write(1, farewell)
+    if farewell:
+        framing.say_at_once(farewell)
     # The kernel releases a rank that is held at this moment, with nothing left pending.
     children.end_all()
     os._exit(0)

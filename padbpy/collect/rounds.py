@@ -279,11 +279,11 @@ class _Rounds(NamedTuple):
         ]
 
     def _lost_since(self, before: Mapping[str, str], cost: str) -> list[Note]:
-        return [
-            Note(f"{cost}: {reason}", hosts=(host,))
-            for host, reason in self.fleet.failures.items()
-            if host not in before
-        ]
+        hosts = defaultdict(list)
+        for host, reason in self.fleet.failures.items():
+            if host not in before:
+                hosts[reason].append(host)
+        return [Note(f"{cost}: {reason}", hosts=tuple(own)) for reason, own in hosts.items()]
 
 
 def _progress(settings: Settings, answers: Mapping[str, Activities]) -> Progress:

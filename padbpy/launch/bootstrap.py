@@ -17,7 +17,7 @@ REMEDY = (
 )
 
 
-def _gate(host_variable: str | None) -> str:
+def gate(host_variable: str | None = None) -> str:
     """Commands for sh that say `full` and exit if its cgroups have no room for an agent.
 
     Python takes megabytes before it can look. This starts no program, and exits 0 because a step's
@@ -126,4 +126,4 @@ def _choice(wrapper: Wrapper | None, host_variable: str | None = None) -> str:
         f' && exec "$p" -I -S -c {shlex.quote(loader)} "$@"; done; echo {shlex.quote(_ABSENT)} >&2'
     )
     sent = start(["sh", "-c", search, "padbpy"])
-    return f"{_gate(host_variable)}; if {found}; then {start(local.command())}; fi; {sent}"
+    return f"{gate(host_variable)}; if {found}; then {start(local.command())}; fi; {sent}"

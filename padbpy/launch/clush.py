@@ -7,6 +7,7 @@ import glob
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from string import Template
 from typing import Any
@@ -19,14 +20,23 @@ from padbpy.launch import progress
 from padbpy.launch.link import Inbox
 from padbpy.launch.ssh import Shell, remote_shell
 from padbpy.launch.tree import Branch, Plan, TreeLink
+from padbpy.protocol.memory import PolledLimit
 
 _PASSED_ON = ("ssh_path", "ssh_options", "ssh_user", "rsh_path", "rsh_options")
 
 
-def connect(hosts: tuple[str, ...], inbox: Inbox, command: str, settings: Settings) -> TreeLink:
+def connect(
+    hosts: tuple[str, ...],
+    inbox: Inbox,
+    command: str,
+    settings: Settings,
+    polled: Mapping[str, PolledLimit],
+) -> TreeLink:
     """Raises OSError for a faulty file."""
     try:
-        plan = Plan(hosts, command, _shell(settings), _routes(hosts), progress.is_shown())
+        plan = Plan(
+            hosts, command, _shell(settings), _routes(hosts), progress.is_shown(), dict(polled)
+        )
     except OSError:
         raise
     except Exception as error:  # ClusterShell's errors have no common base

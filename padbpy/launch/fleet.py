@@ -110,15 +110,15 @@ class Fleet:
         for group, hosts in by_group.items():
             wrapper = wrapper_for(job, group, self._settings)
             self.entered = wrapper.group if wrapper else self.entered
-            self._reach_by(self._route._replace(wrapper=wrapper), hosts, rules)
+            self._reach_by(self._route._replace(wrapper=wrapper, memory=rules), hosts)
         if known := rules.polled.keys() & self.machines.keys():
             polled = {self.machines[host]: rules.polled[host] for host in known}
             self.ask(PolledLimits(polled), PolledLimits)
 
-    def _reach_by(self, route: Route, wanted: list[str], rules: MemoryRules) -> None:
+    def _reach_by(self, route: Route, wanted: list[str]) -> None:
         """A host that is full is left alone by the modes that the job is charged for."""
-        modes = modes_for(route)
-        charged = {mode for mode in modes if is_charged(mode, route, rules)}
+        modes, rules = modes_for(route), route.memory
+        charged = {mode for mode in modes if is_charged(mode, route)}
         full = set(rules.full)
         if any(map(is_local, wanted)) and not limits.has_room(limits.ROOM_TO_START):
             full.update(filter(is_local, wanted))

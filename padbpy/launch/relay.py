@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, BinaryIO, Callable, NoReturn
 
+from padbpy.agent.linux import limits
 from padbpy.launch.link import Bundle, Lost, Message, body_of, close_all
 from padbpy.launch.request import Request
 from padbpy.launch.tree import Plan, Report, TreeLink
@@ -34,11 +35,15 @@ _SENDER = os.urandom(6).hex()
 def relay() -> NoReturn:
     """It reads a plan, then `send REQUEST` and `drop HOST`, until its input ends."""
     signal.alarm(_IDLE_SECONDS)
+    limits.yield_to_the_job()  # a login to one of a job's nodes may be counted against the job
+    limits.leave_when_short(_give_way)
     _say(Report(ready=True))
     orders = open(0, "rb", closefd=False)  # noqa: SIM115
     if not (first := orders.readline()):
         os._exit(0)
     plan, events = Plan.of(first), queue.SimpleQueue[Any]()
+    if limit := plan.polled.get(plan.gateway):
+        limits.heed(limit)
     link = TreeLink(plan, events)
     merger = Merger(plan.hosts, _say, watched=plan.watched)
     merger.take(Request("Greeting", link.patience / 2, ""), time.monotonic())
@@ -52,17 +57,23 @@ def relay() -> NoReturn:
 def _obey(orders: BinaryIO, link: TreeLink, events: queue.SimpleQueue[Any]) -> NoReturn:
     """The merger hears of each order before it can hear of what follows from it."""
     for line in orders:
-        signal.alarm(_IDLE_SECONDS)
         order, _, rest = line.decode().partition(" ")
         if order == "send":
             request = Request(*json.loads(rest))
             request = request._replace(only=request.only and set(request.only))
+            signal.alarm(_IDLE_SECONDS + 2 * int(request.hold))  # the hold is half a round or more
             events.put(request)
             link.send(request)
         else:
             events.put(rest.strip())
             link.drop(rest.strip())
     close_all([link], 1)
+    os._exit(0)
+
+
+def _give_way() -> NoReturn:
+    """Its logins end with their input."""
+    framing.say_at_once(framing.full_line(_SENDER, None))
     os._exit(0)
 
 

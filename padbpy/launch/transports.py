@@ -34,6 +34,7 @@ class Route(NamedTuple):
     settings: Settings
     inbox: Inbox
     wrapper: Wrapper | None = None
+    memory: MemoryRules = MemoryRules()
 
 
 def is_local(host: str) -> bool:
@@ -50,7 +51,7 @@ def modes_for(route: Route) -> list[str]:
     return sorted(modes, key=lambda mode: bool(demoted) and mode == "rmgr")
 
 
-def is_charged(mode: str, route: Route, rules: MemoryRules) -> bool:
+def is_charged(mode: str, route: Route) -> bool:
     """Whether an agent that is started this way may count against the job's memory."""
     if mode == "local":
         return bool(route.manager.job_variable and os.environ.get(route.manager.job_variable))
@@ -58,7 +59,7 @@ def is_charged(mode: str, route: Route, rules: MemoryRules) -> bool:
         return True
     # Root is never adopted, and whoever names a launch mode may know better.
     chosen = route.settings.launch_mode != Settings().launch_mode
-    return rules.adopts_logins and os.geteuid() != 0 and not chosen
+    return route.memory.adopts_logins and os.geteuid() != 0 and not chosen
 
 
 def _local(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
@@ -94,12 +95,16 @@ def _ssh(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
     return TRANSPORTS["paramiko"](route, hosts)
 
 
+def _clush(route: Route, hosts: tuple[str, ...]) -> Iterator[Link]:
+    return _login("clush", "connect", "ClusterShell", route, hosts, route.memory.polled)
+
+
 def _login(
-    module: str, connect: str, library: str, route: Route, hosts: tuple[str, ...]
+    module: str, connect: str, library: str, route: Route, hosts: tuple[str, ...], *more: object
 ) -> Iterator[Link]:
     """Run a shell command on each host, by a module that is loaded only now, with its library.
 
-    `connect` names its function or class that takes hosts, inbox, command and settings.
+    `connect` names its function or class that takes hosts, inbox, command, settings and `more`.
     """
     try:
         loaded = import_module(f"padbpy.launch.{module}")
@@ -110,7 +115,7 @@ def _login(
             raise
         raise OSError(f"ClusterShell's defaults.conf cannot be used: {error}") from None
     command = bootstrap.shell_command(route.wrapper)
-    yield getattr(loaded, connect)(hosts, route.inbox, command, route.settings)
+    yield getattr(loaded, connect)(hosts, route.inbox, command, route.settings, *more)
 
 
 def load_ssh() -> None:
@@ -127,7 +132,7 @@ TRANSPORTS: dict[str, Callable[[Route, tuple[str, ...]], Iterator[Link]]] = {
     "rmgr": _rmgr,
     "ssh": _ssh,
     "pdsh": partial(_login, "pdsh", "PdshLink", "psutil"),
-    "clush": partial(_login, "clush", "connect", "ClusterShell"),
+    "clush": _clush,
     "paramiko": partial(_login, "paramiko_ssh", "ParamikoLink", "paramiko"),
 }
 

@@ -14,21 +14,25 @@ import shlex
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, field, replace
 from typing import Any
 
 import ClusterShell
 
 import padbpy
+from padbpy import hostlist
 from padbpy.launch import bootstrap
 from padbpy.launch.link import Bundle, Inbox, Link, Lost, Message, close_all
 from padbpy.launch.request import Request
 from padbpy.launch.ssh import Shell, SshLink
 from padbpy.lazy import dataclass
 from padbpy.protocol.codec import Malformed, unpack
+from padbpy.protocol.memory import PolledLimit
 
 _RELAY = "import sys; sys.path += sys.argv[1:]; from padbpy.launch.relay import relay; relay()"
 _ABSENT = "it cannot see the installation of padbpy"
+_FULL = "memory there is too near its limit for a relay to run without risk to a job"
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Plan:
     shell: Shell
     branches: tuple[Branch, ...]
     watched: bool  # a line of progress is shown, which needs word of who has answered
+    polled: dict[str, PolledLimit]  # by host, since a gateway may be one of the job's nodes
+    gateway: str = ""  # to which it is sent
 
     @staticmethod
     def of(line: bytes) -> Plan:
@@ -60,7 +66,16 @@ class Plan:
 
         row = json.loads(line)
         hosts, shell = tuple(row["hosts"]), Shell(**row["shell"])
-        return Plan(hosts, row["command"], shell, branches(row["branches"]), row["watched"])
+        polled = {host: PolledLimit(**limit) for host, limit in row["polled"].items()}
+        return Plan(
+            **row
+            | {
+                "hosts": hosts,
+                "shell": shell,
+                "branches": branches(row["branches"]),
+                "polled": polled,
+            }
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +132,10 @@ class TreeLink(Link):
 
     def explain(self, host: str, silence: str) -> str:
         link = self._carriers.get(host)
-        return f"{silence}, through gateway {link.hosts[0]}" if link in self._relays else silence
+        if link not in self._relays:
+            return silence
+        way = [link.hosts[0], *_gateways_to(host, self._relays[link].branches)]
+        return f"{silence}, through gateway {', then '.join(way)}"
 
     def hang_up(self) -> None:
         with self._lock:
@@ -176,7 +194,12 @@ class TreeLink(Link):
             self._ready.add(link)
             hosts = tuple(self._carried[link])
             onward = _narrowed(self._relays[link].branches, set(hosts))
-            _order(link, json.dumps(asdict(replace(self._plan, hosts=hosts, branches=onward))))
+            limits = self._plan.polled
+            polled = {
+                host: limits[host] for host in (gateway, *_gateways(onward)) if host in limits
+            }
+            plan = replace(self._plan, hosts=hosts, branches=onward, polled=polled, gateway=gateway)
+            _order(link, json.dumps(asdict(plan)))
         else:
             self._inbox.put(Bundle(self, said.keyed, said.rests, said.whole, said.heard))
             for reason, hosts in said.lost.items():
@@ -186,7 +209,7 @@ class TreeLink(Link):
     def _give_up(self, link: Link, reason: str) -> None:
         """On a gateway. Its peers take its hosts, unless it may have started agents on them."""
         (gateway,), hosts = link.hosts, tuple(self._carried[link])
-        self._dead[gateway] = reason
+        reason = self._dead.setdefault(gateway, reason)
         link.drop(gateway)
         if link in self._ready:
             for host in hosts:
@@ -203,8 +226,8 @@ def _report_in(event: Message | Lost) -> Report | str:
     """Or why there is none."""
     if isinstance(event, Lost):
         return event.reason
-    if isinstance(event.content, dict):  # as a damaged message reads
-        return str(event.content.get("error"))
+    if isinstance(event.content, dict):  # as a damaged message reads, and the word `full`
+        return _FULL if "full" in event.content else str(event.content.get("error"))
     try:
         return unpack(Report, event.content)
     except Malformed as error:
@@ -214,6 +237,17 @@ def _report_in(event: Message | Lost) -> Report | str:
 def _hops(branches: tuple[Branch, ...]) -> int:
     """The most gateways that may be tried on the way to one host."""
     return max((len(branch.gateways) + _hops(branch.branches) for branch in branches), default=0)
+
+
+def _gateways(branches: tuple[Branch, ...]) -> list[str]:
+    return [one for branch in branches for one in (*branch.gateways, *_gateways(branch.branches))]
+
+
+def _gateways_to(host: str, branches: tuple[Branch, ...]) -> Iterator[str]:
+    for branch in branches:
+        if host in branch.hosts:
+            yield hostlist.compress(branch.gateways)
+            yield from _gateways_to(host, branch.branches)
 
 
 def _narrowed(branches: tuple[Branch, ...], hosts: set[str]) -> tuple[Branch, ...]:
@@ -229,4 +263,5 @@ def _relay_command() -> str:
     folders = [os.path.dirname(os.path.abspath(top.__path__[0])) for top in (padbpy, ClusterShell)]
     relay = shlex.join(bootstrap.marked([sys.executable, "-I", "-c", _RELAY, *folders]))
     found = f"test -x {shlex.quote(sys.executable)} && test -r {shlex.quote(__file__)}"
-    return bootstrap.for_login_shell(f"{found} && exec {relay}; echo {_ABSENT} >&2; exit 1")
+    script = f"{bootstrap.gate()}; {found} && exec {relay}; echo {_ABSENT} >&2; exit 1"
+    return bootstrap.for_login_shell(script)

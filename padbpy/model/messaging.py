@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Callable
 
 from padbpy.lazy import dataclass
@@ -42,10 +43,10 @@ class Messaging:
         step, listed = -rank if relative else 0, None
         if queues:
             # What a rank waits for is worked out once for like ranks, so must not name one of them.
-            busy = {one.communicator for one in messages_of(queues)}
-            busy.update(one.communicator for one in calls)
+            every: Iterable[MpiCall | Message] = chain(calls, messages_of(queues))
+            busy = {(one.communicator, one.communicator_id) for one in every}
             listed = queues.communicators and tuple(
-                _without(rank, one, idle=one.name not in busy and not queues.histories)
+                _without(rank, one, idle=not queues.histories and _is_idle(one, busy))
                 for one in queues.communicators
             )
         moved, queues = _moved(calls, queues, listed, step, int)
@@ -83,6 +84,11 @@ def messages_of(queues: Queues) -> Iterator[Message]:
         if traffic:
             yield from (*(traffic.receives or ()), *(traffic.sends or ()))
             yield from traffic.unexpected or ()
+
+
+def _is_idle(one: Communicator, busy: set[tuple[str | None, int | None]]) -> bool:
+    """Names need not be unique, and masking may make them alike."""
+    return (one.name, one.id) not in busy and (one.name, None) not in busy
 
 
 def _without(rank: int, one: Communicator, *, idle: bool) -> Communicator:

@@ -123,7 +123,7 @@ class LikeRanks:
             )
 
     def sizeless(self) -> LikeRanks:
-        """With 0 for each size in `figures`."""
+        """With its index for each size in `figures`, so that distinct calls stay distinct."""
         if not self.figures:
             return self
         numbered = messaging_of(self.numbered(), relative=False)
@@ -131,7 +131,7 @@ class LikeRanks:
         own, figures = figures_of(self.first), list(self.figures)
         for index in {one.bytes for one in (*numbered.calls, *held)}:
             if index is not None:
-                own[index], figures[index :: self.width] = 0, [0] * len(self.numbers)
+                own[index], figures[index :: self.width] = index, [index] * len(self.numbers)
         return replace(self, first=with_figures(self.first, own), figures=tuple(figures))
 
     def only(self, kept: Sequence[bool]) -> LikeRanks | None:

@@ -8,7 +8,10 @@ One message is plain, so that sh can say it too: `full`, that the node has no me
 from __future__ import annotations
 
 import binascii
+import contextlib
 import json
+import os
+import select
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -31,6 +34,13 @@ def lines(sender: str, message: Any) -> Iterator[bytes]:
 
 def full_line(sender: str, host: str | None) -> bytes:
     return f"\n@padbpy {sender} full {host or ''} @\n".encode()
+
+
+def say_at_once(line: bytes) -> None:
+    """Or not at all: memory cannot wait for a slow reader."""
+    with contextlib.suppress(OSError):
+        if select.select([], [1], [], 0)[1]:
+            os.write(1, line)
 
 
 def sender_of(line: bytes) -> str | None:

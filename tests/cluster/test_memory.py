@@ -164,6 +164,40 @@ def test_an_adopted_login_is_no_way_round(adopting, spare):
     job.assert_ends_as_it_would_have()
 
 
+def through_v5(cluster, *arguments):
+    cluster.shell("mkdir -p tree; printf '[routes]\\nlogin: v5\\nv5: v6\\n' >tree/topology.conf")
+    padbpy = ("env", "CLUSTERSHELL_CFGDIR=/home/alice/tree", f"{VENV}/bin/padbpy")
+    return (*padbpy, "-Olaunch-mode=clush", "-x", "--json", *arguments)
+
+
+def gateway_gave_way(document):
+    return any("gateway v5: memory there" in one["reason"] for one in document["missing"])
+
+
+@wide
+def test_a_gateway_that_is_a_full_node_of_the_job_is_left_alone(adopting):
+    job = Hoarder(adopting)
+    job.leave(8 * MB, ["v5"])
+    assert gateway_gave_way(adopting.run(*through_v5(adopting, job.id)).document)
+    job.assert_ends_as_it_would_have()
+
+
+@wide
+def test_a_gateway_gives_way_to_a_job_that_grows(adopting):
+    job = Hoarder(adopting)
+    more = job.spare("v5") - 10 * MB
+    command = through_v5(adopting, "--watch", "-Ointerval=100ms", job.id)
+    with adopting.popen(*command, stdout=subprocess.PIPE) as watch:
+        try:
+            assert_whole(json.loads(watch.stdout.readline()), job)
+            job.grow("v5", more)
+            wait_for(lambda: gateway_gave_way(json.loads(watch.stdout.readline())), "v5 to go")
+            job.assert_ends_as_it_would_have(agents_end_first=False)
+        finally:
+            adopting.shell(f"scancel {job.id}")
+            watch.communicate(timeout=120)
+
+
 @wide
 @pytest.mark.parametrize(("launcher", "spare"), [("srun", 3), ("mpirun", 20)])
 def test_a_limit_that_slurm_polls(polling, launcher, spare):

@@ -31,11 +31,12 @@ def test_a_build_that_is_not_in_the_table(tmp_path, monkeypatch):
     setting = f"-Ompi-layouts={tmp_path / 'site'}"
     with loaded(UNLISTED) as mpi:
         monkeypatch.setenv("UCX_TLS", "absent")
+        before = set(tmp_path.iterdir())  # installing that build may have left something
         said = learn_mpi(mpi, setting).out
         assert "NETMOD=ucx the probe failed, so that network is left out" in said
         (path,) = (tmp_path / "site").iterdir()
         assert str(path) in said
-        assert [one.name for one in tmp_path.iterdir()] == ["site"]
+        assert set(tmp_path.iterdir()) - before == {tmp_path / "site"}
         with mpi_job(mpi, 3, build("mpich_reordered.c", mpi)) as job:
 
             def queues(*flags):

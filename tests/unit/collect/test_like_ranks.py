@@ -22,7 +22,7 @@ from padbpy.protocol.requests import Inspection, StackGroup, ThreadStack
 from padbpy.report import full, queues
 from padbpy.verdict.rules import diagnose
 from tests.support import made_up_jobs, waits
-from tests.support.made_up_jobs import both, collected, rank_of, snapshot_of
+from tests.support.made_up_jobs import WORLD, both, collected, rank_of, snapshot_of
 
 
 def job(size, kind, peers):
@@ -100,6 +100,30 @@ def test_a_communicator_of_any_shape_keeps_its_members():
         for place, other in enumerate(members):
             (one,) = state.at(other)[1].communicators
             assert one == replace(held.communicators[0], rank=place)
+
+
+def test_two_threads_whose_calls_differ_only_in_size_keep_their_peers():
+    def sender(number):
+        rank = rank_of(number, 10, "send", [number ^ 1], 5, each=10, room=100 + number)
+        (main, _), (sent,) = rank.threads, rank.queues.sends
+        other = replace(main, tid=main.tid + 1, mpi_call=replace(main.mpi_call, bytes=999 + number))
+        sends, receives = (sent, replace(sent, bytes=999 + number)), (replace(sent, tag=6),)
+        held = replace(rank.queues, sends=sends, receives=receives)
+        return replace(rank, threads=(main, other), queues=held)
+
+    every = list(map(sender, range(10)))
+    found = diagnose(snapshot_of(collected(every)))
+    assert found == diagnose(snapshot_of(RankTable.of(every)))
+    assert (found.verdict, found.suspects) == ("hung", tuple(range(10)))
+
+
+def test_a_row_keeps_its_members_when_masking_gives_it_a_busy_communicators_name():
+    def masked(rank):
+        listed = tuple(replace(one, name=WORLD) for one in rank.queues.communicators)
+        return replace(rank, queues=replace(rank.queues, communicators=listed))
+
+    every = made_up_jobs.on_a_grid(ring(24), 4)
+    assert list(collected(every).changed(masked).ranks()) == list(map(masked, every))
 
 
 def test_a_long_ring_is_listed_by_one_example():

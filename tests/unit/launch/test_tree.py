@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -102,6 +103,14 @@ def test_nested_gateways_give_what_the_nodes_said_in_one_message_a_round(fleet_o
         assert len(messages_in(tmp_path / f"{gateway}.said")) == 4
 
 
+def test_a_gateway_outlasts_a_round_of_hours(monkeypatch):
+    alarm, order = mock.Mock(), json.dumps(Request("NodeProfile", 7200 - 15, "\n"))
+    monkeypatch.setattr(relay.signal, "alarm", alarm)
+    monkeypatch.setattr(relay.os, "_exit", mock.Mock())
+    relay._obey([f"send {order}\n".encode()], mock.Mock(), mock.Mock())
+    assert alarm.call_args.args[0] > 7200
+
+
 def test_a_node_that_fails_costs_only_itself(fleet_of):
     says = {host: [say(body(SAID[host][1]))] * 2 for host in HOSTS}
     says["n0"] = [say({"body": [7]})]
@@ -128,7 +137,8 @@ def test_a_silent_node_is_alone_in_the_progress_line_and_in_being_late(fleet_of,
     says = {host: [say(body(SAID[host][1]))] * 2 for host in HOSTS} | {"n4": []}
     with fleet_of(says) as fleet:
         rounds = fleet.ask(INSPECT, Inspection, 2), fleet.ask(INSPECT, Inspection)
-    assert fleet.failures == {"n4": "its agent did not answer within 2 s, through gateway gw2"}
+    late = "its agent did not answer within 2 s, through gateway gw2, then inner"
+    assert fleet.failures == {"n4": late}
     flat = {host: SAID[host][1] for host in HOSTS if host != "n4"}
     for answers in rounds:
         assert table_of(answers, lost=fleet.failures) == table_of(flat, lost=fleet.failures)
