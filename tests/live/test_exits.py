@@ -67,7 +67,7 @@ def test_no_verdict_is_given_once_every_rank_has_exited(job, before, status, tmp
     (snapshot,) = api.load(saved)
     assert api.report(snapshot) == result.out
     assert api.diagnose(snapshot).summary == diagnosis["summary"]
-    assert ">ENDED</span> The program ended" in (tmp_path / "page").read_text()
+    assert '>ENDED</span> <span class="prose">The program ended' in (tmp_path / "page").read_text()
 
 
 @pytest.mark.parametrize("before", ["Inspect", "Observe", "Revisit"])

@@ -237,8 +237,8 @@ def test_each_python(version):
         "point": "Point(x=1, y=2)",
         "(options.kind, options.inner.depth, point.y)": "('sgd', 4, 2)",
         "options": (
-            "Options(rate=0.5, inner=<Slotted>, password='<masked>', "
-            "betas=(0.9, 0.99), resume=None)"
+            "Options(betas=(0.9, 0.99), inner=<Slotted>, password='<masked>', "
+            "rate=0.5, resume=None)"
         ),
         "options.__seen": "6",
         "phase": "Phase.SOLVE",

@@ -27,8 +27,8 @@ class Options:
     kind = "sgd"
 
     def __init__(self):
-        self.rate, self.inner, self.password = 0.5, Slotted(), "correct-horse"
-        self.betas, self.resume, self.__seen = (0.9, 0.99), None, 6
+        self.betas, self.inner, self.password = (0.9, 0.99), Slotted(), "correct-horse"
+        self.rate, self.resume, self.__seen = 0.5, None, 6  # in order, as Python 3.14 keeps them
 
     @property
     def touched(self):
