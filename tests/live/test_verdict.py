@@ -40,9 +40,11 @@ def test_the_verdict(case, mpi, request):
     with started(case, mpi) as job:
         judge(case, ask(job))
         if request.node.get_closest_marker("wide"):
-            if case.needs_perf:
-                case = dataclasses.replace(case, verdicts=(*case.verdicts, "unknown"), words=())
-            judge(case, ask(job, perf=False))
+            result = ask(job, perf=False)
+            if case.needs_perf and result.documents[0]["diagnosis"]["verdict"] == "unknown":
+                unsure = {"must_name": (), "may_name": ALL, "permanent": False, "words": ()}
+                case = dataclasses.replace(case, verdicts=("unknown",), **unsure)
+            judge(case, result)
 
 
 @pytest.mark.parametrize(
