@@ -38,8 +38,7 @@ def _is_only_blocked(snapshot: Snapshot) -> bool:
 def _has_run_lately(snapshot: Snapshot) -> bool:
     progress = snapshot.progress
     for activity in filter(None, (rank.activity for rank in snapshot.table.examples)):
-        lasted = max(activity.seconds or 0, progress.seconds) if progress else 0
-        young = progress and activity.doing == "blocked" and lasted < progress.stall_timeout
+        young = progress and activity.doing == "blocked" and not progress.is_long(activity.seconds)
         if activity.works or young:
             return True
     return False

@@ -65,17 +65,9 @@ class Plan:
             )
 
         row = json.loads(line)
-        hosts, shell = tuple(row["hosts"]), Shell(**row["shell"])
+        hosts, shell, onward = tuple(row["hosts"]), Shell(**row["shell"]), branches(row["branches"])
         polled = {host: PolledLimit(**limit) for host, limit in row["polled"].items()}
-        return Plan(
-            **row
-            | {
-                "hosts": hosts,
-                "shell": shell,
-                "branches": branches(row["branches"]),
-                "polled": polled,
-            }
-        )
+        return Plan(hosts, row["command"], shell, onward, row["watched"], polled, row["gateway"])
 
 
 @dataclass(frozen=True)

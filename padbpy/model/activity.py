@@ -111,3 +111,7 @@ class Progress:
     raised_by: int | None = None  # the rank whose exception that was
     output: tuple[Data, ...] = ()  # the file's last lines
     others_work: bool = False  # all its ranks are blocked, and another program of the job works
+
+    def is_long(self, seconds: int | None) -> bool:
+        """Whether something that has lasted so long, and through the window, has stalled."""
+        return max(seconds or 0, self.seconds) >= self.stall_timeout

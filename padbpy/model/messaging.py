@@ -46,7 +46,7 @@ class Messaging:
             every: Iterable[MpiCall | Message] = chain(calls, messages_of(queues))
             busy = {(one.communicator, one.communicator_id) for one in every}
             listed = queues.communicators and tuple(
-                _without(rank, one, idle=not queues.histories and _is_idle(one, busy))
+                _without(rank, one, idle=not queues.histories and is_idle(one, busy))
                 for one in queues.communicators
             )
         moved, queues = _moved(calls, queues, listed, step, int)
@@ -86,7 +86,7 @@ def messages_of(queues: Queues) -> Iterator[Message]:
             yield from traffic.unexpected or ()
 
 
-def _is_idle(one: Communicator, busy: set[tuple[str | None, int | None]]) -> bool:
+def is_idle(one: Communicator, busy: set[tuple[str | None, int | None]]) -> bool:
     """Names need not be unique, and masking may make them alike."""
     return (one.name, one.id) not in busy and (one.name, None) not in busy
 

@@ -9,6 +9,7 @@ from operator import sub
 from typing import NamedTuple
 
 from padbpy.model.diagnosis import Diagnosis
+from padbpy.model.messaging import is_idle
 from padbpy.model.queues import NO_RUNTIME, Communicator, Message, MpiCall, Queues, Traffic
 from padbpy.model.ranks import Rank, RankTable
 from padbpy.report import groups as process_groups
@@ -223,7 +224,7 @@ def _communicators(ranks: Sequence[Rank]) -> Iterator[str]:
             shared = comm.size != 1 or comm.remote_members or comm.name == WORLD
             if shared and (key := (comm.name, comm.id, comm.members)) not in distinct:
                 used = used or _in_use(rank)
-                if (comm.name, comm.id) in used or (comm.name, None) in used:
+                if not is_idle(comm, used):
                     distinct[key] = comm
     for comm in list(distinct.values())[:_MOST_COMMUNICATORS]:
         yield f"Communicator {describe_communicator(comm)}"

@@ -135,9 +135,8 @@ class RankStates:
         return self.is_long(activity.seconds)
 
     def is_long(self, seconds: int | None) -> bool:
-        """Whether something that has lasted so long, and through the window, has stalled."""
         progress = self._snapshot.progress
-        return not progress or max(seconds or 0, progress.seconds) >= progress.stall_timeout
+        return not progress or progress.is_long(seconds)
 
     def _is_young(self, rank: Rank) -> bool:
         activity = rank.activity
